@@ -1,0 +1,44 @@
+/** Why an operation failed. Programs may branch on these; messages may change. */
+export type SoamErrorCode =
+  | "ABORTED"
+  | "BAD_MESSAGE"
+  | "BUILD_FAILED"
+  | "CLOSED"
+  | "COMMAND_FAILED"
+  | "CONNECT_FAILED"
+  | "INVALID_ARGUMENT"
+  | "LIMIT_EXCEEDED"
+  | "NO_INSTALL"
+  | "REFUSED"
+  | "SEND_FAILED"
+  | "SERVICE_FAILED"
+  | "SESSION_FAILED"
+  | "TASK_FAILED"
+  | "TIMEOUT";
+
+export class SoamError extends Error {
+  override name = "SoamError";
+  readonly code: SoamErrorCode;
+
+  constructor(code: SoamErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
+export function hasCode(error: unknown, ...codes: SoamErrorCode[]): error is SoamError {
+  return error instanceof SoamError && codes.includes(error.code);
+}
+
+export function messageOf(error: unknown): string {
+  // A connection tried on several addresses fails with one error for each, and no message of its own.
+  if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join("; ");
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** The `ENOENT` and the like of a failed system call. */
+export function errnoOf(error: unknown): string | undefined {
+  return error instanceof Error && !(error instanceof SoamError)
+    ? (error as NodeJS.ErrnoException).code
+    : undefined;
+}

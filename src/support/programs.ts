@@ -1,0 +1,76 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { accessSync, constants, statSync } from "node:fs";
+import { delimiter, join } from "node:path";
+import { errnoOf, SoamError } from "../errors.js";
+import { type WaitOptions, waitFor } from "./waits.js";
+
+export interface Finished {
+  /** Null if a signal ended the program. */
+  status: number | null;
+  stdout: string;
+  stderr: string;
+}
+
+const MAX_OUTPUT_BYTES = 32 * 2 ** 20;
+
+export function findProgram(name: string, path: string = process.env.PATH ?? ""): string | undefined {
+  const folders = path.split(delimiter).filter(Boolean);
+  return (name.includes("/") ? [name] : folders.map((folder) => join(folder, name))).find(isProgram);
+}
+
+function isProgram(file: string): boolean {
+  try {
+    accessSync(file, constants.X_OK);
+    return statSync(file).isFile();
+  } catch {
+    return false;
+  }
+}
+
+/** Kills a child that was started `detached`, along with all that it started. */
+export function killGroup(child: ChildProcess): void {
+  try {
+    if (child.pid !== undefined) process.kill(-child.pid, "SIGKILL");
+  } catch (error) {
+    if (errnoOf(error) !== "ESRCH" && errnoOf(error) !== "EPERM") throw error;
+  }
+}
+
+export function describeExit(status: number | null, signal: NodeJS.Signals | null): string {
+  return signal ? `was killed by ${signal}` : `exited with status ${status}`;
+}
+
+/** Runs a program to its end, with no shell and no input. An abandoned wait kills it. */
+export async function runProgram(
+  file: string,
+  args: string[],
+  wait: WaitOptions & { timeoutMs: number },
+): Promise<Finished> {
+  const child = spawn(file, args, { stdio: ["ignore", "pipe", "pipe"] });
+  const finished = new Promise<Finished>((resolve, reject) => {
+    const output = { stdout: "", stderr: "" };
+    for (const name of ["stdout", "stderr"] as const) {
+      child[name].setEncoding("utf8").on("data", (text: string) => {
+        output[name] += text;
+        if (output[name].length > MAX_OUTPUT_BYTES) {
+          reject(new SoamError("LIMIT_EXCEEDED", `${file} printed more than 32 MiB.`));
+        }
+      });
+    }
+    child.on("error", (cause) =>
+      reject(new SoamError("COMMAND_FAILED", `Cannot run ${file}: ${cause.message}.`, { cause })),
+    );
+    child.on("close", (status) => resolve({ status, ...output }));
+  });
+  try {
+    return await waitFor(finished, `${file} to finish`, wait);
+  } finally {
+    child.kill("SIGKILL");
+    child.stdout.destroy();
+    child.stderr.destroy();
+  }
+}
+
+export function quoteForShell(text: string): string {
+  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+}

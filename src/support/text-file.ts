@@ -1,0 +1,43 @@
+import { createReadStream } from "node:fs";
+import { messageOf, SoamError } from "../errors.js";
+
+const MAX_BYTES = 4 * 2 ** 20;
+
+/** Decodes text as editors save it: UTF-8, UTF-16 or Latin-1, with any mark and line ending. */
+export function decodeText(bytes: Buffer): string {
+  return decodeBytes(bytes)
+    .replace(/^\uFEFF/, "")
+    .replace(/\r\n?/g, "\n");
+}
+
+function decodeBytes(bytes: Buffer): string {
+  const [first, second] = bytes;
+  if (bytes.length % 2 === 0) {
+    if ((first === 0xff && second === 0xfe) || (first && second === 0)) return bytes.toString("utf16le");
+    if ((first === 0xfe && second === 0xff) || (first === 0 && second)) {
+      return Buffer.from(bytes).swap16().toString("utf16le");
+    }
+  }
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    return bytes.toString("latin1");
+  }
+}
+
+/** Reads a user's file of at most 4 MiB. `what` names it in errors. */
+export async function readTextFile(file: string, what: string): Promise<string> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  try {
+    for await (const chunk of createReadStream(file) as AsyncIterable<Buffer>) {
+      chunks.push(chunk);
+      size += chunk.length;
+      if (size > MAX_BYTES) throw new Error("it is over the limit of 4 MiB");
+    }
+  } catch (cause) {
+    const message = `Cannot read the ${what} ${file}: ${messageOf(cause)}. Check the path.`;
+    throw new SoamError("INVALID_ARGUMENT", message, { cause });
+  }
+  return decodeText(Buffer.concat(chunks));
+}
