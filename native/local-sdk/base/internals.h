@@ -1,0 +1,35 @@
+// What libsoambase needs beyond the public API.
+#ifndef SOAM_LOCAL_INTERNALS_H
+#define SOAM_LOCAL_INTERNALS_H
+
+#include <cstdlib>
+#include <string>
+
+#include "soam.h"
+
+namespace soam {
+
+struct Internals {
+  static SoamException error(const std::string& text, int code = 0, const char* type = "SoamException") {
+    return SoamException(type, text.c_str(), code);
+  }
+  static void embed(SoamException& outer, const SoamException& inner) {
+    outer.embedded_ = new SoamException(inner);
+  }
+  static Message* input(const TaskSubmissionAttributes& task) { return task.input_; }
+  static const std::string& name(const SessionCreationAttributes& session) { return session.name_; }
+  static const std::string& type(const SessionCreationAttributes& session) { return session.type_; }
+  static SoamUInt32 flags(const SessionCreationAttributes& session) { return session.flags_; }
+  static SessionCallback* callback(const SessionCreationAttributes& session) { return session.callback_; }
+  static Message* commonData(const SessionCreationAttributes& session) { return session.commonData_; }
+};
+
+// SOAM_LOCAL_QUIRKS lists ways in which a real SDK might differ, so that tests can reach the fallbacks.
+inline bool hasQuirk(const std::string& name) {
+  const char* quirks = std::getenv("SOAM_LOCAL_QUIRKS");
+  return quirks && ("," + std::string(quirks) + ",").find("," + name + ",") != std::string::npos;
+}
+
+}  // namespace soam
+
+#endif

@@ -1,0 +1,216 @@
+// The loop behind ServiceContainer::run on the local grid, and the contexts that it hands out.
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+#include "streams.h"
+#include "wire.h"
+
+namespace soam {
+namespace {
+
+class LocalServiceContext : public ServiceContext {
+ public:
+  explicit LocalServiceContext(const Frame& create) : create_(create) {}
+  const char* getServiceName() const throw(SoamException) override { return create_.text(1).c_str(); }
+  const char* getApplicationName() const throw(SoamException) override { return create_.text(2).c_str(); }
+  const char* getConsumerId() const throw(SoamException) override { return create_.text(3).c_str(); }
+  const char* getDeployDirectory() const throw(SoamException) override { return create_.text(4).c_str(); }
+  const char* getLogDirectory() const throw(SoamException) override { return create_.text(5).c_str(); }
+  InterruptEvent getLastInterruptEvent(SoamULong& gracePeriod) const throw(SoamException) override {
+    gracePeriod = gracePeriod_;
+    return event_;
+  }
+
+  void recordKill(SoamULong gracePeriod) {
+    gracePeriod_ = gracePeriod;
+    event_ = InterruptTaskKilled;
+  }
+
+ private:
+  const Frame create_;
+  std::atomic<InterruptEvent> event_{InterruptNone};
+  std::atomic<SoamULong> gracePeriod_{0};
+};
+
+// A frame that a context may use only on the handlers' thread, and only until it expires.
+class Loan {
+ public:
+  explicit Loan(Frame frame) : frame_(std::move(frame)), thread_(std::this_thread::get_id()) {}
+  const Frame& frame() const {
+    if (std::this_thread::get_id() != thread_) {
+      throw Internals::error("A context can be used only on the thread that runs the handlers.");
+    }
+    if (frame_.fields.empty()) throw Internals::error("This context is no longer valid.");
+    return frame_;
+  }
+  void expire() { frame_ = Frame(); }
+
+ private:
+  Frame frame_;
+  const std::thread::id thread_;
+};
+
+struct LocalSessionContext : SessionContext {
+  explicit LocalSessionContext(Frame enter) : loan(std::move(enter)) {}
+  const char* getSessionId() const throw(SoamException) override { return loan.frame().text(1).c_str(); }
+  void populateCommonData(Message& message) const throw(SoamException) override {
+    LocalInputStream::deserialize(loan.frame().payload, message);
+  }
+
+  Loan loan;
+};
+
+struct LocalTaskContext : TaskContext {
+  explicit LocalTaskContext(Frame invoke) : loan(std::move(invoke)) {}
+  const char* getSessionId() const throw(SoamException) override { return loan.frame().text(1).c_str(); }
+  const char* getTaskId() const throw(SoamException) override { return loan.frame().text(2).c_str(); }
+  void populateTaskInput(Message& message) const throw(SoamException) override {
+    LocalInputStream::deserialize(loan.frame().payload, message);
+  }
+  void setTaskOutput(Message& message) throw(SoamException) override {
+    loan.frame();
+    output = LocalOutputStream::serialize(message);
+  }
+
+  Loan loan;
+  std::string output;
+};
+
+class Instance {
+ public:
+  Instance(ServiceContainer& container, const char* token)
+      : container_(container), wire_(std::getenv("SOAM_LOCAL_GRID")) {
+    wire_.send({"register", token});
+  }
+
+  void serve() {
+    Frame call;
+    if (!wire_.receive(call)) throw connectionError("The local grid refused this instance.");
+    service_ = new LocalServiceContext(call);
+    std::thread listener(&Instance::listen, this);
+    for (;; call = nextCall()) {
+      const bool last = call.text(0) == "DestroyService";
+      answer(std::move(call));
+      if (last) break;
+    }
+    {
+      std::lock_guard<std::mutex> lock(mutex_);
+      finished_ = true;
+      changed_.notify_all();
+    }
+    wire_.hangUp();
+    listener.join();
+  }
+
+ private:
+  // Handlers occupy the serving thread, so interrupts need a thread of their own.
+  void listen() {
+    for (Frame frame; wire_.receive(frame);) {
+      if (frame.text(0) == "interrupt") interrupt(frame.number(1));
+      else enqueue(std::move(frame));
+    }
+    // With the broker gone, nobody else would end a handler that never returns.
+    const std::chrono::milliseconds grace(2000);
+    interrupt(grace.count());
+    enqueue(Frame{{"DestroyService"}, ""});
+    std::unique_lock<std::mutex> lock(mutex_);
+    if (!changed_.wait_for(lock, grace, [this] { return finished_; })) _exit(1);
+  }
+
+  void interrupt(SoamULong gracePeriod) {
+    if (!invoking_) return;
+    service_->recordKill(gracePeriod);
+    ServiceContextPtr context = service_.operator->();
+    try {
+      container_.onServiceInterrupt(context);
+    } catch (...) {
+      // Symphony ignores exceptions from this handler.
+    }
+  }
+
+  void enqueue(Frame call) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    calls_.push_back(std::move(call));
+    changed_.notify_all();
+  }
+
+  Frame nextCall() {
+    std::unique_lock<std::mutex> lock(mutex_);
+    changed_.wait(lock, [this] { return !calls_.empty(); });
+    Frame call = std::move(calls_.front());
+    calls_.pop_front();
+    return call;
+  }
+
+  void answer(Frame call) {
+    try {
+      wire_.send({"return"}, dispatch(std::move(call)));
+    } catch (const FatalException& error) {
+      wire_.send({"fatal", error.what(), std::to_string(error.getErrorCode())});
+    } catch (const SoamException& error) {
+      wire_.send({"failure", error.what(), std::to_string(error.getErrorCode())});
+    } catch (const std::exception& error) {
+      wire_.send({"failure", error.what(), "0"});
+    } catch (...) {
+      wire_.send({"failure", "The service threw an exception of an unknown type.", "0"});
+    }
+  }
+
+  std::string dispatch(Frame call) {
+    const std::string method = call.text(0);
+    if (method == "Invoke") return invoke(std::move(call));
+    if (method == "CreateService") {
+      ServiceContextPtr context = service_.operator->();
+      container_.onCreateService(context);
+    } else if (method == "SessionEnter") {
+      session_ = new LocalSessionContext(std::move(call));
+      SessionContextPtr context = session_.operator->();
+      container_.onSessionEnter(context);
+    } else if (method == "SessionLeave") {
+      container_.onSessionLeave();
+      if (!session_.isNull()) session_->loan.expire();
+    } else {
+      container_.onDestroyService();
+    }
+    return std::string();
+  }
+
+  std::string invoke(Frame call) {
+    LocalTaskContext* task = new LocalTaskContext(std::move(call));
+    TaskContextPtr context = task;
+    struct Scope {
+      Loan& loan;
+      std::atomic<bool>& invoking;
+      ~Scope() {
+        invoking = false;
+        loan.expire();
+      }
+    } scope = {task->loan, invoking_};
+    invoking_ = true;
+    container_.onInvoke(context);
+    return std::move(task->output);
+  }
+
+  ServiceContainer& container_;
+  Wire wire_;
+  SoamSmartPtr<LocalServiceContext> service_;
+  SoamSmartPtr<LocalSessionContext> session_;
+  std::atomic<bool> invoking_{false};
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // Holds at most two: the broker waits for each answer, and the last call is added here.
+  std::deque<Frame> calls_;
+  bool finished_ = false;
+};
+
+}  // namespace
+
+extern "C" void soambase_serve(ServiceContainer* container) {
+  const char* token = std::getenv("SOAM_LOCAL_INSTANCE");
+  if (!token) throw Internals::error("This process was not started by the grid.");
+  Instance(*container, token).serve();
+}
+
+}  // namespace soam

@@ -1,0 +1,86 @@
+// As with IBM's SDK, each program compiles this file once and links libsoambase.
+#include <algorithm>
+
+#include "soam.h"
+
+extern "C" {
+void soambase_initialize();
+void soambase_uninitialize();
+soam::Connection* soambase_connect(const char* applicationName);
+void soambase_serve(soam::ServiceContainer* container);
+}
+
+namespace soam {
+
+void SoamFactory::initialize() throw(SoamException) { soambase_initialize(); }
+
+void SoamFactory::uninitialize() throw(SoamException) { soambase_uninitialize(); }
+
+Connection* SoamFactory::connect(const char* applicationName, ConnectionSecurityCallback*) throw(
+    SoamException) {
+  return soambase_connect(applicationName);
+}
+
+DefaultSecurityCallback::DefaultSecurityCallback(const char*, const char*) {}
+
+SessionCreationAttributes::SessionCreationAttributes()
+    : flags_(Session::AliasSync), callback_(0), commonData_(0) {}
+
+void SessionCreationAttributes::setSessionName(const char* name) throw(SoamException) { name_ = name; }
+
+void SessionCreationAttributes::setSessionType(const char* type) throw(SoamException) { type_ = type; }
+
+void SessionCreationAttributes::setSessionFlags(const SoamUInt32 flags) throw(SoamException) {
+  flags_ = flags;
+}
+
+void SessionCreationAttributes::setSessionCallback(SessionCallback* callback) throw(SoamException) {
+  callback_ = callback;
+}
+
+void SessionCreationAttributes::setCommonData(Message* commonData) throw(SoamException) {
+  commonData_ = commonData;
+}
+
+TaskSubmissionAttributes::TaskSubmissionAttributes() : input_(0) {}
+
+void TaskSubmissionAttributes::setTaskInput(Message* input) throw(SoamException) { input_ = input; }
+
+DefaultByteArrayMessage::DefaultByteArrayMessage() : borrowed_(0), length_(0) {}
+
+DefaultByteArrayMessage::DefaultByteArrayMessage(const void* bytes, SoamUInt length, SoamBool shouldCopy) {
+  setByteArray(bytes, length, shouldCopy);
+}
+
+void DefaultByteArrayMessage::setByteArray(const void* bytes, SoamUInt length, SoamBool shouldCopy) {
+  const char* source = static_cast<const char*>(bytes);
+  owned_ = shouldCopy && length > 0 ? std::string(source, length) : std::string();
+  borrowed_ = shouldCopy ? 0 : source;
+  length_ = length;
+}
+
+void DefaultByteArrayMessage::getByteArray(char*& bytes, SoamUInt& length, SoamBool shouldCopy) const {
+  const char* source = borrowed_ ? borrowed_ : owned_.data();
+  length = length_;
+  bytes = shouldCopy ? new char[length_] : const_cast<char*>(source);
+  if (shouldCopy) std::copy(source, source + length_, bytes);
+}
+
+void DefaultByteArrayMessage::onSerialize(OutputStreamPtr& stream) throw(SoamException) {
+  stream->writeArray(borrowed_ ? borrowed_ : owned_.data(), length_);
+}
+
+void DefaultByteArrayMessage::onDeserialize(InputStreamPtr& stream) throw(SoamException) {
+  SoamUInt length = 0;
+  const char* bytes = stream->readArray(length);
+  setByteArray(bytes, length, true);
+}
+
+void ServiceContainer::run(void*, size_t) { soambase_serve(this); }
+
+int ServiceContainer::run(int, char*[], void* stack, size_t stackSize) {
+  run(stack, stackSize);
+  return 0;
+}
+
+}  // namespace soam
