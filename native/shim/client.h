@@ -1,0 +1,218 @@
+// Connections and sessions. Each owns the thread that makes its blocking SDK calls.
+#ifndef SOAM_BRIDGE_CLIENT_H
+#define SOAM_BRIDGE_CLIENT_H
+
+#include <atomic>
+#include <chrono>
+#include <vector>
+
+#include "jobs.h"
+#include "submissions.h"
+
+namespace bridge {
+
+// The client API is process-wide, and cannot be initialized again once it has been ended.
+class Api {
+ public:
+  // Never destroyed: a detached thread may still use it while the process exits.
+  static Api& instance() {
+    static Api* const api = new Api();
+    return *api;
+  }
+
+  void acquire() {
+    ++users_;
+    std::lock_guard<std::mutex> lock(mutex_);
+    if (!initialized_) soam::SoamFactory::initialize();
+    initialized_ = true;
+  }
+
+  void release() { --users_; }
+
+  void endIfUnused() {
+    if (users_ > 0 || !initialized_) return;
+    const auto done = std::make_shared<std::promise<void> >();
+    std::future<void> ended = done->get_future();
+    std::thread([done] {
+      attempt([] { soam::SoamFactory::uninitialize(); });
+      done->set_value();
+    }).detach();
+    ended.wait_for(std::chrono::seconds(2));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::atomic<bool> initialized_{false};
+  std::atomic<int> users_{0};
+};
+
+// Nothing says that callbacks stop once a session has closed, so this outlives the session.
+class Relay : public soam::SessionCallback {
+ public:
+  Relay(Events& events, uint64_t session, const std::shared_ptr<Submissions>& submissions)
+      : events_(events), session_(session), submissions_(submissions) {}
+
+  void onResponse(soam::TaskOutputHandlePtr& output) throw() override {
+    const Failure failure = attempt([&] {
+      if (const auto submissions = submissions_.lock()) submissions->onResponse(output);
+    });
+    // Some task would now wait for ever, and there is no telling which.
+    if (failure.happened) attempt([&] { events_.fail(SB_SESSION_FAILED, session_, failure); });
+  }
+
+  void onException(soam::SoamException& error) throw() override {
+    attempt([&] { events_.fail(SB_SESSION_FAILED, session_, Failure(error)); });
+  }
+
+ private:
+  Events& events_;
+  const uint64_t session_;
+  const std::weak_ptr<Submissions> submissions_;
+};
+
+struct SessionSettings {
+  std::string name;
+  std::string type;
+  bool overlap;
+  std::shared_ptr<soam::Message> commonData;
+};
+
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  explicit Connection(Events& events) : events_(events), thread_(Jobs::onNewThread()) {}
+  ~Connection() { thread_->finish(); }
+
+  // Whether or not this succeeds, close() must follow.
+  void open(uint64_t request, const std::string& application, const std::string& user,
+            const std::string& password) {
+    const auto self = shared_from_this();
+    post([self, request, application, user, password] {
+      self->events_.finish(request, attempt([&] {
+        Api::instance().acquire();
+        self->security_.reset(new soam::DefaultSecurityCallback(user.c_str(), password.c_str()));
+        self->connection_ = soam::SoamFactory::connect(application.c_str(), self->security_.get());
+      }));
+    });
+  }
+
+  void close(uint64_t request) {
+    const auto self = shared_from_this();
+    post([self, request] {
+      const Failure failure = attempt([&] {
+        if (!self->connection_.isNull()) self->connection_->close();
+      });
+      self->connection_ = SOAM_NULL_PTR;
+      self->security_.reset();
+      Api::instance().release();
+      self->events_.finish(request, failure);
+    });
+  }
+
+  void post(std::function<void()> job) { thread_->post(std::move(job)); }
+
+  // Only inside post().
+  soam::Session* createSession(const SessionSettings& settings, const std::shared_ptr<Relay>& relay) {
+    if (connection_.isNull()) throw std::logic_error("The connection is not open.");
+    relays_.push_back(relay);
+    soam::SessionCreationAttributes attributes;
+    attributes.setSessionName(settings.name.c_str());
+    attributes.setSessionType(settings.type.c_str());
+    const soam::SoamUInt32 sending = settings.overlap ? soam::Session::SendOverlapped : soam::Session::SendSync;
+    attributes.setSessionFlags(sending | soam::Session::ReceiveAsync);
+    attributes.setSessionCallback(relay.get());
+    if (settings.commonData) attributes.setCommonData(settings.commonData.get());
+    return connection_->createSession(attributes);
+  }
+
+ private:
+  Events& events_;
+  const std::shared_ptr<Jobs> thread_;
+  // Declared before the connection, which they must outlive.
+  std::unique_ptr<soam::DefaultSecurityCallback> security_;
+  std::vector<std::shared_ptr<Relay> > relays_;
+  soam::ConnectionPtr connection_;
+};
+
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  Session(Events& events, Outputs& outputs, const std::shared_ptr<Connection>& connection)
+      : events_(events),
+        connection_(connection),
+        submissions_(new Submissions(events, outputs)),
+        thread_(Jobs::onNewThread()) {}
+  ~Session() { thread_->finish(); }
+
+  // Whether or not this succeeds, close() must follow.
+  void create(uint64_t id, uint64_t request, const SessionSettings& settings) {
+    const auto self = shared_from_this();
+    const auto created = std::make_shared<std::promise<void> >();
+    const std::shared_future<void> ready = created->get_future().share();
+    // Sends and close() queue up behind this.
+    thread_->post([ready] { ready.wait(); });
+    connection_->post([self, id, request, settings, created] {
+      std::string name;
+      const Failure failure = attempt([&] { name = self->start(id, settings); });
+      if (failure.happened) self->events_.fail(SB_FAILED, request, failure);
+      else self->events_.emit(SB_COMPLETED, request, {name}, 0, self->overlapped_);
+      created->set_value();
+    });
+  }
+
+  void send(uint64_t task, const std::shared_ptr<soam::Message>& message) {
+    const auto self = shared_from_this();
+    thread_->post([self, task, message] {
+      if (!self->submissions_->waitForRoom()) return;
+      const Failure failure = attempt([&] {
+        if (self->session_.isNull()) throw std::logic_error("The session is not open.");
+        soam::TaskSubmissionAttributes attributes;
+        attributes.setTaskInput(message.get());
+        const soam::TaskInputHandlePtr handle = self->session_->sendTaskInput(attributes);
+        self->submissions_->add(task, message, handle, !self->overlapped_);
+      });
+      if (failure.happened) self->events_.fail(SB_FAILED, task, failure);
+    });
+  }
+
+  // Tasks that are still queued here are dropped.
+  void close(uint64_t request) {
+    submissions_->stop();
+    const auto self = shared_from_this();
+    thread_->post([self, request] {
+      if (self->watcher_.joinable()) self->watcher_.join();
+      const Failure failure = attempt([&] {
+        if (!self->session_.isNull()) self->session_->close(soam::Session::DestroyOnClose);
+      });
+      self->submissions_->clear();
+      self->session_ = SOAM_NULL_PTR;
+      self->events_.finish(request, failure);
+    });
+  }
+
+ private:
+  std::string start(uint64_t id, SessionSettings settings) {
+    const auto relay = std::make_shared<Relay>(events_, id, submissions_);
+    const auto create = [&] { session_ = connection_->createSession(settings, relay); };
+    // If the SDK refuses for some other reason, the plain attempt says so in its turn.
+    overlapped_ = settings.overlap && !attempt(create).happened;
+    if (overlapped_) {
+      const std::shared_ptr<Submissions> submissions = submissions_;
+      watcher_ = std::thread([submissions] { attempt([&] { submissions->watch(); }); });
+    } else {
+      settings.overlap = false;
+      create();
+    }
+    return textOf(session_->getId());
+  }
+
+  Events& events_;
+  const std::shared_ptr<Connection> connection_;
+  const std::shared_ptr<Submissions> submissions_;
+  const std::shared_ptr<Jobs> thread_;
+  soam::SessionPtr session_;
+  bool overlapped_ = false;
+  std::thread watcher_;
+};
+
+}  // namespace bridge
+
+#endif

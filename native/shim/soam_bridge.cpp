@@ -1,0 +1,188 @@
+// The C entry points. They look ids up, delegate, and let no exception out.
+#include "soam_bridge.h"
+
+#include "client.h"
+#include "messages.h"
+#include "service.h"
+
+using namespace bridge;
+
+struct sb_hub {
+  Events events;
+  Outputs outputs;
+  std::unordered_map<uint64_t, std::shared_ptr<Connection> > connections;
+  std::unordered_map<uint64_t, std::shared_ptr<Session> > sessions;
+  std::unique_ptr<Service> service;
+  // Enters onDeserialize for typed reads of task outputs.
+  std::shared_ptr<Jobs> reader;
+  std::unique_ptr<Handover> handover;
+  Bytes lastRead = Bytes();
+  std::string error;
+};
+
+namespace {
+
+template <class Action>
+int32_t guard(sb_hub* hub, Action action) {
+  Failure failure = attempt(action);
+  if (!failure.happened) return 0;
+  hub->error.swap(failure.text);
+  return -1;
+}
+
+template <class Read>
+int32_t guardRead(sb_hub* hub, Read read) {
+  const int32_t status = guard(hub, [&] {
+    const Bytes bytes = read();
+    if (bytes.size > MaxValueBytes) throw std::runtime_error("The value is over the limit of 1 GiB.");
+    hub->lastRead = bytes;
+  });
+  return status < 0 ? status : static_cast<int32_t>(hub->lastRead.size);
+}
+
+template <class T>
+std::shared_ptr<T> find(const std::unordered_map<uint64_t, std::shared_ptr<T> >& table, uint64_t id) {
+  const auto found = table.find(id);
+  if (found == table.end()) throw std::logic_error("This connection or session has been closed.");
+  return found->second;
+}
+
+// During a hand-over the thread that holds the stream cannot do anything else.
+void refuseWhileReading(sb_hub* hub) {
+  if (hub->handover) throw std::logic_error("This cannot be done inside onDeserialize.");
+}
+
+Service& serviceOf(sb_hub* hub) {
+  refuseWhileReading(hub);
+  if (!hub->service) throw std::logic_error("No service is running.");
+  return *hub->service;
+}
+
+Populate sourceOf(sb_hub* hub, uint64_t source) {
+  if (source < SB_FIRST_ID) return serviceOf(hub).source(source);
+  const Outputs::Handle handle = hub->outputs.find(source);
+  return [handle](soam::Message& message) { (*handle)->populateTaskOutput(&message); };
+}
+
+}  // namespace
+
+int32_t sb_abi_version(void) { return SB_ABI_VERSION; }
+
+sb_hub* sb_open(void) {
+  sb_hub* hub = 0;
+  attempt([&] { hub = new sb_hub(); });
+  return hub;
+}
+
+int32_t sb_wake_descriptor(sb_hub* hub) { return hub->events.wakeDescriptor(); }
+
+int32_t sb_drain(sb_hub* hub, void* buffer, uint32_t capacity) {
+  return static_cast<int32_t>(hub->events.drain(static_cast<char*>(buffer), capacity));
+}
+
+const char* sb_error(sb_hub* hub) { return hub->error.c_str(); }
+
+void sb_uninitialize(void) {
+  attempt([] { Api::instance().endIfUnused(); });
+}
+
+int32_t sb_connect(sb_hub* hub, uint64_t connection, const char* application, const char* user,
+                   const char* password) {
+  return guard(hub, [&] {
+    const auto opened = std::make_shared<Connection>(hub->events);
+    opened->open(connection, textOf(application), textOf(user), textOf(password));
+    hub->connections[connection] = opened;
+  });
+}
+
+int32_t sb_connection_close(sb_hub* hub, uint64_t connection, uint64_t request) {
+  return guard(hub, [&] {
+    find(hub->connections, connection)->close(request);
+    hub->connections.erase(connection);
+  });
+}
+
+int32_t sb_session_create(sb_hub* hub, uint64_t connection, uint64_t session, uint64_t request,
+                          const char* name, const char* type, int32_t overlap, int32_t data_type,
+                          const void* data, uint32_t length) {
+  return guard(hub, [&] {
+    const auto created = std::make_shared<Session>(hub->events, hub->outputs, find(hub->connections, connection));
+    created->create(session, request,
+                    {textOf(name), textOf(type), overlap != 0, borrowMessage(data_type, data, length)});
+    hub->sessions[session] = created;
+  });
+}
+
+int32_t sb_session_send(sb_hub* hub, uint64_t session, uint64_t task, int32_t type, const void* data,
+                        uint32_t length) {
+  return guard(hub, [&] { find(hub->sessions, session)->send(task, borrowMessage(type, data, length)); });
+}
+
+int32_t sb_session_close(sb_hub* hub, uint64_t session, uint64_t request) {
+  return guard(hub, [&] {
+    find(hub->sessions, session)->close(request);
+    hub->sessions.erase(session);
+  });
+}
+
+int32_t sb_output_release(sb_hub* hub, uint64_t task) {
+  return guard(hub, [&] { hub->outputs.release(task); });
+}
+
+int32_t sb_read_bytes(sb_hub* hub, uint64_t source, int32_t type) {
+  return guardRead(hub, [&]() -> Bytes {
+    const Populate populate = sourceOf(hub, source);
+    if (source >= SB_FIRST_ID) return readByteMessage(populate, type);
+    Bytes bytes = Bytes();
+    serviceOf(hub).handlerThread()->call([&] { bytes = readByteMessage(populate, type); });
+    return bytes;
+  });
+}
+
+int32_t sb_read_begin(sb_hub* hub, uint64_t source) {
+  return guard(hub, [&] {
+    refuseWhileReading(hub);
+    if (source >= SB_FIRST_ID && !hub->reader) hub->reader = Jobs::onNewThread();
+    const std::shared_ptr<Jobs> thread = source >= SB_FIRST_ID ? hub->reader : serviceOf(hub).handlerThread();
+    hub->handover.reset(new Handover(*thread, sourceOf(hub, source)));
+  });
+}
+
+int32_t sb_read_value(sb_hub* hub, int32_t type) {
+  return guardRead(hub, [&]() -> Bytes {
+    if (!hub->handover) throw std::logic_error("A stream can be read only inside onDeserialize.");
+    return hub->handover->read(type);
+  });
+}
+
+int32_t sb_read_end(sb_hub* hub) {
+  return guard(hub, [&] {
+    const std::unique_ptr<Handover> handover = std::move(hub->handover);
+    if (handover) handover->end();
+  });
+}
+
+int32_t sb_take(sb_hub* hub, void* buffer, uint32_t length) {
+  return guard(hub, [&] {
+    if (length != hub->lastRead.size) throw std::logic_error("The length differs from what was read.");
+    if (length > 0) std::memcpy(buffer, hub->lastRead.data, length);
+    hub->lastRead = Bytes();
+  });
+}
+
+int32_t sb_service_run(sb_hub* hub, uint64_t service) {
+  return guard(hub, [&] {
+    static std::atomic<bool> started(false);
+    if (started.exchange(true)) throw std::logic_error("A process can run only one service, once.");
+    hub->service.reset(new Service(hub->events, service));
+    hub->service->start();
+  });
+}
+
+int32_t sb_service_set_output(sb_hub* hub, int32_t type, const void* data, uint32_t length) {
+  return guard(hub, [&] { serviceOf(hub).setOutput(borrowMessage(type, data, length)); });
+}
+
+int32_t sb_service_return(sb_hub* hub, int32_t outcome, const char* text, int32_t code) {
+  return guard(hub, [&] { serviceOf(hub).finishHandler(outcome, textOf(text), code); });
+}

@@ -1,0 +1,107 @@
+/* The C ABI over Symphony's C++ API. src/soam/binding.ts and events.ts mirror it.
+ *
+ * All calls on one hub come from one thread, and none waits for the grid. A call that returns a number
+ * gives -1 on failure, with the reason in sb_error. Work that must wait ends in an event that carries
+ * the id that the caller chose. Ids are unique within a hub; a stale one is an error, never a crash.
+ */
+#ifndef SOAM_BRIDGE_H
+#define SOAM_BRIDGE_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { SB_ABI_VERSION = 1 };
+
+/* An event is: u32 kind, i32 code, i32 detail, u32 number of texts, f64 id, then each text as a u32
+ * length and its bytes. A failure has the SDK's code and text, then the code (detail), text and type of
+ * the embedded exception if there is one. */
+enum sb_event {
+  SB_COMPLETED = 1,   /* a request succeeded; for a new session: its id, and detail 1 if sends overlap */
+  SB_FAILED,          /* a request or a send failed */
+  SB_TASK_SENT,       /* the input is no longer borrowed */
+  SB_TASK_DONE,       /* the output waits under this id until sb_output_release */
+  SB_TASK_FAILED,
+  SB_SESSION_FAILED,
+  SB_CREATE_SERVICE,  /* service, application, consumer, deploy directory, log directory */
+  SB_SESSION_ENTER,   /* session id */
+  SB_INVOKE,          /* session id, task id */
+  SB_SESSION_LEAVE,
+  SB_DESTROY_SERVICE,
+  SB_INTERRUPT        /* needs no sb_service_return */
+};
+
+/* The first four are the ways in which C++ might spell a byte array. */
+enum sb_type {
+  SB_DEFAULT_MESSAGE = 0,
+  SB_BYTE_ARRAY,
+  SB_DATA_BLOCK,
+  SB_LENGTH_PREFIXED,
+  SB_STRING,
+  SB_BOOLEAN,
+  SB_INT8,
+  SB_INT16,
+  SB_UINT16,
+  SB_INT32,
+  SB_UINT32,
+  SB_INT64,
+  SB_UINT64,
+  SB_FLOAT,
+  SB_DOUBLE,
+  SB_FIELDS, /* a whole message: values in turn, each a u8 type, a u32 length and its bytes */
+  SB_ABSENT
+};
+
+/* Any other source is the id of a task whose output waits. */
+enum sb_source { SB_TASK_INPUT = 1, SB_COMMON_DATA, SB_FIRST_ID };
+
+enum sb_outcome { SB_RETURN = 0, SB_FAILURE, SB_FATAL };
+
+typedef struct sb_hub sb_hub;
+
+int32_t sb_abi_version(void);
+
+/* A hub lives until the process ends. Null on failure. */
+sb_hub* sb_open(void);
+/* A pipe that becomes readable when events wait. The caller owns it. */
+int32_t sb_wake_descriptor(sb_hub* hub);
+/* Moves whole events into the buffer, of at least 256 KiB, and returns their size. Call until it gives 0. */
+int32_t sb_drain(sb_hub* hub, void* buffer, uint32_t capacity);
+const char* sb_error(sb_hub* hub);
+/* Ends the client API for the whole process if no connection is open. Waits two seconds at most. */
+void sb_uninitialize(void);
+
+int32_t sb_connect(sb_hub* hub, uint64_t connection, const char* application, const char* user,
+                   const char* password);
+int32_t sb_connection_close(sb_hub* hub, uint64_t connection, uint64_t request);
+/* The common data is borrowed until the request ends. */
+int32_t sb_session_create(sb_hub* hub, uint64_t connection, uint64_t session, uint64_t request,
+                          const char* name, const char* type, int32_t overlap, int32_t data_type,
+                          const void* data, uint32_t length);
+/* The input is borrowed until the task's first event, or until the session has closed. */
+int32_t sb_session_send(sb_hub* hub, uint64_t session, uint64_t task, int32_t type, const void* data,
+                        uint32_t length);
+int32_t sb_session_close(sb_hub* hub, uint64_t session, uint64_t request);
+int32_t sb_output_release(sb_hub* hub, uint64_t task);
+
+/* Reads a message that is one byte array, and returns the length to give to sb_take. */
+int32_t sb_read_bytes(sb_hub* hub, uint64_t source, int32_t type);
+/* Holds a thread inside onDeserialize until sb_read_end, so that sb_read_value can use its stream. */
+int32_t sb_read_begin(sb_hub* hub, uint64_t source);
+int32_t sb_read_value(sb_hub* hub, int32_t type);
+int32_t sb_read_end(sb_hub* hub);
+/* Copies out, and forgets, what was last read. */
+int32_t sb_take(sb_hub* hub, void* buffer, uint32_t length);
+
+/* Each handler becomes an event and waits for sb_service_return. SB_COMPLETED or SB_FAILED ends it all. */
+int32_t sb_service_run(sb_hub* hub, uint64_t service);
+int32_t sb_service_set_output(sb_hub* hub, int32_t type, const void* data, uint32_t length);
+int32_t sb_service_return(sb_hub* hub, int32_t outcome, const char* text, int32_t code);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

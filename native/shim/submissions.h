@@ -1,0 +1,232 @@
+// Matches the grid's responses to the tasks that were sent. A response names only the grid's id for its
+// task, and may arrive before the send that would reveal that id has returned or been acknowledged.
+//
+// No SDK call is made while the mutex is held: the SDK may hold a lock of its own around callbacks.
+#ifndef SOAM_BRIDGE_SUBMISSIONS_H
+#define SOAM_BRIDGE_SUBMISSIONS_H
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "events.h"
+
+namespace bridge {
+
+// Results that wait for JavaScript to read them.
+class Outputs {
+ public:
+  typedef std::shared_ptr<soam::TaskOutputHandlePtr> Handle;
+
+  void add(uint64_t task, const Handle& handle) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    handles_[task] = handle;
+  }
+
+  Handle find(uint64_t task) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    const auto found = handles_.find(task);
+    if (found == handles_.end()) throw std::logic_error("This task has no output to read.");
+    return found->second;
+  }
+
+  void release(uint64_t task) {
+    const Handle freedAfterUnlock = find(task);
+    std::lock_guard<std::mutex> lock(mutex_);
+    handles_.erase(task);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, Handle> handles_;
+};
+
+class Submissions {
+ public:
+  Submissions(Events& events, Outputs& outputs) : events_(events), outputs_(outputs) {}
+
+  // Keeps the SDK's own queue of overlapped sends short. False once stopped.
+  bool waitForRoom() {
+    std::unique_lock<std::mutex> lock(mutex_);
+    roomMade_.wait(lock, [this] { return stopped_ || unidentified_ < MaxUnidentified; });
+    return !stopped_;
+  }
+
+  // The message is kept because an overlapped send might serialize it later.
+  void add(uint64_t task, const std::shared_ptr<soam::Message>& message,
+           const soam::TaskInputHandlePtr& handle, bool acknowledged) {
+    const SentPtr sent(new Sent{task, message, handle, std::string()});
+    {
+      std::lock_guard<std::mutex> lock(mutex_);
+      unacknowledged_[task] = sent;
+      ++unidentified_;
+    }
+    if (acknowledged) return settle(sent, soam::TaskInputHandle::SubmitCompleted);
+    identify(sent);
+    added_.notify_one();
+  }
+
+  void onResponse(soam::TaskOutputHandlePtr& output) {
+    const std::string id = textOf(output->getId());
+    const Outputs::Handle handle = std::make_shared<soam::TaskOutputHandlePtr>(output);
+    std::unique_lock<std::mutex> lock(mutex_);
+    if (stopped_) return;
+    const auto known = tasksById_.find(id);
+    if (known != tasksById_.end()) {
+      const uint64_t task = known->second;
+      tasksById_.erase(known);
+      lock.unlock();
+      return deliver(task, handle);
+    }
+    early_[id] = handle;
+    lock.unlock();
+    // A handle can have its id while its state still says pending, so do not leave this to watch().
+    for (SentPtr sent = after(0); sent && identify(sent) && isEarly(id);) {
+      sent = after(sent->task);
+    }
+  }
+
+  // Learns the fate of overlapped sends. Runs on a thread of its own until stop().
+  void watch() {
+    while (const SentPtr oldest = waitForOldest()) {
+      if (check(oldest, true)) continue;
+      // One send that stays pending must not hide what became of later ones.
+      for (SentPtr sent = after(oldest->task); sent; sent = after(sent->task)) check(sent, false);
+    }
+  }
+
+  void stop() {
+    std::lock_guard<std::mutex> lock(mutex_);
+    stopped_ = true;
+    added_.notify_all();
+    roomMade_.notify_all();
+  }
+
+  // Drops the SDK's handles, which must not outlive their session.
+  void clear() {
+    std::map<uint64_t, SentPtr> unacknowledged;
+    std::unordered_map<std::string, Outputs::Handle> early;
+    std::lock_guard<std::mutex> lock(mutex_);
+    unacknowledged.swap(unacknowledged_);
+    early.swap(early_);
+  }
+
+ private:
+  struct Sent {
+    const uint64_t task;
+    const std::shared_ptr<soam::Message> message;
+    soam::TaskInputHandlePtr handle;
+    std::string id;
+  };
+  typedef std::shared_ptr<Sent> SentPtr;
+  enum { MaxUnidentified = 1024, WaitSeconds = 1 };
+
+  SentPtr waitForOldest() {
+    std::unique_lock<std::mutex> lock(mutex_);
+    added_.wait(lock, [this] { return stopped_ || !unacknowledged_.empty(); });
+    return stopped_ ? SentPtr() : unacknowledged_.begin()->second;
+  }
+
+  SentPtr after(uint64_t task) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    const auto next = unacknowledged_.upper_bound(task);
+    return next == unacknowledged_.end() ? SentPtr() : next->second;
+  }
+
+  bool isEarly(const std::string& id) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    return early_.count(id) > 0;
+  }
+
+  // False if the send is still pending.
+  bool check(const SentPtr& sent, bool wait) {
+    soam::TaskInputHandle::SubmissionState state = soam::TaskInputHandle::SubmitPending;
+    const Failure failure = attempt([&] {
+      state = wait ? sent->handle->waitForSubmissionComplete(WaitSeconds, false)
+                   : sent->handle->getSubmissionState();
+      settle(sent, state);
+    });
+    if (failure.happened) reject(sent, failure);
+    return failure.happened || state == soam::TaskInputHandle::SubmitCompleted ||
+           state == soam::TaskInputHandle::SubmitFailed;
+  }
+
+  void settle(const SentPtr& sent, soam::TaskInputHandle::SubmissionState state) {
+    if (state == soam::TaskInputHandle::SubmitFailed) {
+      return reject(sent, failureOf(sent->handle->getException()));
+    }
+    const bool identified = identify(sent);
+    if (state != soam::TaskInputHandle::SubmitCompleted) return;
+    if (!identified) return reject(sent, Failure("The SDK gave no id for a task that it had sent."));
+    std::lock_guard<std::mutex> lock(mutex_);
+    if (unacknowledged_.erase(sent->task)) events_.emit(SB_TASK_SENT, sent->task);
+  }
+
+  void reject(const SentPtr& sent, const Failure& failure) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    if (!unacknowledged_.erase(sent->task)) return;
+    if (sent->id.empty()) makeRoom();
+    else tasksById_.erase(sent->id);
+    events_.fail(SB_FAILED, sent->task, failure);
+  }
+
+  // False if the handle has no id yet.
+  bool identify(const SentPtr& sent) {
+    std::string id;
+    // An SDK may well throw, rather than return null, for an id that it does not have.
+    attempt([&] { id = textOf(sent->handle->getId()); });
+    if (id.empty()) return false;
+    std::unique_lock<std::mutex> lock(mutex_);
+    if (!sent->id.empty() || !unacknowledged_.count(sent->task)) return true;
+    sent->id = id;
+    makeRoom();
+    const auto answered = early_.find(id);
+    if (answered == early_.end()) {
+      tasksById_[id] = sent->task;
+      return true;
+    }
+    const Outputs::Handle handle = answered->second;
+    early_.erase(answered);
+    lock.unlock();
+    deliver(sent->task, handle);
+    return true;
+  }
+
+  void makeRoom() {
+    if (unidentified_-- == MaxUnidentified) roomMade_.notify_one();
+  }
+
+  void deliver(uint64_t task, const Outputs::Handle& handle) {
+    const SentPtr freedAfterUnlock = after(task - 1);
+    {
+      std::lock_guard<std::mutex> lock(mutex_);
+      unacknowledged_.erase(task);
+    }
+    Failure failure;
+    const Failure trouble = attempt([&] {
+      if (!(*handle)->isSuccessful()) failure = failureOf((*handle)->getException());
+      else outputs_.add(task, handle);
+    });
+    if (trouble.happened) failure = trouble;
+    if (failure.happened) events_.fail(SB_TASK_FAILED, task, failure);
+    else events_.emit(SB_TASK_DONE, task);
+  }
+
+  Events& events_;
+  Outputs& outputs_;
+  std::mutex mutex_;
+  std::condition_variable added_;
+  std::condition_variable roomMade_;
+  // Task numbers rise, so this is in the order of sending.
+  std::map<uint64_t, SentPtr> unacknowledged_;
+  std::unordered_map<std::string, uint64_t> tasksById_;
+  std::unordered_map<std::string, Outputs::Handle> early_;
+  size_t unidentified_ = 0;
+  bool stopped_ = false;
+};
+
+}  // namespace bridge
+
+#endif
