@@ -1,0 +1,57 @@
+/** The parts of an application profile that soam-bridge acts on. */
+export interface Profile {
+  application: string;
+  consumer: string;
+  /** Empty means the default compute group. */
+  resourceGroups: string[];
+  sessionTypes: SessionType[];
+  services: Service[];
+}
+
+export interface SessionType {
+  name: string;
+  serviceName: string | undefined;
+  priority: number;
+  taskRetryLimit: number;
+  sessionRetryLimit: number;
+  taskCleanupPeriodMs: number;
+  abortSessionIfTaskFail: boolean;
+}
+
+export interface Service {
+  name: string;
+  isDefault: boolean;
+  packageName: string | undefined;
+  startCmd: string;
+  workDir: string | undefined;
+  env: Record<string, string>;
+  rules: ControlRule[];
+}
+
+export type ControlMethod =
+  "Register" | "CreateService" | "SessionEnter" | "Invoke" | "SessionLeave" | "DestroyService";
+
+export type ControlEvent = "timeout" | "exit" | "return" | "failure" | "fatal";
+
+export interface ControlRule {
+  method: string;
+  event: string;
+  controlCode: number;
+  /** For a timeout. 0 means no limit. */
+  durationSeconds: number;
+  actionOnSI: string | undefined;
+  actionOnWorkload: string | undefined;
+}
+
+export const DEFAULT_COMPUTE_GROUP = "ComputeHosts";
+
+/** What a client gets by asking for the type "". Its values are ours: IBM's defaults are not public. */
+export const BUILT_IN_SESSION_TYPE: SessionType = {
+  name: "",
+  serviceName: undefined,
+  priority: 1,
+  taskRetryLimit: 1,
+  sessionRetryLimit: 3,
+  taskCleanupPeriodMs: 100,
+  abortSessionIfTaskFail: false,
+};

@@ -1,0 +1,120 @@
+import { createHash } from "node:crypto";
+import { existsSync } from "node:fs";
+import { mkdir, mkdtemp, readdir, rename, rm, stat, utimes } from "node:fs/promises";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { messageOf, SoamError } from "../errors.js";
+import { findProgram, runProgram } from "../support/programs.js";
+import { ignore } from "../support/waits.js";
+
+export interface BuildOptions {
+  signal?: AbortSignal | undefined;
+  /** Called only when the cache cannot answer. */
+  onCompile?: ((what: string) => void) | undefined;
+}
+
+export interface Recipe {
+  /** Names the cache entry. */
+  name: string;
+  description: string;
+  /** Digests of all that the result depends on, besides the compiler and its flags. */
+  inputs: string[];
+  /** Runs the compiler once for each list of arguments. The lists of a stage run side by side. */
+  stages(folder: string): string[][][];
+}
+
+// IBM's own flags, and a standard that still allows the exception specifications in its headers.
+const FLAGS = ["-std=gnu++11", "-O2", "-fPIC", "-pthread", "-Wno-deprecated", "-DGCC34", "-DLINUX"];
+const MAX_CACHED_BUILDS = 32;
+const COMPILE_TIMEOUT_MS = 600_000;
+
+export function cacheFolder(): string {
+  const base = process.env.XDG_CACHE_HOME || join(homedir(), ".cache");
+  return resolve(process.env.SOAM_BRIDGE_CACHE || join(base, "soam-bridge"));
+}
+
+/** Returns the folder that holds a recipe's results, building them first if the cache lacks them. */
+export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOptions): Promise<string> {
+  const compiler = findCompiler(recipe.description);
+  const flags = [...FLAGS, ...words(process.env.SOAM_BRIDGE_CXXFLAGS)];
+  const compile = async (args: string[]): Promise<string> => {
+    const wait = { signal, timeoutMs: COMPILE_TIMEOUT_MS };
+    const { status, stdout, stderr } = await runProgram(compiler, [...flags, ...args], wait);
+    if (status === 0) return stdout;
+    throw new SoamError(
+      "BUILD_FAILED",
+      `${compiler} could not build ${recipe.description}. Set CXX to a working g++, 4.8 or later. It said:\n` +
+        stderr.trim().split("\n").slice(0, 20).join("\n"),
+    );
+  };
+
+  const key = JSON.stringify([await compile(["--version"]), process.arch, flags, recipe.inputs]);
+  const entry = join(
+    cacheFolder(),
+    `${recipe.name}-${createHash("sha256").update(key).digest("hex").slice(0, 16)}`,
+  );
+  if (existsSync(entry)) {
+    await utimes(entry, new Date(), new Date()).catch(ignore);
+    return entry;
+  }
+
+  onCompile?.(recipe.description);
+  const scratch = await makeScratch(recipe.name);
+  try {
+    for (const stage of recipe.stages(scratch)) {
+      // Every compiler must have ended before the scratch folder can go.
+      const failed = (await Promise.allSettled(stage.map(compile))).find(
+        ({ status }) => status === "rejected",
+      );
+      if (failed?.status === "rejected") throw failed.reason;
+    }
+    await rename(scratch, entry).catch((error: unknown) => {
+      // Another process may have built the same thing meanwhile.
+      if (!existsSync(entry)) throw error;
+    });
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
+  }
+  await dropOldBuilds().catch(ignore);
+  return entry;
+}
+
+function findCompiler(what: string): string {
+  const name = process.env.CXX || "g++";
+  const compiler = findProgram(name);
+  if (compiler) return compiler;
+  throw new SoamError(
+    "BUILD_FAILED",
+    `No C++ compiler: ${name} was not found, and it is needed to build ${what}. ` +
+      "Install g++ (apt install g++, or dnf install gcc-c++), or set CXX to its path.",
+  );
+}
+
+function words(text: string | undefined): string[] {
+  return text?.split(/\s+/).filter(Boolean) ?? [];
+}
+
+async function makeScratch(name: string): Promise<string> {
+  try {
+    await mkdir(cacheFolder(), { recursive: true, mode: 0o700 });
+    return await mkdtemp(join(cacheFolder(), `${name}-building-`));
+  } catch (cause) {
+    const message = `Cannot write the build cache: ${messageOf(cause)}. Set SOAM_BRIDGE_CACHE to a folder of yours.`;
+    throw new SoamError("BUILD_FAILED", message, { cause });
+  }
+}
+
+async function dropOldBuilds(): Promise<void> {
+  // The folder may be one that the user also keeps other things in.
+  const ours = (await readdir(cacheFolder())).filter((name) =>
+    /^(shim|local-sdk)-([\da-f]{16}|building-\w{6})$/.test(name),
+  );
+  const entries = await Promise.all(
+    ours
+      .map((name) => join(cacheFolder(), name))
+      .map(async (path) => ({ path, used: (await stat(path)).mtimeMs })),
+  );
+  for (const { path } of entries.sort((a, b) => b.used - a.used).slice(MAX_CACHED_BUILDS)) {
+    await rm(path, { recursive: true, force: true });
+  }
+}

@@ -1,0 +1,107 @@
+// Which hosts a resource group has, and their slots. Output that cannot be read gives null, never a guess.
+import { join } from "node:path";
+import { SoamError } from "../errors.js";
+import { readTextFile } from "../support/text-file.js";
+import type { Commands } from "./commands.js";
+
+export interface Host {
+  name: string;
+  slots: number | null;
+}
+
+export interface Inventory {
+  source: "egosh" | "vem";
+  /** The hosts that can take work now. */
+  hosts: Host[];
+}
+
+export interface EgoResource {
+  name: string;
+  ok: boolean;
+  cpus: number | null;
+}
+
+/** Reads `egosh resource list -ll`, which is CSV with every field in quotes. */
+export function parseResourceList(text: string): EgoResource[] {
+  const rows = text
+    .split("\n")
+    .map((line) => [...line.matchAll(/"([^"]*)"/g)].map((match) => match[1] ?? ""));
+  const header = rows.findIndex((row) => row[0]?.toUpperCase() === "NAME");
+  const columns = rows[header]?.map((column) => column.toLowerCase()) ?? [];
+  if (!columns.includes("status")) return [];
+  return rows.slice(header + 1).flatMap((row) => {
+    const field = (column: string): string | undefined => row[columns.indexOf(column)];
+    const name = field("name");
+    return name
+      ? [{ name, ok: field("status")?.toLowerCase() === "ok", cpus: wholeNumber(field("ncpus")) }]
+      : [];
+  });
+}
+
+/** Reads a group's total slots from `egosh rg`. */
+export function parseGroupSlots(text: string, group: string): number | null {
+  const rows = text.split("\n").map((line) => line.trim().split(/\s+/));
+  return wholeNumber(rows.find((row) => row[0] === group)?.[2]);
+}
+
+/** Reads the hosts from `egosh rg NAME`. A long list may go on over indented lines. */
+export function parseGroupHosts(text: string): string[] {
+  const list = /^[ \t]*Resource List:(.*(?:\r?\n[ \t]+[^\s:][^\n:]*$)*)/m.exec(text)?.[1];
+  return list?.split(/\s+/).filter((name) => /^\w[\w.-]*$/.test(name)) ?? [];
+}
+
+/**
+ * No attested output gives one host's slots. A host has a slot for each CPU unless the group says
+ * otherwise, and the group's total shows whether it does.
+ */
+export function hostsOfGroup(members: string[], total: number | null, resources: EgoResource[]): Host[] {
+  const byName = new Map(resources.map((resource) => [resource.name, resource]));
+  const all = members.map((name) => byName.get(name) ?? { name, ok: resources.length === 0, cpus: null });
+  const usable = all.filter((host) => host.ok);
+  const cpusOf = (hosts: EgoResource[]): number => hosts.reduce((sum, host) => sum + (host.cpus ?? 0), 0);
+  const slotPerCpu = total === null || total === cpusOf(all) || total === cpusOf(usable);
+  // Whether the total counts hosts that are down is not known, so spread it over all of them.
+  const evenShare = total === null ? null : Math.floor(total / all.length) || null;
+  return usable.map(({ name, cpus }) => ({ name, slots: slotPerCpu ? cpus : evenShare }));
+}
+
+/** Reads Developer Edition's `AGENT: port:host:max_SSMs:max_SIMs:osType:CPU_factor` lines. */
+export function parseVemResources(text: string): Host[] {
+  return [...text.matchAll(/^[ \t]*AGENT\s*:(.*)$/gim)].flatMap((match) => {
+    const [, name, , sims] = (match[1] ?? "").split(":").map((field) => field.trim());
+    const slots = wholeNumber(sims);
+    return name && slots !== 0 ? [{ name, slots }] : [];
+  });
+}
+
+export async function egoInventory(commands: Commands, groups: string[]): Promise<Inventory> {
+  const [totals, list] = await Promise.all([
+    commands.run("egosh", ["rg"]),
+    commands.attempt("egosh", ["resource", "list", "-ll", "-o", "status,ncpus"]),
+  ]);
+  const resources = parseResourceList(list.stdout);
+  const hosts = new Map<string, Host>();
+  for (const group of groups) {
+    const members = parseGroupHosts(await commands.run("egosh", ["rg", group]));
+    for (const host of hostsOfGroup(members, parseGroupSlots(totals, group), resources)) {
+      // A host in two groups has slots in each.
+      const earlier = hosts.get(host.name)?.slots;
+      hosts.set(host.name, { name: host.name, slots: earlier ? earlier + (host.slots ?? 0) : host.slots });
+    }
+  }
+  if (hosts.size === 0) {
+    throw new SoamError("COMMAND_FAILED", `egosh showed no usable host in ${groups.join(", ")}.`);
+  }
+  return { source: "egosh", hosts: [...hosts.values()] };
+}
+
+export async function vemInventory(home: string): Promise<Inventory> {
+  const file = join(home, "conf", "vem_resource.conf");
+  const hosts = parseVemResources(await readTextFile(file, "resource file"));
+  if (hosts.length === 0) throw new SoamError("COMMAND_FAILED", `${file} has no AGENT line with slots.`);
+  return { source: "vem", hosts };
+}
+
+function wholeNumber(text: string | undefined): number | null {
+  return text !== undefined && /^\d{1,9}$/.test(text) ? Number(text) : null;
+}
