@@ -1,0 +1,30 @@
+// Checks on what callers pass. JavaScript callers have no compiler to do it, and native code cannot.
+import { inspect, types } from "node:util";
+import { SoamError } from "../errors.js";
+import { ValueType } from "./abi.js";
+import type { ByteEncoding } from "./streams.js";
+
+const ENCODINGS: ByteEncoding[] = ["default-message", "byte-array", "data-block", "length-prefixed"];
+
+export function wrongValue(expected: string, value: unknown): SoamError {
+  const shown = inspect(value, { depth: 0, maxStringLength: 40, maxArrayLength: 4 });
+  return new SoamError("INVALID_ARGUMENT", `Expected ${expected}, but got ${shown}.`);
+}
+
+/** A view of the same memory. */
+export function asBuffer(bytes: Uint8Array): Buffer {
+  if (!types.isUint8Array(bytes)) throw wrongValue("a Buffer or Uint8Array", bytes);
+  return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+}
+
+export function encodingType(encoding: ByteEncoding = "default-message"): number {
+  if (!ENCODINGS.includes(encoding)) throw wrongValue(`a byte encoding (${ENCODINGS.join(", ")})`, encoding);
+  return ValueType[encoding];
+}
+
+/** The error leaves the value out, since it may be a password. */
+export function checkText(what: string, text: string, maxLength: number): string {
+  if (typeof text === "string" && text.length <= maxLength && !text.includes("\0")) return text;
+  const message = `The ${what} must be a string of at most ${maxLength} characters, without NUL.`;
+  throw new SoamError("INVALID_ARGUMENT", message);
+}

@@ -1,0 +1,102 @@
+// The one file that imports koffi. It mirrors native/shim/soam_bridge.h.
+import koffi, { type LibraryHandle } from "koffi";
+import { messageOf, SoamError } from "../errors.js";
+
+const ABI_VERSION = 1;
+
+/** Each call that returns a number gives -1 on failure. */
+export interface Binding {
+  wakeDescriptor(): number;
+  drain(buffer: Uint8Array, capacity: number): number;
+  error(): string;
+  uninitialize(): void;
+  connect(connection: number, application: string, user: string, password: string): number;
+  connectionClose(connection: number, request: number): number;
+  sessionCreate(
+    connection: number,
+    session: number,
+    request: number,
+    name: string,
+    type: string,
+    overlap: number,
+    dataType: number,
+    data: Uint8Array,
+    length: number,
+  ): number;
+  sessionSend(session: number, task: number, type: number, data: Uint8Array, length: number): number;
+  sessionClose(session: number, request: number): number;
+  outputRelease(task: number): number;
+  readBytes(source: number, type: number): number;
+  readBegin(source: number): number;
+  readValue(type: number): number;
+  readEnd(): number;
+  take(buffer: Uint8Array, length: number): number;
+  serviceRun(service: number): number;
+  serviceSetOutput(type: number, data: Uint8Array, length: number): number;
+  serviceReturn(outcome: number, text: string, code: number): number;
+}
+
+// koffi unloads a library once its handle is collected.
+const loaded: LibraryHandle[] = [];
+
+function load(path: string): LibraryHandle {
+  try {
+    const library = koffi.load(path);
+    loaded.push(library);
+    return library;
+  } catch (cause) {
+    throw new SoamError(
+      "NO_INSTALL",
+      `Cannot load ${path}: ${messageOf(cause)}. Check that LD_LIBRARY_PATH holds Symphony's lib64 folder.`,
+      { cause },
+    );
+  }
+}
+
+/** `sdkLibrary` is loaded first, which lets the shim find it without a search path. */
+export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
+  if (sdkLibrary) load(sdkLibrary);
+  const shim = load(shimPath);
+  const version = abiVersionOf(shim);
+  if (version !== ABI_VERSION) {
+    throw new SoamError(
+      "NO_INSTALL",
+      `${shimPath} has ABI version ${version}, and this soam-bridge needs ${ABI_VERSION}. ` +
+        "Build it again with: soam-bridge native build",
+    );
+  }
+  const hub: unknown = shim.func("void* sb_open()")();
+  if (!hub) throw new SoamError("LIMIT_EXCEEDED", "The shim could not open a pipe. Raise ulimit -n.");
+
+  const [id, int, size, text, bytes] = ["uint64_t", "int32_t", "uint32_t", "const char*", "void*"];
+  const onHub = (name: string, ...parameters: string[]) =>
+    shim.func(`sb_${name}`, int, ["void*", ...parameters]).bind(null, hub);
+  return {
+    wakeDescriptor: onHub("wake_descriptor"),
+    drain: onHub("drain", bytes, size),
+    error: shim.func("sb_error", text, ["void*"]).bind(null, hub),
+    uninitialize: shim.func("void sb_uninitialize()"),
+    connect: onHub("connect", id, text, text, text),
+    connectionClose: onHub("connection_close", id, id),
+    sessionCreate: onHub("session_create", id, id, id, text, text, int, int, bytes, size),
+    sessionSend: onHub("session_send", id, id, int, bytes, size),
+    sessionClose: onHub("session_close", id, id),
+    outputRelease: onHub("output_release", id),
+    readBytes: onHub("read_bytes", id, int),
+    readBegin: onHub("read_begin", id),
+    readValue: onHub("read_value", int),
+    readEnd: onHub("read_end"),
+    take: onHub("take", bytes, size),
+    serviceRun: onHub("service_run", id),
+    serviceSetOutput: onHub("service_set_output", int, bytes, size),
+    serviceReturn: onHub("service_return", int, text, int),
+  };
+}
+
+function abiVersionOf(shim: LibraryHandle): number | "none" {
+  try {
+    return shim.func("int32_t sb_abi_version()")() as number;
+  } catch {
+    return "none";
+  }
+}

@@ -1,0 +1,93 @@
+import { Socket } from "node:net";
+import { isMainThread } from "node:worker_threads";
+import { SoamError, type SoamErrorCode } from "../errors.js";
+import { findInstall } from "../symphony/install.js";
+import { buildShim } from "../symphony/shim.js";
+import { DRAIN_BYTES, decodeEvents, EventKind, failureText, type ShimEvent, Source } from "./abi.js";
+import { type Binding, loadBinding } from "./binding.js";
+
+let shared: Promise<Hub> | undefined;
+
+/** The loaded shim. It routes the shim's events by id, and keeps the process alive only while held. */
+export class Hub {
+  readonly native: Binding;
+  readonly #wake: Socket;
+  readonly #buffer = Buffer.allocUnsafeSlow(DRAIN_BYTES);
+  readonly #listeners = new Map<number, (event: ShimEvent) => void>();
+  readonly #holders = new Set<object>();
+  #nextId: number = Source.firstId;
+
+  static shared(): Promise<Hub> {
+    shared ??= Hub.#load().catch((error: unknown) => {
+      shared = undefined;
+      throw error;
+    });
+    return shared;
+  }
+
+  static async #load(): Promise<Hub> {
+    // Compute hosts take this way: their package brings a compiled shim.
+    if (process.env.SOAM_BRIDGE_SHIM) return new Hub(loadBinding(process.env.SOAM_BRIDGE_SHIM));
+    const install = findInstall();
+    return new Hub(loadBinding(await buildShim(install), install.library));
+  }
+
+  private constructor(native: Binding) {
+    this.native = native;
+    this.#wake = new Socket({ fd: native.wakeDescriptor(), readable: true, writable: false });
+    this.#wake.on("data", () => this.#dispatch()).unref();
+    if (isMainThread) process.once("exit", () => native.uninitialize());
+  }
+
+  newId(): number {
+    return this.#nextId++;
+  }
+
+  listen(id: number, listener: (event: ShimEvent) => void): void {
+    this.#listeners.set(id, listener);
+  }
+
+  forget(id: number): void {
+    this.#listeners.delete(id);
+  }
+
+  hold(holder: object): void {
+    this.#holders.add(holder);
+    this.#wake.ref();
+  }
+
+  release(holder: object): void {
+    if (this.#holders.delete(holder) && this.#holders.size === 0) this.#wake.unref();
+  }
+
+  /** Passes on the result of a native call, or throws its failure. */
+  check(result: number, code: SoamErrorCode, context: string): number {
+    if (result < 0) throw new SoamError(code, `${context}: ${this.native.error()}`);
+    return result;
+  }
+
+  /** Starts native work that ends in one event. */
+  request(code: SoamErrorCode, context: string, start: (id: number) => number): Promise<ShimEvent> {
+    return new Promise((resolve, reject) => {
+      const id = this.newId();
+      this.check(start(id), code, context);
+      this.listen(id, (event) => {
+        this.forget(id);
+        if (event.kind === EventKind.completed) resolve(event);
+        else reject(new SoamError(code, `${context}: ${failureText(event)}`));
+      });
+    });
+  }
+
+  #dispatch(): void {
+    for (;;) {
+      const size = this.native.drain(this.#buffer, DRAIN_BYTES);
+      if (size === 0) return;
+      for (const event of decodeEvents(this.#buffer, size)) {
+        const listener = this.#listeners.get(event.id);
+        if (listener) listener(event);
+        else if (event.kind === EventKind.taskDone) this.native.outputRelease(event.id);
+      }
+    }
+  }
+}

@@ -1,0 +1,31 @@
+import { asBuffer } from "./arguments.js";
+import type { ByteEncoding, InputStream, OutputStream } from "./streams.js";
+
+/** The most that one message may hold: 1 GiB. */
+export const MAX_MESSAGE_BYTES = 2 ** 30;
+
+/** What travels between a client and a service. Both methods must be synchronous. */
+export abstract class Message {
+  abstract onSerialize(stream: OutputStream): void;
+  abstract onDeserialize(stream: InputStream): void;
+}
+
+/** One array of bytes. A sent payload is borrowed, not copied: leave it unchanged until the task ends. */
+export class BytesMessage extends Message {
+  payload: Buffer;
+  readonly encoding: ByteEncoding;
+
+  constructor(payload: Uint8Array = Buffer.alloc(0), options: { encoding?: ByteEncoding } = {}) {
+    super();
+    this.payload = asBuffer(payload);
+    this.encoding = options.encoding ?? "default-message";
+  }
+
+  override onSerialize(stream: OutputStream): void {
+    stream.writeByteArray(this.payload, this.encoding);
+  }
+
+  override onDeserialize(stream: InputStream): void {
+    this.payload = stream.readByteArray(this.encoding);
+  }
+}
