@@ -1,0 +1,114 @@
+"""Runs one Scaler task from its stored bytes. Needs cloudpickle, but not Scaler."""
+
+import functools
+import importlib
+import io
+import operator
+import pickle
+import traceback
+from typing import Any, Iterator, List, Optional, Tuple
+
+import cloudpickle
+
+_DEFAULT_SERIALIZER = ("scaler.client.serializer.default", "DefaultSerializer")
+_SERIALIZER_BASE = ("scaler.client.serializer.mixins", "Serializer")
+
+# Leaves room for the envelope within the limit of 1 GiB on a message.
+_MAX_RESULT_BYTES = 2**30 - 2**16
+
+
+class _Cloudpickle:
+    def serialize(self, value: Any) -> bytes:
+        return bytes(cloudpickle.dumps(value, protocol=pickle.HIGHEST_PROTOCOL))
+
+    def deserialize(self, payload: bytes) -> Any:
+        return pickle.loads(payload)
+
+
+class _SerializerLoader(pickle.Unpickler):
+    """Loads a client's serializer on a host that may not have Scaler."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == _DEFAULT_SERIALIZER:
+            return _Cloudpickle
+        if (module, name) == _SERIALIZER_BASE:
+            try:
+                importlib.import_module(module)
+            except ImportError:
+                return object
+        return super().find_class(module, name)
+
+
+@functools.lru_cache(maxsize=64)
+def _load_serializer(payload: bytes) -> Any:
+    return _SerializerLoader(io.BytesIO(payload)).load()
+
+
+def run_task(inputs: List[bytes]) -> Tuple[bool, bytes]:
+    """Takes the serializer, the function and its arguments. Returns whether it succeeded, and the result."""
+    try:
+        serializer = _load_serializer(inputs[0])
+        function, *arguments = [serializer.deserialize(payload) for payload in inputs[1:]]
+        result = bytes(serializer.serialize(function(*arguments)))
+        if len(result) > _MAX_RESULT_BYTES:
+            raise ValueError(f"The result takes {len(result)} bytes, over the limit of 1 GiB. Return less.")
+        return True, result
+    except BaseException as error:
+        return False, _pickle_failure(error)
+
+
+class _Rebuilt:
+    """Unpickles as whatever its arguments, which are those of __reduce__, describe."""
+
+    def __init__(self, *recipe: Any) -> None:
+        self._recipe = recipe
+
+    def __reduce__(self) -> Tuple[Any, ...]:
+        return self._recipe
+
+
+def _pickle_failure(error: BaseException) -> bytes:
+    """Scaler's client reads a failure as a plain pickle of an exception, whatever its serializer."""
+    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    trace = "".join(traceback.format_exception(type(error), error, frames))
+    # Pickle drops tracebacks. An exception's __setstate__ sets any attribute, so this one rides as a cause.
+    state = {"__cause__": Exception("on the compute host:\n" + trace.rstrip())}
+
+    # SystemExit and KeyboardInterrupt would end the client's program, so they do not keep their type.
+    if isinstance(error, Exception):
+        for candidate in _forms_of(error, state):
+            payload = _survives(candidate, error)
+            if payload is not None:
+                return payload
+    summary = "".join(traceback.format_exception_only(type(error), error)).strip()
+    stand_in = _Rebuilt(RuntimeError, (f"The task raised {summary}"[:10_000],), state)
+    return pickle.dumps(stand_in, protocol=4)
+
+
+def _forms_of(error: Exception, state: Any) -> Iterator[Any]:
+    yield _Rebuilt(operator.getitem, ([error], 0), state)
+    # For a class whose __init__ does not take its own args back, which pickle assumes.
+    blank = _Rebuilt(getattr, (type(error), "__new__"))
+    for attributes in (vars(error), {}):
+        yield _Rebuilt(
+            operator.methodcaller("__call__", type(error)),
+            (blank,),
+            {**attributes, **state, "args": error.args},
+        )
+    yield error
+
+
+def _survives(candidate: Any, error: Exception) -> Optional[bytes]:
+    try:
+        # cloudpickle, so that a class from the client's own script finds its way back to that class.
+        payload = bytes(cloudpickle.dumps(candidate, protocol=4))
+        copy = pickle.loads(payload)
+        same = type(copy) is type(error) and _text_arguments(copy) == _text_arguments(error)
+        return payload if same and len(payload) <= _MAX_RESULT_BYTES else None
+    except Exception:
+        return None
+
+
+def _text_arguments(error: Exception) -> List[str]:
+    """Shows an __init__ that formats its message again on unpickling. Other arguments need not compare."""
+    return [argument for argument in error.args if isinstance(argument, str)]

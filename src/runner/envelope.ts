@@ -1,0 +1,96 @@
+// An envelope is "SBEV", a u16 version, a u32 length, a msgpack header of that length, then raw blobs.
+// Integers are little-endian. The first ten bytes keep this meaning in every version.
+import { Packr } from "msgpackr";
+import { messageOf, SoamError } from "../errors.js";
+import { checkMessageSize } from "../soam/serialize.js";
+
+export const ENVELOPE_VERSION = 1;
+
+/** An instance keeps at most this much of the inputs that it was asked to cache. */
+export const INPUT_CACHE_BYTES = 512 * 2 ** 20;
+
+export type CallKind = "scaler";
+
+/** `blob` alone is a plain input. With `id` it is also cached, and `id` alone names a cached one. */
+export interface InputRef {
+  id?: string;
+  blob?: number;
+}
+
+export interface CallRef {
+  kind: CallKind;
+  inputs: InputRef[];
+}
+
+export type Request = { op: "probe" } | { op: "run"; calls: CallRef[] };
+
+export interface Usage {
+  runMs: number;
+  cpuMs: number;
+  peakMemoryBytes: number;
+}
+
+export interface Versions {
+  node: string;
+  python: string;
+  cloudpickle: string;
+}
+
+export type Answer =
+  /** One result and one blob for each call. A call that raised has `ok` false and its error as the blob. */
+  | { status: "ran"; results: { ok: boolean; usage: Usage }[] }
+  /** Nothing ran, for want of these cached inputs. */
+  | { status: "missing"; ids: string[] }
+  | { status: "ready"; versions: Versions }
+  | { status: "refused"; reason: string };
+
+export interface Origin {
+  host: string;
+  instance: string;
+  runMs: number;
+}
+
+export type Reply = Answer & Origin;
+
+const MAGIC = Buffer.from("SBEV");
+const PREFIX_BYTES = 10;
+const packr = new Packr({ useRecords: false });
+
+export function seal(body: Request | Reply, blobs: Uint8Array[] = []): Buffer {
+  const sizes = blobs.map((blob) => blob.length);
+  const header = packr.pack({ ...body, sizes });
+  checkMessageSize(sizes.reduce((sum, size) => sum + size, PREFIX_BYTES + header.length));
+  const prefix = Buffer.allocUnsafe(PREFIX_BYTES);
+  MAGIC.copy(prefix);
+  prefix.writeUInt16LE(ENVELOPE_VERSION, 4);
+  prefix.writeUInt32LE(header.length, 6);
+  return Buffer.concat([prefix, header, ...blobs]);
+}
+
+/** The blobs share the envelope's memory. */
+export function unseal<Body extends Request | Reply>(envelope: Buffer): { body: Body; blobs: Buffer[] } {
+  if (envelope.length < PREFIX_BYTES || MAGIC.compare(envelope, 0, MAGIC.length) !== 0) {
+    throw new SoamError("BAD_MESSAGE", "The message is not a soam-bridge envelope.");
+  }
+  const version = envelope.readUInt16LE(4);
+  if (version !== ENVELOPE_VERSION) {
+    throw new SoamError(
+      "BAD_MESSAGE",
+      `The envelope has version ${version}, and this side reads version ${ENVELOPE_VERSION}. ` +
+        "Deploy again with the soam-bridge release that sends the tasks.",
+    );
+  }
+  try {
+    let offset = PREFIX_BYTES + envelope.readUInt32LE(6);
+    const { sizes, ...body } = packr.unpack(envelope.subarray(PREFIX_BYTES, offset)) as { sizes: number[] };
+    const blobs = sizes.map((size) => {
+      if (!Number.isInteger(size) || size < 0) throw new Error("a size is not valid");
+      offset += size;
+      return envelope.subarray(offset - size, offset);
+    });
+    if (offset !== envelope.length) throw new Error("its sizes do not add up");
+    return { body: body as Body, blobs };
+  } catch (cause) {
+    throw new SoamError("BAD_MESSAGE", `The envelope is damaged: ${messageOf(cause)}.`, { cause });
+  }
+}
