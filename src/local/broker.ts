@@ -1,0 +1,85 @@
+// Listens on the local grid's socket, and hands each peer to what serves its kind.
+import { once } from "node:events";
+import { rm } from "node:fs/promises";
+import { createServer, type Server } from "node:net";
+import { SoamError } from "../errors.js";
+import type { Log } from "../support/log.js";
+import { deferred } from "../support/waits.js";
+import { serveClient } from "./client-link.js";
+import type { CommandRequest } from "./commands/command.js";
+import { runCommand } from "./commands/index.js";
+import { Grid, type GridSettings } from "./grid.js";
+import { dial, Peer, socketAddress } from "./wire.js";
+
+export class Broker {
+  readonly #grid: Grid;
+  readonly #server: Server;
+  readonly #peers = new Set<Peer>();
+  readonly #stopRequested = deferred();
+  readonly #address: ReturnType<typeof socketAddress>;
+
+  /** The folder must have been laid out. */
+  static async start(settings: GridSettings, log: Log): Promise<Broker> {
+    await refuseIfRunning(settings.home);
+    const broker = new Broker(new Grid(settings, log));
+    // A grid that was killed leaves its socket behind.
+    await rm(broker.#address.path, { force: true });
+    await once(broker.#server.listen(broker.#address.path), "listening");
+    return broker;
+  }
+
+  private constructor(grid: Grid) {
+    this.#grid = grid;
+    this.#address = socketAddress(grid.settings.home);
+    this.#server = createServer((socket) => this.#accept(new Peer(socket)));
+  }
+
+  /** Resolves when `local stop` asks. */
+  get stopRequested(): Promise<void> {
+    return this.#stopRequested.promise;
+  }
+
+  /** `local stop` learns that all is over when its link closes, so links go last. */
+  async stop(): Promise<void> {
+    const closed = new Promise((resolve) => this.#server.close(resolve));
+    await this.#grid.stop();
+    for (const peer of this.#peers) peer.destroy();
+    await closed;
+    this.#address.release();
+  }
+
+  #accept(peer: Peer): void {
+    this.#peers.add(peer);
+    void peer.closed.then(() => this.#peers.delete(peer));
+    peer.onFrame = (fields, payload) => {
+      const [verb, token = ""] = fields;
+      if (verb === "register") {
+        const instance = this.#grid.slots.instanceFor(token);
+        if (instance) instance.attach(peer);
+        else peer.destroy();
+      } else if (verb === "command")
+        void this.#command(peer, JSON.parse(payload.toString()) as CommandRequest);
+      else if (verb === "stop") this.#stopRequested.resolve();
+      else {
+        peer.onFrame = serveClient(this.#grid, peer);
+        peer.onFrame(fields, payload);
+      }
+    };
+  }
+
+  async #command(peer: Peer, request: CommandRequest): Promise<void> {
+    const gone = new AbortController();
+    void peer.closed.then(() => gone.abort());
+    peer.send(["result"], Buffer.from(JSON.stringify(await runCommand(this.#grid, request, gone.signal))));
+  }
+}
+
+export async function refuseIfRunning(home: string): Promise<void> {
+  const peer = await dial(home);
+  if (!peer) return;
+  peer.destroy();
+  throw new SoamError(
+    "REFUSED",
+    `A local grid is already running in ${home}. Stop it with: soam-bridge local stop`,
+  );
+}

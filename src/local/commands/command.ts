@@ -1,0 +1,80 @@
+// The local grid's commands take IBM's attested options. Where no real output has been published, theirs
+// is made up, within what public scripts are known to parse.
+import { parseArgs } from "node:util";
+import type { Application, Grid } from "../grid.js";
+
+export interface CommandRequest {
+  name: string;
+  args: string[];
+  cwd: string;
+  /** The user has answered yes to the question. */
+  confirmed: boolean;
+}
+
+export interface CommandResult {
+  status: number;
+  text: string;
+  /** Nothing was done: ask this, and on a yes send the request again. */
+  question?: string;
+}
+
+export type Command = (grid: Grid, request: CommandRequest, signal: AbortSignal) => string | Promise<string>;
+
+export class CommandExit extends Error {
+  readonly result: CommandResult;
+
+  constructor(result: CommandResult) {
+    super(result.text);
+    this.result = result;
+  }
+}
+
+const NO_SUCH_APPLICATION = 81;
+
+export interface Parsed {
+  words: string[];
+  values: Record<string, string | undefined>;
+  has(flag: string): boolean;
+}
+
+/** Each letter is an option. Every command also takes -u and -x, and like Developer Edition ignores them. */
+export function parseCommand(args: string[], withValue: string, flags = ""): Parsed {
+  const options = Object.fromEntries([
+    ...[...`${withValue}ux`].map((letter) => [letter, { type: "string", short: letter }]),
+    ...[...flags].map((letter) => [letter, { type: "boolean", short: letter }]),
+  ]);
+  const { positionals, values } = parseArgs({ args, options, allowPositionals: true });
+  return { words: positionals, values: values as Parsed["values"], has: (flag) => flag in values };
+}
+
+export function usage(...forms: string[]): Error {
+  return new Error(`The local grid offers:\n${forms.map((form) => `  ${form}`).join("\n")}`);
+}
+
+export function applicationNamed(grid: Grid, name: string): Application {
+  const application = grid.applications.get(name);
+  if (application) return application;
+  throw new CommandExit({
+    status: NO_SUCH_APPLICATION,
+    text: `The application ${name} is not registered.\n`,
+  });
+}
+
+export function requireConsent(request: CommandRequest, parsed: Parsed, question: string): void {
+  if (!parsed.has("f") && !request.confirmed)
+    throw new CommandExit({ status: 1, text: "Nothing was changed.\n", question });
+}
+
+export function table(rows: (string | number)[][]): string {
+  const width = (column: number): number => Math.max(...rows.map((row) => String(row[column]).length));
+  const widths = (rows[0] ?? []).map((_, column) => width(column));
+  return rows
+    .map(
+      (row) =>
+        `${row
+          .map((cell, column) => String(cell).padEnd(widths[column] ?? 0))
+          .join("  ")
+          .trimEnd()}\n`,
+    )
+    .join("");
+}

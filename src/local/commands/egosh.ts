@@ -1,0 +1,66 @@
+import { DEFAULT_COMPUTE_GROUP } from "../../profile/model.js";
+import type { Grid } from "../grid.js";
+import { type Command, table, usage } from "./command.js";
+
+/** It runs nothing, but like a real cluster's it is listed among the hosts. */
+export const MANAGEMENT_HOST = "local-management";
+
+const LOAD_COLUMNS = ["mem", "swp", "tmp", "ut", "it", "pg", "r1m", "r15s", "r15m", "ls"];
+
+interface Resource {
+  name: string;
+  slots: number;
+  used: number;
+}
+
+function groupsOf(grid: Grid): Map<string, Resource[]> {
+  return new Map([
+    [
+      DEFAULT_COMPUTE_GROUP,
+      grid.slots.hosts.map(({ name, slots, instances }) => ({ name, slots, used: instances.size })),
+    ],
+    ["ManagementHosts", [{ name: MANAGEMENT_HOST, slots: 1, used: 0 }]],
+  ]);
+}
+
+export const egosh: Command = (grid, { args }) => {
+  const groups = groupsOf(grid);
+  const [subject, second, ...options] = args;
+  if (subject === "rg" && !second) {
+    return table([
+      ["NAME", "HOSTS", "SLOTS", "FREE", "ALLOCATED"],
+      ...[...groups].map(([name, hosts]) => groupRow(name, hosts)),
+    ]);
+  }
+  if (subject === "rg" && second) {
+    const hosts = groups.get(second);
+    if (!hosts) throw new Error(`There is no resource group ${second}.`);
+    return `Resource group: ${second}\nNHOSTS : ${hosts.length}\nResource List: ${hosts.map(({ name }) => name).join(" ")}\n`;
+  }
+  if (subject === "resource" && second === "list" && /^(-ll)? ?(-o \S+)?$/.test(options.join(" "))) {
+    return resourceList([...groups.values()].flat(), options);
+  }
+  throw usage("egosh rg [GROUP]", "egosh resource list [-ll] [-o COLUMN,...]");
+};
+
+function groupRow(name: string, hosts: Resource[]): (string | number)[] {
+  const slots = hosts.reduce((sum, host) => sum + host.slots, 0);
+  const used = hosts.reduce((sum, host) => sum + host.used, 0);
+  return [name, hosts.length, slots, slots - used, used];
+}
+
+function resourceList(hosts: Resource[], options: string[]): string {
+  const columns = options.includes("-o")
+    ? (options.at(-1) as string).split(",")
+    : ["status", ...LOAD_COLUMNS];
+  const long = options.includes("-ll");
+  const cell = (host: Resource, column: string): string =>
+    column === "status" ? "ok" : column === "ncpus" ? String(host.slots) : "-";
+  // The short form cuts names, as the real one does.
+  const nameOf = ({ name }: Resource): string => (long || name.length <= 8 ? name : `${name.slice(0, 7)}*`);
+  const rows = [
+    ["NAME", ...columns],
+    ...hosts.map((host) => [nameOf(host), ...columns.map((column) => cell(host, column))]),
+  ];
+  return long ? rows.map((row) => `${row.map((field) => `"${field}"`).join(",")}\n`).join("") : table(rows);
+}

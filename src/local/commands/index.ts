@@ -1,0 +1,36 @@
+import { messageOf } from "../../errors.js";
+import type { Grid } from "../grid.js";
+import { soamcontrol, soamreg, soamunreg } from "./applications.js";
+import { type Command, CommandExit, type CommandRequest, type CommandResult } from "./command.js";
+import { egosh } from "./egosh.js";
+import { soamdeploy } from "./soamdeploy.js";
+import { soamview } from "./soamview.js";
+import { status } from "./status.js";
+import { symping } from "./symping.js";
+
+const COMMANDS: Record<string, Command> = {
+  egosh,
+  soamcontrol,
+  soamdeploy,
+  soamreg,
+  soamunreg,
+  soamview,
+  status,
+  symping,
+};
+
+export async function runCommand(
+  grid: Grid,
+  request: CommandRequest,
+  signal: AbortSignal,
+): Promise<CommandResult> {
+  try {
+    const command = COMMANDS[request.name];
+    if (!command) throw new Error("The running grid has no such command. Restart it after an upgrade.");
+    return { status: 0, text: await command(grid, request, signal) };
+  } catch (error) {
+    return error instanceof CommandExit
+      ? error.result
+      : { status: 1, text: `${request.name}: ${messageOf(error)}\n` };
+  }
+}

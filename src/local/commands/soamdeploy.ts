@@ -1,0 +1,39 @@
+import { resolve } from "node:path";
+import { messageOf } from "../../errors.js";
+import { checkConsumer, isPackageName } from "../../profile/names.js";
+import { type Command, parseCommand, requireConsent, table, usage } from "./command.js";
+
+export const soamdeploy: Command = async ({ store }, request) => {
+  const parsed = parseCommand(request.args, "pc", "f");
+  const [action, name] = parsed.words;
+  const { c: consumer, p: file } = parsed.values;
+  if (consumer && consumer !== "/") checkConsumer(consumer);
+  const packages = consumer ? store.packagesOf(consumer) : [];
+  const existing = packages.find((stored) => stored.name === name);
+
+  if (action === "view" && consumer) {
+    return table([["PACKAGE", "CONSUMER"], ...packages.map((stored) => [stored.name, stored.consumer])]);
+  }
+  if (action === "add" && name && consumer && file) {
+    if (!isPackageName(name))
+      throw new Error(`A package name may hold only letters, digits, "." and "_", unlike ${name}.`);
+    if (existing) requireConsent(request, parsed, `Overwrite the package ${name}?`);
+    await store.addPackage(name, consumer, resolve(request.cwd, file)).catch((error: unknown) => {
+      throw new Error(
+        `Cannot take ${file}: ${messageOf(error)}. The local grid reads .tar and .tar.gz archives.`,
+      );
+    });
+    return `The package ${name} is deployed in ${consumer}.\n`;
+  }
+  if (action === "remove" && name && consumer) {
+    if (!existing) throw new Error(`${consumer} has no package ${name}.`);
+    requireConsent(request, parsed, `Remove the package ${name}?`);
+    await store.removePackage(existing);
+    return `The package ${name} is removed.\n`;
+  }
+  throw usage(
+    "soamdeploy add PACKAGE -p FILE -c CONSUMER [-f]",
+    "soamdeploy view -c CONSUMER",
+    "soamdeploy remove PACKAGE -c CONSUMER [-f]",
+  );
+};

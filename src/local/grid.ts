@@ -1,0 +1,182 @@
+// The local grid's applications and their sessions.
+import { readFileSync } from "node:fs";
+import { BUILT_IN_SESSION_TYPE, type Profile } from "../profile/model.js";
+import { checkApplicationName, checkConsumer } from "../profile/names.js";
+import { readProfile } from "../profile/read.js";
+import { shipped } from "../support/files.js";
+import type { Log } from "../support/log.js";
+import { localInstall } from "./home.js";
+import { ServicePool } from "./pool.js";
+import { GridSession, type SessionSettings } from "./session.js";
+import { Slots } from "./slots.js";
+import { Store } from "./store.js";
+
+export interface GridSettings {
+  home: string;
+  hosts: number;
+  slots: number;
+  /** Added to each acknowledgement of a task. */
+  latencyMs: number;
+}
+
+export interface Application {
+  readonly xml: string;
+  readonly profile: Profile;
+  enabled: boolean;
+  /** One for each service, while enabled. */
+  pools: ServicePool[];
+  /** Of sessions that have ended, since it was enabled. */
+  doneTasks: number;
+}
+
+export const SYMPING_APPLICATION = "symping7.3.2";
+
+const STOP_MS = 3000;
+
+export class Grid {
+  readonly settings: GridSettings;
+  readonly store: Store;
+  readonly slots: Slots;
+  readonly applications = new Map<string, Application>();
+  #lastSessionId = 0;
+  #stopping = false;
+
+  constructor(settings: GridSettings, log: Log) {
+    this.settings = settings;
+    this.store = new Store(settings.home);
+    this.slots = new Slots(settings, localInstall(settings.home), this.store, log);
+    const symping = { xml: readFileSync(shipped("native/local-sdk/symping.xml"), "utf8"), enabled: true };
+    for (const { xml, enabled } of [symping, ...this.store.applications])
+      this.#add(xml, readProfile(xml), enabled);
+  }
+
+  application(name: string): Application {
+    const application = this.applications.get(name);
+    if (!application) throw new Error(`The application ${name} is not registered.`);
+    return application;
+  }
+
+  enabledApplication(name: string): Application {
+    const application = this.application(name);
+    if (!application.enabled || this.#stopping) throw new Error(`The application ${name} is disabled.`);
+    return application;
+  }
+
+  sessionsOf({ pools }: Application): GridSession[] {
+    return pools
+      .flatMap((pool) => [...pool.sessions])
+      .sort((a, b) => Number(a.settings.id) - Number(b.settings.id));
+  }
+
+  /** Ends the work of the application that it replaces. */
+  register(xml: string, enable: boolean): Application {
+    const profile = readProfile(xml);
+    checkApplicationName(profile.application);
+    checkConsumer(profile.consumer);
+    for (const { packageName } of profile.services) {
+      if (packageName && !this.store.findPackage(packageName, profile.consumer)) {
+        throw new Error(
+          `The package ${packageName} is not deployed in ${profile.consumer}. Run soamdeploy add first.`,
+        );
+      }
+    }
+    if (profile.services.filter((service) => service.isDefault).length !== 1) {
+      throw new Error("The profile needs exactly one default service.");
+    }
+    const application = this.#add(xml, profile, enable);
+    this.#save();
+    return application;
+  }
+
+  unregister(application: Application): void {
+    this.#disable(application, "unregistered");
+    this.applications.delete(application.profile.application);
+    this.#save();
+  }
+
+  /** Enabling has no effect while the consumer has another enabled application. */
+  setEnabled(application: Application, enabled: boolean): void {
+    if (enabled) this.#enable(application);
+    else this.#disable(application, "disabled");
+    this.#save();
+  }
+
+  createSession(
+    name: string,
+    typeName: string,
+    settings: Pick<SessionSettings, "name" | "commonData" | "client">,
+  ): GridSession {
+    const application = this.enabledApplication(name);
+    const type = typeName
+      ? application.profile.sessionTypes.find((each) => each.name === typeName)
+      : BUILT_IN_SESSION_TYPE;
+    if (!type) throw new Error(`The profile of ${name} defines no session type ${typeName}.`);
+    const pool = application.pools.find(({ service }) =>
+      type.serviceName ? service.name === type.serviceName : service.isDefault,
+    );
+    if (!pool) throw new Error(`The session type ${typeName} names no service of ${name}.`);
+
+    const onChange = (): void => {
+      if (session.open) pool.wakeForPending();
+      else {
+        pool.sessions.delete(session);
+        application.doneTasks += session.counts.done;
+        for (const instance of pool.instances) instance.onSessionEnded(session);
+      }
+      this.slots.rebalance();
+    };
+    const session = new GridSession({ ...settings, id: String(++this.#lastSessionId), type, onChange });
+    pool.sessions.add(session);
+    return session;
+  }
+
+  /** Resolves once every instance has gone. What is registered stays so for the next start. */
+  async stop(): Promise<void> {
+    this.#stopping = true;
+    for (const application of this.applications.values()) {
+      for (const session of this.sessionsOf(application))
+        session.abort({ text: "The local grid is stopping." });
+    }
+    await Promise.all(this.slots.instances.map((instance) => instance.retire(STOP_MS)));
+  }
+
+  #add(xml: string, profile: Profile, enable: boolean): Application {
+    const replaced = this.applications.get(profile.application);
+    if (replaced) this.#disable(replaced, "registered again");
+    const application: Application = { xml, profile, enabled: false, pools: [], doneTasks: 0 };
+    this.applications.set(profile.application, application);
+    if (enable) this.#enable(application);
+    return application;
+  }
+
+  #enable(application: Application): void {
+    const { profile } = application;
+    if (
+      [...this.applications.values()].some(
+        (other) => other.enabled && other.profile.consumer === profile.consumer,
+      )
+    )
+      return;
+    application.enabled = true;
+    application.doneTasks = 0;
+    application.pools = profile.services.map((service) => new ServicePool(profile, service));
+    for (const pool of application.pools) this.slots.pools.add(pool);
+  }
+
+  #disable(application: Application, how: string): void {
+    const fault = { text: `The application ${application.profile.application} was ${how}.` };
+    for (const session of this.sessionsOf(application)) session.abort(fault);
+    for (const pool of application.pools) {
+      this.slots.pools.delete(pool);
+      for (const instance of pool.instances) void instance.retire();
+    }
+    application.enabled = false;
+    application.pools = [];
+  }
+
+  #save(): void {
+    this.store.saveApplications(
+      [...this.applications.values()].filter(({ profile }) => profile.application !== SYMPING_APPLICATION),
+    );
+  }
+}

@@ -1,0 +1,116 @@
+// The local grid's folder, laid out like a Symphony install.
+import { existsSync } from "node:fs";
+import { chmod, copyFile, cp, mkdir, readdir, rm, writeFile } from "node:fs/promises";
+import { delimiter, dirname, join } from "node:path";
+import { SoamError } from "../errors.js";
+import { digestFiles, shipped } from "../support/files.js";
+import { quoteForShell } from "../support/programs.js";
+import { type BuildOptions, buildCached } from "../symphony/compiler.js";
+import { type Install, installAt } from "../symphony/install.js";
+
+const COMMANDS = ["egosh", "soamcontrol", "soamdeploy", "soamreg", "soamunreg", "soamview", "symping"];
+const MARKER = ".soam-bridge-local";
+
+export function localInstall(home: string): Install {
+  return installAt(home, "7.3.2", "linux-x86_64");
+}
+
+export function isLocalHome(folder: string): boolean {
+  return existsSync(join(folder, MARKER));
+}
+
+/** What Symphony's profile script would set. Search paths go in front of their present values. */
+function settingsOf(home: string): { plain: Record<string, string>; searchPaths: Record<string, string> } {
+  const { version, platform, bin, library } = localInstall(home);
+  return {
+    plain: { SOAM_HOME: home, SOAM_VERSION: version, BINARY_TYPE: platform },
+    searchPaths: { PATH: bin, LD_LIBRARY_PATH: dirname(library) },
+  };
+}
+
+export function gridEnvironment(home: string, base: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  const { plain, searchPaths } = settingsOf(home);
+  const joined = Object.entries(searchPaths).map(([name, first]) => [
+    name,
+    [first, base[name]].filter(Boolean).join(delimiter),
+  ]);
+  return { ...base, ...plain, ...Object.fromEntries(joined) };
+}
+
+export function gridEnvironmentScript(home: string): string {
+  const { plain, searchPaths } = settingsOf(home);
+  return [
+    ...Object.entries(plain).map(([name, value]) => `export ${name}=${quoteForShell(value)}\n`),
+    ...Object.entries(searchPaths).map(
+      ([name, first]) => `export ${name}=${quoteForShell(first)}"\${${name}:+:$${name}}"\n`,
+    ),
+  ].join("");
+}
+
+/** Compiles libsoambase and symping's service, and returns the folder that holds them. */
+export async function buildLocalSdk(options: BuildOptions): Promise<string> {
+  const sdk = shipped("native/local-sdk");
+  const compile = (folder: string, source: string, object: string): string[] => [
+    ...["-I", join(sdk, "include"), "-c", join(sdk, source), "-o", join(folder, object)],
+  ];
+  const link = (folder: string, target: string, ...objects: string[]): string[] => [
+    ...["-o", join(folder, target), ...objects.map((object) => join(folder, object))],
+  ];
+  return buildCached(
+    {
+      name: "local-sdk",
+      description: "the local grid's SDK",
+      inputs: [await digestFiles(sdk)],
+      stages: (folder) => [
+        [
+          compile(folder, "base/client.cpp", "client.o"),
+          compile(folder, "base/service.cpp", "service.o"),
+          compile(folder, "src/SoamSrc.cpp", "sdk.o"),
+          compile(folder, "sympingservice.cpp", "symping.o"),
+        ],
+        [
+          [
+            ...link(folder, "libsoambase.so", "client.o", "service.o"),
+            "-shared",
+            "-Wl,-soname,libsoambase.so",
+          ],
+        ],
+        [[...link(folder, "sympingservice", "symping.o", "sdk.o"), `-L${folder}`, "-lsoambase"]],
+      ],
+    },
+    options,
+  );
+}
+
+/** Makes the folder private and puts the install in it. Packages and applications from before stay. */
+export async function layOutHome(home: string, built: string): Promise<void> {
+  if (/[:;\n]|\$/.test(home)) {
+    const message = `The local grid cannot live in ${home}: search paths cannot hold ":", ";" or "$". Choose another folder.`;
+    throw new SoamError("INVALID_ARGUMENT", message);
+  }
+  await mkdir(home, { recursive: true, mode: 0o700 });
+  if (!isLocalHome(home) && (await readdir(home)).length > 0) {
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      `${home} holds other files. Give the local grid an empty folder.`,
+    );
+  }
+  await chmod(home, 0o700);
+  await writeFile(join(home, MARKER), "");
+
+  const { sdk, bin, library } = localInstall(home);
+  await rm(sdk, { recursive: true, force: true });
+  for (const folder of [bin, dirname(library), ...["conf", "logs", "work"].map((name) => join(home, name))]) {
+    await mkdir(folder, { recursive: true });
+  }
+  for (const folder of ["include", "src"]) {
+    await cp(shipped(`native/local-sdk/${folder}`), join(sdk, folder), { recursive: true });
+  }
+  await copyFile(join(built, "libsoambase.so"), library);
+  await copyFile(join(built, "sympingservice"), join(bin, "sympingservice"));
+  await writeFile(join(home, "conf", "profile.soam"), gridEnvironmentScript(home));
+  for (const name of COMMANDS) {
+    const words = [process.execPath, shipped("dist/local/command-main.js"), home, name].map(quoteForShell);
+    await writeFile(join(bin, name), `#!/bin/sh\nexec ${words.join(" ")} "$@"\n`, { mode: 0o755 });
+  }
+}

@@ -1,0 +1,199 @@
+// The life of one service instance, which holds one slot: start, serve tasks, stop.
+import { messageOf } from "../errors.js";
+import type { ControlMethod } from "../profile/model.js";
+import { type Deferred, deferred, ignore, waitFor } from "../support/waits.js";
+import { type Reaction, reactionTo, timeoutSecondsOf } from "./control.js";
+import type { ServicePool } from "./pool.js";
+import { type CallEnd, type Launch, ServiceProcess } from "./service-process.js";
+import type { Fault, GridSession, GridTask } from "./session.js";
+import type { Peer } from "./wire.js";
+
+export interface InstanceSettings {
+  pool: ServicePool;
+  host: string;
+  /** Unpacks the package, and gives the launch and the fields of the CreateService call. */
+  prepare(): Promise<{ launch: Launch; context: string[] }>;
+  /** Whether another service has a better claim on the slot. */
+  shouldYield(): boolean;
+  onIdle(): void;
+  onStartFailure(fault: Fault): void;
+}
+
+/** How long a process gets to exit by itself, and a retiring one to finish its handlers. */
+const EXIT_MS = 1000;
+const RETIRE_MS = 15_000;
+
+export class Instance {
+  readonly pool: ServicePool;
+  readonly host: string;
+  /** Resolves once the process has gone and the slot is free. */
+  readonly ended: Promise<void>;
+  readonly #settings: InstanceSettings;
+  #process: ServiceProcess | undefined;
+  #started = false;
+  #retiring = false;
+  #task: GridTask | undefined;
+  #entered: GridSession | undefined;
+  #idle: Deferred<void> | undefined;
+  #interruption: NodeJS.Timeout | undefined;
+
+  constructor(settings: InstanceSettings) {
+    this.#settings = settings;
+    this.pool = settings.pool;
+    this.host = settings.host;
+    this.ended = this.#live();
+  }
+
+  get state(): "starting" | "idle" | "busy" | "retiring" {
+    if (this.#retiring) return "retiring";
+    if (!this.#started) return "starting";
+    return this.#task ? "busy" : "idle";
+  }
+
+  attach(peer: Peer): void {
+    if (this.#process) this.#process.attach(peer);
+    else peer.destroy();
+  }
+
+  /** Returns whether it had been asleep. */
+  wake(): boolean {
+    const idle = this.#idle;
+    this.#idle = undefined;
+    idle?.resolve();
+    return idle !== undefined;
+  }
+
+  /** Leaves a session that has ended, interrupting its task if one is running. */
+  onSessionEnded(session: GridSession): void {
+    if (this.#entered === session) this.wake();
+    if (this.#task?.session !== session) return;
+    const graceMs = session.settings.type.taskCleanupPeriodMs;
+    this.#process?.interrupt(graceMs);
+    this.#interruption ??= setTimeout(() => this.#process?.kill(), graceMs);
+  }
+
+  retire(withinMs = RETIRE_MS): Promise<void> {
+    this.#retiring = true;
+    if (!this.#started) this.#process?.kill();
+    this.wake();
+    waitFor(this.ended, "the instance", { timeoutMs: withinMs }).catch(() => this.#process?.kill());
+    return this.ended;
+  }
+
+  async #live(): Promise<void> {
+    try {
+      if (await this.#start()) await this.#serve();
+    } catch (error) {
+      this.#settings.onStartFailure({
+        text: `The service could not be started on ${this.host}: ${messageOf(error)}`,
+      });
+    }
+    this.#retiring = true;
+    this.#process?.kill();
+    await this.#process?.exited;
+  }
+
+  async #start(): Promise<boolean> {
+    const { launch, context } = await this.#settings.prepare();
+    if (this.#retiring) return false;
+    this.#process = new ServiceProcess(launch);
+    void this.#process.exited.then(() => this.wake());
+    for (const method of ["Register", "CreateService"] as const) {
+      const { fault } = await this.#call(method, context);
+      if (this.#retiring) {
+        if (fault) this.#settings.onStartFailure(fault);
+        return false;
+      }
+    }
+    this.#started = true;
+    this.pool.onStarted();
+    return true;
+  }
+
+  async #serve(): Promise<void> {
+    const process = this.#process as ServiceProcess;
+    while (process.alive && !this.#retiring) {
+      if (this.#entered && !this.#entered.open) await this.#leave();
+      else if (!(await this.#runNextTask())) {
+        this.#idle = deferred();
+        this.#settings.onIdle();
+        await this.#idle?.promise;
+      }
+    }
+    await this.#leave();
+    await this.#call("DestroyService", []);
+    await waitFor(process.exited, "the process to exit", { timeoutMs: EXIT_MS }).catch(ignore);
+  }
+
+  /** False if there was none. */
+  async #runNextTask(): Promise<boolean> {
+    const task = this.pool.takeTask();
+    if (!task) return false;
+    this.#task = task;
+    if (await this.#enter(task)) await this.#invoke(task);
+    this.#task = undefined;
+    clearTimeout(this.#interruption);
+    this.#interruption = undefined;
+    if (this.#settings.shouldYield()) void this.retire();
+    return true;
+  }
+
+  /** Symphony calls enter and leave only for sessions that have common data. */
+  async #enter(task: GridTask): Promise<boolean> {
+    const { session } = task;
+    const { id, commonData } = session.settings;
+    if (this.#entered !== session) await this.#leave();
+    if (commonData && !this.#entered && !this.#retiring) {
+      const { reaction, end } = await this.#call("SessionEnter", [id], commonData);
+      if (reaction.workload !== "succeed") {
+        session.failToEnter(task, this.#faultOf("SessionEnter", end), reaction.workload !== "fail");
+        return false;
+      }
+      this.#entered = session;
+    }
+    if (session.open && !this.#retiring) return true;
+    session.putBack(task);
+    return false;
+  }
+
+  async #invoke(task: GridTask): Promise<void> {
+    const { session } = task;
+    const { reaction, end } = await this.#call("Invoke", [session.settings.id, task.id], task.input);
+    if (reaction.workload === "succeed") session.succeed(task, end.output ?? Buffer.alloc(0), this.host);
+    else session.fail(task, this.#faultOf("Invoke", end), reaction.workload !== "fail");
+  }
+
+  async #leave(): Promise<void> {
+    if (!this.#entered) return;
+    this.#entered = undefined;
+    await this.#call("SessionLeave", []);
+  }
+
+  /** Makes a call, and does to the instance what the profile says about how it ended. */
+  async #call(
+    method: ControlMethod,
+    fields: string[],
+    payload?: Buffer,
+  ): Promise<{ reaction: Reaction; end: CallEnd; fault?: Fault }> {
+    const process = this.#process as ServiceProcess;
+    const { service } = this.pool;
+    const end = await process.call(
+      method === "Register" ? [] : [method, ...fields],
+      payload,
+      timeoutSecondsOf(service, method),
+    );
+    const reaction = reactionTo(service, method, end.event);
+    const died = end.event === "timeout" || end.event === "exit";
+    if (died) process.kill();
+    // What follows from the grid's own order to stop is not the service's fault.
+    const ordered = this.#retiring || this.#interruption !== undefined;
+    if (died || reaction.instance !== "keepAlive") this.#retiring = true;
+    if (ordered || !this.#retiring) return { reaction, end };
+    if (reaction.instance === "blockHost") this.pool.blockedHosts.add(this.host);
+    return { reaction, end, fault: this.#faultOf(method, end) };
+  }
+
+  #faultOf(method: ControlMethod, { what, thrown }: CallEnd): Fault {
+    return { text: `The service on ${this.host} ${what} during ${method}.`, thrown };
+  }
+}

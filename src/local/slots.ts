@@ -1,0 +1,142 @@
+// Shares the hosts' slots between services, and starts an instance in each slot that it grants.
+import { randomUUID } from "node:crypto";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import type { Log } from "../support/log.js";
+import type { Install } from "../symphony/install.js";
+import { Instance } from "./instance.js";
+import { launchOf } from "./launch.js";
+import type { ServicePool } from "./pool.js";
+import type { Fault } from "./session.js";
+import type { Store } from "./store.js";
+
+export interface GridHost {
+  readonly name: string;
+  readonly slots: number;
+  readonly instances: Set<Instance>;
+}
+
+export class Slots {
+  readonly hosts: GridHost[];
+  readonly pools = new Set<ServicePool>();
+  readonly #install: Install;
+  readonly #store: Store;
+  readonly #log: Log;
+  readonly #byToken = new Map<string, Instance>();
+  #started = 0;
+  #scheduled = false;
+
+  constructor(size: { hosts: number; slots: number }, install: Install, store: Store, log: Log) {
+    this.hosts = Array.from({ length: size.hosts }, (_, index) => ({
+      name: `local-${String(index + 1).padStart(2, "0")}`,
+      slots: size.slots,
+      instances: new Set(),
+    }));
+    this.#install = install;
+    this.#store = store;
+    this.#log = log;
+  }
+
+  get instances(): Instance[] {
+    return [...this.#byToken.values()];
+  }
+
+  instanceFor(token: string): Instance | undefined {
+    return this.#byToken.get(token);
+  }
+
+  /** Call after anything that may change who wants or holds a slot. */
+  readonly rebalance = (): void => {
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    setImmediate(() => {
+      this.#scheduled = false;
+      while (this.#grantOne());
+      this.#evictIdle();
+    });
+  };
+
+  #hungry(): ServicePool[] {
+    return [...this.pools]
+      .filter((pool) => pool.shortfall > 0)
+      .sort((a, b) => a.instances.size - b.instances.size);
+  }
+
+  #grantOne(): boolean {
+    // Like Symphony's default policy, this fills one host before it uses the next.
+    const free = this.hosts.filter((host) => host.instances.size < host.slots);
+    for (const pool of free.length > 0 ? this.#hungry() : []) {
+      const host = free.find(({ name }) => !pool.blockedHosts.has(name));
+      if (!host) continue;
+      this.#startInstance(pool, host);
+      // To the back, so that services with equal claims take turns.
+      this.pools.delete(pool);
+      this.pools.add(pool);
+      return true;
+    }
+    return false;
+  }
+
+  /** An instance stays alive without work until another service wants its slot. */
+  #evictIdle(): void {
+    for (const pool of this.#hungry()) {
+      const usable = this.instances.filter(({ host }) => !pool.blockedHosts.has(host));
+      const wanted = pool.shortfall - usable.filter(({ state }) => state === "retiring").length;
+      const idle = usable.filter((instance) => instance.state === "idle" && instance.pool.pending === 0);
+      for (const instance of idle.slice(0, Math.max(wanted, 0))) void instance.retire();
+    }
+  }
+
+  #hasBetterClaim(pool: ServicePool, host: GridHost): boolean {
+    return [...this.pools].some((other) => {
+      if (other === pool || other.shortfall === 0 || other.blockedHosts.has(host.name)) return false;
+      const theirs = other.instances.size + pool.count("retiring");
+      return theirs === 0 || pool.count("starting", "idle", "busy") - theirs > 1;
+    });
+  }
+
+  #startInstance(pool: ServicePool, host: GridHost): void {
+    const { profile, service } = pool;
+    const token = randomUUID();
+    const logs = join(this.#install.home, "logs");
+    const logFile = join(logs, `${profile.application}.${host.name}.${++this.#started}.log`);
+    const instance = new Instance({
+      pool,
+      host: host.name,
+      prepare: async () => {
+        const deployDirectory = await this.#unpack(pool, host);
+        const placement = { install: this.#install, host: host.name, deployDirectory, token, logFile };
+        return {
+          launch: launchOf(service, placement, process.env),
+          context: [service.name, profile.application, profile.consumer, deployDirectory, logs],
+        };
+      },
+      shouldYield: () => this.#hasBetterClaim(pool, host),
+      onIdle: this.rebalance,
+      onStartFailure: (fault) => {
+        pool.backOff(this.rebalance);
+        void this.#reportStartFailure(profile.application, fault, logFile);
+      },
+    });
+    this.#byToken.set(token, instance);
+    for (const { instances } of [pool, host]) instances.add(instance);
+    void instance.ended.then(() => {
+      this.#byToken.delete(token);
+      for (const { instances } of [pool, host]) instances.delete(instance);
+      this.rebalance();
+    });
+  }
+
+  async #unpack({ profile, service }: ServicePool, host: GridHost): Promise<string> {
+    if (!service.packageName) return "";
+    const stored = this.#store.findPackage(service.packageName, profile.consumer);
+    if (!stored) throw new Error(`the package ${service.packageName} is no longer deployed.`);
+    return this.#store.unpack(stored, host.name);
+  }
+
+  /** A throwaway grid takes its log files with it, so their last words are shown here. */
+  async #reportStartFailure(application: string, { text, thrown }: Fault, logFile: string): Promise<void> {
+    const logged = (await readFile(logFile, "utf8").catch(() => "")).trim().slice(-1000);
+    this.#log.warn([`${application}: ${text}`, thrown?.text, logged].filter(Boolean).join("\n"));
+  }
+}

@@ -1,0 +1,54 @@
+import { fork } from "node:child_process";
+import { open } from "node:fs/promises";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { SoamError } from "../errors.js";
+import { shipped } from "../support/files.js";
+import { waitFor } from "../support/waits.js";
+import type { BuildOptions } from "../symphony/compiler.js";
+import { refuseIfRunning } from "./broker.js";
+import type { DaemonReport } from "./daemon-main.js";
+import type { GridSettings } from "./grid.js";
+import { buildLocalSdk, isLocalHome, layOutHome } from "./home.js";
+
+const START_TIMEOUT_MS = 60_000;
+
+/** The folder that was named; else the local grid that this shell is in; else the user's own. */
+export function chooseHome(named: string | undefined): string {
+  const { SOAM_HOME, XDG_STATE_HOME } = process.env;
+  if (named) return resolve(named);
+  if (SOAM_HOME && isLocalHome(SOAM_HOME)) return resolve(SOAM_HOME);
+  return resolve(XDG_STATE_HOME || join(homedir(), ".local", "state"), "soam-bridge", "local");
+}
+
+/** Starts a grid that outlives this process. */
+export async function startGrid(settings: GridSettings, build: BuildOptions): Promise<void> {
+  const { home } = settings;
+  await refuseIfRunning(home);
+  await layOutHome(home, await buildLocalSdk(build));
+  const logFile = join(home, "logs", "grid.log");
+  const log = await open(logFile, "a");
+  const daemon = fork(shipped("dist/local/daemon-main.js"), [JSON.stringify(settings)], {
+    cwd: home,
+    detached: true,
+    execArgv: [],
+    stdio: ["ignore", log.fd, log.fd, "ipc"],
+  });
+  const reported = new Promise<DaemonReport>((resolve, reject) => {
+    daemon.once("message", resolve).once("error", reject);
+    daemon.once("disconnect", () => resolve({ error: `The local grid did not start. See ${logFile}.` }));
+  });
+  try {
+    const { error } = await waitFor(reported, "the local grid to start", {
+      signal: build.signal,
+      timeoutMs: START_TIMEOUT_MS,
+    });
+    if (error) throw new SoamError("COMMAND_FAILED", error);
+    daemon.unref();
+  } catch (error) {
+    daemon.kill();
+    throw error;
+  } finally {
+    await log.close();
+  }
+}

@@ -1,0 +1,122 @@
+// What the local grid keeps from one start to the next: packages, and applications' profiles.
+import { randomUUID } from "node:crypto";
+import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { copyFile, mkdir, mkdtemp, rename, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { extract, list } from "tar";
+import { messageOf, SoamError } from "../errors.js";
+
+export interface StoredPackage {
+  name: string;
+  consumer: string;
+  /** Names its files, and differs for each upload. */
+  id: string;
+}
+
+export interface StoredApplication {
+  xml: string;
+  enabled: boolean;
+}
+
+interface Contents {
+  version: number;
+  packages: StoredPackage[];
+  applications: StoredApplication[];
+}
+
+const FORMAT_VERSION = 1;
+
+export class Store {
+  readonly #home: string;
+  readonly #file: string;
+  readonly #contents: Contents;
+  readonly #unpacking = new Map<string, Promise<string>>();
+
+  constructor(home: string) {
+    this.#home = home;
+    this.#file = join(home, "conf", "registry.json");
+    this.#contents = existsSync(this.#file)
+      ? readContents(this.#file)
+      : { version: FORMAT_VERSION, packages: [], applications: [] };
+  }
+
+  get applications(): StoredApplication[] {
+    return this.#contents.applications;
+  }
+
+  saveApplications(applications: StoredApplication[]): void {
+    this.#contents.applications = applications.map(({ xml, enabled }) => ({ xml, enabled }));
+    this.#save();
+  }
+
+  packagesOf(consumer: string): StoredPackage[] {
+    return this.#contents.packages.filter((stored) => stored.consumer === consumer);
+  }
+
+  /** A package serves its consumer and those below it. The nearest wins. */
+  findPackage(name: string, consumer: string): StoredPackage | undefined {
+    return this.#contents.packages
+      .filter(
+        (stored) => stored.name === name && `${consumer}/`.startsWith(stored.consumer.replace(/\/?$/, "/")),
+      )
+      .sort((a, b) => b.consumer.length - a.consumer.length)[0];
+  }
+
+  async addPackage(name: string, consumer: string, archive: string): Promise<void> {
+    const added = { name, consumer, id: randomUUID() };
+    await list({ file: archive, strict: true });
+    await mkdir(join(this.#home, "repository"), { recursive: true });
+    await copyFile(archive, this.#archiveOf(added));
+    const replaced = this.packagesOf(consumer).find((stored) => stored.name === name);
+    this.#contents.packages.push(added);
+    if (replaced) await this.removePackage(replaced);
+    else this.#save();
+  }
+
+  async removePackage(removed: StoredPackage): Promise<void> {
+    this.#contents.packages = this.#contents.packages.filter((stored) => stored !== removed);
+    this.#save();
+    await rm(this.#archiveOf(removed), { force: true });
+    await rm(join(this.#home, "deploy", removed.id), { recursive: true, force: true });
+  }
+
+  /** Each host unpacks its own copy, when it first needs one. */
+  unpack(stored: StoredPackage, host: string): Promise<string> {
+    const folder = join(this.#home, "deploy", stored.id, host);
+    let unpacking = this.#unpacking.get(folder);
+    if (!unpacking) {
+      unpacking = this.#extract(stored, folder).finally(() => this.#unpacking.delete(folder));
+      this.#unpacking.set(folder, unpacking);
+    }
+    return unpacking;
+  }
+
+  async #extract(stored: StoredPackage, folder: string): Promise<string> {
+    if (existsSync(folder)) return folder;
+    await mkdir(join(folder, ".."), { recursive: true });
+    const scratch = await mkdtemp(`${folder}.`);
+    await extract({ file: this.#archiveOf(stored), cwd: scratch, preserveOwner: false });
+    await rename(scratch, folder);
+    return folder;
+  }
+
+  #archiveOf({ id }: StoredPackage): string {
+    return join(this.#home, "repository", id);
+  }
+
+  #save(): void {
+    writeFileSync(`${this.#file}.new`, JSON.stringify(this.#contents, null, 2));
+    renameSync(`${this.#file}.new`, this.#file);
+  }
+}
+
+function readContents(file: string): Contents {
+  try {
+    const contents = JSON.parse(readFileSync(file, "utf8")) as Contents;
+    if (contents.version === FORMAT_VERSION) return contents;
+    throw new Error(`it has format ${contents.version}, and this soam-bridge reads ${FORMAT_VERSION}`);
+  } catch (cause) {
+    const message = `Cannot read ${file}: ${messageOf(cause)}. Upgrade soam-bridge, or use another folder with --dir.`;
+    throw new SoamError("INVALID_ARGUMENT", message, { cause });
+  }
+}
