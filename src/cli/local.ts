@@ -1,0 +1,136 @@
+import { type Command, Option } from "commander";
+import { SoamError } from "../errors.js";
+import { table } from "../local/commands/command.js";
+import type { GridStatus } from "../local/commands/status.js";
+import { execInGrid } from "../local/exec.js";
+import type { GridSettings } from "../local/grid.js";
+import { gridEnvironmentScript } from "../local/home.js";
+import { askGrid, stopGrid } from "../local/remote.js";
+import { chooseHome, startGrid } from "../local/start.js";
+import { count, createLog } from "../support/log.js";
+import { quoteForShell } from "../support/programs.js";
+import { buildOptions, jsonOption, print, printJson, wholeNumber } from "./shared.js";
+import { watchSignals } from "./signals.js";
+
+interface Flags {
+  hosts: number;
+  slots: number;
+  latency: number;
+  dir?: string;
+  json?: boolean;
+}
+
+const STATUS_TIMEOUT_MS = 10_000;
+
+const dirOption = (): Option =>
+  new Option(
+    "--dir <folder>",
+    "the grid's folder (default: this shell's local grid, or ~/.local/state/soam-bridge/local)",
+  );
+
+function withSize(command: Command): Command {
+  return command
+    .option("--hosts <count>", "compute hosts", wholeNumber(1, 256), 2)
+    .option("--slots <count>", "slots on each host", wholeNumber(1, 256), 2)
+    .option("--latency <ms>", "delay each task's acknowledgement", wholeNumber(0, 60_000), 0);
+}
+
+function sizeOf({ hosts, slots, latency }: Flags): Omit<GridSettings, "home"> {
+  return { hosts, slots, latencyMs: latency };
+}
+
+async function readStatus(home: string): Promise<GridStatus> {
+  const request = { name: "status", args: [], cwd: home, confirmed: false };
+  const result = await askGrid(home, request, { timeoutMs: STATUS_TIMEOUT_MS });
+  if (result) return JSON.parse(result.text) as GridStatus;
+  throw new SoamError(
+    "CONNECT_FAILED",
+    `No local grid is running in ${home}. Start one with: soam-bridge local start`,
+  );
+}
+
+function describe(home: string, { pid, hosts, applications }: GridStatus): string {
+  return [
+    `The local grid is running in ${home} (process ${pid}).\n`,
+    table([["HOST", "SLOTS", "INSTANCES"], ...hosts.map((host) => [host.name, host.slots, host.instances])]),
+    table([
+      ["APPLICATION", "STATUS", "SESSIONS", "PENDING", "RUNNING", "DONE", "BLOCKED HOSTS"],
+      ...applications.map(({ name, enabled, sessions, pending, running, done, blockedHosts }) => [
+        ...[
+          name,
+          enabled ? "enabled" : "disabled",
+          sessions,
+          pending,
+          running,
+          done,
+          blockedHosts.join(",") || "-",
+        ],
+      ]),
+    ]),
+  ].join("\n");
+}
+
+export function addLocal(program: Command): void {
+  const local = program
+    .command("local")
+    .description("a single-machine grid that looks like a Symphony install");
+  local.enablePositionalOptions();
+
+  withSize(local.command("exec"))
+    .description("run a command inside a throwaway grid, and exit with its status")
+    .argument("<command...>")
+    .passThroughOptions()
+    .action(async (argv: string[], flags: Flags) => {
+      const log = createLog();
+      process.exitCode = await execInGrid(argv, sizeOf(flags), {
+        ...buildOptions(watchSignals().stop, log),
+        log,
+      });
+    });
+
+  withSize(local.command("start"))
+    .description("start a grid that stays until it is stopped")
+    .addOption(dirOption())
+    .action(async (flags: Flags) => {
+      const log = createLog();
+      const home = chooseHome(flags.dir);
+      await startGrid({ ...sizeOf(flags), home }, buildOptions(watchSignals().stop, log));
+      print(
+        `The local grid is running in ${home}, with ${count(flags.hosts, "host")} of ${count(flags.slots, "slot")}.`,
+      );
+      print(
+        `To use it in this shell: eval "$(soam-bridge local env${flags.dir ? ` --dir ${quoteForShell(home)}` : ""})"`,
+      );
+    });
+
+  local
+    .command("env")
+    .description("print the shell commands that select the running grid")
+    .addOption(dirOption())
+    .action(async ({ dir }: Flags) => {
+      const home = chooseHome(dir);
+      await readStatus(home);
+      print(gridEnvironmentScript(home));
+    });
+
+  local
+    .command("status")
+    .description("show the grid's hosts and applications; exit 1 if it is not running")
+    .addOption(dirOption())
+    .addOption(jsonOption())
+    .action(async ({ dir, json }: Flags) => {
+      const home = chooseHome(dir);
+      const status = await readStatus(home);
+      if (json) printJson({ home, ...status });
+      else print(describe(home, status));
+    });
+
+  local
+    .command("stop")
+    .description("stop the grid; its packages and applications stay for the next start")
+    .addOption(dirOption())
+    .action(async ({ dir }: Flags) => {
+      const home = chooseHome(dir);
+      print((await stopGrid(home)) ? "The local grid has stopped." : `No local grid is running in ${home}.`);
+    });
+}

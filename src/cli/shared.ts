@@ -1,0 +1,65 @@
+// What several commands have in common.
+import { InvalidArgumentError, Option } from "commander";
+import { SIZE_SOURCES } from "../cluster/sizing.js";
+import { messageOf } from "../errors.js";
+import { checkApplicationName } from "../profile/names.js";
+import type { ConnectOptions } from "../soam/connection.js";
+import type { Log } from "../support/log.js";
+import { readTextFile } from "../support/text-file.js";
+import type { BuildOptions } from "../symphony/compiler.js";
+
+/** Makes a check's failure count as misuse. */
+export function checked<T>(check: (text: string) => T): (text: string) => T {
+  return (text) => {
+    try {
+      return check(text);
+    } catch (error) {
+      throw new InvalidArgumentError(messageOf(error));
+    }
+  };
+}
+
+export const applicationName = checked(checkApplicationName);
+
+export function wholeNumber(lowest: number, highest: number): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text) && Number(text) >= lowest && Number(text) <= highest) return Number(text);
+    throw new InvalidArgumentError(`Give a whole number from ${lowest} to ${highest}.`);
+  };
+}
+
+export const seconds = wholeNumber(1, 2_000_000);
+
+export const jsonOption = (): Option => new Option("--json", "print the result as JSON");
+
+export const sizeFromOption = (): Option =>
+  new Option("--size-from <source>", "take the hosts from this source, and no other").choices(SIZE_SOURCES);
+
+export const testTimeoutOption = (): Option =>
+  new Option("--test-timeout <seconds>", "how long the test task may take").argParser(seconds).default(120);
+
+export const passwordFileOption = (): Option =>
+  new Option("--password-file <file>", "read the password from this file instead of $SOAM_PASSWORD");
+
+export async function credentialsFrom(
+  passwordFile: string | undefined,
+): Promise<Pick<ConnectOptions, "password">> {
+  if (passwordFile === undefined) return {};
+  const password = (await readTextFile(passwordFile, "password file"))
+    .split("\n")
+    .find((line) => line !== "");
+  if (password) return { password };
+  throw new Error(`The password file ${passwordFile} is empty. Put the password on its first line.`);
+}
+
+export function buildOptions(signal: AbortSignal, log: Log): BuildOptions {
+  return { signal, onCompile: (what) => log.info(`Compiling ${what}, which is needed only once`) };
+}
+
+export function print(text: string): void {
+  process.stdout.write(text.endsWith("\n") ? text : `${text}\n`);
+}
+
+export function printJson(value: unknown): void {
+  print(JSON.stringify(value, null, 2));
+}

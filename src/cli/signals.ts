@@ -1,0 +1,24 @@
+import { constants } from "node:os";
+
+/** One signal can come twice, when a parent that shares the process group also forwards it. */
+const ECHO_MS = 250;
+
+let first: { name: NodeJS.Signals; at: number } | undefined;
+
+/** Turns the first SIGINT, SIGTERM or SIGHUP into `stop`, and a later one into `stopNow`. */
+export function watchSignals(): { stop: AbortSignal; stopNow: AbortSignal } {
+  const [stop, stopNow] = [new AbortController(), new AbortController()];
+  for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
+    process.on(name, () => {
+      first ??= { name, at: performance.now() };
+      stop.abort();
+      if (performance.now() - first.at > ECHO_MS) stopNow.abort();
+    });
+  }
+  return { stop: stop.signal, stopNow: stopNow.signal };
+}
+
+/** The status by which a shell knows that a signal ended the command. */
+export function interruptedStatus(): number | undefined {
+  return first && 128 + constants.signals[first.name];
+}

@@ -1,0 +1,87 @@
+import { hasCode, messageOf, SoamError } from "../errors.js";
+import { DEFAULT_COMPUTE_GROUP } from "../profile/model.js";
+import { count, type Log } from "../support/log.js";
+import type { Commands } from "../symphony/commands.js";
+import { egoInventory, type Host, type Inventory, vemInventory } from "../symphony/inventory.js";
+import { parseSympingHosts, runSymping } from "../symphony/symping.js";
+
+export const SIZE_SOURCES = ["symping", "egosh", "vem"] as const;
+export type SizeSource = (typeof SIZE_SOURCES)[number];
+
+/** What `nodes` prints. */
+export interface GridSize {
+  nodes: number;
+  slots: number | null;
+  concurrency: number | null;
+  /** What gave the hosts. */
+  source: SizeSource;
+  hosts: Host[];
+}
+
+export interface SizingOptions {
+  resourceGroups: string[];
+  /** Use this source alone for the hosts, and fail rather than fall back. */
+  sizeFrom?: SizeSource | undefined;
+  log: Log;
+}
+
+export function sizeOf(source: SizeSource, hosts: Host[]): GridSize {
+  const known = hosts.every((host) => host.slots !== null);
+  const slots = known ? hosts.reduce((sum, host) => sum + (host.slots ?? 0), 0) : null;
+  return { nodes: hosts.length, slots, concurrency: slots, source, hosts };
+}
+
+/** The hosts that symping met, less those that the application cannot use, with the inventory's slots. */
+export function hostsMet(sympingOutput: string, inventory: Inventory | undefined): Host[] {
+  const met = new Set(
+    parseSympingHosts(
+      sympingOutput,
+      inventory?.hosts.map((host) => host.name),
+    ),
+  );
+  return (
+    inventory?.hosts.filter((host) => met.has(host.name)) ?? [...met].map((name) => ({ name, slots: null }))
+  );
+}
+
+export async function measureGrid(commands: Commands, options: SizingOptions): Promise<GridSize> {
+  const { sizeFrom, log } = options;
+  const problems: string[] = [];
+  const note = (error: unknown): undefined => {
+    if (!(error instanceof SoamError) || hasCode(error, "ABORTED")) throw error;
+    problems.push(messageOf(error));
+  };
+  const groups = options.resourceGroups.length > 0 ? options.resourceGroups : [DEFAULT_COMPUTE_GROUP];
+
+  let inventory: Inventory | undefined;
+  if (sizeFrom !== "vem") inventory = await egoInventory(commands, groups).catch(note);
+  if (sizeFrom !== "egosh") inventory ??= await vemInventory(commands.install.home).catch(note);
+  const listed = inventory && sizeOf(inventory.source, inventory.hosts);
+
+  if (sizeFrom === undefined || sizeFrom === "symping") {
+    log.info("Running symping to find the grid's hosts");
+    const output = await runSymping(commands, listed?.slots ?? null).catch(note);
+    const hosts = output === undefined ? [] : hostsMet(output, inventory);
+    if (hosts.length > 0) {
+      crossCheck(hosts, listed, problems, log);
+      return sizeOf("symping", hosts);
+    }
+    if (output !== undefined) problems.push(`symping's output names no host of ${groups.join(", ")}.`);
+    if (listed && !sizeFrom) log.warn(`${problems.at(-1)} Using ${listed.source} instead.`);
+  }
+  if (listed && sizeFrom !== "symping") return listed;
+  throw new SoamError(
+    "COMMAND_FAILED",
+    `Cannot tell the size of the grid. Give soam-bridge cluster a number with --base-concurrency.\n${problems.join("\n")}`,
+  );
+}
+
+function crossCheck(met: Host[], listed: GridSize | undefined, problems: string[], log: Log): void {
+  if (!listed) log.warn(`The hosts' slots are unknown. ${problems.join(" ")}`);
+  else if (met.length < listed.nodes) {
+    log.warn(
+      `symping met ${met.length} of the ${count(listed.nodes, "host")} that ${listed.source} lists. ` +
+        `To count them all, pass --size-from ${listed.source}.`,
+    );
+  } else log.info(`symping met every host that ${listed.source} lists; the slots are from ${listed.source}`);
+}
