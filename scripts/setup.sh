@@ -1,0 +1,47 @@
+# Sourced by scripts/demo and scripts/test, from the top of the checkout. All that it makes stays in there.
+
+export SOAM_BRIDGE_CACHE=$PWD/.cache/native
+
+say() { printf '== %s\n' "$*" >&2; }
+
+fail() {
+  printf '%s\n' "$*" >&2
+  exit 1
+}
+
+check_tools() {
+  node -e 'const [major, minor] = process.versions.node.split(".").map(Number);
+           process.exit(major > 20 || (major === 20 && minor >= 5) ? 0 : 1)' 2>/dev/null ||
+    fail "Node 20.5 or later is needed. Install it, and put node and npm on PATH."
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
+    fail "Scaler needs Python 3.10 or later. Install it, and put python3 on PATH."
+  command -v "${CXX:-g++}" >/dev/null ||
+    fail "No C++ compiler. Install g++ (apt install g++, or dnf install gcc-c++), or set CXX to its path."
+}
+
+build() {
+  if ! cmp -s package-lock.json node_modules/.installed-lock; then
+    say "Installing npm packages"
+    npm ci --ignore-scripts --include=dev --no-audit --no-fund --loglevel=error >&2
+    cp package-lock.json node_modules/.installed-lock
+  fi
+  say "Building"
+  node scripts/build.mjs
+}
+
+# virtualenv NAME REQUIREMENT...: keeps .venv/NAME at the newest versions that the requirements allow.
+virtualenv() {
+  local folder=.venv/$1
+  shift
+  say "Installing $* into $folder"
+  if [ ! -e "$folder/.ready" ] || ! "$folder/bin/python" -c '' 2>/dev/null; then
+    rm -rf "$folder"
+    # Debian ships Python without the part that puts pip into a virtualenv; an outside pip can stand in.
+    python3 -m venv "$folder" >/dev/null 2>&1 ||
+      { python3 -m venv --clear --without-pip "$folder" && python3 -m pip --python "$folder/bin/python" install --quiet pip; } ||
+      fail "python3 cannot make a virtualenv with pip. On Debian or Ubuntu: apt install python3-venv"
+  fi
+  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --upgrade "$@" >&2 ||
+    fail "pip could not install $*. Check that it can reach a package index."
+  touch "$folder/.ready"
+}
