@@ -1,65 +1,186 @@
-// Cap'n Proto structs by layout rather than by generated class, since a worker needs few of Scaler's.
-import {
-  CompositeList,
-  DataList,
-  type ListCtor,
-  Message,
-  ObjectSize,
-  Struct,
-  type StructCtor,
-  utils,
-} from "capnp-es";
+// As much of Cap'n Proto's unpacked encoding as a worker needs. Not capnp-es, which trusts a list's stated
+// length: one damaged byte can make it exhaust the heap.
 
-export type Layout = StructCtor<Struct>;
+const WORD = 8;
+const Kind = { struct: 0, list: 1, far: 2 } as const;
+const Element = { byte: 2, twoBytes: 3, pointer: 6, struct: 7 } as const;
+const NOTHING = Buffer.alloc(0);
 
-/** A struct that arrives smaller than its layout reads as zeros from there on. */
-export function layout(dataBytes: number, pointers: number): Layout {
-  return class extends Struct {
-    static override readonly _capnp = {
-      displayName: "Struct",
-      id: "0",
-      size: new ObjectSize(dataBytes, pointers),
+/** Where a pointer leads, and the upper half of the word that describes what is there. */
+interface Target {
+  segment: Buffer;
+  offset: number;
+  shape: number;
+}
+
+/** Null pointers, and fields past a struct's stated size, read as zero or empty. Damage throws. */
+export class StructReader {
+  readonly #segments: Buffer[];
+  readonly #segment: Buffer;
+  readonly #data: Buffer;
+  readonly #pointersAt: number;
+  readonly #pointers: number;
+
+  static rootOf(message: Buffer): StructReader {
+    const count = message.readUInt32LE() + 1;
+    const segments: Buffer[] = [];
+    for (let at = padded(4 + 4 * count); segments.length < count; ) {
+      const segment = slice(message, at, WORD * message.readUInt32LE(4 + 4 * segments.length));
+      at += segment.length;
+      segments.push(segment);
+    }
+    return new StructReader(segments, { segment: segments[0] as Buffer, offset: 0, shape: 1 << 16 }).struct(
+      0,
+    );
+  }
+
+  private constructor(segments: Buffer[], { segment, offset, shape }: Target) {
+    this.#segments = segments;
+    this.#segment = segment;
+    this.#data = slice(segment, offset, WORD * (shape & 0xffff));
+    this.#pointersAt = offset + this.#data.length;
+    this.#pointers = shape >>> 16;
+  }
+
+  uint16(offset: number): number {
+    return offset < this.#data.length ? this.#data.readUInt16LE(offset) : 0;
+  }
+
+  struct(pointer: number): StructReader {
+    return new StructReader(this.#segments, this.#follow(pointer, Kind.struct));
+  }
+
+  /** A view of the message. */
+  bytes(pointer: number): Buffer {
+    const { segment, offset, length } = this.#list(pointer, Element.byte);
+    return slice(segment, offset, length);
+  }
+
+  text(pointer: number): string {
+    return this.bytes(pointer).subarray(0, -1).toString();
+  }
+
+  /** A list of structs. A list of pointers reads as one too, each struct being just the pointer. */
+  structs(pointer: number): StructReader[] {
+    const isPointers = (this.#follow(pointer, Kind.list).shape & 7) === Element.pointer;
+    let { segment, offset, length } = this.#list(pointer, isPointers ? Element.pointer : Element.struct);
+    let shape = 1 << 16;
+    if (!isPointers && length > 0) {
+      [length, shape] = [segment.readUInt32LE(offset) >>> 2, segment.readUInt32LE(offset + 4)];
+      offset += WORD;
+    }
+    const stride = WORD * ((shape & 0xffff) + (shape >>> 16));
+    slice(segment, offset, length * Math.max(stride, WORD));
+    const at = (index: number): Target => ({ segment, offset: offset + index * stride, shape });
+    return Array.from({ length }, (_, index) => new StructReader(this.#segments, at(index)));
+  }
+
+  #list(pointer: number, element: number): { segment: Buffer; offset: number; length: number } {
+    const { segment, offset, shape } = this.#follow(pointer, Kind.list);
+    if (shape !== 0 && (shape & 7) !== element) throw new Error("a list has elements of the wrong size");
+    return { segment, offset, length: shape >>> 3 };
+  }
+
+  #follow(pointer: number, kind: number): Target {
+    let [segment, at] = [this.#segment, this.#pointersAt + WORD * pointer];
+    if (pointer >= this.#pointers || segment.readBigUInt64LE(at) === 0n) {
+      return { segment: NOTHING, offset: 0, shape: 0 };
+    }
+    let content: { segment: Buffer; offset: number } | undefined;
+    if ((segment.readUInt8(at) & 3) === Kind.far) {
+      const isDouble = (segment.readUInt8(at) & 4) !== 0;
+      ({ segment, offset: at } = this.#landing(segment, at));
+      // A double landing pad gives the content's place in one word, and describes it in the next.
+      if (isDouble) [content, at] = [this.#landing(segment, at), at + WORD];
+    }
+    const low = segment.readInt32LE(at);
+    if ((low & 3) !== kind) throw new Error("a pointer is of the wrong kind");
+    return {
+      ...(content ?? { segment, offset: at + WORD * (1 + (low >> 2)) }),
+      shape: segment.readUInt32LE(at + 4),
     };
+  }
+
+  #landing(from: Buffer, at: number): { segment: Buffer; offset: number } {
+    const segment = this.#segments[from.readUInt32LE(at + 4)];
+    if (!segment) throw new Error("a pointer names a segment that is not there");
+    return { segment, offset: WORD * (from.readUInt32LE(at) >>> 3) };
+  }
+}
+
+function slice(bytes: Buffer, offset: number, length: number): Buffer {
+  if (offset < 0 || offset + length > bytes.length) throw new Error("a field lies outside the message");
+  return bytes.subarray(offset, offset + length);
+}
+
+function padded(length: number): number {
+  return WORD * Math.ceil(length / WORD);
+}
+
+export interface Struct {
+  data?: Uint8Array;
+  pointers?: Pointee[];
+}
+
+/** Data is a `Uint8Array`, Text a string, and List(Data) an array. */
+export type Pointee = Struct | Uint8Array | Uint16Array | Uint8Array[] | string | null;
+
+/** Writes a message of one segment. */
+export function writeMessage(root: Struct): Buffer {
+  const size = WORD + sizeOf(root);
+  const message = Buffer.allocUnsafe(WORD + size).fill(0);
+  message.writeUInt32LE(size / WORD, 4);
+  let end = 2 * WORD;
+
+  const write = (at: number, value: Pointee): void => {
+    if (value === null) return;
+    const { kind, shape, bytes, pointers } = partsOf(value);
+    const start = end;
+    end += padded(bytes.length) + WORD * pointers.length;
+    // An empty struct points at itself, to differ from a null pointer.
+    const words = kind === Kind.struct && end === start ? -1 : (start - at) / WORD - 1;
+    message.writeInt32LE((words << 2) | kind, at);
+    message.writeUInt32LE(shape, at + 4);
+    message.set(bytes, start);
+    for (const [index, each] of pointers.entries()) write(start + padded(bytes.length) + WORD * index, each);
   };
+  write(WORD, root);
+  return message;
 }
 
-export function listOf(element: Layout): ListCtor<Struct> {
-  return CompositeList(element);
+function sizeOf(value: Pointee): number {
+  if (value === null) return 0;
+  const { bytes, pointers } = partsOf(value);
+  return pointers.reduce((sum, each) => sum + WORD + sizeOf(each), padded(bytes.length));
 }
 
-// Scaler's root is a union: a u16 tag, and a pointer to the body.
-const ROOT = layout(8, 1);
-
-export function openMessage(frame: Uint8Array): { tag: number; body: (as: Layout) => Struct } {
-  const root = new Message(frame, false).getRoot(ROOT);
-  return { tag: utils.getUint16(0, root), body: (as) => utils.getStruct(0, as, root) };
-}
-
-export function buildMessage(tag: number, as: Layout, fill: (body: Struct) => void): Uint8Array {
-  const message = new Message();
-  const root = message.initRoot(ROOT);
-  utils.setUint16(0, tag, root);
-  fill(utils.initStructAt(0, as, root));
-  return new Uint8Array(message.toArrayBuffer());
-}
-
-/** A copy, so that a queued task does not keep its whole message alive. */
-export function getBytes(pointer: number, struct: Struct): Buffer {
-  return Buffer.from(utils.getData(pointer, struct).toUint8Array());
-}
-
-export function setBytes(pointer: number, bytes: Uint8Array, struct: Struct): void {
-  utils.initData(pointer, bytes.length, struct).copyBuffer(bytes);
-}
-
-export function getBytesList(pointer: number, struct: Struct): Buffer[] {
-  return utils.getList(pointer, DataList, struct).map((data) => Buffer.from(data.toUint8Array()));
-}
-
-/** Sets a List(Data) of one element. */
-export function setSingleBytes(pointer: number, bytes: Uint8Array, struct: Struct): void {
-  const element = utils.initList(pointer, DataList, 1, struct).get(0);
-  const scratch = new Message().initRoot(ROOT);
-  setBytes(0, bytes, scratch);
-  utils.copyFrom(utils.getData(0, scratch), element);
+function partsOf(value: NonNullable<Pointee>): {
+  kind: number;
+  shape: number;
+  bytes: Uint8Array;
+  pointers: Pointee[];
+} {
+  const list = (element: number, length: number, bytes: Uint8Array, pointers: Pointee[] = []) => ({
+    kind: Kind.list,
+    shape: length * 8 + element,
+    bytes,
+    pointers,
+  });
+  if (typeof value === "string") return partsOf(Buffer.from(`${value}\0`));
+  if (value instanceof Uint8Array) return list(Element.byte, value.length, value);
+  if (value instanceof Uint16Array) {
+    return list(
+      Element.twoBytes,
+      value.length,
+      new Uint8Array(value.buffer, value.byteOffset, value.byteLength),
+    );
+  }
+  if (Array.isArray(value)) return list(Element.pointer, value.length, NOTHING, value);
+  const { data = NOTHING, pointers = [] } = value;
+  return {
+    kind: Kind.struct,
+    shape: padded(data.length) / WORD + (pointers.length << 16),
+    bytes: data,
+    pointers,
+  };
 }

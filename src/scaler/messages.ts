@@ -1,18 +1,8 @@
 // The messages between a worker and the scheduler. One layout of each suits every dialect: fields were only
 // ever appended, and a reader skips those that it does not know.
-import { Uint16List, utils } from "capnp-es";
 import { messageOf, SoamError } from "../errors.js";
 import type { Address } from "./address.js";
-import {
-  buildMessage,
-  getBytes,
-  getBytesList,
-  layout,
-  listOf,
-  openMessage,
-  setBytes,
-  setSingleBytes,
-} from "./capnp.js";
+import { type Struct, StructReader, writeMessage } from "./capnp.js";
 import type { Dialect } from "./dialects.js";
 
 export interface Task {
@@ -61,27 +51,16 @@ const Tag = {
   echo: 10,
 } as const;
 
-const TASK = layout(0, 6);
-const ARGUMENTS = listOf(layout(8, 1));
-const CANCEL = layout(0, 2);
-const ONE_WORD = layout(8, 0);
-const ONE_POINTER = layout(0, 1);
-const CANCEL_CONFIRM = layout(8, 1);
-const RESULT = layout(8, 3);
-const OBJECT_INSTRUCTION = layout(8, 2);
-const OBJECT_METADATA = layout(0, 3);
-const HEARTBEAT = layout(48, 5);
-const RESOURCE = layout(16, 0);
-const STORAGE_ADDRESS = layout(8, 2);
-
-const DELETE_OBJECTS = 1;
+const [CREATE_OBJECTS, DELETE_OBJECTS] = [0, 1];
 const SHUTDOWN = 1;
-const PLAIN_OBJECT = 1;
+const PLAIN_OBJECT = Uint16Array.of(1);
+const RESULT_NAME = Buffer.from("result");
 const CANCEL_ANSWERS: Record<CancelAnswer, number> = { canceled: 0, failed: 1, notFound: 2 };
 
-export function decodeMessage(frame: Uint8Array, dialect: Dialect): Incoming {
+export function decodeMessage(frame: Buffer, dialect: Dialect): Incoming {
   try {
-    return decode(openMessage(frame), dialect);
+    const root = StructReader.rootOf(frame);
+    return decodeBody(root.uint16(0), root.struct(0), dialect);
   } catch (cause) {
     throw new SoamError("BAD_MESSAGE", `it sent a message that cannot be read (${messageOf(cause)})`, {
       cause,
@@ -89,73 +68,63 @@ export function decodeMessage(frame: Uint8Array, dialect: Dialect): Incoming {
   }
 }
 
-function decode({ tag, body }: ReturnType<typeof openMessage>, dialect: Dialect): Incoming {
+function decodeBody(tag: number, body: StructReader, dialect: Dialect): Incoming {
+  const firstBytes = (struct: StructReader): Buffer => struct.bytes(0);
   switch (tag) {
     case Tag.task: {
-      const task = body(TASK);
-      const argumentIds = utils.getList(4, ARGUMENTS, task).map((argument) => getBytes(0, argument));
+      const argumentIds = body.structs(4).map(firstBytes);
       return {
         type: "task",
-        task: {
-          id: getBytes(0, task),
-          source: getBytes(1, task),
-          functionId: getBytes(3, task),
-          argumentIds,
-        },
+        task: { id: body.bytes(0), source: body.bytes(1), functionId: body.bytes(3), argumentIds },
       };
     }
-    case Tag.cancel: {
-      const cancel = body(CANCEL);
-      const force = utils.getBit(0, utils.getStruct(1, ONE_WORD, cancel));
-      return { type: "cancel", taskId: getBytes(0, cancel), force };
-    }
-    case Tag.objectInstruction: {
-      const instruction = body(OBJECT_INSTRUCTION);
-      if (utils.getUint16(0, instruction) !== DELETE_OBJECTS) return { type: "other" };
-      return {
-        type: "deleted",
-        objectIds: getBytesList(0, utils.getStruct(1, OBJECT_METADATA, instruction)),
-      };
-    }
+    case Tag.cancel:
+      return { type: "cancel", taskId: body.bytes(0), force: (body.struct(1).uint16(0) & 1) === 1 };
+    case Tag.objectInstruction:
+      if (body.uint16(0) !== DELETE_OBJECTS) return { type: "other" };
+      return { type: "deleted", objectIds: body.struct(1).structs(0).map(firstBytes) };
     case Tag.echo: {
-      const address = utils.getStruct(0, STORAGE_ADDRESS, body(ONE_POINTER));
-      const scheme = utils.getText(1, address) || "tcp";
+      const address = body.struct(0);
       return {
         type: "echo",
-        storage: { scheme, host: utils.getText(0, address), port: utils.getUint16(0, address) },
+        storage: { scheme: address.text(1) || "tcp", host: address.text(0), port: address.uint16(0) },
       };
     }
     case dialect.clientDisconnectTag:
-      return { type: utils.getUint16(0, body(ONE_WORD)) === SHUTDOWN ? "shutdown" : "other" };
+      return { type: body.uint16(0) === SHUTDOWN ? "shutdown" : "other" };
     default:
       return { type: "other" };
   }
 }
 
-export function encodeHeartbeat(beat: Heartbeat): Uint8Array {
-  return buildMessage(Tag.heartbeat, HEARTBEAT, (body) => {
-    utils.setUint64(0, BigInt(beat.freeBytes), body);
-    utils.setUint32(8, beat.queueSize, body);
-    utils.setUint32(12, beat.queuedTasks, body);
-    utils.setUint32(16, Math.min(Math.round(beat.latencyMicroseconds), 2 ** 32 - 1), body);
-    utils.setBit(20 * 8, beat.full, body);
-    utils.setUint64(24, BigInt(beat.totalBytes), body);
-    const agent = utils.initStructAt(0, RESOURCE, body);
-    utils.setUint16(0, Math.min(Math.round(beat.cpuPercent * 10), 2 ** 16 - 1), agent);
-    utils.setUint64(8, BigInt(beat.residentBytes), agent);
-    utils.setText(4, beat.hostname, body);
-  });
+function uint16(value: number): Uint8Array {
+  return Uint8Array.of(value & 0xff, value >> 8);
+}
+
+/** The root is a union: a tag, and a pointer to the body. */
+function encode(tag: number, body: Struct): Buffer {
+  return writeMessage({ data: uint16(tag), pointers: [body] });
+}
+
+export function encodeHeartbeat(beat: Heartbeat): Buffer {
+  const agent = Buffer.alloc(16);
+  agent.writeUInt16LE(Math.min(Math.round(beat.cpuPercent * 10), 2 ** 16 - 1), 0);
+  agent.writeBigUInt64LE(BigInt(beat.residentBytes), 8);
+  const data = Buffer.alloc(32);
+  data.writeBigUInt64LE(BigInt(beat.freeBytes), 0);
+  data.writeUInt32LE(beat.queueSize, 8);
+  data.writeUInt32LE(beat.queuedTasks, 12);
+  data.writeUInt32LE(Math.min(Math.round(beat.latencyMicroseconds), 2 ** 32 - 1), 16);
+  data.writeUInt8(Number(beat.full), 20);
+  data.writeBigUInt64LE(BigInt(beat.totalBytes), 24);
+  // No processors, capabilities or manager.
+  return encode(Tag.heartbeat, { data, pointers: [{ data: agent }, null, null, null, beat.hostname] });
 }
 
 /** Tells the scheduler of a stored result, so that it frees the object in due course. */
-export function encodeObjectCreated(owner: Uint8Array, objectId: Uint8Array): Uint8Array {
-  return buildMessage(Tag.objectInstruction, OBJECT_INSTRUCTION, (body) => {
-    setBytes(0, owner, body);
-    const metadata = utils.initStructAt(1, OBJECT_METADATA, body);
-    setSingleBytes(0, objectId, metadata);
-    utils.initList(1, Uint16List, 1, metadata).set(0, PLAIN_OBJECT);
-    setSingleBytes(2, Buffer.from("result"), metadata);
-  });
+export function encodeObjectCreated(owner: Uint8Array, objectId: Uint8Array): Buffer {
+  const metadata = { pointers: [[objectId], PLAIN_OBJECT, [RESULT_NAME]] };
+  return encode(Tag.objectInstruction, { data: uint16(CREATE_OBJECTS), pointers: [owner, metadata] });
 }
 
 export function encodeResult(
@@ -163,28 +132,18 @@ export function encodeResult(
   ok: boolean,
   objectId: Uint8Array,
   usage: Profiling,
-): Uint8Array {
+): Buffer {
   const metadata = Buffer.allocUnsafe(16);
   metadata.writeFloatBE(usage.runMs / 1000, 0);
   metadata.writeBigUInt64BE(BigInt(usage.peakMemoryBytes), 4);
   metadata.writeFloatBE(usage.cpuMs / 1000, 12);
-  return buildMessage(Tag.result, RESULT, (body) => {
-    utils.setUint16(0, ok ? 0 : 1, body);
-    setBytes(0, taskId, body);
-    setBytes(1, metadata, body);
-    setSingleBytes(2, objectId, body);
-  });
+  return encode(Tag.result, { data: uint16(ok ? 0 : 1), pointers: [taskId, metadata, [objectId]] });
 }
 
-export function encodeCancelConfirm(taskId: Uint8Array, answer: CancelAnswer): Uint8Array {
-  return buildMessage(Tag.cancelConfirm, CANCEL_CONFIRM, (body) => {
-    utils.setUint16(0, CANCEL_ANSWERS[answer], body);
-    setBytes(0, taskId, body);
-  });
+export function encodeCancelConfirm(taskId: Uint8Array, answer: CancelAnswer): Buffer {
+  return encode(Tag.cancelConfirm, { data: uint16(CANCEL_ANSWERS[answer]), pointers: [taskId] });
 }
 
-export function encodeLeave(identity: string, { leave }: Dialect): Uint8Array {
-  return buildMessage(leave.tag, ONE_POINTER, (body) => {
-    if (leave.namesWorker) setBytes(0, Buffer.from(identity), body);
-  });
+export function encodeLeave(identity: string, { leave }: Dialect): Buffer {
+  return encode(leave.tag, { pointers: leave.namesWorker ? [Buffer.from(identity)] : [] });
 }
