@@ -9,7 +9,7 @@ import type { Session } from "../soam/session.js";
 import { count, type Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { ignore, waitFor } from "../support/waits.js";
-import { requireApplication } from "../symphony/applications.js";
+import { requireEnabled } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
 import { measureGrid, type SizeSource } from "./sizing.js";
 import { Worker } from "./worker.js";
@@ -38,7 +38,7 @@ const CLOSE_TIMEOUT_MS = 10_000;
 /** Resolves after an orderly stop. However it ends, the scheduler gets back every unanswered task. */
 export async function runBridge(commands: Commands, options: BridgeOptions): Promise<void> {
   const { application, stop: signal, log } = options;
-  const { profile } = await requireApplication(commands, application);
+  const { profile } = await requireEnabled(commands, application);
   const scheduler = await SchedulerLink.open(options.scheduler, {
     signal,
     timeoutMs: options.schedulerTimeoutMs,
@@ -99,7 +99,7 @@ async function checkRunner(
     if (!hasCode(cause, "BAD_MESSAGE", "TASK_FAILED")) throw cause;
     throw new SoamError(
       cause.code,
-      `${application} does not answer as the soam-bridge runner. ${cause.message}\n` +
+      `${application} does not answer as the soam-bridge runner. ${cause.message.split("\n")[0]}\n` +
         `Deploy the runner: soam-bridge deploy ${quoteForShell(application)} --python PATH`,
       { cause },
     );

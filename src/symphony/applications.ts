@@ -36,6 +36,13 @@ export async function requireApplication(commands: Commands, name: string): Prom
   );
 }
 
+export async function requireEnabled(commands: Commands, name: string): Promise<RegisteredApplication> {
+  const application = await requireApplication(commands, name);
+  if (application.enabled) return application;
+  const next = `Enable it: soamcontrol app enable ${quoteForShell(name)}`;
+  throw new SoamError("CONNECT_FAILED", `The application ${name} is disabled. ${next}`);
+}
+
 export async function countOpenSessions(commands: Commands, application: string): Promise<number> {
   const args = ["session", application, "-s", "open"];
   const view = await commands.attempt("soamview", args);

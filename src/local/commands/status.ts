@@ -32,7 +32,7 @@ export function statusOf(grid: Grid, application: Application): ApplicationStatu
     pending: total((session) => session.pending),
     running: total((session) => session.counts.running),
     done: application.doneTasks + total((session) => session.counts.done),
-    blockedHosts: [...new Set(application.pools.flatMap((pool) => [...pool.blockedHosts]))],
+    blockedHosts: [...new Set(application.pools.flatMap((pool) => [...pool.blockedHosts]))].sort(),
   };
 }
 
