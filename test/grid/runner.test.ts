@@ -1,0 +1,149 @@
+import { BytesMessage, connect } from "soam-bridge";
+import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { RUNNER_SESSION_TYPE, RunnerClient } from "../../src/runner/client.js";
+import { seal, unseal } from "../../src/runner/envelope.js";
+import { openGate } from "../support/gate.js";
+import { pythonOf, startGrid } from "../support/grid.js";
+import { succeed } from "../support/processes.js";
+
+let grid: Awaited<ReturnType<typeof startGrid>>;
+
+beforeAll(async () => {
+  grid = await startGrid({ hosts: 2, slots: 2 });
+  process.env.SOAM_HOME = grid.home;
+  await grid.deploy("Runner");
+});
+afterAll(() => grid.stop());
+
+/** The inputs of a Scaler task, from Python expressions for its function and arguments. */
+async function pickled(...expressions) {
+  const source = `import cloudpickle, json, os, socket, subprocess, sys
+from scaler.client.serializer.default import DefaultSerializer
+for value in [DefaultSerializer(), ${expressions.join(", ")}]: print(cloudpickle.dumps(value).hex())`;
+  const lines = (await succeed(pythonOf("newest"), ["-c", source])).trim().split("\n");
+  return lines.map((line) => Buffer.from(line, "hex"));
+}
+
+const unpickle = async (input) =>
+  (
+    await succeed(
+      pythonOf("newest"),
+      ["-c", "import pickle, sys; print(repr(pickle.load(sys.stdin.buffer)))"],
+      { input },
+    )
+  ).trim();
+
+async function open() {
+  const connection = await connect("Runner");
+  onTestFinished(() => connection.close());
+  const session = await connection.createSession({ type: RUNNER_SESSION_TYPE });
+  const sent = [];
+  const send = async (envelope) =>
+    unseal((await session.submit(new BytesMessage(envelope), new BytesMessage())).payload);
+  const client = new RunnerClient({
+    submit: (input, ...rest) => {
+      sent.push(input.payload.length);
+      return session.submit(input, ...rest);
+    },
+  });
+  return {
+    session,
+    client,
+    sent,
+    send,
+    call: (inputs) =>
+      client.call(
+        "scaler",
+        inputs.map((bytes) => ({ bytes })),
+      ),
+  };
+}
+
+it("names its host, instance and run time", async () => {
+  const result = await (await open()).call(
+    await pickled('lambda: (os.environ["SOAM_BRIDGE_HOST"], os.getppid(), os.getpgrp() == os.getpid())'),
+  );
+  expect(await unpickle(result.output)).toBe(`('${result.host}', ${result.instance}, True)`);
+  expect(result.runMs).toBeGreaterThanOrEqual(result.usage.runMs);
+  expect(result.usage.runMs).toBeGreaterThan(0);
+});
+
+it("completes a call that raises as one Symphony task, with no retry", async () => {
+  const { call } = await open();
+  const before = await grid.status("Runner");
+  const result = await call(await pickled("lambda: 1 / 0"));
+  expect([result.ok, await unpickle(result.output)]).toEqual([
+    false,
+    "ZeroDivisionError('division by zero')",
+  ]);
+  expect(await grid.status("Runner")).toMatchObject({ done: before.done + 1, blockedHosts: [] });
+});
+
+it("answers each call of a batch, from one long-lived Python", async () => {
+  const blobs = await pickled("os.getpid", "lambda: [][0]");
+  const calls = [1, 2, 1].map((blob) => ({ kind: "scaler", inputs: [{ blob: 0 }, { blob }] }));
+  const reply = await (await open()).send(seal({ op: "run", calls }, blobs));
+  expect(reply.body.results.map(({ ok }) => ok)).toEqual([true, false, true]);
+  expect(reply.blobs[2]).toEqual(reply.blobs[0]);
+});
+
+it("refuses a kind that is not allowed, another version, and what is no envelope", async () => {
+  const { send, client } = await open();
+  await expect(client.call("shell", [])).rejects.toMatchObject({
+    code: "REFUSED",
+    message: expect.stringMatching(/not allow "shell".*allows: scaler/),
+  });
+  const later = seal({ op: "probe" });
+  later.writeUInt16LE(2, 4);
+  expect((await send(later)).body).toMatchObject({
+    status: "refused",
+    reason: expect.stringMatching(/version 2.*version 1/),
+  });
+  expect((await send(Buffer.from("hello"))).body.reason).toMatch(/not a soam-bridge envelope/);
+});
+
+it("says that it lacks an input before it runs anything", async () => {
+  const gate = await openGate();
+  const blobs = await pickled(`lambda: socket.create_connection(("127.0.0.1", ${gate.port})).close()`);
+  const calls = [
+    { kind: "scaler", inputs: [{ blob: 0 }, { blob: 1 }] },
+    { kind: "scaler", inputs: [{ blob: 0 }, { id: "cold" }] },
+  ];
+  expect((await (await open()).send(seal({ op: "run", calls }, blobs))).body).toMatchObject({
+    status: "missing",
+    ids: ["cold"],
+  });
+  expect(gate.arrivals()).toBe(0);
+});
+
+it("sends a large input for each instance, not for each task, and keeps sessions apart", async () => {
+  const [serializer, length, large] = await pickled("len", "bytes(300_000)");
+  const inputs = [{ bytes: serializer }, { bytes: length }, { id: "large", bytes: large }];
+  const { client, sent } = await open();
+  const results = await Promise.all(Array.from({ length: 200 }, () => client.call("scaler", inputs)));
+  expect(new Set(results.map(({ output }) => output.toString("hex"))).size).toBe(1);
+  expect(await unpickle(results[0].output)).toBe("300000");
+  // A resend may land on an instance that is warm already, so four instances can take more than four.
+  expect(sent.filter((size) => size > large.length).length).toBeLessThanOrEqual(20);
+
+  const calls = [{ kind: "scaler", inputs: [{ id: "large" }] }];
+  expect((await (await open()).send(seal({ op: "run", calls }))).body.status).toBe("missing");
+});
+
+it.each([
+  ["its session closes", ({ session }) => session.close()],
+  ["its instance is killed", ({ runner }) => process.kill(runner, "SIGKILL")],
+])("ends a task that holds the interpreter's lock, and its children, when %s", async (_, end) => {
+  const [{ session, call }, gate] = [await open(), await openGate()];
+  // The child shares the gate's socket, which closes only once both have gone.
+  const task = `lambda: (lambda gate: (
+    subprocess.Popen(["sleep", "1000"], pass_fds=[gate.fileno()]),
+    gate.sendall(json.dumps({"runner": os.getppid()}).encode() + b"\\n"),
+    sum(range(10**15))))(socket.create_connection(("127.0.0.1", ${gate.port})))`;
+  const called = call(await pickled(task)).catch((error) => error.code);
+  const { runner, gone } = await gate.next();
+  await end({ session, runner });
+  await gone;
+  await session.close();
+  expect(await called).toBe("CLOSED");
+});

@@ -1,0 +1,155 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { connect } from "soam-bridge";
+import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { Order } from "../fixtures/messages.js";
+import { eventually } from "../support/checks.js";
+import { openGate } from "../support/gate.js";
+import { startGrid } from "../support/grid.js";
+import { fixture, run, scratch } from "../support/processes.js";
+
+let grid: Awaited<ReturnType<typeof startGrid>>;
+let applications = 0;
+
+beforeAll(async () => {
+  // One slot, so that each test's tasks meet the same instance.
+  grid = await startGrid({ hosts: 1, slots: 1, env: { NOT_FOR_SERVICES: "1" } });
+  process.env.SOAM_HOME = grid.home;
+});
+afterAll(() => grid.stop());
+
+async function freshService(profile = {}) {
+  const [name, file] = [`Service${++applications}`, join(scratch(), "journal")];
+  writeFileSync(file, "");
+  await grid.registerService(name, { ...profile, env: { JOURNAL: file, ...profile.env } });
+  const connection = await connect(name);
+  onTestFinished(() => connection.close());
+  const open = async (options) => {
+    const session = await connection.createSession({ type: "RecoverableAllHistoricalData", ...options });
+    return {
+      session,
+      ask: async (...order) => (await session.submit(new Order(...order), new Order())).value,
+    };
+  };
+  return { name, open, journal: () => readFileSync(file, "utf8").trim().split("\n") };
+}
+
+it("awaits each handler in turn, and enters only sessions that have common data", async () => {
+  const { name, open, journal } = await freshService();
+  const [plain, withData] = [await open(), await open({ commonData: new Order("data", "curves") })];
+  expect((await plain.ask("describe")).common).toBeUndefined();
+  expect((await withData.ask("describe")).common).toBe("curves");
+  await withData.ask("echo");
+  await withData.session.close();
+  await grid.command("soamcontrol", "app", "disable", name, "-f");
+  await eventually(journal).toEqual([
+    ...["create", "invoke describe", "enter curves", "invoke describe", "invoke echo", "leave", "destroy"],
+  ]);
+});
+
+it("gives handlers their contexts, and the instance only the profile's environment", async () => {
+  // biome-ignore lint/suspicious/noTemplateCurlyInString: a variable of Symphony's
+  const { name, open } = await freshService({ env: { WORK: "${SOAM_HOME}/work <&>" } });
+  const { session, ask } = await open();
+  const { env, ...contexts } = await ask("describe");
+  expect(contexts).toMatchObject({
+    serviceName: `${name}Service`,
+    applicationName: name,
+    consumerId: `/${name}`,
+    logDirectory: join(grid.home, "logs"),
+    sessionId: session.id,
+    taskId: "1",
+  });
+  expect(env).toMatchObject({ WORK: `${grid.home}/work <&>`, SOAM_BRIDGE_HOST: "local-01" });
+  expect(env).not.toHaveProperty("NOT_FOR_SERVICES");
+});
+
+it.each([
+  ["a FatalException", ["fail", "fatal"], 1, { serviceMessage: "no use", serviceCode: 42 }],
+  ["a FailureException", ["fail", "failure"], 3, { serviceMessage: "try again", serviceCode: 7 }],
+  [
+    "any other error",
+    ["fail", "bug"],
+    3,
+    { serviceMessage: expect.stringMatching(/^TypeError: a bug\n.*service\.js/) },
+  ],
+  [
+    "an exit",
+    ["exit"],
+    3,
+    { serviceMessage: undefined, message: expect.stringMatching(/local-01 exited with status 3/) },
+  ],
+])("retries after %s as the profile says", async (_, order, runs, error) => {
+  const { open, journal } = await freshService();
+  const { ask } = await open();
+  await expect(ask(...order)).rejects.toMatchObject({ code: "TASK_FAILED", ...error });
+  expect(journal().filter((line) => line.startsWith("invoke"))).toHaveLength(runs);
+  expect(await ask("echo", "next")).toBe("next");
+});
+
+it("follows the profile's own Control rules", async () => {
+  const control = `<Method name="Invoke">
+    <Timeout duration="1" actionOnSI="restartService" actionOnWorkload="fail"/>
+    <Exception type="failure" controlCode="0" actionOnSI="blockHost" actionOnWorkload="fail"/>
+  </Method>`;
+  const [{ name, open }, gate] = [await freshService({ control }), await openGate()];
+  const { ask } = await open();
+  await expect(ask("hold", { port: gate.port })).rejects.toThrow(/took over 1 s during Invoke/);
+  await expect(ask("fail", "failure")).rejects.toThrow(/try again/);
+  expect((await grid.status(name)).blockedHosts).toEqual(["local-01"]);
+});
+
+it("aborts the session when onSessionEnter fails for good", async () => {
+  const { open } = await freshService();
+  const { ask } = await open({ commonData: new Order("refuse", "bad curves") });
+  await expect(ask("echo")).rejects.toMatchObject({
+    code: "SESSION_FAILED",
+    message: expect.stringMatching(/bad curves/),
+  });
+});
+
+it("fires the task's signal when its session closes, and keeps the instance", async () => {
+  const [{ open, journal }, gate] = [await freshService(), await openGate()];
+  const { session, ask } = await open();
+  const asked = ask("hold", { port: gate.port }).catch(() => {});
+  await gate.next();
+  await Promise.all([session.close(), asked]);
+  await (await open()).ask("echo");
+  expect(journal()).toEqual(["create", "invoke hold", "interrupted", "invoke echo"]);
+});
+
+it("kills an instance that outlasts its grace period", async () => {
+  const [{ open, journal }, gate] = [await freshService(), await openGate()];
+  const { session, ask } = await open({ type: "NoRetries" });
+  const asked = ask("hold", { port: gate.port, stubborn: true }).catch(() => {});
+  const held = await gate.next();
+  await Promise.all([session.close(), asked, held.gone]);
+  await (await open()).ask("echo");
+  expect(journal()).toEqual(["create", "invoke hold", "create", "invoke echo"]);
+});
+
+it("refuses a kept context, a second run, and a context inside onDeserialize", async () => {
+  const { ask } = await (await freshService()).open();
+  expect(await ask("rerun")).toMatch(/only one service/);
+  expect(await ask("stale")).toMatch(/handler has ended/);
+  expect(await ask("nested")).toMatch(/inside onDeserialize/);
+});
+
+it("gives a busy application's slot to another that has none", async () => {
+  const [busy, other, gate] = [await freshService(), await freshService(), await openGate()];
+  const { session, ask } = await busy.open();
+  const backlog = Promise.allSettled([1, 2].map((label) => ask("hold", { port: gate.port, label })));
+  const first = await gate.next();
+  const waiting = (await other.open()).ask("echo", "my turn");
+  await eventually(async () => (await grid.status(other.name)).pending).toBe(1);
+  first.release();
+  expect(await waiting).toBe("my turn");
+  await session.close();
+  await backlog;
+});
+
+it("says so when it is run by hand", async () => {
+  const { status, stderr } = await run(process.execPath, [fixture("service.js")], { env: grid.env });
+  expect(status).toBe(1);
+  expect(stderr).toMatch(/must be started by the grid/);
+});

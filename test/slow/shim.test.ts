@@ -1,0 +1,77 @@
+import { appendFileSync, cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { startGrid } from "../support/grid.js";
+import { cli, root, run, scratch, succeed } from "../support/processes.js";
+
+let grid: Awaited<ReturnType<typeof startGrid>>;
+
+beforeAll(async () => {
+  grid = await startGrid();
+});
+afterAll(() => grid.stop());
+
+it("builds by the same steps in a folder laid out like IBM's, and caches by SDK and compiler", async () => {
+  // The layout and variables are IBM's. The files are the local SDK's, since we have no others.
+  const home = join(scratch(), "spectrum computing/soam");
+  const [sdk, platform] = [join(home, "7.3.1"), "linux2.6-glibc2.3-x86_64"];
+  for (const part of ["include", "src"])
+    cpSync(join(grid.home, "7.3.2", part), join(sdk, part), { recursive: true });
+  cpSync(join(grid.home, "7.3.2/linux-x86_64/lib64"), join(sdk, platform, "lib64"), { recursive: true });
+  mkdirSync(join(home, "conf"));
+  appendFileSync(join(sdk, "include/soam.h"), "// another release\n");
+
+  const [SOAM_BRIDGE_CACHE, tools] = [scratch(), scratch()];
+  const [CXX, log] = [join(tools, "cxx"), join(tools, "log")];
+  const wrap = (version) => {
+    const script = `case "$*" in *--version) echo ${version};; *) echo "$*" >> ${log}; exec ${process.env.CXX ?? "g++"} "$@";; esac`;
+    writeFileSync(CXX, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+  };
+  const build = async (env) => {
+    writeFileSync(log, "");
+    const { stdout } = await cli(["native", "build", "--json"], { env: { ...env, CXX, SOAM_BRIDGE_CACHE } });
+    const steps = readFileSync(log, "utf8")
+      .replace(/building-\w+/g, "")
+      .split("\n")
+      .filter(Boolean);
+    return { ...JSON.parse(stdout), steps: steps.sort() };
+  };
+
+  wrap(1);
+  const local = await build(grid.env);
+  const ibm = await build({ SOAM_HOME: home, BINARY_TYPE: "fail" });
+  expect(local.steps).toEqual(Array(3).fill(expect.stringMatching(/^-std=gnu\+\+11 /)));
+  const relocated = ibm.steps.map((step) =>
+    step.replaceAll(sdk, join(grid.home, "7.3.2")).replace(platform, "linux-x86_64"),
+  );
+  expect(relocated.sort()).toEqual(local.steps);
+  expect(ibm.shim).not.toBe(local.shim);
+  expect(await build(grid.env)).toEqual({ shim: local.shim, steps: [] });
+  wrap(2);
+  expect((await build(grid.env)).steps).toHaveLength(3);
+});
+
+it("uses writeByteArray where the SDK has it", async () => {
+  const flags = { SOAM_BRIDGE_CXXFLAGS: "-DSOAM_LOCAL_BYTE_ARRAY_CALLS" };
+  const richer = await startGrid({ env: flags });
+  onTestFinished(richer.stop);
+  await richer.cli(["native", "build"]);
+  await richer.registerService("Echo", { env: { ...flags, ECHO: "byte-array" } });
+  const source = `import { BytesMessage, connect } from "soam-bridge";
+    const connection = await connect("Echo");
+    const as = (bytes) => new BytesMessage(bytes, { encoding: "byte-array" });
+    console.log(String((await (await connection.createSession()).submit(as(Buffer.from("probed")), as())).payload));
+    await connection.close();`;
+  const options = { env: richer.env, cwd: root };
+  expect(await succeed(process.execPath, ["--input-type=module", "-e", source], options)).toBe("probed\n");
+});
+
+it("refuses a library that is not a shim of this ABI", async () => {
+  const SOAM_BRIDGE_SHIM = join(grid.home, "7.3.2/linux-x86_64/lib64/libsoambase.so");
+  const source = 'import { connect } from "soam-bridge"; await connect("Echo");';
+  const { stderr } = await run(process.execPath, ["--input-type=module", "-e", source], {
+    env: { SOAM_BRIDGE_SHIM },
+    cwd: root,
+  });
+  expect(stderr).toMatch(/ABI version none.*native build/);
+});

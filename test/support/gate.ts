@@ -1,0 +1,43 @@
+import { on, once } from "node:events";
+import { createServer } from "node:net";
+import { createInterface } from "node:readline";
+import { onTestFinished } from "vitest";
+
+/**
+ * Lets a test hold tasks without sleeping. A task connects, sends a line of JSON and waits for a byte, so
+ * the test learns when it starts, decides when it ends, and sees if its process dies.
+ */
+export async function openGate() {
+  const server = createServer();
+  const sockets = [];
+  const connections = on(server, "connection");
+  server.on("connection", (socket) => sockets.push(socket.on("error", () => {})));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => {
+    server.close();
+    for (const socket of sockets) socket.destroy();
+  });
+  const next = async () => {
+    const [socket] = (await connections.next()).value;
+    const gone = new Promise((resolve) => socket.on("close", resolve));
+    const [line] = await once(
+      createInterface({ input: socket }).on("error", () => {}),
+      "line",
+    );
+    return { ...JSON.parse(line), gone, release: () => socket.write("!") };
+  };
+  return {
+    port: server.address().port,
+    next,
+    several: (count) => Promise.all(Array.from({ length: count }, next)),
+    arrivals: () => sockets.length,
+  };
+}
+
+export async function freePort() {
+  const server = createServer();
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const { port } = server.address();
+  await once(server.close(), "close");
+  return port;
+}

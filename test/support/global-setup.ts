@@ -1,0 +1,24 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { command, processesUnder, root, succeed } from "./processes.js";
+
+export default async function setup() {
+  for (const name of Object.keys(process.env))
+    if (/^(SOAM_|SCALER_|BINARY_TYPE$)/.test(name)) delete process.env[name];
+  const folder = mkdtempSync(join(tmpdir(), "soam-bridge-test-"));
+  process.env.TMPDIR = folder;
+  process.env.XDG_STATE_HOME = join(folder, "state");
+  process.env.SOAM_BRIDGE_CACHE = join(root, ".cache/native");
+  // Compiles once what every test file would otherwise compile.
+  await succeed(command, ["local", "exec", "--", command, "native", "build"]);
+
+  return () => {
+    // vitest's own helpers are still running at this point.
+    const left = processesUnder(folder).filter((line) => !/node_modules\/(@esbuild|vitest)/.test(line));
+    rmSync(folder, { recursive: true, force: true });
+    if (left.length === 0) return;
+    process.exitCode = 1;
+    throw new Error(`The tests left processes behind:\n${left.join("\n")}`);
+  };
+}

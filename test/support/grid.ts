@@ -1,0 +1,93 @@
+import { cpSync, mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { gridEnvironment } from "../../src/local/home.js";
+import { escapeXml } from "../../src/profile/xml.js";
+import { cli, command, fixture, root, scratch, start, succeed } from "./processes.js";
+
+export const pythonOf = (release) => join(root, ".venv", `scaler-${release}`, "bin/python");
+
+/** A throwaway grid. It ends with its input, so it cannot outlive the test process. */
+export async function startGrid({ hosts = 2, slots = 2, latency = 0, env: extra = {} } = {}) {
+  const size = ["--hosts", hosts, "--slots", slots, "--latency", latency].map(String);
+  const script = 'echo "home=$SOAM_HOME"; read -r _';
+  const exec = start(process.execPath, [command, "local", "exec", ...size, "--", "/bin/sh", "-c", script], {
+    env: extra,
+  });
+  const [, home] = await exec.printed(/^home=(.+)\n/);
+  const env = gridEnvironment(home, { ...process.env, ...extra });
+  const grid = {
+    home,
+    env,
+    exec,
+    cli: (args, more = {}) => cli(args, { env: { ...env, ...more } }),
+    json: async (args) => JSON.parse(await succeed(process.execPath, [command, ...args], { env })),
+    command: (name, ...args) => succeed(name, args, { env }),
+    status: async (name) =>
+      (await grid.json(["local", "status", "--json"])).applications.find((each) => each.name === name),
+    deploy: (name, python = pythonOf("newest"), ...flags) =>
+      grid.json(["deploy", name, "--python", python, "--json", ...flags]),
+    register: (profile) => grid.command("soamreg", writeProfile(profile), "-f"),
+    /** Registers test/fixtures/service.js. */
+    registerService: (name, { env: more = {}, ...rest } = {}) =>
+      grid.register({
+        name,
+        startCmd: `"${process.execPath}" "${fixture("service.js")}"`,
+        env: { SOAM_HOME: home, SOAM_BRIDGE_CACHE: process.env.SOAM_BRIDGE_CACHE, ...more },
+        ...rest,
+      }),
+    stop: () => {
+      exec.child.stdin.on("error", () => {}).end();
+      return exec.finished;
+    },
+  };
+  return grid;
+}
+
+/** A made-up profile, with a session type that retries twice and one that never does. */
+export function writeProfile({ name, consumer = `/${name}`, startCmd, packageName, env = {}, control = "" }) {
+  const file = join(scratch(), "profile.xml");
+  const variables = Object.entries(env).map(([key, value]) => `<env name="${key}">${escapeXml(value)}</env>`);
+  writeFileSync(
+    file,
+    `<Profile>
+      <Consumer applicationName="${name}" consumerId="${consumer}"/>
+      <SessionTypes>
+        <Type name="RecoverableAllHistoricalData" taskRetryLimit="2" sessionRetryLimit="1" taskCleanupPeriod="60000"/>
+        <Type name="NoRetries" taskRetryLimit="0" taskCleanupPeriod="100"/>
+      </SessionTypes>
+      <Service name="${name}Service" ${packageName ? `packageName="${packageName}"` : ""}>
+        <osTypes><osType name="all" startCmd="${escapeXml(startCmd)}">${variables.join("")}</osType></osTypes>
+        <Control>${control}</Control>
+      </Service>
+    </Profile>`,
+  );
+  return file;
+}
+
+/** A virtualenv with nothing in it, or with cloudpickle alone. */
+export async function barePython({ cloudpickle }) {
+  const folder = join(scratch(), "bare env");
+  await succeed("python3", ["-m", "venv", "--without-pip", folder]);
+  const python = join(folder, "bin/python");
+  if (cloudpickle) {
+    const ask = async (which, code) => (await succeed(which, ["-c", code])).trim();
+    const source = await ask(pythonOf("newest"), "import cloudpickle; print(cloudpickle.__path__[0])");
+    const target = await ask(python, "import sysconfig; print(sysconfig.get_path('purelib'))");
+    cpSync(source, join(target, "cloudpickle"), { recursive: true });
+  }
+  return python;
+}
+
+/** An environment in which shell scripts stand in for some of the grid's commands. null removes one. */
+export function withCommands(grid, scripts) {
+  const home = join(scratch(), "home");
+  cpSync(join(grid.home, "7.3.2"), join(home, "7.3.2"), { recursive: true });
+  mkdirSync(join(home, "conf"));
+  for (const [name, script] of Object.entries(scripts)) {
+    const file = join(home, "7.3.2/linux-x86_64/bin", name);
+    if (script === null) rmSync(file);
+    else writeFileSync(file, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+  }
+  symlinkSync(join(grid.home, "grid.sock"), join(home, "grid.sock"));
+  return { ...process.env, SOAM_HOME: home };
+}

@@ -1,0 +1,99 @@
+import { connect } from "node:net";
+import { dirname, join } from "node:path";
+import { onTestFinished } from "vitest";
+import { eventually } from "./checks.js";
+import { freePort } from "./gate.js";
+import { pythonOf } from "./grid.js";
+import { command, start } from "./processes.js";
+
+export const RELEASES = ["newest", "2.6.0"];
+
+const PRELUDE = `
+import json, os, socket, sys
+from scaler import Client
+
+def show(value):
+    print("=>", json.dumps(value), flush=True)
+
+def held(port, label):
+    """Runs on a compute host, until the test's gate releases it."""
+    with socket.create_connection(("127.0.0.1", port)) as gate:
+        gate.sendall(json.dumps({"label": label, "host": os.environ["SOAM_BRIDGE_HOST"], "pid": os.getpid(), "runner": os.getppid()}).encode() + b"\\n")
+        gate.recv(1)
+    return label
+
+def say_submitted(client):
+    """A cancel is confirmed only after all that was sent before it has arrived."""
+    client.submit(abs, 0).cancel()
+    print("submitted", flush=True)
+
+def failure(future):
+    error = future.exception()
+    return {"type": type(error).__name__, "text": str(error), "cause": str(error.__cause__)}
+`;
+
+const isListening = (port) =>
+  new Promise((resolve) => {
+    const socket = connect(port, "127.0.0.1");
+    socket.on("error", () => resolve(false)).on("connect", () => resolve(Boolean(socket.destroy())));
+  });
+
+/** Scaler's real storage server and scheduler, on loopback, until the test ends. */
+export async function startScaler(release, { port, flags = [], env = {} } = {}) {
+  const python = pythonOf(release);
+  const serve = async (name, on, ...args) => {
+    const server = start(join(dirname(python), name), [`tcp://127.0.0.1:${on}`, ...args], {
+      env,
+      detached: true,
+    });
+    onTestFinished(async () => {
+      if (server.child.exitCode === null && server.child.signalCode === null)
+        process.kill(-server.child.pid, "SIGKILL");
+      await server.finished;
+    });
+    await eventually(() => isListening(on)).toBe(true);
+    return {
+      ...server,
+      address: `tcp://127.0.0.1:${on}`,
+      kill: () => process.kill(-server.child.pid, "SIGKILL"),
+    };
+  };
+  const storage = await serve("scaler_object_storage_server", await freePort());
+  const monitor = `tcp://127.0.0.1:${await freePort()}`;
+  // So long that only a worker's own leaving can free its tasks within a test.
+  const options = ["-osa", storage.address, "-ma", monitor, "--worker-timeout-seconds", "3600", ...flags];
+  const scheduler = await serve("scaler_scheduler", port ?? (await freePort()), ...options);
+
+  /** Runs Python with `client` connected. `shown` resolves with all that it passed to `show`. */
+  const client = (body, { setup = "", options = "" } = {}) => {
+    const indented = dedent(body).replace(/^/gm, "    ");
+    const source = `${PRELUDE}\nADDRESS = "${scheduler.address}"\n${dedent(setup)}\nwith Client(ADDRESS, ${options}) as client:\n${indented}\n`;
+    const program = start(python, ["-c", source]);
+    onTestFinished(() => program.stop("SIGKILL"));
+    const shown = async () => {
+      const { status, stdout, stderr } = await program.finished;
+      if (status !== 0) throw new Error(`The client gave ${status}:\n${stdout}${stderr}`);
+      return [...stdout.matchAll(/^=> (.*)$/gm)].map(([, json]) => JSON.parse(json));
+    };
+    return { ...program, shown, proceed: () => program.child.stdin.write("\n") };
+  };
+  return { address: scheduler.address, monitor, scheduler, storage, client };
+}
+
+function dedent(text) {
+  const indent = /^\n?( *)/.exec(text)[1];
+  return text.replace(new RegExp(`^${indent}`, "gm"), "");
+}
+
+export function launchBridge(grid, address, application, ...flags) {
+  const env = { ...grid.env, SOAM_BRIDGE_LOG_LEVEL: "debug" };
+  const bridge = start(process.execPath, [command, "cluster", address, application, ...flags], { env });
+  onTestFinished(() => bridge.stop("SIGKILL"));
+  return bridge;
+}
+
+export async function startBridge(...args) {
+  const bridge = launchBridge(...args);
+  await bridge.printed(/Joined tcp/);
+  return bridge;
+}

@@ -1,0 +1,67 @@
+import fc from "fast-check";
+import { describe, expect, it } from "vitest";
+import { seal, unseal } from "../../src/runner/envelope.js";
+import { InputPolicy, MAX_MISSES, MIN_CACHED_BYTES } from "../../src/runner/input-policy.js";
+
+describe("envelopes", () => {
+  it("give back their header and blobs, and are refused when cut short", () => {
+    fc.assert(
+      fc.property(
+        fc.string({ unit: "grapheme" }),
+        fc.array(fc.uint8Array()),
+        fc.nat(),
+        (reason, blobs, cut) => {
+          const envelope = seal({ status: "refused", reason }, blobs);
+          expect(unseal(envelope)).toEqual({
+            body: { status: "refused", reason },
+            blobs: blobs.map((blob) => Buffer.from(blob)),
+          });
+          expect(() => unseal(envelope.subarray(0, cut % envelope.length))).toThrow(
+            expect.objectContaining({ code: "BAD_MESSAGE" }),
+          );
+        },
+      ),
+      { seed: 20261225 },
+    );
+  });
+
+  it("of version 1 still open", () => {
+    const stored = Buffer.from("5342455601001200000082a26f70a570726f6265a573697a65739101ff", "hex");
+    expect(unseal(stored)).toEqual({ body: { op: "probe" }, blobs: [Buffer.from([255])] });
+  });
+
+  it("over 1 GiB are refused before they are built", () => {
+    expect(() => seal({ op: "probe" }, Array(1025).fill(Buffer.alloc(2 ** 20)))).toThrow(/limit of 1 GiB/);
+  });
+});
+
+describe("the input policy", () => {
+  const large = (id) => ({ id, bytes: Buffer.alloc(MIN_CACHED_BYTES) });
+  const inputs = [{ id: "small", bytes: Buffer.alloc(1) }, large("a"), large("b")];
+  const miss = (instance, count = 1) => ({ instance, ids: ["a"], count });
+
+  it("carries a large input the first time, and then names it", () => {
+    const policy = new InputPolicy();
+    expect(policy.first(inputs).inputs).toEqual([{ blob: 0 }, { id: "a", blob: 1 }, { id: "b", blob: 2 }]);
+    expect(policy.first(inputs).inputs).toEqual([{ blob: 0 }, { id: "a" }, { id: "b" }]);
+    expect(policy.first([large("c"), large("c")]).blobs).toHaveLength(1);
+  });
+
+  it("resends everything once for each cold instance", () => {
+    const policy = new InputPolicy();
+    const [, ...attempts] = [1, 2, 3, 4].map(() => policy.first(inputs));
+    const next = ["x", "x", "y"].map((instance, index) =>
+      policy.afterMiss(inputs, attempts[index], miss(instance)),
+    );
+    expect(next.map(({ blobs }) => blobs.length)).toEqual([3, 1, 3]);
+    // This one queued behind the resend for x, and x is still cold, so that resend went elsewhere.
+    expect(policy.afterMiss(inputs, next[1], miss("x")).blobs).toHaveLength(3);
+  });
+
+  it("does not let one call miss for ever", () => {
+    const policy = new InputPolicy();
+    const [, one, other] = [1, 2, 3].map(() => policy.first(inputs));
+    policy.afterMiss(inputs, one, miss("x"));
+    expect(policy.afterMiss(inputs, other, miss("x", MAX_MISSES)).blobs).toHaveLength(3);
+  });
+});

@@ -1,0 +1,94 @@
+// Every command output in this file is made up. The egosh ones follow what public scripts parse.
+import { describe, expect, it } from "vitest";
+import {
+  hostsOfGroup,
+  parseGroupHosts,
+  parseGroupSlots,
+  parseResourceList,
+  parseVemResources,
+} from "../../src/symphony/inventory.js";
+import { parseSympingHosts } from "../../src/symphony/symping.js";
+
+describe("symping's hosts", () => {
+  it.each([
+    [
+      "a table",
+      "Host Name   Tasks   Avg time\n---------   -----   --------\nalpha   12   50.1\nbeta.example.org   8   49.0\nTotal   20   49.6\n",
+    ],
+    [
+      "a table split by single blanks",
+      "TASK HOST TIME\r\n1 alpha 50\r\n2 beta.example.org 51\r\n3 alpha 50\r\n",
+    ],
+    [
+      "a table with bars",
+      "| Task | Compute host | ms |\n|---|---|---|\n| 1 | alpha | 50 |\n| 2 | beta.example.org | 50 |\n",
+    ],
+    ["CSV", '"task","hostname"\n"1","alpha"\n"2","beta.example.org"\n'],
+    [
+      "labels",
+      "Client host: desk\nSSM host: boss\nTask 1: host=alpha time=50\nTask 2: Host name : <beta.example.org>\n",
+    ],
+    [
+      "sentences",
+      "Connected to the session manager on host boss.\nTask 1 ran on host alpha.\nTask 2 ran on host beta.example.org.\n",
+    ],
+  ])("are found in %s", (_, output) => {
+    expect(parseSympingHosts(output)).toEqual(["alpha", "beta.example.org"]);
+  });
+
+  it("are found in any layout when the inventory knows them", () => {
+    const known = ["alpha.example.org", "beta", "gamma.a.org", "gamma.b.org", "delta", "desk"];
+    const output = "Client: desk\n(ALPHA) 50 ms; beta.example.org 51 ms; gamma 2 ms; delta-2 1 ms";
+    expect(parseSympingHosts(output, known)).toEqual(["alpha.example.org", "beta"]);
+  });
+
+  it.each([
+    "",
+    "Number of hosts: 12",
+    "Host: 12\nHost: N/A",
+    "Average time on each host\n50 ms 2 3 4",
+    "Processing time per host: 50ms",
+  ])("are not invented from %j", (output) => {
+    expect(parseSympingHosts(output)).toEqual([]);
+  });
+});
+
+describe("egosh", () => {
+  const resources = parseResourceList(
+    '"NAME","status","ncpus"\r\n"a","ok","8"\r\n"b","unavail","4"\r\n"c","ok","16"\r\n"d","ok","-"\r\n',
+  );
+  const slotsOf = (...args) => hostsOfGroup(...args).map(({ name, slots }) => `${name}:${slots}`);
+
+  it("gives a group's slots and hosts", () => {
+    expect(
+      parseGroupSlots("NAME HOSTS SLOTS FREE\nComputeHostsGpu 1 2 2\nComputeHosts 3 28 9\n", "ComputeHosts"),
+    ).toBe(28);
+    expect(parseGroupSlots("ComputeHosts is not available", "ComputeHosts")).toBeNull();
+    expect(parseGroupHosts("NHOSTS : 3\nResource List: a b\n    c\n  Description: x y\n")).toEqual([
+      "a",
+      "b",
+      "c",
+    ]);
+    expect(parseGroupHosts("No resource found")).toEqual([]);
+  });
+
+  it("gives a slot for each CPU of the hosts that are ok, when the group's total agrees", () => {
+    for (const total of [28, 24, null])
+      expect(slotsOf(["a", "b", "c"], total, resources)).toEqual(["a:8", "c:16"]);
+  });
+
+  it("spreads the total when it does not, and otherwise does not guess", () => {
+    expect(slotsOf(["a", "b", "c"], 6, resources)).toEqual(["a:2", "c:2"]);
+    expect(slotsOf(["a", "c"], 6, [])).toEqual(["a:3", "c:3"]);
+    expect(slotsOf(["d"], null, resources)).toEqual(["d:null"]);
+  });
+});
+
+it("reads vem_resource.conf, less comments and hosts with no slots", () => {
+  const text =
+    "# AGENT: 1:old:1:1:X:1\nAGENT: 8000:desk:5:6:LINUX86:1\n agent : 8000 : boss : 5 : 0 : X : 1\nAGENT: 8000:odd:5:many:X:1\n";
+  expect(parseVemResources(text)).toEqual([
+    { name: "desk", slots: 6 },
+    { name: "odd", slots: null },
+  ]);
+});

@@ -1,0 +1,188 @@
+import fc from "fast-check";
+import { beforeAll, describe, expect, it } from "vitest";
+import { formatAddress, parseAddress } from "../../src/scaler/address.js";
+import { DIALECTS } from "../../src/scaler/dialects.js";
+import * as messages from "../../src/scaler/messages.js";
+import { pickledRuntimeError, serializerIdOf } from "../../src/scaler/objects.js";
+import { parseYmq } from "../../src/scaler/ymq.js";
+import { ByteReader } from "../../src/support/byte-reader.js";
+import { pythonOf } from "../support/grid.js";
+import { succeed } from "../support/processes.js";
+
+const seed = 20261225;
+const hex = (bytes) => Buffer.from(bytes).toString("hex");
+
+describe.each(["newest", "2.6.0"])("against the encoder and decoder of Scaler %s", (release) => {
+  const python = async (body, ...args) => {
+    const source = `import json, pickle, sys
+from scaler.io.utility import deserialize, serialize
+from scaler.protocol.capnp import *
+from scaler.utility.identifiers import ObjectID
+from scaler.utility.metadata.profile_result import ProfileResult
+given = [bytes.fromhex(each) for each in sys.argv[1:]]
+print(json.dumps(${body}))`;
+    return JSON.parse(await succeed(pythonOf(release), ["-c", source, ...args.map(hex)]));
+  };
+  const dialect = DIALECTS.get(release === "2.6.0" ? 1 : 2);
+  let frames: Buffer[];
+
+  beforeAll(async () => {
+    const encoded = await python(`[serialize(each).hex() for each in [
+      Task(taskId=b"t" * 16, source=b"Client|a", metadata=b"", funcObjectId=b"f" * 32, capabilities=[], functionArgs=[
+        Task.Argument(type=Task.Argument.ArgumentType.objectID, data=n.to_bytes(32, "big")) for n in range(700)]),
+      TaskCancel(taskId=b"t" * 16, flags=TaskCancel.TaskCancelFlags(force=True)),
+      TaskCancel(taskId=b"t" * 16),
+      ObjectInstruction(instructionType=ObjectInstruction.ObjectInstructionType.delete, objectUser=b"",
+        objectMetadata=ObjectMetadata(objectIds=[n.to_bytes(32, "big") for n in range(700)])),
+      WorkerHeartbeatEcho(objectStorageAddress=ObjectStorageAddress(host="127.0.0.1", port=27361, scheme="tcp")),
+      ClientDisconnect(disconnectType=ClientDisconnect.DisconnectType.shutdown),
+      ClientDisconnect(disconnectType=ClientDisconnect.DisconnectType.disconnect),
+    ]]`);
+    frames = encoded.map((each) => Buffer.from(each, "hex"));
+  });
+
+  it("reads what the scheduler writes, over several segments too", () => {
+    const ids = Array.from({ length: 700 }, (_, n) => Buffer.from(n.toString(16).padStart(64, "0"), "hex"));
+    const taskId = Buffer.alloc(16, "t");
+    expect(frames[0].readUInt32LE(0) + 1).toBeGreaterThan(1);
+    expect(frames.map((frame) => messages.decodeMessage(frame, dialect))).toEqual([
+      {
+        type: "task",
+        task: {
+          id: taskId,
+          source: Buffer.from("Client|a"),
+          functionId: Buffer.alloc(32, "f"),
+          argumentIds: ids,
+        },
+      },
+      { type: "cancel", taskId, force: true },
+      { type: "cancel", taskId, force: false },
+      { type: "deleted", objectIds: ids },
+      { type: "echo", storage: { scheme: "tcp", host: "127.0.0.1", port: 27361 } },
+      { type: "shutdown" },
+      { type: "other" },
+    ]);
+  });
+
+  it("writes what the scheduler and client read", async () => {
+    const [taskId, objectId] = [Buffer.alloc(16, 1), Buffer.alloc(32, 2)];
+    const beat = {
+      queueSize: 1,
+      queuedTasks: 2,
+      full: true,
+      latencyMicroseconds: 3,
+      cpuPercent: 4,
+      residentBytes: 5,
+      freeBytes: 6,
+      totalBytes: 7,
+      hostname: "h",
+    };
+    const read = await python(
+      `(lambda beat, result, created, confirm, leave: [
+        [beat.queueSize, beat.queuedTasks, beat.taskLock, beat.agent.cpu, beat.agent.rss, beat.rssFree],
+        [result.taskId.hex(), result.resultType.value, [bytes(each).hex() for each in result.results], vars(ProfileResult.deserialize(result.metadata))],
+        [created.objectUser.decode(), [bytes(each).hex() for each in created.objectMetadata.objectIds], len(created.objectMetadata.objectTypes), len(created.objectMetadata.objectNames)],
+        confirm.cancelConfirmType.value,
+        type(leave).__name__,
+        repr(pickle.loads(given[5])),
+        ObjectID.generate_serializer_object_id(b"Client|a").hex(),
+      ])(*map(deserialize, given[:5]))`,
+      messages.encodeHeartbeat(beat),
+      messages.encodeResult(taskId, false, objectId, { runMs: 1500, cpuMs: 250, peakMemoryBytes: 9 }),
+      messages.encodeObjectCreated(Buffer.from("Client|a"), objectId),
+      messages.encodeCancelConfirm(taskId, "notFound"),
+      messages.encodeLeave("me", dialect),
+      pickledRuntimeError("naïve\n."),
+    );
+    expect(read).toEqual([
+      [1, 2, true, 40, 5, 6],
+      [hex(taskId), 1, [hex(objectId)], { duration_s: 1.5, memory_peak: 9, cpu_time_s: 0.25 }],
+      ["Client|a", [hex(objectId)], 1, 1],
+      2,
+      release === "2.6.0" ? "DisconnectRequest" : "WorkerDisconnectNotification",
+      "RuntimeError('naïve\\n.')",
+      hex(serializerIdOf(Buffer.from("Client|a"))),
+    ]);
+  });
+
+  it("reads a damaged message, or says that it cannot", () => {
+    const damage = fc.array(fc.tuple(fc.nat(200), fc.nat(255)), { minLength: 1, maxLength: 4 });
+    let refused = 0;
+    fc.assert(
+      fc.property(fc.constantFrom(...frames), damage, (frame, changes) => {
+        const copy = Buffer.from(frame);
+        for (const [at, value] of changes) copy[at % copy.length] = value;
+        try {
+          expect(messages.decodeMessage(copy, dialect)).toHaveProperty("type");
+        } catch (error) {
+          expect(error.code).toBe("BAD_MESSAGE");
+          refused++;
+        }
+      }),
+      { seed, numRuns: 1500 },
+    );
+    expect(refused).toBeGreaterThan(0);
+  });
+});
+
+describe("the transport", () => {
+  const framed = (bytes) => {
+    const length = Buffer.alloc(8);
+    length.writeBigUInt64LE(BigInt(bytes.length));
+    return Buffer.concat([length, bytes]);
+  };
+  const greeting = Buffer.concat([Buffer.from("YMQ\x02"), framed(Buffer.from("peer"))]);
+
+  it("gives the same frames however the stream is cut", () => {
+    const sizes = fc.array(fc.integer({ min: 1, max: 40 }), { minLength: 1 });
+    fc.assert(
+      fc.property(fc.array(fc.uint8Array({ maxLength: 60 })), sizes, (sent, cuts) => {
+        const seen = [];
+        const reader = new ByteReader(
+          parseYmq(
+            60,
+            ({ identity }) => seen.push(identity),
+            (frame) => seen.push(hex(frame)),
+          ),
+        );
+        const stream = Buffer.concat([greeting, ...sent.map(framed)]);
+        for (let [at, turn] = [0, 0]; at < stream.length; turn++) {
+          const end = at + cuts[turn % cuts.length];
+          reader.push(stream.subarray(at, end));
+          at = end;
+        }
+        expect(seen).toEqual(["peer", ...sent.map(hex)]);
+      }),
+      { seed },
+    );
+  });
+
+  it("refuses an oversized frame from its length alone", () => {
+    const reader = new ByteReader(parseYmq(60, String, String));
+    expect(() => reader.push(Buffer.concat([greeting, Buffer.alloc(8, 0xff)]))).toThrow(
+      /over the limit of 60/,
+    );
+  });
+});
+
+describe("addresses", () => {
+  it.each(["tcp://127.0.0.1:2345", "tcp://risk-1.example.org:1", "tcp://[::1]:65535"])(
+    "accepts %s",
+    (text) => {
+      expect(formatAddress(parseAddress(text))).toBe(text);
+    },
+  );
+
+  it.each([
+    "",
+    "tcp://host",
+    "tcp://:1",
+    "tcp://host:0",
+    "tcp://::1:5",
+    "tcp://[nope]:5",
+    "tcp://a b:5",
+    "tcp://a:5/x",
+  ])("refuses %j", (text) => {
+    expect(() => parseAddress(text)).toThrow(/not a Scaler address/);
+  });
+});

@@ -1,0 +1,14 @@
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  test: {
+    include: ["test/**/*.test.ts"],
+    globalSetup: "test/support/global-setup.ts",
+    // Native code reads the real environment, which worker threads do not share.
+    pool: "forks",
+    maxWorkers: 2,
+    // These only end a hang. No test depends on how fast anything is.
+    testTimeout: 180_000,
+    hookTimeout: 300_000,
+  },
+});
