@@ -72,7 +72,7 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
           [
             ...link(folder, "libsoambase.so", "client.o", "service.o"),
             "-shared",
-            "-Wl,-soname,libsoambase.so",
+            "-Wl,-soname,libsoambase.so,-Bsymbolic-functions",
           ],
         ],
         [[...link(folder, "sympingservice", "symping.o", "sdk.o"), `-L${folder}`, "-lsoambase"]],

@@ -48,7 +48,12 @@ export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOp
     );
   };
 
-  const key = JSON.stringify([await compile(["--version"]), process.arch, flags, recipe.inputs]);
+  // Paths are left out: they say where the inputs are, not what they are.
+  const stepOptions = recipe
+    .stages("")
+    .flat(2)
+    .filter((argument) => !argument.includes("/"));
+  const key = JSON.stringify([await compile(["--version"]), process.arch, flags, recipe.inputs, stepOptions]);
   const entry = join(
     cacheFolder(),
     `${recipe.name}-${createHash("sha256").update(key).digest("hex").slice(0, 16)}`,

@@ -41,6 +41,8 @@ export async function buildShim(install: Install, options: BuildOptions = {}): P
         [
           [
             ...["-shared", "-o", join(folder, SHIM_FILE), join(folder, "shim.o"), join(folder, "sdk.o")],
+            // Node exports its own copies of C++ library templates, which must not replace the shim's.
+            "-Wl,-Bsymbolic-functions",
             // Its threads may outlive the last JavaScript reference, so it must never be unloaded.
             ...["-Wl,-z,nodelete", "-Wl,-z,defs", `-L${dirname(install.library)}`, "-lsoambase"],
           ],

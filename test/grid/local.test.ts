@@ -126,11 +126,11 @@ describe("the local grid", () => {
     const script = '#!/bin/sh\necho "$1 $GREETING" > "$(dirname "$0")/started"\nexit 4\n';
     writeFileSync(join(folder, "start"), script, { mode: 0o755 });
     await create({ cwd: folder, file: join(folder, "p.tar.gz"), gzip: true }, ["start"]);
-    // biome-ignore lint/suspicious/noTemplateCurlyInString: a variable of Symphony's
     const profile = {
       name: "Packed",
       consumer: "/Desk/Rates",
       packageName: "P1",
+      // biome-ignore lint/suspicious/noTemplateCurlyInString: a variable of Symphony's
       startCmd: '${SOAM_DEPLOY_DIR}/start "a b"',
       env: { GREETING: "hello" },
     };

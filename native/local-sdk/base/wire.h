@@ -41,7 +41,7 @@ class Wire {
   explicit Wire(const char* home) : socket_(-1), start_(0), end_(0) {
     if (!home) throw connectionError("SOAM_HOME is not set.");
     // Going through a descriptor keeps the address short, however deep the folder is.
-    const int folder = open(home, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const int folder = open(home, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     sockaddr_un address = sockaddr_un();
     address.sun_family = AF_UNIX;
     std::snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/grid.sock", folder);
