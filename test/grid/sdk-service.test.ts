@@ -6,7 +6,7 @@ import { Order } from "../fixtures/messages.js";
 import { eventually } from "../support/checks.js";
 import { openGate } from "../support/gate.js";
 import { startGrid } from "../support/grid.js";
-import { fixture, run, scratch } from "../support/processes.js";
+import { fixture, root, run, scratch } from "../support/processes.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
 let applications = 0;
@@ -152,4 +152,8 @@ it("says so when it is run by hand", async () => {
   const { status, stderr } = await run(process.execPath, [fixture("service.js")], { env: grid.env });
   expect(status).toBe(1);
   expect(stderr).toMatch(/must be started by the grid/);
+});
+
+it("runs as the echo example shows", async () => {
+  expect(await grid.command(join(root, "examples/echo/run"))).toMatch(/enabled\.\nhello\n$/);
 });
