@@ -1,7 +1,7 @@
 // Real Scaler servers and clients on one side, real service processes on the other.
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { eventually, logRecords } from "../support/checks.js";
-import { freePort, openGate } from "../support/gate.js";
+import { freePort, openGate, openProxy } from "../support/gate.js";
 import { barePython, startGrid } from "../support/grid.js";
 import { launchBridge, RELEASES, startBridge, startScaler } from "../support/scaler.js";
 
@@ -280,14 +280,38 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
     });
   });
 
-  it.each([
-    ["scheduler", /Lost the scheduler/],
-    ["storage", /Lost Scaler's object storage/],
-  ])("says so when it loses the %s", async (server, message) => {
+  it("says so when it loses the scheduler", async () => {
     const { scaler, bridge } = await cluster();
-    scaler[server].kill();
-    expect(await bridge.finished).toMatchObject({ status: 1, stderr: expect.stringMatching(message) });
+    scaler.scheduler.kill();
+    expect(await bridge.finished).toMatchObject({
+      status: 1,
+      stderr: expect.stringMatching(/Lost the scheduler/),
+    });
     expect(await grid.status("Risk")).toMatchObject({ sessions: 0 });
+  });
+
+  it("hands back its tasks when its link to storage is cut", async () => {
+    const [scaler, gate] = [await startScaler(release), await openGate()];
+    const proxy = await openProxy(Number(new URL(scaler.storage.address).port));
+    const bridge = await startBridge(
+      grid,
+      scaler.address,
+      "Risk",
+      "-n",
+      "1",
+      "--object-storage-address",
+      proxy.address,
+    );
+    const program = scaler.client(`show(client.submit(held, ${gate.port}, "kept").result())`);
+    await gate.next();
+    proxy.cut();
+    expect(await bridge.finished).toMatchObject({
+      status: 1,
+      stderr: expect.stringMatching(/Lost Scaler's object storage/),
+    });
+    await startBridge(grid, scaler.address, "Risk", "-n", "1");
+    (await gate.next()).release();
+    expect(await program.shown()).toEqual(["kept"]);
   });
 });
 

@@ -1,5 +1,5 @@
 import { on, once } from "node:events";
-import { createServer } from "node:net";
+import { connect, createServer } from "node:net";
 import { createInterface } from "node:readline";
 import { onTestFinished } from "vitest";
 
@@ -32,6 +32,23 @@ export async function openGate() {
     several: (count) => Promise.all(Array.from({ length: count }, next)),
     arrivals: () => sockets.length,
   };
+}
+
+/** A link to a loopback port that the test can cut. */
+export async function openProxy(port) {
+  const sockets = [];
+  const server = createServer((near) => {
+    const far = connect(port, "127.0.0.1");
+    for (const socket of [near, far]) sockets.push(socket.on("error", () => {}));
+    near.pipe(far).pipe(near);
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const cut = () => {
+    server.close();
+    for (const socket of sockets) socket.destroy();
+  };
+  onTestFinished(cut);
+  return { address: `tcp://127.0.0.1:${server.address().port}`, cut };
 }
 
 export async function freePort() {
