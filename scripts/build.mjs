@@ -1,4 +1,4 @@
-// Compiles src/ into dist/, and bundles the runner for compute hosts.
+// Compiles src/ into dist/, and bundles what runs on compute hosts.
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -17,8 +17,13 @@ run(process.execPath, "node_modules/typescript/bin/tsc");
 
 const { build } = await import("esbuild");
 const { metafile } = await build({
-  entryPoints: ["dist/runner/main.js"],
-  outfile: "dist/bundle/runner.mjs",
+  entryPoints: {
+    runner: "dist/runner/main.js",
+    "js-executor": "dist/runner/js-executor-main.js",
+    sdk: "dist/index.js",
+  },
+  outdir: "dist/bundle",
+  outExtension: { ".js": ".mjs" },
   bundle: true,
   platform: "node",
   target: "node20",
@@ -26,6 +31,7 @@ const { metafile } = await build({
   external: ["koffi"],
   // The pure JavaScript build: the other one looks for an optional native addon.
   alias: { msgpackr: "./node_modules/msgpackr/index.js" },
+  keepNames: true,
   metafile: true,
   logLevel: "warning",
 });

@@ -3,11 +3,13 @@ export type SoamErrorCode =
   | "ABORTED"
   | "BAD_MESSAGE"
   | "BUILD_FAILED"
+  | "CALL_FAILED"
   | "CLOSED"
   | "COMMAND_FAILED"
   | "CONNECT_FAILED"
   | "INVALID_ARGUMENT"
   | "LIMIT_EXCEEDED"
+  | "MAP_FAILED"
   | "NO_INSTALL"
   | "REFUSED"
   | "SEND_FAILED"
@@ -23,6 +25,23 @@ export class SoamError extends Error {
   constructor(code: SoamErrorCode, message: string, options?: ErrorOptions) {
     super(message, options);
     this.code = code;
+  }
+}
+
+/** A signal ended the wait. `cause` is the signal's reason. */
+export class AbortError extends SoamError {
+  override name = "AbortError";
+
+  constructor(message: string, options?: ErrorOptions) {
+    super("ABORTED", message, options);
+  }
+}
+
+export class TimeoutError extends SoamError {
+  override name = "TimeoutError";
+
+  constructor(message: string, options?: ErrorOptions) {
+    super("TIMEOUT", message, options);
   }
 }
 

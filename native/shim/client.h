@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "jobs.h"
+#include "probes.h"
 #include "submissions.h"
 
 namespace bridge {
@@ -71,9 +72,9 @@ class Relay : public soam::SessionCallback {
 };
 
 struct SessionSettings {
-  std::string name;
-  std::string type;
-  bool overlap;
+  std::string reopen, name, type, tag, service;
+  int priority;
+  int options;
   std::shared_ptr<soam::Message> commonData;
 };
 
@@ -111,23 +112,41 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void post(std::function<void()> job) { thread_->post(std::move(job)); }
 
   // Only inside post().
-  soam::Session* createSession(const SessionSettings& settings, const std::shared_ptr<Relay>& relay) {
+  soam::Session* startSession(const SessionSettings& settings, const std::shared_ptr<Relay>& relay) {
     if (connection_.isNull()) throw std::logic_error("The connection is not open.");
     relays_.push_back(relay);
+    soam::SoamUInt32 flags = soam::Session::SendSync;
+    if (settings.options & SB_OVERLAP) flags = soam::Session::SendOverlapped;
+    if (!settings.reopen.empty()) {
+      soam::SessionOpenAttributes attributes;
+      attributes.setSessionId(settings.reopen.c_str());
+      attributes.setSessionFlags(flags | soam::Session::ReceiveAsync);
+      setOpenCallback(attributes, relay.get(), 0);
+      return connection_->openSession(attributes);
+    }
+
     soam::SessionCreationAttributes attributes;
     attributes.setSessionName(settings.name.c_str());
     attributes.setSessionType(settings.type.c_str());
-    const soam::SoamUInt32 sending = settings.overlap ? soam::Session::SendOverlapped : soam::Session::SendSync;
-    attributes.setSessionFlags(sending | soam::Session::ReceiveAsync);
-    attributes.setSessionCallback(relay.get());
+    if (!settings.tag.empty()) attributes.setSessionTag(settings.tag.c_str());
+    if (!settings.service.empty()) attributes.setServiceName(settings.service.c_str());
+    if (settings.priority != 0) attributes.setSessionPriority(settings.priority);
+    if (settings.options & SB_COMPRESS) attributes.enableDataCompression(true);
     if (settings.commonData) attributes.setCommonData(settings.commonData.get());
+    if (settings.options & SB_COLLECT_LATER) {
+      // Nothing ever fetches, so the results stay on the grid.
+      attributes.setSessionFlags(flags | soam::Session::ReceiveSync | soam::Session::FetchResultsDirectly);
+    } else {
+      attributes.setSessionFlags(flags | soam::Session::ReceiveAsync);
+      attributes.setSessionCallback(relay.get());
+    }
     return connection_->createSession(attributes);
   }
 
  private:
   Events& events_;
   const std::shared_ptr<Jobs> thread_;
-  // Declared before the connection, which they must outlive.
+  // Declared before the connection, which they must outlive. A relay is a few words for each session.
   std::unique_ptr<soam::DefaultSecurityCallback> security_;
   std::vector<std::shared_ptr<Relay> > relays_;
   soam::ConnectionPtr connection_;
@@ -135,10 +154,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  Session(Events& events, Outputs& outputs, const std::shared_ptr<Connection>& connection)
+  Session(Events& events, Outputs& outputs, uint64_t id, const std::shared_ptr<Connection>& connection)
       : events_(events),
         connection_(connection),
-        submissions_(new Submissions(events, outputs)),
+        submissions_(new Submissions(events, outputs, id)),
         thread_(Jobs::onNewThread()) {}
   ~Session() { thread_->finish(); }
 
@@ -153,34 +172,49 @@ class Session : public std::enable_shared_from_this<Session> {
       std::string name;
       const Failure failure = attempt([&] { name = self->start(id, settings); });
       if (failure.happened) self->events_.fail(SB_FAILED, request, failure);
-      else self->events_.emit(SB_COMPLETED, request, {name}, 0, self->overlapped_);
+      else self->events_.emit(SB_COMPLETED, request, {name});
       created->set_value();
     });
   }
 
-  void send(uint64_t task, const std::shared_ptr<soam::Message>& message) {
+  void send(uint64_t task, const std::string& tag, const std::shared_ptr<soam::Message>& message) {
     const auto self = shared_from_this();
-    thread_->post([self, task, message] {
-      if (!self->submissions_->waitForRoom()) return;
+    thread_->post([self, task, tag, message] {
+      if (!self->submissions_->reserve()) return;
+      soam::TaskInputHandlePtr handle;
       const Failure failure = attempt([&] {
-        if (self->session_.isNull()) throw std::logic_error("The session is not open.");
         soam::TaskSubmissionAttributes attributes;
         attributes.setTaskInput(message.get());
-        const soam::TaskInputHandlePtr handle = self->session_->sendTaskInput(attributes);
-        self->submissions_->add(task, message, handle, !self->overlapped_);
+        if (!tag.empty()) attributes.setTaskTag(tag.c_str());
+        handle = self->open()->sendTaskInput(attributes);
       });
-      if (failure.happened) self->events_.fail(SB_FAILED, task, failure);
+      if (!failure.happened) return self->submissions_->add(task, message, handle, !self->overlapped_);
+      self->submissions_->abandon();
+      self->events_.fail(SB_FAILED, task, failure);
+    });
+  }
+
+  void update(uint64_t request, const std::shared_ptr<soam::Message>& commonData) {
+    const auto self = shared_from_this();
+    thread_->post([self, request, commonData] {
+      self->events_.finish(request, attempt([&] {
+        soam::SessionUpdateAttributes attributes;
+        setUpdatedData(attributes, commonData.get(), 0);
+        self->open()->update(attributes);
+      }));
     });
   }
 
   // Tasks that are still queued here are dropped.
-  void close(uint64_t request) {
+  void close(uint64_t request, bool detach) {
     submissions_->stop();
     const auto self = shared_from_this();
-    thread_->post([self, request] {
+    thread_->post([self, request, detach] {
       if (self->watcher_.joinable()) self->watcher_.join();
       const Failure failure = attempt([&] {
-        if (!self->session_.isNull()) self->session_->close(soam::Session::DestroyOnClose);
+        if (self->session_.isNull()) return;
+        if (detach) self->session_->close(soam::Session::DetachOnClose);
+        else self->session_->close(soam::Session::DestroyOnClose);
       });
       self->submissions_->clear();
       self->session_ = SOAM_NULL_PTR;
@@ -189,16 +223,21 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
  private:
+  soam::SessionPtr& open() {
+    if (session_.isNull()) throw std::logic_error("The session is not open.");
+    return session_;
+  }
+
   std::string start(uint64_t id, SessionSettings settings) {
     const auto relay = std::make_shared<Relay>(events_, id, submissions_);
-    const auto create = [&] { session_ = connection_->createSession(settings, relay); };
+    const auto create = [&] { session_ = connection_->startSession(settings, relay); };
     // If the SDK refuses for some other reason, the plain attempt says so in its turn.
-    overlapped_ = settings.overlap && !attempt(create).happened;
+    overlapped_ = (settings.options & SB_OVERLAP) && !attempt(create).happened;
     if (overlapped_) {
       const std::shared_ptr<Submissions> submissions = submissions_;
       watcher_ = std::thread([submissions] { attempt([&] { submissions->watch(); }); });
     } else {
-      settings.overlap = false;
+      settings.options &= ~SB_OVERLAP;
       create();
     }
     return textOf(session_->getId());

@@ -49,9 +49,9 @@ class Events {
     }
   }
 
-  void fail(sb_event kind, uint64_t id, const Failure& failure) {
-    emit(kind, id, {failure.text, failure.embeddedText, failure.embeddedType}, failure.code,
-         failure.embeddedCode);
+  void fail(sb_event kind, uint64_t id, const Failure& failure, const std::string& taskId = std::string()) {
+    emit(kind, id, {taskId, failure.text, failure.type, failure.embeddedText, failure.embeddedType},
+         failure.code, failure.embeddedCode);
   }
 
   void finish(uint64_t request, const Failure& failure) {

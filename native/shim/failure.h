@@ -17,7 +17,8 @@ struct Failure {
   Failure() {}
   explicit Failure(const std::string& reason) : happened(true), text(reason) {}
   explicit Failure(const soam::SoamException& error)
-      : happened(true), text(textOf(error.what())), code(error.getErrorCode()) {
+      : happened(true), text(textOf(error.what())), type(textOf(error.getErrorType())),
+        code(error.getErrorCode()) {
     // Who owns this pointer is not documented. Not freeing it is the choice that cannot crash.
     const soam::SoamException* embedded = error.getEmbeddedException();
     if (!embedded) return;
@@ -32,6 +33,7 @@ struct Failure {
 
   bool happened = false;
   std::string text;
+  std::string type;
   int code = 0;
   std::string embeddedText;
   std::string embeddedType;

@@ -61,6 +61,17 @@ inline std::shared_ptr<soam::Message> borrowMessage(int type, const void* buffer
   });
 }
 
+inline std::shared_ptr<soam::Message> copyMessage(int type, const void* buffer, size_t size) {
+  struct Owner {
+    std::string bytes;
+    std::shared_ptr<soam::Message> message;
+  };
+  const auto owner = std::make_shared<Owner>();
+  if (size > 0) owner->bytes.assign(static_cast<const char*>(buffer), size);
+  owner->message = borrowMessage(type, owner->bytes.data(), size);
+  return std::shared_ptr<soam::Message>(owner, owner->message.get());
+}
+
 inline Bytes readByteMessage(const Populate& populate, int type) {
   if (type == SB_DEFAULT_MESSAGE) {
     const auto message = std::make_shared<soam::DefaultByteArrayMessage>();

@@ -20,6 +20,7 @@ class Service : public soam::ServiceContainer {
   }
 
   void onCreateService(soam::ServiceContextPtr& service) override {
+    service_ = service;
     handle(SB_CREATE_SERVICE,
            {textOf(service->getServiceName()), textOf(service->getApplicationName()),
             textOf(service->getConsumerId()), textOf(service->getDeployDirectory()),
@@ -27,18 +28,38 @@ class Service : public soam::ServiceContainer {
   }
 
   void onSessionEnter(soam::SessionContextPtr& session) override {
-    handle(SB_SESSION_ENTER, {textOf(session->getSessionId())}, 0, &session);
+    session_ = session;
+    handle(SB_SESSION_ENTER, {textOf(session->getSessionId())});
+  }
+
+  void onSessionUpdate(soam::SessionContextPtr& session) override {
+    session_ = session;
+    if (session->isUpdated(soam::SessionContext::CommonData)) handle(SB_SESSION_UPDATE, {});
   }
 
   void onInvoke(soam::TaskContextPtr& task) override {
     handle(SB_INVOKE, {textOf(task->getSessionId()), textOf(task->getTaskId())}, &task);
   }
 
-  void onSessionLeave() override { handle(SB_SESSION_LEAVE, {}); }
+  void onSessionLeave() override {
+    const Forget<soam::SessionContextPtr> afterwards = {session_};
+    handle(SB_SESSION_LEAVE, {});
+  }
 
-  void onDestroyService() override { handle(SB_DESTROY_SERVICE, {}); }
+  void onDestroyService() override {
+    const Forget<soam::ServiceContextPtr> afterwards = {service_};
+    handle(SB_DESTROY_SERVICE, {});
+  }
 
-  void onServiceInterrupt(soam::ServiceContextPtr&) override { events_.emit(SB_INTERRUPT, id_); }
+  void onServiceInterrupt(soam::ServiceContextPtr& service) override {
+    soam::SoamULong grace = 0;
+    const bool suspended = service->getLastInterruptEvent(grace) == soam::ServiceContext::InterruptTaskSuspended;
+    // Under the lock, so that the event cannot land on the next task.
+    std::lock_guard<std::mutex> lock(mutex_);
+    if (!current_ || !current_->task) return;
+    current_->interrupted = true;
+    events_.emit(SB_INTERRUPT, id_, {}, suspended, std::min<soam::SoamULong>(grace, 0x7fffffff));
+  }
 
   // The rest is called from JavaScript's thread.
 
@@ -50,10 +71,23 @@ class Service : public soam::ServiceContainer {
     if (which == SB_TASK_INPUT && call->task) {
       return [call](soam::Message& message) { (*call->task)->populateTaskInput(message); };
     }
-    if (which == SB_COMMON_DATA && call->session) {
-      return [call](soam::Message& message) { (*call->session)->populateCommonData(message); };
+    if (which == SB_COMMON_DATA) {
+      return [this](soam::Message& message) { entered()->populateCommonData(message); };
     }
     throw std::logic_error("The running handler has no such message.");
+  }
+
+  void discard(uint64_t which) {
+    const std::shared_ptr<Call> call = current();
+    call->thread->call([&] {
+      if (which == SB_COMMON_DATA) entered()->discardCommonData();
+      else if (call->task) (*call->task)->discardInputMessage();
+    });
+  }
+
+  bool interrupted() {
+    std::lock_guard<std::mutex> lock(mutex_);
+    return current_ && current_->interrupted;
   }
 
   void setOutput(const std::shared_ptr<soam::Message>& message) {
@@ -62,34 +96,58 @@ class Service : public soam::ServiceContainer {
     call->thread->call([&] { (*call->task)->setTaskOutput(*message); });
   }
 
-  void finishHandler(int outcome, const std::string& text, int code) {
+  void finishHandler(int outcome, int controlCode, const std::string& text, int code) {
     const std::shared_ptr<Call> call = current();
     call->outcome = outcome;
+    call->controlCode = controlCode;
     call->text = text;
     call->code = code;
-    setCurrent(nullptr);
+    {
+      std::lock_guard<std::mutex> lock(mutex_);
+      current_.reset();
+    }
     call->thread->finish();
   }
 
  private:
   struct Call {
-    std::shared_ptr<Jobs> thread;
-    soam::TaskContextPtr* task;
-    soam::SessionContextPtr* session;
-    int outcome;
+    const std::shared_ptr<Jobs> thread = std::make_shared<Jobs>();
+    soam::TaskContextPtr* task = 0;
+    bool interrupted = false;
+    int outcome = SB_RETURN;
+    int controlCode = 0;
     std::string text;
-    int code;
+    int code = 0;
   };
 
-  void handle(sb_event kind, const std::vector<std::string>& texts, soam::TaskContextPtr* task = 0,
-              soam::SessionContextPtr* session = 0) {
+  template <class Pointer>
+  struct Forget {
+    Pointer& context;
+    ~Forget() { context = SOAM_NULL_PTR; }
+  };
+
+  void handle(sb_event kind, const std::vector<std::string>& texts, soam::TaskContextPtr* task = 0) {
     std::lock_guard<std::mutex> oneAtATime(handling_);
-    const std::shared_ptr<Call> call(new Call{std::make_shared<Jobs>(), task, session, SB_RETURN, "", 0});
-    setCurrent(call);
-    events_.emit(kind, id_, texts);
+    const auto call = std::make_shared<Call>();
+    call->task = task;
+    {
+      std::lock_guard<std::mutex> lock(mutex_);
+      current_ = call;
+      events_.emit(kind, id_, texts);
+    }
     call->thread->serve();
+    // Whether the SDK resets the code between calls is not documented, so it is set whenever it may be stale.
+    if ((call->controlCode != 0 || usedControlCodes_) && !service_.isNull()) {
+      usedControlCodes_ = true;
+      service_->setControlCode(call->controlCode);
+    }
     if (call->outcome == SB_FATAL) throw soam::FatalException(call->text.c_str(), call->code);
     if (call->outcome == SB_FAILURE) throw soam::FailureException(call->text.c_str(), call->code);
+  }
+
+  soam::SessionContextPtr& entered() {
+    if (session_.isNull()) throw std::logic_error("No session has been entered.");
+    return session_;
   }
 
   std::shared_ptr<Call> current() {
@@ -98,13 +156,12 @@ class Service : public soam::ServiceContainer {
     return current_;
   }
 
-  void setCurrent(const std::shared_ptr<Call>& call) {
-    std::lock_guard<std::mutex> lock(mutex_);
-    current_ = call;
-  }
-
   Events& events_;
   const uint64_t id_;
+  // These three belong to the handlers' thread.
+  soam::ServiceContextPtr service_;
+  soam::SessionContextPtr session_;
+  bool usedControlCodes_ = false;
   std::mutex handling_;
   std::mutex mutex_;
   std::shared_ptr<Call> current_;

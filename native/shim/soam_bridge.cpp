@@ -18,6 +18,7 @@ struct sb_hub {
   std::unique_ptr<Handover> handover;
   Bytes lastRead = Bytes();
   std::string error;
+  bool copies = false;
 };
 
 namespace {
@@ -47,6 +48,10 @@ std::shared_ptr<T> find(const std::unordered_map<uint64_t, std::shared_ptr<T> >&
   return found->second;
 }
 
+std::shared_ptr<soam::Message> messageOf(sb_hub* hub, int type, const void* data, size_t size) {
+  return hub->copies ? copyMessage(type, data, size) : borrowMessage(type, data, size);
+}
+
 // During a hand-over the thread that holds the stream cannot do anything else.
 void refuseWhileReading(sb_hub* hub) {
   if (hub->handover) throw std::logic_error("This cannot be done inside onDeserialize.");
@@ -68,9 +73,10 @@ Populate sourceOf(sb_hub* hub, uint64_t source) {
 
 int32_t sb_abi_version(void) { return SB_ABI_VERSION; }
 
-sb_hub* sb_open(void) {
+sb_hub* sb_open(int32_t copy) {
   sb_hub* hub = 0;
   attempt([&] { hub = new sb_hub(); });
+  if (hub) hub->copies = copy != 0;
   return hub;
 }
 
@@ -102,25 +108,35 @@ int32_t sb_connection_close(sb_hub* hub, uint64_t connection, uint64_t request) 
   });
 }
 
-int32_t sb_session_create(sb_hub* hub, uint64_t connection, uint64_t session, uint64_t request,
-                          const char* name, const char* type, int32_t overlap, int32_t data_type,
-                          const void* data, uint32_t length) {
+int32_t sb_session_start(sb_hub* hub, uint64_t connection, uint64_t session, uint64_t request,
+                         const char* reopen, const char* name, const char* type, const char* tag,
+                         const char* service, int32_t priority, int32_t options, int32_t data_type,
+                         const void* data, uint32_t length) {
   return guard(hub, [&] {
-    const auto created = std::make_shared<Session>(hub->events, hub->outputs, find(hub->connections, connection));
-    created->create(session, request,
-                    {textOf(name), textOf(type), overlap != 0, borrowMessage(data_type, data, length)});
-    hub->sessions[session] = created;
+    const auto started =
+        std::make_shared<Session>(hub->events, hub->outputs, session, find(hub->connections, connection));
+    started->create(session, request,
+                    {textOf(reopen), textOf(name), textOf(type), textOf(tag), textOf(service), priority,
+                     options, messageOf(hub, data_type, data, length)});
+    hub->sessions[session] = started;
   });
 }
 
-int32_t sb_session_send(sb_hub* hub, uint64_t session, uint64_t task, int32_t type, const void* data,
-                        uint32_t length) {
-  return guard(hub, [&] { find(hub->sessions, session)->send(task, borrowMessage(type, data, length)); });
+int32_t sb_session_send(sb_hub* hub, uint64_t session, uint64_t task, const char* tag, int32_t type,
+                        const void* data, uint32_t length) {
+  return guard(hub, [&] {
+    find(hub->sessions, session)->send(task, textOf(tag), messageOf(hub, type, data, length));
+  });
 }
 
-int32_t sb_session_close(sb_hub* hub, uint64_t session, uint64_t request) {
+int32_t sb_session_update(sb_hub* hub, uint64_t session, uint64_t request, int32_t type, const void* data,
+                          uint32_t length) {
+  return guard(hub, [&] { find(hub->sessions, session)->update(request, messageOf(hub, type, data, length)); });
+}
+
+int32_t sb_session_close(sb_hub* hub, uint64_t session, uint64_t request, int32_t detach) {
   return guard(hub, [&] {
-    find(hub->sessions, session)->close(request);
+    find(hub->sessions, session)->close(request, detach != 0);
     hub->sessions.erase(session);
   });
 }
@@ -183,6 +199,12 @@ int32_t sb_service_set_output(sb_hub* hub, int32_t type, const void* data, uint3
   return guard(hub, [&] { serviceOf(hub).setOutput(borrowMessage(type, data, length)); });
 }
 
-int32_t sb_service_return(sb_hub* hub, int32_t outcome, const char* text, int32_t code) {
-  return guard(hub, [&] { serviceOf(hub).finishHandler(outcome, textOf(text), code); });
+int32_t sb_service_discard(sb_hub* hub, uint64_t source) {
+  return guard(hub, [&] { serviceOf(hub).discard(source); });
+}
+
+int32_t sb_service_interrupted(sb_hub* hub) { return hub->service && hub->service->interrupted(); }
+
+int32_t sb_service_return(sb_hub* hub, int32_t outcome, int32_t control_code, const char* text, int32_t code) {
+  return guard(hub, [&] { serviceOf(hub).finishHandler(outcome, control_code, textOf(text), code); });
 }

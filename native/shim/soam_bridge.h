@@ -16,22 +16,26 @@ extern "C" {
 enum { SB_ABI_VERSION = 1 };
 
 /* An event is: u32 kind, i32 code, i32 detail, u32 number of texts, f64 id, then each text as a u32
- * length and its bytes. A failure has the SDK's code and text, then the code (detail), text and type of
- * the embedded exception if there is one. */
+ * length and its bytes. A failure's texts are the task's id if there is one, the SDK's text and type, then
+ * the text and type of the embedded exception. Its code is the SDK's, and its detail the embedded one's. */
 enum sb_event {
-  SB_COMPLETED = 1,   /* a request succeeded; for a new session: its id, and detail 1 if sends overlap */
+  SB_COMPLETED = 1,   /* a request succeeded; for a new session: its id */
   SB_FAILED,          /* a request or a send failed */
-  SB_TASK_SENT,       /* the input is no longer borrowed */
-  SB_TASK_DONE,       /* the output waits under this id until sb_output_release */
+  SB_TASK_SENT,       /* task id; the input is no longer borrowed */
+  SB_TASK_DONE,       /* task id; the output waits under the event's id until sb_output_release */
   SB_TASK_FAILED,
+  SB_TASK_FOUND,      /* to a session: the id, as text, of the next event, about a task that another sent */
   SB_SESSION_FAILED,
   SB_CREATE_SERVICE,  /* service, application, consumer, deploy directory, log directory */
   SB_SESSION_ENTER,   /* session id */
+  SB_SESSION_UPDATE,
   SB_INVOKE,          /* session id, task id */
   SB_SESSION_LEAVE,
   SB_DESTROY_SERVICE,
-  SB_INTERRUPT        /* needs no sb_service_return */
+  SB_INTERRUPT        /* code 1 if the task will run again, detail the grace period; needs no return */
 };
+
+enum sb_session_option { SB_OVERLAP = 1, SB_COMPRESS = 2, SB_COLLECT_LATER = 4 };
 
 /* The first four are the ways in which C++ might spell a byte array. */
 enum sb_type {
@@ -63,8 +67,8 @@ typedef struct sb_hub sb_hub;
 
 int32_t sb_abi_version(void);
 
-/* A hub lives until the process ends. Null on failure. */
-sb_hub* sb_open(void);
+/* A hub lives until the process ends. Null on failure. With `copy`, it copies what it would borrow. */
+sb_hub* sb_open(int32_t copy);
 /* A pipe that becomes readable when events wait. The caller owns it. */
 int32_t sb_wake_descriptor(sb_hub* hub);
 /* Moves whole events into the buffer, of at least 256 KiB, and returns their size. Call until it gives 0. */
@@ -76,14 +80,18 @@ void sb_uninitialize(void);
 int32_t sb_connect(sb_hub* hub, uint64_t connection, const char* application, const char* user,
                    const char* password);
 int32_t sb_connection_close(sb_hub* hub, uint64_t connection, uint64_t request);
-/* The common data is borrowed until the request ends. */
-int32_t sb_session_create(sb_hub* hub, uint64_t connection, uint64_t session, uint64_t request,
-                          const char* name, const char* type, int32_t overlap, int32_t data_type,
-                          const void* data, uint32_t length);
+/* Opens the session `reopen`, or if that is empty creates one. An empty text or a priority of 0 leaves the
+ * default. Here and in sb_session_update, the common data is borrowed until the request ends. */
+int32_t sb_session_start(sb_hub* hub, uint64_t connection, uint64_t session, uint64_t request,
+                         const char* reopen, const char* name, const char* type, const char* tag,
+                         const char* service, int32_t priority, int32_t options, int32_t data_type,
+                         const void* data, uint32_t length);
 /* The input is borrowed until the task's first event, or until the session has closed. */
-int32_t sb_session_send(sb_hub* hub, uint64_t session, uint64_t task, int32_t type, const void* data,
-                        uint32_t length);
-int32_t sb_session_close(sb_hub* hub, uint64_t session, uint64_t request);
+int32_t sb_session_send(sb_hub* hub, uint64_t session, uint64_t task, const char* tag, int32_t type,
+                        const void* data, uint32_t length);
+int32_t sb_session_update(sb_hub* hub, uint64_t session, uint64_t request, int32_t type, const void* data,
+                          uint32_t length);
+int32_t sb_session_close(sb_hub* hub, uint64_t session, uint64_t request, int32_t detach);
 int32_t sb_output_release(sb_hub* hub, uint64_t task);
 
 /* Reads a message that is one byte array, and returns the length to give to sb_take. */
@@ -98,7 +106,10 @@ int32_t sb_take(sb_hub* hub, void* buffer, uint32_t length);
 /* Each handler becomes an event and waits for sb_service_return. SB_COMPLETED or SB_FAILED ends it all. */
 int32_t sb_service_run(sb_hub* hub, uint64_t service);
 int32_t sb_service_set_output(sb_hub* hub, int32_t type, const void* data, uint32_t length);
-int32_t sb_service_return(sb_hub* hub, int32_t outcome, const char* text, int32_t code);
+int32_t sb_service_discard(sb_hub* hub, uint64_t source);
+/* 1 once the running task has been interrupted, even if the event has not been drained. */
+int32_t sb_service_interrupted(sb_hub* hub);
+int32_t sb_service_return(sb_hub* hub, int32_t outcome, int32_t control_code, const char* text, int32_t code);
 
 #ifdef __cplusplus
 }

@@ -5,6 +5,7 @@
 #ifndef SOAM_BRIDGE_SUBMISSIONS_H
 #define SOAM_BRIDGE_SUBMISSIONS_H
 
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <memory>
@@ -32,6 +33,9 @@ class Outputs {
     return found->second;
   }
 
+  // For results that no send of ours explains. The caller's ids never get this high.
+  uint64_t newId() { return ++lastId_; }
+
   void release(uint64_t task) {
     const Handle freedAfterUnlock = find(task);
     std::lock_guard<std::mutex> lock(mutex_);
@@ -41,17 +45,26 @@ class Outputs {
  private:
   std::mutex mutex_;
   std::unordered_map<uint64_t, Handle> handles_;
+  std::atomic<uint64_t> lastId_{uint64_t(1) << 52};
 };
 
 class Submissions {
  public:
-  Submissions(Events& events, Outputs& outputs) : events_(events), outputs_(outputs) {}
+  Submissions(Events& events, Outputs& outputs, uint64_t session)
+      : events_(events), outputs_(outputs), session_(session) {}
 
-  // Keeps the SDK's own queue of overlapped sends short. False once stopped.
-  bool waitForRoom() {
+  // Keeps the SDK's own queue of overlapped sends short. False once stopped; else add or abandon must follow.
+  bool reserve() {
     std::unique_lock<std::mutex> lock(mutex_);
     roomMade_.wait(lock, [this] { return stopped_ || unidentified_ < MaxUnidentified; });
-    return !stopped_;
+    if (stopped_) return false;
+    ++unidentified_;
+    return true;
+  }
+
+  void abandon() {
+    std::unique_lock<std::mutex> lock(mutex_);
+    makeRoom(lock);
   }
 
   // The message is kept because an overlapped send might serialize it later.
@@ -61,7 +74,6 @@ class Submissions {
     {
       std::lock_guard<std::mutex> lock(mutex_);
       unacknowledged_[task] = sent;
-      ++unidentified_;
     }
     if (acknowledged) return settle(sent, soam::TaskInputHandle::SubmitCompleted);
     identify(sent);
@@ -72,15 +84,15 @@ class Submissions {
     const std::string id = textOf(output->getId());
     const Outputs::Handle handle = std::make_shared<soam::TaskOutputHandlePtr>(output);
     std::unique_lock<std::mutex> lock(mutex_);
-    if (stopped_) return;
     const auto known = tasksById_.find(id);
     if (known != tasksById_.end()) {
       const uint64_t task = known->second;
       tasksById_.erase(known);
       lock.unlock();
-      return deliver(task, handle);
+      return deliver(task, id, handle);
     }
     early_[id] = handle;
+    if (unidentified_ == 0) return deliverUnclaimed(lock);
     lock.unlock();
     // A handle can have its id while its state still says pending, so do not leave this to watch().
     for (SentPtr sent = after(0); sent && identify(sent) && isEarly(id);) {
@@ -107,7 +119,7 @@ class Submissions {
   // Drops the SDK's handles, which must not outlive their session.
   void clear() {
     std::map<uint64_t, SentPtr> unacknowledged;
-    std::unordered_map<std::string, Outputs::Handle> early;
+    std::map<std::string, Outputs::Handle> early;
     std::lock_guard<std::mutex> lock(mutex_);
     unacknowledged.swap(unacknowledged_);
     early.swap(early_);
@@ -161,15 +173,15 @@ class Submissions {
     if (state != soam::TaskInputHandle::SubmitCompleted) return;
     if (!identified) return reject(sent, Failure("The SDK gave no id for a task that it had sent."));
     std::lock_guard<std::mutex> lock(mutex_);
-    if (unacknowledged_.erase(sent->task)) events_.emit(SB_TASK_SENT, sent->task);
+    if (unacknowledged_.erase(sent->task)) events_.emit(SB_TASK_SENT, sent->task, {sent->id});
   }
 
   void reject(const SentPtr& sent, const Failure& failure) {
-    std::lock_guard<std::mutex> lock(mutex_);
+    std::unique_lock<std::mutex> lock(mutex_);
     if (!unacknowledged_.erase(sent->task)) return;
-    if (sent->id.empty()) makeRoom();
-    else tasksById_.erase(sent->id);
     events_.fail(SB_FAILED, sent->task, failure);
+    if (sent->id.empty()) makeRoom(lock);
+    else tasksById_.erase(sent->id);
   }
 
   // False if the handle has no id yet.
@@ -178,27 +190,42 @@ class Submissions {
     // An SDK may well throw, rather than return null, for an id that it does not have.
     attempt([&] { id = textOf(sent->handle->getId()); });
     if (id.empty()) return false;
+    Outputs::Handle answer;
     std::unique_lock<std::mutex> lock(mutex_);
     if (!sent->id.empty() || !unacknowledged_.count(sent->task)) return true;
     sent->id = id;
-    makeRoom();
     const auto answered = early_.find(id);
     if (answered == early_.end()) {
       tasksById_[id] = sent->task;
-      return true;
+    } else {
+      answer = answered->second;
+      early_.erase(answered);
     }
-    const Outputs::Handle handle = answered->second;
-    early_.erase(answered);
-    lock.unlock();
-    deliver(sent->task, handle);
+    makeRoom(lock);
+    if (answer) deliver(sent->task, id, answer);
     return true;
   }
 
-  void makeRoom() {
+  // Releases the lock.
+  void makeRoom(std::unique_lock<std::mutex>& lock) {
     if (unidentified_-- == MaxUnidentified) roomMade_.notify_one();
+    if (unidentified_ == 0) deliverUnclaimed(lock);
+    else lock.unlock();
   }
 
-  void deliver(uint64_t task, const Outputs::Handle& handle) {
+  // With every send identified, what is left answers tasks that an earlier client sent. Releases the lock.
+  void deliverUnclaimed(std::unique_lock<std::mutex>& lock) {
+    std::map<std::string, Outputs::Handle> unclaimed;
+    unclaimed.swap(early_);
+    lock.unlock();
+    for (const auto& entry : unclaimed) {
+      const uint64_t task = outputs_.newId();
+      events_.emit(SB_TASK_FOUND, session_, {std::to_string(task)});
+      deliver(task, entry.first, entry.second);
+    }
+  }
+
+  void deliver(uint64_t task, const std::string& id, const Outputs::Handle& handle) {
     const SentPtr freedAfterUnlock = after(task - 1);
     {
       std::lock_guard<std::mutex> lock(mutex_);
@@ -210,19 +237,20 @@ class Submissions {
       else outputs_.add(task, handle);
     });
     if (trouble.happened) failure = trouble;
-    if (failure.happened) events_.fail(SB_TASK_FAILED, task, failure);
-    else events_.emit(SB_TASK_DONE, task);
+    if (failure.happened) events_.fail(SB_TASK_FAILED, task, failure, id);
+    else events_.emit(SB_TASK_DONE, task, {id});
   }
 
   Events& events_;
   Outputs& outputs_;
+  const uint64_t session_;
   std::mutex mutex_;
   std::condition_variable added_;
   std::condition_variable roomMade_;
   // Task numbers rise, so this is in the order of sending.
   std::map<uint64_t, SentPtr> unacknowledged_;
   std::unordered_map<std::string, uint64_t> tasksById_;
-  std::unordered_map<std::string, Outputs::Handle> early_;
+  std::map<std::string, Outputs::Handle> early_;
   size_t unidentified_ = 0;
   bool stopped_ = false;
 };

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "failure.h"
+#include "probes.h"
 #include "soam_bridge.h"
 
 namespace bridge {
@@ -28,33 +29,6 @@ inline Bytes bytesOf(const std::shared_ptr<soam::DefaultByteArrayMessage>& messa
   soam::SoamUInt size = 0;
   message->getByteArray(data, size);
   return {message, data, size};
-}
-
-// Compile probes. No public source shows writeByteArray or readByteArray in C++, so the first overload of
-// each is chosen only if this SDK has them in this shape.
-const char* const NoByteArrayCalls =
-    "This SDK lacks writeByteArray and readByteArray. Choose another byte encoding.";
-
-template <class Stream>
-auto writeByteArray(Stream& stream, const char* data, soam::SoamUInt size, int)
-    -> decltype(stream->writeByteArray(data, size), void()) {
-  stream->writeByteArray(data, size);
-}
-
-template <class Stream>
-void writeByteArray(Stream&, const char*, soam::SoamUInt, long) {
-  throw std::runtime_error(NoByteArrayCalls);
-}
-
-template <class Stream>
-auto readByteArray(Stream& stream, char*& data, soam::SoamUInt& size, int)
-    -> decltype(stream->readByteArray(data, size), void()) {
-  stream->readByteArray(data, size);
-}
-
-template <class Stream>
-void readByteArray(Stream&, char*&, soam::SoamUInt&, long) {
-  throw std::runtime_error(NoByteArrayCalls);
 }
 
 template <class T>

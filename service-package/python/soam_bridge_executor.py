@@ -1,28 +1,18 @@
-"""The long-lived Python process of one runner instance. src/runner/executor.ts is its other half.
+"""The long-lived Python process of one runner instance.
 
-Frames travel on a descriptor of their own, so nothing that a task prints can corrupt them. A frame is
-a 32-bit little-endian length, a JSON header of that length, and blobs of the lengths in its "sizes".
+src/runner/python-engine.ts is its other half, and src/runner/frames.ts describes the frames.
 """
 
-import fcntl
 import json
 import os
 import platform
 import resource
-import signal
 import struct
 import time
 from typing import IO, Any, Dict, List, Optional
 
-_CHANNEL = 3
-_LIFELINE = 4
-
-
-def die_with_runner() -> None:
-    """Has the kernel kill this process group when the runner ends, even during native code."""
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETFL, fcntl.fcntl(_LIFELINE, fcntl.F_GETFL) | os.O_ASYNC)
+_REQUESTS = 3
+_REPLIES = 4
 
 
 def receive(channel: IO[bytes]) -> Optional[List[bytes]]:
@@ -41,11 +31,9 @@ def send(channel: IO[bytes], header: Dict[str, Any], *blobs: bytes) -> None:
 
 
 def main() -> None:
-    for descriptor in (_CHANNEL, _LIFELINE):
+    for descriptor in (_REQUESTS, _REPLIES):
         os.set_inheritable(descriptor, False)
-    os.set_blocking(_CHANNEL, True)
-    die_with_runner()
-    with open(_CHANNEL, "rb", closefd=False) as requests, open(_CHANNEL, "wb", closefd=False) as replies:
+    with open(_REQUESTS, "rb") as requests, open(_REPLIES, "wb") as replies:
         serve(requests, replies)
 
 

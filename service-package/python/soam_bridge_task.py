@@ -5,6 +5,7 @@ import importlib
 import io
 import operator
 import pickle
+import platform
 import traceback
 from typing import Any, Iterator, List, Optional, Tuple
 
@@ -46,15 +47,20 @@ def _load_serializer(payload: bytes) -> Any:
 
 def run_task(inputs: List[bytes]) -> Tuple[bool, bytes]:
     """Takes the serializer, the function and its arguments. Returns whether it succeeded, and the result."""
+    doing = (
+        f"while loading the task on a compute host, whose Python {platform.python_version()} "
+        "must have your minor version and the modules that the task imports"
+    )
     try:
         serializer = _load_serializer(inputs[0])
         function, *arguments = [serializer.deserialize(payload) for payload in inputs[1:]]
+        doing = "on the compute host"
         result = bytes(serializer.serialize(function(*arguments)))
         if len(result) > _MAX_RESULT_BYTES:
             raise ValueError(f"The result takes {len(result)} bytes, over the limit of 1 GiB. Return less.")
         return True, result
     except BaseException as error:
-        return False, _pickle_failure(error)
+        return False, _pickle_failure(error, doing)
 
 
 class _Rebuilt:
@@ -67,14 +73,14 @@ class _Rebuilt:
         return self._recipe
 
 
-def _pickle_failure(error: BaseException) -> bytes:
+def _pickle_failure(error: BaseException, doing: str) -> bytes:
     """Scaler's client reads a failure as a plain pickle of an exception, whatever its serializer."""
     frames = error.__traceback__.tb_next if error.__traceback__ else None
     trace = "".join(traceback.format_exception(type(error), error, frames))
     # Pickle drops tracebacks. An exception's __setstate__ sets any attribute, so this one rides as a cause.
-    state = {"__cause__": Exception("on the compute host:\n" + trace.rstrip())}
+    state = {"__cause__": Exception(f"{doing}:\n{trace.rstrip()}")}
 
-    # SystemExit and KeyboardInterrupt would end the client's program, so they do not keep their type.
+    # SystemExit and its like would end the client's program, so they do not keep their type.
     if isinstance(error, Exception):
         for candidate in _forms_of(error, state):
             payload = _survives(candidate, error)
@@ -87,13 +93,18 @@ def _pickle_failure(error: BaseException) -> bytes:
 
 def _forms_of(error: Exception, state: Any) -> Iterator[Any]:
     yield _Rebuilt(operator.getitem, ([error], 0), state)
+    members = getattr(error, "exceptions", None)
+    if isinstance(members, tuple) and all(isinstance(member, BaseException) for member in members):
+        # An exception group, some member of which needs one of these forms itself.
+        rebuilt = [_Rebuilt(pickle.loads, (_pickle_failure(member, "in a group"),)) for member in members]
+        yield _Rebuilt(type(error), (getattr(error, "message", ""), rebuilt), state)
     # For a class whose __init__ does not take its own args back, which pickle assumes.
     blank = _Rebuilt(getattr, (type(error), "__new__"))
+    fields = ("args", "errno", "strerror", "filename") if isinstance(error, OSError) else ("args",)
+    built_in = {name: getattr(error, name) for name in fields if getattr(error, name) is not None}
     for attributes in (vars(error), {}):
         yield _Rebuilt(
-            operator.methodcaller("__call__", type(error)),
-            (blank,),
-            {**attributes, **state, "args": error.args},
+            operator.methodcaller("__call__", type(error)), (blank,), {**attributes, **state, **built_in}
         )
     yield error
 

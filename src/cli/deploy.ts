@@ -1,6 +1,8 @@
 import { resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
-import { deployRunner } from "../deploy/deploy.js";
+import { deployService } from "../deploy/deploy.js";
+import { parseKinds, type ServiceChoices, type ServiceSpec, specOf } from "../deploy/service-spec.js";
+import { messageOf } from "../errors.js";
 import { checkConsumer } from "../profile/names.js";
 import { createLog, printable } from "../support/log.js";
 import { Commands } from "../symphony/commands.js";
@@ -19,8 +21,7 @@ import {
 } from "./shared.js";
 import { watchSignals } from "./signals.js";
 
-interface Flags {
-  python: string;
+interface Flags extends ServiceChoices {
   consumer?: string;
   force?: boolean;
   testTimeout: number;
@@ -34,12 +35,35 @@ function pythonPath(text: string): string {
   return text.includes("/") ? resolve(text) : text;
 }
 
+function absolute(path: string): string {
+  return resolve(path);
+}
+
+function specOrMisuse(choices: ServiceChoices, command: Command): ServiceSpec {
+  try {
+    return specOf(choices);
+  } catch (error) {
+    return command.error(messageOf(error));
+  }
+}
+
 export function addDeploy(program: Command): void {
   program
     .command("deploy")
-    .description("package the runner, register it as an application, and run a test task")
+    .description("package the runner or your own service, and register it as an application")
     .argument("<app>", "the application's name", applicationName)
-    .requiredOption("--python <path>", "the compute hosts' Python, which needs cloudpickle", pythonPath)
+    .option(
+      "--python <path>",
+      "run Scaler's tasks with this Python of the hosts', which needs cloudpickle",
+      pythonPath,
+    )
+    .option("--module <file>", "let a Pool call the exports of this .ts or .js file", absolute)
+    .option(
+      "--allow <kinds>",
+      "what may run: scaler, call, eval, exec, shell (default: as the two above imply)",
+      checked(parseKinds),
+    )
+    .option("--service <file>", "deploy this ServiceContainer instead of the runner", absolute)
     .option(
       "--consumer <path>",
       "the consumer (default: the registered one, or /APP)",
@@ -49,14 +73,15 @@ export function addDeploy(program: Command): void {
     .addOption(testTimeoutOption())
     .addOption(passwordFileOption())
     .addOption(jsonOption())
-    .action(async (application: string, flags: Flags) => {
+    .action(async (application: string, flags: Flags, command: Command) => {
+      const spec = specOrMisuse(flags, command);
       const log = createLog();
       const { stop: signal } = watchSignals();
       const install = findInstall();
-      const deployed = await deployRunner(new Commands(install, signal), {
+      const deployed = await deployService(new Commands(install, signal), {
         application,
         consumer: flags.consumer,
-        python: flags.python,
+        spec,
         credentials: await credentialsFrom(flags.passwordFile),
         shim: await shimFor(install, buildOptions(signal, log)),
         force: flags.force ?? false,
@@ -65,12 +90,12 @@ export function addDeploy(program: Command): void {
         log,
       });
       if (flags.json) return printJson(deployed);
-      const { host, python, cloudpickle } = deployed.test;
       print(
         `${application} ${deployed.changed ? "is" : "was already"} deployed as ${deployed.package} in ${deployed.consumer}.`,
       );
-      print(
-        printable(`The test task passed on ${host}, with Python ${python} and cloudpickle ${cloudpickle}.`),
-      );
+      if (!deployed.test) return;
+      const { host, node, python, cloudpickle } = deployed.test;
+      const versions = python ? `Python ${python} and cloudpickle ${cloudpickle}` : `Node ${node}`;
+      print(printable(`The test task passed on ${host}, with ${versions}.`));
     });
 }

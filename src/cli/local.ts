@@ -39,8 +39,9 @@ function sizeOf({ hosts, slots, latency }: Flags): Omit<GridSettings, "home"> {
   return { hosts, slots, latencyMs: latency };
 }
 
-async function readStatus(home: string): Promise<GridStatus> {
-  const request = { name: "status", args: [], cwd: home, confirmed: false };
+/** `resize` also answers with the status. */
+async function readStatus(home: string, name = "status", args: string[] = []): Promise<GridStatus> {
+  const request = { name, args, cwd: home, confirmed: false };
   const result = await askGrid(home, request, { timeoutMs: STATUS_TIMEOUT_MS });
   if (result) return JSON.parse(result.text) as GridStatus;
   throw new SoamError(
@@ -123,6 +124,20 @@ export function addLocal(program: Command): void {
       const status = await readStatus(home);
       if (json) printJson({ home, ...status });
       else print(describe(home, status));
+    });
+
+  local
+    .command("resize")
+    .description("change the running grid's size; slots that go away are reclaimed")
+    .option("--hosts <count>", "compute hosts", wholeNumber(1, 256))
+    .option("--slots <count>", "slots on each host", wholeNumber(1, 256))
+    .addOption(dirOption())
+    .action(async ({ dir, hosts = 0, slots = 0 }: Partial<Flags>, command: Command) => {
+      if (!hosts && !slots) command.error("Give --hosts, --slots or both.");
+      const resized = await readStatus(chooseHome(dir), "resize", [hosts, slots].map(String));
+      print(
+        `The local grid has ${count(resized.hosts.length, "host")} of ${count(resized.hosts[0]?.slots ?? 0, "slot")}.`,
+      );
     });
 
   local

@@ -8,6 +8,7 @@ import { addDeploy } from "./deploy.js";
 import { addLocal } from "./local.js";
 import { addNative } from "./native.js";
 import { addNodes } from "./nodes.js";
+import { addRun } from "./run.js";
 import { interruptedStatus } from "./signals.js";
 
 const [FAILURE, MISUSE] = [1, 2];
@@ -22,7 +23,7 @@ const program = new Command("soam-bridge")
     outputError: (text, write) => write(`soam-bridge: ${printable(text.replace(/^error: /, "").trim())}\n`),
   })
   .exitOverride();
-for (const add of [addDeploy, addCluster, addNodes, addLocal, addNative]) add(program);
+for (const add of [addDeploy, addCluster, addRun, addNodes, addLocal, addNative]) add(program);
 
 // A reader such as `head` may leave early.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {

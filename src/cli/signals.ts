@@ -1,3 +1,4 @@
+import { closeSync } from "node:fs";
 import { constants } from "node:os";
 
 /** One signal can come twice, when a parent that shares the process group also forwards it. */
@@ -12,10 +13,16 @@ export function watchSignals(): { stop: AbortSignal; stopNow: AbortSignal } {
     process.on(name, () => {
       first ??= { name, at: performance.now() };
       stop.abort();
-      if (performance.now() - first.at > ECHO_MS) stopNow.abort();
+      if (name !== first.name || performance.now() - first.at > ECHO_MS) stopNow.abort();
     });
   }
+  process.once("SIGHUP", () => process.once("exit", letGoOfTerminal));
   return { stop: stop.signal, stopNow: stopNow.signal };
+}
+
+/** Node aborts on exit if it cannot restore a terminal, as when that has hung up. */
+function letGoOfTerminal(): void {
+  for (const descriptor of [0, 1, 2]) closeSync(descriptor);
 }
 
 /** The status by which a shell knows that a signal ended the command. */

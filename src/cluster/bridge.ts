@@ -4,8 +4,9 @@ import { RUNNER_SESSION_TYPE, RunnerClient } from "../runner/client.js";
 import { type Address, formatAddress } from "../scaler/address.js";
 import { SchedulerLink } from "../scaler/scheduler.js";
 import { Storage } from "../scaler/storage.js";
-import { type ConnectOptions, connect } from "../soam/connection.js";
+import { type Connection, type ConnectOptions, connect } from "../soam/connection.js";
 import type { Session } from "../soam/session.js";
+import { MAX_HELD_TASKS } from "../soam/task-flow.js";
 import { count, type Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { ignore, waitFor } from "../support/waits.js";
@@ -52,9 +53,7 @@ export async function runBridge(commands: Commands, options: BridgeOptions): Pro
       options.baseConcurrency ?? (await measureConcurrency(commands, profile.resourceGroups, options));
     const connection = await connect(application, { ...options.credentials, signal });
     try {
-      const session = await connection.createSession({ type: RUNNER_SESSION_TYPE, signal });
-      const runner = new RunnerClient(session);
-      await checkRunner(runner, options);
+      const { session, runner } = await reachRunner(connection, options);
       await serve(
         new Worker({ scheduler, runner, concurrency, log }),
         scheduler,
@@ -87,20 +86,32 @@ async function measureConcurrency(
   return size.concurrency ?? nodes;
 }
 
-async function checkRunner(
-  runner: RunnerClient,
-  { application, testTimeoutMs, stop, log }: BridgeOptions,
-): Promise<void> {
+async function reachRunner(
+  connection: Connection,
+  options: BridgeOptions,
+): Promise<{ session: Session; runner: RunnerClient }> {
+  const { application, testTimeoutMs, stop: signal, log } = options;
   log.info(`Running a test task on ${application}`);
   try {
-    const { host, versions } = await runner.probe({ signal: stop, timeoutMs: testTimeoutMs });
+    // The worker has a limit of its own.
+    const session = await connection.createSession({
+      type: RUNNER_SESSION_TYPE,
+      maxPendingTasks: MAX_HELD_TASKS,
+      signal,
+    });
+    const runner = new RunnerClient(session, (host, reason) =>
+      log.warn({ host }, `A task must go elsewhere. On ${host}: ${reason}`),
+    );
+    const { host, versions, allow } = await runner.probe({ signal, timeoutMs: testTimeoutMs });
+    if (!allow.includes("scaler")) throw new SoamError("BAD_MESSAGE", `It allows only ${allow.join(", ")}.`);
     log.info({ host, ...versions }, `The test task passed on ${host}, with Python ${versions.python}`);
+    return { session, runner };
   } catch (cause) {
-    if (!hasCode(cause, "BAD_MESSAGE", "TASK_FAILED")) throw cause;
+    if (!hasCode(cause, "BAD_MESSAGE", "TASK_FAILED", "SESSION_FAILED")) throw cause;
     throw new SoamError(
       cause.code,
-      `${application} does not answer as the soam-bridge runner. ${cause.message.split("\n")[0]}\n` +
-        `Deploy the runner: soam-bridge deploy ${quoteForShell(application)} --python PATH`,
+      `${application} does not answer as the soam-bridge runner for Scaler's tasks. ${cause.message.split("\n")[0]}\n` +
+        `Deploy that: soam-bridge deploy ${quoteForShell(application)} --python PATH`,
       { cause },
     );
   }
@@ -116,6 +127,7 @@ async function serve(
   const { stop, log } = options;
   let storage: Storage | undefined;
   try {
+    log.info(`Joining ${formatAddress(options.scheduler)}`);
     const announced = await scheduler.join(worker, stop);
     storage = await Storage.open(options.storage ?? announced, {
       signal: stop,
@@ -129,6 +141,8 @@ async function serve(
 
     const ended = Promise.race([worker.stopped, scheduler.ended, storage.ended, session.closed()]);
     const fault = await waitFor(ended, "work", { signal: stop }).catch(() => drain(worker, ended, options));
+    if (hasCode(fault, "SESSION_FAILED"))
+      fault.message += " Start soam-bridge cluster again once the application is enabled.";
     if (fault) throw fault;
     if (!stop.aborted) log.info("A client shut the cluster down");
   } finally {
@@ -147,9 +161,9 @@ async function drain(
   ended: Promise<unknown>,
   { graceMs, stopNow, log }: BridgeOptions,
 ): Promise<void> {
-  if (worker.running > 0) {
+  if (worker.unanswered > 0) {
     log.info(
-      `Stopping: ${count(worker.running, "running task")} may take ${graceMs / 1000} s more. Signal again to stop now.`,
+      `Stopping: ${count(worker.unanswered, "started task")} may take ${graceMs / 1000} s more. Signal again to stop now.`,
     );
   }
   const wait = { signal: stopNow, timeoutMs: graceMs };

@@ -49,6 +49,8 @@ export async function measureGrid(commands: Commands, options: SizingOptions): P
   const problems: string[] = [];
   const note = (error: unknown): undefined => {
     if (!(error instanceof SoamError) || hasCode(error, "ABORTED")) throw error;
+    // No other source can do better on a grid that is down.
+    if (hasCode(error, "CONNECT_FAILED")) throw error;
     problems.push(messageOf(error));
   };
   const groups = options.resourceGroups.length > 0 ? options.resourceGroups : [DEFAULT_COMPUTE_GROUP];
@@ -59,7 +61,7 @@ export async function measureGrid(commands: Commands, options: SizingOptions): P
   const listed = inventory && sizeOf(inventory.source, inventory.hosts);
 
   if (sizeFrom === undefined || sizeFrom === "symping") {
-    log.info("Running symping to find the grid's hosts");
+    log.info("Running symping to find the grid's hosts, for 60 s at most");
     const output = await runSymping(commands, listed?.slots ?? null).catch(note);
     const hosts = output === undefined ? [] : hostsMet(output, inventory);
     if (hosts.length > 0) {

@@ -60,7 +60,7 @@ export class Worker implements Member {
     return this.#drained.promise;
   }
 
-  get running(): number {
+  get unanswered(): number {
     return this.#ledger.started;
   }
 
@@ -116,13 +116,20 @@ export class Worker implements Member {
     try {
       const fetched = await inputs.of(task, signal);
       this.#ledger.markOnGrid(started);
-      const result = await runner.call("scaler", fetched, signal);
-      const { host, instance, runMs, ok } = result;
+      const { results, host, instance, runMs } = await runner.run({ kind: "scaler" }, [fetched], {
+        stopResending: signal,
+      });
+      const [{ ok, output, usage = NO_USAGE }] = results;
       log.debug({ task: task.id.toString("hex"), host, instance, runMs, ok }, `A task ran on ${host}`);
-      return result;
+      return { ok, output, usage };
     } catch (error) {
       if (signal.aborted) return undefined;
-      if (!hasCode(error, "TASK_FAILED", "LIMIT_EXCEEDED", "REFUSED", "BAD_MESSAGE", "TIMEOUT")) throw error;
+      // If the grid takes a test task, then it refused this one for its own sake, such as its size.
+      if (hasCode(error, "SEND_FAILED")) await runner.probe({});
+      if (
+        !hasCode(error, "SEND_FAILED", "TASK_FAILED", "LIMIT_EXCEEDED", "REFUSED", "BAD_MESSAGE", "TIMEOUT")
+      )
+        throw error;
       log.warn({ task: task.id.toString("hex") }, `A task failed: ${error.message}`);
       return { ok: false, output: pickledRuntimeError(error.message), usage: NO_USAGE };
     }

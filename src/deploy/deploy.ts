@@ -16,16 +16,17 @@ import {
   type RegisteredApplication,
 } from "../symphony/applications.js";
 import { Commands } from "../symphony/commands.js";
-import { packageRunner } from "./package.js";
-import { isRunnerProfile, runnerProfile } from "./runner-profile.js";
+import { packageService } from "./package.js";
+import { serviceProfile, wasGenerated } from "./service-profile.js";
+import type { ServiceSpec } from "./service-spec.js";
 
 export interface DeployOptions {
   application: string;
   /** The default is the registered application's, or else `/APP`. */
   consumer: string | undefined;
-  python: string;
+  spec: ServiceSpec;
   shim: string;
-  /** Allows ending open sessions, and replacing a service that is not the runner. */
+  /** Allows ending open sessions, and replacing a service that deploy did not make. */
   force: boolean;
   credentials: Pick<ConnectOptions, "user" | "password">;
   testTimeoutMs: number;
@@ -40,10 +41,11 @@ export interface Deployment {
   package: string;
   /** False if exactly this was deployed already. */
   changed: boolean;
-  test: Versions & { host: string };
+  /** Null for a user's own service, whose messages are unknown. */
+  test: (Versions & { host: string }) | null;
 }
 
-export async function deployRunner(commands: Commands, options: DeployOptions): Promise<Deployment> {
+export async function deployService(commands: Commands, options: DeployOptions): Promise<Deployment> {
   const scratch = await mkdtemp(join(tmpdir(), "soam-bridge-deploy-"));
   try {
     return await deployFrom(scratch, commands, options);
@@ -53,11 +55,11 @@ export async function deployRunner(commands: Commands, options: DeployOptions): 
 }
 
 async function deployFrom(scratch: string, commands: Commands, options: DeployOptions): Promise<Deployment> {
-  const { application, python, log } = options;
+  const { application, spec, log } = options;
   const previous = await findApplication(commands, application);
   const consumer = options.consumer ?? previous?.profile.consumer ?? `/${application}`;
-  const { name: packageName, archive } = await packageRunner(application, options.shim, scratch);
-  const xml = await runnerProfile(commands.install, { application, consumer, packageName, python });
+  const { name: packageName, archive } = await packageService(application, spec, options.shim, scratch);
+  const xml = await serviceProfile(commands.install, { application, consumer, packageName }, spec);
   const changed = !(previous?.enabled && isDeepStrictEqual(previous.profile, readProfile(xml)));
   const deployed = { application, consumer, package: packageName, changed };
   if (!changed) return { ...deployed, test: await runTestTask(options) };
@@ -83,7 +85,7 @@ async function refuseToDisturb(
   { profile, enabled }: RegisteredApplication,
 ): Promise<void> {
   const name = profile.application;
-  if (!isRunnerProfile(profile)) {
+  if (!wasGenerated(profile)) {
     const message = `${name} is registered with a service of its own. Choose another name, or replace it with --force.`;
     throw new SoamError("REFUSED", message);
   }
@@ -110,11 +112,13 @@ function stayedDisabled(application: string, consumer: string): SoamError {
 
 async function runTestTask({
   application,
+  spec,
   credentials,
   testTimeoutMs,
   signal,
   log,
 }: DeployOptions): Promise<Deployment["test"]> {
+  if (spec.kind === "own") return null;
   log.info(`Running a test task on ${application}`);
   const connection = await connect(application, { ...credentials, signal });
   try {

@@ -5,7 +5,7 @@ import { createServer, type Server } from "node:net";
 import { SoamError } from "../errors.js";
 import type { Log } from "../support/log.js";
 import { deferred } from "../support/waits.js";
-import { serveClient } from "./client-link.js";
+import { ClientLink } from "./client-link.js";
 import type { CommandRequest } from "./commands/command.js";
 import { runCommand } from "./commands/index.js";
 import { Grid, type GridSettings } from "./grid.js";
@@ -61,7 +61,7 @@ export class Broker {
         void this.#command(peer, JSON.parse(payload.toString()) as CommandRequest);
       else if (verb === "stop") this.#stopRequested.resolve();
       else {
-        peer.onFrame = serveClient(this.#grid, peer);
+        peer.onFrame = new ClientLink(this.#grid, peer).onFrame;
         peer.onFrame(fields, payload);
       }
     };

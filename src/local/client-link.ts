@@ -4,65 +4,108 @@ import type { Grid } from "./grid.js";
 import type { Fault, GridSession, SessionClient } from "./session.js";
 import type { FrameHandler, Peer } from "./wire.js";
 
-function fieldsOf({ text, thrown }: Fault): (string | number)[] {
+type Field = string | number;
+
+function fieldsOf({ text, thrown }: Fault): Field[] {
   return [text, 0, thrown?.type ?? "", thrown?.text ?? "", thrown?.code ?? 0];
 }
 
-export function serveClient(grid: Grid, peer: Peer): FrameHandler {
-  const sessions = new Map<string, GridSession>();
-  let application = "";
-  const client: SessionClient = {
-    done: ({ session, id }, output) => peer.send(["done", session.settings.id, id], output),
-    failed: ({ session, id }, fault) => peer.send(["failed", session.settings.id, id, ...fieldsOf(fault)]),
-    aborted: ({ settings: { id } }, fault) => {
-      sessions.delete(id);
-      peer.send(["aborted", id, ...fieldsOf(fault)]);
-    },
-  };
-  void peer.closed.then(() => {
-    for (const session of sessions.values()) session.close();
-  });
+export class ClientLink implements SessionClient {
+  readonly #grid: Grid;
+  readonly #peer: Peer;
+  readonly #sessions = new Map<string, GridSession>();
+  #application = "";
 
-  const perform = (
-    verb: string | undefined,
-    [first = "", second = "", third]: string[],
-    payload: Buffer,
-  ): string => {
+  constructor(grid: Grid, peer: Peer) {
+    this.#grid = grid;
+    this.#peer = peer;
+    void peer.closed.then(() => {
+      for (const session of this.#sessions.values()) session.onClientGone();
+    });
+  }
+
+  readonly result: SessionClient["result"] = (end) => {
+    const ids = [end.task.session.settings.id, end.task.id];
+    if ("output" in end) this.#peer.send(["done", ...ids], end.output);
+    else this.#peer.send(["failed", ...ids, ...fieldsOf(end.fault)]);
+  };
+
+  lost({ settings: { id } }: GridSession, fault: Fault): void {
+    this.#sessions.delete(id);
+    this.#peer.send(["aborted", id, ...fieldsOf(fault)]);
+  }
+
+  readonly onFrame: FrameHandler = ([verb = "", request = "", ...fields], payload) => {
+    // Results are not held back, so with latency a task's response can overtake its acknowledgement.
+    const latencyMs = verb === "submit" ? this.#grid.settings.latencyMs : 0;
+    const answer = (...frame: Field[]): void => {
+      if (latencyMs > 0) setTimeout(() => this.#peer.send(frame), latencyMs).unref();
+      else this.#peer.send(frame);
+    };
+    try {
+      const value = this.#perform(verb, fields, payload);
+      answer("ok", request, value);
+      // Only now, since the client learns whose results these are from the answer.
+      if ((verb === "create" || verb === "open") && fields.at(-1) === "1")
+        this.#session(value).askFor(Number.POSITIVE_INFINITY);
+    } catch (error) {
+      answer("refused", request, ...fieldsOf({ text: messageOf(error) }));
+    }
+  };
+
+  #perform(verb: string, fields: string[], payload: Buffer): string {
+    const [first = "", second = ""] = fields;
     switch (verb) {
       case "connect":
-        application = grid.enabledApplication(first).profile.application;
-        return application;
+        this.#application = this.#grid.enabledApplication(first).profile.application;
+        return this.#application;
       case "create": {
-        const commonData = third === "1" ? payload : undefined;
-        const session = grid.createSession(application, second, { name: first, commonData, client });
-        sessions.set(session.settings.id, session);
-        return session.settings.id;
+        const [name = "", type = "", tag = "", service = "", priority, compression, hasData, maxServices] =
+          fields;
+        const commonData = hasData === "1" ? payload : undefined;
+        const wishes = {
+          name,
+          type,
+          tag,
+          service,
+          priority: Number(priority),
+          maxServices: Number(maxServices),
+          compression: compression === "1",
+          commonData,
+        };
+        return this.#hold(this.#grid.createSession(this.#application, wishes));
       }
-      case "submit": {
-        const session = sessions.get(first);
-        if (!session) throw new Error(`Session ${first} is no longer open.`);
-        return session.submit(payload).id;
-      }
+      case "open":
+        if (this.#sessions.has(first)) throw new Error(`This connection has session ${first} open already.`);
+        return this.#hold(this.#grid.liveSession(this.#application, first));
+      case "submit":
+        return this.#session(first).submit(payload, second).id;
+      case "update":
+        this.#session(first).update(payload);
+        return first;
+      case "fetch":
+        this.#session(first).askFor(Number(second));
+        return first;
       case "close":
-        sessions.get(first)?.close();
-        sessions.delete(first);
-        peer.send(["closed", first]);
+      case "detach":
+        this.#sessions.get(first)?.[verb]();
+        this.#sessions.delete(first);
+        this.#peer.send(["closed", first]);
         return first;
       default:
         throw new Error(`The local grid does not know the request "${verb}". Restart it after an upgrade.`);
     }
-  };
+  }
 
-  return ([verb, request = "", ...fields], payload) => {
-    let answer: (string | number)[];
-    try {
-      answer = ["ok", request, perform(verb, fields, payload)];
-    } catch (error) {
-      answer = ["refused", request, ...fieldsOf({ text: messageOf(error) })];
-    }
-    // Results are not held back, so with latency a task's response can overtake its acknowledgement.
-    const { latencyMs } = grid.settings;
-    if (verb === "submit" && latencyMs > 0) setTimeout(() => peer.send(answer), latencyMs).unref();
-    else peer.send(answer);
-  };
+  #hold(session: GridSession): string {
+    session.attach(this);
+    this.#sessions.set(session.settings.id, session);
+    return session.settings.id;
+  }
+
+  #session(id: string): GridSession {
+    const session = this.#sessions.get(id);
+    if (!session) throw new Error(`Session ${id} is no longer open.`);
+    return session;
+  }
 }

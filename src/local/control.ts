@@ -1,5 +1,5 @@
 // What a profile's Control section says to do about an event. Gaps are filled as in IBM's samples.
-import type { ControlEvent, ControlMethod, Service } from "../profile/model.js";
+import type { ControlEvent, ControlMethod, ControlRule, Service } from "../profile/model.js";
 
 export interface Reaction {
   instance: string;
@@ -8,8 +8,14 @@ export interface Reaction {
 
 const DEFAULT_TIMEOUT_SECONDS: Partial<Record<ControlMethod, number>> = { Register: 60, DestroyService: 15 };
 
-export function reactionTo(service: Service, method: ControlMethod, event: ControlEvent): Reaction {
-  const rule = ruleFor(service, method, event);
+/** What Symphony does with a control code that has no rule is not documented. Here it counts as 0. */
+export function reactionTo(
+  service: Service,
+  method: ControlMethod,
+  event: ControlEvent,
+  controlCode = 0,
+): Reaction {
+  const rule = ruleFor(service, method, event, controlCode) ?? ruleFor(service, method, event);
   const usual = usualReaction(method, event);
   return { instance: rule?.actionOnSI ?? usual.instance, workload: rule?.actionOnWorkload ?? usual.workload };
 }
@@ -19,8 +25,15 @@ export function timeoutSecondsOf(service: Service, method: ControlMethod): numbe
   return ruleFor(service, method, "timeout")?.durationSeconds ?? DEFAULT_TIMEOUT_SECONDS[method] ?? 0;
 }
 
-function ruleFor({ rules }: Service, method: ControlMethod, event: ControlEvent) {
-  return rules.find((rule) => rule.method === method && rule.event === event && rule.controlCode === 0);
+function ruleFor(
+  { rules }: Service,
+  method: ControlMethod,
+  event: ControlEvent,
+  controlCode = 0,
+): ControlRule | undefined {
+  return rules.find(
+    (rule) => rule.method === method && rule.event === event && rule.controlCode === controlCode,
+  );
 }
 
 function usualReaction(method: ControlMethod, event: ControlEvent): Reaction {
@@ -28,6 +41,7 @@ function usualReaction(method: ControlMethod, event: ControlEvent): Reaction {
   const workload = event === "fatal" ? "fail" : "retry";
   const died = event === "timeout" || event === "exit";
   const startingUp = method === "Register" || method === "CreateService";
-  if (startingUp || (died && method === "SessionEnter")) return { instance: "blockHost", workload };
+  if (startingUp || (died && (method === "SessionEnter" || method === "SessionUpdate")))
+    return { instance: "blockHost", workload };
   return { instance: died ? "restartService" : "keepAlive", workload };
 }

@@ -2,7 +2,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { constants, tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { SoamError } from "../errors.js";
 import type { Log } from "../support/log.js";
 import { checkWait, deferred } from "../support/waits.js";
@@ -18,7 +18,13 @@ export async function execInGrid(
   options: BuildOptions & { log: Log },
 ): Promise<number> {
   const built = await buildLocalSdk(options);
-  const home = resolve(await mkdtemp(join(tmpdir(), "soam-local-")));
+  const home = await mkdtemp(resolve(tmpdir(), "soam-local-")).catch((cause: Error) => {
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      `Cannot make a folder in ${tmpdir()}: ${cause.message}. Set TMPDIR to one of yours.`,
+      { cause },
+    );
+  });
   try {
     await layOutHome(home, built);
     const broker = await Broker.start({ ...size, home }, options.log);

@@ -27,11 +27,22 @@ export interface Application {
   pools: ServicePool[];
   /** Of sessions that have ended, since it was enabled. */
   doneTasks: number;
+  /** The latest sessions to have ended. */
+  history: GridSession[];
+}
+
+/** What a client asks for. An empty text or a priority of 0 leaves the default. */
+export interface SessionWishes
+  extends Partial<Pick<SessionSettings, "tag" | "priority" | "maxServices" | "compression" | "commonData">> {
+  name: string;
+  type?: string;
+  service?: string;
 }
 
 export const SYMPING_APPLICATION = "symping7.3.2";
 
 const STOP_MS = 3000;
+const MAX_ENDED_SESSIONS = 100;
 
 export class Grid {
   readonly settings: GridSettings;
@@ -101,38 +112,45 @@ export class Grid {
     this.#save();
   }
 
-  createSession(
-    name: string,
-    typeName: string,
-    settings: Pick<SessionSettings, "name" | "commonData" | "client">,
-  ): GridSession {
+  createSession(name: string, wishes: SessionWishes): GridSession {
     const application = this.enabledApplication(name);
-    const type = typeName
-      ? application.profile.sessionTypes.find((each) => each.name === typeName)
-      : BUILT_IN_SESSION_TYPE;
-    if (!type) throw new Error(`The profile of ${name} defines no session type ${typeName}.`);
+    const { sessionTypes } = application.profile;
+    const type = wishes.type ? sessionTypes.find((each) => each.name === wishes.type) : BUILT_IN_SESSION_TYPE;
+    if (!type) throw new Error(`The profile of ${name} defines no session type ${wishes.type}.`);
+    const serviceName = wishes.service || type.serviceName;
     const pool = application.pools.find(({ service }) =>
-      type.serviceName ? service.name === type.serviceName : service.isDefault,
+      serviceName ? service.name === serviceName : service.isDefault,
     );
-    if (!pool) throw new Error(`The session type ${typeName} names no service of ${name}.`);
+    if (!pool) throw new Error(`${name} has no service ${serviceName}.`);
 
     const onChange = (): void => {
-      if (session.open) pool.wakeForPending();
-      else {
-        pool.sessions.delete(session);
+      if (session.state === "open") pool.wakeForPending();
+      else for (const instance of pool.instances) instance.onSessionStopped(session);
+      if (session.ended && pool.sessions.delete(session)) {
         application.doneTasks += session.counts.done;
-        for (const instance of pool.instances) instance.onSessionEnded(session);
+        application.history = [...application.history, session].slice(-MAX_ENDED_SESSIONS);
       }
       this.slots.rebalance();
     };
-    const session = new GridSession({ ...settings, id: String(++this.#lastSessionId), type, onChange });
+    const session = new GridSession({
+      ...{ tag: "", maxServices: 0, compression: false, commonData: undefined, ...wishes },
+      ...{ id: String(++this.#lastSessionId), type, priority: wishes.priority || type.priority, onChange },
+    });
     pool.sessions.add(session);
+    return session;
+  }
+
+  liveSession(name: string, id: string): GridSession {
+    const session = this.sessionsOf(this.enabledApplication(name)).find(({ settings }) => settings.id === id);
+    if (!session) throw new Error(`${name} has no open session ${id}. It may have been closed or aborted.`);
     return session;
   }
 
   /** Resolves once every instance has gone. What is registered stays so for the next start. */
   async stop(): Promise<void> {
     this.#stopping = true;
+    // Otherwise pre-started instances would be replaced as they go.
+    this.slots.pools.clear();
     for (const application of this.applications.values()) {
       for (const session of this.sessionsOf(application))
         session.abort({ text: "The local grid is stopping." });
@@ -143,7 +161,7 @@ export class Grid {
   #add(xml: string, profile: Profile, enable: boolean): Application {
     const replaced = this.applications.get(profile.application);
     if (replaced) this.#disable(replaced, "registered again");
-    const application: Application = { xml, profile, enabled: false, pools: [], doneTasks: 0 };
+    const application: Application = { xml, profile, enabled: false, pools: [], doneTasks: 0, history: [] };
     this.applications.set(profile.application, application);
     if (enable) this.#enable(application);
     return application;
@@ -161,6 +179,7 @@ export class Grid {
     application.doneTasks = 0;
     application.pools = profile.services.map((service) => new ServicePool(profile, service));
     for (const pool of application.pools) this.slots.pools.add(pool);
+    this.slots.rebalance();
   }
 
   #disable(application: Application, how: string): void {

@@ -1,9 +1,9 @@
 // The local grid's folder, laid out like a Symphony install.
 import { existsSync } from "node:fs";
-import { chmod, copyFile, cp, mkdir, readdir, rm, writeFile } from "node:fs/promises";
+import { chmod, copyFile, cp, mkdir, readdir, rm, symlink, writeFile } from "node:fs/promises";
 import { delimiter, dirname, join } from "node:path";
 import { SoamError } from "../errors.js";
-import { digestFiles, shipped } from "../support/files.js";
+import { digestFiles, listFiles, shipped } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { type BuildOptions, buildCached } from "../symphony/compiler.js";
 import { type Install, installAt } from "../symphony/install.js";
@@ -24,7 +24,11 @@ function settingsOf(home: string): { plain: Record<string, string>; searchPaths:
   const { version, platform, bin, library } = localInstall(home);
   return {
     plain: { SOAM_HOME: home, SOAM_VERSION: version, BINARY_TYPE: platform },
-    searchPaths: { PATH: bin, LD_LIBRARY_PATH: dirname(library) },
+    searchPaths: {
+      PATH: bin,
+      LD_LIBRARY_PATH: dirname(library),
+      PYTHONPATH: join(dirname(library), "pythonapi"),
+    },
   };
 }
 
@@ -60,7 +64,12 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
     {
       name: "local-sdk",
       description: "the local grid's SDK",
-      inputs: [await digestFiles(sdk)],
+      inputs: [
+        await digestFiles(
+          sdk,
+          (await listFiles(sdk)).filter((file) => /\.(h|cpp)$/.test(file)),
+        ),
+      ],
       stages: (folder) => [
         [
           compile(folder, "base/client.cpp", "client.o"),
@@ -88,7 +97,13 @@ export async function layOutHome(home: string, built: string): Promise<void> {
     const message = `The local grid cannot live in ${home}: search paths cannot hold ":", ";" or "$". Choose another folder.`;
     throw new SoamError("INVALID_ARGUMENT", message);
   }
-  await mkdir(home, { recursive: true, mode: 0o700 });
+  await mkdir(home, { recursive: true, mode: 0o700 }).catch((cause: Error) => {
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      `Cannot make ${home}: ${cause.message}. Choose a folder with --dir.`,
+      { cause },
+    );
+  });
   if (!isLocalHome(home) && (await readdir(home)).length > 0) {
     throw new SoamError(
       "INVALID_ARGUMENT",
@@ -106,6 +121,10 @@ export async function layOutHome(home: string, built: string): Promise<void> {
   for (const folder of ["include", "src"]) {
     await cp(shipped(`native/local-sdk/${folder}`), join(sdk, folder), { recursive: true });
   }
+  const pythonApi = join(dirname(library), "pythonapi");
+  await cp(shipped("native/local-sdk/python"), pythonApi, { recursive: true });
+  // IBM has a folder for each version of Python, and profiles name them.
+  for (let minor = 6; minor <= 15; minor++) await symlink("pythonapi", `${pythonApi}_3.${minor}.0`);
   await copyFile(join(built, "libsoambase.so"), library);
   await copyFile(join(built, "sympingservice"), join(bin, "sympingservice"));
   await writeFile(join(home, "conf", "profile.soam"), gridEnvironmentScript(home));

@@ -33,9 +33,10 @@ export class Instance {
   #started = false;
   #retiring = false;
   #task: GridTask | undefined;
-  #entered: GridSession | undefined;
+  /** With how many of its updates the instance has had. */
+  #entered: { session: GridSession; updates: number } | undefined;
   #idle: Deferred<void> | undefined;
-  #interruption: NodeJS.Timeout | undefined;
+  #interruption: { type: "killed" | "suspended"; timer: NodeJS.Timeout } | undefined;
 
   constructor(settings: InstanceSettings) {
     this.#settings = settings;
@@ -63,13 +64,16 @@ export class Instance {
     return idle !== undefined;
   }
 
-  /** Leaves a session that has ended, interrupting its task if one is running. */
-  onSessionEnded(session: GridSession): void {
-    if (this.#entered === session) this.wake();
-    if (this.#task?.session !== session) return;
-    const graceMs = session.settings.type.taskCleanupPeriodMs;
-    this.#process?.interrupt(graceMs);
-    this.#interruption ??= setTimeout(() => this.#process?.kill(), graceMs);
+  /** Interrupts its task if that session has ended or is suspended, and leaves one that has ended. */
+  onSessionStopped(session: GridSession): void {
+    if (this.#entered?.session === session) this.wake();
+    if (this.#task?.session === session) this.#interrupt(session.ended ? "killed" : "suspended");
+  }
+
+  /** Takes the slot back. A running task gets its grace period, and if it needs more runs again elsewhere. */
+  reclaim(): void {
+    this.#interrupt("suspended");
+    void this.retire(RETIRE_MS + (this.#task?.session.settings.type.suspendGracePeriodMs ?? 0));
   }
 
   retire(withinMs = RETIRE_MS): Promise<void> {
@@ -113,8 +117,10 @@ export class Instance {
   async #serve(): Promise<void> {
     const process = this.#process as ServiceProcess;
     while (process.alive && !this.#retiring) {
-      if (this.#entered && !this.#entered.open) await this.#leave();
-      else if (!(await this.#runNextTask())) {
+      const task = this.#entered?.session.ended ? undefined : this.pool.takeTask(this.host);
+      if (task) await this.#runTask(task);
+      else if (this.#entered?.session.ended) await this.#leave();
+      else {
         this.#idle = deferred();
         this.#settings.onIdle();
         await this.#idle?.promise;
@@ -125,41 +131,49 @@ export class Instance {
     await waitFor(process.exited, "the process to exit", { timeoutMs: EXIT_MS }).catch(ignore);
   }
 
-  /** False if there was none. */
-  async #runNextTask(): Promise<boolean> {
-    const task = this.pool.takeTask();
-    if (!task) return false;
+  async #runTask(task: GridTask): Promise<void> {
     this.#task = task;
     if (await this.#enter(task)) await this.#invoke(task);
     this.#task = undefined;
-    clearTimeout(this.#interruption);
+    clearTimeout(this.#interruption?.timer);
     this.#interruption = undefined;
     if (this.#settings.shouldYield()) void this.retire();
-    return true;
   }
 
-  /** Symphony calls enter and leave only for sessions that have common data. */
+  /** Brings the instance up to date with the task's session. If that fails, the task is no longer ours. */
   async #enter(task: GridTask): Promise<boolean> {
     const { session } = task;
     const { id, commonData } = session.settings;
-    if (this.#entered !== session) await this.#leave();
-    if (commonData && !this.#entered && !this.#retiring) {
-      const { reaction, end } = await this.#call("SessionEnter", [id], commonData);
-      if (reaction.workload !== "succeed") {
-        session.failToEnter(task, this.#faultOf("SessionEnter", end), reaction.workload !== "fail");
+    if (this.#entered?.session !== session) await this.#leave();
+    // Symphony calls enter and leave only for sessions that have common data.
+    while (commonData && this.#mayGoOn() && (this.#entered?.updates ?? -1) < session.updates.length) {
+      const entered = this.#entered;
+      const method = entered ? "SessionUpdate" : "SessionEnter";
+      const { reaction, end } = await this.#call(
+        method,
+        [id],
+        entered ? session.updates[entered.updates] : commonData,
+      );
+      if (reaction.workload === "succeed") this.#entered = { session, updates: (entered?.updates ?? -1) + 1 };
+      else if (!this.#interruption) {
+        session.failToEnter(task, this.#faultOf(method, end), reaction.workload !== "fail");
         return false;
       }
-      this.#entered = session;
     }
-    if (session.open && !this.#retiring) return true;
-    session.putBack(task);
-    return false;
+    if (!this.#mayGoOn()) session.putBack(task);
+    return this.#mayGoOn();
+  }
+
+  #mayGoOn(): boolean {
+    return !this.#retiring && !this.#interruption;
   }
 
   async #invoke(task: GridTask): Promise<void> {
     const { session } = task;
     const { reaction, end } = await this.#call("Invoke", [session.settings.id, task.id], task.input);
-    if (reaction.workload === "succeed") session.succeed(task, end.output ?? Buffer.alloc(0), this.host);
+    if (this.#interruption && end.event !== "return") session.putBack(task);
+    else if (reaction.workload === "succeed") session.succeed(task, end.output ?? Buffer.alloc(0));
+    else if (reaction.workload === "retryWithoutPenalty") session.putBack(task);
     else session.fail(task, this.#faultOf("Invoke", end), reaction.workload !== "fail");
   }
 
@@ -167,6 +181,18 @@ export class Instance {
     if (!this.#entered) return;
     this.#entered = undefined;
     await this.#call("SessionLeave", []);
+  }
+
+  #interrupt(type: "killed" | "suspended"): void {
+    if (!this.#task || this.#interruption?.type === type || this.#interruption?.type === "killed") return;
+    const { taskCleanupPeriodMs, suspendGracePeriodMs } = this.#task.session.settings.type;
+    const graceMs = type === "killed" ? taskCleanupPeriodMs : suspendGracePeriodMs;
+    this.#process?.interrupt(type, graceMs);
+    clearTimeout(this.#interruption?.timer);
+    this.#interruption = {
+      type,
+      timer: setTimeout(() => this.#process?.kill(), Math.min(graceMs, 2 ** 31 - 1)),
+    };
   }
 
   /** Makes a call, and does to the instance what the profile says about how it ended. */
@@ -182,7 +208,7 @@ export class Instance {
       payload,
       timeoutSecondsOf(service, method),
     );
-    const reaction = reactionTo(service, method, end.event);
+    const reaction = reactionTo(service, method, end.event, end.controlCode);
     const died = end.event === "timeout" || end.event === "exit";
     if (died) process.kill();
     // What follows from the grid's own order to stop is not the service's fault.

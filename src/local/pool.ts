@@ -20,10 +20,16 @@ export class ServicePool {
     this.service = service;
   }
 
+  /** Tasks that could start now. */
   get pending(): number {
     let pending = 0;
-    for (const session of this.sessions) pending += session.pending;
+    for (const session of this.sessions) pending += session.runnable;
     return pending;
+  }
+
+  /** Whether it has fewer instances than the profile starts ahead of any work. */
+  get wantsPreStart(): boolean {
+    return !this.#backOff && this.service.isDefault && this.instances.size < this.profile.preStartedInstances;
   }
 
   /** How many more instances would find a task. */
@@ -37,19 +43,22 @@ export class ServicePool {
     return count;
   }
 
-  /** Sessions share the instances in proportion to their priorities. */
-  takeTask(): GridTask | undefined {
-    const share = (session: GridSession): number =>
-      (session.counts.running + 1) / session.settings.type.priority;
+  /** Sessions share the instances in proportion to their priorities, unless the policy is strict. */
+  takeTask(host: string): GridTask | undefined {
+    const share = ({ running, settings }: GridSession): number => (running.size + 1) / settings.priority;
+    const outranks = (one: GridSession, other: GridSession): boolean => {
+      const lead = one.settings.priority - other.settings.priority;
+      return this.profile.priorityScheduling && lead !== 0 ? lead > 0 : share(one) < share(other);
+    };
     let chosen: GridSession | undefined;
     for (const session of this.sessions) {
-      if (session.pending > 0 && (!chosen || share(session) < share(chosen))) chosen = session;
+      if (session.runnable > 0 && (!chosen || outranks(session, chosen))) chosen = session;
     }
     if (!chosen) return undefined;
     // To the back, so that equal shares take turns.
     this.sessions.delete(chosen);
     this.sessions.add(chosen);
-    return chosen.take();
+    return chosen.take(host);
   }
 
   wakeForPending(): void {
@@ -58,6 +67,12 @@ export class ServicePool {
       if (waiting === 0) return;
       if (instance.wake()) waiting--;
     }
+  }
+
+  /** The one that has been idle longest is woken first. */
+  onIdle(instance: Instance): void {
+    this.instances.delete(instance);
+    this.instances.add(instance);
   }
 
   onStarted(): void {

@@ -18,6 +18,7 @@ export interface CallEnd {
   event: ControlEvent;
   /** Completes "the service ...". */
   what: string;
+  controlCode?: number;
   thrown?: Fault["thrown"];
   output?: Buffer;
 }
@@ -55,13 +56,18 @@ export class ServiceProcess {
       return;
     }
     this.#peer = peer;
-    peer.onFrame = ([event, text = "", code], output) => {
-      if (event !== "failure" && event !== "fatal")
-        this.#onEnd?.({ event: "return", what: "returned", output });
-      else {
+    peer.onFrame = ([event, control, text = "", code], output) => {
+      const controlCode = Number(control);
+      if (event === "failure" || event === "fatal") {
         const type = event === "fatal" ? "FatalException" : "FailureException";
-        this.#onEnd?.({ event, what: `threw a ${type}`, thrown: { type, text, code: Number(code) } });
-      }
+        this.#onEnd?.({
+          event,
+          controlCode,
+          what: `threw a ${type}`,
+          thrown: { type, text, code: Number(code) },
+        });
+      } else
+        this.#onEnd?.({ event: "return", controlCode, what: `returned control code ${controlCode}`, output });
     };
     this.#onEnd?.({ event: "return", what: "registered" });
   }
@@ -82,8 +88,8 @@ export class ServiceProcess {
     });
   }
 
-  interrupt(graceMs: number): void {
-    this.#peer?.send(["interrupt", graceMs]);
+  interrupt(type: "killed" | "suspended", graceMs: number): void {
+    this.#peer?.send(["interrupt", type, graceMs]);
   }
 
   kill(): void {

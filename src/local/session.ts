@@ -10,115 +10,225 @@ export interface Fault {
 export interface GridTask {
   readonly id: string;
   readonly session: GridSession;
-  readonly input: Buffer;
+  readonly tag: string;
+  readonly submitted: number;
+  input: Buffer;
+  state: "pending" | "running" | "done" | "error" | "canceled";
   retries: number;
+  host?: string | undefined;
+  started?: number | undefined;
+  ended?: number;
 }
 
+export type TaskEnd = { task: GridTask } & ({ output: Buffer } | { fault: Fault });
+
 export interface SessionClient {
-  done(task: GridTask, output: Buffer, host: string): void;
-  failed(task: GridTask, fault: Fault): void;
-  aborted(session: GridSession, fault: Fault): void;
+  result(end: TaskEnd): void;
+  /** The session is over, or is no longer this client's. */
+  lost(session: GridSession, fault: Fault): void;
 }
 
 export interface SessionSettings {
   id: string;
   name: string;
+  tag: string;
   type: SessionType;
+  priority: number;
+  /** How many tasks may run at once. 0 means no limit. */
+  maxServices: number;
+  compression: boolean;
   commonData: Buffer | undefined;
-  client: SessionClient;
-  /** Called when tasks become pending, and when the session ends. */
+  /** Called when tasks may have become runnable, and when the state changes. */
   onChange(): void;
 }
 
-const MAX_PENDING_TASKS = 1_000_000;
-const MAX_PENDING_BYTES = 8 * 2 ** 30;
+const MAX_HELD_TASKS = 1_000_000;
+const MAX_HELD_BYTES = 8 * 2 ** 30;
+const MAX_UPDATES = 10_000;
+const MAX_HISTORY = 1000;
+const NOTHING = Buffer.alloc(0);
 
-/** A session's tasks and their retry rules. */
+/** A session's tasks, their retry rules, and the results that no client has taken. */
 export class GridSession {
   readonly settings: SessionSettings;
-  readonly created = new Date();
-  readonly counts = { running: 0, done: 0, failed: 0 };
+  readonly created = Date.now();
+  readonly counts = { done: 0, error: 0, canceled: 0 };
+  readonly running = new Set<GridTask>();
+  /** An instance gets each of these in turn, however late it enters. */
+  readonly updates: Buffer[] = [];
   readonly #pending = new Yallist<GridTask>();
-  #pendingBytes = 0;
+  readonly #results = new Yallist<TaskEnd>();
+  readonly #history = new Yallist<GridTask>();
+  #state: "open" | "suspended" | "closed" | "aborted" = "open";
+  #client: SessionClient | undefined;
+  /** How many more results the client has asked for. */
+  #credit = 0;
+  #heldBytes = 0;
   #lastTaskId = 0;
   #enterRetries = 0;
-  #open = true;
 
   constructor(settings: SessionSettings) {
     this.settings = settings;
   }
 
-  get open(): boolean {
-    return this.#open;
+  get state(): "open" | "suspended" | "closed" | "aborted" {
+    return this.#state;
+  }
+
+  get ended(): boolean {
+    return this.#state === "closed" || this.#state === "aborted";
   }
 
   get pending(): number {
     return this.#pending.length;
   }
 
-  submit(input: Buffer): GridTask {
-    if (!this.#open) throw new Error(`Session ${this.settings.id} is no longer open.`);
-    if (this.pending >= MAX_PENDING_TASKS || this.#pendingBytes + input.length > MAX_PENDING_BYTES) {
-      throw new Error("A local session holds at most 1,000,000 pending tasks, and 8 GiB of their input.");
-    }
-    const task = { id: String(++this.#lastTaskId), session: this, input, retries: 0 };
+  get runnable(): number {
+    const room = (this.settings.maxServices || Number.POSITIVE_INFINITY) - this.running.size;
+    return this.#state === "open" ? Math.min(this.#pending.length, room) : 0;
+  }
+
+  /** Unfinished tasks, and the latest finished ones that the session's type keeps. */
+  get tasks(): GridTask[] {
+    return [...this.#history, ...this.running, ...this.#pending].sort((a, b) => Number(a.id) - Number(b.id));
+  }
+
+  /** Gives the session to a client, which then gets no result until it asks. */
+  attach(client: SessionClient): void {
+    this.#client?.lost(this, { text: "Another connection has opened the session." });
+    this.#client = client;
+    this.#credit = 0;
+  }
+
+  detach(): void {
+    this.#client = undefined;
+  }
+
+  onClientGone(): void {
+    this.detach();
+    if (this.settings.type.abortSessionIfClientDisconnect) this.abort({ text: "The client disconnected." });
+  }
+
+  /** Sends up to this many results, now or as they come. */
+  askFor(count: number): void {
+    this.#credit = count;
+    this.#deliver();
+  }
+
+  submit(input: Buffer, tag = ""): GridTask {
+    this.#hold(input, this.#pending.length + this.#results.length < MAX_HELD_TASKS);
+    const task: GridTask = {
+      id: String(++this.#lastTaskId),
+      session: this,
+      tag,
+      submitted: Date.now(),
+      input,
+      state: "pending",
+      retries: 0,
+    };
     this.#pending.push(task);
-    this.#pendingBytes += input.length;
     this.settings.onChange();
     return task;
   }
 
-  take(): GridTask | undefined {
+  update(commonData: Buffer): void {
+    if (!this.settings.commonData) throw new Error("Only a session that has common data can be updated.");
+    this.#hold(commonData, this.updates.length < MAX_UPDATES);
+    this.updates.push(commonData);
+  }
+
+  take(host: string): GridTask | undefined {
     const task = this.#pending.shift();
-    if (!task) return undefined;
-    this.#pendingBytes -= task.input.length;
-    this.counts.running++;
+    if (task) this.running.add(Object.assign(task, { state: "running", host, started: Date.now() }));
     return task;
   }
 
-  succeed(task: GridTask, output: Buffer, host: string): void {
-    this.counts.running--;
-    if (!this.#open) return;
-    this.counts.done++;
-    this.settings.client.done(task, output, host);
+  succeed(task: GridTask, output: Buffer): void {
+    this.#finish({ task, output });
   }
 
   /** The task's own run went wrong. */
   fail(task: GridTask, fault: Fault, mayRetry: boolean): void {
-    const { type, client } = this.settings;
-    if (!this.#open || (mayRetry && task.retries++ < type.taskRetryLimit)) {
+    const { type } = this.settings;
+    if (mayRetry && task.retries < type.taskRetryLimit) {
+      task.retries++;
       this.putBack(task);
       return;
     }
-    this.counts.running--;
-    this.counts.failed++;
-    client.failed(task, fault);
+    this.#finish({ task, fault });
     if (type.abortSessionIfTaskFail) this.abort(fault);
   }
 
-  /** An instance could not enter the session, so the task has not run. */
+  /** An instance could not take the common data, so the task has not run. */
   failToEnter(task: GridTask, fault: Fault, mayRetry: boolean): void {
     this.putBack(task);
     if (!mayRetry || this.#enterRetries++ >= this.settings.type.sessionRetryLimit) this.abort(fault);
   }
 
   putBack(task: GridTask): void {
-    this.counts.running--;
-    if (!this.#open) return;
-    this.#pending.unshift(task);
-    this.#pendingBytes += task.input.length;
+    if (!this.running.delete(task)) return;
+    this.#pending.unshift(Object.assign(task, { state: "pending", host: undefined, started: undefined }));
+    this.settings.onChange();
+  }
+
+  setSuspended(suspended: boolean): void {
+    this.#state = suspended ? "suspended" : "open";
     this.settings.onChange();
   }
 
   abort(fault: Fault): void {
-    if (this.#open) this.settings.client.aborted(this, fault);
-    this.close();
+    if (!this.ended) this.#client?.lost(this, fault);
+    this.#end("aborted");
   }
 
   close(): void {
-    if (!this.#open) return;
-    this.#open = false;
-    while (this.#pending.shift());
+    this.#end("closed");
+  }
+
+  #end(state: "closed" | "aborted"): void {
+    if (this.ended) return;
+    this.#state = state;
+    this.#client = undefined;
+    for (const task of this.running) this.#retire(task, "canceled");
+    for (let task = this.#pending.shift(); task; task = this.#pending.shift()) this.#retire(task, "canceled");
+    while (this.#results.shift());
+    // The session stays in its application's history, but its data need not.
+    this.updates.length = 0;
+    this.settings.commonData &&= NOTHING;
     this.settings.onChange();
+  }
+
+  #hold(bytes: Buffer, hasRoom: boolean): void {
+    if (!hasRoom || this.#heldBytes + bytes.length > MAX_HELD_BYTES) {
+      throw new Error("A local session holds at most 1,000,000 tasks, 10,000 updates and 8 GiB.");
+    }
+    this.#heldBytes += bytes.length;
+  }
+
+  #finish(end: TaskEnd): void {
+    // The session may have ended while the task ran.
+    if (!this.running.has(end.task)) return;
+    this.#retire(end.task, "output" in end ? "done" : "error");
+    if ("output" in end) this.#heldBytes += end.output.length;
+    this.#results.push(end);
+    this.#deliver();
+  }
+
+  #retire(task: GridTask, state: "done" | "error" | "canceled"): void {
+    this.running.delete(task);
+    this.#heldBytes -= task.input.length;
+    Object.assign(task, { state, ended: Date.now(), input: NOTHING });
+    this.counts[state]++;
+    const kept = this.settings.type.persistTaskHistory;
+    if (kept === "none" || (kept === "error" && state !== "error")) return;
+    if (this.#history.push(task) > MAX_HISTORY) this.#history.shift();
+  }
+
+  #deliver(): void {
+    for (; this.#client && this.#credit > 0 && this.#results.length > 0; this.#credit--) {
+      const end = this.#results.shift() as TaskEnd;
+      if ("output" in end) this.#heldBytes -= end.output.length;
+      this.#client.result(end);
+    }
   }
 }

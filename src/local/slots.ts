@@ -12,12 +12,12 @@ import type { Store } from "./store.js";
 
 export interface GridHost {
   readonly name: string;
-  readonly slots: number;
+  slots: number;
   readonly instances: Set<Instance>;
 }
 
 export class Slots {
-  readonly hosts: GridHost[];
+  readonly hosts: GridHost[] = [];
   readonly pools = new Set<ServicePool>();
   readonly #install: Install;
   readonly #store: Store;
@@ -27,14 +27,25 @@ export class Slots {
   #scheduled = false;
 
   constructor(size: { hosts: number; slots: number }, install: Install, store: Store, log: Log) {
-    this.hosts = Array.from({ length: size.hosts }, (_, index) => ({
-      name: `local-${String(index + 1).padStart(2, "0")}`,
-      slots: size.slots,
-      instances: new Set(),
-    }));
     this.#install = install;
     this.#store = store;
     this.#log = log;
+    this.resize(size);
+  }
+
+  /** Instances on hosts or slots that go away are reclaimed. */
+  resize({ hosts, slots }: { hosts: number; slots: number }): void {
+    for (let number = this.hosts.length + 1; number <= hosts; number++) {
+      this.hosts.push({ name: `local-${String(number).padStart(2, "0")}`, slots, instances: new Set() });
+    }
+    for (const [index, host] of this.hosts.entries()) {
+      host.slots = index < hosts ? slots : 0;
+      const staying = [...host.instances].filter(({ state }) => state !== "retiring");
+      const busyFirst = staying.sort((a, b) => Number(b.state === "busy") - Number(a.state === "busy"));
+      for (const instance of busyFirst.slice(host.slots)) instance.reclaim();
+    }
+    this.hosts.length = hosts;
+    this.rebalance();
   }
 
   get instances(): Instance[] {
@@ -65,7 +76,8 @@ export class Slots {
   #grantOne(): boolean {
     // Like Symphony's default policy, this fills one host before it uses the next.
     const free = this.hosts.filter((host) => host.instances.size < host.slots);
-    for (const pool of free.length > 0 ? this.#hungry() : []) {
+    if (free.length === 0) return false;
+    for (const pool of [...this.#hungry(), ...[...this.pools].filter((each) => each.wantsPreStart)]) {
       const host = free.find(({ name }) => !pool.blockedHosts.has(name));
       if (!host) continue;
       this.#startInstance(pool, host);
@@ -112,7 +124,10 @@ export class Slots {
         };
       },
       shouldYield: () => this.#hasBetterClaim(pool, host),
-      onIdle: this.rebalance,
+      onIdle: () => {
+        pool.onIdle(instance);
+        this.rebalance();
+      },
       onStartFailure: (fault) => {
         pool.backOff(this.rebalance);
         void this.#reportStartFailure(profile.application, fault, logFile);

@@ -1,11 +1,13 @@
-// The frames on the local grid's socket; native/local-sdk/base/wire.h is the C++ side.
+// The frames on the local grid's socket; native/local-sdk/base/wire.h is the C++ side, and
+// native/local-sdk/python/soamapi/_wire.py the Python one.
 // A frame is a u32 head length, a u32 payload length, a head of NUL-ended text fields, and the payload.
 // The first field is the verb.
 //
-//   client    connect|create|submit|close REQUEST ...  ->  ok REQUEST VALUE, or refused REQUEST FAULT
+//   client    connect|create|open|submit|update|fetch|close|detach REQUEST ...
+//             ->  ok REQUEST VALUE, or refused REQUEST FAULT
 //             and unasked: done|failed SESSION TASK [FAULT], aborted SESSION FAULT, closed SESSION
-//   instance  register TOKEN, then for each METHOD ... it is sent: return, or failure|fatal TEXT CODE
-//             and unasked: interrupt GRACE
+//   instance  register TOKEN, then for each METHOD ... it is sent: return|failure|fatal CONTROL TEXT CODE
+//             and unasked: interrupt killed|suspended GRACE
 //   command   command (JSON)  ->  result (JSON)
 import { closeSync, openSync } from "node:fs";
 import { connect, type Socket } from "node:net";

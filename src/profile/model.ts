@@ -4,6 +4,10 @@ export interface Profile {
   consumer: string;
   /** Empty means the default compute group. */
   resourceGroups: string[];
+  /** How many instances of the default service start before any client comes. */
+  preStartedInstances: number;
+  /** Sessions run strictly by priority, rather than in proportion to it. */
+  priorityScheduling: boolean;
   sessionTypes: SessionType[];
   services: Service[];
 }
@@ -15,7 +19,10 @@ export interface SessionType {
   taskRetryLimit: number;
   sessionRetryLimit: number;
   taskCleanupPeriodMs: number;
+  suspendGracePeriodMs: number;
   abortSessionIfTaskFail: boolean;
+  abortSessionIfClientDisconnect: boolean;
+  persistTaskHistory: string;
 }
 
 export interface Service {
@@ -29,7 +36,13 @@ export interface Service {
 }
 
 export type ControlMethod =
-  "Register" | "CreateService" | "SessionEnter" | "Invoke" | "SessionLeave" | "DestroyService";
+  | "Register"
+  | "CreateService"
+  | "SessionEnter"
+  | "SessionUpdate"
+  | "Invoke"
+  | "SessionLeave"
+  | "DestroyService";
 
 export type ControlEvent = "timeout" | "exit" | "return" | "failure" | "fatal";
 
@@ -53,5 +66,8 @@ export const BUILT_IN_SESSION_TYPE: SessionType = {
   taskRetryLimit: 1,
   sessionRetryLimit: 3,
   taskCleanupPeriodMs: 100,
+  suspendGracePeriodMs: 100,
   abortSessionIfTaskFail: false,
+  abortSessionIfClientDisconnect: true,
+  persistTaskHistory: "all",
 };

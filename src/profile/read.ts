@@ -18,6 +18,10 @@ export function readProfile(xml: string): Profile {
     application: required(consumer, "applicationName"),
     consumer: required(consumer, "consumerId"),
     resourceGroups: consumer.attributes.resourceGroupName?.split(/\s+/).filter(Boolean) ?? [],
+    preStartedInstances: flag(consumer, "preStartApplication")
+      ? integer(consumer, "numOfSlotsForPreloadedServices", 1)
+      : 0,
+    priorityScheduling: consumer.attributes.policy === "R_PriorityScheduling",
     sessionTypes: descend(root, "SessionTypes", "Type").map(readSessionType),
     services: services.map((service) => readService(service, services.length === 1)),
   };
@@ -32,7 +36,14 @@ function readSessionType(type: XmlElement): SessionType {
     taskRetryLimit: integer(type, "taskRetryLimit", defaults.taskRetryLimit),
     sessionRetryLimit: integer(type, "sessionRetryLimit", defaults.sessionRetryLimit),
     taskCleanupPeriodMs: integer(type, "taskCleanupPeriod", defaults.taskCleanupPeriodMs),
+    suspendGracePeriodMs: integer(type, "suspendGracePeriod", defaults.suspendGracePeriodMs),
     abortSessionIfTaskFail: flag(type, "abortSessionIfTaskFail"),
+    abortSessionIfClientDisconnect: flag(
+      type,
+      "abortSessionIfClientDisconnect",
+      defaults.abortSessionIfClientDisconnect,
+    ),
+    persistTaskHistory: type.attributes.persistTaskHistory || defaults.persistTaskHistory,
   };
 }
 
@@ -78,8 +89,9 @@ function integer(element: XmlElement, attribute: string, fallback: number): numb
   return Number(value);
 }
 
-function flag(element: XmlElement, attribute: string): boolean {
-  return /^(true|1)$/i.test(element.attributes[attribute]?.trim() ?? "");
+function flag(element: XmlElement, attribute: string, fallback = false): boolean {
+  const value = element.attributes[attribute]?.trim();
+  return value ? /^(true|1)$/i.test(value) : fallback;
 }
 
 function invalid(problem: string): SoamError {

@@ -1,48 +1,53 @@
-import { hasCode, SoamError } from "../errors.js";
-import { BytesMessage } from "../soam/message.js";
+import { hasCode, SoamError, TimeoutError } from "../errors.js";
+import { BytesMessage, PrivateBytes } from "../soam/message.js";
 import type { Session } from "../soam/session.js";
 import type { WaitOptions } from "../support/waits.js";
+import type { Executed } from "./engine.js";
 import {
-  type CallKind,
   type Origin,
   type Reply,
   type Request,
+  type RunRequest,
   seal,
-  type Usage,
   unseal,
   type Versions,
 } from "./envelope.js";
 import { type Input, InputPolicy, MAX_MISSES } from "./input-policy.js";
 
-export interface CallResult extends Origin {
-  /** False if the call raised, in which case the output is its error. */
-  ok: boolean;
-  output: Buffer;
-  usage: Usage;
+/** What all the calls of an envelope share. */
+export type CallSettings = Omit<RunRequest, "op" | "calls">;
+
+export interface Ran extends Origin {
+  /** In the order of the calls. It ends early if the runner left some unstarted. */
+  results: [Executed, ...Executed[]];
 }
 
 /** The type that Scaler's own Symphony worker uses, so every profile made for Scaler has it. */
 export const RUNNER_SESSION_TYPE = "RecoverableAllHistoricalData";
 
+/** How often a call may land on a host that cannot start an executor. Each time takes a second. */
+const MAX_UNAVAILABLE = 10;
+
 /** Sends calls to the runner over one session. */
 export class RunnerClient {
   readonly #session: Pick<Session, "submit">;
+  readonly #onUnavailable: ((host: string, reason: string) => void) | undefined;
   readonly #policy = new InputPolicy();
 
-  constructor(session: Pick<Session, "submit">) {
+  constructor(session: Pick<Session, "submit">, onUnavailable?: (host: string, reason: string) => void) {
     this.#session = session;
+    this.#onUnavailable = onUnavailable;
   }
 
-  /** The test task: it passes only if an instance starts, and its Python can serve. */
-  async probe(wait: WaitOptions): Promise<Origin & { versions: Versions }> {
+  /** The test task: it passes only if an instance starts, and so does each executor that it may use. */
+  async probe(wait: WaitOptions): Promise<Origin & { versions: Versions; allow: string[] }> {
     try {
       const { reply } = await this.#exchange({ op: "probe" }, [], wait);
       if (reply.status !== "ready") throw unexpected(reply);
       return reply;
     } catch (cause) {
       if (!hasCode(cause, "TIMEOUT")) throw cause;
-      throw new SoamError(
-        "TIMEOUT",
+      throw new TimeoutError(
         `The test task got no answer in ${(wait.timeoutMs ?? 0) / 1000} s. Either no slot is free (raise ` +
           "--test-timeout), or the service cannot start (read its log on a compute host).",
         { cause },
@@ -50,23 +55,39 @@ export class RunnerClient {
     }
   }
 
-  /** `signal` stops a call from being sent again after a miss. The wait for a sent one goes on. */
-  async call(kind: CallKind, inputs: Input[], signal?: AbortSignal): Promise<CallResult> {
+  /** `signal` abandons the wait. `stopResending` only stops calls that did not run from being sent again. */
+  async run(
+    settings: CallSettings,
+    calls: Input[][],
+    { signal, stopResending }: { signal?: AbortSignal | undefined; stopResending?: AbortSignal } = {},
+  ): Promise<Ran> {
+    const inputs = calls.flat();
     let attempt = this.#policy.first(inputs);
-    for (let count = 1; ; count++) {
-      const request: Request = { op: "run", calls: [{ kind, inputs: attempt.inputs }] };
-      const { reply, blobs } = await this.#exchange(request, attempt.blobs, {});
-      const { host, instance, runMs } = reply;
-      if (reply.status === "ran" && reply.results[0] && blobs[0]) {
-        return { host, instance, runMs, ...reply.results[0], output: blobs[0] };
-      }
-      if (reply.status !== "missing" || count > MAX_MISSES) throw unexpected(reply);
-      signal?.throwIfAborted();
-      attempt = this.#policy.afterMiss(inputs, attempt, {
-        instance: `${host}/${instance}`,
-        ids: reply.ids,
-        count,
+    for (let misses = 0, refusals = 0; ; ) {
+      let taken = 0;
+      const refs = calls.map(({ length }) => {
+        taken += length;
+        return attempt.inputs.slice(taken - length, taken);
       });
+      const { reply, blobs } = await this.#exchange({ op: "run", ...settings, calls: refs }, attempt.blobs, {
+        signal,
+      });
+      const { host, instance, runMs } = reply;
+      if (reply.status === "ran" && blobs.length > 0) {
+        const results = blobs.map((output, index) => ({ ok: false, ...reply.results[index], output }));
+        return { host, instance, runMs, results: results as Ran["results"] };
+      }
+      if (reply.status === "missing") {
+        if (++misses > MAX_MISSES) throw unexpected(reply);
+        attempt = this.#policy.afterMiss(inputs, attempt, {
+          instance: `${host}/${instance}`,
+          ids: reply.ids,
+          count: misses,
+        });
+      } else if (reply.status === "unavailable" && ++refusals < MAX_UNAVAILABLE)
+        this.#onUnavailable?.(host, reply.reason);
+      else throw unexpected(reply);
+      stopResending?.throwIfAborted();
     }
   }
 
@@ -76,7 +97,7 @@ export class RunnerClient {
     wait: WaitOptions,
   ): Promise<{ reply: Reply; blobs: Buffer[] }> {
     const output = await this.#session.submit(
-      new BytesMessage(seal(request, blobs)),
+      new PrivateBytes(seal(request, blobs)),
       new BytesMessage(),
       wait,
     );
@@ -86,7 +107,7 @@ export class RunnerClient {
 }
 
 function unexpected(reply: Reply): SoamError {
-  return reply.status === "refused"
+  return reply.status === "refused" || reply.status === "unavailable"
     ? new SoamError("REFUSED", `On ${reply.host}: ${reply.reason}`)
     : new SoamError(
         "BAD_MESSAGE",

@@ -9,7 +9,8 @@ export const ENVELOPE_VERSION = 1;
 /** An instance keeps at most this much of the inputs that it was asked to cache. */
 export const INPUT_CACHE_BYTES = 512 * 2 ** 20;
 
-export type CallKind = "scaler";
+export const CALL_KINDS = ["scaler", "call", "eval", "exec", "shell"] as const;
+export type CallKind = (typeof CALL_KINDS)[number];
 
 /** `blob` alone is a plain input. With `id` it is also cached, and `id` alone names a cached one. */
 export interface InputRef {
@@ -17,12 +18,20 @@ export interface InputRef {
   blob?: number;
 }
 
-export interface CallRef {
+/** One call, or a batch of one kind. */
+export interface RunRequest {
+  op: "run";
   kind: CallKind;
-  inputs: InputRef[];
+  /** The export to call, or the source to evaluate. */
+  name?: string | undefined;
+  /** The inputs of each call. */
+  calls: InputRef[][];
+  /** For each call. */
+  timeoutMs?: number | undefined;
+  env?: Record<string, string> | undefined;
 }
 
-export type Request = { op: "probe" } | { op: "run"; calls: CallRef[] };
+export type Request = { op: "probe" } | RunRequest;
 
 export interface Usage {
   runMs: number;
@@ -30,18 +39,28 @@ export interface Usage {
   peakMemoryBytes: number;
 }
 
+/** A call that raised has `ok` false, and its error as its blob. With a fault, the runner failed it. */
+export interface CallOutcome {
+  ok: boolean;
+  usage?: Usage;
+  fault?: { code: "TIMEOUT" | "CALL_FAILED" | "INVALID_ARGUMENT" | "LIMIT_EXCEEDED"; message: string };
+}
+
+/** The last two are null where Scaler's tasks are not allowed. */
 export interface Versions {
   node: string;
-  python: string;
-  cloudpickle: string;
+  python: string | null;
+  cloudpickle: string | null;
 }
 
 export type Answer =
-  /** One result and one blob for each call. A call that raised has `ok` false and its error as the blob. */
-  | { status: "ran"; results: { ok: boolean; usage: Usage }[] }
+  /** One result and one blob for each call that was started, and at least one. */
+  | { status: "ran"; results: CallOutcome[] }
   /** Nothing ran, for want of these cached inputs. */
   | { status: "missing"; ids: string[] }
-  | { status: "ready"; versions: Versions }
+  /** Nothing ran, because this host cannot start an executor. */
+  | { status: "unavailable"; reason: string }
+  | { status: "ready"; versions: Versions; allow: string[] }
   | { status: "refused"; reason: string };
 
 export interface Origin {
@@ -54,7 +73,7 @@ export type Reply = Answer & Origin;
 
 const MAGIC = Buffer.from("SBEV");
 const PREFIX_BYTES = 10;
-const packr = new Packr({ useRecords: false });
+const packr = new Packr({ useRecords: false, variableMapSize: true });
 
 export function seal(body: Request | Reply, blobs: Uint8Array[] = []): Buffer {
   const sizes = blobs.map((blob) => blob.length);

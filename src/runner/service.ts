@@ -1,25 +1,29 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../errors.js";
+import type { ServiceContext, SessionContext, TaskContext } from "../soam/contexts.js";
 import { FailureException } from "../soam/exceptions.js";
 import { BytesMessage } from "../soam/message.js";
-import { ServiceContainer, type TaskContext } from "../soam/service.js";
+import { ServiceContainer } from "../soam/service.js";
+import type { Engine, Job } from "./engine.js";
 import {
   type Answer,
-  type CallRef,
   INPUT_CACHE_BYTES,
   type InputRef,
   type Request,
+  type RunRequest,
   seal,
   unseal,
 } from "./envelope.js";
-import { type Executed, type ExecutorSettings, PythonExecutor } from "./executor.js";
+import { StartFailure } from "./executor.js";
+import type { Guardian } from "./process-tree.js";
 
 export interface RunnerSettings {
   host: string;
   instance: string;
-  /** The kinds of call that may run. */
-  allow: string[];
-  executor: ExecutorSettings;
+  /** An engine for each kind of call that may run. */
+  engines: Map<string, Engine>;
+  guardian: Guardian;
 }
 
 interface Outgoing {
@@ -27,7 +31,10 @@ interface Outgoing {
   blobs?: Buffer[];
 }
 
-/** The service on compute hosts. It opens envelopes and hands the calls in them to an executor. */
+/** An instance that turns tasks away at once would be the first to be offered every other. */
+const UNAVAILABLE_PAUSE_MS = 1000;
+
+/** The service on compute hosts. It opens envelopes and hands the calls in them to an engine. */
 export class Runner extends ServiceContainer {
   readonly #settings: RunnerSettings;
   readonly #cache = new LRUCache<string, Buffer>({
@@ -35,77 +42,116 @@ export class Runner extends ServiceContainer {
     maxSize: INPUT_CACHE_BYTES,
     sizeCalculation: (bytes) => bytes.length || 1,
   });
-  #executor: PythonExecutor | undefined;
+  #context: Buffer | undefined;
+  #killed = false;
 
   constructor(settings: RunnerSettings) {
     super();
     this.#settings = settings;
   }
 
+  override onSessionEnter(session: SessionContext): void {
+    this.#context = session.populateCommonData(new BytesMessage()).payload;
+    session.discardCommonData();
+  }
+
+  override onSessionLeave(): void {
+    this.#context = undefined;
+  }
+
   override async onInvoke(task: TaskContext): Promise<void> {
     const started = performance.now();
-    task.signal.addEventListener("abort", () => void this.#executor?.stop());
-    const { answer, blobs } = await this.#answer(task);
     const { host, instance } = this.#settings;
-    const reply = { ...answer, host, instance, runMs: performance.now() - started };
-    task.setTaskOutput(new BytesMessage(seal(reply, blobs)));
+    this.#killed = false;
+    const { answer, blobs } = await this.#answer(task);
+    if (this.#killed) throw new FailureException(`On ${host}, the grid interrupted the task.`);
+    task.setTaskOutput(
+      new BytesMessage(seal({ ...answer, host, instance, runMs: performance.now() - started }, blobs)),
+    );
+  }
+
+  /** A suspended task gets its grace period. If it needs more, the grid ends the instance and runs it again. */
+  override async onServiceInterrupt(service: ServiceContext): Promise<void> {
+    if (service.getLastInterruptEvent()?.type !== "killed") return;
+    this.#killed = true;
+    await this.#stopEngines();
   }
 
   override async onDestroyService(): Promise<void> {
-    await this.#executor?.stop();
+    await this.#stopEngines();
+    await this.#settings.guardian.stop();
+  }
+
+  #stopEngines(): Promise<unknown> {
+    return Promise.all([...this.#settings.engines.values()].map((engine) => engine.stop()));
   }
 
   async #answer(task: TaskContext): Promise<Outgoing> {
     try {
       const { body, blobs } = unseal<Request>(task.populateTaskInput(new BytesMessage()).payload);
-      if (body.op === "run") return await this.#run(task, body.calls, blobs);
-      const versions = { node: process.versions.node, ...(await this.#liveExecutor().ready) };
-      return { answer: { status: "ready", versions } };
+      return body.op === "run"
+        ? await this.#run(task.sessionId, body, blobs)
+        : await this.#probe(task.sessionId);
     } catch (error) {
       if (error instanceof FailureException) throw error;
       return { answer: { status: "refused", reason: messageOf(error) } };
     }
   }
 
-  async #run(task: TaskContext, calls: CallRef[], blobs: Buffer[]): Promise<Outgoing> {
-    const { allow, host } = this.#settings;
-    const forbidden = calls.find(({ kind }) => !allow.includes(kind));
-    if (forbidden) {
-      throw new Error(
-        `This application does not allow "${forbidden.kind}" calls. It allows: ${allow.join(", ")}.`,
-      );
-    }
-
-    const missing = new Set<string>();
-    const fresh = new Map<string, Buffer>();
-    const resolve = ({ id, blob }: InputRef): Buffer | undefined => {
-      const key = `${task.sessionId}/${id}`;
-      const bytes = blob === undefined ? this.#cache.get(key) : blobs[blob];
-      if (!bytes && id === undefined) throw new Error("The envelope is damaged: an input has no content.");
-      if (!bytes) missing.add(id as string);
-      else if (id !== undefined && blob !== undefined) fresh.set(key, bytes);
-      return bytes;
-    };
-    const inputs = calls.map((call) => call.inputs.map(resolve));
-    // After all look-ups, so that none of this envelope's inputs evicts another. The copy frees the envelope.
-    for (const [key, bytes] of fresh) this.#cache.set(key, Buffer.from(bytes));
-    if (missing.size > 0) return { answer: { status: "missing", ids: [...missing] } };
-
-    const executed: Executed[] = [];
-    try {
-      for (const each of inputs) executed.push(await this.#liveExecutor().run(each as Buffer[]));
-    } catch (cause) {
-      // The fault may be this host's, so let the grid run the task again.
-      throw new FailureException(`On ${host}, ${messageOf(cause)}`, 0, { cause });
-    }
-    return {
-      answer: { status: "ran", results: executed.map(({ ok, usage }) => ({ ok, usage })) },
-      blobs: executed.map(({ output }) => output),
-    };
+  async #probe(sessionId: string): Promise<Outgoing> {
+    const { engines } = this.#settings;
+    const found = await Promise.all([...new Set(engines.values())].map((engine) => engine.probe(sessionId)));
+    const versions = Object.assign(
+      { node: process.versions.node, python: null, cloudpickle: null },
+      ...found,
+    );
+    return { answer: { status: "ready", versions, allow: [...engines.keys()] } };
   }
 
-  #liveExecutor(): PythonExecutor {
-    if (!this.#executor?.alive) this.#executor = new PythonExecutor(this.#settings.executor);
-    return this.#executor;
+  async #run(sessionId: string, request: RunRequest, blobs: Buffer[]): Promise<Outgoing> {
+    const { engines, host } = this.#settings;
+    const engine = engines.get(request.kind);
+    if (!engine) {
+      throw new Error(
+        `This application does not allow "${request.kind}" calls. It allows: ${[...engines.keys()].join(", ")}. ` +
+          "Deploy it again with --allow.",
+      );
+    }
+    const { calls, missing } = this.#findInputs(sessionId, request.calls, blobs);
+    if (missing.length > 0) return { answer: { status: "missing", ids: missing } };
+
+    try {
+      const executed = await engine.run({ ...request, sessionId, calls, context: this.#context });
+      return {
+        answer: { status: "ran", results: executed.map(({ output: _, ...outcome }) => outcome) },
+        blobs: executed.map(({ output }) => output),
+      };
+    } catch (cause) {
+      // The fault may be this host's, so let the grid run the task again.
+      if (!(cause instanceof StartFailure))
+        throw new FailureException(`On ${host}, ${messageOf(cause)}`, 0, { cause });
+      if (!this.#killed) await sleep(UNAVAILABLE_PAUSE_MS);
+      return { answer: { status: "unavailable", reason: cause.message } };
+    }
+  }
+
+  #findInputs(
+    sessionId: string,
+    refs: InputRef[][],
+    blobs: Buffer[],
+  ): { calls: Job["calls"]; missing: string[] } {
+    const missing = new Set<string>();
+    const fresh = new Map<string, Buffer>();
+    const find = ({ id, blob }: InputRef): Buffer => {
+      const bytes = blob === undefined ? this.#cache.get(`${sessionId}/${id}`) : blobs[blob];
+      if (!bytes && id === undefined) throw new Error("The envelope is damaged: an input has no content.");
+      if (!bytes) missing.add(id as string);
+      else if (id !== undefined && blob !== undefined) fresh.set(`${sessionId}/${id}`, bytes);
+      return bytes as Buffer;
+    };
+    const calls = refs.map((inputs) => inputs.map(find));
+    // After all look-ups, so that none of this envelope's inputs evicts another. The copy frees the envelope.
+    for (const [key, bytes] of fresh) this.#cache.set(key, Buffer.from(bytes));
+    return { calls, missing: [...missing] };
   }
 }

@@ -1,6 +1,6 @@
 // A request or response is a frame of 80 bytes, and for some a second frame with the payload.
 import { randomUUID } from "node:crypto";
-import { messageOf, SoamError } from "../errors.js";
+import { hasCode, messageOf, SoamError } from "../errors.js";
 import { type Deferred, deferred, type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, checkScheme, formatAddress } from "./address.js";
 import { YmqLink } from "./ymq.js";
@@ -30,9 +30,15 @@ export class Storage {
     checkScheme(address);
     try {
       const identity = `soam-bridge|storage|${randomUUID()}`;
-      const { link } = await YmqLink.open({ address, identity, maxFrameBytes: MAX_OBJECT_BYTES + 1 }, wait);
-      return new Storage(link, address);
+      const { link, peer } = await YmqLink.open(
+        { address, identity, maxFrameBytes: MAX_OBJECT_BYTES + 1 },
+        wait,
+      );
+      if (!peer.identity.includes("|scheduler|")) return new Storage(link, address);
+      link.destroy();
+      throw new Error("that is the scheduler");
     } catch (cause) {
+      if (hasCode(cause, "ABORTED")) throw cause;
       throw new SoamError(
         "CONNECT_FAILED",
         `Cannot reach Scaler's object storage at ${formatAddress(address)} (${messageOf(cause)}). ` +

@@ -6,14 +6,18 @@ export const EventKind = {
   taskSent: 3,
   taskDone: 4,
   taskFailed: 5,
-  sessionFailed: 6,
-  createService: 7,
-  sessionEnter: 8,
-  invoke: 9,
-  sessionLeave: 10,
-  destroyService: 11,
-  interrupt: 12,
+  taskFound: 6,
+  sessionFailed: 7,
+  createService: 8,
+  sessionEnter: 9,
+  sessionUpdate: 10,
+  invoke: 11,
+  sessionLeave: 12,
+  destroyService: 13,
+  interrupt: 14,
 } as const;
+
+export const SessionOption = { overlap: 1, compress: 2, collectLater: 4 } as const;
 
 export const ValueType = {
   "default-message": 0,
@@ -69,9 +73,4 @@ export function decodeEvents(buffer: Buffer, size: number): ShimEvent[] {
     events.push(event);
   }
   return events;
-}
-
-/** The SDK's words for a failure, followed by the service's own if it gave any. */
-export function failureText({ texts: [text = "", embedded] }: ShimEvent): string {
-  return embedded && !text.includes(embedded) ? `${text} ${embedded}` : text;
 }

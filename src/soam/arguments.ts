@@ -11,6 +11,11 @@ export function wrongValue(expected: string, value: unknown): SoamError {
   return new SoamError("INVALID_ARGUMENT", `Expected ${expected}, but got ${shown}.`);
 }
 
+export function checkInteger(what: string, value: number, lowest: number, highest: number): number {
+  if (Number.isInteger(value) && value >= lowest && value <= highest) return value;
+  throw wrongValue(`${what} from ${lowest} to ${highest}`, value);
+}
+
 /** A view of the same memory. */
 export function asBuffer(bytes: Uint8Array): Buffer {
   if (!types.isUint8Array(bytes)) throw wrongValue("a Buffer or Uint8Array", bytes);

@@ -1,4 +1,5 @@
 // The one file that imports koffi. It mirrors native/shim/soam_bridge.h.
+import { isMainThread } from "node:worker_threads";
 import koffi, { type LibraryHandle } from "koffi";
 import { messageOf, SoamError } from "../errors.js";
 
@@ -12,19 +13,31 @@ export interface Binding {
   uninitialize(): void;
   connect(connection: number, application: string, user: string, password: string): number;
   connectionClose(connection: number, request: number): number;
-  sessionCreate(
+  sessionStart(
     connection: number,
     session: number,
     request: number,
+    reopen: string,
     name: string,
     type: string,
-    overlap: number,
+    tag: string,
+    service: string,
+    priority: number,
+    options: number,
     dataType: number,
     data: Uint8Array,
     length: number,
   ): number;
-  sessionSend(session: number, task: number, type: number, data: Uint8Array, length: number): number;
-  sessionClose(session: number, request: number): number;
+  sessionSend(
+    session: number,
+    task: number,
+    tag: string,
+    type: number,
+    data: Uint8Array,
+    length: number,
+  ): number;
+  sessionUpdate(session: number, request: number, type: number, data: Uint8Array, length: number): number;
+  sessionClose(session: number, request: number, detach: number): number;
   outputRelease(task: number): number;
   readBytes(source: number, type: number): number;
   readBegin(source: number): number;
@@ -33,7 +46,9 @@ export interface Binding {
   take(buffer: Uint8Array, length: number): number;
   serviceRun(service: number): number;
   serviceSetOutput(type: number, data: Uint8Array, length: number): number;
-  serviceReturn(outcome: number, text: string, code: number): number;
+  serviceDiscard(source: number): number;
+  serviceInterrupted(): number;
+  serviceReturn(outcome: number, controlCode: number, text: string, code: number): number;
 }
 
 // koffi unloads a library once its handle is collected.
@@ -65,7 +80,8 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
         "Build it again with: soam-bridge native build",
     );
   }
-  const hub: unknown = shim.func("void* sb_open()")();
+  // Ending a worker thread frees its buffers without notice, so the shim must not borrow those.
+  const hub: unknown = shim.func("void* sb_open(int32_t copy)")(Number(!isMainThread));
   if (!hub) throw new SoamError("LIMIT_EXCEEDED", "The shim could not open a pipe. Raise ulimit -n.");
 
   const [id, int, size, text, bytes] = ["uint64_t", "int32_t", "uint32_t", "const char*", "void*"];
@@ -78,9 +94,25 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
     uninitialize: shim.func("void sb_uninitialize()"),
     connect: onHub("connect", id, text, text, text),
     connectionClose: onHub("connection_close", id, id),
-    sessionCreate: onHub("session_create", id, id, id, text, text, int, int, bytes, size),
-    sessionSend: onHub("session_send", id, id, int, bytes, size),
-    sessionClose: onHub("session_close", id, id),
+    sessionStart: onHub(
+      "session_start",
+      id,
+      id,
+      id,
+      text,
+      text,
+      text,
+      text,
+      text,
+      int,
+      int,
+      int,
+      bytes,
+      size,
+    ),
+    sessionSend: onHub("session_send", id, id, text, int, bytes, size),
+    sessionUpdate: onHub("session_update", id, id, int, bytes, size),
+    sessionClose: onHub("session_close", id, id, int),
     outputRelease: onHub("output_release", id),
     readBytes: onHub("read_bytes", id, int),
     readBegin: onHub("read_begin", id),
@@ -89,7 +121,9 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
     take: onHub("take", bytes, size),
     serviceRun: onHub("service_run", id),
     serviceSetOutput: onHub("service_set_output", int, bytes, size),
-    serviceReturn: onHub("service_return", int, text, int),
+    serviceDiscard: onHub("service_discard", id),
+    serviceInterrupted: onHub("service_interrupted"),
+    serviceReturn: onHub("service_return", int, int, text, int),
   };
 }
 

@@ -1,8 +1,16 @@
-import { hasCode, SoamError } from "../errors.js";
+import { SoamError } from "../errors.js";
 import { checkWait, ignore, type WaitOptions, waitFor } from "../support/waits.js";
-import { checkText } from "./arguments.js";
+import { checkText, wrongValue } from "./arguments.js";
+import { ConnectionError } from "./exceptions.js";
 import { Hub } from "./hub.js";
-import { DEFAULT_TIMEOUT_MS, Session, type SessionOptions } from "./session.js";
+import { Session } from "./session.js";
+import {
+  type OpenSessionOptions,
+  type SessionOptions,
+  type SessionSettings,
+  sessionSettings,
+  withDefaultTimeout,
+} from "./session-options.js";
 
 export interface ConnectOptions extends WaitOptions {
   /** The default is `$SOAM_USER`, or else Guest. */
@@ -20,19 +28,20 @@ export async function connect(application: string, options: ConnectOptions = {})
   const hub = await waitFor(Hub.shared(), "the native shim", { signal: options.signal });
 
   let handle = 0;
-  const opened = hub.request("CONNECT_FAILED", `Cannot connect to ${application}`, (id) => {
+  const opened = hub.request(ConnectionError, `Cannot connect to ${application}`, (id) => {
     handle = id;
     return hub.native.connect(id, application, user, password);
   });
   const connection = new Connection(hub, handle);
   try {
-    await waitFor(opened, what, { ...options, timeoutMs: options.timeoutMs ?? DEFAULT_TIMEOUT_MS });
+    await waitFor(opened, what, withDefaultTimeout(options));
     return connection;
   } catch (error) {
     connection.abandon();
-    if (!hasCode(error, "CONNECT_FAILED", "TIMEOUT")) throw error;
-    const next = 'Check with "soamview app" that the grid is up and the application is enabled.';
-    throw new SoamError(error.code, `${error.message} ${next}`, { cause: error });
+    if (error instanceof SoamError && error.code !== "ABORTED") {
+      error.message += ' Check with "soamview app" that the grid is up and the application is enabled.';
+    }
+    throw error;
   }
 }
 
@@ -52,30 +61,24 @@ export class Connection implements AsyncDisposable {
 
   /** Waits 60 s unless told otherwise. */
   async createSession(options: SessionOptions = {}): Promise<Session> {
-    if (this.#closing) throw new SoamError("CLOSED", "The connection is closed. Connect again.");
-    checkWait("a new session", options);
-    const session = new Session(this.#hub, this.#handle, options);
-    this.#sessions.add(session);
-    void session
-      .closed()
-      .then(() => session.close({ timeoutMs: Number.POSITIVE_INFINITY }))
-      .catch(ignore)
-      .then(() => this.#sessions.delete(session));
-    try {
-      const timeoutMs = options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
-      await waitFor(session.created, "a new session", { ...options, timeoutMs });
-      return session;
-    } catch (error) {
-      session.close({ timeoutMs: Number.POSITIVE_INFINITY }).catch(ignore);
-      throw error;
-    }
+    return this.#start(sessionSettings(options), options, (session) => session.end());
+  }
+
+  /** Takes over a session that was detached, or that another connection holds, to collect its results. */
+  async openSession(id: string, options: OpenSessionOptions = {}): Promise<Session> {
+    if (!id) throw wrongValue("a session id", id);
+    // Giving up on the wait must not end somebody's work.
+    return this.#start(
+      sessionSettings({ maxPendingTasks: options.maxPendingTasks }, id),
+      options,
+      (session) => session.detach(),
+    );
   }
 
   /** Closes every session, then the connection. Even if this fails, the process is free to exit. */
   async close(options: WaitOptions = {}): Promise<void> {
     try {
-      const timeoutMs = options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
-      await waitFor(this.#end(), "the connection to close", { ...options, timeoutMs });
+      await waitFor(this.#end(), "the connection to close", withDefaultTimeout(options));
     } finally {
       this.#hub.release(this);
     }
@@ -91,14 +94,37 @@ export class Connection implements AsyncDisposable {
     this.#hub.release(this);
   }
 
+  async #start(
+    settings: SessionSettings,
+    wait: WaitOptions,
+    giveUp: (session: Session) => Promise<void>,
+  ): Promise<Session> {
+    if (this.#closing) throw new SoamError("CLOSED", "The connection is closed. Connect again.");
+    checkWait("a session", wait);
+    const session = new Session(this.#hub, this.#handle, settings);
+    this.#sessions.add(session);
+    void session
+      .closed()
+      .then(() => session.end())
+      .catch(ignore)
+      .then(() => this.#sessions.delete(session));
+    try {
+      await waitFor(session.started, "a session", withDefaultTimeout(wait));
+      return session;
+    } catch (error) {
+      giveUp(session).catch(ignore);
+      throw error;
+    }
+  }
+
   #end(): Promise<void> {
-    this.#closing ??= Promise.allSettled(
-      [...this.#sessions].map((session) => session.close({ timeoutMs: Number.POSITIVE_INFINITY })),
-    ).then(async () => {
-      await this.#hub.request("CONNECT_FAILED", "Cannot close the connection", (request) =>
-        this.#hub.native.connectionClose(this.#handle, request),
-      );
-    });
+    this.#closing ??= Promise.allSettled([...this.#sessions].map((session) => session.end())).then(
+      async () => {
+        await this.#hub.request(ConnectionError, "Cannot close the connection", (request) =>
+          this.#hub.native.connectionClose(this.#handle, request),
+        );
+      },
+    );
     return this.#closing;
   }
 }

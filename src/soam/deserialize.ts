@@ -53,6 +53,10 @@ class FieldReader implements InputStream {
     return this.#read(ValueType.int8).readInt8();
   }
 
+  readUint8(): number {
+    return this.#read(ValueType.int8).readUInt8();
+  }
+
   readInt16(): number {
     return this.#read(ValueType.int16).readInt16LE();
   }

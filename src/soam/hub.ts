@@ -3,8 +3,9 @@ import { isMainThread } from "node:worker_threads";
 import { SoamError, type SoamErrorCode } from "../errors.js";
 import { findInstall } from "../symphony/install.js";
 import { buildShim } from "../symphony/shim.js";
-import { DRAIN_BYTES, decodeEvents, EventKind, failureText, type ShimEvent, Source } from "./abi.js";
+import { DRAIN_BYTES, decodeEvents, EventKind, type ShimEvent, Source } from "./abi.js";
 import { type Binding, loadBinding } from "./binding.js";
+import { type ErrorClass, errorFrom } from "./exceptions.js";
 
 let shared: Promise<Hub> | undefined;
 
@@ -14,6 +15,7 @@ export class Hub {
   readonly #wake: Socket;
   readonly #buffer = Buffer.allocUnsafeSlow(DRAIN_BYTES);
   readonly #listeners = new Map<number, (event: ShimEvent) => void>();
+  readonly #borrowed = new Map<number, Buffer>();
   readonly #holders = new Set<object>();
   #nextId: number = Source.firstId;
 
@@ -66,15 +68,22 @@ export class Hub {
     return result;
   }
 
-  /** Starts native work that ends in one event. */
-  request(code: SoamErrorCode, context: string, start: (id: number) => number): Promise<ShimEvent> {
+  /** Starts native work that ends in one event. `borrowed` is kept alive until then. */
+  request(
+    Failure: ErrorClass,
+    context: string,
+    start: (id: number) => number,
+    borrowed?: Buffer,
+  ): Promise<ShimEvent> {
     return new Promise((resolve, reject) => {
       const id = this.newId();
-      this.check(start(id), code, context);
+      if (start(id) < 0) throw new Failure(`${context}: ${this.native.error()}`);
+      if (borrowed) this.#borrowed.set(id, borrowed);
       this.listen(id, (event) => {
         this.forget(id);
+        this.#borrowed.delete(id);
         if (event.kind === EventKind.completed) resolve(event);
-        else reject(new SoamError(code, `${context}: ${failureText(event)}`));
+        else reject(errorFrom(event, Failure, context));
       });
     });
   }

@@ -10,7 +10,7 @@ export abstract class Message {
   abstract onDeserialize(stream: InputStream): void;
 }
 
-/** One array of bytes. A sent payload is borrowed, not copied: leave it unchanged until the task ends. */
+/** One array of bytes. */
 export class BytesMessage extends Message {
   payload: Buffer;
   readonly encoding: ByteEncoding;
@@ -29,3 +29,6 @@ export class BytesMessage extends Message {
     this.payload = stream.readByteArray(this.encoding);
   }
 }
+
+/** Bytes that no caller can reach, so that they can be lent to the shim without a copy. */
+export class PrivateBytes extends BytesMessage {}

@@ -1,9 +1,8 @@
 // Turns a message into one buffer that the shim can replay on the SDK's stream, from any thread.
-import { markAsUntransferable } from "node:worker_threads";
 import { SoamError } from "../errors.js";
 import { ValueType } from "./abi.js";
-import { asBuffer, encodingType, wrongValue } from "./arguments.js";
-import { BytesMessage, MAX_MESSAGE_BYTES, type Message } from "./message.js";
+import { asBuffer, checkInteger, encodingType, wrongValue } from "./arguments.js";
+import { BytesMessage, MAX_MESSAGE_BYTES, type Message, PrivateBytes } from "./message.js";
 import type { ByteEncoding, OutputStream } from "./streams.js";
 
 export interface Serialized {
@@ -32,10 +31,14 @@ export function refuseAsync(method: string, returned: unknown): void {
   throw new SoamError("INVALID_ARGUMENT", `${method} returned a promise. It must be synchronous.`);
 }
 
-export function serialize(message: Message): Serialized {
+export function serialize(message: Message, { usedAtOnce = false } = {}): Serialized {
   checkMessage(message);
   if (message instanceof BytesMessage && message.onSerialize === BytesMessage.prototype.onSerialize) {
-    return { type: encodingType(message.encoding), bytes: lend(asBuffer(message.payload)) };
+    const payload = asBuffer(message.payload);
+    checkMessageSize(payload.length);
+    // A native thread reads this later. By then a caller may have detached its own buffer, and so freed it.
+    const safe = usedAtOnce || message instanceof PrivateBytes;
+    return { type: encodingType(message.encoding), bytes: safe ? payload : Buffer.from(payload) };
   }
   const writer = new FieldWriter();
   try {
@@ -44,14 +47,6 @@ export function serialize(message: Message): Serialized {
   } finally {
     writer.end();
   }
-}
-
-/** A native thread will read this memory later, so it must not shrink or move to another thread. */
-function lend(bytes: Buffer): Buffer {
-  checkMessageSize(bytes.length);
-  if ((bytes.buffer as { resizable?: boolean }).resizable) return Buffer.from(bytes);
-  markAsUntransferable(bytes.buffer);
-  return bytes;
 }
 
 class FieldWriter implements OutputStream {
@@ -74,6 +69,10 @@ class FieldWriter implements OutputStream {
 
   writeInt8(value: number): void {
     this.#integer(ValueType.int8, 1, true, value);
+  }
+
+  writeUint8(value: number): void {
+    this.#integer(ValueType.int8, 1, false, value);
   }
 
   writeInt16(value: number): void {
@@ -128,10 +127,7 @@ class FieldWriter implements OutputStream {
 
   #integer(type: number, length: number, signed: boolean, value: number): void {
     const lowest = signed ? -(2 ** (8 * length - 1)) : 0;
-    const highest = lowest + 2 ** (8 * length) - 1;
-    if (!Number.isInteger(value) || value < lowest || value > highest) {
-      throw wrongValue(`an integer from ${lowest} to ${highest}`, value);
-    }
+    checkInteger("an integer", value, lowest, lowest + 2 ** (8 * length) - 1);
     const field = this.#field(type, length);
     if (signed) field.writeIntLE(value, 0, length);
     else field.writeUIntLE(value, 0, length);

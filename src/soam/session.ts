@@ -1,74 +1,75 @@
 import { SoamError } from "../errors.js";
-import { checkWait, type Deferred, deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
-import { EventKind, failureText, type ShimEvent, ValueType } from "./abi.js";
-import { checkText } from "./arguments.js";
+import { checkWait, deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
+import { EventKind, SessionOption, type ShimEvent, ValueType } from "./abi.js";
+import { checkInteger, wrongValue } from "./arguments.js";
 import { populate } from "./deserialize.js";
-import { TaskFailedError } from "./exceptions.js";
+import { errorFrom, SessionError } from "./exceptions.js";
 import type { Hub } from "./hub.js";
+import { Inbox, type ResultsOptions, type TaskInputHandle, type TaskResult } from "./inbox.js";
 import type { Message } from "./message.js";
 import { checkMessage, serialize } from "./serialize.js";
-
-export interface SessionOptions extends WaitOptions {
-  /** Shown by Symphony's tools. */
-  name?: string | undefined;
-  /** A session type of the application's profile. The default is Symphony's built-in type. */
-  type?: string | undefined;
-  /** Sent once to each instance, whose `onSessionEnter` receives it. */
-  commonData?: Message | undefined;
-}
-
-/** How long the grid gets to open or close something, unless the caller says otherwise. */
-export const DEFAULT_TIMEOUT_MS = 60_000;
-
-const MAX_OUTSTANDING_TASKS = 1_000_000;
-
-interface Task {
-  /** Keeps the memory alive while the shim borrows it. */
-  input: Buffer | undefined;
-  /** Undefined once nobody waits, so that a late result cannot overwrite the caller's message. */
-  output: Message | undefined;
-  result: Deferred<Message>;
-}
+import {
+  checkTaskTag,
+  type SessionSettings,
+  type TaskOptions,
+  withDefaultTimeout,
+} from "./session-options.js";
+import { type Ending, type FlowTask, MAX_HELD_TASKS, TaskFlow } from "./task-flow.js";
 
 /** A group of tasks. Closing it ends those that have not finished. */
 export class Session implements AsyncDisposable {
   readonly #hub: Hub;
   readonly #handle: number;
-  readonly #tasks = new Map<number, Task>();
+  readonly #flow: TaskFlow;
+  readonly #inbox: Inbox;
+  readonly #kind: { reopened: boolean; collectLater: boolean; hasCommonData: boolean };
   readonly #ended = deferred<SoamError | undefined>();
   #id = "";
   #refusal: SoamError | undefined;
   #closing: Promise<void> | undefined;
+  /** The first task that the grid refused, in a session that has no results to report it in. */
+  #unreported: SoamError | undefined;
   /** @internal Settles once the grid has answered. */
-  readonly created: Promise<void>;
+  readonly started: Promise<void>;
 
   /** @internal */
-  constructor(hub: Hub, connection: number, options: SessionOptions) {
-    const name = checkText("session name", options.name ?? "soam-bridge", 256);
-    const type = checkText("session type", options.type ?? "", 256);
-    const data = options.commonData
-      ? serialize(options.commonData)
-      : { type: ValueType.absent, bytes: Buffer.alloc(0) };
-    const overlap = Number(process.env.SOAM_BRIDGE_SEND !== "sync");
+  constructor(hub: Hub, connection: number, settings: SessionSettings) {
+    const { texts, priority, flags, commonData, maxPendingTasks } = settings;
+    const session = hub.newId();
+    const collectLater = (flags & SessionOption.collectLater) !== 0;
     this.#hub = hub;
-    this.#handle = hub.newId();
-    hub.listen(this.#handle, (event) => {
-      this.#end(new SoamError("SESSION_FAILED", `Session ${this.#id} failed: ${failureText(event)}`));
+    this.#handle = session;
+    this.#kind = {
+      reopened: texts[0] !== "",
+      collectLater,
+      hasCommonData: commonData.type !== ValueType.absent,
+    };
+    this.#inbox = new Inbox(hub, () => this.#flow.advance());
+    this.#flow = new TaskFlow(hub, {
+      session,
+      maxPendingTasks,
+      collectLater,
+      backlog: () => this.#inbox.backlog,
     });
-    this.created = hub
-      .request("SESSION_FAILED", "Cannot create a session", (request) =>
-        hub.native.sessionCreate(
-          ...([connection, this.#handle, request, name, type, overlap] as const),
-          ...([data.type, data.bytes, data.bytes.length] as const),
-        ),
-      )
-      .then((event) => {
-        this.#id = event.texts[0] ?? "";
-      })
-      .finally(() => {
-        // Until here this closure has kept the borrowed memory alive.
-        data.bytes = Buffer.alloc(0);
-      });
+    hub.listen(session, (event) => this.#onEvent(event));
+
+    const { type, bytes } = commonData;
+    const start = (request: number): number =>
+      hub.native.sessionStart(
+        connection,
+        session,
+        request,
+        ...texts,
+        priority,
+        flags,
+        type,
+        bytes,
+        bytes.length,
+      );
+    const context = this.#kind.reopened ? `Cannot open session ${texts[0]}` : "Cannot create a session";
+    this.started = hub.request(SessionError, context, start, bytes).then((event) => {
+      this.#id = event.texts[0] ?? "";
+    });
   }
 
   /** The grid's id for this session. */
@@ -80,23 +81,110 @@ export class Session implements AsyncDisposable {
   async submit<Output extends Message>(
     input: Message,
     output: Output,
-    options: WaitOptions = {},
+    options: TaskOptions = {},
   ): Promise<Output> {
-    if (this.#refusal) throw this.#refusal;
-    if (this.#tasks.size >= MAX_OUTSTANDING_TASKS) {
-      const message = "A session can have 1,000,000 unfinished tasks. Await some before you submit more.";
-      throw new SoamError("LIMIT_EXCEEDED", message);
-    }
-    checkWait("the task", options);
+    this.#requireResults("submit");
     checkMessage(output);
-    const id = this.#hub.newId();
-    const task = this.#send(id, input, output);
+    const result = deferred<Output>();
+    // Once nobody waits, a late result must not overwrite the caller's message.
+    let wanted = true;
+    const task = this.#add(input, options, {
+      onEnded: ({ source, error }) => {
+        if (error) return result.reject(error);
+        try {
+          if (wanted) result.resolve(populate(this.#hub, source, output));
+        } catch (unreadable) {
+          result.reject(unreadable);
+        } finally {
+          this.#hub.native.outputRelease(source);
+        }
+      },
+    });
     try {
-      await waitFor(task.result.promise, "the task", options);
-      return output;
+      return await waitFor(result.promise, "the task", options);
     } finally {
-      task.output = undefined;
+      wanted = false;
+      this.#flow.withdraw(task);
     }
+  }
+
+  /** Waits until there is room for the task, and sends it. Its result comes from `results`. */
+  async sendTaskInput(input: Message, options: TaskOptions = {}): Promise<TaskInputHandle> {
+    if (this.#inbox.unread >= MAX_HELD_TASKS) {
+      throw new SoamError("LIMIT_EXCEEDED", "1,000,000 results are unread. Read results() while you send.");
+    }
+    const [admitted, accepted] = [deferred(), deferred<string>()];
+    accepted.promise.catch(ignore);
+    const handle: TaskInputHandle = {
+      tag: options.tag,
+      waitForSubmissionComplete: async (wait = {}) => {
+        checkWait("the grid to accept the task", wait);
+        return waitFor(accepted.promise, "the grid to accept the task", wait);
+      },
+    };
+    const onEnded = (ending: Ending): void => {
+      if (ending.error) for (const each of [admitted, accepted]) each.reject(ending.error);
+      // A task that ended only because the session did has no result.
+      if (ending.error && ending.error === this.#refusal) return;
+      this.#inbox.expected--;
+      if (this.#kind.collectLater) this.#unreported ??= ending.error;
+      else this.#inbox.put({ ...ending, task: handle });
+    };
+    const task = this.#add(input, options, {
+      onAdmitted: admitted.resolve,
+      onAccepted: accepted.resolve,
+      onEnded,
+    });
+    this.#inbox.expected++;
+    try {
+      await waitFor(admitted.promise, "room for the task", options);
+    } catch (error) {
+      // If it was admitted just as the wait ended, it runs, and the caller must not be told otherwise.
+      if (!this.#flow.withdraw(task) && !this.#refusal) return handle;
+      this.#inbox.expected--;
+      this.#inbox.wake();
+      throw error;
+    }
+    return handle;
+  }
+
+  /** Yields the results of `sendTaskInput`, and of a reopened session's earlier tasks, as they come. */
+  results<Output extends Message>(
+    createOutput: () => Output,
+    options: ResultsOptions = {},
+  ): AsyncGenerator<TaskResult<Output>, void> {
+    this.#requireResults("results");
+    const { count } = options;
+    if (typeof createOutput !== "function")
+      throw wrongValue("a function, such as () => new BytesMessage()", createOutput);
+    if (count === undefined && this.#kind.reopened) {
+      const message =
+        "Symphony does not say how many results a reopened session has left. Give results() a count.";
+      throw new SoamError("INVALID_ARGUMENT", message);
+    }
+    if (count !== undefined && count !== Number.POSITIVE_INFINITY)
+      checkInteger("a count", count, 0, Number.MAX_SAFE_INTEGER);
+    return this.#inbox.read(createOutput, options);
+  }
+
+  /** Sends more common data, which each instance's `onSessionUpdate` gets before its next task. */
+  async update({ commonData, ...wait }: { commonData: Message } & WaitOptions): Promise<void> {
+    if (this.#refusal) throw this.#refusal;
+    if (!this.#kind.hasCommonData && !this.#kind.reopened) {
+      throw new SoamError(
+        "INVALID_ARGUMENT",
+        "Only a session that was created with commonData can be updated.",
+      );
+    }
+    checkWait("the update", wait);
+    const { type, bytes } = serialize(commonData);
+    const send = (request: number): number =>
+      this.#hub.native.sessionUpdate(this.#handle, request, type, bytes, bytes.length);
+    await waitFor(
+      this.#hub.request(SessionError, `Cannot update session ${this.#id}`, send, bytes),
+      "the update",
+      withDefaultTimeout(wait),
+    );
   }
 
   /** Resolves when the session has ended: with the reason if it failed, with nothing if it was closed. */
@@ -106,76 +194,93 @@ export class Session implements AsyncDisposable {
 
   /** Ends the session. Unfinished tasks reject with the code `CLOSED`. */
   async close(options: WaitOptions = {}): Promise<void> {
-    const timeoutMs = options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
-    await waitFor(this.#end(), `session ${this.#id} to close`, { ...options, timeoutMs });
+    await waitFor(this.end(), `session ${this.#id} to close`, withDefaultTimeout(options));
+  }
+
+  /**
+   * Waits until the grid has every task, then leaves the session running for `openSession`. Results that
+   * arrived before then stay with this object's `results`.
+   */
+  async detach(options: WaitOptions = {}): Promise<void> {
+    if (this.#refusal) throw this.#refusal;
+    checkWait("the session to detach", options);
+    this.#refusal = new SoamError(
+      "CLOSED",
+      `Session ${this.#id} is detached. Use openSession to get its results.`,
+    );
+    this.#closing = this.#flow.flushed().then(
+      () => this.#release(true),
+      // The session failed meanwhile.
+      (failure: unknown) =>
+        this.#release(false)
+          .catch(ignore)
+          .then(() => Promise.reject(failure)),
+    );
+    await waitFor(this.#closing, `session ${this.#id} to detach`, withDefaultTimeout(options));
+    if (this.#unreported) throw this.#unreported;
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }
 
-  #send(id: number, input: Message, output: Message): Task {
-    const { type, bytes } = serialize(input);
-    const sent = this.#hub.native.sessionSend(this.#handle, id, type, bytes, bytes.length);
-    this.#hub.check(sent, "SEND_FAILED", "Cannot send the task");
-    const task: Task = { input: bytes, output, result: deferred() };
-    this.#tasks.set(id, task);
-    this.#hub.listen(id, this.#onTaskEvent);
+  /** @internal Closes with no limit on the wait, unless that has begun already. */
+  end(): Promise<void> {
+    if (!this.#closing) {
+      this.#refusal = new SoamError("CLOSED", `Session ${this.#id} is closed. Create a new one.`);
+      this.#flow.abandon(this.#refusal);
+      this.#closing = this.#release(false);
+    }
+    return this.#closing;
+  }
+
+  #requireResults(method: string): void {
+    if (!this.#kind.collectLater) return;
+    const message = `With collectLater, results stay on the grid, so ${method}() has none. Use sendTaskInput, then detach.`;
+    throw new SoamError("INVALID_ARGUMENT", message);
+  }
+
+  #add(input: Message, options: TaskOptions, handlers: Omit<FlowTask, "input" | "tag">): FlowTask {
+    checkWait("the task", options);
+    const task = { ...handlers, tag: checkTaskTag(options.tag), input: serialize(input) };
+    // After serializing, which runs the caller's code.
+    if (this.#refusal) throw this.#refusal;
+    this.#flow.add(task);
     return task;
   }
 
-  readonly #onTaskEvent = (event: ShimEvent): void => {
-    const task = this.#tasks.get(event.id) as Task;
-    task.input = undefined;
-    if (event.kind === EventKind.taskSent) return;
-    this.#tasks.delete(event.id);
-    this.#hub.forget(event.id);
-    if (event.kind !== EventKind.taskDone) {
-      task.result.reject(taskError(event));
+  #onEvent(event: ShimEvent): void {
+    if (event.kind === EventKind.taskFound) {
+      const onEnded = (ending: Ending): void => {
+        if (ending.taskId) this.#inbox.put({ ...ending, task: undefined });
+      };
+      if (this.#kind.reopened)
+        this.#flow.adopt(Number(event.texts[0]), { input: undefined, tag: "", onEnded });
       return;
     }
-    try {
-      if (task.output) task.result.resolve(populate(this.#hub, event.id, task.output));
-    } catch (error) {
-      task.result.reject(error);
-    } finally {
-      this.#hub.native.outputRelease(event.id);
-    }
-  };
-
-  #end(failure?: SoamError): Promise<void> {
-    if (this.#closing) return this.#closing;
-    this.#refusal = failure ?? new SoamError("CLOSED", `Session ${this.#id} is closed. Create a new one.`);
+    const failure = errorFrom(event, SessionError, `Session ${this.#id} failed`);
     this.#hub.forget(this.#handle);
-    for (const [id, task] of this.#tasks) {
-      this.#hub.forget(id);
-      task.result.reject(this.#refusal);
-    }
-    if (failure) this.#ended.resolve(failure);
-    this.#closing = this.#hub
-      .request("SESSION_FAILED", `Cannot close session ${this.#id}`, (request) =>
-        this.#hub.native.sessionClose(this.#handle, request),
-      )
-      .then(ignore, (error: unknown) => {
-        // That a failed session cannot be closed is no news.
-        if (!failure) throw error;
-      })
-      .finally(() => {
-        // Only now has the shim let go of their inputs.
-        this.#tasks.clear();
-        this.#ended.resolve(undefined);
-      });
-    return this.#closing;
+    this.#refusal = failure;
+    this.#flow.abandon(failure);
+    this.#inbox.end(failure);
+    this.#ended.resolve(failure);
+    // That a failed session cannot be closed is no news.
+    this.#closing ??= this.#release(false).catch(ignore);
   }
-}
 
-function taskError(event: ShimEvent): SoamError {
-  if (event.kind === EventKind.failed) {
-    return new SoamError("SEND_FAILED", `Cannot send the task: ${failureText(event)}`);
+  async #release(detach: boolean): Promise<void> {
+    try {
+      await this.#hub.request(SessionError, `Cannot close session ${this.#id}`, (request) =>
+        this.#hub.native.sessionClose(this.#handle, request, Number(detach)),
+      );
+    } finally {
+      this.#hub.forget(this.#handle);
+      // A detaching session takes results until the last moment, since the grid will not send them again.
+      this.#flow.abandon(this.#refusal as SoamError);
+      this.#flow.onClosed();
+      if (detach) this.#inbox.expected = 0;
+      this.#inbox.end(undefined);
+      this.#ended.resolve(undefined);
+    }
   }
-  const [, message = "", type] = event.texts;
-  return new TaskFailedError(
-    failureText(event),
-    message || type ? { message, code: event.detail } : undefined,
-  );
 }

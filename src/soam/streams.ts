@@ -11,6 +11,7 @@ export type ByteEncoding = "default-message" | "byte-array" | "data-block" | "le
 export interface OutputStream {
   writeBoolean(value: boolean): void;
   writeInt8(value: number): void;
+  writeUint8(value: number): void;
   writeInt16(value: number): void;
   writeUint16(value: number): void;
   writeInt32(value: number): void;
@@ -27,6 +28,7 @@ export interface OutputStream {
 export interface InputStream {
   readBoolean(): boolean;
   readInt8(): number;
+  readUint8(): number;
   readInt16(): number;
   readUint16(): number;
   readInt32(): number;

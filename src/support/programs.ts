@@ -12,6 +12,7 @@ export interface Finished {
 }
 
 const MAX_OUTPUT_BYTES = 32 * 2 ** 20;
+const TERMINATE_MS = 2000;
 
 export function findProgram(name: string, path: string = process.env.PATH ?? ""): string | undefined {
   const folders = path.split(delimiter).filter(Boolean);
@@ -28,9 +29,9 @@ function isProgram(file: string): boolean {
 }
 
 /** Kills a child that was started `detached`, along with all that it started. */
-export function killGroup(child: ChildProcess): void {
+export function killGroup(child: ChildProcess, signal: NodeJS.Signals = "SIGKILL"): void {
   try {
-    if (child.pid !== undefined) process.kill(-child.pid, "SIGKILL");
+    if (child.pid !== undefined) process.kill(-child.pid, signal);
   } catch (error) {
     if (errnoOf(error) !== "ESRCH" && errnoOf(error) !== "EPERM") throw error;
   }
@@ -40,21 +41,20 @@ export function describeExit(status: number | null, signal: NodeJS.Signals | nul
   return signal ? `was killed by ${signal}` : `exited with status ${status}`;
 }
 
-/** Runs a program to its end, with no shell and no input. An abandoned wait kills it. */
+/** Runs a program to its end, with no shell and no input. An abandoned wait ends it and its children. */
 export async function runProgram(
   file: string,
   args: string[],
   wait: WaitOptions & { timeoutMs: number },
 ): Promise<Finished> {
-  const child = spawn(file, args, { stdio: ["ignore", "pipe", "pipe"] });
+  const child = spawn(file, args, { stdio: ["ignore", "pipe", "pipe"], detached: true });
+  const closed = new Promise((resolve) => child.on("close", resolve));
   const finished = new Promise<Finished>((resolve, reject) => {
     const output = { stdout: "", stderr: "" };
     for (const name of ["stdout", "stderr"] as const) {
       child[name].setEncoding("utf8").on("data", (text: string) => {
-        output[name] += text;
-        if (output[name].length > MAX_OUTPUT_BYTES) {
-          reject(new SoamError("LIMIT_EXCEEDED", `${file} printed more than 32 MiB.`));
-        }
+        if (output[name].length <= MAX_OUTPUT_BYTES) output[name] += text;
+        else reject(new SoamError("LIMIT_EXCEEDED", `${file} printed more than 32 MiB.`));
       });
     }
     child.on("error", (cause) =>
@@ -64,10 +64,13 @@ export async function runProgram(
   });
   try {
     return await waitFor(finished, `${file} to finish`, wait);
-  } finally {
-    child.kill("SIGKILL");
+  } catch (error) {
+    // Gently first, so that a compiler removes its temporary files.
+    killGroup(child, "SIGTERM");
+    await waitFor(closed, file, { timeoutMs: TERMINATE_MS }).catch(() => killGroup(child));
     child.stdout.destroy();
     child.stderr.destroy();
+    throw error;
   }
 }
 

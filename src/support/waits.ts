@@ -1,4 +1,4 @@
-import { SoamError } from "../errors.js";
+import { AbortError, SoamError, TimeoutError } from "../errors.js";
 
 export interface WaitOptions {
   /** Abandons the wait, but not the work that the grid has already been given. */
@@ -40,16 +40,17 @@ function waitsOn(signal: AbortSignal): Set<() => void> {
   return waits;
 }
 
-function aborted(what: string, signal: AbortSignal | undefined): SoamError {
-  const error = new SoamError("ABORTED", `Stopped waiting for ${what}.`, { cause: signal?.reason });
-  error.name = "AbortError";
-  return error;
+function aborted(what: string, signal: AbortSignal | undefined): AbortError {
+  return new AbortError(`Stopped waiting for ${what}.`, { cause: signal?.reason });
 }
 
 /** Call before starting work, so that none starts for a wait that is invalid or already abandoned. */
 export function checkWait(what: string, { signal, timeoutMs }: WaitOptions): void {
   if (timeoutMs !== undefined && !(typeof timeoutMs === "number" && timeoutMs > 0)) {
     throw new SoamError("INVALID_ARGUMENT", `timeoutMs must be a number above 0, not ${timeoutMs}.`);
+  }
+  if (signal !== undefined && typeof signal?.addEventListener !== "function") {
+    throw new SoamError("INVALID_ARGUMENT", "signal must be an AbortSignal, such as controller.signal.");
   }
   if (signal?.aborted) throw aborted(what, signal);
 }
@@ -59,7 +60,7 @@ export function waitFor<T>(work: Promise<T>, what: string, options: WaitOptions)
   const { signal, timeoutMs = Number.POSITIVE_INFINITY } = options;
   if (!signal && timeoutMs > LONGEST_TIMER_MS) return work;
   return new Promise<T>((resolve, reject) => {
-    const waits = signal && waitsOn(signal);
+    const waits = typeof signal?.addEventListener === "function" ? waitsOn(signal) : undefined;
     const settle = (outcome: () => void): void => {
       clearTimeout(timer);
       waits?.delete(abandon);
@@ -67,7 +68,7 @@ export function waitFor<T>(work: Promise<T>, what: string, options: WaitOptions)
     };
     const abandon = (): void => settle(() => reject(aborted(what, signal)));
     const expire = (): void =>
-      settle(() => reject(new SoamError("TIMEOUT", `Waited ${timeoutMs / 1000} s for ${what}.`)));
+      settle(() => reject(new TimeoutError(`Waited ${timeoutMs / 1000} s for ${what}.`)));
     const timer = timeoutMs > LONGEST_TIMER_MS ? undefined : setTimeout(expire, timeoutMs);
     work.then(
       (value) => settle(() => resolve(value)),

@@ -43,13 +43,14 @@ export async function requireEnabled(commands: Commands, name: string): Promise<
   throw new SoamError("CONNECT_FAILED", `The application ${name} is disabled. ${next}`);
 }
 
+/** Suspended ones count too. */
 export async function countOpenSessions(commands: Commands, application: string): Promise<number> {
-  const args = ["session", application, "-s", "open"];
+  const args = ["session", application, "-s", "all"];
   const view = await commands.attempt("soamview", args);
   if (/^\s*No\b/m.test(`${view.stdout}\n${view.stderr}`)) return 0;
   // Output that cannot be read must not pass for an idle application.
   if (view.status !== 0 || !/^\s*SESSION\s/m.test(view.stdout)) throw commandFailure("soamview", args, view);
-  return view.stdout.match(/^\s*\d+\s/gm)?.length ?? 0;
+  return view.stdout.match(/^\s*\d+\s+(?!clos|abor|\s)/gim)?.length ?? 0;
 }
 
 /** Returns false if the package was there already. It is never overwritten. */

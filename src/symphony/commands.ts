@@ -40,7 +40,10 @@ export function commandFailure(
 ): SoamError {
   const said = `${stderr}\n${stdout}`.trim().slice(0, 2000) || "(nothing)";
   const unreachable = /Cannot connect to|Unable to (contact|get an entry point)/.test(said);
-  const next = unreachable ? "\nCheck that the grid is running and that this host can reach it." : "";
+  const next = unreachable ? "\nStart the grid, or check that this host can reach it." : "";
   const command = [name, ...args].map(quoteForShell).join(" ");
-  return new SoamError("COMMAND_FAILED", `${command} failed with status ${status}: ${said}${next}`);
+  return new SoamError(
+    unreachable ? "CONNECT_FAILED" : "COMMAND_FAILED",
+    `${command} failed with status ${status}: ${said}${next}`,
+  );
 }

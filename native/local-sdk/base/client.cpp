@@ -1,168 +1,13 @@
-// Connections, sessions and task handles of the local grid.
-#include <chrono>
-#include <condition_variable>
-#include <map>
-#include <memory>
-#include <thread>
+// Connections and sessions of the local grid.
+#include <deque>
 
-#include "streams.h"
-#include "wire.h"
+#include "link.h"
 
 namespace soam {
 namespace {
 
 enum ApiState { Fresh, Initialized, Finished };
 std::atomic<int> apiState(Fresh);
-thread_local bool insideCallback = false;
-
-// IBM's SDK deadlocks in these cases; an error is just as unusable and easier to find.
-void refuseInsideCallback(const std::string& call) {
-  if (insideCallback) throw Internals::error(call + " cannot be called inside a session callback.");
-}
-
-// Fields from `at` on: text, code, then the type, text and code of the service's own exception, if any.
-SoamException errorFrom(const Frame& frame, size_t at) {
-  SoamException error = Internals::error(frame.text(at), frame.number(at + 1));
-  if (!frame.text(at + 2).empty()) {
-    Internals::embed(error,
-                     Internals::error(frame.text(at + 3), frame.number(at + 4), frame.text(at + 2).c_str()));
-  }
-  return error;
-}
-
-class LocalOutputHandle : public TaskOutputHandle {
- public:
-  explicit LocalOutputHandle(Frame frame) : frame_(std::move(frame)) {}
-  const char* getId() const throw(SoamException) override { return frame_.text(2).c_str(); }
-  bool isSuccessful() const throw(SoamException) override { return frame_.text(0) == "done"; }
-  void populateTaskOutput(Message* message) const throw(SoamException) override {
-    if (!isSuccessful()) throw errorFrom(frame_, 3);
-    LocalInputStream::deserialize(frame_.payload, *message);
-  }
-  SoamException* getException() const throw(SoamException) override {
-    return isSuccessful() ? 0 : new SoamException(errorFrom(frame_, 3));
-  }
-
- private:
-  const Frame frame_;
-};
-
-struct Request {
-  std::atomic<bool> answered{false};
-  // Set before `answered`, and constant afterwards.
-  std::string value;
-  SoamExceptionPtr error;
-  // For a new session: registered with the reply, so that nothing the broker sends next is missed.
-  SessionCallback* callback = 0;
-};
-
-// One socket, and the thread that reads replies and runs callbacks.
-class Link {
- public:
-  Link() : wire_(std::getenv("SOAM_HOME")), reader_(&Link::read, this) {}
-  ~Link() { close(); }
-
-  std::shared_ptr<Request> ask(const char* verb, std::vector<std::string> fields,
-                               const std::string& payload = std::string(), SessionCallback* callback = 0) {
-    std::shared_ptr<Request> request = std::make_shared<Request>();
-    request->callback = callback;
-    {
-      std::lock_guard<std::mutex> lock(mutex_);
-      if (ended_) throw lost();
-      fields.insert(fields.begin(), {verb, std::to_string(++lastRequest_)});
-      requests_[fields[1]] = request;
-    }
-    wire_.send(fields, payload);
-    return request;
-  }
-
-  void wait(const Request& request, long seconds) {
-    std::unique_lock<std::mutex> lock(mutex_);
-    const auto answered = [&request] { return request.answered.load(); };
-    if (seconds < 0) changed_.wait(lock, answered);
-    else changed_.wait_for(lock, std::chrono::seconds(seconds), answered);
-  }
-
-  std::string answerTo(const std::shared_ptr<Request>& request) {
-    wait(*request, globalConst(TimeoutInfinite));
-    if (!request->error.isNull()) throw *request->error.operator->();
-    return request->value;
-  }
-
-  void close() {
-    if (closing_.exchange(true)) return;
-    wire_.hangUp();
-    reader_.join();
-  }
-
-  bool hasEnded() {
-    std::lock_guard<std::mutex> lock(mutex_);
-    return ended_;
-  }
-
- private:
-  static SoamException lost() { return connectionError("The connection to the local grid has ended."); }
-
-  void read() {
-    insideCallback = true;
-    for (Frame frame; wire_.receive(frame);) {
-      const std::string verb = frame.text(0);
-      if (verb == "ok" || verb == "refused") answer(frame);
-      else notify(verb, frame);
-    }
-    SoamException error = lost();
-    if (!closing_) {
-      for (const auto& entry : callbacks_) entry.second->onException(error);
-    }
-    std::lock_guard<std::mutex> lock(mutex_);
-    ended_ = true;
-    for (const auto& entry : requests_) {
-      entry.second->error = new SoamException(error);
-      entry.second->answered = true;
-    }
-    requests_.clear();
-    changed_.notify_all();
-  }
-
-  void answer(const Frame& frame) {
-    std::lock_guard<std::mutex> lock(mutex_);
-    const auto found = requests_.find(frame.text(1));
-    if (found == requests_.end()) return;
-    Request& request = *found->second;
-    if (frame.text(0) == "ok") request.value = frame.text(2);
-    else request.error = new SoamException(errorFrom(frame, 2));
-    if (request.callback && request.error.isNull()) callbacks_[request.value] = request.callback;
-    request.answered = true;
-    requests_.erase(found);
-    changed_.notify_all();
-  }
-
-  void notify(const std::string& verb, Frame& frame) {
-    const auto found = callbacks_.find(frame.text(1));
-    if (found == callbacks_.end()) return;
-    if (verb == "done" || verb == "failed") {
-      TaskOutputHandlePtr output = new LocalOutputHandle(std::move(frame));
-      found->second->onResponse(output);
-      return;
-    }
-    if (verb == "aborted") {
-      SoamException error = errorFrom(frame, 2);
-      found->second->onException(error);
-    }
-    callbacks_.erase(found);
-  }
-
-  Wire wire_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::map<std::string, std::shared_ptr<Request> > requests_;
-  // Used by the reading thread alone.
-  std::map<std::string, SessionCallback*> callbacks_;
-  unsigned long lastRequest_ = 0;
-  bool ended_ = false;
-  std::atomic<bool> closing_{false};
-  std::thread reader_;
-};
 
 class LocalInputHandle : public TaskInputHandle {
  public:
@@ -195,13 +40,73 @@ class LocalInputHandle : public TaskInputHandle {
   const bool stuck_;
 };
 
+struct LocalItems : EnumItems {
+  bool getNext(TaskOutputHandlePtr& output) throw(SoamException) override {
+    if (next == outputs.size()) return false;
+    output = outputs[next++];
+    return true;
+  }
+  SoamULong getCount() const throw(SoamException) override { return outputs.size(); }
+
+  std::vector<TaskOutputHandlePtr> outputs;
+  size_t next = 0;
+};
+
+// Keeps the results of a session that has no callback until they are fetched.
+class Inbox : public SessionCallback {
+ public:
+  void onResponse(TaskOutputHandlePtr& output) throw() override {
+    std::lock_guard<std::mutex> lock(mutex_);
+    outputs_.push_back(output);
+    changed_.notify_all();
+  }
+
+  void onException(SoamException& error) throw() override {
+    std::lock_guard<std::mutex> lock(mutex_);
+    error_ = new SoamException(error);
+    changed_.notify_all();
+  }
+
+  size_t size() {
+    std::lock_guard<std::mutex> lock(mutex_);
+    return outputs_.size();
+  }
+
+  EnumItems* take(size_t count, long seconds) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    const auto ready = [&] { return outputs_.size() >= count || !error_.isNull(); };
+    if (seconds < 0) changed_.wait(lock, ready);
+    else changed_.wait_for(lock, std::chrono::seconds(seconds), ready);
+    if (outputs_.empty() && !error_.isNull()) throw *error_.operator->();
+    const auto end = outputs_.begin() + std::min(count, outputs_.size());
+    LocalItems* items = new LocalItems();
+    items->outputs.assign(outputs_.begin(), end);
+    outputs_.erase(outputs_.begin(), end);
+    return items;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<TaskOutputHandlePtr> outputs_;
+  SoamExceptionPtr error_;
+};
+
 class LocalSession : public Session {
  public:
-  LocalSession(std::shared_ptr<Link> link, std::string id, bool overlapped)
-      : link_(std::move(link)),
-        id_(std::move(id)),
-        overlapped_(overlapped),
-        stuck_(overlapped && hasQuirk("stuck-pending")) {}
+  // Sends `verb`, which creates or opens the session. The last field says whether results come unasked.
+  LocalSession(std::shared_ptr<Link> link, const SessionWishes& wishes, const char* verb,
+               std::vector<std::string> fields)
+      : link_(std::move(link)), flags_(wishes.flags), stuck_(has(SendOverlapped) && hasQuirk("stuck-pending")) {
+    refuseInsideCallback("Creating or opening a session");
+    if (has(SendOverlapped) && hasQuirk("no-overlap")) {
+      throw Internals::error("SendOverlapped is not available.");
+    }
+    if (has(ReceiveAsync) && !wishes.callback) throw Internals::error("ReceiveAsync needs a callback.");
+    fields.push_back(fetchesDirectly() ? "0" : "1");
+    const std::string data = wishes.commonData ? LocalOutputStream::serialize(*wishes.commonData) : "";
+    id_ = link_->answerTo(link_->ask(verb, fields, data, has(ReceiveAsync) ? wishes.callback : &inbox_));
+  }
   ~LocalSession() {
     try {
       close(DestroyOnClose);
@@ -213,25 +118,51 @@ class LocalSession : public Session {
   const char* getId() const throw(SoamException) override { return id_.c_str(); }
 
   TaskInputHandle* sendTaskInput(TaskSubmissionAttributes& attributes) throw(SoamException) override {
-    refuseInsideCallback("sendTaskInput");
-    Message* input = Internals::input(attributes);
-    if (!input) throw Internals::error("The task has no input message.");
-    const auto request = link_->ask("submit", {id_}, LocalOutputStream::serialize(*input));
-    if (!overlapped_) link_->answerTo(request);
-    return new LocalInputHandle(link_, request, stuck_);
+    return send(Internals::input(attributes), Internals::tag(attributes));
   }
 
-  void close(unsigned long) throw(SoamException) override {
+  TaskInputHandle* sendTaskInput(Message* input) throw(SoamException) override {
+    return send(input, "");
+  }
+
+  EnumItems* fetchTaskOutput(SoamULong count, SoamLong seconds) throw(SoamException) override {
+    refuseInsideCallback("fetchTaskOutput");
+    if (has(ReceiveAsync)) throw Internals::error("This session's results go to its callback.");
+    if (fetchesDirectly()) {
+      link_->answerTo(link_->ask("fetch", {id_, std::to_string(count - std::min(count, inbox_.size()))}));
+    }
+    return inbox_.take(count, seconds);
+  }
+
+  void update(SessionUpdateAttributes& attributes) throw(SoamException) override {
+    refuseInsideCallback("Session::update");
+    Message* data = Internals::commonData(attributes);
+    if (data) link_->answerTo(link_->ask("update", {id_}, LocalOutputStream::serialize(*data)));
+  }
+
+  void close(unsigned long flags) throw(SoamException) override {
     refuseInsideCallback("Session::close");
     if (closed_.exchange(true) || link_->hasEnded()) return;
-    link_->answerTo(link_->ask("close", {id_}));
+    link_->answerTo(link_->ask(flags == DetachOnClose ? "detach" : "close", {id_}));
   }
 
  private:
+  TaskInputHandle* send(Message* input, const std::string& tag) {
+    refuseInsideCallback("sendTaskInput");
+    if (!input) throw Internals::error("The task has no input message.");
+    const auto request = link_->ask("submit", {id_, tag}, LocalOutputStream::serialize(*input));
+    if (!has(SendOverlapped)) link_->answerTo(request);
+    return new LocalInputHandle(link_, request, stuck_);
+  }
+
+  bool has(Flags flag) const { return flags_ & flag; }
+  bool fetchesDirectly() const { return has(FetchResultsDirectly) && !has(ReceiveAsync); }
+
   const std::shared_ptr<Link> link_;
-  const std::string id_;
-  const bool overlapped_;
+  const SoamUInt32 flags_;
   const bool stuck_;
+  std::string id_;
+  Inbox inbox_;
   std::atomic<bool> closed_{false};
 };
 
@@ -243,18 +174,16 @@ class LocalConnection : public Connection {
   const char* getId() const throw(SoamException) override { return id_.c_str(); }
 
   Session* createSession(SessionCreationAttributes& attributes) throw(SoamException) override {
-    refuseInsideCallback("createSession");
-    const bool overlapped = Internals::flags(attributes) & Session::SendOverlapped;
-    if (overlapped && hasQuirk("no-overlap")) throw Internals::error("SendOverlapped is not available.");
-    SessionCallback* callback = Internals::callback(attributes);
-    if (!callback || !(Internals::flags(attributes) & Session::ReceiveAsync)) {
-      throw Internals::error("The local grid needs the ReceiveAsync flag and a session callback.");
-    }
-    Message* commonData = Internals::commonData(attributes);
-    const auto request =
-        link_->ask("create", {Internals::name(attributes), Internals::type(attributes), commonData ? "1" : "0"},
-                   commonData ? LocalOutputStream::serialize(*commonData) : std::string(), callback);
-    return new LocalSession(link_, link_->answerTo(request), overlapped);
+    const SessionWishes& wishes = Internals::wishes(attributes);
+    return new LocalSession(link_, wishes, "create",
+                            {wishes.name, wishes.type, wishes.tag, wishes.service,
+                             std::to_string(wishes.priority), wishes.compress ? "1" : "0",
+                             wishes.commonData ? "1" : "0", "0"});
+  }
+
+  Session* openSession(const SessionOpenAttributes& attributes) throw(SoamException) override {
+    const SessionWishes& wishes = Internals::wishes(attributes);
+    return new LocalSession(link_, wishes, "open", {wishes.id});
   }
 
   void close() throw(SoamException) override {

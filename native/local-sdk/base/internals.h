@@ -17,11 +17,12 @@ struct Internals {
     outer.embedded_ = new SoamException(inner);
   }
   static Message* input(const TaskSubmissionAttributes& task) { return task.input_; }
-  static const std::string& name(const SessionCreationAttributes& session) { return session.name_; }
-  static const std::string& type(const SessionCreationAttributes& session) { return session.type_; }
-  static SoamUInt32 flags(const SessionCreationAttributes& session) { return session.flags_; }
-  static SessionCallback* callback(const SessionCreationAttributes& session) { return session.callback_; }
-  static Message* commonData(const SessionCreationAttributes& session) { return session.commonData_; }
+  static const std::string& tag(const TaskSubmissionAttributes& task) { return task.tag_; }
+  static Message* commonData(const SessionUpdateAttributes& update) { return update.commonData_; }
+  template <class Attributes>
+  static const SessionWishes& wishes(const Attributes& session) {
+    return session.wishes_;
+  }
 };
 
 // SOAM_LOCAL_QUIRKS lists ways in which a real SDK might differ, so that tests can reach the fallbacks.

@@ -23,10 +23,14 @@ class LocalServiceContext : public ServiceContext {
     return event_;
   }
 
-  void recordKill(SoamULong gracePeriod) {
+  void setControlCode(SoamInt code) throw(SoamException) override { controlCode = code; }
+
+  void record(InterruptEvent event, SoamULong gracePeriod) {
     gracePeriod_ = gracePeriod;
-    event_ = InterruptTaskKilled;
+    event_ = event;
   }
+
+  std::atomic<int> controlCode{0};
 
  private:
   const Frame create_;
@@ -45,10 +49,23 @@ class Loan {
     if (frame_.fields.empty()) throw Internals::error("This context is no longer valid.");
     return frame_;
   }
-  void expire() { frame_ = Frame(); }
+  const std::string& payload() const {
+    if (discarded_) throw Internals::error("The message has been discarded.");
+    return frame().payload;
+  }
+  void discard() {
+    std::string().swap(const_cast<Frame&>(frame()).payload);
+    discarded_ = true;
+  }
+  void renew(Frame frame) {
+    frame_ = std::move(frame);
+    discarded_ = false;
+  }
+  void expire() { renew(Frame()); }
 
  private:
   Frame frame_;
+  bool discarded_ = false;
   const std::thread::id thread_;
 };
 
@@ -56,8 +73,12 @@ struct LocalSessionContext : SessionContext {
   explicit LocalSessionContext(Frame enter) : loan(std::move(enter)) {}
   const char* getSessionId() const throw(SoamException) override { return loan.frame().text(1).c_str(); }
   void populateCommonData(Message& message) const throw(SoamException) override {
-    LocalInputStream::deserialize(loan.frame().payload, message);
+    LocalInputStream::deserialize(loan.payload(), message);
   }
+  bool isUpdated(const SessionUpdateTypes) throw(SoamException) override {
+    return loan.frame().text(0) == "SessionUpdate";
+  }
+  void discardCommonData() throw(SoamException) override { loan.discard(); }
 
   Loan loan;
 };
@@ -67,8 +88,9 @@ struct LocalTaskContext : TaskContext {
   const char* getSessionId() const throw(SoamException) override { return loan.frame().text(1).c_str(); }
   const char* getTaskId() const throw(SoamException) override { return loan.frame().text(2).c_str(); }
   void populateTaskInput(Message& message) const throw(SoamException) override {
-    LocalInputStream::deserialize(loan.frame().payload, message);
+    LocalInputStream::deserialize(loan.payload(), message);
   }
+  void discardInputMessage() throw(SoamException) override { loan.discard(); }
   void setTaskOutput(Message& message) throw(SoamException) override {
     loan.frame();
     output = LocalOutputStream::serialize(message);
@@ -108,20 +130,21 @@ class Instance {
   // Handlers occupy the serving thread, so interrupts need a thread of their own.
   void listen() {
     for (Frame frame; wire_.receive(frame);) {
-      if (frame.text(0) == "interrupt") interrupt(frame.number(1));
+      if (frame.text(0) == "interrupt") interrupt(frame.text(1) == "suspended", frame.number(2));
       else enqueue(std::move(frame));
     }
     // With the broker gone, nobody else would end a handler that never returns.
     const std::chrono::milliseconds grace(2000);
-    interrupt(grace.count());
+    interrupt(false, grace.count());
     enqueue(Frame{{"DestroyService"}, ""});
     std::unique_lock<std::mutex> lock(mutex_);
     if (!changed_.wait_for(lock, grace, [this] { return finished_; })) _exit(1);
   }
 
-  void interrupt(SoamULong gracePeriod) {
+  void interrupt(bool suspended, SoamULong gracePeriod) {
     if (!invoking_) return;
-    service_->recordKill(gracePeriod);
+    service_->record(suspended ? ServiceContext::InterruptTaskSuspended : ServiceContext::InterruptTaskKilled,
+                     gracePeriod);
     ServiceContextPtr context = service_.operator->();
     try {
       container_.onServiceInterrupt(context);
@@ -145,16 +168,19 @@ class Instance {
   }
 
   void answer(Frame call) {
+    const auto reply = [this](const char* event, const char* text, int code, const std::string& output) {
+      wire_.send({event, std::to_string(service_->controlCode), text, std::to_string(code)}, output);
+    };
     try {
-      wire_.send({"return"}, dispatch(std::move(call)));
+      reply("return", "", 0, dispatch(std::move(call)));
     } catch (const FatalException& error) {
-      wire_.send({"fatal", error.what(), std::to_string(error.getErrorCode())});
+      reply("fatal", error.what(), error.getErrorCode(), "");
     } catch (const SoamException& error) {
-      wire_.send({"failure", error.what(), std::to_string(error.getErrorCode())});
+      reply("failure", error.what(), error.getErrorCode(), "");
     } catch (const std::exception& error) {
-      wire_.send({"failure", error.what(), "0"});
+      reply("failure", error.what(), 0, "");
     } catch (...) {
-      wire_.send({"failure", "The service threw an exception of an unknown type.", "0"});
+      reply("failure", "The service threw an exception of an unknown type.", 0, "");
     }
   }
 
@@ -168,6 +194,10 @@ class Instance {
       session_ = new LocalSessionContext(std::move(call));
       SessionContextPtr context = session_.operator->();
       container_.onSessionEnter(context);
+    } else if (method == "SessionUpdate") {
+      session_->loan.renew(std::move(call));
+      SessionContextPtr context = session_.operator->();
+      container_.onSessionUpdate(context);
     } else if (method == "SessionLeave") {
       container_.onSessionLeave();
       if (!session_.isNull()) session_->loan.expire();

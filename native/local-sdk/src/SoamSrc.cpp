@@ -23,28 +23,60 @@ Connection* SoamFactory::connect(const char* applicationName, ConnectionSecurity
 
 DefaultSecurityCallback::DefaultSecurityCallback(const char*, const char*) {}
 
-SessionCreationAttributes::SessionCreationAttributes()
-    : flags_(Session::AliasSync), callback_(0), commonData_(0) {}
+void SessionCreationAttributes::setSessionName(const char* name) throw(SoamException) { wishes_.name = name; }
 
-void SessionCreationAttributes::setSessionName(const char* name) throw(SoamException) { name_ = name; }
+void SessionCreationAttributes::setSessionType(const char* type) throw(SoamException) { wishes_.type = type; }
 
-void SessionCreationAttributes::setSessionType(const char* type) throw(SoamException) { type_ = type; }
+void SessionCreationAttributes::setSessionTag(const char* tag) throw(SoamException) { wishes_.tag = tag; }
+
+void SessionCreationAttributes::setServiceName(const char* name) throw(SoamException) {
+  wishes_.service = name;
+}
+
+void SessionCreationAttributes::setSessionPriority(const SoamInt32 priority) throw(SoamException) {
+  if (priority < 1 || priority > 10000) throw FatalException("A session's priority is from 1 to 10,000.");
+  wishes_.priority = priority;
+}
+
+void SessionCreationAttributes::enableDataCompression(bool enable) throw(SoamException) {
+  wishes_.compress = enable;
+}
 
 void SessionCreationAttributes::setSessionFlags(const SoamUInt32 flags) throw(SoamException) {
-  flags_ = flags;
+  wishes_.flags = flags;
 }
 
 void SessionCreationAttributes::setSessionCallback(SessionCallback* callback) throw(SoamException) {
-  callback_ = callback;
+  wishes_.callback = callback;
 }
 
 void SessionCreationAttributes::setCommonData(Message* commonData) throw(SoamException) {
+  wishes_.commonData = commonData;
+}
+
+void SessionOpenAttributes::setSessionId(const char* id) throw(SoamException) { wishes_.id = id; }
+
+void SessionOpenAttributes::setSessionFlags(const SoamUInt32 flags) throw(SoamException) {
+  wishes_.flags = flags;
+}
+
+SessionUpdateAttributes::SessionUpdateAttributes() : commonData_(0) {}
+
+#ifndef SOAM_LOCAL_ATTESTED_ONLY
+void SessionOpenAttributes::setSessionCallback(SessionCallback* callback) throw(SoamException) {
+  wishes_.callback = callback;
+}
+
+void SessionUpdateAttributes::setCommonData(Message* commonData) throw(SoamException) {
   commonData_ = commonData;
 }
+#endif
 
 TaskSubmissionAttributes::TaskSubmissionAttributes() : input_(0) {}
 
 void TaskSubmissionAttributes::setTaskInput(Message* input) throw(SoamException) { input_ = input; }
+
+void TaskSubmissionAttributes::setTaskTag(const char* tag) throw(SoamException) { tag_ = tag; }
 
 DefaultByteArrayMessage::DefaultByteArrayMessage() : borrowed_(0), length_(0) {}
 

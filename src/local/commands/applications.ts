@@ -23,20 +23,3 @@ export const soamunreg: Command = (grid, request) => {
   grid.unregister(application);
   return `The application ${name} is unregistered.\n`;
 };
-
-export const soamcontrol: Command = (grid, request) => {
-  const parsed = parseCommand(request.args, "", "f");
-  const [subject, action, name] = parsed.words;
-  if (subject !== "app" || (action !== "enable" && action !== "disable") || !name) {
-    throw usage("soamcontrol app enable APP", "soamcontrol app disable APP [-f]");
-  }
-  const application = applicationNamed(grid, name);
-  if (action === "disable") requireConsent(request, parsed, `Disable ${name}, and end its work?`);
-  grid.setEnabled(application, action === "enable");
-  if (action === "enable" && !application.enabled) {
-    throw new Error(
-      `${application.profile.consumer} already has an enabled application. Disable that first.`,
-    );
-  }
-  return `The application ${name} is ${action}d.\n`;
-};

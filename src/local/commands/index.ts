@@ -1,15 +1,17 @@
 import { messageOf } from "../../errors.js";
 import type { Grid } from "../grid.js";
-import { soamcontrol, soamreg, soamunreg } from "./applications.js";
+import { soamreg, soamunreg } from "./applications.js";
 import { type Command, CommandExit, type CommandRequest, type CommandResult } from "./command.js";
 import { egosh } from "./egosh.js";
+import { soamcontrol } from "./soamcontrol.js";
 import { soamdeploy } from "./soamdeploy.js";
 import { soamview } from "./soamview.js";
-import { status } from "./status.js";
+import { resize, status } from "./status.js";
 import { symping } from "./symping.js";
 
 const COMMANDS: Record<string, Command> = {
   egosh,
+  resize,
   soamcontrol,
   soamdeploy,
   soamreg,

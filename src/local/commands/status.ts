@@ -1,4 +1,4 @@
-// The answer to `soam-bridge local status`. Symphony has no such command.
+// The answers to `soam-bridge local status` and `resize`. Symphony has no such commands.
 import type { Application, Grid } from "../grid.js";
 import type { GridSession } from "../session.js";
 import type { Command } from "./command.js";
@@ -30,7 +30,7 @@ export function statusOf(grid: Grid, application: Application): ApplicationStatu
     enabled: application.enabled,
     sessions: sessions.length,
     pending: total((session) => session.pending),
-    running: total((session) => session.counts.running),
+    running: total((session) => session.running.size),
     done: application.doneTasks + total((session) => session.counts.done),
     blockedHosts: [...new Set(application.pools.flatMap((pool) => [...pool.blockedHosts]))].sort(),
   };
@@ -42,3 +42,11 @@ export const status: Command = (grid) =>
     hosts: grid.slots.hosts.map(({ name, slots, instances }) => ({ name, slots, instances: instances.size })),
     applications: [...grid.applications.values()].map((application) => statusOf(grid, application)),
   } satisfies GridStatus);
+
+/** A count of 0 leaves that as it is. */
+export const resize: Command = (grid, request, signal) => {
+  const [hosts, slots] = request.args.map(Number);
+  const { hosts: present } = grid.slots;
+  grid.slots.resize({ hosts: hosts || present.length, slots: slots || (present[0]?.slots ?? 1) });
+  return status(grid, request, signal);
+};

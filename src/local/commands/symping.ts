@@ -1,6 +1,5 @@
 import { deferred, waitFor } from "../../support/waits.js";
 import { SYMPING_APPLICATION } from "../grid.js";
-import type { Fault } from "../session.js";
 import { type Command, parseCommand, table, usage } from "./command.js";
 
 const MAX_TASKS = 100_000;
@@ -25,20 +24,18 @@ export const symping: Command = async (grid, { args }, signal) => {
   const tasksByHost = new Map<string, number>();
   const roundTrips: number[] = [];
   const finished = deferred();
-  const fail = (_: unknown, { text }: Fault): void => finished.reject(new Error(text));
   const started = performance.now();
-  const session = grid.createSession(SYMPING_APPLICATION, "", {
-    name: "symping",
-    commonData: undefined,
-    client: {
-      done: (_task, _output, host) => {
-        tasksByHost.set(host, (tasksByHost.get(host) ?? 0) + 1);
-        if (roundTrips.push(performance.now() - started) === tasks) finished.resolve();
-      },
-      failed: fail,
-      aborted: fail,
+  const session = grid.createSession(SYMPING_APPLICATION, { name: "symping" });
+  session.attach({
+    result: (end) => {
+      if ("fault" in end) return finished.reject(new Error(end.fault.text));
+      const { host = "" } = end.task;
+      tasksByHost.set(host, (tasksByHost.get(host) ?? 0) + 1);
+      if (roundTrips.push(performance.now() - started) === tasks) finished.resolve();
     },
+    lost: (_, { text }) => finished.reject(new Error(text)),
   });
+  session.askFor(tasks);
   const input = durationMessage(Number(r));
   for (let sent = 0; sent < tasks; sent++) session.submit(input);
   await waitFor(finished.promise, "symping's tasks", { signal }).finally(() => session.close());

@@ -35,6 +35,13 @@ class TaskOutputHandle : public Counted {
 };
 typedef SoamSmartPtr<TaskOutputHandle> TaskOutputHandlePtr;
 
+class EnumItems : public Counted {
+ public:
+  virtual bool getNext(TaskOutputHandlePtr& output) throw(SoamException) = 0;
+  virtual SoamULong getCount() const throw(SoamException) = 0;
+};
+typedef SoamSmartPtr<EnumItems> EnumItemsPtr;
+
 class SessionCallback {
  public:
   virtual ~SessionCallback() {}
@@ -46,10 +53,25 @@ class TaskSubmissionAttributes {
  public:
   TaskSubmissionAttributes();
   void setTaskInput(Message* input) throw(SoamException);
+  void setTaskTag(const char* tag) throw(SoamException);
 
  private:
   friend struct Internals;
   Message* input_;
+  std::string tag_;
+};
+
+// SOAM_LOCAL_ATTESTED_ONLY hides the calls that are likely but unattested, to test an SDK without them.
+class SessionUpdateAttributes {
+ public:
+  SessionUpdateAttributes();
+#ifndef SOAM_LOCAL_ATTESTED_ONLY
+  void setCommonData(Message* commonData) throw(SoamException);
+#endif
+
+ private:
+  friend struct Internals;
+  Message* commonData_;
 };
 
 class Session : public Counted {
@@ -59,39 +81,69 @@ class Session : public Counted {
     SendOverlapped = 2,
     ReceiveSync = 4,
     ReceiveAsync = 8,
+    FetchResultsDirectly = 16,
     AliasSync = SendSync | ReceiveSync,
     AliasPartialAsync = SendSync | ReceiveAsync
   };
-  enum CloseFlags { DestroyOnClose = 1 };
+  enum CloseFlags { DestroyOnClose = 1, DetachOnClose = 2 };
 
   virtual const char* getId() const throw(SoamException) = 0;
   virtual TaskInputHandle* sendTaskInput(TaskSubmissionAttributes& attributes) throw(SoamException) = 0;
+  virtual TaskInputHandle* sendTaskInput(Message* input) throw(SoamException) = 0;
+  // Waits for all countMax results, or for the timeout.
+  virtual EnumItems* fetchTaskOutput(SoamULong countMax, SoamLong timeoutInSeconds = globalConst(
+                                                             TimeoutInfinite)) throw(SoamException) = 0;
+  virtual void update(SessionUpdateAttributes& attributes) throw(SoamException) = 0;
   virtual void close(unsigned long closeFlags = DestroyOnClose) throw(SoamException) = 0;
 };
 typedef SoamSmartPtr<Session> SessionPtr;
 
+// Not part of the API.
+struct SessionWishes {
+  std::string id, name, type, tag, service;
+  SoamInt32 priority = 0;
+  bool compress = false;
+  SoamUInt32 flags = Session::AliasSync;
+  SessionCallback* callback = 0;
+  Message* commonData = 0;
+};
+
 class SessionCreationAttributes {
  public:
-  SessionCreationAttributes();
   void setSessionName(const char* name) throw(SoamException);
   void setSessionType(const char* type) throw(SoamException);
   void setSessionFlags(const SoamUInt32 flags) throw(SoamException);
   void setSessionCallback(SessionCallback* callback) throw(SoamException);
   void setCommonData(Message* commonData) throw(SoamException);
+  void setSessionPriority(const SoamInt32 priority) throw(SoamException);
+  void setSessionTag(const char* tag) throw(SoamException);
+  void setServiceName(const char* name) throw(SoamException);
+  // Recorded, but nothing is compressed: the local grid has no network to spare.
+  void enableDataCompression(bool enable) throw(SoamException);
 
  private:
   friend struct Internals;
-  std::string name_;
-  std::string type_;
-  SoamUInt32 flags_;
-  SessionCallback* callback_;
-  Message* commonData_;
+  SessionWishes wishes_;
+};
+
+class SessionOpenAttributes {
+ public:
+  void setSessionId(const char* id) throw(SoamException);
+  void setSessionFlags(const SoamUInt32 flags) throw(SoamException);
+#ifndef SOAM_LOCAL_ATTESTED_ONLY
+  void setSessionCallback(SessionCallback* callback) throw(SoamException);
+#endif
+
+ private:
+  friend struct Internals;
+  SessionWishes wishes_;
 };
 
 class Connection : public Counted {
  public:
   virtual const char* getId() const throw(SoamException) = 0;
   virtual Session* createSession(SessionCreationAttributes& attributes) throw(SoamException) = 0;
+  virtual Session* openSession(const SessionOpenAttributes& attributes) throw(SoamException) = 0;
   virtual void close() throw(SoamException) = 0;
 };
 typedef SoamSmartPtr<Connection> ConnectionPtr;

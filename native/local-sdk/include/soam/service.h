@@ -10,12 +10,18 @@ class ServiceContext : public Counted {
   virtual const char* getConsumerId() const throw(SoamException) = 0;
   virtual const char* getDeployDirectory() const throw(SoamException) = 0;
   virtual const char* getLogDirectory() const throw(SoamException) = 0;
+  // It stays set until it is set again.
+  virtual void setControlCode(SoamInt code) throw(SoamException) = 0;
   virtual InterruptEvent getLastInterruptEvent(SoamULong& gracePeriod) const throw(SoamException) = 0;
 };
 typedef SoamSmartPtr<ServiceContext> ServiceContextPtr;
 
 class SessionContext : public Counted {
  public:
+  enum SessionUpdateTypes { CommonData = 1 };
+
+  virtual bool isUpdated(const SessionUpdateTypes type) throw(SoamException) = 0;
+  virtual void discardCommonData() throw(SoamException) = 0;
   virtual const char* getSessionId() const throw(SoamException) = 0;
   virtual void populateCommonData(Message& message) const throw(SoamException) = 0;
 };
@@ -26,6 +32,7 @@ class TaskContext : public Counted {
   virtual const char* getSessionId() const throw(SoamException) = 0;
   virtual const char* getTaskId() const throw(SoamException) = 0;
   virtual void populateTaskInput(Message& message) const throw(SoamException) = 0;
+  virtual void discardInputMessage() throw(SoamException) = 0;
   virtual void setTaskOutput(Message& message) throw(SoamException) = 0;
 };
 typedef SoamSmartPtr<TaskContext> TaskContextPtr;
@@ -35,6 +42,7 @@ class ServiceContainer {
   virtual ~ServiceContainer() {}
   virtual void onCreateService(ServiceContextPtr&) {}
   virtual void onSessionEnter(SessionContextPtr&) {}
+  virtual void onSessionUpdate(SessionContextPtr&) {}
   virtual void onInvoke(TaskContextPtr& task) = 0;
   virtual void onSessionLeave() {}
   virtual void onDestroyService() {}

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- An application whose service is the soam-bridge runner. -->
+<!-- An application with one Node service: the soam-bridge runner, or a ServiceContainer of your own. -->
 <Profile xmlns="http://www.platform.com/Symphony/Profile/Application" version="{{version}}">
   <Consumer applicationName="{{application}}" consumerId="{{consumer}}" resourceGroupName="{{resourceGroup}}"
             preStartApplication="false" numOfSlotsForPreloadedServices="1"
@@ -30,10 +30,10 @@
           abortSessionIfTaskFail="false" abortSessionIfClientDisconnect="true"/>
   </SessionTypes>
 
-  <Service name="SoamBridgeRunner" description="soam-bridge runner" packageName="{{packageName}}">
+  <Service name="{{serviceName}}" description="Deployed by soam-bridge" packageName="{{packageName}}">
     <osTypes>
       <!-- Through sh, so that the launcher starts even where unpacking drops its run bit. -->
-      <osType name="all" startCmd="/bin/sh ${SOAM_DEPLOY_DIR}/start-runner" workDir="${SOAM_HOME}/work">
+      <osType name="all" startCmd="/bin/sh ${SOAM_DEPLOY_DIR}/start-service" workDir="${SOAM_HOME}/work">
         <env name="LD_LIBRARY_PATH">${SOAM_HOME}/{{version}}/{{platform}}/lib64</env>
         <env name="SOAM_BRIDGE_NODE">{{node}}</env>
         <env name="SOAM_BRIDGE_PYTHON">{{python}}</env>

@@ -1,0 +1,29 @@
+import type { CallOutcome, RunRequest, Versions } from "./envelope.js";
+
+/** An envelope's calls, with their inputs found. */
+export interface Job extends Omit<RunRequest, "op" | "calls"> {
+  sessionId: string;
+  calls: Buffer[][];
+  /** The session's common data. */
+  context: Buffer | undefined;
+}
+
+export type Executed = CallOutcome & { output: Buffer };
+
+/** Runs the calls of one or more kinds. */
+export interface Engine {
+  /** Starts what calls would need, and throws if that cannot be done. */
+  probe(sessionId: string): Promise<Partial<Versions>>;
+  /** May leave calls at the end unstarted. Throws only if the grid should try elsewhere. */
+  run(job: Job): Promise<Executed[]>;
+  /** Kills whatever is running. */
+  stop(): Promise<void>;
+}
+
+export function faulted(code: NonNullable<CallOutcome["fault"]>["code"], message: string): Executed {
+  return { ok: false, fault: { code, message }, output: Buffer.alloc(0) };
+}
+
+export function timedOut(timeoutMs: number | undefined): Executed {
+  return faulted("TIMEOUT", `The call took over ${timeoutMs} ms, and was killed.`);
+}

@@ -1,0 +1,103 @@
+// The long-lived Node process that runs users' JavaScript on a compute host. js-engine.ts is its other half.
+import { writeSync } from "node:fs";
+import { createRequire } from "node:module";
+import { Socket } from "node:net";
+import { pathToFileURL } from "node:url";
+import { hasCode } from "../errors.js";
+import { parseStream } from "../support/byte-reader.js";
+import { type Executed, faulted } from "./engine.js";
+import { type Frame, frameParts, parseFrames, REPLIES_FD, REQUESTS_FD } from "./frames.js";
+import type { JsReply, JsRequest } from "./js-engine.js";
+import { setSharedContext } from "./shared-context.js";
+import { decodeValue, encodeThrown, encodeValue } from "./values.js";
+
+// A batch is sized from earlier calls. If these prove slower or larger, the rest goes back to be shared out.
+const BATCH_BUDGET_MS = 1000;
+const BATCH_BUDGET_BYTES = 16 * 2 ** 20;
+const MAX_RESULT_BYTES = 2 ** 30 - 2 * BATCH_BUDGET_BYTES;
+
+const moduleFile = process.argv[2];
+const loaded: Record<string, unknown> = moduleFile ? await import(pathToFileURL(moduleFile).href) : {};
+// A CommonJS module's exports all arrive under `default`.
+const exported = { ...(typeof loaded.default === "object" ? loaded.default : {}), ...loaded } as Record<
+  string,
+  unknown
+>;
+
+const evaluate = new Function("require", "context", "return eval(arguments[2])");
+const require = createRequire(import.meta.url);
+let context: { value: unknown } | undefined;
+
+/** Written at once, so that a later call that never ends cannot hold it back. */
+function reply(header: JsReply | object, ...blobs: Buffer[]): void {
+  const bytes = Buffer.concat(frameParts(header, blobs));
+  for (let written = 0; written < bytes.length; ) written += writeSync(REPLIES_FD, bytes, written);
+}
+
+async function execute({ kind, name = "" }: JsRequest, input: Buffer): Promise<Executed> {
+  if (kind === "call" && !(Object.hasOwn(exported, name) && typeof exported[name] === "function")) {
+    const functions = Object.keys(exported).filter((key) => typeof exported[key] === "function");
+    return faulted(
+      "CALL_FAILED",
+      `The module exports no function ${name}. It has: ${functions.join(", ") || "none"}.`,
+    );
+  }
+  let result: unknown;
+  try {
+    const args = decodeValue(input) as unknown[];
+    const target: unknown = kind === "call" ? exported[name] : evaluate(require, context?.value, name);
+    result = await (typeof target === "function" ? target(...args) : target);
+  } catch (thrown) {
+    return { ok: false, output: encodeThrown(thrown) };
+  }
+  try {
+    const output = encodeValue(result, "result");
+    if (output.length <= MAX_RESULT_BYTES) return { ok: true, output };
+    return faulted(
+      "LIMIT_EXCEEDED",
+      `The result takes ${output.length} bytes, over the limit of 992 MiB. Return less.`,
+    );
+  } catch (error) {
+    return hasCode(error, "INVALID_ARGUMENT")
+      ? faulted("INVALID_ARGUMENT", error.message)
+      : { ok: false, output: encodeThrown(error) };
+  }
+}
+
+async function withEnvironment(env: Record<string, string> = {}, action: () => Promise<void>): Promise<void> {
+  const before = Object.keys(env).map((name) => [name, process.env[name]] as const);
+  Object.assign(process.env, env);
+  await action();
+  for (const [name, value] of before) {
+    if (value === undefined) delete process.env[name];
+    else process.env[name] = value;
+  }
+}
+
+function serve({ header, blobs }: Frame): Promise<void> {
+  const request = header as unknown as JsRequest;
+  if (request.context !== "same")
+    context = request.context === "new" ? { value: decodeValue(blobs.shift() as Buffer) } : undefined;
+  setSharedContext(context);
+  const deadline = performance.now() + BATCH_BUDGET_MS;
+  return withEnvironment(request.env, async () => {
+    let bytes = 0;
+    for (const [index, input] of blobs.entries()) {
+      if (index > 0 && (bytes > BATCH_BUDGET_BYTES || performance.now() > deadline))
+        return reply({ ok: false, rest: true });
+      const { output, ...outcome } = await execute(request, input);
+      bytes += output.length;
+      reply(outcome, output);
+    }
+  });
+}
+
+let serving = Promise.resolve();
+const requests = new Socket({ fd: REQUESTS_FD, readable: true, writable: false });
+parseStream(
+  requests.on("close", () => process.exit()),
+  parseFrames((frame) => {
+    serving = serving.then(() => serve(frame));
+  }),
+);
+reply({});

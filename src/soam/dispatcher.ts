@@ -1,0 +1,193 @@
+// Turns the shim's service events into calls of a ServiceContainer's handlers.
+import { inspect } from "node:util";
+import { SoamError } from "../errors.js";
+import { deferred } from "../support/waits.js";
+import { EventKind, Outcome, type ShimEvent, Source } from "./abi.js";
+import { checkInteger } from "./arguments.js";
+import type { InterruptEvent, ServiceContext, SessionContext, TaskContext } from "./contexts.js";
+import { populate } from "./deserialize.js";
+import { FailureException, FatalException } from "./exceptions.js";
+import type { Hub } from "./hub.js";
+import { serialize } from "./serialize.js";
+import type { ServiceContainer } from "./service.js";
+
+/** One run of one handler. */
+interface Call {
+  controlCode: number;
+  interruption?: AbortController;
+  interrupted?: InterruptEvent;
+}
+
+const MAX_ERROR_LENGTH = 16_000;
+
+export class Dispatcher {
+  readonly #hub: Hub;
+  readonly #container: ServiceContainer;
+  #current: Call | undefined;
+  #service: ServiceContext | undefined;
+  #session: SessionContext | undefined;
+  #lastInterrupt: InterruptEvent | undefined;
+
+  constructor(hub: Hub, container: ServiceContainer) {
+    this.#hub = hub;
+    this.#container = container;
+  }
+
+  async run(): Promise<void> {
+    const id = this.#hub.newId();
+    this.#hub.check(this.#hub.native.serviceRun(id), "SERVICE_FAILED", "Cannot run the service");
+    const ended = deferred<ShimEvent>();
+    this.#hub.hold(this);
+    this.#hub.listen(id, (event) => {
+      if (event.kind === EventKind.completed || event.kind === EventKind.failed) ended.resolve(event);
+      else if (event.kind === EventKind.interrupt) void this.#interrupt(event);
+      else void this.#handle(event);
+    });
+    process.on("uncaughtException", this.#onUncaught);
+    const last = await ended.promise;
+    process.off("uncaughtException", this.#onUncaught);
+    this.#hub.release(this);
+    if (last.kind === EventKind.completed) return;
+    const next = "A service must be started by the grid. Deploy it: soam-bridge deploy APP --service FILE";
+    throw new SoamError("SERVICE_FAILED", `Cannot run the service: ${last.texts[1]} ${next}`);
+  }
+
+  /** Node sends unhandled rejections here too. A crash would tell the client only an exit status. */
+  readonly #onUncaught = (error: unknown): void => {
+    if (process.listenerCount("uncaughtException") > 1) return;
+    console.error("Uncaught", error);
+    if (this.#current) this.#finish(this.#current, { error });
+    else process.exit(1);
+  };
+
+  async #handle(event: ShimEvent): Promise<void> {
+    const call: Call = { controlCode: 0 };
+    this.#current = call;
+    try {
+      await this.#dispatch(event, call);
+      this.#finish(call);
+    } catch (error) {
+      if (!isDeliberate(error)) console.error(error);
+      this.#finish(call, { error });
+    }
+  }
+
+  #finish(call: Call, thrown?: { error: unknown }): void {
+    // An uncaught error may have ended the call already.
+    if (this.#current !== call) return;
+    this.#current = undefined;
+    const [outcome, text, code] = thrown ? replyFor(thrown.error) : [Outcome.return, "", 0];
+    this.#hub.native.serviceReturn(outcome, call.controlCode, text, code);
+  }
+
+  async #dispatch({ kind, texts }: ShimEvent, call: Call): Promise<void> {
+    const container = this.#container;
+    switch (kind) {
+      case EventKind.createService:
+        this.#service = this.#serviceContext(texts);
+        return container.onCreateService(this.#service);
+      case EventKind.sessionEnter:
+        this.#session = this.#sessionContext(texts);
+        return container.onSessionEnter(this.#session);
+      case EventKind.sessionUpdate:
+        return container.onSessionUpdate(this.#session as SessionContext);
+      case EventKind.invoke:
+        return container.onInvoke(this.#taskContext(texts, call));
+      case EventKind.sessionLeave:
+        try {
+          return await container.onSessionLeave();
+        } finally {
+          if (this.#current === call) this.#session = undefined;
+        }
+      default:
+        return container.onDestroyService();
+    }
+  }
+
+  async #interrupt({ code, detail }: ShimEvent): Promise<void> {
+    this.#lastInterrupt = { type: code === 1 ? "suspended" : "killed", gracePeriod: detail };
+    if (this.#current) this.#current.interrupted = this.#lastInterrupt;
+    this.#current?.interruption?.abort(this.#lastInterrupt);
+    try {
+      await this.#container.onServiceInterrupt(this.#service as ServiceContext);
+    } catch (error) {
+      console.error(error);
+    }
+  }
+
+  #serviceContext(texts: string[]): ServiceContext {
+    const [serviceName = "", applicationName = "", consumerId = "", deployDirectory = "", logDirectory = ""] =
+      texts;
+    return {
+      ...{ serviceName, applicationName, consumerId, deployDirectory, logDirectory },
+      setControlCode: (code) => {
+        if (!this.#current)
+          throw new SoamError("CLOSED", "A control code can be set only while a handler runs.");
+        this.#current.controlCode = checkInteger("a control code", code, -(2 ** 31), 2 ** 31 - 1);
+      },
+      getLastInterruptEvent: () => this.#lastInterrupt,
+    };
+  }
+
+  #sessionContext([sessionId = ""]: string[]): SessionContext {
+    const hub = (): Hub => this.#hubWhile(this.#session === context && this.#current !== undefined);
+    const context: SessionContext = {
+      sessionId,
+      populateCommonData: (message) => populate(hub(), Source.commonData, message),
+      discardCommonData: () => this.#discard(hub(), Source.commonData),
+    };
+    return context;
+  }
+
+  #taskContext([sessionId = "", taskId = ""]: string[], call: Call): TaskContext {
+    const isRunning = (): boolean => this.#current === call;
+    const hub = (): Hub => this.#hubWhile(isRunning());
+    return {
+      sessionId,
+      taskId,
+      // Made on demand, since most tasks never look.
+      get signal() {
+        call.interruption ??= new AbortController();
+        if (call.interrupted) call.interruption.abort(call.interrupted);
+        return call.interruption.signal;
+      },
+      get interrupted() {
+        return call.interrupted !== undefined || hub().native.serviceInterrupted() === 1;
+      },
+      populateTaskInput: (message) => populate(hub(), Source.taskInput, message),
+      discardInputMessage: () => this.#discard(hub(), Source.taskInput),
+      setTaskOutput: (message) => {
+        const { type, bytes } = serialize(message, { usedAtOnce: true });
+        hub().check(
+          hub().native.serviceSetOutput(type, bytes, bytes.length),
+          "BAD_MESSAGE",
+          "Cannot set the output",
+        );
+      },
+    };
+  }
+
+  #discard(hub: Hub, source: number): void {
+    hub.check(hub.native.serviceDiscard(source), "BAD_MESSAGE", "Cannot discard the message");
+  }
+
+  /** Stops a context that was kept from reaching a later task's or session's messages. */
+  #hubWhile(valid: boolean): Hub {
+    if (valid) return this.#hub;
+    throw new SoamError("CLOSED", "This context's handler has ended. Await your work inside the handler.");
+  }
+}
+
+function isDeliberate(error: unknown): error is FatalException | FailureException {
+  return error instanceof FatalException || error instanceof FailureException;
+}
+
+function replyFor(error: unknown): [outcome: number, text: string, code: number] {
+  // Symphony carries only text, so an unexpected error travels with its stack.
+  const text = isDeliberate(error) ? String(error.message) : inspect(error);
+  return [
+    error instanceof FatalException ? Outcome.fatal : Outcome.failure,
+    text.slice(0, MAX_ERROR_LENGTH).replaceAll("\0", "\\0"),
+    isDeliberate(error) ? Number(error.errorCode) | 0 : 0,
+  ];
+}

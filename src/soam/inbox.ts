@@ -1,0 +1,132 @@
+// Results that wait for `Session.results`. Their outputs stay in the shim until they are read.
+import { Yallist } from "yallist";
+import { SoamError } from "../errors.js";
+import { checkWait, type Deferred, deferred, type WaitOptions, waitFor } from "../support/waits.js";
+import { populate } from "./deserialize.js";
+import type { Hub } from "./hub.js";
+import type { Message } from "./message.js";
+import type { Ending } from "./task-flow.js";
+
+/** A task that `sendTaskInput` has taken. */
+export interface TaskInputHandle {
+  readonly tag: string | undefined;
+  /** Resolves with the grid's id for the task, once the grid has acknowledged it. */
+  waitForSubmissionComplete(options?: WaitOptions): Promise<string>;
+}
+
+export type TaskResult<Output> = {
+  /** The grid's id. Empty if the grid never accepted the task. */
+  taskId: string;
+  /** Undefined for a task that was sent before the session was reopened. */
+  task: TaskInputHandle | undefined;
+} & ({ ok: true; output: Output } | { ok: false; error: Error });
+
+export interface ResultsOptions extends WaitOptions {
+  /**
+   * How many results to yield. The default is all of those whose tasks have been sent by the time that the
+   * last is read. `Infinity` goes on until the session ends. `timeoutMs` applies to each result.
+   */
+  count?: number | undefined;
+}
+
+type Unread = Ending & { task: TaskInputHandle | undefined };
+
+// A detached session's results stay readable for as long as anything refers to it.
+const leftovers = new FinalizationRegistry<() => void>((release) => release());
+
+export class Inbox {
+  /** Tasks whose results are yet to come here. */
+  expected = 0;
+  readonly #hub: Hub;
+  readonly #onRead: () => void;
+  readonly #unread = new Yallist<Unread>();
+  #readers = 0;
+  #changed: Deferred<void> | undefined;
+  #end: { failure: SoamError | undefined } | undefined;
+
+  constructor(hub: Hub, onRead: () => void) {
+    this.#hub = hub;
+    this.#onRead = onRead;
+  }
+
+  get unread(): number {
+    return this.#unread.length;
+  }
+
+  /** With nobody reading, holding the producer back would stop it for good. */
+  get backlog(): number {
+    return this.#readers > 0 ? this.#unread.length : 0;
+  }
+
+  put(result: Unread): void {
+    this.#unread.push(result);
+    this.wake();
+  }
+
+  wake(): void {
+    this.#changed?.resolve();
+    this.#changed = undefined;
+  }
+
+  /** Readers get what has arrived, and then the failure if there is one. */
+  end(failure: SoamError | undefined): void {
+    this.#end ??= { failure };
+    if (this.#unread.length > 0) leftovers.register(this, releaser(this.#hub, this.#unread));
+    this.wake();
+  }
+
+  async *read<Output extends Message>(
+    createOutput: () => Output,
+    options: ResultsOptions,
+  ): AsyncGenerator<TaskResult<Output>, void> {
+    const { count } = options;
+    this.#readers++;
+    try {
+      for (let yielded = 0; count === undefined || yielded < count; ) {
+        checkWait("a result", options);
+        const next = this.#unread.shift();
+        if (next) {
+          yielded++;
+          yield this.#open(next, createOutput);
+        } else if (this.#end?.failure) throw this.#end.failure;
+        else if (
+          this.#end &&
+          count !== Number.POSITIVE_INFINITY &&
+          (count !== undefined || this.expected > 0)
+        ) {
+          throw new SoamError("CLOSED", "The session was closed before all of its results had come.");
+        } else if (this.#end || (count === undefined && this.expected === 0)) return;
+        else {
+          this.#changed ??= deferred();
+          await waitFor(this.#changed.promise, "a result", options);
+        }
+      }
+    } finally {
+      this.#readers--;
+      this.#onRead();
+    }
+  }
+
+  #open<Output extends Message>(
+    { taskId, task, source, error }: Unread,
+    createOutput: () => Output,
+  ): TaskResult<Output> {
+    try {
+      return error
+        ? { taskId, task, ok: false, error }
+        : { taskId, task, ok: true, output: populate(this.#hub, source, createOutput()) };
+    } catch (unreadable) {
+      return { taskId, task, ok: false, error: unreadable as Error };
+    } finally {
+      if (!error) this.#hub.native.outputRelease(source);
+      this.#onRead();
+    }
+  }
+}
+
+/** Made apart from the inbox, so that it holds no reference to it. */
+function releaser(hub: Hub, unread: Yallist<Unread>): () => void {
+  return () => {
+    for (const { source, error } of unread) if (!error) hub.native.outputRelease(source);
+  };
+}

@@ -1,0 +1,78 @@
+import type { WaitOptions } from "../support/waits.js";
+import { SessionOption, ValueType } from "./abi.js";
+import { checkInteger, checkText, wrongValue } from "./arguments.js";
+import type { Message } from "./message.js";
+import { type Serialized, serialize } from "./serialize.js";
+import { MAX_HELD_TASKS } from "./task-flow.js";
+
+export interface OpenSessionOptions extends WaitOptions {
+  /** How many unfinished tasks the grid gets. Later ones wait here. Default 10,000. */
+  maxPendingTasks?: number | undefined;
+}
+
+export interface SessionOptions extends OpenSessionOptions {
+  /** Shown by Symphony's tools. At most 256 characters. */
+  name?: string | undefined;
+  /** A session type of the application's profile. The default is Symphony's built-in type. */
+  type?: string | undefined;
+  /** Lets Symphony's tools select sessions. At most 128 characters. */
+  tag?: string | undefined;
+  /** From 1 to 10,000, the highest. The default is the type's. */
+  priority?: number | undefined;
+  /** One of the application's services. The default is the type's. */
+  serviceName?: string | undefined;
+  /** Sent once to each instance, whose `onSessionEnter` receives it. */
+  commonData?: Message | undefined;
+  /** Asks Symphony to compress messages. */
+  compression?: boolean | undefined;
+  /** Leaves every result on the grid, for whoever opens the session after `detach`. */
+  collectLater?: boolean | undefined;
+}
+
+export interface TaskOptions extends WaitOptions {
+  /** At most 128 letters, digits, `_` and `-`, and not starting with `-`. */
+  tag?: string | undefined;
+}
+
+/** Checked, and in the form that the shim takes. */
+export interface SessionSettings {
+  texts: [reopen: string, name: string, type: string, tag: string, service: string];
+  priority: number;
+  flags: number;
+  commonData: Serialized;
+  maxPendingTasks: number;
+}
+
+/** How long the grid gets to open or close something, unless the caller says otherwise. */
+export function withDefaultTimeout({ signal, timeoutMs = 60_000 }: WaitOptions): WaitOptions {
+  return { signal, timeoutMs };
+}
+
+export function sessionSettings(options: SessionOptions, reopen = ""): SessionSettings {
+  const { name = "soam-bridge", type = "", tag = "", serviceName = "", priority, commonData } = options;
+  return {
+    texts: [
+      checkText("session id", reopen, 256),
+      checkText("session name", name, 256),
+      checkText("session type", type, 256),
+      checkText("session tag", tag, 128),
+      checkText("service name", serviceName, 256),
+    ],
+    priority: priority === undefined ? 0 : checkInteger("a priority", priority, 1, 10_000),
+    flags:
+      (process.env.SOAM_BRIDGE_SEND === "sync" ? 0 : SessionOption.overlap) |
+      (options.compression ? SessionOption.compress : 0) |
+      (options.collectLater ? SessionOption.collectLater : 0),
+    commonData:
+      commonData === undefined ? { type: ValueType.absent, bytes: Buffer.alloc(0) } : serialize(commonData),
+    maxPendingTasks: checkInteger("maxPendingTasks", options.maxPendingTasks ?? 10_000, 1, MAX_HELD_TASKS),
+  };
+}
+
+export function checkTaskTag(tag: string | undefined): string {
+  if (tag === undefined || (typeof tag === "string" && /^\w[\w-]{0,127}$/.test(tag))) return tag ?? "";
+  throw wrongValue(
+    'a task tag of at most 128 letters, digits, "_" and "-" that does not start with "-"',
+    tag,
+  );
+}
