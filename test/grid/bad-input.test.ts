@@ -97,6 +97,7 @@ it("tells Scaler's storage from its scheduler, and names storage that it cannot 
     /is Scaler's object storage/,
   );
   const args = ["cluster", scaler.address, "Risk", "-n", "1", "--object-storage-address"];
+  expect(soleError(await grid.cli([...args, scaler.address]))).toMatch(/that is the scheduler/);
   expect(soleError(await grid.cli([...args, nowhere]))).toMatch(
     /Cannot reach Scaler's object storage.*--object-storage-address/,
   );
@@ -120,7 +121,12 @@ it.each([
   [["cluster", "tcp://127.0.0.1:2345", "Risk", "--base-concurrency", "0"], /whole number from 1/],
   [["deploy", "a/b", "--python", "python3"], /cannot name a Symphony application/],
   [["deploy", "Risk", "--python", "python3", "--consumer", "Risk"], /not a consumer/],
-  [["deploy", "Risk"], /--python/],
+  [["deploy", "Risk"], /--python PATH, --module FILE/],
+  [["deploy", "Risk", "--allow", "exec,sudo"], /"sudo" is not a kind/],
+  [["deploy", "Risk", "--allow", "call"], /needs --module/],
+  [["deploy", "Risk", "--module", "a.ts", "--allow", "eval"], /unless --allow names call/],
+  [["deploy", "Risk", "--service", "a.ts", "--python", "python3"], /leave out/],
+  [["run", "Risk", "--env", "A", "--", "true"], /NAME=VALUE/],
   [["deplyo"], /Did you mean deploy/],
 ])("treats %j as misuse", async (args, message) => {
   expect(soleError(await cli(args), 2)).toMatch(message);

@@ -1,8 +1,11 @@
 // Real Scaler servers and clients on one side, real service processes on the other.
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { eventually, logRecords } from "../support/checks.js";
+import { logRecords } from "../support/checks.js";
 import { freePort, openGate, openProxy } from "../support/gate.js";
-import { barePython, startGrid } from "../support/grid.js";
+import { barePython, pythonOf, startGrid } from "../support/grid.js";
+import { scratch } from "../support/processes.js";
 import { launchBridge, RELEASES, startBridge, startScaler } from "../support/scaler.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
@@ -112,6 +115,9 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
       class Prefixed(Exception):
           def __init__(self, text):
               super().__init__("limit: " + text)
+      class Missing(OSError):
+          def __init__(self, path):
+              super().__init__(2, "gone", path)
       def throw(make):
           raise make()
       def locked():
@@ -123,7 +129,7 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
       show([isinstance(margin.exception(), Margin), margin.exception().amount])
       for task in [lambda: {}["missing"], lambda: open("/no/such/file"), lambda: sys.exit(3), threading.Lock]:
           show(failure(client.submit(lambda run: run(), task)))
-      for make in [lambda: Margin("rates", 5), lambda: Prefixed("low"), locked, lambda: KeyError(threading.Lock())]:
+      for make in [lambda: Margin("rates", 5), lambda: Prefixed("low"), lambda: Missing("/x"), locked, lambda: KeyError(threading.Lock())]:
           show(failure(client.submit(throw, make)))`;
     const [custom, ...failures] = await (await cluster()).client(body, { setup }).shown();
     expect(custom).toEqual([true, 5]);
@@ -138,6 +144,7 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
       { type: "TypeError", text: expect.stringMatching(/cannot pickle/) },
       { type: "Margin", text: "rates is short of 5" },
       { type: "Prefixed", text: "limit: low" },
+      { type: "Missing", text: "[Errno 2] gone: '/x'" },
       { type: "ValueError", text: "has a lock" },
       { type: "RuntimeError", text: expect.stringMatching(/^The task raised KeyError: <unlocked/) },
     ]);
@@ -226,7 +233,7 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
       show([f.result() for f in futures])`);
     const [running] = await Promise.all([gate.next(), program.printed(/submitted/)]);
     bridge.child.kill("SIGTERM");
-    await bridge.printed(/Stopping: 1 running task/);
+    await bridge.printed(/Stopping: 1 started task/);
     running.release();
     expect(await bridge.finished).toMatchObject({
       status: 0,
@@ -335,8 +342,29 @@ it("stops at once on a second signal", async () => {
   const bridge = await startBridge(grid, scaler.address, "Risk", "-n", "1", "--grace-period", "3600");
   scaler.client(`client.submit(held, ${gate.port}, 0).result()`);
   const running = await gate.next();
-  // Signals that come close together count as one, so keep sending them.
-  await eventually(() => bridge.child.kill("SIGINT")).toBe(false);
+  bridge.child.kill("SIGTERM");
+  await bridge.printed(/Stopping/);
+  bridge.child.kill("SIGINT");
   expect((await bridge.finished).status).toBe(0);
   await running.gone;
+});
+
+it("fails no task for a host whose Python cannot start", async () => {
+  const python = join(scratch(), "python");
+  const script = `[ "$SOAM_BRIDGE_HOST" != local-02 ] || { echo "no mount" >&2; exit 127; }\nexec "${pythonOf("newest")}" "$@"`;
+  writeFileSync(python, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+  const [own, scaler, gate] = [
+    await startGrid({ hosts: 2, slots: 2 }),
+    await startScaler("newest"),
+    await openGate(),
+  ];
+  onTestFinished(own.stop);
+  await own.deploy("Patchy", python);
+  const bridge = await startBridge(own, scaler.address, "Patchy", "-n", "4");
+  const program = scaler.client(
+    `show([f.result() for f in [client.submit(held, ${gate.port}, n) for n in range(10)]])`,
+  );
+  await bridge.printed(/must go elsewhere\. On local-02.*no mount/);
+  for (let released = 0; released < 10; released++) (await gate.next()).release();
+  expect(await program.shown()).toEqual([[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]]);
 });

@@ -1,6 +1,6 @@
-import { readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { connect } from "soam-bridge";
+import { connect, Pool } from "soam-bridge";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { readProfile } from "../../src/profile/read.js";
 import { soleError } from "../support/checks.js";
@@ -90,7 +90,7 @@ it("tells how to get cloudpickle, and registers nothing", async () => {
 });
 
 it.each([
-  ["/no/such/python", /could not be started.*--python/],
+  ["/no/such/python", /could not be started.*--python/s],
   ["/bin/false", /exited with status 1/],
 ])("goes back to the previous profile when %s fails the test task", async (broken, message) => {
   await grid.deploy("Kept", python, "--consumer", "/Elsewhere");
@@ -129,4 +129,34 @@ it("passes on the words of a command that fails", async () => {
   const env = withCommands(grid, { soamreg: "echo 'Made-up refusal.' >&2; exit 9" });
   const error = soleError(await cli(["deploy", "Refused", "--python", python], { env }));
   expect(error).toMatch(/soamreg \S+ failed with status 9: Made-up refusal\.\s+Nothing was registered/);
+});
+
+it("says why a module cannot be bundled or loaded, and registers nothing", async () => {
+  const file = join(scratch(), "pricing.ts");
+  const deploy = async (source) => {
+    if (source) writeFileSync(file, source);
+    const { status, stderr } = await grid.cli(["deploy", "Broken", "--module", file]);
+    expect(status).toBe(1);
+    return stderr;
+  };
+  expect(await deploy()).toMatch(/pricing\.ts is not a file/);
+  expect(await deploy("export const a = ;")).toMatch(/Cannot bundle.*pricing\.ts:1:17/s);
+  expect(await deploy('export * from "not-installed";')).toMatch(/Could not resolve "not-installed"/);
+  expect(await deploy('throw new Error("no licence");')).toMatch(/On local-0\d.*no licence/s);
+  expect(await grid.status("Broken")).toBeUndefined();
+});
+
+it("deploys a CommonJS module as Windows saves it, under the same name from any folder", async () => {
+  const source =
+    '\uFEFFconst { sep } = require("node:path");\r\nexports.where = () => [sep, typeof __dirname];\r\n';
+  const deploy = () => {
+    const file = join(scratch(), "legacy.js");
+    writeFileSync(file, source);
+    return grid.json(["deploy", "Legacy", "--module", file, "--json"]);
+  };
+  expect(await deploy()).toMatchObject({ changed: true, test: { python: null } });
+  expect(await deploy()).toMatchObject({ changed: false });
+  const pool = await Pool.connect("Legacy");
+  onTestFinished(() => pool.close());
+  expect(await pool.call("where", [])).toEqual(["/", "string"]);
 });

@@ -46,16 +46,17 @@ async function open() {
       return session.submit(input, ...rest);
     },
   });
+  const runOne = async (inputs) => {
+    const { results, ...origin } = await client.run({ kind: "scaler" }, [inputs]);
+    return { ...origin, ...results[0] };
+  };
   return {
+    runOne,
     session,
     client,
     sent,
     send,
-    call: (inputs) =>
-      client.call(
-        "scaler",
-        inputs.map((bytes) => ({ bytes })),
-      ),
+    call: (inputs) => runOne(inputs.map((bytes) => ({ bytes }))),
   };
 }
 
@@ -81,15 +82,15 @@ it("completes a call that raises as one Symphony task, with no retry", async () 
 
 it("answers each call of a batch, from one long-lived Python", async () => {
   const blobs = await pickled("os.getpid", "lambda: [][0]");
-  const calls = [1, 2, 1].map((blob) => ({ kind: "scaler", inputs: [{ blob: 0 }, { blob }] }));
-  const reply = await (await open()).send(seal({ op: "run", calls }, blobs));
+  const calls = [1, 2, 1].map((blob) => [{ blob: 0 }, { blob }]);
+  const reply = await (await open()).send(seal({ op: "run", kind: "scaler", calls }, blobs));
   expect(reply.body.results.map(({ ok }) => ok)).toEqual([true, false, true]);
   expect(reply.blobs[2]).toEqual(reply.blobs[0]);
 });
 
 it("refuses a kind that is not allowed, another version, and what is no envelope", async () => {
   const { send, client } = await open();
-  await expect(client.call("shell", [])).rejects.toMatchObject({
+  await expect(client.run({ kind: "shell" }, [[]])).rejects.toMatchObject({
     code: "REFUSED",
     message: expect.stringMatching(/not allow "shell".*allows: scaler/),
   });
@@ -106,10 +107,10 @@ it("says that it lacks an input before it runs anything", async () => {
   const gate = await openGate();
   const blobs = await pickled(`lambda: socket.create_connection(("127.0.0.1", ${gate.port})).close()`);
   const calls = [
-    { kind: "scaler", inputs: [{ blob: 0 }, { blob: 1 }] },
-    { kind: "scaler", inputs: [{ blob: 0 }, { id: "cold" }] },
+    [{ blob: 0 }, { blob: 1 }],
+    [{ blob: 0 }, { id: "cold" }],
   ];
-  expect((await (await open()).send(seal({ op: "run", calls }, blobs))).body).toMatchObject({
+  expect((await (await open()).send(seal({ op: "run", kind: "scaler", calls }, blobs))).body).toMatchObject({
     status: "missing",
     ids: ["cold"],
   });
@@ -119,15 +120,15 @@ it("says that it lacks an input before it runs anything", async () => {
 it("sends a large input for each instance, not for each task, and keeps sessions apart", async () => {
   const [serializer, length, large] = await pickled("len", "bytes(300_000)");
   const inputs = [{ bytes: serializer }, { bytes: length }, { id: "large", bytes: large }];
-  const { client, sent } = await open();
-  const results = await Promise.all(Array.from({ length: 200 }, () => client.call("scaler", inputs)));
+  const { runOne, sent } = await open();
+  const results = await Promise.all(Array.from({ length: 200 }, () => runOne(inputs)));
   expect(new Set(results.map(({ output }) => output.toString("hex"))).size).toBe(1);
   expect(await unpickle(results[0].output)).toBe("300000");
   // A resend may land on an instance that is warm already, so four instances can take more than four.
   expect(sent.filter((size) => size > large.length).length).toBeLessThanOrEqual(20);
 
-  const calls = [{ kind: "scaler", inputs: [{ id: "large" }] }];
-  expect((await (await open()).send(seal({ op: "run", calls }))).body.status).toBe("missing");
+  const calls = [[{ id: "large" }]];
+  expect((await (await open()).send(seal({ op: "run", kind: "scaler", calls }))).body.status).toBe("missing");
 });
 
 it.each([
@@ -146,4 +147,16 @@ it.each([
   await gone;
   await session.close();
   expect(await called).toBe("CLOSED");
+});
+
+it("gives a new session a new Python, so that upgraded modules are seen", async () => {
+  const inputs = await pickled('lambda: sys.modules.setdefault("seen", os.urandom(8).hex())');
+  const marksOf = async ({ call }) => {
+    const marks = new Set();
+    for (let round = 0; round < 12; round++) marks.add((await call(inputs)).output.toString("hex"));
+    return marks;
+  };
+  const [before, after] = [await marksOf(await open()), await marksOf(await open())];
+  expect(before.size).toBeLessThanOrEqual(4);
+  expect([...after].filter((mark) => before.has(mark))).toEqual([]);
 });

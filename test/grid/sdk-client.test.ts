@@ -28,10 +28,14 @@ async function open(application, options) {
 }
 
 const program = (source, env = grid.env) =>
-  run(process.execPath, ["--input-type=module", "-e", `import * as soam from "soam-bridge";\n${source}`], {
-    env,
-    cwd: root,
-  });
+  run(
+    process.execPath,
+    ["--expose-gc", "--input-type=module", "-e", `import * as soam from "soam-bridge";\n${source}`],
+    {
+      env,
+      cwd: root,
+    },
+  );
 
 async function expectEachReplyMatches(session, count) {
   const payloads = Array.from({ length: count }, (_, index) => Buffer.from(`task ${index}`));
@@ -55,17 +59,41 @@ describe("messages", () => {
     expect([...(await session.submit(new BytesMessage(view), new BytesMessage())).payload]).toEqual([2, 3]);
   });
 
-  it("keeps a borrowed buffer from being transferred away", async () => {
-    const { session } = await open("Echo");
-    const payload = new Uint8Array(1_000_000).fill(9);
-    const reply = session.submit(new BytesMessage(payload), new BytesMessage());
-    try {
-      structuredClone(payload.buffer, { transfer: [payload.buffer] });
-    } catch {
-      // Node 20 copies instead, and later releases refuse.
-    }
-    expect(payload.length).toBe(1_000_000);
-    expect((await reply).payload.equals(payload)).toBe(true);
+  it("is unharmed when the caller frees its buffer at once", async () => {
+    const finished = await program(`
+      const connection = await soam.connect("Echo");
+      const session = await connection.createSession();
+      const replies = Array.from({ length: 4 }, () => {
+        const payload = new Uint8Array(40e6).fill(9);
+        const reply = session.submit(new soam.BytesMessage(payload), new soam.BytesMessage());
+        new ReadableStream({ type: "bytes", start: (controller) => controller.enqueue(payload) });
+        gc();
+        return reply;
+      });
+      console.log((await Promise.all(replies)).every(({ payload }) => payload.equals(Buffer.alloc(40e6, 9))));
+      await connection.close();`);
+    expect(finished).toMatchObject({ status: 0, stdout: "true\n" });
+  });
+
+  it("is unharmed when a worker thread is ended with sends queued", async () => {
+    const inWorker = `import("soam-bridge").then(async (soam) => {
+      const session = await (await soam.connect("Echo")).createSession();
+      const send = () => session.submit(new soam.BytesMessage(Buffer.alloc(30e6, 1)), new soam.BytesMessage());
+      await send();
+      send(), send();
+      (await import("node:worker_threads")).parentPort.postMessage("sent");
+    })`;
+    const finished = await program(`
+      import { once } from "node:events";
+      import { Worker } from "node:worker_threads";
+      const worker = new Worker(${JSON.stringify(inWorker)}, { eval: true });
+      await once(worker, "message");
+      await worker.terminate();
+      const connection = await soam.connect("Echo");
+      const session = await connection.createSession();
+      console.log((await session.submit(new soam.BytesMessage(Buffer.alloc(90e6)), new soam.BytesMessage())).payload.length);
+      await connection.close();`);
+    expect(finished).toMatchObject({ status: 0, stdout: "90000000\n" });
   });
 
   it.each(["data-block", "length-prefixed"])(

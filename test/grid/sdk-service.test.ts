@@ -1,15 +1,13 @@
-import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { connect } from "soam-bridge";
-import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { afterAll, beforeAll, expect, it } from "vitest";
 import { Order } from "../fixtures/messages.js";
 import { eventually } from "../support/checks.js";
 import { openGate } from "../support/gate.js";
 import { startGrid } from "../support/grid.js";
-import { fixture, root, run, scratch } from "../support/processes.js";
+import { fixture, run } from "../support/processes.js";
+import { freshService as serviceOn } from "../support/services.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
-let applications = 0;
 
 beforeAll(async () => {
   // One slot, so that each test's tasks meet the same instance.
@@ -18,21 +16,7 @@ beforeAll(async () => {
 });
 afterAll(() => grid.stop());
 
-async function freshService(profile = {}) {
-  const [name, file] = [`Service${++applications}`, join(scratch(), "journal")];
-  writeFileSync(file, "");
-  await grid.registerService(name, { ...profile, env: { JOURNAL: file, ...profile.env } });
-  const connection = await connect(name);
-  onTestFinished(() => connection.close());
-  const open = async (options) => {
-    const session = await connection.createSession({ type: "RecoverableAllHistoricalData", ...options });
-    return {
-      session,
-      ask: async (...order) => (await session.submit(new Order(...order), new Order())).value,
-    };
-  };
-  return { name, open, journal: () => readFileSync(file, "utf8").trim().split("\n") };
-}
+const freshService = (profile) => serviceOn(grid, profile);
 
 it("awaits each handler in turn, and enters only sessions that have common data", async () => {
   const { name, open, journal } = await freshService();
@@ -87,18 +71,6 @@ it.each([
   expect(await ask("echo", "next")).toBe("next");
 });
 
-it("follows the profile's own Control rules", async () => {
-  const control = `<Method name="Invoke">
-    <Timeout duration="1" actionOnSI="restartService" actionOnWorkload="fail"/>
-    <Exception type="failure" controlCode="0" actionOnSI="blockHost" actionOnWorkload="fail"/>
-  </Method>`;
-  const [{ name, open }, gate] = [await freshService({ control }), await openGate()];
-  const { ask } = await open();
-  await expect(ask("hold", { port: gate.port })).rejects.toThrow(/took over 1 s during Invoke/);
-  await expect(ask("fail", "failure")).rejects.toThrow(/try again/);
-  expect((await grid.status(name)).blockedHosts).toEqual(["local-01"]);
-});
-
 it("aborts the session when onSessionEnter fails for good", async () => {
   const { open } = await freshService();
   const { ask } = await open({ commonData: new Order("refuse", "bad curves") });
@@ -115,7 +87,7 @@ it("fires the task's signal when its session closes, and keeps the instance", as
   await gate.next();
   await Promise.all([session.close(), asked]);
   await (await open()).ask("echo");
-  expect(journal()).toEqual(["create", "invoke hold", "interrupted", "invoke echo"]);
+  expect(journal()).toEqual(["create", "invoke hold", "interrupt killed 60000", "invoke echo"]);
 });
 
 it("kills an instance that outlasts its grace period", async () => {
@@ -125,7 +97,7 @@ it("kills an instance that outlasts its grace period", async () => {
   const held = await gate.next();
   await Promise.all([session.close(), asked, held.gone]);
   await (await open()).ask("echo");
-  expect(journal()).toEqual(["create", "invoke hold", "create", "invoke echo"]);
+  expect(journal(/create|invoke/)).toEqual(["create", "invoke hold", "create", "invoke echo"]);
 });
 
 it("refuses a kept context, a second run, and a context inside onDeserialize", async () => {
@@ -154,6 +126,41 @@ it("says so when it is run by hand", async () => {
   expect(stderr).toMatch(/must be started by the grid/);
 });
 
-it("runs as the echo example shows", async () => {
-  expect(await grid.command(join(root, "examples/echo/run"))).toMatch(/enabled\.\nhello\n$/);
+it("lets a synchronous loop see that it is interrupted", async () => {
+  const [{ open, journal }, gate] = [await freshService(), await openGate()];
+  const { session } = await open();
+  await session.sendTaskInput(new Order("spin", { port: gate.port }));
+  const { label: interruptedAtFirst, gone } = await gate.next();
+  await session.close();
+  await gone;
+  await (await open()).ask("echo", 1);
+  expect([interruptedAtFirst, journal(/spinning|create/)]).toEqual([false, ["create", "stopped spinning"]]);
+});
+
+it.each([
+  ["error", /^TypeError: a bug\n.*service\.js/],
+  ["rejection", /^RangeError: a stray rejection\n.*service\.js/],
+])("reports an uncaught %s with its stack", async (kind, stack) => {
+  const { ask } = await (await freshService()).open({ type: "NoRetries" });
+  await expect(ask("stray", kind)).rejects.toMatchObject({ serviceMessage: expect.stringMatching(stack) });
+  expect(await ask("echo", 1)).toBe(1);
+});
+
+it("cuts an enormous error short, and keeps its code", async () => {
+  const { ask } = await (await freshService()).open();
+  await expect(ask("fail", "wordy")).rejects.toMatchObject({
+    serviceMessage: "x".repeat(16_000),
+    serviceCode: 42,
+  });
+});
+
+it("keeps a session's context valid until it is left or its data is discarded", async () => {
+  const { open } = await freshService();
+  const { ask } = await open({ commonData: new Order("data", 1) });
+  expect(await ask("reread")).toBe("no error");
+  expect(await ask("discard")).toEqual([
+    expect.stringMatching(/discarded/),
+    expect.stringMatching(/discarded/),
+  ]);
+  expect(await (await open()).ask("reread")).toMatch(/handler has ended/);
 });

@@ -46,6 +46,15 @@ describe("installed from npm pack's tarball", () => {
     await expectTheJobToRun(await install());
   });
 
+  it("deploys a user's module, with the bundler that it installed", async () => {
+    const [installed, project] = [await install(), scratch()];
+    writeFileSync(join(project, "one.ts"), "export const one = (): number => 1;");
+    const deploy = [installed, "deploy", "One", "--module", "one.ts"];
+    expect(await succeed(installed, ["local", "exec", "--", ...deploy], { cwd: project })).toMatch(
+      /test task passed/,
+    );
+  });
+
   it("is a typed library that shows only its public names", async () => {
     const project = scratch();
     writeFileSync(join(project, "package.json"), '{"type":"module"}');
@@ -73,7 +82,9 @@ describe("installed from npm pack's tarball", () => {
     ];
     await succeed(join(root, "node_modules/.bin/tsc"), [...options, "use.ts"], { cwd: project });
     expect(await succeed(process.execPath, ["use.js"], { cwd: project })).toBe(
-      "BytesMessage FailureException FatalException Message ServiceContainer SoamError TaskFailedError connect\n",
+      "AbortError BytesMessage ConnectionError FailureException FatalException MapError Message MsgpackMessage Pool " +
+        "SendError ServiceContainer SessionError SoamError SoamException TaskFailedError TextMessage TimeoutError " +
+        "connect sharedContext\n",
     );
     const deep = await run(process.execPath, ["-e", 'import("soam-bridge/dist/soam/hub.js")'], {
       cwd: project,
@@ -85,7 +96,6 @@ describe("installed from npm pack's tarball", () => {
     // Instances inherit the grid's PATH, so it goes through a link that can be pointed elsewhere later.
     const [tools, bareTools, HOME] = [join(scratch(), "bin"), scratch(), scratch()];
     symlinkSync(dirname(findProgram(process.env.CXX ?? "g++")), tools);
-    symlinkSync(findProgram("dirname"), join(bareTools, "dirname"));
     const grid = await startGrid({ env: { PATH: tools, HOME } });
     onTestFinished(grid.stop);
 

@@ -1,79 +1,119 @@
-// The shim and the local SDK, client and service, inside real Node processes under ASan and UBSan.
+// The shim and the local SDK, client and service, inside real Node processes under the sanitizers.
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, it } from "vitest";
+import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { eventually } from "../support/checks.js";
 import { startGrid } from "../support/grid.js";
 import { fixture, root, run, scratch, succeed } from "../support/processes.js";
 
-let grid: Awaited<ReturnType<typeof startGrid>>;
-let sanitized: Record<string, string>;
+const CXX = process.env.CXX ?? "g++";
 
-beforeAll(async () => {
-  const SOAM_BRIDGE_CXXFLAGS =
-    "-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all";
-  grid = await startGrid({ latency: 1, env: { SOAM_BRIDGE_CXXFLAGS } });
-  const locate = async (name) =>
-    (await succeed(process.env.CXX ?? "g++", [`-print-file-name=${name}`])).trim();
-  sanitized = {
-    SOAM_BRIDGE_SHIM: (await grid.json(["native", "build", "--json"])).shim,
-    LD_LIBRARY_PATH: grid.env.LD_LIBRARY_PATH,
-    // Node is not built with ASan, which must be loaded first and must find the C++ runtime when it starts.
-    LD_PRELOAD: `${await locate("libasan.so")} ${await locate("libstdc++.so")}`,
-  };
-});
-afterAll(() => grid.stop());
+// Node is not built for the sanitizers, and has leaks and unseen locks of its own. So a leak or a race
+// counts only if it passes through one of these; every other kind of report counts wherever it is.
+const OURS = /libsoam|native\/(shim|local-sdk)\//;
 
 // koffi makes its calls on a stack of its own, which ASan cannot tidy after an exception and warns about.
 // With use-after-return detection, locals live elsewhere, so they are still checked.
 const FOREIGN_STACK =
   /^==\d+==WARNING: ASan is ignoring requested __asan_handle_no_return.*\n.*\n.*issues\/189\n/m;
 
-function reporting() {
-  const folder = scratch();
-  const path = `log_path=${join(folder, "report")}`;
-  const env = {
-    ...sanitized,
-    ASAN_OPTIONS: `${path}:detect_stack_use_after_return=1:detect_leaks=0`,
-    UBSAN_OPTIONS: `${path}:print_stacktrace=1`,
-  };
-  const read = (name) => readFileSync(join(folder, name), "utf8").replace(FOREIGN_STACK, "");
-  return { env, reports: () => readdirSync(folder).map(read).filter(Boolean) };
+function findingsIn(log) {
+  const [errors, leaks = ""] = log.replace(FOREIGN_STACK, "").split(/^=+\n==\d+==ERROR: LeakSanitizer.*$/m);
+  const reports = errors.split(/^=+$|^ThreadSanitizer: reported.*$/m).filter((report) => report.trim());
+  const accesses = (report) => report.split(/^ {2}(?:Location|Mutex|Thread) /m)[0];
+  return [
+    ...reports.filter(
+      (report) => !report.includes("ThreadSanitizer: data race") || OURS.test(accesses(report)),
+    ),
+    ...leaks.split("\n\n").filter((leak) => OURS.test(leak)),
+  ];
 }
 
-it.each([
-  ["overlapped sends", {}],
-  ["plain sends", { SOAM_LOCAL_QUIRKS: "no-overlap" }],
-  ["sends that stay pending", { SOAM_LOCAL_QUIRKS: "stuck-pending" }],
-])("finds nothing with %s", async (_, quirks) => {
-  const { env, reports } = reporting();
-  await grid.registerService("Orders", { env });
-  await grid.registerService("Echo", { env: { ...env, ECHO: "default-message" } });
-  const client = await run(process.execPath, ["--expose-gc", fixture("exercise.js")], {
-    env: { ...grid.env, ...env, ...quirks },
+function sanitizedGrid(sanitizers, runtime) {
+  const flags = `-O1 -g -fno-omit-frame-pointer -fsanitize=${sanitizers} -fno-sanitize-recover=undefined`;
+  const state = { flags };
+  beforeAll(async () => {
+    state.grid = await startGrid({ latency: 1, env: { SOAM_BRIDGE_CXXFLAGS: flags } });
+    const locate = async (name) => (await succeed(CXX, [`-print-file-name=${name}`])).trim();
+    state.env = {
+      SOAM_BRIDGE_SHIM: (await state.grid.json(["native", "build", "--json"])).shim,
+      LD_LIBRARY_PATH: state.grid.env.LD_LIBRARY_PATH,
+      // The runtime must be loaded first, and must find the C++ library when it starts.
+      LD_PRELOAD: `${await locate(runtime)} ${await locate("libstdc++.so")}`,
+    };
   });
-  for (const name of ["Orders", "Echo"]) await grid.command("soamunreg", name, "-f");
-  await eventually(async () =>
-    (await grid.json(["local", "status", "--json"])).hosts.some((host) => host.instances),
-  ).toBe(false);
-  expect(reports()).toEqual([]);
-  expect(client).toMatchObject({ status: 0, stdout: "exercised\n" });
+  afterAll(() => state.grid.stop());
+
+  state.watch = () => {
+    const folder = scratch();
+    // Reports are judged here, so they must not also change the exit status.
+    const common = `log_path=${join(folder, "report")}:exitcode=0`;
+    const env = {
+      ...state.env,
+      ASAN_OPTIONS: `${common}:detect_stack_use_after_return=1`,
+      UBSAN_OPTIONS: `${common}:print_stacktrace=1`,
+      TSAN_OPTIONS: common,
+    };
+    return {
+      env,
+      node: (args, more) =>
+        run(process.execPath, args, { env: { ...state.grid.env, ...env, ...more }, cwd: root }),
+      findings: () =>
+        readdirSync(folder).flatMap((name) => findingsIn(readFileSync(join(folder, name), "utf8"))),
+    };
+  };
+
+  it.each([
+    ["overlapped sends", {}],
+    ["plain sends", { SOAM_LOCAL_QUIRKS: "no-overlap" }],
+    ["sends that stay pending", { SOAM_LOCAL_QUIRKS: "stuck-pending" }],
+  ])("finds nothing with %s", async (_, quirks) => {
+    const [{ grid }, { env, node, findings }] = [state, state.watch()];
+    await grid.registerService("Orders", { env });
+    await grid.registerService("Echo", { env: { ...env, ECHO: "default-message" } });
+    const client = await node(["--expose-gc", fixture("exercise.js")], quirks);
+    for (const name of ["Orders", "Echo"]) await grid.command("soamunreg", name, "-f");
+    await eventually(async () =>
+      (await grid.json(["local", "status", "--json"])).hosts.some((host) => host.instances),
+    ).toBe(false);
+    expect(findings()).toEqual([]);
+    expect(client).toMatchObject({ status: 0, stdout: "exercised\n" });
+  });
+  return state;
+}
+
+describe("AddressSanitizer with UBSan", () => {
+  const state = sanitizedGrid("address,undefined", "libasan.so");
+
+  it("does catch a caller that lies to the shim about a length", async () => {
+    const { env, node, findings } = state.watch();
+    await state.grid.registerService("Echo", { env });
+    const source = `import { BytesMessage, connect } from "soam-bridge";
+      import { Hub } from "./dist/soam/hub.js";
+      const { native } = await Hub.shared();
+      const send = native.sessionSend;
+      native.sessionSend = (...args) => send(...args.slice(0, -1), args.at(-1) + 64);
+      await (await (await connect("Echo")).createSession()).submit(new BytesMessage(Buffer.alloc(100_000)), new BytesMessage());`;
+    await node(["--input-type=module", "-e", source]);
+    expect(findings().join()).toMatch(/heap-buffer-overflow.*bridge::Session::send/s);
+  });
 });
 
-it("does catch a caller that lies to the shim about a length", async () => {
-  const { env, reports } = reporting();
-  await grid.registerService("Echo", { env });
-  const source = `import { connect } from "soam-bridge";
-    import { Hub } from "./dist/soam/hub.js";
-    const { native } = await Hub.shared();
-    const send = native.sessionSend;
-    native.sessionSend = (session, task, type, bytes) => send(session, task, type, bytes, bytes.length + 64);
-    const { BytesMessage } = await import("soam-bridge");
-    await (await (await connect("Echo")).createSession()).submit(new BytesMessage(Buffer.alloc(100_000)), new BytesMessage());`;
-  const { status } = await run(process.execPath, ["--input-type=module", "-e", source], {
-    env: { ...grid.env, ...env },
-    cwd: root,
+describe("ThreadSanitizer", () => {
+  const state = sanitizedGrid("thread", "libtsan.so");
+
+  it("does catch a race", async () => {
+    const [{ node, findings }, library] = [state.watch(), join(scratch(), "libsoamrace.so")];
+    await succeed(CXX, [
+      ...state.flags.split(" "),
+      "-shared",
+      "-fPIC",
+      "-pthread",
+      fixture("race.cpp"),
+      "-o",
+      library,
+    ]);
+    await node(["-e", 'require("koffi").load(process.argv[1]).func("int race()")()', library]);
+    expect(findings().join()).toMatch(/data race.*race\.cpp/s);
   });
-  expect(status).not.toBe(0);
-  expect(reports().join()).toMatch(/heap-buffer-overflow.*bridge::Session::send/s);
 });

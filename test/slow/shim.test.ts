@@ -51,19 +51,24 @@ it("builds by the same steps in a folder laid out like IBM's, and caches by SDK 
   expect((await build(grid.env)).steps).toHaveLength(3);
 });
 
-it("uses writeByteArray where the SDK has it", async () => {
-  const flags = { SOAM_BRIDGE_CXXFLAGS: "-DSOAM_LOCAL_BYTE_ARRAY_CALLS" };
-  const richer = await startGrid({ env: flags });
-  onTestFinished(richer.stop);
-  await richer.cli(["native", "build"]);
-  await richer.registerService("Echo", { env: { ...flags, ECHO: "byte-array" } });
+it("uses the unattested calls that an SDK has, and names those that it lacks", async () => {
+  const flags = { SOAM_BRIDGE_CXXFLAGS: "-DSOAM_LOCAL_BYTE_ARRAY_CALLS -DSOAM_LOCAL_ATTESTED_ONLY" };
+  const other = await startGrid({ env: flags });
+  onTestFinished(other.stop);
+  await other.cli(["native", "build"]);
+  await other.registerService("Echo", { env: { ...flags, ECHO: "byte-array" } });
   const source = `import { BytesMessage, connect } from "soam-bridge";
     const connection = await connect("Echo");
     const as = (bytes) => new BytesMessage(bytes, { encoding: "byte-array" });
     console.log(String((await (await connection.createSession()).submit(as(Buffer.from("probed")), as())).payload));
+    const session = await connection.createSession({ commonData: as() });
+    for (const call of [session.update({ commonData: as() }), connection.openSession("9")].map((each) => each.catch(String))) console.log(await call);
     await connection.close();`;
-  const options = { env: richer.env, cwd: root };
-  expect(await succeed(process.execPath, ["--input-type=module", "-e", source], options)).toBe("probed\n");
+  expect(
+    await succeed(process.execPath, ["--input-type=module", "-e", source], { env: other.env, cwd: root }),
+  ).toMatch(
+    /^probed\n.*This SDK lacks SessionUpdateAttributes::setCommonData.*\n.*This SDK lacks SessionOpenAttributes::setSessionCallback.*\n$/,
+  );
 });
 
 it("refuses a library that is not a shim of this ABI", async () => {

@@ -44,21 +44,26 @@ export async function startGrid({ hosts = 2, slots = 2, latency = 0, env: extra 
 }
 
 /** A made-up profile, with a session type that retries twice and one that never does. */
-export function writeProfile({ name, consumer = `/${name}`, startCmd, packageName, env = {}, control = "" }) {
-  const file = join(scratch(), "profile.xml");
+export function writeProfile(settings) {
+  const { name, consumer = `/${name}`, startCmd, packageName, env = {}, control = "" } = settings;
+  const { consumerAttributes = "", types = "", otherServices = [] } = settings;
   const variables = Object.entries(env).map(([key, value]) => `<env name="${key}">${escapeXml(value)}</env>`);
+  const service = (serviceName, index) => `
+    <Service name="${serviceName}" default="${index === 0}" ${packageName ? `packageName="${packageName}"` : ""}>
+      <osTypes><osType name="all" startCmd="${escapeXml(startCmd)}">${variables.join("")}</osType></osTypes>
+      <Control>${control}</Control>
+    </Service>`;
+  const file = join(scratch(), "profile.xml");
   writeFileSync(
     file,
     `<Profile>
-      <Consumer applicationName="${name}" consumerId="${consumer}"/>
+      <Consumer applicationName="${name}" consumerId="${consumer}" ${consumerAttributes}/>
       <SessionTypes>
         <Type name="RecoverableAllHistoricalData" taskRetryLimit="2" sessionRetryLimit="1" taskCleanupPeriod="60000"/>
-        <Type name="NoRetries" taskRetryLimit="0" taskCleanupPeriod="100"/>
+        <Type name="NoRetries" taskRetryLimit="0" taskCleanupPeriod="100" suspendGracePeriod="60000"/>
+        ${types}
       </SessionTypes>
-      <Service name="${name}Service" ${packageName ? `packageName="${packageName}"` : ""}>
-        <osTypes><osType name="all" startCmd="${escapeXml(startCmd)}">${variables.join("")}</osType></osTypes>
-        <Control>${control}</Control>
-      </Service>
+      ${[`${name}Service`, ...otherServices].map(service).join("")}
     </Profile>`,
   );
   return file;

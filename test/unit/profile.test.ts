@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { isRunnerProfile, runnerProfile } from "../../src/deploy/runner-profile.js";
+import { serviceProfile, wasGenerated } from "../../src/deploy/service-profile.js";
 import { checkApplicationName, isPackageName, packageNameFor } from "../../src/profile/names.js";
 import { readProfile } from "../../src/profile/read.js";
 import { fillTemplate } from "../../src/profile/template.js";
@@ -8,17 +8,16 @@ import { decodeText } from "../../src/support/text-file.js";
 import { installAt } from "../../src/symphony/install.js";
 
 const generate = (python = "/opt/café/bin/python") =>
-  runnerProfile(installAt("/opt/soam", "7.3.2", "linux-x86_64"), {
-    application: "Risk",
-    consumer: "/Risk",
-    packageName: "Risk_0",
-    python,
-  });
+  serviceProfile(
+    installAt("/opt/soam", "7.3.2", "linux-x86_64"),
+    { application: "Risk", consumer: "/Risk", packageName: "Risk_0" },
+    { kind: "runner", allow: ["scaler"], python },
+  );
 
 it("generates a runner profile that blocks no host and leaves no variable to Developer Edition", async () => {
   const xml = await generate();
   const profile = readProfile(xml);
-  expect(isRunnerProfile(profile)).toBe(true);
+  expect(wasGenerated(profile)).toBe(true);
   expect(profile.sessionTypes).toHaveLength(4);
   expect(new Set(profile.services[0].rules.map((rule) => rule.actionOnSI))).toEqual(
     new Set(["restartService", "keepAlive", undefined]),
