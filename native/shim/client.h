@@ -120,8 +120,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!settings.reopen.empty()) {
       soam::SessionOpenAttributes attributes;
       attributes.setSessionId(settings.reopen.c_str());
-      attributes.setSessionFlags(flags | soam::Session::ReceiveAsync);
-      setOpenCallback(attributes, relay.get(), 0);
+      attributes.setSessionFlags(flags | soam::Session::ReceiveSync | soam::Session::FetchResultsDirectly);
       return connection_->openSession(attributes);
     }
 
@@ -159,7 +158,10 @@ class Session : public std::enable_shared_from_this<Session> {
         connection_(connection),
         submissions_(new Submissions(events, outputs, id)),
         thread_(Jobs::onNewThread()) {}
-  ~Session() { thread_->finish(); }
+  ~Session() {
+    thread_->finish();
+    if (fetcher_) fetcher_->finish();
+  }
 
   // Whether or not this succeeds, close() must follow.
   void create(uint64_t id, uint64_t request, const SessionSettings& settings) {
@@ -205,12 +207,31 @@ class Session : public std::enable_shared_from_this<Session> {
     });
   }
 
+  // Only once the session has been opened.
+  void fetch(uint64_t request, soam::SoamULong count) {
+    if (!fetcher_) fetcher_ = Jobs::onNewThread();
+    const auto self = shared_from_this();
+    fetcher_->post([self, request, count] {
+      int fetched = 0;
+      const Failure failure = attempt([&] {
+        // Nothing can interrupt a fetch, and close() must wait for it, so it is kept short.
+        soam::EnumItemsPtr items = self->open()->fetchTaskOutput(count, 1);
+        for (soam::TaskOutputHandlePtr output; items->getNext(output); ++fetched) {
+          self->submissions_->onResponse(output);
+        }
+      });
+      if (failure.happened) self->events_.fail(SB_FAILED, request, failure);
+      else self->events_.emit(SB_COMPLETED, request, {}, fetched);
+    });
+  }
+
   // Tasks that are still queued here are dropped.
   void close(uint64_t request, bool detach) {
     submissions_->stop();
     const auto self = shared_from_this();
     thread_->post([self, request, detach] {
       if (self->watcher_.joinable()) self->watcher_.join();
+      if (self->fetcher_) self->fetcher_->call([] {});
       const Failure failure = attempt([&] {
         if (self->session_.isNull()) return;
         if (detach) self->session_->close(soam::Session::DetachOnClose);
@@ -247,6 +268,7 @@ class Session : public std::enable_shared_from_this<Session> {
   const std::shared_ptr<Connection> connection_;
   const std::shared_ptr<Submissions> submissions_;
   const std::shared_ptr<Jobs> thread_;
+  std::shared_ptr<Jobs> fetcher_;
   soam::SessionPtr session_;
   bool overlapped_ = false;
   std::thread watcher_;

@@ -32,7 +32,7 @@ class Jobs {
     changed_.notify_one();
   }
 
-  // Waits for the job, so it suits only work that stays in memory.
+  // Waits for the job, so from JavaScript's thread it suits only work that stays in memory.
   void call(std::function<void()> job) {
     const auto done = std::make_shared<std::promise<Failure> >();
     std::future<Failure> outcome = done->get_future();

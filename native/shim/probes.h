@@ -35,18 +35,6 @@ void readByteArray(Stream&, char*&, soam::SoamUInt&, long) {
 }
 
 template <class Attributes>
-auto setOpenCallback(Attributes& attributes, soam::SessionCallback* callback, int)
-    -> decltype(attributes.setSessionCallback(callback), void()) {
-  attributes.setSessionCallback(callback);
-}
-
-template <class Attributes>
-void setOpenCallback(Attributes&, soam::SessionCallback*, long) {
-  throw std::runtime_error(
-      "This SDK lacks SessionOpenAttributes::setSessionCallback. Collect the results with a C++ client.");
-}
-
-template <class Attributes>
 auto setUpdatedData(Attributes& attributes, soam::Message* data, int)
     -> decltype(attributes.setCommonData(data), void()) {
   attributes.setCommonData(data);

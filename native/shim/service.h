@@ -38,6 +38,11 @@ class Service : public soam::ServiceContainer {
   }
 
   void onInvoke(soam::TaskContextPtr& task) override {
+    {
+      std::lock_guard<std::mutex> lock(mutex_);
+      invoking_ = true;
+      interrupt_ = Interrupt();
+    }
     handle(SB_INVOKE, {textOf(task->getSessionId()), textOf(task->getTaskId())}, &task);
   }
 
@@ -56,9 +61,9 @@ class Service : public soam::ServiceContainer {
     const bool suspended = service->getLastInterruptEvent(grace) == soam::ServiceContext::InterruptTaskSuspended;
     // Under the lock, so that the event cannot land on the next task.
     std::lock_guard<std::mutex> lock(mutex_);
-    if (!current_ || !current_->task) return;
-    current_->interrupted = true;
-    events_.emit(SB_INTERRUPT, id_, {}, suspended, std::min<soam::SoamULong>(grace, 0x7fffffff));
+    if (!invoking_) return;
+    interrupt_ = {true, suspended, static_cast<int32_t>(std::min<soam::SoamULong>(grace, 0x7fffffff))};
+    if (current_) announceInterrupt();
   }
 
   // The rest is called from JavaScript's thread.
@@ -87,7 +92,7 @@ class Service : public soam::ServiceContainer {
 
   bool interrupted() {
     std::lock_guard<std::mutex> lock(mutex_);
-    return current_ && current_->interrupted;
+    return invoking_ && interrupt_.happened;
   }
 
   void setOutput(const std::shared_ptr<soam::Message>& message) {
@@ -105,6 +110,7 @@ class Service : public soam::ServiceContainer {
     {
       std::lock_guard<std::mutex> lock(mutex_);
       current_.reset();
+      invoking_ = false;
     }
     call->thread->finish();
   }
@@ -113,11 +119,16 @@ class Service : public soam::ServiceContainer {
   struct Call {
     const std::shared_ptr<Jobs> thread = std::make_shared<Jobs>();
     soam::TaskContextPtr* task = 0;
-    bool interrupted = false;
     int outcome = SB_RETURN;
     int controlCode = 0;
     std::string text;
     int code = 0;
+  };
+
+  struct Interrupt {
+    bool happened;
+    bool suspended;
+    int32_t gracePeriod;
   };
 
   template <class Pointer>
@@ -134,6 +145,7 @@ class Service : public soam::ServiceContainer {
       std::lock_guard<std::mutex> lock(mutex_);
       current_ = call;
       events_.emit(kind, id_, texts);
+      if (invoking_ && interrupt_.happened) announceInterrupt();
     }
     call->thread->serve();
     // Whether the SDK resets the code between calls is not documented, so it is set whenever it may be stale.
@@ -143,6 +155,10 @@ class Service : public soam::ServiceContainer {
     }
     if (call->outcome == SB_FATAL) throw soam::FatalException(call->text.c_str(), call->code);
     if (call->outcome == SB_FAILURE) throw soam::FailureException(call->text.c_str(), call->code);
+  }
+
+  void announceInterrupt() {
+    events_.emit(SB_INTERRUPT, id_, {}, interrupt_.suspended, interrupt_.gracePeriod);
   }
 
   soam::SessionContextPtr& entered() {
@@ -165,6 +181,8 @@ class Service : public soam::ServiceContainer {
   std::mutex handling_;
   std::mutex mutex_;
   std::shared_ptr<Call> current_;
+  bool invoking_ = false;
+  Interrupt interrupt_ = Interrupt();
 };
 
 }  // namespace bridge

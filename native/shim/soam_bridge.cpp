@@ -134,6 +134,10 @@ int32_t sb_session_update(sb_hub* hub, uint64_t session, uint64_t request, int32
   return guard(hub, [&] { find(hub->sessions, session)->update(request, messageOf(hub, type, data, length)); });
 }
 
+int32_t sb_session_fetch(sb_hub* hub, uint64_t session, uint64_t request, uint32_t count) {
+  return guard(hub, [&] { find(hub->sessions, session)->fetch(request, count); });
+}
+
 int32_t sb_session_close(sb_hub* hub, uint64_t session, uint64_t request, int32_t detach) {
   return guard(hub, [&] {
     find(hub->sessions, session)->close(request, detach != 0);

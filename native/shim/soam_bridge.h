@@ -91,6 +91,9 @@ int32_t sb_session_send(sb_hub* hub, uint64_t session, uint64_t task, const char
                         const void* data, uint32_t length);
 int32_t sb_session_update(sb_hub* hub, uint64_t session, uint64_t request, int32_t type, const void* data,
                           uint32_t length);
+/* A reopened session gets results only this way. It ends, with their number as its code, once `count` have
+ * come or a second has passed. */
+int32_t sb_session_fetch(sb_hub* hub, uint64_t session, uint64_t request, uint32_t count);
 int32_t sb_session_close(sb_hub* hub, uint64_t session, uint64_t request, int32_t detach);
 int32_t sb_output_release(sb_hub* hub, uint64_t task);
 

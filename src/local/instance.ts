@@ -116,7 +116,7 @@ export class Instance {
 
   async #serve(): Promise<void> {
     const process = this.#process as ServiceProcess;
-    while (process.alive && !this.#retiring) {
+    while (process.alive && !this.#retiring && !this.pool.blockedHosts.has(this.host)) {
       const task = this.#entered?.session.ended ? undefined : this.pool.takeTask(this.host);
       if (task) await this.#runTask(task);
       else if (this.#entered?.session.ended) await this.#leave();
@@ -126,6 +126,7 @@ export class Instance {
         await this.#idle?.promise;
       }
     }
+    this.#retiring = true;
     await this.#leave();
     await this.#call("DestroyService", []);
     await waitFor(process.exited, "the process to exit", { timeoutMs: EXIT_MS }).catch(ignore);

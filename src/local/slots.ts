@@ -138,6 +138,7 @@ export class Slots {
     void instance.ended.then(() => {
       this.#byToken.delete(token);
       for (const { instances } of [pool, host]) instances.delete(instance);
+      pool.wakeForPending();
       this.rebalance();
     });
   }

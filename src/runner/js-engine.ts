@@ -20,6 +20,9 @@ export class JsEngine implements Engine {
   readonly #surroundings: Surroundings;
   #executor: Executor<unknown> | undefined;
   #context: Buffer | undefined;
+  /** Whether this executor has finished a call. */
+  #used = false;
+  #stops = 0;
 
   /** `module` is undefined if none was deployed. */
   constructor(script: string, module: string | undefined, surroundings: Surroundings) {
@@ -32,8 +35,10 @@ export class JsEngine implements Engine {
     return {};
   }
 
-  async run({ kind, name, env, timeoutMs, calls, context }: Job): Promise<Executed[]> {
+  async run(job: Job): Promise<Executed[]> {
+    const { kind, name, env, timeoutMs, calls, context } = job;
     const executor = this.#liveExecutor();
+    const stops = this.#stops;
     await executor.greeting;
     const news = context === this.#context ? "same" : context ? "new" : "none";
     this.#context = context;
@@ -45,6 +50,7 @@ export class JsEngine implements Engine {
       while (executed.length < calls.length) {
         const { header, blobs } = await executor.next<JsReply>(timeoutMs);
         if (header.rest) break;
+        this.#used = true;
         executed.push({
           ok: header.ok,
           ...(header.fault && { fault: header.fault }),
@@ -52,8 +58,16 @@ export class JsEngine implements Engine {
         });
       }
     } catch (error) {
-      // Replies come one by one, so this is the fault of the first call that has none. Later ones go back.
+      // Replies come one by one, so the first call that has none was running. Later ones go back.
+      const stopped = this.#stops !== stops;
       await executor.stop();
+      // Unless it timed out, it may only have been the one running when an earlier call's callback threw.
+      if (this.#used && !stopped && !hasCode(error, "TIMEOUT")) {
+        return [
+          ...executed,
+          ...(await this.run({ ...job, calls: calls.slice(executed.length, executed.length + 1) })),
+        ];
+      }
       executed.push(
         hasCode(error, "TIMEOUT") ? timedOut(timeoutMs) : faulted("CALL_FAILED", messageOf(error)),
       );
@@ -62,6 +76,7 @@ export class JsEngine implements Engine {
   }
 
   async stop(): Promise<void> {
+    this.#stops++;
     await this.#executor?.stop();
   }
 
@@ -73,6 +88,7 @@ export class JsEngine implements Engine {
         this.#surroundings,
       );
       this.#context = undefined;
+      this.#used = false;
     }
     return this.#executor;
   }

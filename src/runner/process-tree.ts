@@ -1,4 +1,4 @@
-// Makes sure that what the runner starts can be ended, and does not outlive it.
+// Makes sure that what the runner starts can be ended, and that its process groups do not outlive it.
 import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";

@@ -37,6 +37,7 @@ export interface Binding {
     length: number,
   ): number;
   sessionUpdate(session: number, request: number, type: number, data: Uint8Array, length: number): number;
+  sessionFetch(session: number, request: number, count: number): number;
   sessionClose(session: number, request: number, detach: number): number;
   outputRelease(task: number): number;
   readBytes(source: number, type: number): number;
@@ -112,6 +113,7 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
     ),
     sessionSend: onHub("session_send", id, id, text, int, bytes, size),
     sessionUpdate: onHub("session_update", id, id, int, bytes, size),
+    sessionFetch: onHub("session_fetch", id, id, size),
     sessionClose: onHub("session_close", id, id, int),
     outputRelease: onHub("output_release", id),
     readBytes: onHub("read_bytes", id, int),

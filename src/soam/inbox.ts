@@ -32,34 +32,48 @@ export interface ResultsOptions extends WaitOptions {
 type Unread = Ending & { task: TaskInputHandle | undefined };
 
 // A detached session's results stay readable for as long as anything refers to it.
-const leftovers = new FinalizationRegistry<() => void>((release) => release());
+const leftovers = new FinalizationRegistry<{ hub: Hub; outputs: Set<number> }>(({ hub, outputs }) => {
+  for (const source of outputs) hub.native.outputRelease(source);
+});
 
 export class Inbox {
   /** Tasks whose results are yet to come here. */
   expected = 0;
   readonly #hub: Hub;
-  readonly #onRead: () => void;
+  readonly #onChange: () => void;
   readonly #unread = new Yallist<Unread>();
-  #readers = 0;
+  readonly #outputs = new Set<number>();
+  readonly #readers = new Set<{ awaited: number }>();
+  #unreadAtStart = 0;
   #changed: Deferred<void> | undefined;
   #end: { failure: SoamError | undefined } | undefined;
 
-  constructor(hub: Hub, onRead: () => void) {
+  constructor(hub: Hub, onChange: () => void) {
     this.#hub = hub;
-    this.#onRead = onRead;
+    this.#onChange = onChange;
+    leftovers.register(this, { hub, outputs: this.#outputs });
   }
 
   get unread(): number {
     return this.#unread.length;
   }
 
-  /** With nobody reading, holding the producer back would stop it for good. */
+  /**
+   * How far reading has fallen behind since it began. With nobody reading, or for results that piled up
+   * before, holding the producer back could stop it for good.
+   */
   get backlog(): number {
-    return this.#readers > 0 ? this.#unread.length : 0;
+    return this.#readers.size > 0 ? Math.max(0, this.#unread.length - this.#unreadAtStart) : 0;
+  }
+
+  /** How many more results its readers would take now. */
+  get wanted(): number {
+    return this.#unread.length > 0 ? 0 : Math.max(0, ...[...this.#readers].map(({ awaited }) => awaited));
   }
 
   put(result: Unread): void {
     this.#unread.push(result);
+    if (!result.error) this.#outputs.add(result.source);
     this.wake();
   }
 
@@ -71,7 +85,6 @@ export class Inbox {
   /** Readers get what has arrived, and then the failure if there is one. */
   end(failure: SoamError | undefined): void {
     this.#end ??= { failure };
-    if (this.#unread.length > 0) leftovers.register(this, releaser(this.#hub, this.#unread));
     this.wake();
   }
 
@@ -80,13 +93,16 @@ export class Inbox {
     options: ResultsOptions,
   ): AsyncGenerator<TaskResult<Output>, void> {
     const { count } = options;
-    this.#readers++;
+    const reader = { awaited: 0 };
+    if (this.#readers.size === 0) this.#unreadAtStart = this.#unread.length;
+    this.#readers.add(reader);
     try {
       for (let yielded = 0; count === undefined || yielded < count; ) {
         checkWait("a result", options);
         const next = this.#unread.shift();
         if (next) {
           yielded++;
+          reader.awaited = 0;
           yield this.#open(next, createOutput);
         } else if (this.#end?.failure) throw this.#end.failure;
         else if (
@@ -98,12 +114,14 @@ export class Inbox {
         } else if (this.#end || (count === undefined && this.expected === 0)) return;
         else {
           this.#changed ??= deferred();
+          reader.awaited = count === undefined ? this.expected : count - yielded;
+          this.#onChange();
           await waitFor(this.#changed.promise, "a result", options);
         }
       }
     } finally {
-      this.#readers--;
-      this.#onRead();
+      this.#readers.delete(reader);
+      this.#onChange();
     }
   }
 
@@ -118,15 +136,8 @@ export class Inbox {
     } catch (unreadable) {
       return { taskId, task, ok: false, error: unreadable as Error };
     } finally {
-      if (!error) this.#hub.native.outputRelease(source);
-      this.#onRead();
+      if (this.#outputs.delete(source)) this.#hub.native.outputRelease(source);
+      this.#onChange();
     }
   }
-}
-
-/** Made apart from the inbox, so that it holds no reference to it. */
-function releaser(hub: Hub, unread: Yallist<Unread>): () => void {
-  return () => {
-    for (const { source, error } of unread) if (!error) hub.native.outputRelease(source);
-  };
 }

@@ -60,7 +60,8 @@ export function sessionSettings(options: SessionOptions, reopen = ""): SessionSe
     ],
     priority: priority === undefined ? 0 : checkInteger("a priority", priority, 1, 10_000),
     flags:
-      (process.env.SOAM_BRIDGE_SEND === "sync" ? 0 : SessionOption.overlap) |
+      // An overlapped send can stay pending for good, and with collectLater no result would show otherwise.
+      (process.env.SOAM_BRIDGE_SEND === "sync" || options.collectLater ? 0 : SessionOption.overlap) |
       (options.compression ? SessionOption.compress : 0) |
       (options.collectLater ? SessionOption.collectLater : 0),
     commonData:

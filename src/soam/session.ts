@@ -4,6 +4,7 @@ import { EventKind, SessionOption, type ShimEvent, ValueType } from "./abi.js";
 import { checkInteger, wrongValue } from "./arguments.js";
 import { populate } from "./deserialize.js";
 import { errorFrom, SessionError } from "./exceptions.js";
+import { Fetcher } from "./fetcher.js";
 import type { Hub } from "./hub.js";
 import { Inbox, type ResultsOptions, type TaskInputHandle, type TaskResult } from "./inbox.js";
 import type { Message } from "./message.js";
@@ -22,6 +23,7 @@ export class Session implements AsyncDisposable {
   readonly #handle: number;
   readonly #flow: TaskFlow;
   readonly #inbox: Inbox;
+  readonly #fetcher: Fetcher | undefined;
   readonly #kind: { reopened: boolean; collectLater: boolean; hasCommonData: boolean };
   readonly #ended = deferred<SoamError | undefined>();
   #id = "";
@@ -44,7 +46,13 @@ export class Session implements AsyncDisposable {
       collectLater,
       hasCommonData: commonData.type !== ValueType.absent,
     };
-    this.#inbox = new Inbox(hub, () => this.#flow.advance());
+    this.#inbox = new Inbox(hub, () => {
+      this.#flow.advance();
+      this.#fetcher?.nudge();
+    });
+    const demand = (): number => (this.#refusal ? 0 : this.#flow.pending + this.#inbox.wanted);
+    const onFailure = (error: SoamError): void => this.#fail(error);
+    this.#fetcher = this.#kind.reopened ? new Fetcher(hub, { session, demand, onFailure }) : undefined;
     this.#flow = new TaskFlow(hub, {
       session,
       maxPendingTasks,
@@ -246,6 +254,7 @@ export class Session implements AsyncDisposable {
     // After serializing, which runs the caller's code.
     if (this.#refusal) throw this.#refusal;
     this.#flow.add(task);
+    this.#fetcher?.nudge();
     return task;
   }
 
@@ -258,7 +267,10 @@ export class Session implements AsyncDisposable {
         this.#flow.adopt(Number(event.texts[0]), { input: undefined, tag: "", onEnded });
       return;
     }
-    const failure = errorFrom(event, SessionError, `Session ${this.#id} failed`);
+    this.#fail(errorFrom(event, SessionError, `Session ${this.#id} failed`));
+  }
+
+  #fail(failure: SoamError): void {
     this.#hub.forget(this.#handle);
     this.#refusal = failure;
     this.#flow.abandon(failure);

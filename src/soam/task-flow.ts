@@ -55,6 +55,11 @@ export class TaskFlow {
     this.#settings = settings;
   }
 
+  /** Tasks that the shim has, and that have not ended. */
+  get pending(): number {
+    return this.#pending.size;
+  }
+
   add(task: FlowTask): void {
     if (this.#queue.length + this.#pending.size >= MAX_HELD_TASKS) {
       const message =

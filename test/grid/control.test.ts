@@ -23,7 +23,7 @@ const actions = (instance, workload) =>
   `actionOnSI="${instance}" ${workload ? `actionOnWorkload="${workload}"` : ""}`;
 const blocked = async (name) => (await grid.status(name)).blockedHosts;
 const EVENTS = {
-  timeout: ['Timeout duration="1"', { end: "hang" }],
+  timeout: ['Timeout duration="3"', { end: "hang" }],
   exit: ["Exit", { end: "exit" }],
   "return code": ['Return controlCode="5"', { code: 5 }],
   failure: ['Exception type="failure" controlCode="5"', { end: "failure", code: 5 }],
@@ -264,31 +264,48 @@ describe("instances", () => {
   });
 
   it("are reclaimed by a resize: a task may finish in its grace period, or else runs again", async () => {
+    await grid.command("soamcontrol", "app", "disable", "all", "-f");
+    await eventually(async () => (await grid.json(["local", "status", "--json"])).hosts[0].instances).toBe(0);
     const types = '<Type name="Brief" taskRetryLimit="0" suspendGracePeriod="1"/>';
     const [{ name, open, journal }, gate] = [await service({ types }), await openGate()];
     await grid.cli(["local", "resize", "--hosts", "3"]);
-    const stubbornly = async (type, label) => ({
-      asked: (await open({ type })).ask("hold", { port: gate.port, label, stubborn: true }),
-      held: await gate.next(),
-    });
-    await (await open()).session.close();
-    const tasks = [
-      await stubbornly("NoRetries", "stays"),
-      await stubbornly("NoRetries", "finishes"),
-      await stubbornly("Brief", "moves"),
-    ];
-    const byHost = Object.fromEntries(tasks.map((task) => [task.held.host, task]));
-    expect(Object.keys(byHost)).toHaveLength(3);
+    const [asked, held] = [[], []];
+    for (const [type, label] of [
+      ["NoRetries", "stays"],
+      ["NoRetries", "finishes"],
+      ["Brief", "moves"],
+    ]) {
+      asked.push((await open({ type })).ask("hold", { port: gate.port, label, stubborn: true }));
+      held.push(await gate.next());
+    }
+    expect(held.map(({ host }) => host)).toEqual(["local-01", "local-02", "local-03"]);
 
     expect((await grid.cli(["local", "resize", "--hosts", "1"])).stdout).toMatch(/1 host of 1 slot/);
     expect((await grid.json(["nodes", "--size-from", "egosh"])).nodes).toBe(1);
-    await eventually(() => journal(/interrupt suspended 60000/).length).toBeGreaterThan(0);
-    for (const { held } of tasks.slice(0, 2)) held.release();
-    const moved = tasks[2].held.host === "local-01" ? tasks[2].held : await gate.next();
+    await eventually(() => journal(/interrupt suspended 60000/)).toHaveLength(1);
+    await held[2].gone;
+    for (const each of held.slice(0, 2)) each.release();
+    const moved = await gate.next();
     expect(moved).toMatchObject({ label: "moves", host: "local-01" });
     moved.release();
-    expect(await Promise.all(tasks.map(({ asked }) => asked))).toEqual(["stays", "finishes", "moves"]);
-    expect(await blocked(name)).toEqual([]);
+    expect(await Promise.all(asked)).toEqual(["stays", "finishes", "moves"]);
+    expect([gate.arrivals(), await blocked(name)]).toEqual([4, []]);
     expect(soleError(await grid.cli(["local", "resize"]), 2)).toMatch(/--hosts/);
+  });
+
+  it("take no more tasks on a host that has been blocked", async () => {
+    await grid.cli(["local", "resize", "--slots", "2"]);
+    const control = method(
+      "Invoke",
+      `<Exception type="fatal" controlCode="0" ${actions("blockHost", "retry")}/>`,
+    );
+    const [{ name, open, journal }, gate] = [await service({ control }), await openGate()];
+    const { session, ask } = await open();
+    const warming = Promise.all([1, 2].map((label) => ask("hold", { port: gate.port, label })));
+    for (const each of await gate.several(2)) each.release();
+    await warming;
+    await session.sendTaskInput(new Order("fail", "fatal"));
+    await eventually(() => journal(/destroy/)).toHaveLength(2);
+    expect([journal(/invoke fail/).length, (await grid.status(name)).pending]).toEqual([1, 1]);
   });
 });

@@ -110,6 +110,9 @@ describe("call", () => {
   it("gives a call its own environment", async () => {
     const pool = await open();
     expect(await pool.call("variable", ["DESK"], { env: { DESK: "rates $HOME" } })).toBe("rates $HOME");
+    expect(new Set(await pool.map("variable", Array(50).fill("DESK"), { env: { DESK: "fx" } }))).toEqual(
+      new Set(["fx"]),
+    );
     expect(new Set(await pool.map("variable", Array(50).fill("DESK")))).toEqual(new Set([undefined]));
     await expect(pool.call("variable", ["A"], { env: { "A=B": "" } })).rejects.toMatchObject({
       code: "INVALID_ARGUMENT",
@@ -198,6 +201,11 @@ describe("map", () => {
     ]);
     expect(error.errors.get(4500).message).toMatch(/^items\[4500\] is a function/);
     expect(error.results).toEqual(items.map((item) => (typeof item === "number" ? 2 * item : undefined)));
+  });
+
+  it("does not fail an item for what an earlier one left behind", async () => {
+    const roles = [...Array(20).fill("plant"), ...Array(20).fill("trip")];
+    expect(await (await open()).map("careless", roles, { concurrency: 1 })).toEqual(roles);
   });
 
   it("gives outcomes with settle", async () => {
@@ -315,10 +323,9 @@ describe("eval, exec and shell", () => {
 
   it("end a program's whole tree on a timeout, daemons too", async () => {
     const [pool, gate] = [await open(), await openGate()];
-    const script = '"$1" -e "$2" & setsid "$1" -e "$2" & (setsid "$1" -e "$2" &); wait';
-    const ended = rejection(
-      pool.shell(script, { args: [process.execPath, lingering(gate)], timeoutMs: 8000 }),
-    );
+    const script = 'bash -c "$1" & setsid bash -c "$1" & (setsid bash -c "$1" &); wait';
+    const linger = `exec 3<>/dev/tcp/127.0.0.1/${gate.port}; echo {} >&3; read -r _ <&3`;
+    const ended = rejection(pool.shell(script, { args: [linger], timeoutMs: 5000 }));
     await Promise.all((await gate.several(3)).map(({ gone }) => gone));
     expect(await ended).toBeInstanceOf(TimeoutError);
   });

@@ -281,6 +281,24 @@ describe("a program", () => {
     expect(finished).toMatchObject({ status: 0, stdout: "exercised\n", stderr: "" });
   });
 
+  it("lets go of a closed session that has unread results", async () => {
+    const finished = await program(`
+      import { Hub } from "./dist/soam/hub.js";
+      const connection = await soam.connect("Echo");
+      await (async () => {
+        const session = await connection.createSession({ maxPendingTasks: 1 });
+        // With room for one, the second is taken only once the first has its result.
+        for (const _ of [1, 2]) await session.sendTaskInput(new soam.BytesMessage());
+        await session.close();
+      })();
+      let released = false;
+      (await Hub.shared()).native.outputRelease = () => (released = true);
+      for (let turn = 0; turn < 1000 && !released; turn++) await new Promise(setImmediate).then(() => gc());
+      console.log(released);
+      await connection.close();`);
+    expect(finished).toMatchObject({ status: 0, stdout: "true\n" });
+  });
+
   it("can exit with tasks in flight", async () => {
     const finished = await program(`
       const session = await (await soam.connect("Echo")).createSession();

@@ -126,6 +126,20 @@ it("says so when it is run by hand", async () => {
   expect(stderr).toMatch(/must be started by the grid/);
 });
 
+it("tells a task of an interrupt that comes right behind it", async () => {
+  const [{ open, journal }, gate] = [await freshService(), await openGate()];
+  await (await open()).ask("echo", 1);
+  for (let round = 0; round < 10; round++) {
+    const { session } = await open();
+    const order = new Order("hold", { port: gate.port }, ["ByteArray", Buffer.alloc(8e6)]);
+    await (await session.sendTaskInput(order)).waitForSubmissionComplete();
+    await session.close();
+    await (await open()).ask("echo", 1);
+  }
+  // An instance that missed one would have been killed, and created again.
+  expect(journal(/create/)).toHaveLength(1);
+});
+
 it("lets a synchronous loop see that it is interrupted", async () => {
   const [{ open, journal }, gate] = [await freshService(), await openGate()];
   const { session } = await open();

@@ -131,6 +131,7 @@ describe("results as an iterator", () => {
     expect(valuesOf(await all(session.results(newOrder)))).toEqual([1]);
 
     await session.sendTaskInput(new Order("hold", { port: gate.port }));
+    await gate.next();
     const waits = Promise.allSettled([
       all(session.results(newOrder)),
       all(session.results(newOrder, { count: Infinity })),
@@ -186,6 +187,15 @@ describe("back-pressure", () => {
     expect([read, lead <= 10]).toEqual([500, true]);
   });
 
+  it("lets a reader send one task for each result, however many piled up before", async () => {
+    const { session } = await open({ maxPendingTasks: 5 });
+    for (const number of range(30)) await session.sendTaskInput(new Order("echo", number));
+    let read = 0;
+    for await (const _ of session.results(newOrder))
+      if (++read <= 30) await session.sendTaskInput(new Order("echo", 0));
+    expect(read).toBe(60);
+  });
+
   it("holds back input that a stalled grid has not acknowledged", async () => {
     const { session } = await (await connectTo("Echo")).open();
     const input = new BytesMessage(Buffer.alloc(30 * 2 ** 20));
@@ -224,6 +234,37 @@ describe("detaching", () => {
       { taskId: "51", task: undefined, error: { serviceMessage: "no use" } },
     ]);
     expect((await more).value).toBe("more");
+  });
+
+  it("loses nothing to an open that is abandoned, or that reads only a part", async () => {
+    const { session } = await open({ collectLater: true });
+    for (const number of range(20)) await session.sendTaskInput(new Order("echo", number));
+    await session.detach();
+    await eventually(() => grid.command("soamview", "session", `Orders:${session.id}`)).toMatch(
+      / open +1 +20 /,
+    );
+
+    const [impatient, controller] = [(await connectTo("Orders")).connection, new AbortController()];
+    const abandoned = impatient.openSession(session.id, { signal: controller.signal });
+    controller.abort();
+    await expect(abandoned).rejects.toBeInstanceOf(AbortError);
+    await impatient.close();
+
+    const collected = [];
+    for (const count of [7, 13]) {
+      const reopened = await (await connectTo("Orders")).connection.openSession(session.id);
+      collected.push(...(await all(reopened.results(newOrder, { count }))));
+      await reopened.detach();
+    }
+    expect(valuesOf(collected)).toEqual(range(20));
+
+    const last = await (await connectTo("Orders")).connection.openSession(session.id);
+    const waiting = all(last.results(newOrder, { count: 1 })).catch((error) => error);
+    await grid.command("soamcontrol", "session", "kill", `Orders:${session.id}`);
+    expect(await waiting).toMatchObject({
+      code: "SESSION_FAILED",
+      message: expect.stringMatching(/administrator/),
+    });
   });
 
   it("in mid-flow gives each result to exactly one of the two", async () => {

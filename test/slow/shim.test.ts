@@ -62,13 +62,11 @@ it("uses the unattested calls that an SDK has, and names those that it lacks", a
     const as = (bytes) => new BytesMessage(bytes, { encoding: "byte-array" });
     console.log(String((await (await connection.createSession()).submit(as(Buffer.from("probed")), as())).payload));
     const session = await connection.createSession({ commonData: as() });
-    for (const call of [session.update({ commonData: as() }), connection.openSession("9")].map((each) => each.catch(String))) console.log(await call);
+    console.log(await session.update({ commonData: as() }).catch(String));
     await connection.close();`;
   expect(
     await succeed(process.execPath, ["--input-type=module", "-e", source], { env: other.env, cwd: root }),
-  ).toMatch(
-    /^probed\n.*This SDK lacks SessionUpdateAttributes::setCommonData.*\n.*This SDK lacks SessionOpenAttributes::setSessionCallback.*\n$/,
-  );
+  ).toMatch(/^probed\n.*This SDK lacks SessionUpdateAttributes::setCommonData.*\n$/);
 });
 
 it("refuses a library that is not a shim of this ABI", async () => {

@@ -72,11 +72,15 @@ class Inbox : public SessionCallback {
     return outputs_.size();
   }
 
-  EnumItems* take(size_t count, long seconds) {
+  void waitFor(size_t count, long seconds) {
     std::unique_lock<std::mutex> lock(mutex_);
     const auto ready = [&] { return outputs_.size() >= count || !error_.isNull(); };
     if (seconds < 0) changed_.wait(lock, ready);
     else changed_.wait_for(lock, std::chrono::seconds(seconds), ready);
+  }
+
+  EnumItems* take(size_t count) {
+    std::lock_guard<std::mutex> lock(mutex_);
     if (outputs_.empty() && !error_.isNull()) throw *error_.operator->();
     const auto end = outputs_.begin() + std::min(count, outputs_.size());
     LocalItems* items = new LocalItems();
@@ -128,10 +132,11 @@ class LocalSession : public Session {
   EnumItems* fetchTaskOutput(SoamULong count, SoamLong seconds) throw(SoamException) override {
     refuseInsideCallback("fetchTaskOutput");
     if (has(ReceiveAsync)) throw Internals::error("This session's results go to its callback.");
-    if (fetchesDirectly()) {
-      link_->answerTo(link_->ask("fetch", {id_, std::to_string(count - std::min(count, inbox_.size()))}));
-    }
-    return inbox_.take(count, seconds);
+    if (fetchesDirectly()) askFor(count - std::min(count, inbox_.size()));
+    inbox_.waitFor(count, seconds);
+    // Otherwise later results would leave the broker with nobody waiting for them.
+    if (fetchesDirectly() && inbox_.size() < count) askFor(0);
+    return inbox_.take(count);
   }
 
   void update(SessionUpdateAttributes& attributes) throw(SoamException) override {
@@ -153,6 +158,14 @@ class LocalSession : public Session {
     const auto request = link_->ask("submit", {id_, tag}, LocalOutputStream::serialize(*input));
     if (!has(SendOverlapped)) link_->answerTo(request);
     return new LocalInputHandle(link_, request, stuck_);
+  }
+
+  void askFor(size_t count) {
+    try {
+      link_->answerTo(link_->ask("fetch", {id_, std::to_string(count)}));
+    } catch (const SoamException&) {
+      // The session is over, and the inbox has been told why.
+    }
   }
 
   bool has(Flags flag) const { return flags_ & flag; }

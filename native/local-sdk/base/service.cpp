@@ -2,6 +2,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <thread>
 
 #include "streams.h"
@@ -43,6 +44,7 @@ class Loan {
  public:
   explicit Loan(Frame frame) : frame_(std::move(frame)), thread_(std::this_thread::get_id()) {}
   const Frame& frame() const {
+    if (onUse) onUse();
     if (std::this_thread::get_id() != thread_) {
       throw Internals::error("A context can be used only on the thread that runs the handlers.");
     }
@@ -62,6 +64,8 @@ class Loan {
     discarded_ = false;
   }
   void expire() { renew(Frame()); }
+
+  std::function<void()> onUse;
 
  private:
   Frame frame_;
@@ -127,6 +131,14 @@ class Instance {
   }
 
  private:
+  enum TaskState { None, Queued, Begun };
+
+  void setTask(TaskState state) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    task_ = state;
+    changed_.notify_all();
+  }
+
   // Handlers occupy the serving thread, so interrupts need a thread of their own.
   void listen() {
     for (Frame frame; wire_.receive(frame);) {
@@ -142,7 +154,12 @@ class Instance {
   }
 
   void interrupt(bool suspended, SoamULong gracePeriod) {
-    if (!invoking_) return;
+    {
+      // A handler that has not yet looked at its task would not know what the interrupt is for.
+      std::unique_lock<std::mutex> lock(mutex_);
+      changed_.wait_for(lock, std::chrono::seconds(1), [this] { return task_ != Queued; });
+      if (task_ == None) return;
+    }
     service_->record(suspended ? ServiceContext::InterruptTaskSuspended : ServiceContext::InterruptTaskKilled,
                      gracePeriod);
     ServiceContextPtr context = service_.operator->();
@@ -155,6 +172,7 @@ class Instance {
 
   void enqueue(Frame call) {
     std::lock_guard<std::mutex> lock(mutex_);
+    if (call.text(0) == "Invoke") task_ = Queued;
     calls_.push_back(std::move(call));
     changed_.notify_all();
   }
@@ -212,13 +230,14 @@ class Instance {
     TaskContextPtr context = task;
     struct Scope {
       Loan& loan;
-      std::atomic<bool>& invoking;
+      Instance& instance;
       ~Scope() {
-        invoking = false;
+        loan.onUse = nullptr;
         loan.expire();
+        instance.setTask(None);
       }
-    } scope = {task->loan, invoking_};
-    invoking_ = true;
+    } scope = {task->loan, *this};
+    task->loan.onUse = [this] { setTask(Begun); };
     container_.onInvoke(context);
     return std::move(task->output);
   }
@@ -227,11 +246,11 @@ class Instance {
   Wire wire_;
   SoamSmartPtr<LocalServiceContext> service_;
   SoamSmartPtr<LocalSessionContext> session_;
-  std::atomic<bool> invoking_{false};
   std::mutex mutex_;
   std::condition_variable changed_;
   // Holds at most two: the broker waits for each answer, and the last call is added here.
   std::deque<Frame> calls_;
+  TaskState task_ = None;
   bool finished_ = false;
 };
 

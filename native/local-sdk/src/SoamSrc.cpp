@@ -63,10 +63,6 @@ void SessionOpenAttributes::setSessionFlags(const SoamUInt32 flags) throw(SoamEx
 SessionUpdateAttributes::SessionUpdateAttributes() : commonData_(0) {}
 
 #ifndef SOAM_LOCAL_ATTESTED_ONLY
-void SessionOpenAttributes::setSessionCallback(SessionCallback* callback) throw(SoamException) {
-  wishes_.callback = callback;
-}
-
 void SessionUpdateAttributes::setCommonData(Message* commonData) throw(SoamException) {
   commonData_ = commonData;
 }

@@ -61,7 +61,7 @@ class TaskSubmissionAttributes {
   std::string tag_;
 };
 
-// SOAM_LOCAL_ATTESTED_ONLY hides the calls that are likely but unattested, to test an SDK without them.
+// SOAM_LOCAL_ATTESTED_ONLY hides a call that is likely but unattested, to test an SDK without it.
 class SessionUpdateAttributes {
  public:
   SessionUpdateAttributes();
@@ -130,9 +130,6 @@ class SessionOpenAttributes {
  public:
   void setSessionId(const char* id) throw(SoamException);
   void setSessionFlags(const SoamUInt32 flags) throw(SoamException);
-#ifndef SOAM_LOCAL_ATTESTED_ONLY
-  void setSessionCallback(SessionCallback* callback) throw(SoamException);
-#endif
 
  private:
   friend struct Internals;
