@@ -1,11 +1,17 @@
 // Compiles src/ into dist/, and bundles what runs on compute hosts.
-import { execFileSync } from "node:child_process";
+import { spawnSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 process.chdir(fileURLToPath(new URL("..", import.meta.url)));
-const run = (file, ...args) => execFileSync(file, args, { stdio: ["ignore", 2, 2] });
+
+function run(file, ...args) {
+  const { status, error } = spawnSync(file, args, { stdio: ["ignore", 2, 2] });
+  if (error) throw error;
+  // It has said what is wrong.
+  if (status !== 0) process.exit(1);
+}
 
 // npm runs this for an install from a git URL, and for a global one it leaves the build tools out.
 if (!existsSync("node_modules/typescript") || !existsSync("node_modules/esbuild")) {

@@ -9,4 +9,5 @@ for await (const result of session.results(() => new MsgpackMessage(), { count: 
   sum += result.output.value;
 }
 console.log("The sum of the squares:", sum);
+await session.close();
 await connection.close();

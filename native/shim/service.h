@@ -90,8 +90,10 @@ class Service : public soam::ServiceContainer {
     });
   }
 
-  bool interrupted() {
+  bool interrupted(int32_t& suspended, int32_t& gracePeriod) {
     std::lock_guard<std::mutex> lock(mutex_);
+    suspended = interrupt_.suspended;
+    gracePeriod = interrupt_.gracePeriod;
     return invoking_ && interrupt_.happened;
   }
 

@@ -207,7 +207,9 @@ int32_t sb_service_discard(sb_hub* hub, uint64_t source) {
   return guard(hub, [&] { serviceOf(hub).discard(source); });
 }
 
-int32_t sb_service_interrupted(sb_hub* hub) { return hub->service && hub->service->interrupted(); }
+int32_t sb_service_interrupted(sb_hub* hub, int32_t code_and_detail[2]) {
+  return hub->service && hub->service->interrupted(code_and_detail[0], code_and_detail[1]);
+}
 
 int32_t sb_service_return(sb_hub* hub, int32_t outcome, int32_t control_code, const char* text, int32_t code) {
   return guard(hub, [&] { serviceOf(hub).finishHandler(outcome, control_code, textOf(text), code); });

@@ -110,8 +110,9 @@ int32_t sb_take(sb_hub* hub, void* buffer, uint32_t length);
 int32_t sb_service_run(sb_hub* hub, uint64_t service);
 int32_t sb_service_set_output(sb_hub* hub, int32_t type, const void* data, uint32_t length);
 int32_t sb_service_discard(sb_hub* hub, uint64_t source);
-/* 1 once the running task has been interrupted, even if the event has not been drained. */
-int32_t sb_service_interrupted(sb_hub* hub);
+/* 1 once the running task has been interrupted, even if the event has not been drained. It then
+ * stores that event's code and detail. */
+int32_t sb_service_interrupted(sb_hub* hub, int32_t code_and_detail[2]);
 int32_t sb_service_return(sb_hub* hub, int32_t outcome, int32_t control_code, const char* text, int32_t code);
 
 #ifdef __cplusplus

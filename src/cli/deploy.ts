@@ -93,7 +93,8 @@ export function addDeploy(program: Command): void {
       print(
         `${application} ${deployed.changed ? "is" : "was already"} deployed as ${deployed.package} in ${deployed.consumer}.`,
       );
-      if (!deployed.test) return;
+      if (!deployed.test)
+        return print("No test task was run. If its tasks stay pending, read an instance's log.");
       const { host, node, python, cloudpickle } = deployed.test;
       const versions = python ? `Python ${python} and cloudpickle ${cloudpickle}` : `Node ${node}`;
       print(printable(`The test task passed on ${host}, with ${versions}.`));

@@ -7,7 +7,7 @@ import type { GridSettings } from "../local/grid.js";
 import { gridEnvironmentScript } from "../local/home.js";
 import { askGrid, stopGrid } from "../local/remote.js";
 import { chooseHome, startGrid } from "../local/start.js";
-import { count, createLog } from "../support/log.js";
+import { count, createLog, printable } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { buildOptions, jsonOption, print, printJson, wholeNumber } from "./shared.js";
 import { watchSignals } from "./signals.js";
@@ -68,6 +68,7 @@ function describe(home: string, { pid, hosts, applications }: GridStatus): strin
         ],
       ]),
     ]),
+    ...applications.flatMap(({ startFailure }) => (startFailure ? [printable(startFailure)] : [])),
   ].join("\n");
 }
 

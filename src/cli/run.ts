@@ -1,6 +1,7 @@
 import { constants } from "node:os";
 import { type Command, InvalidArgumentError } from "commander";
 import { Pool } from "../runner/pool.js";
+import type { ProgramResult } from "../runner/pool-types.js";
 import { createLog } from "../support/log.js";
 import { findInstall } from "../symphony/install.js";
 import { shimFor } from "../symphony/shim.js";
@@ -19,6 +20,11 @@ function addVariable(text: string, earlier: Record<string, string> = {}): Record
   const split = text.indexOf("=");
   if (split < 1) throw new InvalidArgumentError("Write NAME=VALUE.");
   return { ...earlier, [text.slice(0, split)]: text.slice(split + 1) };
+}
+
+function show({ stdout = Buffer.alloc(0), stderr = Buffer.alloc(0) }: Partial<ProgramResult>): void {
+  process.stdout.write(stdout);
+  process.stderr.write(stderr);
 }
 
 export function addRun(program: Command): void {
@@ -49,9 +55,11 @@ export function addRun(program: Command): void {
         const ended = await (flags.shell
           ? pool.shell(words.join(" "), options)
           : pool.exec(words[0], words.slice(1), options));
-        process.stdout.write(ended.stdout);
-        process.stderr.write(ended.stderr);
+        show(ended);
         process.exitCode = ended.status ?? 128 + constants.signals[ended.signal ?? "SIGKILL"];
+      } catch (error) {
+        show(error as Partial<ProgramResult>);
+        throw error;
       } finally {
         await pool.close();
       }

@@ -12,6 +12,8 @@ export class ServicePool {
   readonly sessions = new Set<GridSession>();
   readonly instances = new Set<Instance>();
   readonly blockedHosts = new Set<string>();
+  /** Why the latest instance did not start, unless one has started since. */
+  startFailure: string | undefined;
   #startFailures = 0;
   #backOff: NodeJS.Timeout | undefined;
 
@@ -77,6 +79,7 @@ export class ServicePool {
 
   onStarted(): void {
     this.#startFailures = 0;
+    this.startFailure = undefined;
   }
 
   /** Keeps a service that cannot start from spinning. */

@@ -130,7 +130,7 @@ export class Slots {
       },
       onStartFailure: (fault) => {
         pool.backOff(this.rebalance);
-        void this.#reportStartFailure(profile.application, fault, logFile);
+        void this.#reportStartFailure(pool, fault, logFile);
       },
     });
     this.#byToken.set(token, instance);
@@ -151,8 +151,12 @@ export class Slots {
   }
 
   /** A throwaway grid takes its log files with it, so their last words are shown here. */
-  async #reportStartFailure(application: string, { text, thrown }: Fault, logFile: string): Promise<void> {
+  async #reportStartFailure(pool: ServicePool, { text, thrown }: Fault, logFile: string): Promise<void> {
     const logged = (await readFile(logFile, "utf8").catch(() => "")).trim().slice(-1000);
-    this.#log.warn([`${application}: ${text}`, thrown?.text, logged].filter(Boolean).join("\n"));
+    const hint = /status 0 during Register/.test(text) && "Does it call run()?";
+    pool.startFailure = [`${pool.profile.application}: ${text}`, hint, thrown?.text, logged]
+      .filter(Boolean)
+      .join("\n");
+    this.#log.warn(pool.startFailure);
   }
 }

@@ -39,11 +39,15 @@ export interface Usage {
   peakMemoryBytes: number;
 }
 
-/** A call that raised has `ok` false, and its error as its blob. With a fault, the runner failed it. */
+/** A call that raised has `ok` false, and its error as its blob. With a fault, the runner failed it, and
+ * the blob is empty or holds a program's output so far. */
 export interface CallOutcome {
   ok: boolean;
   usage?: Usage;
-  fault?: { code: "TIMEOUT" | "CALL_FAILED" | "INVALID_ARGUMENT" | "LIMIT_EXCEEDED"; message: string };
+  fault?: {
+    code: "TIMEOUT" | "REFUSED" | "CALL_FAILED" | "INVALID_ARGUMENT" | "LIMIT_EXCEEDED";
+    message: string;
+  };
 }
 
 /** The last two are null where Scaler's tasks are not allowed. */

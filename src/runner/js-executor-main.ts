@@ -34,18 +34,30 @@ function reply(header: JsReply | object, ...blobs: Buffer[]): void {
   for (let written = 0; written < bytes.length; ) written += writeSync(REPLIES_FD, bytes, written);
 }
 
+/** A lone function would otherwise be a declaration, which has no value. */
+function asExpression(source: string): string {
+  if (!/^\s*(async\s+)?function\b/.test(source)) return source;
+  try {
+    new Function(`return (${source}\n)`);
+    return `(${source}\n)`;
+  } catch {
+    return source;
+  }
+}
+
 async function execute({ kind, name = "" }: JsRequest, input: Buffer): Promise<Executed> {
   if (kind === "call" && !(Object.hasOwn(exported, name) && typeof exported[name] === "function")) {
     const functions = Object.keys(exported).filter((key) => typeof exported[key] === "function");
     return faulted(
-      "CALL_FAILED",
+      "REFUSED",
       `The module exports no function ${name}. It has: ${functions.join(", ") || "none"}.`,
     );
   }
   let result: unknown;
   try {
     const args = decodeValue(input) as unknown[];
-    const target: unknown = kind === "call" ? exported[name] : evaluate(require, context?.value, name);
+    const target: unknown =
+      kind === "call" ? exported[name] : evaluate(require, context?.value, asExpression(name));
     result = await (typeof target === "function" ? target(...args) : target);
   } catch (thrown) {
     return { ok: false, output: encodeThrown(thrown) };

@@ -49,7 +49,11 @@ export type FunctionName<M> = {
   [K in keyof M]-?: M[K] extends (...args: never[]) => unknown ? K : never;
 }[keyof M] &
   string;
-export type ArgumentsOf<F> = F extends (...args: infer A) => unknown ? A : never;
+type ArgumentsOf<F> = F extends (...args: infer A) => unknown ? Readonly<A> : never;
+/** What follows the name in `call`. The arguments may be left out if the function needs none. */
+export type CallRest<F> = F extends () => unknown
+  ? [args?: ArgumentsOf<F>, options?: CallOptions]
+  : [args: ArgumentsOf<F>, options?: CallOptions];
 export type ResultOf<F> = F extends (...args: never[]) => infer R ? Awaited<R> : never;
 /** `map` passes one argument, so a function that needs more takes no item. */
 export type ItemOf<F> = F extends (item: infer I) => unknown ? I : never;

@@ -8,8 +8,8 @@ import { type CallSettings, RUNNER_SESSION_TYPE, RunnerClient } from "./client.j
 import type { Executed } from "./engine.js";
 import type { CallKind } from "./envelope.js";
 import {
-  type ArgumentsOf,
   type CallOptions,
+  type CallRest,
   type FunctionName,
   type Items,
   MapError,
@@ -68,17 +68,18 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
   }
 
   /** Calls an export of the module. It rejects with whatever the function threw. */
-  async call<K extends FunctionName<M>>(
-    name: K,
-    args: ArgumentsOf<M[K]>,
-    options: CallOptions = {},
-  ): Promise<ResultOf<M[K]>> {
+  async call<K extends FunctionName<M>>(name: K, ...rest: CallRest<M[K]>): Promise<ResultOf<M[K]>> {
+    const [args, options = {}] = rest as [unknown?, CallOptions?];
     return (await this.#runOne(settingsOf("call", name, options), encodeArguments(args), options))
       .value as ResultOf<M[K]>;
   }
 
   /** Evaluates JavaScript. If its value is a function, that is called with `args`. A promise is awaited. */
-  async eval<T = unknown>(source: string, args: unknown[] = [], options: CallOptions = {}): Promise<T> {
+  async eval<T = unknown>(
+    source: string,
+    args: readonly unknown[] = [],
+    options: CallOptions = {},
+  ): Promise<T> {
     return (await this.#runOne(settingsOf("eval", source, options), encodeArguments(args), options))
       .value as T;
   }
@@ -94,6 +95,11 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     items: Items<M[K]>,
     options?: MapOptions & { settle?: false },
   ): Promise<ResultOf<M[K]>[]>;
+  map<K extends FunctionName<M>>(
+    name: K,
+    items: Items<M[K]>,
+    options: MapOptions & { settle?: boolean },
+  ): Promise<ResultOf<M[K]>[] | PromiseSettledResult<ResultOf<M[K]>>[]>;
   async map(
     name: string,
     items: Iterable<unknown> | AsyncIterable<unknown>,
@@ -125,12 +131,12 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
   }
 
   /** Runs a program, with no shell. It resolves whatever the exit status. */
-  exec(file: string, args: string[] = [], options: ProgramOptions = {}): Promise<ProgramResult> {
+  exec(file: string, args: readonly string[] = [], options: ProgramOptions = {}): Promise<ProgramResult> {
     return this.#runProgram("exec", file, args, options);
   }
 
   /** Runs a script with /bin/sh. Put untrusted text in `args`, which it sees as "$1" and on. */
-  shell(script: string, options: ProgramOptions & { args?: string[] } = {}): Promise<ProgramResult> {
+  shell(script: string, options: ProgramOptions & { args?: readonly string[] } = {}): Promise<ProgramResult> {
     return this.#runProgram("shell", script, options.args ?? [], options);
   }
 
@@ -157,7 +163,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
   async #runProgram(
     kind: CallKind,
     command: string,
-    args: string[],
+    args: readonly string[],
     options: ProgramOptions,
   ): Promise<ProgramResult> {
     const { cwd, input } = options;
@@ -192,6 +198,8 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
           inputs.map((bytes) => [{ bytes }]),
           { signal },
         );
+        // No item would fare any better.
+        if (results[0].fault?.code === "REFUSED") throw errorOf(results[0].fault, host);
         return { settled: results.map((result) => settle(result, host)), runMs };
       },
       concurrency: checkInteger("a concurrency", options.concurrency ?? 256, 1, 10_000),
@@ -226,10 +234,21 @@ function encodeArguments(args: unknown = []): Buffer {
   return encodeValue(args, "args");
 }
 
+function errorOf({ code, message }: NonNullable<Executed["fault"]>, host: string): SoamError {
+  return code === "TIMEOUT"
+    ? new TimeoutError(`On ${host}: ${message}`)
+    : new SoamError(code, `On ${host}: ${message}`);
+}
+
 function settle({ ok, fault, output }: Executed, host: string): PromiseSettledResult<unknown> {
   try {
-    if (fault?.code === "TIMEOUT") throw new TimeoutError(`On ${host}: ${fault.message}`);
-    if (fault) throw new SoamError(fault.code, `On ${host}: ${fault.message}`);
+    if (fault) {
+      const error = errorOf(fault, host);
+      if (output.length === 0) throw error;
+      // Not enumerable, so that printing the error does not print all of them.
+      const { stdout, stderr } = decodeValue(output) as ProgramExit;
+      throw Object.defineProperties(error, { stdout: { value: stdout }, stderr: { value: stderr } });
+    }
     return ok
       ? { status: "fulfilled", value: decodeValue(output) }
       : { status: "rejected", reason: decodeValue(output) };

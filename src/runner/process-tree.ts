@@ -23,7 +23,7 @@ export class Guardian {
   /** Starts a program in a process group of its own, which ends when the program does. */
   spawn(
     file: string,
-    args: string[],
+    args: readonly string[],
     options: { env: NodeJS.ProcessEnv; cwd?: string | undefined; stdio: StdioOptions },
   ): Tree {
     this.#guard ??= this.#startGuard();

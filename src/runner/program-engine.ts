@@ -1,4 +1,5 @@
 // The exec and shell kinds: a program for each call, with its output collected.
+import { existsSync } from "node:fs";
 import { messageOf } from "../errors.js";
 import { ignore, waitFor } from "../support/waits.js";
 import { type Engine, type Executed, faulted, type Job, timedOut } from "./engine.js";
@@ -9,7 +10,7 @@ import { decodeValue, encodeValue } from "./values.js";
 /** For `shell`, `command` is a script, and the arguments are its $1 and on. */
 export interface ProgramCall {
   command: string;
-  args: string[];
+  args: readonly string[];
   cwd: string | undefined;
   input: Uint8Array | string | undefined;
 }
@@ -46,6 +47,8 @@ export class ProgramEngine implements Engine {
         "CALL_FAILED",
         `Cannot run ${file}${cwd ? ` in ${cwd}` : ""}: ${messageOf(error)}. Check that the hosts have it.`,
       );
+    if (cwd && !existsSync(cwd))
+      return [faulted("CALL_FAILED", `There is no folder ${cwd}. Name one that the hosts have.`)];
     try {
       const { guardian, env: base } = this.#surroundings;
       this.#running = guardian.spawn(file, argv, { env: { ...base, ...env }, cwd, stdio: "pipe" });
@@ -106,5 +109,5 @@ async function collect(
     stdout: Buffer.concat(stdout ?? []),
     stderr: Buffer.concat(stderr ?? []),
   };
-  return fault ?? { ok: true, output: encodeValue(result, "result") };
+  return { ...(fault ?? { ok: true }), output: encodeValue(result, "result") };
 }

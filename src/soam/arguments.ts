@@ -30,6 +30,10 @@ export function encodingType(encoding: ByteEncoding = "default-message"): number
 /** The error leaves the value out, since it may be a password. */
 export function checkText(what: string, text: string, maxLength: number): string {
   if (typeof text === "string" && text.length <= maxLength && !text.includes("\0")) return text;
-  const message = `The ${what} must be a string of at most ${maxLength} characters, without NUL.`;
+  const limits =
+    typeof text === "string"
+      ? ` of at most ${maxLength} characters, without NUL`
+      : `, not of type ${typeof text}`;
+  const message = `The ${what} must be a string${limits}.`;
   throw new SoamError("INVALID_ARGUMENT", message);
 }

@@ -48,7 +48,7 @@ export interface Binding {
   serviceRun(service: number): number;
   serviceSetOutput(type: number, data: Uint8Array, length: number): number;
   serviceDiscard(source: number): number;
-  serviceInterrupted(): number;
+  serviceInterrupted(codeAndDetail: Int32Array): number;
   serviceReturn(outcome: number, controlCode: number, text: string, code: number): number;
 }
 
@@ -124,7 +124,7 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
     serviceRun: onHub("service_run", id),
     serviceSetOutput: onHub("service_set_output", int, bytes, size),
     serviceDiscard: onHub("service_discard", id),
-    serviceInterrupted: onHub("service_interrupted"),
+    serviceInterrupted: onHub("service_interrupted", bytes),
     serviceReturn: onHub("service_return", int, int, text, int),
   };
 }

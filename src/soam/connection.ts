@@ -75,7 +75,10 @@ export class Connection implements AsyncDisposable {
     );
   }
 
-  /** Closes every session, then the connection. Even if this fails, the process is free to exit. */
+  /**
+   * Detaches sessions that were reopened or have `collectLater`, closes the others, and then closes the
+   * connection. Even if this fails, the process is free to exit.
+   */
   async close(options: WaitOptions = {}): Promise<void> {
     try {
       await waitFor(this.#end(), "the connection to close", withDefaultTimeout(options));
@@ -118,7 +121,7 @@ export class Connection implements AsyncDisposable {
   }
 
   #end(): Promise<void> {
-    this.#closing ??= Promise.allSettled([...this.#sessions].map((session) => session.end())).then(
+    this.#closing ??= Promise.allSettled([...this.#sessions].map((session) => session.leave())).then(
       async () => {
         await this.#hub.request(ConnectionError, "Cannot close the connection", (request) =>
           this.#hub.native.connectionClose(this.#handle, request),

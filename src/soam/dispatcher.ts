@@ -16,13 +16,16 @@ interface Call {
   controlCode: number;
   interruption?: AbortController;
   interrupted?: InterruptEvent;
+  uncaught?: { error: unknown; timer: NodeJS.Timeout };
 }
 
 const MAX_ERROR_LENGTH = 16_000;
+const UNCAUGHT_GRACE_MS = 5000;
 
 export class Dispatcher {
   readonly #hub: Hub;
   readonly #container: ServiceContainer;
+  readonly #probed = new Int32Array(2);
   #current: Call | undefined;
   #service: ServiceContext | undefined;
   #session: SessionContext | undefined;
@@ -56,8 +59,10 @@ export class Dispatcher {
   readonly #onUncaught = (error: unknown): void => {
     if (process.listenerCount("uncaughtException") > 1) return;
     console.error("Uncaught", error);
-    if (this.#current) this.#finish(this.#current, { error });
-    else process.exit(1);
+    const call = this.#current;
+    if (!call) process.exit(1);
+    // The handler gets time to end, so that it does not overlap the next. It may also never end.
+    call.uncaught ??= { error, timer: setTimeout(() => this.#finish(call), UNCAUGHT_GRACE_MS) };
   };
 
   async #handle(event: ShimEvent): Promise<void> {
@@ -76,7 +81,9 @@ export class Dispatcher {
     // An uncaught error may have ended the call already.
     if (this.#current !== call) return;
     this.#current = undefined;
-    const [outcome, text, code] = thrown ? replyFor(thrown.error) : [Outcome.return, "", 0];
+    clearTimeout(call.uncaught?.timer);
+    const failure = call.uncaught ?? thrown;
+    const [outcome, text, code] = failure ? replyFor(failure.error) : [Outcome.return, "", 0];
     this.#hub.native.serviceReturn(outcome, call.controlCode, text, code);
   }
 
@@ -105,14 +112,26 @@ export class Dispatcher {
   }
 
   async #interrupt({ code, detail }: ShimEvent): Promise<void> {
-    this.#lastInterrupt = { type: code === 1 ? "suspended" : "killed", gracePeriod: detail };
-    if (this.#current) this.#current.interrupted = this.#lastInterrupt;
+    this.#noteInterrupt(code, detail);
     this.#current?.interruption?.abort(this.#lastInterrupt);
     try {
       await this.#container.onServiceInterrupt(this.#service as ServiceContext);
     } catch (error) {
       console.error(error);
     }
+  }
+
+  #noteInterrupt(code: number | undefined, gracePeriod = 0): void {
+    this.#lastInterrupt = { type: code === 1 ? "suspended" : "killed", gracePeriod };
+    if (this.#current) this.#current.interrupted = this.#lastInterrupt;
+  }
+
+  /** Asks the shim, since its event cannot arrive while JavaScript is busy. */
+  #isInterrupted(call: Call): boolean {
+    if (call.interrupted) return true;
+    const { native } = this.#hubWhile(this.#current === call);
+    if (native.serviceInterrupted(this.#probed) === 1) this.#noteInterrupt(this.#probed[0], this.#probed[1]);
+    return call.interrupted !== undefined;
   }
 
   #serviceContext(texts: string[]): ServiceContext {
@@ -140,8 +159,8 @@ export class Dispatcher {
   }
 
   #taskContext([sessionId = "", taskId = ""]: string[], call: Call): TaskContext {
-    const isRunning = (): boolean => this.#current === call;
-    const hub = (): Hub => this.#hubWhile(isRunning());
+    const isInterrupted = (): boolean => this.#isInterrupted(call);
+    const hub = (): Hub => this.#hubWhile(this.#current === call);
     return {
       sessionId,
       taskId,
@@ -152,7 +171,7 @@ export class Dispatcher {
         return call.interruption.signal;
       },
       get interrupted() {
-        return call.interrupted !== undefined || hub().native.serviceInterrupted() === 1;
+        return isInterrupted();
       },
       populateTaskInput: (message) => populate(hub(), Source.taskInput, message),
       discardInputMessage: () => this.#discard(hub(), Source.taskInput),

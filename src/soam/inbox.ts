@@ -5,6 +5,7 @@ import { checkWait, type Deferred, deferred, type WaitOptions, waitFor } from ".
 import { populate } from "./deserialize.js";
 import type { Hub } from "./hub.js";
 import type { Message } from "./message.js";
+import { checkMessage } from "./serialize.js";
 import type { Ending } from "./task-flow.js";
 
 /** A task that `sendTaskInput` has taken. */
@@ -99,11 +100,13 @@ export class Inbox {
     try {
       for (let yielded = 0; count === undefined || yielded < count; ) {
         checkWait("a result", options);
-        const next = this.#unread.shift();
-        if (next) {
+        if (this.#unread.length > 0) {
+          // First, so that a fault in the caller's function costs no result.
+          const output = createOutput();
+          checkMessage(output);
           yielded++;
           reader.awaited = 0;
-          yield this.#open(next, createOutput);
+          yield this.#open(this.#unread.shift() as Unread, output);
         } else if (this.#end?.failure) throw this.#end.failure;
         else if (
           this.#end &&
@@ -125,14 +128,11 @@ export class Inbox {
     }
   }
 
-  #open<Output extends Message>(
-    { taskId, task, source, error }: Unread,
-    createOutput: () => Output,
-  ): TaskResult<Output> {
+  #open<Output extends Message>({ taskId, task, source, error }: Unread, output: Output): TaskResult<Output> {
     try {
       return error
         ? { taskId, task, ok: false, error }
-        : { taskId, task, ok: true, output: populate(this.#hub, source, createOutput()) };
+        : { taskId, task, ok: true, output: populate(this.#hub, source, output) };
     } catch (unreadable) {
       return { taskId, task, ok: false, error: unreadable as Error };
     } finally {

@@ -232,6 +232,12 @@ export class Session implements AsyncDisposable {
     return this.close();
   }
 
+  /** @internal As its connection closes. Results that were left on the grid on purpose stay there. */
+  leave(): Promise<void> {
+    const keep = this.#kind.collectLater || this.#kind.reopened;
+    return keep && !this.#closing ? this.detach({ timeoutMs: Number.POSITIVE_INFINITY }) : this.end();
+  }
+
   /** @internal Closes with no limit on the wait, unless that has begun already. */
   end(): Promise<void> {
     if (!this.#closing) {

@@ -29,6 +29,7 @@ export function refuseUntravelable(value: unknown, name: string, carrier: Carrie
       }
     };
     if (types.isProxy(part)) throw refusal(place, "a Proxy");
+    if (isSubclassOfCollection(part)) throw refusal(place, `an instance of ${part.constructor.name}`);
     if (Array.isArray(part)) part.forEach(visit);
     else if (isPlain(part)) for (const [key, child] of Object.entries(part)) visit(child, key);
     else if (types.isUint8Array(part) || types.isDate(part)) continue;
@@ -37,6 +38,12 @@ export function refuseUntravelable(value: unknown, name: string, carrier: Carrie
     }
   }
   return errors;
+}
+
+/** It would arrive as its base class. */
+function isSubclassOfCollection(value: object): boolean {
+  const isCollection = Array.isArray(value) || types.isMap(value) || types.isSet(value);
+  return isCollection && !["Array", "Map", "Set", undefined].includes(value.constructor?.name);
 }
 
 function isPlain(value: object): boolean {

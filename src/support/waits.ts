@@ -47,7 +47,10 @@ function aborted(what: string, signal: AbortSignal | undefined): AbortError {
 /** Call before starting work, so that none starts for a wait that is invalid or already abandoned. */
 export function checkWait(what: string, { signal, timeoutMs }: WaitOptions): void {
   if (timeoutMs !== undefined && !(typeof timeoutMs === "number" && timeoutMs > 0)) {
-    throw new SoamError("INVALID_ARGUMENT", `timeoutMs must be a number above 0, not ${timeoutMs}.`);
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      `timeoutMs must be a number above 0, not the ${typeof timeoutMs} ${timeoutMs}.`,
+    );
   }
   if (signal !== undefined && typeof signal?.addEventListener !== "function") {
     throw new SoamError("INVALID_ARGUMENT", "signal must be an AbortSignal, such as controller.signal.");

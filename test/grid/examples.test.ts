@@ -26,7 +26,10 @@ it.each(Object.entries(EXPECTED))("runs the example %s", async (name, output) =>
 it("types a Pool from its module", async () => {
   const folder = scratch();
   const source = `import { Pool } from "${join(root, "dist/index.js")}";
-    declare const pool: Pool<{ add(a: number, b: number): number; name(id: number): Promise<string>; limit: number }>;
+    declare const pool: Pool<{ add(a: number, b: number): number; name(id: number): Promise<string>; limit: number; now(): number }>;
+    export const others = [pool.call("now"), pool.call("add", [1, 2] as const), pool.map("name", [1], { settle: Math.random() > 0 })];
+    // @ts-expect-error: the arguments are missing
+    pool.call("add");
     export const sum: number = await pool.call("add", [1, 2]);
     export const names: string[] = await pool.map("name", [1]);
     export const outcomes: PromiseSettledResult<string>[] = await pool.map("name", [1], { settle: true });

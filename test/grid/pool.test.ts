@@ -101,7 +101,7 @@ describe("call", () => {
     await expect(open({ context: { tick: Symbol() } })).rejects.toThrow("context.tick is a symbol");
     for (const name of ["notAFunction", "toString"]) {
       await expect(pool.call(name, [])).rejects.toMatchObject({
-        code: "CALL_FAILED",
+        code: "REFUSED",
         message: expect.stringMatching(/exports no function.*It has: add, /),
       });
     }
@@ -267,6 +267,7 @@ describe("map", () => {
       throw new Error("the source broke");
     }
     await expect(pool.map("double", broken())).rejects.toThrow("the source broke");
+    await expect(pool.map("duoble", range(5000))).rejects.toMatchObject({ code: "REFUSED" });
     await expect(pool.map("double", 5)).rejects.toThrow(/an array or an iterable/);
     const [aborted, killed] = [{ signal: controller.signal }, {}].map((options) =>
       rejection(pool.map("held", [{ port: gate.port }], options)),
@@ -289,6 +290,12 @@ describe("eval, exec and shell", () => {
         1,
       ]),
     ).toBe("x/1");
+    expect(
+      await Promise.all([
+        pool.eval("function twice(a) { return 2 * a }", [4]),
+        pool.eval("function one() { return 1 }; one() + 1"),
+      ]),
+    ).toEqual([8, 2]);
     await expect(pool.eval("1 +")).rejects.toBeInstanceOf(SyntaxError);
   });
 
@@ -307,6 +314,7 @@ describe("eval, exec and shell", () => {
     );
     await expect(pool.exec("echo hello")).rejects.toThrow(/Cannot run echo hello.*ENOENT/);
     await expect(pool.exec("echo", ["a\0b"])).rejects.toMatchObject({ code: "INVALID_ARGUMENT" });
+    await expect(pool.exec("ls", [], { cwd: "/no/such" })).rejects.toThrow(/no folder \/no\/such/);
     await expect(pool.exec("yes")).rejects.toMatchObject({ code: "LIMIT_EXCEEDED" });
   });
 
@@ -383,6 +391,13 @@ describe("soam-bridge run", () => {
     expect(soleError(await run("All", "--timeout", "1", "--", "sleep", "1000"))).toMatch(/took over 1000 ms/);
     expect(soleError(await run("Calls", "--", "true"))).toMatch(/--allow/);
     expect(soleError(await run("Nowhere", "--", "true"))).toMatch(/not registered/);
+  });
+
+  it("shows what a program printed before it timed out", async () => {
+    expect(await run("All", "--shell", "--timeout", "3", "--", "echo partial; sleep 1000")).toMatchObject({
+      status: 1,
+      stdout: "partial\n",
+    });
   });
 
   it("ends the program on Ctrl-C", async () => {

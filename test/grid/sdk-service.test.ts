@@ -5,7 +5,7 @@ import { eventually } from "../support/checks.js";
 import { openGate } from "../support/gate.js";
 import { startGrid } from "../support/grid.js";
 import { fixture, run } from "../support/processes.js";
-import { freshService as serviceOn } from "../support/services.js";
+import { connectTo, freshService as serviceOn } from "../support/services.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
 
@@ -148,7 +148,10 @@ it("lets a synchronous loop see that it is interrupted", async () => {
   await session.close();
   await gone;
   await (await open()).ask("echo", 1);
-  expect([interruptedAtFirst, journal(/spinning|create/)]).toEqual([false, ["create", "stopped spinning"]]);
+  expect([interruptedAtFirst, journal(/spinning|create/)]).toEqual([
+    false,
+    ["create", "stopped spinning, killed"],
+  ]);
 });
 
 it.each([
@@ -158,6 +161,20 @@ it.each([
   const { ask } = await (await freshService()).open({ type: "NoRetries" });
   await expect(ask("stray", kind)).rejects.toMatchObject({ serviceMessage: expect.stringMatching(stack) });
   expect(await ask("echo", 1)).toBe(1);
+});
+
+it("lets a handler end after a stray rejection, before its retry starts", async () => {
+  const { open, journal } = await freshService();
+  await expect((await open()).ask("stray", "rejection")).rejects.toThrow(/a stray rejection/);
+  expect(journal(/stray|ended/)).toEqual(Array(3).fill(["invoke stray", "ended after the rejection"]).flat());
+});
+
+it("shows in local status why it cannot start", async () => {
+  await grid.register({ name: "Forgetful", startCmd: "true" });
+  await (await (await connectTo("Forgetful")).open()).session.sendTaskInput(new Order());
+  await eventually(async () => (await grid.cli(["local", "status"])).stdout).toMatch(
+    /Forgetful: .*status 0.*call run/s,
+  );
 });
 
 it("cuts an enormous error short, and keeps its code", async () => {

@@ -267,6 +267,22 @@ describe("detaching", () => {
     });
   });
 
+  it("is what closing the connection does to a session that is kept for later", async () => {
+    const first = await connectTo("Orders");
+    const { session } = await first.open({ collectLater: true });
+    for (const number of range(2)) await session.sendTaskInput(new Order("echo", number));
+    await first.connection.close();
+    const collected = [];
+    for (const _ of range(2)) {
+      const { connection } = await connectTo("Orders");
+      const reopened = await connection.openSession(session.id);
+      await expect(all(reopened.results(Order, { count: 1 }))).rejects.toThrow(/without 'new'/);
+      collected.push(...(await all(reopened.results(newOrder, { count: 1 }))));
+      await connection.close();
+    }
+    expect(valuesOf(collected)).toEqual([0, 1]);
+  });
+
   it("in mid-flow gives each result to exactly one of the two", async () => {
     const { session } = await open({ maxPendingTasks: 100 });
     const sending = Promise.all(

@@ -62,6 +62,7 @@ describe("values", () => {
     [new Map([["k", [Promise.resolve()]]]), "value.get(k)[0] is an instance of Promise"],
     [{ seen: new WeakSet() }, "value.seen is an instance of WeakSet"],
     [new Set([new URL("tcp://a:1")]), "value.(a member) is an instance of URL"],
+    [new (class Book extends Map {})(), "value is an instance of Book"],
     [[new Proxy({}, {})], "value[0] is a Proxy"],
   ])("are refused by name", (value, message) => {
     expect(() => trip(value)).toThrow(message);

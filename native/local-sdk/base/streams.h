@@ -151,7 +151,8 @@ class LocalInputStream : public InputStream {
     const size_t headSize = 1 + sizeof length;
     const size_t left = bytes_->size() - position_;
     if (left < headSize) {
-      throw Internals::error("Tried to read " + describe(wanted) + " past the end of the message.");
+      throw Internals::error("Tried to read " + describe(wanted) + " past the end of the message." +
+                             (bytes_->empty() ? " It is empty, as when a service sets no output." : ""));
     }
     const char* head = bytes_->data() + position_;
     const Tag found = static_cast<Tag>(head[0]);

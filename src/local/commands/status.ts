@@ -12,6 +12,8 @@ export interface ApplicationStatus {
   running: number;
   done: number;
   blockedHosts: string[];
+  /** Null unless instances are failing to start. */
+  startFailure: string | null;
 }
 
 export interface GridStatus {
@@ -32,6 +34,7 @@ export function statusOf(grid: Grid, application: Application): ApplicationStatu
     pending: total((session) => session.pending),
     running: total((session) => session.running.size),
     done: application.doneTasks + total((session) => session.counts.done),
+    startFailure: application.pools.find((pool) => pool.startFailure)?.startFailure ?? null,
     blockedHosts: [...new Set(application.pools.flatMap((pool) => [...pool.blockedHosts]))].sort(),
   };
 }
