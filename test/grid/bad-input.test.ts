@@ -142,7 +142,10 @@ it("reads a password from a file, and shows it nowhere", async () => {
   const refused = await grid.cli(args, { SOAM_BRIDGE_LOG_LEVEL: "debug" });
   expect(refused.stderr).toMatch(/password must be a string/);
   writeFileSync(file, "made-up secret\r\n");
-  const accepted = await grid.cli(args, { SOAM_BRIDGE_LOG_LEVEL: "debug" });
+  const accepted = await grid.cli(args, {
+    SOAM_BRIDGE_LOG_LEVEL: "debug",
+    SOAM_LOCAL_LOGON: "Guest:made-up secret",
+  });
   expect(accepted.status).toBe(0);
   expect(JSON.stringify([refused, accepted])).not.toMatch(/secret/);
 });

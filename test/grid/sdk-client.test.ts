@@ -244,6 +244,24 @@ describe("failures", () => {
     await expect(connection.createSession()).rejects.toMatchObject({ code: "CLOSED" });
   });
 
+  it("logs on as the options say, or else the environment, or else as Guest", async () => {
+    const logsOnAs = async (logon, options) => {
+      vi.stubEnv("SOAM_LOCAL_LOGON", logon);
+      await (await connect("Echo", options)).close();
+    };
+    await logsOnAs("Guest:Guest");
+    vi.stubEnv("SOAM_USER", "night");
+    vi.stubEnv("SOAM_PASSWORD", "made-up one");
+    await logsOnAs("night:made-up one");
+    await logsOnAs("day:made-up twö", { user: "day", password: "made-up twö" });
+    const refused = await logsOnAs("night:another").catch((error) => error);
+    expect(refused).toMatchObject({
+      code: "CONNECT_FAILED",
+      message: expect.stringMatching(/password is wrong/),
+    });
+    expect(refused.message).not.toMatch(/made-up/);
+  });
+
   it("names an unknown application or session type", async () => {
     await expect(connect("Nowhere")).rejects.toThrow(/Nowhere is not registered.*soamview app/);
     const { connection } = await open("Orders");

@@ -222,8 +222,10 @@ extern "C" void soambase_uninitialize() {
   apiState = Finished;
 }
 
-extern "C" Connection* soambase_connect(const char* application) {
+extern "C" Connection* soambase_connect(const char* application, const char* logon) {
   if (apiState != Initialized) throw Internals::error("Call SoamFactory::initialize before connect.");
+  const char* required = std::getenv("SOAM_LOCAL_LOGON");
+  if (required && std::strcmp(required, logon) != 0) throw Internals::error("The user or password is wrong.");
   return new LocalConnection(application);
 }
 

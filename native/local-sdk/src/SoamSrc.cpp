@@ -6,7 +6,7 @@
 extern "C" {
 void soambase_initialize();
 void soambase_uninitialize();
-soam::Connection* soambase_connect(const char* applicationName);
+soam::Connection* soambase_connect(const char* applicationName, const char* logon);
 void soambase_serve(soam::ServiceContainer* container);
 }
 
@@ -16,12 +16,14 @@ void SoamFactory::initialize() throw(SoamException) { soambase_initialize(); }
 
 void SoamFactory::uninitialize() throw(SoamException) { soambase_uninitialize(); }
 
-Connection* SoamFactory::connect(const char* applicationName, ConnectionSecurityCallback*) throw(
+Connection* SoamFactory::connect(const char* applicationName, ConnectionSecurityCallback* security) throw(
     SoamException) {
-  return soambase_connect(applicationName);
+  return soambase_connect(applicationName, security ? security->logon_.c_str() : "");
 }
 
-DefaultSecurityCallback::DefaultSecurityCallback(const char*, const char*) {}
+DefaultSecurityCallback::DefaultSecurityCallback(const char* user, const char* password) {
+  logon_ = std::string(user) + ":" + password;
+}
 
 void SessionCreationAttributes::setSessionName(const char* name) throw(SoamException) { wishes_.name = name; }
 

@@ -4,9 +4,14 @@ namespace soam {
 class ConnectionSecurityCallback {
  public:
   virtual ~ConnectionSecurityCallback() {}
+
+ private:
+  friend class SoamFactory;
+  friend class DefaultSecurityCallback;
+  std::string logon_;
 };
 
-// Like Developer Edition, the local grid accepts any credentials.
+// Like Developer Edition, the local grid accepts any credentials, unless a test sets SOAM_LOCAL_LOGON.
 class DefaultSecurityCallback : public ConnectionSecurityCallback {
  public:
   DefaultSecurityCallback(const char* user, const char* password);
