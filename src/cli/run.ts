@@ -1,8 +1,8 @@
-import { constants } from "node:os";
 import { type Command, InvalidArgumentError } from "commander";
 import { Pool } from "../runner/pool.js";
 import type { ProgramResult } from "../runner/pool-types.js";
 import { createLog } from "../support/log.js";
+import { shellStatus } from "../support/programs.js";
 import { findInstall } from "../symphony/install.js";
 import { shimFor } from "../symphony/shim.js";
 import { applicationName, buildOptions, credentialsFrom, passwordFileOption, seconds } from "./shared.js";
@@ -56,7 +56,7 @@ export function addRun(program: Command): void {
           ? pool.shell(words.join(" "), options)
           : pool.exec(words[0], words.slice(1), options));
         show(ended);
-        process.exitCode = ended.status ?? 128 + constants.signals[ended.signal ?? "SIGKILL"];
+        process.exitCode = shellStatus(ended.status, ended.signal);
       } catch (error) {
         show(error as Partial<ProgramResult>);
         throw error;

@@ -1,5 +1,5 @@
 import { closeSync } from "node:fs";
-import { constants } from "node:os";
+import { shellStatus } from "../support/programs.js";
 
 /** One signal can come twice, when a parent that shares the process group also forwards it. */
 const ECHO_MS = 250;
@@ -27,5 +27,5 @@ function letGoOfTerminal(): void {
 
 /** The status by which a shell knows that a signal ended the command. */
 export function interruptedStatus(): number | undefined {
-  return first && 128 + constants.signals[first.name];
+  return first && shellStatus(null, first.name);
 }

@@ -32,7 +32,7 @@ export function sizeOf(source: SizeSource, hosts: Host[]): GridSize {
 }
 
 /** The hosts that symping met, less those that the application cannot use, with the inventory's slots. */
-export function hostsMet(sympingOutput: string, inventory: Inventory | undefined): Host[] {
+function hostsMet(sympingOutput: string, inventory: Inventory | undefined): Host[] {
   const met = new Set(
     parseSympingHosts(
       sympingOutput,

@@ -1,10 +1,10 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { readFileSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
-import { constants, tmpdir } from "node:os";
+import { tmpdir } from "node:os";
 import { resolve } from "node:path";
 import { SoamError } from "../errors.js";
 import type { Log } from "../support/log.js";
+import { readProcessIds, shellStatus } from "../support/programs.js";
 import { checkWait, deferred } from "../support/waits.js";
 import type { BuildOptions } from "../symphony/compiler.js";
 import { Broker } from "./broker.js";
@@ -47,7 +47,7 @@ function run([file = "", ...args]: string[], env: NodeJS.ProcessEnv): Promise<nu
   const child = spawn(file, args, { env, stdio: "inherit" });
   forwardSignals(child);
   return new Promise((resolve, reject) => {
-    child.on("exit", (status, signal) => resolve(status ?? 128 + constants.signals[signal ?? "SIGKILL"]));
+    child.on("exit", (status, signal) => resolve(shellStatus(status, signal)));
     child.on("error", (cause) => {
       const message = `Cannot run ${file}: ${cause.message}. Check the name, and that it is on PATH and executable.`;
       reject(new SoamError("COMMAND_FAILED", message, { cause }));
@@ -66,7 +66,6 @@ function forwardSignals(child: ChildProcess): void {
 }
 
 function ownsTerminal(): boolean {
-  const stat = readFileSync("/proc/self/stat", "utf8");
-  const [, , group, , , foregroundGroup] = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  const { group, foregroundGroup } = readProcessIds("self");
   return group === foregroundGroup;
 }

@@ -1,7 +1,7 @@
 // The life of one service instance, which holds one slot: start, serve tasks, stop.
 import { messageOf } from "../errors.js";
 import type { ControlMethod } from "../profile/model.js";
-import { type Deferred, deferred, ignore, waitFor } from "../support/waits.js";
+import { type Deferred, deferred, ignore, LONGEST_TIMER_MS, waitFor } from "../support/waits.js";
 import { type Reaction, reactionTo, timeoutSecondsOf } from "./control.js";
 import type { ServicePool } from "./pool.js";
 import { type CallEnd, type Launch, ServiceProcess } from "./service-process.js";
@@ -192,7 +192,7 @@ export class Instance {
     clearTimeout(this.#interruption?.timer);
     this.#interruption = {
       type,
-      timer: setTimeout(() => this.#process?.kill(), Math.min(graceMs, 2 ** 31 - 1)),
+      timer: setTimeout(() => this.#process?.kill(), Math.min(graceMs, LONGEST_TIMER_MS)),
     };
   }
 

@@ -3,7 +3,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { closeSync, openSync } from "node:fs";
 import type { ControlEvent } from "../profile/model.js";
 import { describeExit, killGroup } from "../support/programs.js";
-import { deferred } from "../support/waits.js";
+import { deferred, LONGEST_TIMER_MS } from "../support/waits.js";
 import type { Fault } from "./session.js";
 import type { Peer } from "./wire.js";
 
@@ -79,7 +79,9 @@ export class ServiceProcess {
     return new Promise((resolve) => {
       const expire = (): void => this.#onEnd?.({ event: "timeout", what: `took over ${timeoutSeconds} s` });
       const timer =
-        timeoutSeconds > 0 ? setTimeout(expire, Math.min(timeoutSeconds * 1000, 2 ** 31 - 1)) : undefined;
+        timeoutSeconds > 0
+          ? setTimeout(expire, Math.min(timeoutSeconds * 1000, LONGEST_TIMER_MS))
+          : undefined;
       this.#onEnd = (end) => {
         clearTimeout(timer);
         this.#onEnd = undefined;

@@ -4,7 +4,7 @@ import { Packr } from "msgpackr";
 import { messageOf, SoamError } from "../errors.js";
 import { checkMessageSize } from "../soam/serialize.js";
 
-export const ENVELOPE_VERSION = 1;
+const ENVELOPE_VERSION = 1;
 
 /** An instance keeps at most this much of the inputs that it was asked to cache. */
 export const INPUT_CACHE_BYTES = 512 * 2 ** 20;

@@ -2,7 +2,7 @@
 import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
-import { killGroup } from "../support/programs.js";
+import { killGroup, readProcessIds } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 
 const MARK = "SOAM_BRIDGE_TREE";
@@ -76,8 +76,7 @@ function descendants(root: number | undefined, mark: string): Set<number> {
   const children = new Map<number, number[]>();
   for (const pid of readdirSync("/proc").map(Number).filter(Boolean)) {
     try {
-      const stat = readFileSync(`/proc/${pid}/stat`, "latin1");
-      const parent = Number(stat.slice(stat.lastIndexOf(")") + 2).split(" ")[1]);
+      const { parent } = readProcessIds(pid);
       children.set(parent, [...(children.get(parent) ?? []), pid]);
       if (readFileSync(`/proc/${pid}/environ`, "latin1").includes(`${MARK}=${mark}`)) found.add(pid);
     } catch {

@@ -5,7 +5,7 @@ import { type Deferred, deferred, type WaitOptions, waitFor } from "../support/w
 import { type Address, checkScheme, formatAddress } from "./address.js";
 import { YmqLink } from "./ymq.js";
 
-export const MAX_OBJECT_BYTES = 2 ** 30;
+const MAX_OBJECT_BYTES = 2 ** 30;
 
 const HEADER = Buffer.alloc(80);
 HEADER.write("00000000090000000000000003000100", 0, "hex");

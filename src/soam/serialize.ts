@@ -1,5 +1,6 @@
 // Turns a message into one buffer that the shim can replay on the SDK's stream, from any thread.
 import { SoamError } from "../errors.js";
+import { ignore } from "../support/waits.js";
 import { ValueType } from "./abi.js";
 import { asBuffer, checkInteger, encodingType, wrongValue } from "./arguments.js";
 import { BytesMessage, MAX_MESSAGE_BYTES, type Message, PrivateBytes } from "./message.js";
@@ -27,7 +28,7 @@ export function checkMessageSize(size: number): void {
 /** An async method would go on using its stream after the stream has ended. */
 export function refuseAsync(method: string, returned: unknown): void {
   if (!(returned instanceof Promise)) return;
-  returned.catch(() => {});
+  returned.catch(ignore);
   throw new SoamError("INVALID_ARGUMENT", `${method} returned a promise. It must be synchronous.`);
 }
 

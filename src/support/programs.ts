@@ -1,5 +1,6 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { accessSync, constants, statSync } from "node:fs";
+import { accessSync, constants, readFileSync, statSync } from "node:fs";
+import { constants as system } from "node:os";
 import { delimiter, join } from "node:path";
 import { errnoOf, SoamError } from "../errors.js";
 import { type WaitOptions, waitFor } from "./waits.js";
@@ -39,6 +40,23 @@ export function killGroup(child: ChildProcess, signal: NodeJS.Signals = "SIGKILL
 
 export function describeExit(status: number | null, signal: NodeJS.Signals | null): string {
   return signal ? `was killed by ${signal}` : `exited with status ${status}`;
+}
+
+/** The status that a shell would report for a program that ended this way. */
+export function shellStatus(status: number | null, signal: NodeJS.Signals | null): number {
+  return status ?? 128 + system.signals[signal ?? "SIGKILL"];
+}
+
+/** A process's parent, its group, and the group that has its terminal. */
+export function readProcessIds(pid: number | "self"): {
+  parent: number;
+  group: number;
+  foregroundGroup: number;
+} {
+  const stat = readFileSync(`/proc/${pid}/stat`, "latin1");
+  // The name comes first, in brackets, and may itself hold blanks and brackets.
+  const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  return { parent: Number(fields[1]), group: Number(fields[2]), foregroundGroup: Number(fields[5]) };
 }
 
 /** Runs a program to its end, with no shell and no input. An abandoned wait ends it and its children. */

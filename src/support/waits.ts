@@ -13,7 +13,7 @@ export interface Deferred<T> {
   reject(error: unknown): void;
 }
 
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 export function deferred<T = void>(): Deferred<T> {
   const parts = {} as Deferred<T>;

@@ -28,7 +28,7 @@ const FLAGS = ["-std=gnu++11", "-O2", "-fPIC", "-pthread", "-Wno-deprecated", "-
 const MAX_CACHED_BUILDS = 32;
 const COMPILE_TIMEOUT_MS = 600_000;
 
-export function cacheFolder(): string {
+function cacheFolder(): string {
   const base = process.env.XDG_CACHE_HOME || join(homedir(), ".cache");
   return resolve(process.env.SOAM_BRIDGE_CACHE || join(base, "soam-bridge"));
 }
