@@ -10,7 +10,19 @@ export const RELEASES = ["newest", "2.6.0"];
 
 const PRELUDE = `
 import json, os, socket, sys
-from scaler import Client
+import scaler
+
+class Client(scaler.Client):
+    """Keeps all that it submits alive: 2.6.0 can take a new object for a freed one with the same id()."""
+    kept = []
+
+    def submit(self, *args, **kwargs):
+        self.kept.append((args, kwargs))
+        return super().submit(*args, **kwargs)
+
+    def get(self, graph, *args, **kwargs):
+        self.kept.append(graph)
+        return super().get(graph, *args, **kwargs)
 
 def show(value):
     print("=>", json.dumps(value), flush=True)
