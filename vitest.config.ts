@@ -7,6 +7,7 @@ export default defineConfig({
     // Native code reads the real environment, which worker threads do not share.
     pool: "forks",
     maxWorkers: 2,
+    maxConcurrency: 3,
     // These only end a hang. No test depends on how fast anything is.
     testTimeout: 180_000,
     hookTimeout: 300_000,

@@ -26,6 +26,7 @@ const { metafile } = await build({
   entryPoints: {
     runner: "dist/runner/main.js",
     "js-executor": "dist/runner/js-executor-main.js",
+    conformance: "dist/deploy/conformance/service-main.js",
     sdk: "dist/index.js",
   },
   outdir: "dist/bundle",

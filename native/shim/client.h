@@ -174,7 +174,7 @@ class Session : public std::enable_shared_from_this<Session> {
       std::string name;
       const Failure failure = attempt([&] { name = self->start(id, settings); });
       if (failure.happened) self->events_.fail(SB_FAILED, request, failure);
-      else self->events_.emit(SB_COMPLETED, request, {name});
+      else self->events_.emit(SB_COMPLETED, request, {name}, self->overlapped_);
       created->set_value();
     });
   }

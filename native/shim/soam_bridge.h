@@ -19,7 +19,7 @@ enum { SB_ABI_VERSION = 1 };
  * length and its bytes. A failure's texts are the task's id if there is one, the SDK's text and type, then
  * the text and type of the embedded exception. Its code is the SDK's, and its detail the embedded one's. */
 enum sb_event {
-  SB_COMPLETED = 1,   /* a request succeeded; for a new session: its id */
+  SB_COMPLETED = 1,   /* a request succeeded; for a new session: its id, and code 1 if its sends overlap */
   SB_FAILED,          /* a request or a send failed */
   SB_TASK_SENT,       /* task id; the input is no longer borrowed */
   SB_TASK_DONE,       /* task id; the output waits under the event's id until sb_output_release */

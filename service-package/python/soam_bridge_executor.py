@@ -8,8 +8,9 @@ import os
 import platform
 import resource
 import struct
+import sys
 import time
-from typing import IO, Any, Dict, List, Optional
+from typing import IO, Any, Dict, List, Optional, Tuple
 
 _REQUESTS = 3
 _REPLIES = 4
@@ -31,6 +32,7 @@ def send(channel: IO[bytes], header: Dict[str, Any], *blobs: bytes) -> None:
 
 
 def main() -> None:
+    see_package()
     for descriptor in (_REQUESTS, _REPLIES):
         os.set_inheritable(descriptor, False)
     with open(_REQUESTS, "rb") as requests, open(_REPLIES, "wb") as replies:
@@ -43,27 +45,39 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     except ImportError as error:
         send(replies, {"noCloudpickle": str(error)})
         return
-    from soam_bridge_task import run_task
 
     send(replies, {"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
-    executor = os.getpid()
     while True:
         inputs = receive(requests)
         if inputs is None:
             return
-        started, cpu_started = time.perf_counter(), time.process_time()
-        succeeded, output = run_task(inputs)
-        if os.getpid() != executor:
-            # The task forked, and both sides returned. Only one may answer.
-            os._exit(0)
-        usage = {
-            "runMs": (time.perf_counter() - started) * 1000,
-            "cpuMs": (time.process_time() - cpu_started) * 1000,
-            "peakMemoryBytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-        }
-        send(replies, {"ok": succeeded, "usage": usage}, output)
+        outcome, output = measure(inputs)
+        send(replies, outcome, output)
         # An idle instance should not sit on the last task's data.
         del inputs, output
+
+
+def measure(inputs: List[bytes]) -> Tuple[Dict[str, Any], bytes]:
+    """Runs a task. Returns whether it succeeded and what it used, and its result."""
+    from soam_bridge_task import run_task
+
+    process = os.getpid()
+    started, cpu_started = time.perf_counter(), time.process_time()
+    succeeded, output = run_task(inputs)
+    if os.getpid() != process:
+        # The task forked, and both sides returned. Only one may answer.
+        os._exit(0)
+    usage = {
+        "runMs": (time.perf_counter() - started) * 1000,
+        "cpuMs": (time.process_time() - cpu_started) * 1000,
+        "peakMemoryBytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+    }
+    return {"ok": succeeded, "usage": usage}, output
+
+
+def see_package() -> None:
+    """Lets tasks import the modules that were added to the package."""
+    sys.path.insert(1, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 if __name__ == "__main__":

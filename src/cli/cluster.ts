@@ -4,35 +4,29 @@ import type { SizeSource } from "../cluster/sizing.js";
 import { hasCode } from "../errors.js";
 import { type Address, parseAddress } from "../scaler/address.js";
 import { QUEUE_SIZE } from "../scaler/scheduler.js";
-import { createLog } from "../support/log.js";
-import { Commands } from "../symphony/commands.js";
-import { findInstall } from "../symphony/install.js";
 import { shimFor } from "../symphony/shim.js";
+import { type GridFlags, reachGrid, withGridOptions } from "./grid-options.js";
 import {
   applicationName,
   buildOptions,
   checked,
-  credentialsFrom,
-  passwordFileOption,
   seconds,
   sizeFromOption,
   testTimeoutOption,
   wholeNumber,
 } from "./shared.js";
-import { watchSignals } from "./signals.js";
 
-interface Flags {
+interface Flags extends GridFlags {
   baseConcurrency?: number;
   sizeFrom?: SizeSource;
   objectStorageAddress?: Address;
   schedulerTimeout: number;
   testTimeout: number;
   gracePeriod: number;
-  passwordFile?: string;
 }
 
 export function addCluster(program: Command): void {
-  program
+  const command = program
     .command("cluster")
     .description("run a Scaler scheduler's tasks on the grid")
     .argument("<address>", "the scheduler, such as tcp://127.0.0.1:2345", checked(parseAddress))
@@ -50,32 +44,28 @@ export function addCluster(program: Command): void {
     )
     .option("--scheduler-timeout <seconds>", "how long to wait for the scheduler at the start", seconds, 10)
     .addOption(testTimeoutOption())
-    .option("--grace-period <seconds>", "how long running tasks get after a signal", seconds, 30)
-    .addOption(passwordFileOption())
-    .action(async (scheduler: Address, application: string, flags: Flags) => {
-      const log = createLog();
-      const { stop, stopNow } = watchSignals();
-      try {
-        const install = findInstall();
-        const credentials = await credentialsFrom(flags.passwordFile);
-        await shimFor(install, buildOptions(stop, log));
-        await runBridge(new Commands(install, stop), {
-          scheduler,
-          storage: flags.objectStorageAddress,
-          application,
-          credentials,
-          baseConcurrency: flags.baseConcurrency,
-          sizeFrom: flags.sizeFrom,
-          schedulerTimeoutMs: flags.schedulerTimeout * 1000,
-          testTimeoutMs: flags.testTimeout * 1000,
-          graceMs: flags.gracePeriod * 1000,
-          stop,
-          stopNow,
-          log,
-        });
-      } catch (error) {
-        // A signal is how the bridge is meant to end, also while it is still starting.
-        if (!hasCode(error, "ABORTED")) throw error;
-      }
-    });
+    .option("--grace-period <seconds>", "how long running tasks get after a signal", seconds, 30);
+  withGridOptions(command).action(async (scheduler: Address, application: string, flags: Flags) => {
+    try {
+      const { commands, credentials, signal: stop, stopNow, log } = await reachGrid(flags);
+      await shimFor(commands.install, buildOptions(stop, log));
+      await runBridge(commands, {
+        scheduler,
+        storage: flags.objectStorageAddress,
+        application,
+        credentials,
+        baseConcurrency: flags.baseConcurrency,
+        sizeFrom: flags.sizeFrom,
+        schedulerTimeoutMs: flags.schedulerTimeout * 1000,
+        testTimeoutMs: flags.testTimeout * 1000,
+        graceMs: flags.gracePeriod * 1000,
+        stop,
+        stopNow,
+        log,
+      });
+    } catch (error) {
+      // A signal is how the bridge is meant to end, also while it is still starting.
+      if (!hasCode(error, "ABORTED")) throw error;
+    }
+  });
 }

@@ -1,21 +1,23 @@
 import { type Command, Option } from "commander";
 import { SoamError } from "../errors.js";
-import { table } from "../local/commands/command.js";
 import type { GridStatus } from "../local/commands/status.js";
 import { execInGrid } from "../local/exec.js";
 import type { GridSettings } from "../local/grid.js";
 import { gridEnvironmentScript } from "../local/home.js";
 import { askGrid, stopGrid } from "../local/remote.js";
 import { chooseHome, startGrid } from "../local/start.js";
+import { checkConsumer } from "../profile/names.js";
 import { count, createLog, printable } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
-import { buildOptions, jsonOption, print, printJson, wholeNumber } from "./shared.js";
+import { table } from "../support/table.js";
+import { buildOptions, checked, jsonOption, print, printJson, wholeNumber } from "./shared.js";
 import { watchSignals } from "./signals.js";
 
 interface Flags {
   hosts: number;
   slots: number;
   latency: number;
+  consumers?: string[];
   dir?: string;
   json?: boolean;
 }
@@ -32,11 +34,16 @@ function withSize(command: Command): Command {
   return command
     .option("--hosts <count>", "compute hosts", wholeNumber(1, 256), 2)
     .option("--slots <count>", "slots on each host", wholeNumber(1, 256), 2)
-    .option("--latency <ms>", "delay each task's acknowledgement", wholeNumber(0, 60_000), 0);
+    .option("--latency <ms>", "delay each task's acknowledgement", wholeNumber(0, 60_000), 0)
+    .option(
+      "--consumers <paths>",
+      "accept only these consumers, with commas (default: any)",
+      checked((paths) => paths.split(",").map(checkConsumer)),
+    );
 }
 
-function sizeOf({ hosts, slots, latency }: Flags): Omit<GridSettings, "home"> {
-  return { hosts, slots, latencyMs: latency };
+function sizeOf({ hosts, slots, latency, consumers }: Flags): Omit<GridSettings, "home"> {
+  return { hosts, slots, latencyMs: latency, consumers };
 }
 
 /** `resize` also answers with the status. */

@@ -1,29 +1,39 @@
-import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
 import { hasCode, messageOf } from "../errors.js";
-import { shipped } from "../support/files.js";
 import { printable } from "../support/log.js";
-import { addCluster } from "./cluster.js";
-import { addDeploy } from "./deploy.js";
-import { addLocal } from "./local.js";
-import { addNative } from "./native.js";
-import { addNodes } from "./nodes.js";
-import { addRun } from "./run.js";
+import { ownVersion } from "./shared.js";
 import { interruptedStatus } from "./signals.js";
 
 const [FAILURE, MISUSE] = [1, 2];
 
-const { version } = JSON.parse(readFileSync(shipped("package.json"), "utf8")) as { version: string };
+const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
+  deploy: async () => (await import("./deploy.js")).addDeploy,
+  rollback: async () => (await import("./rollback.js")).addRollback,
+  undeploy: async () => (await import("./undeploy.js")).addUndeploy,
+  status: async () => (await import("./status.js")).addStatus,
+  doctor: async () => (await import("./doctor.js")).addDoctor,
+  package: async () => (await import("./package.js")).addPackage,
+  profile: async () => (await import("./profile.js")).addProfile,
+  cluster: async () => (await import("./cluster.js")).addCluster,
+  run: async () => (await import("./run.js")).addRun,
+  nodes: async () => (await import("./nodes.js")).addNodes,
+  local: async () => (await import("./local.js")).addLocal,
+  native: async () => (await import("./native.js")).addNative,
+};
+
 const program = new Command("soam-bridge")
   .description("Use an IBM Spectrum Symphony grid from OpenGRIS Scaler or from TypeScript.")
-  .version(version)
+  .version(ownVersion())
   .enablePositionalOptions()
   .showHelpAfterError("Add --help to see the usage.")
   .configureOutput({
     outputError: (text, write) => write(`soam-bridge: ${printable(text.replace(/^error: /, "").trim())}\n`),
   })
   .exitOverride();
-for (const add of [addDeploy, addCluster, addRun, addNodes, addLocal, addNative]) add(program);
+
+// Loading every command's libraries would double the time that most take.
+const named = Object.entries(COMMANDS).filter(([name]) => name === process.argv[2]);
+for (const [, load] of named.length > 0 ? named : Object.entries(COMMANDS)) (await load())(program);
 
 // A reader such as `head` may leave early.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {

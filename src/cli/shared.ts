@@ -1,9 +1,11 @@
 // What several commands have in common.
+import { readFileSync } from "node:fs";
 import { InvalidArgumentError, Option } from "commander";
 import { SIZE_SOURCES } from "../cluster/sizing.js";
 import { messageOf } from "../errors.js";
 import { checkApplicationName } from "../profile/names.js";
 import type { ConnectOptions } from "../soam/connection.js";
+import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { readTextFile } from "../support/text-file.js";
 import type { BuildOptions } from "../symphony/compiler.js";
@@ -54,6 +56,10 @@ export async function credentialsFrom(
 
 export function buildOptions(signal: AbortSignal, log: Log): BuildOptions {
   return { signal, onCompile: (what) => log.info(`Compiling ${what}, which is needed only once`) };
+}
+
+export function ownVersion(): string {
+  return (JSON.parse(readFileSync(shipped("package.json"), "utf8")) as { version: string }).version;
 }
 
 export function print(text: string): void {

@@ -61,7 +61,7 @@ export async function measureGrid(commands: Commands, options: SizingOptions): P
   const listed = inventory && sizeOf(inventory.source, inventory.hosts);
 
   if (sizeFrom === undefined || sizeFrom === "symping") {
-    log.info("Running symping to find the grid's hosts, for 60 s at most");
+    log.info(`Running symping to find the grid's hosts, for ${commands.settings.timeoutMs / 1000} s at most`);
     const output = await runSymping(commands, listed?.slots ?? null).catch(note);
     const hosts = output === undefined ? [] : hostsMet(output, inventory);
     if (hosts.length > 0) {

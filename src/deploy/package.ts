@@ -1,13 +1,14 @@
-// Builds a Node service's package: all that a compute host needs besides Node, and Python if that is used.
-import { chmod, mkdir, readFile, writeFile } from "node:fs/promises";
-import { createRequire } from "node:module";
-import { dirname, join } from "node:path";
+// Writes a package's archive. Equal content gives equal bytes, and an equal name.
+import { createHash } from "node:crypto";
+import { chmod, copyFile, mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { create } from "tar";
+import { messageOf, SoamError } from "../errors.js";
 import { packageNameFor } from "../profile/names.js";
-import { digestFiles, listFiles, shipped } from "../support/files.js";
-import { SHIM_FILE } from "../symphony/shim.js";
-import { bundle } from "./bundle.js";
-import type { ServiceSpec } from "./service-spec.js";
+import { escapeXml } from "../profile/xml.js";
+import { sha256Of } from "../support/files.js";
+import { quoteForShell } from "../support/programs.js";
+import type { Contents } from "./contents.js";
 
 export interface ServicePackage {
   /** Made from the content, so a package is never overwritten. */
@@ -15,74 +16,98 @@ export interface ServicePackage {
   archive: string;
 }
 
-/** By path in the package: a file to copy, or the content. */
-type Contents = Map<string, string | Uint8Array>;
+/** The endings that `soamdeploy` takes. */
+export const ARCHIVE_ENDING = /(\.tar)?\.(gz|zip|Z)$|\.(tar|taz|tgz|jar)$/;
 
-const LAUNCHER = "start-service";
+const RUN_BITS_SCRIPT = "soam-bridge-run-bits.sh";
+// Some tar programs warn about the epoch.
+const FIXED_DATE = new Date("2000-01-01T00:00:00Z");
 
-/** Writes the archive into `scratch`, which must be empty. Equal content gives equal bytes. */
-export async function packageService(
+/** `scratch` must be empty. */
+export async function writePackage(
   application: string,
-  spec: ServiceSpec,
-  shim: string,
+  contents: Contents,
   scratch: string,
+  signal: AbortSignal,
 ): Promise<ServicePackage> {
   const tree = join(scratch, "package");
-  const contents: Contents = new Map([...(await commonContents(shim)), ...(await ownContents(spec))]);
-  for (const [target, source] of contents) {
-    await mkdir(dirname(join(tree, target)), { recursive: true });
-    await writeFile(join(tree, target), typeof source === "string" ? await readFile(source) : source);
-    await chmod(join(tree, target), target === LAUNCHER ? 0o755 : 0o644);
+  const all: Contents = new Map([
+    ...(contents.has("deployment.xml") ? [] : deploymentFiles(contents)),
+    ...contents,
+  ]);
+  const paths = [...all.keys()].sort();
+  const hash = createHash("sha256");
+  for (const path of paths) {
+    if (signal.aborted) throw new SoamError("ABORTED", "Stopped packaging.");
+    const [entry = "folder", file] = [all.get(path), join(tree, path)];
+    const mode = entry === "folder" || entry.runs ? 0o755 : 0o644;
+    try {
+      await mkdir(entry === "folder" ? file : join(file, ".."), { recursive: true });
+      if (entry !== "folder")
+        await (typeof entry.source === "string"
+          ? copyFile(entry.source, file)
+          : writeFile(file, entry.source));
+      await chmod(file, mode);
+    } catch (cause) {
+      const message = `Cannot package ${path}: ${messageOf(cause)}. Check that you can read it, and that TMPDIR has room.`;
+      throw new SoamError("INVALID_ARGUMENT", message, { cause });
+    }
+    hash.update(`${path}\0${mode}\0${entry === "folder" ? "" : await sha256Of(file)}\0`);
   }
-  const name = packageNameFor(application, await digestFiles(tree));
+  const name = packageNameFor(application, hash.digest("hex"));
   const archive = join(scratch, `${name}.tar.gz`);
-  // A fixed date, since some tar programs warn about the epoch.
-  const mtime = new Date("2000-01-01T00:00:00Z");
   await create(
-    { file: archive, cwd: tree, gzip: true, portable: true, mtime, strict: true },
-    [...contents.keys()].sort(),
+    {
+      file: archive,
+      cwd: tree,
+      gzip: true,
+      portable: true,
+      mtime: FIXED_DATE,
+      strict: true,
+      noDirRecurse: true,
+    },
+    // To tar, a leading @ means an archive whose entries are to be copied.
+    paths.map((path) => path.replace(/^@/, "./@")),
   );
   return { name, archive };
 }
 
-async function filesOf(folder: string, target: string, wanted: RegExp): Promise<[string, string][]> {
-  return (await listFiles(folder))
-    .filter((file) => wanted.test(file))
-    .map((file) => [join(target, file), join(folder, file)]);
+/** A user's own archive goes as it is. It is copied, so that it cannot change after it has been named. */
+export async function adoptArchive(
+  application: string,
+  file: string,
+  scratch: string,
+): Promise<ServicePackage> {
+  const archive = join(scratch, `package${ARCHIVE_ENDING.exec(file)?.[0]}`);
+  await copyFile(file, archive).catch((cause: unknown) => {
+    throw new SoamError("INVALID_ARGUMENT", `Cannot package ${file}: ${messageOf(cause)}. Check the path.`, {
+      cause,
+    });
+  });
+  return { name: packageNameFor(application, await sha256Of(archive)), archive };
 }
 
-async function commonContents(shim: string): Promise<Contents> {
-  // koffi finds its binary relative to its own files, so it cannot be bundled.
-  const koffi = createRequire(import.meta.url).resolve("koffi");
-  const binary = `@koromix/koffi-linux-${process.arch}`;
-  return new Map<string, string | Uint8Array>([
-    [SHIM_FILE, shim],
-    [LAUNCHER, shipped(`service-package/${LAUNCHER}`)],
-    ["LICENSES.txt", shipped("dist/bundle/LICENSES.txt")],
-    ["node_modules/soam-bridge/index.mjs", shipped("dist/bundle/sdk.mjs")],
-    [
-      "node_modules/soam-bridge/package.json",
-      Buffer.from('{"name":"soam-bridge","exports":"./index.mjs"}\n'),
-    ],
-    ...(await filesOf(
-      dirname(koffi),
-      "node_modules/koffi",
-      /^(?!vendor|doc|node_modules).*\.js$|^package\.json$|^LICENSE/,
-    )),
-    ...(await filesOf(
-      dirname(createRequire(koffi).resolve(binary)),
-      `node_modules/${binary}`,
-      /\.(js|json|node)$/,
-    )),
-  ]);
-}
-
-async function ownContents(spec: ServiceSpec): Promise<Contents> {
-  if (spec.kind === "own") return new Map([["service.mjs", await bundle(spec.file)]]);
-  const contents: Contents = new Map([
-    ["service.mjs", shipped("dist/bundle/runner.mjs")],
-    ["js-executor.mjs", shipped("dist/bundle/js-executor.mjs")],
-    ...(await filesOf(shipped("service-package"), "", /\.py$/)),
-  ]);
-  return spec.module ? contents.set("module.mjs", await bundle(spec.module)) : contents;
+/** Hosts may drop run bits as they unpack, so deployment.xml sets them again. */
+function deploymentFiles(contents: Contents): Contents {
+  const programs = [...contents]
+    .flatMap(([path, entry]) => (entry !== "folder" && entry.runs ? [path] : []))
+    .sort();
+  const direct = `chmod +x ${programs.join(" ")}`;
+  // How Symphony quotes is not published, and neither is how long a command may be.
+  const isSimple = direct.length <= 200 && programs.every((path) => /^\w[\w./-]*$/.test(path));
+  const install = `
+  <install>
+    <osTypes>
+      <osType name="all" startCmd="${escapeXml(isSimple ? direct : `sh ${RUN_BITS_SCRIPT}`)}" timeout="600" successCodes="0"/>
+    </osTypes>
+  </install>`;
+  const xml = `<?xml version="1.0" encoding="UTF-8"?>
+<Deployment xmlns="http://www.platform.com/Symphony/Deployment">${programs.length > 0 ? install : ""}
+</Deployment>
+`;
+  const files: Contents = new Map([["deployment.xml", { source: Buffer.from(xml) }]]);
+  const script = ["set -e", ...programs.map((path) => `chmod +x ${quoteForShell(`./${path}`)}`), ""].join(
+    "\n",
+  );
+  return isSimple ? files : files.set(RUN_BITS_SCRIPT, { source: Buffer.from(script) });
 }

@@ -1,18 +1,41 @@
+// Turns the flags that say what to deploy into one consistent choice. Pure.
 import { SoamError } from "../errors.js";
 import { CALL_KINDS, type CallKind } from "../runner/envelope.js";
 
-/** What an application's service is: the runner, or a user's own ServiceContainer. */
+/** Where the hosts' Node comes from. Undefined means this machine's path for it, or else their PATH. */
+export type NodeChoice = { path: string } | "bundled" | undefined;
+
 export type ServiceSpec =
-  | { kind: "runner"; allow: CallKind[]; python: string | undefined; module: string | undefined }
-  | { kind: "own"; file: string };
+  | {
+      kind: "runner";
+      allow: CallKind[];
+      python: string | undefined;
+      module: string | undefined;
+      node: NodeChoice;
+    }
+  | { kind: "python-runner"; python: string }
+  /** A user's own ServiceContainer. */
+  | { kind: "node"; file: string; node: NodeChoice }
+  /** A service in any language. With no files, its program is on the hosts already. */
+  | { kind: "any"; files: string | undefined; startCmd: string | undefined };
 
 export interface ServiceChoices {
   /** As the compute hosts know it. */
   python?: string | undefined;
   module?: string | undefined;
   allow?: CallKind[] | undefined;
+  runner?: "node" | "python" | undefined;
   service?: string | undefined;
+  package?: string | undefined;
+  startCmd?: string | undefined;
+  profile?: string | undefined;
+  include?: string[] | undefined;
+  node?: string | undefined;
+  bundleNode?: boolean | undefined;
 }
+
+const RUNNER_FLAGS = ["python", "module", "allow", "runner"] as const;
+const NODE_FLAGS = ["node", "bundleNode"] as const;
 
 export function parseKinds(text: string): CallKind[] {
   const names = text.split(",").map((name) => name.trim());
@@ -21,25 +44,62 @@ export function parseKinds(text: string): CallKind[] {
   throw invalid(`"${unknown}" is not a kind of call. List some of ${CALL_KINDS.join(", ")}, with commas.`);
 }
 
-export function specOf({ python, module, allow, service }: ServiceChoices): ServiceSpec {
-  if (service) {
-    if (python || module || allow)
-      throw invalid("--service replaces the runner, so leave out --python, --module and --allow.");
-    return { kind: "own", file: service };
+export function specOf(choices: ServiceChoices): ServiceSpec {
+  const refuse = (reason: string, ...flags: (keyof ServiceChoices)[]): void => {
+    const given = flags.filter((flag) => choices[flag] !== undefined);
+    const names = given.map((flag) => `--${flag.replace(/[A-Z]/, (letter) => `-${letter.toLowerCase()}`)}`);
+    if (names.length > 0) throw invalid(`${reason}, so leave out ${names.join(" and ")}.`);
+  };
+  if (choices.bundleNode) refuse("--bundle-node ships this Node", "node");
+  const node = choices.bundleNode
+    ? "bundled"
+    : choices.node === undefined
+      ? undefined
+      : { path: choices.node };
+
+  if (choices.service) {
+    refuse("--service replaces the runner", ...RUNNER_FLAGS, "package", "startCmd");
+    return { kind: "node", file: choices.service, node };
   }
+  if (!RUNNER_FLAGS.some((flag) => choices[flag])) {
+    if (!choices.startCmd && !choices.profile) {
+      throw invalid(
+        choices.package
+          ? "--package needs --start-cmd CMD or --profile FILE, to say how the service starts."
+          : "Say what to deploy: --python PATH, --module FILE, --allow KINDS, --service FILE, --package PATH or --profile FILE.",
+      );
+    }
+    refuse("This service has its own start command", ...NODE_FLAGS);
+    if (!choices.package) refuse("Without --package there is no package", "include");
+    return { kind: "any", files: choices.package, startCmd: choices.startCmd };
+  }
+  refuse("The runner has its own package", "package", "startCmd");
+  if (choices.runner !== "python") return { kind: "runner", ...runnerChoices(choices), node };
+  refuse("--runner python runs only Scaler's tasks, with no Node", "module", ...NODE_FLAGS);
+  if (choices.allow && choices.allow.join() !== "scaler")
+    refuse("--runner python runs only Scaler's tasks", "allow");
+  if (!choices.python) throw invalid("--runner python needs --python PATH.");
+  return { kind: "python-runner", python: choices.python };
+}
+
+function runnerChoices({ python, module, allow }: ServiceChoices): {
+  allow: CallKind[];
+  python: string | undefined;
+  module: string | undefined;
+} {
   const needs = [
     ["scaler", "--python", python],
     ["call", "--module", module],
   ] as const;
   const kinds = allow ?? needs.filter(([, , given]) => given).map(([kind]) => kind);
   if (kinds.length === 0)
-    throw invalid("Say what to deploy: --python PATH, --module FILE, --allow KINDS or --service FILE.");
+    throw invalid("Say what the runner runs: --python PATH, --module FILE or --allow KINDS.");
   for (const [kind, flag, given] of needs) {
     if (kinds.includes(kind) && !given) throw invalid(`--allow ${kind} needs ${flag}.`);
     if (!kinds.includes(kind) && given)
       throw invalid(`${flag} has no use unless --allow names ${kind}. Add it.`);
   }
-  return { kind: "runner", allow: kinds, python, module };
+  return { allow: kinds, python, module };
 }
 
 function invalid(message: string): SoamError {

@@ -1,10 +1,14 @@
 // Serves one SOAM client's connection.
 import { messageOf } from "../errors.js";
 import type { Grid } from "./grid.js";
+import { hasQuirk } from "./quirks.js";
 import type { Fault, GridSession, SessionClient } from "./session.js";
 import type { FrameHandler, Peer } from "./wire.js";
 
 type Field = string | number;
+
+/** See native/local-sdk/base/streams.h. */
+const VALUE_HEAD_BYTES = 5;
 
 function fieldsOf({ text, thrown }: Fault): Field[] {
   return [text, 0, thrown?.type ?? "", thrown?.text ?? "", thrown?.code ?? 0];
@@ -15,6 +19,7 @@ export class ClientLink implements SessionClient {
   readonly #peer: Peer;
   readonly #sessions = new Map<string, GridSession>();
   #application = "";
+  #reopened = "";
 
   constructor(grid: Grid, peer: Peer) {
     this.#grid = grid;
@@ -77,8 +82,10 @@ export class ClientLink implements SessionClient {
       }
       case "open":
         if (this.#sessions.has(first)) throw new Error(`This connection has session ${first} open already.`);
+        this.#reopened = first;
         return this.#hold(this.#grid.liveSession(this.#application, first));
       case "submit":
+        this.#refuseByQuirk(first, payload);
         return this.#session(first).submit(payload, second).id;
       case "update":
         this.#session(first).update(payload);
@@ -88,13 +95,20 @@ export class ClientLink implements SessionClient {
         return first;
       case "close":
       case "detach":
-        this.#sessions.get(first)?.[verb]();
+        this.#sessions.get(first)?.[verb === "detach" && hasQuirk("detach-aborts") ? "onClientGone" : verb]();
         this.#sessions.delete(first);
         this.#peer.send(["closed", first]);
         return first;
       default:
         throw new Error(`The local grid does not know the request "${verb}". Restart it after an upgrade.`);
     }
+  }
+
+  #refuseByQuirk(session: string, { length }: Buffer): void {
+    if (hasQuirk("reopened-read-only") && session === this.#reopened)
+      throw new Error("A reopened session takes no tasks.");
+    if (hasQuirk("no-empty-messages") && length <= VALUE_HEAD_BYTES) throw new Error("The message is empty.");
+    if (hasQuirk("small-messages") && length > 2 ** 20) throw new Error("The message is over 1 MiB.");
   }
 
   #hold(session: GridSession): string {

@@ -1,8 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { resolve } from "node:path";
+import { join } from "node:path";
 import { SoamError } from "../errors.js";
+import { withScratch } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { readProcessIds, shellStatus } from "../support/programs.js";
 import { checkWait, deferred } from "../support/waits.js";
@@ -18,14 +17,7 @@ export async function execInGrid(
   options: BuildOptions & { log: Log },
 ): Promise<number> {
   const built = await buildLocalSdk(options);
-  const home = await mkdtemp(resolve(tmpdir(), "soam-local-")).catch((cause: Error) => {
-    throw new SoamError(
-      "INVALID_ARGUMENT",
-      `Cannot make a folder in ${tmpdir()}: ${cause.message}. Set TMPDIR to one of yours.`,
-      { cause },
-    );
-  });
-  try {
+  return withScratch("soam-local-", async (home) => {
     await layOutHome(home, built);
     const broker = await Broker.start({ ...size, home }, options.log);
     // The command may stop the grid itself, to see what its clients do.
@@ -33,14 +25,16 @@ export async function execInGrid(
     const stopped = Promise.race([broker.stopRequested, finished.promise]).then(() => broker.stop());
     try {
       checkWait("the local grid", options);
-      return await run(argv, gridEnvironment(home, process.env));
+      // What deploy remembers of this grid goes with it.
+      return await run(
+        argv,
+        gridEnvironment(home, { SOAM_BRIDGE_STATE: join(home, "state"), ...process.env }),
+      );
     } finally {
       finished.resolve();
       await stopped;
     }
-  } finally {
-    await rm(home, { recursive: true, force: true, maxRetries: 3 });
-  }
+  });
 }
 
 function run([file = "", ...args]: string[], env: NodeJS.ProcessEnv): Promise<number> {

@@ -1,12 +1,15 @@
 // The local grid's applications and their sessions.
 import { readFileSync } from "node:fs";
+import { checkProfile } from "../profile/check.js";
+import { refuseErrors } from "../profile/findings.js";
 import { BUILT_IN_SESSION_TYPE, type Profile } from "../profile/model.js";
-import { checkApplicationName, checkConsumer } from "../profile/names.js";
+import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { localInstall } from "./home.js";
 import { ServicePool } from "./pool.js";
+import { hasQuirk } from "./quirks.js";
 import { GridSession, type SessionSettings } from "./session.js";
 import { Slots } from "./slots.js";
 import { Store } from "./store.js";
@@ -17,6 +20,8 @@ export interface GridSettings {
   slots: number;
   /** Added to each acknowledgement of a task. */
   latencyMs: number;
+  /** The leaves of the consumer tree. Without them any consumer is accepted, as on Developer Edition. */
+  consumers?: string[] | undefined;
 }
 
 export interface Application {
@@ -49,6 +54,7 @@ export class Grid {
   readonly store: Store;
   readonly slots: Slots;
   readonly applications = new Map<string, Application>();
+  loggedOn = false;
   #lastSessionId = 0;
   #stopping = false;
 
@@ -73,6 +79,20 @@ export class Grid {
     return application;
   }
 
+  /** Every level of the tree. Where any consumer is accepted, those that are in use. */
+  get consumers(): string[] {
+    const leaves =
+      this.settings.consumers ?? [...this.applications.values()].map(({ profile }) => profile.consumer);
+    const levels = (leaf: string): string[] =>
+      [...leaf.matchAll(/(?<=.)(?=\/|$)/g)].map(({ index }) => leaf.slice(0, index));
+    return [...new Set(this.settings.consumers ? leaves.flatMap(levels) : leaves)].sort();
+  }
+
+  requireConsumer(consumer: string): void {
+    if (this.settings.consumers && consumer !== "/" && !this.consumers.includes(consumer))
+      throw new Error(`There is no consumer ${consumer}.`);
+  }
+
   sessionsOf({ pools }: Application): GridSession[] {
     return pools
       .flatMap((pool) => [...pool.sessions])
@@ -81,9 +101,10 @@ export class Grid {
 
   /** Ends the work of the application that it replaces. */
   register(xml: string, enable: boolean): Application {
+    refuseErrors("profile", checkProfile(parseXml(xml, "profile")));
     const profile = readProfile(xml);
-    checkApplicationName(profile.application);
-    checkConsumer(profile.consumer);
+    if (this.settings.consumers?.includes(profile.consumer) === false)
+      throw new Error(`${profile.consumer} is not a leaf consumer.`);
     for (const { packageName } of profile.services) {
       if (packageName && !this.store.findPackage(packageName, profile.consumer)) {
         throw new Error(
@@ -91,10 +112,11 @@ export class Grid {
         );
       }
     }
-    if (profile.services.filter((service) => service.isDefault).length !== 1) {
-      throw new Error("The profile needs exactly one default service.");
-    }
-    const application = this.#add(xml, profile, enable);
+    const application = this.#add(
+      xml,
+      profile,
+      (enable || hasQuirk("ignores-disabled")) && !hasQuirk("stays-disabled"),
+    );
     this.#save();
     return application;
   }
@@ -134,6 +156,7 @@ export class Grid {
     };
     const session = new GridSession({
       ...{ tag: "", maxServices: 0, compression: false, commonData: undefined, ...wishes },
+      ...(hasQuirk("enters-always") && { commonData: wishes.commonData ?? Buffer.alloc(0) }),
       ...{ id: String(++this.#lastSessionId), type, priority: wishes.priority || type.priority, onChange },
     });
     pool.sessions.add(session);

@@ -8,7 +8,16 @@ import { quoteForShell } from "../support/programs.js";
 import { type BuildOptions, buildCached } from "../symphony/compiler.js";
 import { type Install, installAt } from "../symphony/install.js";
 
-const COMMANDS = ["egosh", "soamcontrol", "soamdeploy", "soamreg", "soamunreg", "soamview", "symping"];
+const COMMANDS = [
+  "egosh",
+  "soamcontrol",
+  "soamdeploy",
+  "soamlogon",
+  "soamreg",
+  "soamunreg",
+  "soamview",
+  "symping",
+];
 const MARKER = ".soam-bridge-local";
 
 export function localInstall(home: string): Install {

@@ -4,6 +4,7 @@ import type { ControlMethod } from "../profile/model.js";
 import { type Deferred, deferred, ignore, LONGEST_TIMER_MS, waitFor } from "../support/waits.js";
 import { type Reaction, reactionTo, timeoutSecondsOf } from "./control.js";
 import type { ServicePool } from "./pool.js";
+import { hasQuirk } from "./quirks.js";
 import { type CallEnd, type Launch, ServiceProcess } from "./service-process.js";
 import type { Fault, GridSession, GridTask } from "./session.js";
 import type { Peer } from "./wire.js";
@@ -172,7 +173,8 @@ export class Instance {
   async #invoke(task: GridTask): Promise<void> {
     const { session } = task;
     const { reaction, end } = await this.#call("Invoke", [session.settings.id, task.id], task.input);
-    if (this.#interruption && end.event !== "return") session.putBack(task);
+    if (this.#interruption && end.event !== "return" && !hasQuirk("suspension-costs-retry"))
+      session.putBack(task);
     else if (reaction.workload === "succeed") session.succeed(task, end.output ?? Buffer.alloc(0));
     else if (reaction.workload === "retryWithoutPenalty") session.putBack(task);
     else session.fail(task, this.#faultOf("Invoke", end), reaction.workload !== "fail");
@@ -187,8 +189,11 @@ export class Instance {
   #interrupt(type: "killed" | "suspended"): void {
     if (!this.#task || this.#interruption?.type === type || this.#interruption?.type === "killed") return;
     const { taskCleanupPeriodMs, suspendGracePeriodMs } = this.#task.session.settings.type;
-    const graceMs = type === "killed" ? taskCleanupPeriodMs : suspendGracePeriodMs;
-    this.#process?.interrupt(type, graceMs);
+    const graceMs =
+      (type === "killed" ? taskCleanupPeriodMs : suspendGracePeriodMs) *
+      (hasQuirk("grace-in-seconds") ? 1000 : 1);
+    if (!hasQuirk("no-interrupts"))
+      this.#process?.interrupt(hasQuirk("always-killed") ? "killed" : type, graceMs);
     clearTimeout(this.#interruption?.timer);
     this.#interruption = {
       type,
@@ -207,7 +212,8 @@ export class Instance {
     const end = await process.call(
       method === "Register" ? [] : [method, ...fields],
       payload,
-      timeoutSecondsOf(service, method),
+      timeoutSecondsOf(service, method) /
+        (method === "Invoke" && hasQuirk("duration-in-milliseconds") ? 1000 : 1),
     );
     const reaction = reactionTo(service, method, end.event, end.controlCode);
     const died = end.event === "timeout" || end.event === "exit";
@@ -221,6 +227,9 @@ export class Instance {
   }
 
   #faultOf(method: ControlMethod, { what, thrown }: CallEnd): Fault {
-    return { text: `The service on ${this.host} ${what} during ${method}.`, thrown };
+    return {
+      text: `The service on ${this.host} ${what} during ${method}.`,
+      thrown: hasQuirk("bare-exceptions") ? undefined : thrown,
+    };
   }
 }

@@ -1,7 +1,8 @@
-// Turns a profile's service into a command line and an environment. Pure.
+// Turns a profile's service into a command line and an environment.
 import { delimiter, join } from "node:path";
 import type { Service } from "../profile/model.js";
 import type { Install } from "../symphony/install.js";
+import { hasQuirk } from "./quirks.js";
 import type { Launch } from "./service-process.js";
 
 export interface Placement {
@@ -17,7 +18,7 @@ export interface Placement {
  * What Symphony's instances inherit is not documented, so these inherit next to nothing. A service that
  * works here has asked for what it needs in its profile.
  */
-const INHERITED = ["PATH", "HOME", "TMPDIR", "LANG"];
+const INHERITED = ["PATH", "HOME", "TMPDIR", "LANG", "SOAM_LOCAL_QUIRKS"];
 
 export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS.ProcessEnv): Launch {
   const { install, host, deployDirectory, token, logFile } = placement;
@@ -35,6 +36,10 @@ export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS
   for (const [name, value] of Object.entries(service.env)) {
     env[name] = name === "PATH" && env.PATH ? expand(value) + delimiter + env.PATH : expand(value);
   }
+  if (hasQuirk("no-path")) delete env.PATH;
+  if (hasQuirk("unexpanded-variables"))
+    for (const [name, value] of Object.entries(service.env))
+      if (value.includes("DEPLOY_DIR")) env[name] = value;
   return {
     // Split first, so that a blank in a variable's value does not start a new word.
     argv: splitCommand(service.startCmd).map(expand),
@@ -45,6 +50,6 @@ export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS
 }
 
 /** Words are split at blanks, except inside double quotes. No shell is involved. */
-function splitCommand(command: string): string[] {
+export function splitCommand(command: string): string[] {
   return command.match(/(?:"[^"]*"|\S)+/g)?.map((word) => word.replaceAll('"', "")) ?? [];
 }

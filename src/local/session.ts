@@ -1,5 +1,6 @@
 import { Yallist } from "yallist";
 import type { SessionType } from "../profile/model.js";
+import { hasQuirk } from "./quirks.js";
 
 /** The grid's words for a failure, and what the service threw if it did. */
 export interface Fault {
@@ -134,7 +135,8 @@ export class GridSession {
   update(commonData: Buffer): void {
     if (!this.settings.commonData) throw new Error("Only a session that has common data can be updated.");
     this.#hold(commonData, this.updates.length < MAX_UPDATES);
-    this.updates.push(commonData);
+    if (hasQuirk("latest-update-only")) this.updates.length = 0;
+    if (!hasQuirk("drops-updates")) this.updates.push(commonData);
   }
 
   take(host: string): GridTask | undefined {
@@ -210,7 +212,7 @@ export class GridSession {
     if (!this.running.has(end.task)) return;
     this.#retire(end.task, "output" in end ? "done" : "error");
     if ("output" in end) this.#heldBytes += end.output.length;
-    this.#results.push(end);
+    if (this.#credit > 0 || !hasQuirk("drops-unfetched")) this.#results.push(end);
     this.#deliver();
   }
 

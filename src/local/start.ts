@@ -1,9 +1,8 @@
 import { fork } from "node:child_process";
 import { open } from "node:fs/promises";
-import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { SoamError } from "../errors.js";
-import { shipped } from "../support/files.js";
+import { shipped, stateFolder } from "../support/files.js";
 import { waitFor } from "../support/waits.js";
 import type { BuildOptions } from "../symphony/compiler.js";
 import { refuseIfRunning } from "./broker.js";
@@ -15,10 +14,10 @@ const START_TIMEOUT_MS = 60_000;
 
 /** The folder that was named; else the local grid that this shell is in; else the user's own. */
 export function chooseHome(named: string | undefined): string {
-  const { SOAM_HOME, XDG_STATE_HOME } = process.env;
+  const { SOAM_HOME } = process.env;
   if (named) return resolve(named);
   if (SOAM_HOME && isLocalHome(SOAM_HOME)) return resolve(SOAM_HOME);
-  return resolve(XDG_STATE_HOME || join(homedir(), ".local", "state"), "soam-bridge", "local");
+  return join(stateFolder(), "local");
 }
 
 /** Starts a grid that outlives this process. */

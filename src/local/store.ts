@@ -3,8 +3,9 @@ import { randomUUID } from "node:crypto";
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { copyFile, mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { extract, list } from "tar";
+import { list } from "tar";
 import { messageOf, SoamError } from "../errors.js";
+import { unpackInto } from "./unpack.js";
 
 export interface StoredPackage {
   name: string;
@@ -95,8 +96,12 @@ export class Store {
     if (existsSync(folder)) return folder;
     await mkdir(join(folder, ".."), { recursive: true });
     const scratch = await mkdtemp(`${folder}.`);
-    await extract({ file: this.#archiveOf(stored), cwd: scratch, preserveOwner: false });
-    await rename(scratch, folder);
+    try {
+      await unpackInto(scratch, this.#archiveOf(stored));
+      await rename(scratch, folder);
+    } finally {
+      await rm(scratch, { recursive: true, force: true });
+    }
     return folder;
   }
 

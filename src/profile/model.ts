@@ -35,14 +35,16 @@ export interface Service {
   rules: ControlRule[];
 }
 
-export type ControlMethod =
-  | "Register"
-  | "CreateService"
-  | "SessionEnter"
-  | "SessionUpdate"
-  | "Invoke"
-  | "SessionLeave"
-  | "DestroyService";
+export const CONTROL_METHODS = [
+  "Register",
+  "CreateService",
+  "SessionEnter",
+  "SessionUpdate",
+  "Invoke",
+  "SessionLeave",
+  "DestroyService",
+] as const;
+export type ControlMethod = (typeof CONTROL_METHODS)[number];
 
 export type ControlEvent = "timeout" | "exit" | "return" | "failure" | "fatal";
 

@@ -25,7 +25,19 @@ export function isPackageName(name: string): boolean {
   return /^[\w.]{1,1024}$/.test(name);
 }
 
+const DIGEST_LENGTH = 16;
+
 /** Package names allow fewer characters than application names do. */
+export function packageStem(application: string): string {
+  return application.replace(/[^\w.]/g, "_");
+}
+
 export function packageNameFor(application: string, digest: string): string {
-  return `${application.replace(/[^\w.]/g, "_")}_${digest}`;
+  return `${packageStem(application)}_${digest.slice(0, DIGEST_LENGTH)}`;
+}
+
+/** Whether deploy would have given it this name. */
+export function isPackageOf(application: string, name = ""): boolean {
+  const digest = name.slice(-DIGEST_LENGTH);
+  return /^[\da-f]{16}$/.test(digest) && name === packageNameFor(application, digest);
 }

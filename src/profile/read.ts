@@ -6,32 +6,43 @@ import {
   type Service,
   type SessionType,
 } from "./model.js";
-import { descend, parseXml, type XmlElement } from "./xml.js";
+import { parseXml } from "./parse.js";
+import type { XmlElement } from "./xml.js";
 
 /** Reads what the model holds, and passes over the rest. */
-export function readProfile(xml: string): Profile {
-  const root = parseXml(xml);
-  const [consumer] = descend(root, "Consumer");
+export function readProfile(xml: string, source = "profile"): Profile {
+  const { root } = parseXml(xml, source);
+  const [consumer] = root.descend("Consumer");
   if (root.name !== "Profile" || !consumer) throw invalid("it needs a Profile element that holds a Consumer");
-  const services = descend(root, "Service");
+  const services = root.descend("Service");
   return {
     application: required(consumer, "applicationName"),
     consumer: required(consumer, "consumerId"),
-    resourceGroups: consumer.attributes.resourceGroupName?.split(/\s+/).filter(Boolean) ?? [],
+    resourceGroups: consumer.get("resourceGroupName")?.split(/\s+/).filter(Boolean) ?? [],
     preStartedInstances: flag(consumer, "preStartApplication")
       ? integer(consumer, "numOfSlotsForPreloadedServices", 1)
       : 0,
-    priorityScheduling: consumer.attributes.policy === "R_PriorityScheduling",
-    sessionTypes: descend(root, "SessionTypes", "Type").map(readSessionType),
-    services: services.map((service) => readService(service, services.length === 1)),
+    priorityScheduling: consumer.get("policy") === "R_PriorityScheduling",
+    sessionTypes: root.descend("SessionTypes", "Type").map(readSessionType),
+    services: services.map((service) => readService(service, service === defaultService(services))),
   };
+}
+
+export function defaultService(services: XmlElement[]): XmlElement | undefined {
+  return services.length === 1 ? services[0] : services.find((service) => flag(service, "default"));
+}
+
+export function linuxOsType(osTypes: XmlElement[]): XmlElement | undefined {
+  const named = (pattern: RegExp): XmlElement | undefined =>
+    osTypes.find((each) => pattern.test(each.get("name") ?? ""));
+  return named(/^(X86_64|LINUX.*)$/i) ?? named(/^all$/) ?? osTypes[0];
 }
 
 function readSessionType(type: XmlElement): SessionType {
   const defaults = BUILT_IN_SESSION_TYPE;
   return {
     name: required(type, "name"),
-    serviceName: type.attributes.serviceName || undefined,
+    serviceName: type.get("serviceName") || undefined,
     priority: integer(type, "priority", defaults.priority),
     taskRetryLimit: integer(type, "taskRetryLimit", defaults.taskRetryLimit),
     sessionRetryLimit: integer(type, "sessionRetryLimit", defaults.sessionRetryLimit),
@@ -43,24 +54,22 @@ function readSessionType(type: XmlElement): SessionType {
       "abortSessionIfClientDisconnect",
       defaults.abortSessionIfClientDisconnect,
     ),
-    persistTaskHistory: type.attributes.persistTaskHistory || defaults.persistTaskHistory,
+    persistTaskHistory: type.get("persistTaskHistory") || defaults.persistTaskHistory,
   };
 }
 
-function readService(service: XmlElement, alone: boolean): Service {
+function readService(service: XmlElement, isDefault: boolean): Service {
   const name = required(service, "name");
-  const osTypes = descend(service, "osTypes", "osType");
-  const osType =
-    osTypes.find((each) => /^(all|X86_64|LINUX.*)$/i.test(each.attributes.name ?? "")) ?? osTypes[0];
+  const osType = linuxOsType(service.descend("osTypes", "osType"));
   if (!osType) throw invalid(`the service ${name} needs an osType element`);
   return {
     name,
-    isDefault: alone || flag(service, "default"),
-    packageName: service.attributes.packageName || undefined,
+    isDefault,
+    packageName: service.get("packageName") || undefined,
     startCmd: required(osType, "startCmd"),
-    workDir: osType.attributes.workDir || undefined,
-    env: Object.fromEntries(descend(osType, "env").map((env) => [required(env, "name"), env.text.trim()])),
-    rules: descend(service, "Control", "Method").flatMap(readRules),
+    workDir: osType.get("workDir") || undefined,
+    env: Object.fromEntries(osType.descend("env").map((env) => [required(env, "name"), env.text])),
+    rules: service.descend("Control", "Method").flatMap(readRules),
   };
 }
 
@@ -70,27 +79,27 @@ function readRules(method: XmlElement): ControlRule[] {
     event: rule.name === "Exception" ? required(rule, "type") : rule.name.toLowerCase(),
     controlCode: integer(rule, "controlCode", 0),
     durationSeconds: integer(rule, "duration", 0),
-    actionOnSI: rule.attributes.actionOnSI,
-    actionOnWorkload: rule.attributes.actionOnWorkload,
+    actionOnSI: rule.get("actionOnSI"),
+    actionOnWorkload: rule.get("actionOnWorkload"),
   }));
 }
 
 function required(element: XmlElement, attribute: string): string {
-  const value = element.attributes[attribute];
+  const value = element.get(attribute);
   if (!value) throw invalid(`${element.name} needs the attribute ${attribute}`);
   return value;
 }
 
 function integer(element: XmlElement, attribute: string, fallback: number): number {
-  const value = element.attributes[attribute]?.trim();
+  const value = element.get(attribute)?.trim();
   if (!value) return fallback;
   if (!/^-?\d+$/.test(value))
     throw invalid(`${element.name} has ${attribute}="${value}", not a whole number`);
   return Number(value);
 }
 
-function flag(element: XmlElement, attribute: string, fallback = false): boolean {
-  const value = element.attributes[attribute]?.trim();
+export function flag(element: XmlElement, attribute: string, fallback = false): boolean {
+  const value = element.get(attribute)?.trim();
   return value ? /^(true|1)$/i.test(value) : fallback;
 }
 

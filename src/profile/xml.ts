@@ -1,33 +1,39 @@
-import { XMLParser, XMLValidator } from "fast-xml-parser";
+// An XML tree that keeps its source text, so that what is not edited is written back as it was.
 import { SoamError } from "../errors.js";
+import type { Origin } from "./findings.js";
 
-export interface XmlElement {
-  name: string;
-  attributes: Record<string, string | undefined>;
-  children: XmlElement[];
-  text: string;
+export interface XmlAttribute {
+  /** The blanks before it. */
+  lead: string;
+  quote: string;
+  /** Still escaped. */
+  source: string;
+  origin: Origin;
 }
 
-type ParsedNode = Record<string, unknown>;
+/** Text, CDATA and comments between two tags, still escaped. */
+export interface XmlGap {
+  source: string;
+  origin: Origin;
+}
 
+export interface XmlDocument {
+  prologue: string;
+  root: XmlElement;
+  epilogue: string;
+}
+
+/** Markup whose content is not XML. CDATA's is captured. */
+export const OPAQUE = /<!--[\s\S]*?-->|<\?[\s\S]*?\?>|<!\[CDATA\[([\s\S]*?)\]\]>/g;
+export const NOT_XML_CHARACTER = /[^\t\n\r\u0020-\uD7FF\uE000-\uFFFD\u{10000}-\u{10FFFF}]/u;
+export const REFERENCE = /&(?:(amp|lt|gt|quot|apos)|#(\d{1,6}|x0*[\da-fA-F]{1,5}));/g;
+
+const TEXT_MARKUP = new RegExp(`${OPAQUE.source}|${REFERENCE.source}`, "g");
 const NAMED: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'" };
-
-const parser = new XMLParser({
-  preserveOrder: true,
-  ignoreAttributes: false,
-  ignoreDeclaration: true,
-  ignorePiTags: true,
-  attributeNamePrefix: "",
-  removeNSPrefix: true,
-  parseTagValue: false,
-  trimValues: false,
-  processEntities: false,
-  cdataPropName: "#cdata",
-});
 
 /** Escapes text for an element or a quoted attribute. */
 export function escapeXml(text: string): string {
-  if (/[^\t\n\r\u0020-\uD7FF\uE000-\uFFFD\u{10000}-\u{10FFFF}]/u.test(text)) {
+  if (NOT_XML_CHARACTER.test(text)) {
     const message = `${JSON.stringify(text)} holds a control character, which XML cannot carry. Remove it.`;
     throw new SoamError("INVALID_ARGUMENT", message);
   }
@@ -37,46 +43,94 @@ export function escapeXml(text: string): string {
   });
 }
 
-function unescapeXml(text: string): string {
-  return text.replace(/&(?:(amp|lt|gt|quot|apos)|#(\d{1,6}|x[\da-fA-F]{1,5}));/g, (_, name, number) =>
-    name ? (NAMED[name] as string) : String.fromCodePoint(Number(`0${number}`)),
-  );
+function unescapeXml(source: string): string {
+  return source.replace(TEXT_MARKUP, (_, cdata?: string, name?: string, number?: string) => {
+    if (name) return NAMED[name] as string;
+    return number ? String.fromCodePoint(Number(`0${number}`)) : (cdata ?? "");
+  });
 }
 
-/** Returns the root element. */
-export function parseXml(text: string): XmlElement {
-  const xml = text.trimStart();
-  if (/<!(DOCTYPE|ENTITY)/i.test(xml)) {
-    throw new SoamError("INVALID_ARGUMENT", "The XML has a DTD or declares entities. Remove them.");
+export class XmlElement {
+  /** With its namespace prefix, if it has one. */
+  readonly tag: string;
+  readonly origin: Origin;
+  readonly attributes = new Map<string, XmlAttribute>();
+  content: (XmlElement | XmlGap)[] = [];
+  /** The blanks that start its line, or that would. */
+  indent = "";
+  /** How the start tag ends, such as `>` or ` />`. */
+  tagEnd = "/>";
+
+  constructor(tag: string, origin: Origin) {
+    this.tag = tag;
+    this.origin = origin;
   }
-  const verdict = XMLValidator.validate(xml);
-  if (verdict !== true) {
-    const line = verdict.err.line + text.slice(0, text.length - xml.length).split("\n").length - 1;
-    throw new SoamError("INVALID_ARGUMENT", `The XML is malformed at line ${line}: ${verdict.err.msg}`);
+
+  get name(): string {
+    return this.tag.slice(this.tag.indexOf(":") + 1);
   }
-  return toElement("", {}, parser.parse(xml) as ParsedNode[]).children[0] as XmlElement;
+
+  get children(): XmlElement[] {
+    return this.content.filter((each) => each instanceof XmlElement);
+  }
+
+  get gaps(): XmlGap[] {
+    return this.content.filter((each): each is XmlGap => !(each instanceof XmlElement));
+  }
+
+  /** Without the layout around it. */
+  get text(): string {
+    return unescapeXml(
+      this.gaps
+        .map(({ source }) =>
+          source.replace(OPAQUE, (all, cdata?: string) => (cdata === undefined ? "" : all)),
+        )
+        .join("")
+        .replace(/^[ \t\n]+/, "")
+        .replace(/(?<![ \t\n])[ \t\n]+$/, ""),
+    );
+  }
+
+  /** Without namespace declarations, or attributes from other namespaces. */
+  get ownAttributes(): string[] {
+    return [...this.attributes.keys()].filter((name) => name !== "xmlns" && !name.includes(":"));
+  }
+
+  get(attribute: string): string | undefined {
+    const source = this.attributes.get(attribute)?.source;
+    return source === undefined ? undefined : unescapeXml(source.replace(/[\t\n]/g, " "));
+  }
+
+  originOf(attribute: string): Origin {
+    return this.attributes.get(attribute)?.origin ?? this.origin;
+  }
+
+  /** The elements reached by following a path of names. */
+  descend(...path: string[]): XmlElement[] {
+    return path.reduce<XmlElement[]>(
+      (parents, name) => parents.flatMap((parent) => parent.children.filter((child) => child.name === name)),
+      [this],
+    );
+  }
+
+  /** Itself and all below it, in document order. */
+  all(): XmlElement[] {
+    return [this, ...this.children.flatMap((child) => child.all())];
+  }
+
+  toString(): string {
+    const attributes = [...this.attributes]
+      .map(([name, { lead, quote, source }]) => `${lead}${name}=${quote}${source}${quote}`)
+      .join("");
+    if (this.content.length === 0 && this.tagEnd.endsWith("/>"))
+      return `<${this.tag}${attributes}${this.tagEnd}`;
+    const content = this.content.map((each) => (each instanceof XmlElement ? each.toString() : each.source));
+    return `<${this.tag}${attributes}${this.tagEnd.replace(/\s*\/>$/, ">")}${content.join("")}</${this.tag}>`;
+  }
 }
 
-function toElement(name: string, attributes: Record<string, string>, nodes: ParsedNode[]): XmlElement {
-  const element: XmlElement = { name, attributes: {}, children: [], text: "" };
-  for (const [key, value] of Object.entries(attributes)) element.attributes[key] = unescapeXml(value);
-  for (const { ":@": childAttributes = {}, ...node } of nodes) {
-    const [tag, content] = Object.entries(node)[0] as [string, unknown];
-    if (tag === "#text") element.text += unescapeXml(content as string);
-    else if (tag === "#cdata") element.text += (content as ParsedNode[])[0]?.["#text"] ?? "";
-    else {
-      element.children.push(
-        toElement(tag, childAttributes as Record<string, string>, content as ParsedNode[]),
-      );
-    }
-  }
-  return element;
-}
-
-/** The elements reached by following a path of names. */
-export function descend(element: XmlElement, ...path: string[]): XmlElement[] {
-  return path.reduce(
-    (parents, name) => parents.flatMap((parent) => parent.children.filter((child) => child.name === name)),
-    [element],
-  );
+/** The text is meant to be saved as UTF-8, so its declaration says so, from the first character. */
+export function writeXml({ prologue, root, epilogue }: XmlDocument): string {
+  const start = prologue.trimStart().replace(/^(<\?xml[^>]*?encoding\s*=\s*["'])(?!utf-8)[^"']*/i, "$1UTF-8");
+  return `${start}${root}${epilogue.trimEnd()}\n`;
 }

@@ -49,10 +49,16 @@ export class RunnerClient {
       if (!hasCode(cause, "TIMEOUT")) throw cause;
       throw new TimeoutError(
         `The test task got no answer in ${(wait.timeoutMs ?? 0) / 1000} s. Either no slot is free (raise ` +
-          "--test-timeout), or the service cannot start (read its log on a compute host).",
+          "--test-timeout), or the service cannot start (read its log on a compute host). If a host's Node or " +
+          "glibc is too old, deploy with --runner python.",
         { cause },
       );
     }
+  }
+
+  /** A test task whose failure is an answer too, with the host that gave it. */
+  async survey(holdMs: number, wait: WaitOptions): Promise<Reply> {
+    return (await this.#exchange({ op: "probe", holdMs }, [], wait)).reply;
   }
 
   /** `signal` abandons the wait. `stopResending` only stops calls that did not run from being sent again. */

@@ -31,7 +31,8 @@ export interface RunRequest {
   env?: Record<string, string> | undefined;
 }
 
-export type Request = { op: "probe" } | RunRequest;
+/** A probe with `holdMs` keeps its slot for that long, so that others spread over the hosts. */
+export type Request = { op: "probe"; holdMs?: number } | RunRequest;
 
 export interface Usage {
   runMs: number;
@@ -50,9 +51,9 @@ export interface CallOutcome {
   };
 }
 
-/** The last two are null where Scaler's tasks are not allowed. */
+/** `node` is null for the Python runner, and the others where Scaler's tasks are not allowed. */
 export interface Versions {
-  node: string;
+  node: string | null;
   python: string | null;
   cloudpickle: string | null;
 }
@@ -116,4 +117,10 @@ export function unseal<Body extends Request | Reply>(envelope: Buffer): { body: 
   } catch (cause) {
     throw new SoamError("BAD_MESSAGE", `The envelope is damaged: ${messageOf(cause)}.`, { cause });
   }
+}
+
+export function describeVersions({ node, python, cloudpickle }: Versions): string {
+  return [node && `Node ${node}`, python && `Python ${python} and cloudpickle ${cloudpickle}`]
+    .filter(Boolean)
+    .join(", ");
 }

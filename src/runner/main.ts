@@ -2,7 +2,6 @@
 import { existsSync } from "node:fs";
 import { hostname } from "node:os";
 import { fileURLToPath } from "node:url";
-import { messageOf } from "../errors.js";
 import type { Engine } from "./engine.js";
 import type { CallKind } from "./envelope.js";
 import { JsEngine } from "./js-engine.js";
@@ -41,14 +40,9 @@ const engines: Record<CallKind, Engine> = {
 };
 const allowed = process.env.SOAM_BRIDGE_ALLOW?.split(",") ?? [];
 
-try {
-  await new Runner({
-    host,
-    instance,
-    guardian,
-    engines: new Map(Object.entries(engines).filter(([kind]) => allowed.includes(kind))),
-  }).run();
-} catch (error) {
-  console.error(`soam-bridge runner on ${host}: ${messageOf(error)}`);
-  process.exit(1);
-}
+await new Runner({
+  host,
+  instance,
+  guardian,
+  engines: new Map(Object.entries(engines).filter(([kind]) => allowed.includes(kind))),
+}).run();

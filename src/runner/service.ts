@@ -33,6 +33,7 @@ interface Outgoing {
 
 /** An instance that turns tasks away at once would be the first to be offered every other. */
 const UNAVAILABLE_PAUSE_MS = 1000;
+const MAX_HOLD_MS = 60_000;
 
 /** The service on compute hosts. It opens envelopes and hands the calls in them to an engine. */
 export class Runner extends ServiceContainer {
@@ -89,9 +90,9 @@ export class Runner extends ServiceContainer {
   async #answer(task: TaskContext): Promise<Outgoing> {
     try {
       const { body, blobs } = unseal<Request>(task.populateTaskInput(new BytesMessage()).payload);
-      return body.op === "run"
-        ? await this.#run(task.sessionId, body, blobs)
-        : await this.#probe(task.sessionId);
+      if (body.op === "run") return await this.#run(task.sessionId, body, blobs);
+      if (body.holdMs) await sleep(Math.min(body.holdMs, MAX_HOLD_MS), undefined, { signal: task.signal });
+      return await this.#probe(task.sessionId);
     } catch (error) {
       if (error instanceof FailureException) throw error;
       return { answer: { status: "refused", reason: messageOf(error) } };

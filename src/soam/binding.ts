@@ -61,11 +61,10 @@ function load(path: string): LibraryHandle {
     loaded.push(library);
     return library;
   } catch (cause) {
-    throw new SoamError(
-      "NO_INSTALL",
-      `Cannot load ${path}: ${messageOf(cause)}. Check that LD_LIBRARY_PATH holds Symphony's lib64 folder.`,
-      { cause },
-    );
+    const next = /GLIBC|CXXABI/.test(messageOf(cause))
+      ? "This host's glibc or libstdc++ is too old for it. Build it on a host no newer than this one, or run Scaler's tasks with --runner python."
+      : "Check that LD_LIBRARY_PATH holds Symphony's lib64 folder.";
+    throw new SoamError("NO_INSTALL", `Cannot load ${path}: ${messageOf(cause)}. ${next}`, { cause });
   }
 }
 

@@ -33,6 +33,8 @@ export class Session implements AsyncDisposable {
   #unreported: SoamError | undefined;
   /** @internal Settles once the grid has answered. */
   readonly started: Promise<void>;
+  /** @internal False if each send waits for its acknowledgement. */
+  overlapped = false;
 
   /** @internal */
   constructor(hub: Hub, connection: number, settings: SessionSettings) {
@@ -77,12 +79,18 @@ export class Session implements AsyncDisposable {
     const context = this.#kind.reopened ? `Cannot open session ${texts[0]}` : "Cannot create a session";
     this.started = hub.request(SessionError, context, start, bytes).then((event) => {
       this.#id = event.texts[0] ?? "";
+      this.overlapped = event.code === 1;
     });
   }
 
   /** The grid's id for this session. */
   get id(): string {
     return this.#id;
+  }
+
+  /** @internal Results that have arrived, and wait for `results`. */
+  get unread(): number {
+    return this.#inbox.unread;
   }
 
   /** Runs one task, and resolves with `output`, filled from the service's reply. */

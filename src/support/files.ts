@@ -1,7 +1,10 @@
 import { createHash } from "node:crypto";
-import { readdir, readFile } from "node:fs/promises";
-import { join } from "node:path";
+import { createReadStream } from "node:fs";
+import { mkdtemp, readdir, readFile, rm } from "node:fs/promises";
+import { homedir, tmpdir } from "node:os";
+import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { SoamError } from "../errors.js";
 
 /** A file that ships with soam-bridge, by its path from the package's root. */
 export function shipped(path: string): string {
@@ -26,4 +29,28 @@ export async function digestFiles(folder: string, files?: string[]): Promise<str
     hash.update(`${file}\0${content.length}\0`).update(content);
   }
   return hash.digest("hex").slice(0, 16);
+}
+
+export async function sha256Of(file: string): Promise<string> {
+  const hash = createHash("sha256");
+  for await (const chunk of createReadStream(file)) hash.update(chunk);
+  return hash.digest("hex");
+}
+
+/** Where soam-bridge keeps what must outlast a command. */
+export function stateFolder(): string {
+  return resolve(process.env.XDG_STATE_HOME || join(homedir(), ".local", "state"), "soam-bridge");
+}
+
+/** Lends a private, empty folder. */
+export async function withScratch<T>(prefix: string, use: (folder: string) => Promise<T>): Promise<T> {
+  const folder = await mkdtemp(resolve(tmpdir(), prefix)).catch((cause: Error) => {
+    const message = `Cannot make a folder in ${tmpdir()}: ${cause.message}. Set TMPDIR to one of yours.`;
+    throw new SoamError("INVALID_ARGUMENT", message, { cause });
+  });
+  try {
+    return await use(folder);
+  } finally {
+    await rm(folder, { recursive: true, force: true, maxRetries: 3 });
+  }
 }

@@ -64,11 +64,12 @@ export async function runProgram(
   file: string,
   args: string[],
   wait: WaitOptions & { timeoutMs: number },
+  /** Filled as the program prints, so a caller that gives up still has its words. */
+  output = { stdout: "", stderr: "" },
 ): Promise<Finished> {
   const child = spawn(file, args, { stdio: ["ignore", "pipe", "pipe"], detached: true });
   const closed = new Promise((resolve) => child.on("close", resolve));
   const finished = new Promise<Finished>((resolve, reject) => {
-    const output = { stdout: "", stderr: "" };
     for (const name of ["stdout", "stderr"] as const) {
       child[name].setEncoding("utf8").on("data", (text: string) => {
         if (output[name].length <= MAX_OUTPUT_BYTES) output[name] += text;

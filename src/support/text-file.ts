@@ -1,8 +1,6 @@
 import { createReadStream } from "node:fs";
 import { messageOf, SoamError } from "../errors.js";
 
-const MAX_BYTES = 4 * 2 ** 20;
-
 /** Decodes text as editors save it: UTF-8, UTF-16 or Latin-1, with any mark and line ending. */
 export function decodeText(bytes: Buffer): string {
   return decodeBytes(bytes)
@@ -21,23 +19,34 @@ function decodeBytes(bytes: Buffer): string {
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch {
-    return bytes.toString("latin1");
+    return decodeLegacy(bytes);
   }
 }
 
-/** Reads a user's file of at most 4 MiB. `what` names it in errors. */
-export async function readTextFile(file: string, what: string): Promise<string> {
+/** Latin-1, unless the text is XML that declares another encoding. */
+function decodeLegacy(bytes: Buffer): string {
+  const latin1 = bytes.toString("latin1");
+  const declared = /^\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w-]+)/i.exec(latin1)?.[1];
+  return declared ? new TextDecoder(declared).decode(bytes) : latin1;
+}
+
+/** Reads a user's file. `what` names it in errors. */
+export async function readTextFile(file: string, what: string, maxMiB = 4): Promise<string> {
   const chunks: Buffer[] = [];
   let size = 0;
   try {
     for await (const chunk of createReadStream(file) as AsyncIterable<Buffer>) {
       chunks.push(chunk);
       size += chunk.length;
-      if (size > MAX_BYTES) throw new Error("it is over the limit of 4 MiB");
+      if (size > maxMiB * 2 ** 20) throw new Error(`it is over the limit of ${maxMiB} MiB`);
     }
+    return decodeText(Buffer.concat(chunks));
   } catch (cause) {
     const message = `Cannot read the ${what} ${file}: ${messageOf(cause)}. Check the path.`;
     throw new SoamError("INVALID_ARGUMENT", message, { cause });
   }
-  return decodeText(Buffer.concat(chunks));
+}
+
+export function readProfileFile(file: string): Promise<string> {
+  return readTextFile(file, "profile", 1);
 }

@@ -2,17 +2,31 @@ import { SoamError } from "../errors.js";
 import type { Profile } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import { quoteForShell } from "../support/programs.js";
-import { type Commands, commandFailure } from "./commands.js";
+import { didYouMean } from "../support/suggest.js";
+import type { Commands } from "./commands.js";
 
 export interface RegisteredApplication {
   enabled: boolean;
   /** As `soamreg` would take it back. */
   xml: string;
   profile: Profile;
+  /** Null where `soamview` does not say. */
+  tasks: { pending: number | null; running: number | null; done: number | null };
 }
 
-const NO_SUCH_APPLICATION = 81;
-const TRANSFER_TIMEOUT_MS = 600_000;
+export interface ListedApplication {
+  application: string;
+  enabled: boolean;
+  /** The rest of its row from the first "/". Only the profile is sure to give the consumer exactly. */
+  row: string;
+}
+
+export interface OpenSession {
+  id: string;
+  running: number;
+}
+
+export const NO_SUCH_APPLICATION = 81;
 
 export async function findApplication(
   commands: Commands,
@@ -21,18 +35,58 @@ export async function findApplication(
   const args = ["app", name, "-l"];
   const view = await commands.attempt("soamview", args);
   if (view.status === NO_SUCH_APPLICATION || /^\s*No applications found/.test(view.stdout)) return undefined;
-  if (view.status !== 0) throw commandFailure("soamview", args, view);
+  if (view.status !== 0) throw commands.failure("soamview", args, view);
   const xml = await commands.run("soamview", ["app", name, "-p"]);
-  return { enabled: !/^\s*Status\s*:\s*disabled/im.test(view.stdout), xml, profile: readProfile(xml) };
+  const figure = (label: string): number | null => {
+    const digits = new RegExp(`^\\s*${label} tasks[^:\\n]*:\\s*(\\d+)`, "im").exec(view.stdout)?.[1];
+    return digits ? Number(digits) : null;
+  };
+  return {
+    enabled: !/^\s*Status\s*:\s*disabled/im.test(view.stdout),
+    xml,
+    profile: readProfile(xml, `the output of soamview app ${quoteForShell(name)} -p`),
+    tasks: { pending: figure("Pending"), running: figure("Running"), done: figure("Done") },
+  };
+}
+
+export async function listApplications(commands: Commands): Promise<ListedApplication[]> {
+  const view = await commands.attempt("soamview", ["app"]);
+  if (/^\s*No applications found/m.test(`${view.stdout}\n${view.stderr}`)) return [];
+  if (view.status !== 0 || !/^\s*APPLICATION\s/m.test(view.stdout))
+    throw commands.failure("soamview", ["app"], view);
+  // A name may hold blanks, but never a "/".
+  return [...view.stdout.matchAll(/^ *([^/\n]*[^/\s]) +(enabled|disabled)\b[^/\n]*(.*)/gm)].map(
+    ([, application = "", state, row = ""]) => ({
+      application,
+      enabled: state === "enabled",
+      row: row.trim(),
+    }),
+  );
+}
+
+/** The other applications in a consumer, or below it. */
+export async function applicationsUnder(
+  commands: Commands,
+  consumer: string,
+  except: string,
+): Promise<RegisteredApplication[]> {
+  const found: RegisteredApplication[] = [];
+  for (const { application, row } of await listApplications(commands)) {
+    if (application === except || !row.startsWith(consumer)) continue;
+    const other = await findApplication(commands, application);
+    if (other && `${other.profile.consumer}/`.startsWith(`${consumer}/`)) found.push(other);
+  }
+  return found;
 }
 
 export async function requireApplication(commands: Commands, name: string): Promise<RegisteredApplication> {
   const application = await findApplication(commands, name);
   if (application) return application;
+  const others = (await listApplications(commands).catch(() => [])).map((each) => each.application);
   throw new SoamError(
     "CONNECT_FAILED",
-    `The application ${name} is not registered on this grid. List those that are with "soamview app", ` +
-      `or create it: soam-bridge deploy ${quoteForShell(name)} --python PATH`,
+    `The application ${name} is not registered on this grid.${didYouMean(name, others)} List those that are with ` +
+      `"soamview app", or create it: soam-bridge deploy ${quoteForShell(name)} --python PATH`,
   );
 }
 
@@ -44,25 +98,15 @@ export async function requireEnabled(commands: Commands, name: string): Promise<
 }
 
 /** Suspended ones count too. */
-export async function countOpenSessions(commands: Commands, application: string): Promise<number> {
+export async function listOpenSessions(commands: Commands, application: string): Promise<OpenSession[]> {
   const args = ["session", application, "-s", "all"];
   const view = await commands.attempt("soamview", args);
-  if (/^\s*No\b/m.test(`${view.stdout}\n${view.stderr}`)) return 0;
+  const hasTable = view.status === 0 && /^\s*SESSION\s/m.test(view.stdout);
+  if (!hasTable && /^\s*No\b.*\bsession/im.test(`${view.stdout}\n${view.stderr}`)) return [];
   // Output that cannot be read must not pass for an idle application.
-  if (view.status !== 0 || !/^\s*SESSION\s/m.test(view.stdout)) throw commandFailure("soamview", args, view);
-  return view.stdout.match(/^\s*\d+\s+(?!clos|abor|\s)/gim)?.length ?? 0;
-}
-
-/** Returns false if the package was there already. It is never overwritten. */
-export async function addPackage(
-  commands: Commands,
-  name: string,
-  archive: string,
-  consumer: string,
-): Promise<boolean> {
-  // What this does for a consumer with no packages is not known, so only `add` decides on failure.
-  const { status, stdout } = await commands.attempt("soamdeploy", ["view", "-c", consumer]);
-  if (status === 0 && stdout.split("\n").some((row) => row.trim().split(/\s+/)[0] === name)) return false;
-  await commands.run("soamdeploy", ["add", name, "-p", archive, "-c", consumer], TRANSFER_TIMEOUT_MS);
-  return true;
+  if (!hasTable) throw commands.failure("soamview", args, view);
+  return [...view.stdout.matchAll(/^ *(\d+) +(?!clos|abor| )(.*)/gim)].map(([, id = "", rest = ""]) => ({
+    id,
+    running: Number(rest.split(/\s+/)[3]) || 0,
+  }));
 }

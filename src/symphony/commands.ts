@@ -1,49 +1,130 @@
-import { SoamError } from "../errors.js";
+import { hasCode, SoamError, TimeoutError } from "../errors.js";
 import { type Finished, findProgram, quoteForShell, runProgram } from "../support/programs.js";
 import type { Install } from "./install.js";
 
-// Symphony's commands can hang when a daemon is stuck.
-const DEFAULT_TIMEOUT_MS = 60_000;
+export interface CommandSettings {
+  signal?: AbortSignal | undefined;
+  /** For each command, since they can hang when a daemon is stuck. */
+  timeoutMs?: number | undefined;
+  /** Given only if the user accepts that it shows in the process list. An existing logon is still preferred. */
+  logon?: { user: string; password: string } | undefined;
+}
 
-/** Runs Symphony's commands under the user's existing logon. */
+export type CommandLine = [name: string, ...args: string[]];
+
+export const DEFAULT_COMMAND_SECONDS = 60;
+export const LOGON_ADVICE =
+  "Log on with soamlogon, or set SOAM_USER and SOAM_PASSWORD and pass --password-on-command-line.";
+
+/** A package's transfer gets this many times as long. */
+const TRANSFER_FACTOR = 10;
+const UNREACHABLE = /Cannot connect to|Unable to (contact|get an entry point)/;
+const NOT_LOGGED_ON = /\blog(?:ged)? ?(?:on|in)\b|authenticat|password|user ?(?:name|account)/i;
+const HIDDEN = "********";
+
+/** Runs Symphony's commands, with no shell. */
 export class Commands {
   readonly install: Install;
-  readonly #signal: AbortSignal | undefined;
+  readonly settings: CommandSettings & { timeoutMs: number };
+  #needsPassword: Promise<boolean> | undefined;
 
-  constructor(install: Install, signal?: AbortSignal) {
+  constructor(install: Install, settings: CommandSettings = {}) {
     this.install = install;
-    this.#signal = signal;
+    this.settings = { ...settings, timeoutMs: settings.timeoutMs ?? DEFAULT_COMMAND_SECONDS * 1000 };
+  }
+
+  /** For cleaning up, which must also happen after an interrupt. */
+  uninterruptible(): Commands {
+    return new Commands(this.install, { ...this.settings, signal: undefined });
+  }
+
+  find(name: string): string | undefined {
+    return findProgram(name, this.install.bin) ?? findProgram(name);
+  }
+
+  /** Whether commands get `-u` and `-x`. */
+  needsPassword(): Promise<boolean> {
+    if (!this.settings.logon) return Promise.resolve(false);
+    this.#needsPassword ??= this.#start("soamview", ["app"], []).then((view) => {
+      const said = view.stdout + view.stderr;
+      return view.status !== 0 && !/No applications found/.test(said) && !UNREACHABLE.test(said);
+    });
+    return this.#needsPassword;
   }
 
   /** Leaves the exit status for the caller to judge. */
-  async attempt(name: string, args: string[], timeoutMs = DEFAULT_TIMEOUT_MS): Promise<Finished> {
-    const file = findProgram(name, this.install.bin) ?? findProgram(name);
+  async attempt(name: string, args: string[]): Promise<Finished> {
+    return this.#start(name, args, await this.#logonOptions(name));
+  }
+
+  /** Returns the standard output of a command that must succeed. */
+  async run(name: string, args: string[]): Promise<string> {
+    const finished = await this.attempt(name, args);
+    if (finished.status !== 0) throw this.failure(name, args, finished);
+    return finished.stdout;
+  }
+
+  /** As it would be typed, but for the password. */
+  async show([name, ...args]: CommandLine): Promise<string> {
+    const logon = await this.#logonOptions(name);
+    return typed(name, [...args, ...logon.slice(0, -1)]) + (logon.length > 0 ? ` ${HIDDEN}` : "");
+  }
+
+  failure(name: string, args: string[], { status, stdout, stderr }: Finished): SoamError {
+    const said = this.#hide(`${stderr}\n${stdout}`.trim()).slice(0, 2000) || "(nothing)";
+    const how =
+      status === 0
+        ? "printed what soam-bridge cannot read"
+        : `failed with status ${status ?? "none, by a signal"}`;
+    const failed = `${typed(name, args)} ${how}: ${said}`;
+    if (UNREACHABLE.test(said))
+      return new SoamError(
+        "CONNECT_FAILED",
+        `${failed}\nStart the grid, or check that this host can reach it.`,
+      );
+    const advice = this.settings.logon ? "Check SOAM_USER and the password." : LOGON_ADVICE;
+    return new SoamError(
+      "COMMAND_FAILED",
+      status !== 0 && NOT_LOGGED_ON.test(said) ? `${failed}\n${advice}` : failed,
+    );
+  }
+
+  async #logonOptions(name: string): Promise<string[]> {
+    const { logon } = this.settings;
+    // egosh has no such options.
+    return logon && name !== "egosh" && (await this.needsPassword())
+      ? ["-u", logon.user, "-x", logon.password]
+      : [];
+  }
+
+  async #start(name: string, args: string[], logon: string[]): Promise<Finished> {
+    const file = this.find(name);
     if (!file) {
       const message = `${name} is not on PATH or in ${this.install.bin}. Source Symphony's profile.platform.`;
       throw new SoamError("COMMAND_FAILED", message);
     }
-    return runProgram(file, args, { signal: this.#signal, timeoutMs });
+    const { signal } = this.settings;
+    const timeoutMs =
+      this.settings.timeoutMs * (name === "soamdeploy" && args[0] === "add" ? TRANSFER_FACTOR : 1);
+    const output = { stdout: "", stderr: "" };
+    try {
+      return await runProgram(file, [...args, ...logon], { signal, timeoutMs }, output);
+    } catch (cause) {
+      if (!hasCode(cause, "TIMEOUT")) throw cause;
+      const said = this.#hide(`${output.stderr}\n${output.stdout}`.trim()).slice(-2000) || "(nothing)";
+      throw new TimeoutError(
+        `${typed(name, args)} did not end in ${timeoutMs / 1000} s. It had printed: ${said}\n` +
+          "A daemon of the grid may be stuck. If it is only slow, raise --command-timeout.",
+      );
+    }
   }
 
-  /** Returns the standard output of a command that must succeed. */
-  async run(name: string, args: string[], timeoutMs?: number): Promise<string> {
-    const finished = await this.attempt(name, args, timeoutMs);
-    if (finished.status !== 0) throw commandFailure(name, args, finished);
-    return finished.stdout;
+  #hide(text: string): string {
+    const password = this.settings.logon?.password;
+    return password ? text.replaceAll(password, HIDDEN) : text;
   }
 }
 
-export function commandFailure(
-  name: string,
-  args: string[],
-  { status, stdout, stderr }: Finished,
-): SoamError {
-  const said = `${stderr}\n${stdout}`.trim().slice(0, 2000) || "(nothing)";
-  const unreachable = /Cannot connect to|Unable to (contact|get an entry point)/.test(said);
-  const next = unreachable ? "\nStart the grid, or check that this host can reach it." : "";
-  const command = [name, ...args].map(quoteForShell).join(" ");
-  return new SoamError(
-    unreachable ? "CONNECT_FAILED" : "COMMAND_FAILED",
-    `${command} failed with status ${status}: ${said}${next}`,
-  );
+function typed(name: string, args: string[]): string {
+  return [name, ...args].map(quoteForShell).join(" ");
 }

@@ -84,6 +84,20 @@ export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOp
   return entry;
 }
 
+/** Its path, and the first line of what it calls itself. */
+export async function describeCompiler({ signal }: BuildOptions): Promise<string> {
+  const compiler = findCompiler("the native shim");
+  const { status, stdout } = await runProgram(compiler, ["--version"], {
+    signal,
+    timeoutMs: COMPILE_TIMEOUT_MS,
+  });
+  if (status === 0) return `${compiler} is ${stdout.split("\n")[0]}.`;
+  throw new SoamError(
+    "BUILD_FAILED",
+    `${compiler} --version failed. Set CXX to a working g++, 4.8 or later.`,
+  );
+}
+
 function findCompiler(what: string): string {
   const name = process.env.CXX || "g++";
   const compiler = findProgram(name);

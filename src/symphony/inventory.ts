@@ -1,6 +1,7 @@
 // Which hosts a resource group has, and their slots. Output that cannot be read gives null, never a guess.
 import { join } from "node:path";
 import { SoamError } from "../errors.js";
+import { DEFAULT_COMPUTE_GROUP } from "../profile/model.js";
 import { readTextFile } from "../support/text-file.js";
 import type { Commands } from "./commands.js";
 
@@ -20,6 +21,8 @@ export interface EgoResource {
   ok: boolean;
   cpus: number | null;
 }
+
+export const RESOURCE_LIST = ["resource", "list", "-ll", "-o", "status,ncpus"];
 
 /** Reads `egosh resource list -ll`, which is CSV with every field in quotes. */
 export function parseResourceList(text: string): EgoResource[] {
@@ -74,10 +77,12 @@ export function parseVemResources(text: string): Host[] {
   });
 }
 
-export async function egoInventory(commands: Commands, groups: string[]): Promise<Inventory> {
+/** No groups means the default compute group. */
+export async function egoInventory(commands: Commands, named: string[]): Promise<Inventory> {
+  const groups = named.length > 0 ? named : [DEFAULT_COMPUTE_GROUP];
   const [totals, list] = await Promise.all([
     commands.run("egosh", ["rg"]),
-    commands.attempt("egosh", ["resource", "list", "-ll", "-o", "status,ncpus"]),
+    commands.attempt("egosh", RESOURCE_LIST),
   ]);
   const resources = parseResourceList(list.stdout);
   const hosts = new Map<string, Host>();

@@ -12,15 +12,17 @@ export async function shimFor(install: Install, options: BuildOptions): Promise<
   return process.env.SOAM_BRIDGE_SHIM || buildShim(install, options);
 }
 
+export function requireSdkFiles({ sdk }: Install): { include: string; sdkSource: string } {
+  const [include, sdkSource] = [join(sdk, "include"), join(sdk, "src", "SoamSrc.cpp")];
+  const missing = [join(include, "soam.h"), sdkSource].find((file) => !existsSync(file));
+  if (!missing) return { include, sdkSource };
+  const message = `${missing} is missing. Install Symphony's C++ SDK, which comes with Developer Edition.`;
+  throw new SoamError("NO_INSTALL", message);
+}
+
 /** Returns the path of the shim for an install, compiling it on first use. */
 export async function buildShim(install: Install, options: BuildOptions = {}): Promise<string> {
-  const include = join(install.sdk, "include");
-  const sdkSource = join(install.sdk, "src", "SoamSrc.cpp");
-  const missing = [join(include, "soam.h"), sdkSource].find((file) => !existsSync(file));
-  if (missing) {
-    const message = `${missing} is missing. Install Symphony's C++ SDK, which comes with Developer Edition.`;
-    throw new SoamError("NO_INSTALL", message);
-  }
+  const { include, sdkSource } = requireSdkFiles(install);
   const source = shipped("native/shim");
   const entry = await buildCached(
     {

@@ -48,6 +48,7 @@ it("adds a package named by its content, registers a profile, and runs a test ta
     "soamdeploy view -c /Risk",
     expect.stringMatching(new RegExp(`^soamdeploy add ${first.package} -p \\S+\\.tar\\.gz -c /Risk$`)),
     expect.stringMatching(/^soamreg \S+\.xml$/),
+    "soamdeploy view -c /Risk",
   ]);
 });
 
@@ -115,14 +116,15 @@ it("ends open sessions only with --force", async () => {
   expect(await session.closed()).toMatchObject({ code: "SESSION_FAILED" });
 });
 
-it("does not replace a service that is not the runner, or hide a disabled application", async () => {
+it("replaces a service that it did not deploy only with --force, and rollback brings that back", async () => {
   await grid.registerService("Theirs");
+  const theirs = await registered("Theirs");
   expect(soleError(await grid.cli(["deploy", "Theirs", "--python", python]))).toMatch(
     /service of its own.*--force/,
   );
-  const second = await grid.cli(["deploy", "Second", "--python", python, "--consumer", "/Theirs"]);
-  expect(soleError(second)).toMatch(/stayed disabled.*--consumer/);
-  expect(await grid.status("Theirs")).toMatchObject({ enabled: true });
+  await grid.deploy("Theirs", python, "--force");
+  expect(await grid.json(["rollback", "Theirs", "--json"])).toMatchObject({ package: null, test: null });
+  expect(await registered("Theirs")).toBe(theirs);
 });
 
 it("passes on the words of a command that fails", async () => {

@@ -7,8 +7,9 @@ import { cli, command, fixture, root, scratch, start, succeed } from "./processe
 export const pythonOf = (release) => join(root, ".venv", `scaler-${release}`, "bin/python");
 
 /** A throwaway grid. It ends with its input, so it cannot outlive the test process. */
-export async function startGrid({ hosts = 2, slots = 2, latency = 0, env: extra = {} } = {}) {
+export async function startGrid({ hosts = 2, slots = 2, latency = 0, consumers, env: extra = {} } = {}) {
   const size = ["--hosts", hosts, "--slots", slots, "--latency", latency].map(String);
+  if (consumers) size.push("--consumers", consumers);
   const script = 'echo "home=$SOAM_HOME"; read -r _';
   const exec = start(process.execPath, [command, "local", "exec", ...size, "--", "/bin/sh", "-c", script], {
     env: extra,

@@ -1,4 +1,5 @@
 // Connections and sessions of the local grid.
+#include <csignal>
 #include <deque>
 
 #include "link.h"
@@ -148,6 +149,7 @@ class LocalSession : public Session {
   void close(unsigned long flags) throw(SoamException) override {
     refuseInsideCallback("Session::close");
     if (closed_.exchange(true) || link_->hasEnded()) return;
+    if (hasQuirk("close-frees-outputs")) ++closedSessions();
     link_->answerTo(link_->ask(flags == DetachOnClose ? "detach" : "close", {id_}));
   }
 
@@ -224,6 +226,8 @@ extern "C" void soambase_uninitialize() {
 
 extern "C" Connection* soambase_connect(const char* application, const char* logon) {
   if (apiState != Initialized) throw Internals::error("Call SoamFactory::initialize before connect.");
+  if (hasQuirk("crashes-on-connect")) std::raise(SIGKILL);
+  if (hasQuirk("resets-signals")) std::signal(SIGTERM, SIG_DFL);
   const char* required = std::getenv("SOAM_LOCAL_LOGON");
   if (required && std::strcmp(required, logon) != 0) throw Internals::error("The user or password is wrong.");
   return new LocalConnection(application);

@@ -25,10 +25,11 @@ struct Internals {
   }
 };
 
-// SOAM_LOCAL_QUIRKS lists ways in which a real SDK might differ, so that tests can reach the fallbacks.
-inline bool hasQuirk(const std::string& name) {
+// SOAM_LOCAL_QUIRKS lists ways in which a real SDK might differ, so that tests can reach the
+// fallbacks, and can show that `doctor --conformance` notices each.
+inline bool hasQuirk(const char* name) {
   const char* quirks = std::getenv("SOAM_LOCAL_QUIRKS");
-  return quirks && ("," + std::string(quirks) + ",").find("," + name + ",") != std::string::npos;
+  return quirks && ("," + std::string(quirks) + ",").find("," + std::string(name) + ",") != std::string::npos;
 }
 
 }  // namespace soam

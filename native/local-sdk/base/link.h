@@ -33,6 +33,11 @@ inline SoamException errorFrom(const Frame& frame, size_t at) {
   return error;
 }
 
+inline std::atomic<int>& closedSessions() {
+  static std::atomic<int> count(0);
+  return count;
+}
+
 class LocalOutputHandle : public TaskOutputHandle {
  public:
   explicit LocalOutputHandle(Frame frame) : frame_(std::move(frame)) {}
@@ -40,6 +45,7 @@ class LocalOutputHandle : public TaskOutputHandle {
   bool isSuccessful() const throw(SoamException) override { return frame_.text(0) == "done"; }
   void populateTaskOutput(Message* message) const throw(SoamException) override {
     if (!isSuccessful()) throw errorFrom(frame_, 3);
+    if (closedBefore_ != closedSessions()) throw Internals::error("The output has gone with its session.");
     LocalInputStream::deserialize(frame_.payload, *message);
   }
   SoamException* getException() const throw(SoamException) override {
@@ -48,6 +54,7 @@ class LocalOutputHandle : public TaskOutputHandle {
 
  private:
   const Frame frame_;
+  const int closedBefore_ = closedSessions();
 };
 
 struct Request {

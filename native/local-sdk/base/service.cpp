@@ -1,4 +1,7 @@
 // The loop behind ServiceContainer::run on the local grid, and the contexts that it hands out.
+#include <pthread.h>
+#include <sys/syscall.h>
+
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -259,6 +262,10 @@ class Instance {
 extern "C" void soambase_serve(ServiceContainer* container) {
   const char* token = std::getenv("SOAM_LOCAL_INSTANCE");
   if (!token) throw Internals::error("This process was not started by the grid.");
+  if (hasQuirk("main-thread-only") && syscall(SYS_gettid) != getpid()) {
+    throw Internals::error("run must be called on the main thread.");
+  }
+  if (hasQuirk("no-fork")) pthread_atfork(0, 0, [] { _exit(1); });
   Instance(*container, token).serve();
 }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <thread>
 
 #include "internals.h"
 
@@ -37,7 +38,10 @@ class LocalOutputStream : public OutputStream {
   void write(unsigned long value) throw(SoamException) override { put(Tag::ULong, value); }
   void write(long long value) throw(SoamException) override { put(Tag::Long, value); }
   void write(float value) throw(SoamException) override { put(Tag::Float, value); }
-  void write(double value) throw(SoamException) override { put(Tag::Double, value); }
+  void write(double value) throw(SoamException) override {
+    static const bool narrow = hasQuirk("narrow-doubles");
+    put(Tag::Double, narrow ? static_cast<float>(value) : value);
+  }
   void write(const char* value) throw(SoamException) override {
     put(Tag::String, value, std::strlen(value));
   }
@@ -76,6 +80,8 @@ class LocalOutputStream : public OutputStream {
     bytes_.push_back(static_cast<char>(tag));
     bytes_.append(reinterpret_cast<const char*>(&length), sizeof length);
     if (size > 0) bytes_.append(static_cast<const char*>(bytes), size);
+    static const bool sevenBit = hasQuirk("seven-bit-bytes");
+    if (sevenBit && size > 0 && tag >= Tag::Block) bytes_.back() &= 0x7f;
   }
 
   static const size_t MaxBytes = 2000000000;
@@ -148,6 +154,10 @@ class LocalInputStream : public InputStream {
 
   const char* next(Tag wanted, SoamUInt& length) {
     if (!bytes_) throw Internals::error("A stream can be read only inside onDeserialize.");
+    static const bool threadBound = hasQuirk("thread-bound-streams"), untyped = hasQuirk("untyped-streams");
+    if (threadBound && std::this_thread::get_id() != thread_) {
+      throw Internals::error("A stream can be read only on the thread of onDeserialize.");
+    }
     const size_t headSize = 1 + sizeof length;
     const size_t left = bytes_->size() - position_;
     if (left < headSize) {
@@ -156,7 +166,7 @@ class LocalInputStream : public InputStream {
     }
     const char* head = bytes_->data() + position_;
     const Tag found = static_cast<Tag>(head[0]);
-    if (found != wanted) {
+    if (found != wanted && !untyped) {
       throw Internals::error("Tried to read " + describe(wanted) + ", but found " + describe(found) + ".");
     }
     std::memcpy(&length, head + 1, sizeof length);
@@ -167,6 +177,7 @@ class LocalInputStream : public InputStream {
 
   const std::string* bytes_;
   size_t position_;
+  const std::thread::id thread_ = std::this_thread::get_id();
 };
 
 }  // namespace soam

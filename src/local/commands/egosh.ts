@@ -1,6 +1,7 @@
 import { DEFAULT_COMPUTE_GROUP } from "../../profile/model.js";
+import { table } from "../../support/table.js";
 import type { Grid } from "../grid.js";
-import { type Command, table, usage } from "./command.js";
+import { type Command, usage } from "./command.js";
 
 /** It runs nothing, but like a real cluster's it is listed among the hosts. */
 export const MANAGEMENT_HOST = "local-management";
@@ -40,7 +41,21 @@ export const egosh: Command = (grid, { args }) => {
   if (subject === "resource" && second === "list" && /^(-ll)? ?(-o \S+)?$/.test(options.join(" "))) {
     return resourceList([...groups.values()].flat(), options);
   }
-  throw usage("egosh rg [GROUP]", "egosh resource list [-ll] [-o COLUMN,...]");
+  if (subject === "consumer" && second === "list")
+    return table([
+      ["NAME", "PATH"],
+      ...grid.consumers.map((path) => [path.slice(path.lastIndexOf("/") + 1), path]),
+    ]);
+  if (subject === "consumer" && second === "view" && options[0]) {
+    grid.requireConsumer(options[0]);
+    return `Consumer: ${options[0]}\n`;
+  }
+  throw usage(
+    "egosh consumer list",
+    "egosh consumer view PATH",
+    "egosh rg [GROUP]",
+    "egosh resource list [-ll] [-o COLUMN,...]",
+  );
 };
 
 function groupRow(name: string, hosts: Resource[]): (string | number)[] {

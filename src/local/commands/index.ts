@@ -1,8 +1,10 @@
 import { messageOf } from "../../errors.js";
 import type { Grid } from "../grid.js";
+import { withQuirks } from "../quirks.js";
 import { soamreg, soamunreg } from "./applications.js";
 import { type Command, CommandExit, type CommandRequest, type CommandResult } from "./command.js";
 import { egosh } from "./egosh.js";
+import { requireLogon, soamlogon } from "./logon.js";
 import { soamcontrol } from "./soamcontrol.js";
 import { soamdeploy } from "./soamdeploy.js";
 import { soamview } from "./soamview.js";
@@ -14,6 +16,7 @@ const COMMANDS: Record<string, Command> = {
   resize,
   soamcontrol,
   soamdeploy,
+  soamlogon,
   soamreg,
   soamunreg,
   soamview,
@@ -29,10 +32,11 @@ export async function runCommand(
   try {
     const command = COMMANDS[request.name];
     if (!command) throw new Error("The running grid has no such command. Restart it after an upgrade.");
-    return { status: 0, text: await command(grid, request, signal) };
+    if (/^(soam(?!logon)|symping)/.test(request.name)) requireLogon(grid, request);
+    return withQuirks(request, { status: 0, text: await command(grid, request, signal) });
   } catch (error) {
     return error instanceof CommandExit
-      ? error.result
+      ? withQuirks(request, error.result)
       : { status: 1, text: `${request.name}: ${messageOf(error)}\n` };
   }
 }

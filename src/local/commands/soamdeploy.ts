@@ -1,13 +1,16 @@
 import { resolve } from "node:path";
 import { messageOf } from "../../errors.js";
 import { checkConsumer, isPackageName } from "../../profile/names.js";
-import { type Command, parseCommand, requireConsent, table, usage } from "./command.js";
+import { table } from "../../support/table.js";
+import { type Command, parseCommand, requireConsent, usage } from "./command.js";
 
-export const soamdeploy: Command = async ({ store }, request) => {
+export const soamdeploy: Command = async (grid, request) => {
+  const { store } = grid;
   const parsed = parseCommand(request.args, "pc", "f");
   const [action, name] = parsed.words;
   const { c: consumer, p: file } = parsed.values;
   if (consumer && consumer !== "/") checkConsumer(consumer);
+  if (consumer) grid.requireConsumer(consumer);
   const packages = consumer ? store.packagesOf(consumer) : [];
   const existing = packages.find((stored) => stored.name === name);
 

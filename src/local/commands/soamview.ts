@@ -1,6 +1,7 @@
+import { table } from "../../support/table.js";
 import type { Application, Grid } from "../grid.js";
 import type { GridSession, GridTask } from "../session.js";
-import { applicationNamed, type Command, type Parsed, parseCommand, table, usage } from "./command.js";
+import { applicationNamed, type Command, type Parsed, parseCommand, usage } from "./command.js";
 import { MANAGEMENT_HOST } from "./egosh.js";
 import { statusOf } from "./status.js";
 

@@ -1,6 +1,7 @@
+import { table } from "../../support/table.js";
 import { deferred, waitFor } from "../../support/waits.js";
 import { SYMPING_APPLICATION } from "../grid.js";
-import { type Command, parseCommand, table, usage } from "./command.js";
+import { type Command, parseCommand, usage } from "./command.js";
 
 const MAX_TASKS = 100_000;
 const INT_TAG = 4;

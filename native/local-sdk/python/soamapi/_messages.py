@@ -1,6 +1,7 @@
 """Messages and streams, in the encoding of base/streams.h."""
 
 import array
+import os
 import struct
 from typing import List
 
@@ -8,7 +9,9 @@ from ._wire import SoamException
 
 _HEAD = struct.Struct("<BI")
 _STRING = 10
-_BYTE_ARRAY = 13
+_QUIRKS = os.environ.get("SOAM_LOCAL_QUIRKS", "").split(",")
+# 11 is a SoamDataBlock.
+_BYTE_ARRAY = 11 if "python-data-blocks" in _QUIRKS else 13
 _NAMES = {_STRING: "a string", _BYTE_ARRAY: "a byte array"}
 
 
@@ -72,6 +75,8 @@ class DefaultTextMessage(Message):
         return self._text
 
     def on_serialize(self, stream: OutputStream) -> None:
+        if "headed-text" in _QUIRKS:
+            stream.write_string("text/plain")
         stream.write_string(self._text)
 
     def on_deserialize(self, stream: InputStream) -> None:

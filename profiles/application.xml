@@ -1,13 +1,30 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- An application with one Node service: the soam-bridge runner, or a ServiceContainer of your own. -->
-<Profile xmlns="http://www.platform.com/Symphony/Profile/Application" version="{{version}}">
-  <Consumer applicationName="{{application}}" consumerId="{{consumer}}" resourceGroupName="{{resourceGroup}}"
+<Profile xmlns="http://www.platform.com/Symphony/Profile/Application"
+         xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" version="{{version}}">
+  <Consumer applicationName="{{application}}" consumerId="{{consumer}}" resourceGroupName="ComputeHosts" resReq=""
             preStartApplication="false" numOfSlotsForPreloadedServices="1"
             taskHighWaterMark="1.0" taskLowWaterMark="1.0"/>
 
   <SOAM version="{{version}}">
-    <SSM resReq="" workDir="${SOAM_HOME}/work" startUpTimeout="60" shutDownTimeout="300"/>
-    <SIM startUpTimeout="120" blockHostOnTimeout="true" blockHostOnVersionMismatch="true"/>
+    <SSM resReq="" workDir="${EGO_SHARED_TOP}/soam/work" startUpTimeout="60" shutDownTimeout="300">
+      <boundaryManagerConfig>
+        <boundaries>
+          <boundary elementName="AvailableMemory">
+            <event name="BEV_PROACTIVE" value="50"/>
+            <event name="BEV_SEVERE" value="40"/>
+            <event name="BEV_CRITICAL" value="0"/>
+            <event name="BEV_HALT" value="0"/>
+          </boundary>
+          <boundary elementName="AvailableVirtualAddressSpace">
+            <event name="BEV_PROACTIVE" value="50"/>
+            <event name="BEV_SEVERE" value="40"/>
+            <event name="BEV_CRITICAL" value="25"/>
+            <event name="BEV_HALT" value="15"/>
+          </boundary>
+        </boundaries>
+      </boundaryManagerConfig>
+    </SSM>
+    <SIM startUpTimeout="120" blockHostOnTimeout="false" blockHostOnVersionMismatch="true"/>
     <DataHistory fileSwitchSize="100" lastingPeriod="96"/>
     <PagingTasksInput blockSize="4096" diskSpace="4294967296"/>
     <PagingTasksOutput blockSize="4096" diskSpace="4294967296"/>
@@ -30,39 +47,34 @@
           abortSessionIfTaskFail="false" abortSessionIfClientDisconnect="true"/>
   </SessionTypes>
 
-  <Service name="{{serviceName}}" description="Deployed by soam-bridge" packageName="{{packageName}}">
+  <Service name="{{serviceName}}" description="Made by soam-bridge" packageName="{{packageName}}">
     <osTypes>
-      <!-- Through sh, so that the launcher starts even where unpacking drops its run bit. -->
-      <osType name="all" startCmd="/bin/sh ${SOAM_DEPLOY_DIR}/start-service" workDir="${SOAM_HOME}/work">
+      <osType name="all" workDir="${SOAM_HOME}/work">
         <env name="LD_LIBRARY_PATH">${SOAM_HOME}/{{version}}/{{platform}}/lib64</env>
-        <env name="SOAM_BRIDGE_NODE">{{node}}</env>
-        <env name="SOAM_BRIDGE_PYTHON">{{python}}</env>
-        <env name="SOAM_BRIDGE_ALLOW">{{allow}}</env>
       </osType>
     </osTypes>
-    <!-- No rule blocks a host: a bad deployment must not take hosts away until an administrator steps in. -->
     <Control>
       <Method name="Register">
-        <Timeout duration="60" actionOnSI="restartService"/>
-        <Exit actionOnSI="restartService"/>
+        <Timeout duration="60" actionOnSI="{{onStartFailure}}"/>
+        <Exit actionOnSI="{{onStartFailure}}"/>
       </Method>
       <Method name="CreateService">
-        <Timeout duration="0" actionOnSI="restartService"/>
-        <Exit actionOnSI="restartService"/>
+        <Timeout duration="0" actionOnSI="{{onStartFailure}}"/>
+        <Exit actionOnSI="{{onStartFailure}}"/>
         <Return controlCode="0" actionOnSI="keepAlive"/>
-        <Exception type="failure" controlCode="0" actionOnSI="restartService"/>
-        <Exception type="fatal" controlCode="0" actionOnSI="restartService"/>
+        <Exception type="failure" controlCode="0" actionOnSI="{{onStartFailure}}"/>
+        <Exception type="fatal" controlCode="0" actionOnSI="{{onStartFailure}}"/>
       </Method>
       <Method name="SessionEnter">
-        <Timeout duration="0" actionOnSI="restartService" actionOnWorkload="retry"/>
-        <Exit actionOnSI="restartService" actionOnWorkload="retry"/>
+        <Timeout duration="0" actionOnSI="{{onStartFailure}}" actionOnWorkload="retry"/>
+        <Exit actionOnSI="{{onStartFailure}}" actionOnWorkload="retry"/>
         <Return controlCode="0" actionOnSI="keepAlive" actionOnWorkload="succeed"/>
         <Exception type="failure" controlCode="0" actionOnSI="keepAlive" actionOnWorkload="retry"/>
         <Exception type="fatal" controlCode="0" actionOnSI="keepAlive" actionOnWorkload="fail"/>
       </Method>
       <Method name="SessionUpdate">
-        <Timeout duration="0" actionOnSI="restartService" actionOnWorkload="retry"/>
-        <Exit actionOnSI="restartService" actionOnWorkload="retry"/>
+        <Timeout duration="0" actionOnSI="{{onStartFailure}}" actionOnWorkload="retry"/>
+        <Exit actionOnSI="{{onStartFailure}}" actionOnWorkload="retry"/>
         <Return controlCode="0" actionOnSI="keepAlive" actionOnWorkload="succeed"/>
         <Exception type="failure" controlCode="0" actionOnSI="keepAlive" actionOnWorkload="retry"/>
         <Exception type="fatal" controlCode="0" actionOnSI="keepAlive" actionOnWorkload="fail"/>

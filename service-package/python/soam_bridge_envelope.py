@@ -1,0 +1,87 @@
+"""The envelope of src/runner/envelope.ts, with as much of msgpack as its header uses."""
+
+import io
+import struct
+from typing import Any, Dict, List, Tuple
+
+_PREFIX = struct.Struct("<4sHI")
+_MAGIC = b"SBEV"
+_VERSION = 1
+
+_CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
+_NUMBERS = dict(zip(range(0xCA, 0xD4), "fdBHIQbhiq"))
+# What follows the first byte, and the format of its length.
+_SIZED = {
+    0xD9: (str, "B"),
+    0xDA: (str, "H"),
+    0xDB: (str, "I"),
+    0xDC: (list, "H"),
+    0xDD: (list, "I"),
+    0xDE: (dict, "H"),
+    0xDF: (dict, "I"),
+}
+_UNDEFINED = 0xD4
+
+
+def seal(body: Dict[str, Any], blobs: List[bytes]) -> bytes:
+    header = _pack({**body, "sizes": [len(blob) for blob in blobs]})
+    return b"".join([_PREFIX.pack(_MAGIC, _VERSION, len(header)), header, *blobs])
+
+
+def unseal(envelope: bytes) -> Tuple[Dict[str, Any], List[bytes]]:
+    if len(envelope) < _PREFIX.size or not envelope.startswith(_MAGIC):
+        raise ValueError("The message is not a soam-bridge envelope.")
+    version = _PREFIX.unpack_from(envelope)[1]
+    if version != _VERSION:
+        raise ValueError(
+            f"The envelope has version {version}, and this side reads version {_VERSION}. "
+            "Deploy again with the soam-bridge release that sends the tasks."
+        )
+    stream = io.BytesIO(envelope)
+    stream.seek(_PREFIX.size)
+    body = _unpack(stream)
+    if stream.tell() + sum(body["sizes"]) != len(envelope):
+        raise ValueError("The envelope is damaged: its sizes do not add up.")
+    return body, [stream.read(size) for size in body.pop("sizes")]
+
+
+def _pack(value: Any) -> bytes:
+    if value is None or isinstance(value, bool):
+        return {None: b"\xc0", False: b"\xc2", True: b"\xc3"}[value]
+    if isinstance(value, (int, float)):
+        # JavaScript would read a 64-bit integer as a bigint.
+        return struct.pack(">Bd", 0xCB, value)
+    if isinstance(value, str):
+        text = value.encode(errors="replace")
+        return struct.pack(">BI", 0xDB, len(text)) + text
+    if isinstance(value, dict):
+        return struct.pack(">BI", 0xDF, len(value)) + b"".join(_pack(k) + _pack(v) for k, v in value.items())
+    return struct.pack(">BI", 0xDD, len(value)) + b"".join(map(_pack, value))
+
+
+def _number(stream: io.BytesIO, code: str) -> Any:
+    return struct.unpack(">" + code, stream.read(struct.calcsize(">" + code)))[0]
+
+
+def _unpack(stream: io.BytesIO) -> Any:
+    first = _number(stream, "B")
+    if first < 0x80 or first >= 0xE0:
+        return first if first < 0x80 else first - 0x100
+    if first in _CONSTANTS:
+        return _CONSTANTS[first]
+    if first in _NUMBERS:
+        return _number(stream, _NUMBERS[first])
+    if first == _UNDEFINED:
+        stream.read(2)
+        return None
+    kind: type
+    if first in _SIZED:
+        kind, size = _SIZED[first][0], _number(stream, _SIZED[first][1])
+    elif first < 0xC0:
+        kind, size = (str, first & 0x1F) if first >= 0xA0 else (list if first >= 0x90 else dict, first & 0x0F)
+    else:
+        raise ValueError(f"The envelope is damaged: its header has the byte {first:#x}.")
+    if kind is str:
+        return stream.read(size).decode()
+    items = [_unpack(stream) for _ in range(size if kind is list else 2 * size)]
+    return items if kind is list else dict(zip(items[::2], items[1::2]))

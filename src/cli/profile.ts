@@ -1,0 +1,76 @@
+import type { Command } from "commander";
+import { makeProfile, TEMPLATE_NAMES, templateNamed } from "../deploy/templates.js";
+import { checkProfile } from "../profile/check.js";
+import { type Finding, formatFinding, InvalidXml, refuseErrors } from "../profile/findings.js";
+import { parseXml } from "../profile/parse.js";
+import { assignmentsOf, viewProfile } from "../profile/view.js";
+import { count, createLog, printable } from "../support/log.js";
+import { readProfileFile } from "../support/text-file.js";
+import { type SettingFlags, settingsFrom, withSettingOptions } from "./service-options.js";
+import { applicationName, checked, jsonOption, print, printJson } from "./shared.js";
+
+function findingsIn(xml: string, file: string): Finding[] {
+  try {
+    return checkProfile(parseXml(xml, file));
+  } catch (error) {
+    if (error instanceof InvalidXml) return error.findings;
+    throw error;
+  }
+}
+
+export function addProfile(program: Command): void {
+  const profile = program.command("profile").description("write, check and show application profiles");
+
+  const generate = profile
+    .command("generate")
+    .description("print a profile, made from a template or from one that exists")
+    .argument("<app>", "the application's name", applicationName)
+    .option(
+      "--template <name|file>",
+      `${TEMPLATE_NAMES.join(", ")}, or your own file (default: runner)`,
+      checked(templateNamed),
+    );
+  withSettingOptions(generate).action(
+    async (application: string, flags: SettingFlags & { template?: ReturnType<typeof templateNamed> }) => {
+      const log = createLog();
+      const { xml, warnings } = await makeProfile(
+        application,
+        flags.template ?? { kind: "runner" },
+        await settingsFrom(flags),
+      );
+      for (const warning of warnings) log.warn(warning);
+      print(xml);
+    },
+  );
+
+  profile
+    .command("check")
+    .description("list a profile's errors and warnings; exit 1 on errors")
+    .argument("<file>")
+    .addOption(jsonOption())
+    .action(async (file: string, { json }: { json?: boolean }) => {
+      const findings = findingsIn(await readProfileFile(file), file);
+      const errors = findings.filter(({ severity }) => severity === "error").length;
+      process.exitCode = errors > 0 ? 1 : 0;
+      if (json)
+        return printJson({
+          ok: errors === 0,
+          findings: findings.map(({ origin, ...rest }) => ({ ...origin, ...rest })),
+        });
+      const summary = `${file} has ${count(errors, "error")} and ${count(findings.length - errors, "warning")}.`;
+      print([...findings.map((finding) => formatFinding(file, finding)), summary].map(printable).join("\n"));
+    });
+
+  profile
+    .command("show")
+    .description("print a profile as the settings that describe it")
+    .argument("<file>")
+    .addOption(jsonOption())
+    .action(async (file: string, { json }: { json?: boolean }) => {
+      const document = parseXml(await readProfileFile(file), file);
+      refuseErrors(file, checkProfile(document));
+      const view = viewProfile(document.root);
+      if (json) printJson(view);
+      else print(assignmentsOf(view).map(printable).join("\n"));
+    });
+}

@@ -1,0 +1,132 @@
+// The options that say what a service and its profile are, for `deploy`, `package` and `profile generate`.
+import { resolve } from "node:path";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import type { Recipe } from "../deploy/release.js";
+import { parseKinds, type ServiceChoices, specOf } from "../deploy/service-spec.js";
+import { setting } from "../deploy/templates.js";
+import { messageOf } from "../errors.js";
+import { checkConsumer } from "../profile/names.js";
+import { parseAssignment, parseRemoval, parseSettings, type Setting } from "../profile/settings.js";
+import { SYMPHONY_VARIABLES } from "../profile/traps.js";
+import { readTextFile } from "../support/text-file.js";
+import { checked } from "./shared.js";
+
+export interface SettingFlags {
+  settings?: string[];
+  set?: Setting[];
+  unset?: Setting[];
+  consumer?: string;
+}
+
+export const SERVICE_FLAGS = [
+  "python",
+  "module",
+  "allow",
+  "runner",
+  "service",
+  "package",
+  "startCmd",
+  "profile",
+  "include",
+  "node",
+  "bundleNode",
+];
+
+const repeated =
+  <T>(parse: (text: string) => T) =>
+  (text: string, earlier: T[] = []): T[] => [...earlier, parse(text)];
+
+function present(text: string): string {
+  if (text.trim() === "") throw new InvalidArgumentError("It must not be empty.");
+  return text;
+}
+
+const absolute = (path: string): string => resolve(present(path));
+
+/** Links are not followed, since a virtualenv's Python is one. A bare name is left to the hosts' PATH. */
+export function hostProgram(text: string): string {
+  const stray = text.match(/\$\{\w*\}?/g)?.find((each) => !SYMPHONY_VARIABLES.includes(each.slice(2, -1)));
+  if (stray)
+    throw new InvalidArgumentError(
+      `Symphony would read ${stray} as a variable that it does not have. Write the path out.`,
+    );
+  return present(text).includes("/") && !text.startsWith("${") ? resolve(text) : text;
+}
+
+export const consumerOption = (description: string): Option =>
+  new Option("--consumer <path>", description).argParser(checked(checkConsumer));
+
+export function withSettingOptions(command: Command): Command {
+  return command
+    .addOption(consumerOption("the consumer (default: the application's present one, or /APP)"))
+    .option(
+      "--set <key=value>",
+      "set a part of the profile; may be repeated",
+      repeated(checked(parseAssignment)),
+    )
+    .option("--unset <key>", "remove a part of the profile; may be repeated", repeated(checked(parseRemoval)))
+    .option("--settings <file>", "read such settings from TOML or JSON; may be repeated", repeated(present));
+}
+
+export function withServiceOptions(command: Command): Command {
+  return withSettingOptions(
+    command
+      .option(
+        "--python <path>",
+        "run Scaler's tasks with this Python of the hosts', which needs cloudpickle",
+        hostProgram,
+      )
+      .option("--module <file>", "let a Pool call the exports of this .ts or .js file", absolute)
+      .option(
+        "--allow <kinds>",
+        "what may run: scaler, call, eval, exec, shell (default: as the two above imply)",
+        checked(parseKinds),
+      )
+      .addOption(
+        new Option(
+          "--runner <kind>",
+          "python needs no Node on the hosts, and runs only Scaler's tasks",
+        ).choices(["node", "python"]),
+      )
+      .option("--service <file>", "deploy this ServiceContainer instead of the runner", absolute)
+      .option("--package <path>", "deploy this folder, file or archive, in any language", absolute)
+      .option("--start-cmd <command>", "what starts that service", present)
+      .option("--profile <file>", "start from this profile or template, not the built-in one", present)
+      .option(
+        "--include <path>",
+        "add this file or folder to the package; may be repeated",
+        repeated(absolute),
+      )
+      .option("--node <path>", "the hosts' Node (default: this one's path, or else their PATH)", hostProgram)
+      .option("--bundle-node", "ship this machine's Node in the package"),
+  );
+}
+
+/** Files first, so that the command line wins. */
+export async function settingsFrom({
+  settings = [],
+  unset = [],
+  set = [],
+  consumer,
+}: SettingFlags): Promise<Setting[]> {
+  const files = settings.map(async (file) =>
+    parseSettings(await readTextFile(file, "settings file", 1), file),
+  );
+  return [
+    ...(await Promise.all(files)).flat(),
+    ...unset,
+    ...set,
+    ...(consumer ? [setting("consumer", consumer, "--consumer")] : []),
+  ];
+}
+
+export function choicesFrom(
+  flags: ServiceChoices,
+  command: Command,
+): Pick<Recipe, "spec" | "profile" | "include"> {
+  try {
+    return { spec: specOf(flags), profile: flags.profile, include: flags.include ?? [] };
+  } catch (error) {
+    return command.error(messageOf(error));
+  }
+}

@@ -1,0 +1,217 @@
+// Replaces an application's profile, and puts the previous one back if the new one does not work.
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { messageOf, SoamError } from "../errors.js";
+import { digestOfProfile, profileDifference } from "../profile/compare.js";
+import { readProfile } from "../profile/read.js";
+import { count, type Log } from "../support/log.js";
+import { quoteForShell } from "../support/programs.js";
+import { ignore } from "../support/waits.js";
+import { findApplication, listOpenSessions, type RegisteredApplication } from "../symphony/applications.js";
+import type { CommandLine, Commands } from "../symphony/commands.js";
+import { addPackageCommand, removePackageCommand } from "../symphony/packages.js";
+import { type EarlierProfile, type History, historyFile, writeHistory } from "./history.js";
+import type { ServicePackage } from "./package.js";
+import { removeStartLogs } from "./start-logs.js";
+import { mainService, runTestTask, type TestOptions, type TestResult } from "./test-task.js";
+
+export interface ChangeOptions extends TestOptions {
+  /** Allows ending open sessions, and replacing what soam-bridge did not register. */
+  force: boolean;
+  dryRun: boolean;
+  scratch: string;
+}
+
+export interface Change {
+  xml: string;
+  enabled: boolean;
+  /** Undefined if there is none to add. */
+  package: ServicePackage | undefined;
+  previous: RegisteredApplication | undefined;
+  history: History;
+  /** What rollback can go back to once this has worked. */
+  earlier: EarlierProfile[];
+  /** Why this needs --force, whatever sessions are open. */
+  objection: string | undefined;
+}
+
+/** What `--dry-run` finds. */
+export interface Plan {
+  commands: string[];
+  difference: string[];
+  /** Why it would be refused without --force. */
+  refusal: string | null;
+}
+
+/** What `deploy --json` and `rollback --json` print. */
+export interface Deployment {
+  application: string;
+  consumer: string;
+  package: string | null;
+  /** False if exactly this was deployed already. */
+  changed: boolean;
+  test: TestResult | null;
+  /** Only with `--dry-run`. */
+  plan?: Plan;
+}
+
+export function describeProfile(xml: string): Pick<Deployment, "application" | "consumer" | "package"> {
+  const profile = readProfile(xml);
+  return {
+    application: profile.application,
+    consumer: profile.consumer,
+    package: mainService(profile)?.packageName ?? null,
+  };
+}
+
+export function asEarlier({ xml, enabled }: RegisteredApplication): EarlierProfile {
+  return { xml, enabled, replaced: new Date().toISOString() };
+}
+
+/** Why the application's work would be ended, if it has any. */
+export async function workInTheWay(
+  commands: Commands,
+  current: RegisteredApplication | undefined,
+  except?: string,
+): Promise<string | undefined> {
+  if (!current?.enabled) return undefined;
+  const name = current.profile.application;
+  const sessions = (await listOpenSessions(commands, name)).filter(({ id }) => id !== except).length;
+  return sessions > 0
+    ? `${name} has ${count(sessions, "open session")}, which this would end. Stop its clients, or pass --force.`
+    : undefined;
+}
+
+/** A home that cannot be written to must not stop a deploy. */
+export async function keepHistory(
+  commands: Commands,
+  application: string,
+  history: History,
+  log: Log,
+): Promise<void> {
+  await writeHistory(historyFile(commands.install, application), history).catch((error: unknown) =>
+    log.warn(
+      `rollback will not know of this change: ${messageOf(error)}. Set SOAM_BRIDGE_STATE to a folder of yours.`,
+    ),
+  );
+}
+
+export async function makeChange(
+  commands: Commands,
+  change: Change,
+  options: ChangeOptions,
+): Promise<Deployment> {
+  const { xml, enabled, package: added, previous, history } = change;
+  const { force, scratch, log } = options;
+  const described = describeProfile(xml);
+  const { application, consumer } = described;
+  const adding = added && addPackageCommand(added.name, added.archive, consumer);
+  const registering = await registerCommand(join(scratch, "new-profile.xml"), change, previous !== undefined);
+  const refusal = force ? undefined : (change.objection ?? (await workInTheWay(commands, previous)));
+  if (options.dryRun) {
+    const shown = await Promise.all(
+      [...(adding ? [adding] : []), registering].map((line) => commands.show(line)),
+    );
+    const plan = {
+      commands: shown,
+      difference: profileDifference(previous?.xml, xml),
+      refusal: refusal ?? null,
+    };
+    return { ...described, changed: true, test: null, plan };
+  }
+  if (refusal) throw new SoamError("REFUSED", refusal);
+
+  if (adding) {
+    await run(commands, adding);
+    log.info(`Added the package ${added.name} to ${consumer}`);
+  }
+  let testSession: string | undefined;
+  try {
+    // A client may have come during the transfer.
+    const late = adding && !force ? await workInTheWay(commands, previous) : undefined;
+    if (late) throw new SoamError("REFUSED", late);
+    // First, so that the previous profile outlasts a crash of this process.
+    if (previous)
+      await keepHistory(
+        commands,
+        application,
+        { earlier: [...history.earlier, asEarlier(previous)], registered: null },
+        log,
+      );
+    const said = await run(commands, registering);
+    const current = await findApplication(commands, application);
+    if (!current || (enabled && !current.enabled)) throw stayedDisabled(application, consumer, said);
+    log.info(`Registered ${application}`);
+    const test = enabled
+      ? await runTestTask(commands.install, readProfile(xml), options, (id) => {
+          testSession = id;
+        })
+      : null;
+    const registered = { sent: digestOfProfile(xml), seen: digestOfProfile(current.xml) };
+    await keepHistory(commands, application, { earlier: change.earlier, registered }, log);
+    return { ...described, changed: true, test };
+  } catch (cause) {
+    const undone = await undo(commands.uninterruptible(), change, options, testSession).catch(
+      (error: unknown) =>
+        `Undoing the change failed too: ${messageOf(error)}\nSee: soam-bridge status ${quoteForShell(application)}`,
+    );
+    throw new SoamError(
+      cause instanceof SoamError ? cause.code : "COMMAND_FAILED",
+      `${messageOf(cause)}\n${undone}`,
+      { cause },
+    );
+  }
+}
+
+export function run(commands: Commands, [name, ...args]: CommandLine): Promise<string> {
+  return commands.run(name, args);
+}
+
+async function registerCommand(
+  file: string,
+  { xml, enabled }: { xml: string; enabled: boolean },
+  replaces: boolean,
+): Promise<CommandLine> {
+  await writeFile(file, xml);
+  return ["soamreg", file, ...(replaces ? ["-f"] : []), ...(enabled ? [] : ["-d"])];
+}
+
+function stayedDisabled(application: string, consumer: string, said: string): SoamError {
+  return new SoamError(
+    "REFUSED",
+    `${application} was registered but stayed disabled. ${consumer} may have another enabled application, or lack ` +
+      `the resource groups ComputeHosts and ManagementHosts. Choose another with --consumer.\nsoamreg said: ${said.trim().slice(0, 1000)}`,
+  );
+}
+
+/** Returns a sentence on the state that the application is left in. */
+async function undo(
+  commands: Commands,
+  change: Change,
+  { force, scratch, log }: ChangeOptions,
+  testSession: string | undefined,
+): Promise<string> {
+  const { previous, package: added } = change;
+  const { application, consumer } = describeProfile(change.xml);
+  const current = await findApplication(commands, application);
+  const isUnchanged = current?.xml === previous?.xml && current?.enabled === previous?.enabled;
+  if (!isUnchanged) {
+    if (!force && (await workInTheWay(commands, current, testSession))) {
+      const next = `soam-bridge ${previous ? "rollback" : "undeploy"} ${quoteForShell(application)} --force`;
+      return `A client has opened a session meanwhile, so the new profile stays. To end that session and go back: ${next}`;
+    }
+    await run(
+      commands,
+      previous
+        ? await registerCommand(join(scratch, "previous-profile.xml"), previous, true)
+        : ["soamunreg", application, "-f"],
+    );
+  }
+  if (previous) await keepHistory(commands, application, change.history, log);
+  if (!isUnchanged) await removeStartLogs(commands.install, readProfile(change.xml));
+  if (added) await run(commands, removePackageCommand(added.name, consumer)).catch(ignore);
+  if (isUnchanged) return "Nothing was registered.";
+  return previous
+    ? `${application} has its previous profile again.`
+    : `${application} was unregistered again.`;
+}

@@ -1,0 +1,157 @@
+// `doctor --conformance`: deploys a scratch application, tests each assumption on it, and removes it.
+import { randomBytes } from "node:crypto";
+import { writeFile } from "node:fs/promises";
+import { homedir, hostname } from "node:os";
+import { join } from "node:path";
+import { hasCode, messageOf } from "../../errors.js";
+import { readProfile } from "../../profile/read.js";
+import { ignore } from "../../support/waits.js";
+import type { CommandLine, Commands } from "../../symphony/commands.js";
+import type { BuildOptions } from "../../symphony/compiler.js";
+import { requireUsableConsumer } from "../../symphony/consumers.js";
+import { parseResourceList, vemInventory } from "../../symphony/inventory.js";
+import { addPackageCommand, removePackageCommand } from "../../symphony/packages.js";
+import { buildShim, requireSdkFiles } from "../../symphony/shim.js";
+import { run } from "../change.js";
+import { removeStartLogs } from "../start-logs.js";
+import type { TestOptions } from "../test-task.js";
+import { STEPS } from "./checks.js";
+import { redactor } from "./redact.js";
+import { buildScratchApplication } from "./scratch-application.js";
+import type { Check } from "./trial.js";
+import { TrialProcess, type Verdict } from "./trial-process.js";
+
+export interface Result extends Verdict {
+  id: string;
+  assumption: string;
+}
+
+export interface ConformanceOptions extends TestOptions {
+  consumer: string;
+  python: string;
+  checks: Check[];
+  checkTimeoutMs: number;
+  build: BuildOptions;
+  scratch: string;
+  /** Gets each result as it comes, with the site's names still in it. */
+  onResult(result: Result): void;
+}
+
+/** The results are free of credentials and of the site's names. */
+export async function testConformance(commands: Commands, options: ConformanceOptions): Promise<Result[]> {
+  const { consumer, python, credentials, scratch, signal, log } = options;
+  const { install } = commands;
+  const application = `SoamBridgeCheck${randomBytes(4).toString("hex")}`;
+  // A grid that is down, or a missing logon, would otherwise show as many wrong assumptions.
+  const view = await commands.attempt("soamview", ["app"]);
+  if (view.status !== 0 && !/No applications found/.test(view.stdout + view.stderr))
+    throw commands.failure("soamview", ["app"], view);
+  await requireUsableConsumer(commands, consumer, application);
+  const redact = await siteRedactor(commands, options);
+  const password = passwordOf(options);
+
+  const results: Result[] = [];
+  const record = (id: string, assumption: string, verdict: Verdict): void => {
+    results.push({ id, assumption, ...verdict, detail: redact(verdict.detail) });
+    options.onResult({
+      id,
+      assumption,
+      ...verdict,
+      detail: password ? verdict.detail.replaceAll(password, "PASSWORD") : verdict.detail,
+    });
+  };
+  const step = async <T>(id: keyof typeof STEPS, work: () => Promise<T> | T): Promise<T | undefined> => {
+    try {
+      const value = await work();
+      record(id, STEPS[id], { status: "holds", detail: "" });
+      return value;
+    } catch (error) {
+      if (hasCode(error, "ABORTED")) throw error;
+      record(id, STEPS[id], { status: "fails", detail: messageOf(error) });
+      return undefined;
+    }
+  };
+
+  await step("sdk-files", () => requireSdkFiles(install));
+  const shim = await step(
+    "sdk-compiles",
+    () => process.env.SOAM_BRIDGE_SHIM || buildShim(install, options.build),
+  );
+  const {
+    name: packageName,
+    archive,
+    xml,
+  } = await buildScratchApplication({ application, consumer, python }, install, shim, scratch, signal);
+  const profileFile = join(scratch, "profile.xml");
+  await writeFile(profileFile, xml);
+  const trials = new TrialProcess({
+    ...{ install, credentials, application, consumer, packageName, profileFile, xml },
+    commands: { timeoutMs: commands.settings.timeoutMs, logon: commands.settings.logon },
+    startTimeoutMs: options.testTimeoutMs,
+  });
+  // Each is listed before its step, which may have worked even if it is cut short.
+  const removals: { line: CommandLine; needed: boolean }[] = [];
+  const create = async (line: CommandLine, removal: CommandLine): Promise<void> => {
+    const entry = { line: removal, needed: false };
+    removals.unshift(entry);
+    await run(commands, line);
+    entry.needed = true;
+  };
+  try {
+    log.info(`Deploying ${application} in ${consumer}`);
+    await step("profile", async () => {
+      await create(
+        addPackageCommand(packageName, archive, consumer),
+        removePackageCommand(packageName, consumer),
+      );
+      await create(["soamreg", profileFile], ["soamunreg", application, "-f"]);
+    });
+    for (const { id, assumption, needs, startsService } of options.checks) {
+      const unmet = needs.find((need) => results.find((each) => each.id === need)?.status !== "holds");
+      const timeoutMs = startsService ? options.testTimeoutMs : options.checkTimeoutMs;
+      record(
+        id,
+        assumption,
+        unmet
+          ? { status: "skipped", detail: `It needs ${unmet}.` }
+          : await trials.run(id, { signal, timeoutMs }),
+      );
+    }
+  } finally {
+    await trials.stop();
+    await step("removal", () => remove(commands.uninterruptible(), removals));
+    await removeStartLogs(install, readProfile(xml));
+  }
+  return results;
+}
+
+async function remove(commands: Commands, removals: { line: CommandLine; needed: boolean }[]): Promise<void> {
+  const problems: string[] = [];
+  for (const { line, needed } of removals)
+    await run(commands, line).catch((error) => needed && problems.push(messageOf(error)));
+  if (problems.length > 0)
+    throw new Error(`${problems.join("\n")}\nRun that again by hand, to remove what is left.`);
+}
+
+function passwordOf({ credentials }: TestOptions): string | undefined {
+  return credentials.password ?? process.env.SOAM_PASSWORD;
+}
+
+async function siteRedactor(
+  commands: Commands,
+  options: ConformanceOptions,
+): Promise<(text: string) => string> {
+  const { home } = commands.install;
+  const listed = await commands.attempt("egosh", ["resource", "list", "-ll"]).catch(ignore);
+  const hosts = [
+    ...parseResourceList(listed?.stdout ?? ""),
+    ...((await vemInventory(home).catch(ignore))?.hosts ?? []),
+  ];
+  return redactor({
+    PASSWORD: [passwordOf(options), process.env.SOAM_PASSWORD],
+    USER: [process.env.SOAM_USER, process.env.USER, process.env.LOGNAME],
+    HOST: [...hosts.map(({ name }) => name), hostname()],
+    CONSUMER: [options.consumer],
+    FOLDER: [home, homedir(), options.scratch],
+  });
+}

@@ -1,0 +1,97 @@
+// The scratch application's Node service. It is bundled, and runs on compute hosts.
+import { execFile } from "node:child_process";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
+import type { ServiceContext, SessionContext, TaskContext } from "../../soam/contexts.js";
+import { FailureException, FatalException } from "../../soam/exceptions.js";
+import { BytesMessage, type Message } from "../../soam/message.js";
+import { ServiceContainer } from "../../soam/service.js";
+import { findProgram } from "../../support/programs.js";
+import { ignore } from "../../support/waits.js";
+import { type Description, EVERY_BYTE, type Order, PROGRAM, THROWN, Values } from "./orders.js";
+
+const json = (value: unknown): Message => new BytesMessage(Buffer.from(JSON.stringify(value)));
+
+class Witness extends ServiceContainer {
+  #deployDirectory = "";
+  #commonData: { sessionId: string; texts: string[] } | undefined;
+  readonly #interrupts: Description["interrupts"] = {};
+
+  override onCreateService(service: ServiceContext): void {
+    this.#deployDirectory = service.deployDirectory;
+  }
+
+  override onSessionEnter(session: SessionContext): void {
+    this.#commonData = { sessionId: session.sessionId, texts: [] };
+    this.onSessionUpdate(session);
+  }
+
+  override onSessionUpdate(session: SessionContext): void {
+    try {
+      this.#commonData?.texts.push(session.populateCommonData(new BytesMessage()).payload.toString());
+    } catch {
+      this.#commonData?.texts.push("(unreadable)");
+    }
+  }
+
+  override async onInvoke(task: TaskContext): Promise<void> {
+    const input = task.populateTaskInput(new BytesMessage());
+    const isOrder = input.payload.subarray(0, 1).toString() === "{";
+    task.setTaskOutput(
+      isOrder ? await this.#obey(JSON.parse(input.payload.toString()) as Order, task) : input,
+    );
+  }
+
+  async #obey(order: Order, task: TaskContext): Promise<Message> {
+    switch (order.op) {
+      case "describe":
+        return json(this.#describe(task));
+      case "spawn":
+        return json((await promisify(execFile)("/bin/sh", ["-c", "printf child"])).stdout);
+      case "throw":
+        throw new FatalException(THROWN.text, THROWN.code);
+      case "write-values":
+        return new Values();
+      case "write-bytes":
+        return new BytesMessage(EVERY_BYTE, { encoding: order.encoding });
+      case "hold":
+        return json(await this.#hold(order, task));
+    }
+  }
+
+  /** Returns whether it was interrupted. */
+  async #hold(
+    { ms, mark = "", onInterrupt }: Extract<Order, { op: "hold" }>,
+    { signal }: TaskContext,
+  ): Promise<boolean> {
+    // A task that runs again after an interrupt has nothing to wait for.
+    if (this.#interrupts[mark]) return false;
+    await sleep(ms, undefined, { signal }).catch(ignore);
+    if (!signal.aborted) return false;
+    if (mark) this.#interrupts[mark] = signal.reason;
+    if (onInterrupt === "throw") throw new FailureException(THROWN.text);
+    if (onInterrupt === "outlast") await sleep(5000);
+    return true;
+  }
+
+  #describe({ sessionId }: TaskContext): Description {
+    const {
+      PATH,
+      CHECK_HOME = "",
+      CHECK_DEPLOY_DIR = "",
+      CHECK_VERSION = "",
+      SOAM_BRIDGE_PACKAGE = "",
+    } = process.env;
+    return {
+      hasPath: Boolean(PATH),
+      variables: { home: CHECK_HOME, deployDirectory: CHECK_DEPLOY_DIR, version: CHECK_VERSION },
+      deployDirectory: this.#deployDirectory,
+      canRunProgram: findProgram(join(SOAM_BRIDGE_PACKAGE, PROGRAM)) !== undefined,
+      commonData: this.#commonData?.sessionId === sessionId ? this.#commonData.texts : [],
+      interrupts: this.#interrupts,
+    };
+  }
+}
+
+await new Witness().run();

@@ -1,0 +1,153 @@
+// The part of `doctor` that looks at one application and at its hosts.
+import { hasCode, SoamError } from "../errors.js";
+import { checkProfile } from "../profile/check.js";
+import { formatFinding } from "../profile/findings.js";
+import type { Profile } from "../profile/model.js";
+import { parseXml } from "../profile/parse.js";
+import { describeVersions } from "../runner/envelope.js";
+import { connect } from "../soam/connection.js";
+import { count } from "../support/log.js";
+import { quoteForShell } from "../support/programs.js";
+import { type RegisteredApplication, requireEnabled } from "../symphony/applications.js";
+import type { Commands } from "../symphony/commands.js";
+import { egoInventory, type Host, vemInventory } from "../symphony/inventory.js";
+import { listPackages } from "../symphony/packages.js";
+import type { Examination } from "./diagnosis.js";
+import { type HostReport, sameHost, surveyHosts } from "./host-survey.js";
+import { readStartFailures, startLogPrefix } from "./start-logs.js";
+import { mainService, runsRunner, type TestOptions } from "./test-task.js";
+
+const MAX_NAMED_HOSTS = 20;
+
+export async function examineApplication(
+  examination: Examination,
+  commands: Commands,
+  application: string,
+  hasShim: boolean,
+  options: TestOptions,
+): Promise<void> {
+  const registered = await examination.attempt(
+    "application",
+    () => requireEnabled(commands, application),
+    ({ profile }) => `${application} is enabled in ${profile.consumer}.`,
+  );
+  if (!registered) return examination.skip("It needs the application.", "hosts");
+  const { profile } = registered;
+  examineProfile(examination, registered);
+  await examination.attempt(
+    "package",
+    () => describePackages(commands, profile),
+    (detail) => detail,
+  );
+  if (!hasShim) return examination.skip("It needs the shim.", "connection", "hosts");
+  if (
+    !(await examination.attempt(
+      "connection",
+      () => tryConnecting(application, options),
+      (detail) => detail,
+    ))
+  )
+    return examination.skip("It needs a connection.", "hosts");
+  await examination.attempt(
+    "hosts",
+    () => examineHosts(examination, commands, profile, options),
+    (detail) => detail,
+  );
+}
+
+function examineProfile(examination: Examination, { xml, profile }: RegisteredApplication): void {
+  const findings = checkProfile(parseXml(xml, "profile"))
+    .slice(0, 10)
+    .map((finding) => formatFinding("profile", finding));
+  const fix = `To see it: soamview app ${quoteForShell(profile.application)} -p`;
+  // The grid has accepted it, so nothing here is more than a warning.
+  if (findings.length > 0)
+    examination.add({ check: "profile", status: "warning", detail: [...findings, fix].join("\n") });
+  else examination.add({ check: "profile", status: "ok", detail: "It has none of the known traps." });
+}
+
+async function describePackages(commands: Commands, { consumer, services }: Profile): Promise<string> {
+  let missing = [...new Set(services.flatMap(({ packageName }) => packageName ?? []))];
+  const found = missing.length > 0 ? `${missing.join(", ")} is deployed.` : "The profile names none.";
+  // A package also serves the consumers below its own.
+  for (let path = consumer; missing.length > 0; path = path.slice(0, path.lastIndexOf("/"))) {
+    const packages = await listPackages(commands, path || "/");
+    missing = missing.filter((name) => !packages?.includes(name));
+    if (!path) break;
+  }
+  if (missing.length === 0) return found;
+  throw new SoamError(
+    "REFUSED",
+    `soamdeploy view shows no ${missing.join(", ")} in ${consumer} or above it. Deploy again.`,
+  );
+}
+
+async function tryConnecting(application: string, { credentials, signal }: TestOptions): Promise<string> {
+  const connection = await connect(application, { ...credentials, signal }).catch((cause: unknown) => {
+    if (hasCode(cause, "CONNECT_FAILED"))
+      cause.message += " A client needs SOAM_USER and SOAM_PASSWORD even after soamlogon.";
+    throw cause;
+  });
+  await connection.close();
+  return "A client can connect with these credentials.";
+}
+
+async function examineHosts(
+  examination: Examination,
+  commands: Commands,
+  profile: Profile,
+  options: TestOptions,
+): Promise<string | undefined> {
+  if (!runsRunner(profile)) {
+    const service = mainService(profile);
+    for (const { host, reason } of await readStartFailures(startLogPrefix(commands.install, service)))
+      examination.add({ check: "host", host, status: "failed", detail: reason });
+    examination.skip("The service is not the runner, so doctor has no task to send it.", "hosts");
+    return undefined;
+  }
+  const listed = await listHosts(commands, profile);
+  options.log.info(`Sending test tasks to the hosts, for ${options.testTimeoutMs / 1000} s at most`);
+  const reports = await surveyHosts(commands.install, profile, listed, options);
+  for (const report of reports) examination.add({ check: "host", host: report.host, ...judge(report) });
+  const pythons = new Set(
+    reports.flatMap(
+      (report) => ("versions" in report && /^\d+\.\d+/.exec(report.versions.python ?? "")?.[0]) || [],
+    ),
+  );
+  if (pythons.size > 1) {
+    const detail = `The hosts have Python ${[...pythons].join(" and ")}, and a task needs its client's minor version. Deploy with a --python that is the same everywhere.`;
+    examination.add({ check: "hosts", status: "failed", detail });
+  }
+
+  const silent = listed
+    .filter(({ name }) => !reports.some(({ host }) => sameHost(host, name)))
+    .map(({ name }) => name);
+  if (reports.length > 0 && silent.length === 0)
+    return `${count(reports.length, "host")} answered${listed.length > 0 ? ", which is all that the grid lists" : ""}.`;
+  const who =
+    reports.length === 0
+      ? "No host answered"
+      : `${count(silent.length, "host")} did not answer (${silent.slice(0, MAX_NAMED_HOSTS).join(", ")})`;
+  examination.add({
+    check: "hosts",
+    status: reports.length === 0 ? "failed" : "warning",
+    detail:
+      `${who}. Either other work holds the slots (raise --test-timeout), or the service cannot start there: read ` +
+      `${mainService(profile)?.env.SOAM_BRIDGE_START_LOG ?? "its log"}.HOST.log on such a host. If its Node or glibc is too old, deploy with --runner python.`,
+  });
+  return undefined;
+}
+
+function judge(report: HostReport): { status: "ok" | "failed"; detail: string } {
+  return "problem" in report
+    ? { status: "failed", detail: report.problem }
+    : { status: "ok", detail: `${describeVersions(report.versions)}.` };
+}
+
+/** Empty if the grid does not say. */
+async function listHosts(commands: Commands, { resourceGroups }: Profile): Promise<Host[]> {
+  const inventory = await egoInventory(commands, resourceGroups)
+    .catch(() => vemInventory(commands.install.home))
+    .catch(() => undefined);
+  return inventory?.hosts ?? [];
+}

@@ -1,0 +1,62 @@
+// The profiles that deploys have replaced. Symphony keeps only the current one, so these are kept here.
+import { createHash, randomUUID } from "node:crypto";
+import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
+import { errnoOf, messageOf, SoamError } from "../errors.js";
+import { stateFolder } from "../support/files.js";
+import type { Install } from "../symphony/install.js";
+
+export interface EarlierProfile {
+  xml: string;
+  enabled: boolean;
+  /** When it was replaced, in ISO form. */
+  replaced: string;
+}
+
+export interface History {
+  /** The latest is last. */
+  earlier: EarlierProfile[];
+  /** Digests of the last profile that was registered from here, and of how the grid gave it back. */
+  registered: { sent: string; seen: string } | null;
+}
+
+const FORMAT_VERSION = 1;
+const MAX_EARLIER = 10;
+
+export function historyFile({ home }: Install, application: string): string {
+  // One install can serve several clusters.
+  const { EGO_CONFDIR = "", EGO_MASTER_LIST = "", SOAM_BRIDGE_STATE } = process.env;
+  const key = createHash("sha256")
+    .update([home, EGO_CONFDIR, EGO_MASTER_LIST, application].join("\0"))
+    .digest("hex");
+  const name = `${application.replace(/\W/g, "_").slice(0, 100)}-${key.slice(0, 16)}.json`;
+  return resolve(SOAM_BRIDGE_STATE || stateFolder(), "history", name);
+}
+
+export async function readHistory(file: string): Promise<History> {
+  try {
+    const { version, earlier, registered } = JSON.parse(await readFile(file, "utf8")) as History & {
+      version: unknown;
+    };
+    if (version !== FORMAT_VERSION)
+      throw new Error(`it has format ${version}, and this soam-bridge reads ${FORMAT_VERSION}`);
+    if (!Array.isArray(earlier) || !earlier.every((each) => typeof each?.xml === "string"))
+      throw new Error("it is damaged");
+    return { earlier, registered };
+  } catch (cause) {
+    if (errnoOf(cause) === "ENOENT" || errnoOf(cause) === "ENOTDIR") return { earlier: [], registered: null };
+    const message = `Cannot read the earlier profiles in ${file}: ${messageOf(cause)}. Upgrade soam-bridge, or move the file away.`;
+    throw new SoamError("INVALID_ARGUMENT", message, { cause });
+  }
+}
+
+export async function writeHistory(file: string, { earlier, registered }: History): Promise<void> {
+  const draft = `${file}.${randomUUID()}`;
+  // A profile's variables may hold secrets. A folder that exists keeps its mode, so a team can share one.
+  await mkdir(dirname(file), { recursive: true, mode: process.env.SOAM_BRIDGE_STATE ? 0o777 : 0o700 });
+  await writeFile(
+    draft,
+    JSON.stringify({ version: FORMAT_VERSION, earlier: earlier.slice(-MAX_EARLIER), registered }),
+  );
+  await rename(draft, file);
+}

@@ -1,0 +1,132 @@
+// A release is what gets deployed: a profile, and the package that it names.
+import { SoamError } from "../errors.js";
+import { readProfile } from "../profile/read.js";
+import type { Setting } from "../profile/settings.js";
+import { RUNNER_SESSION_TYPE } from "../runner/client.js";
+import type { Log } from "../support/log.js";
+import { addFiles, type Contents, contentsOf } from "./contents.js";
+import { ARCHIVE_ENDING, adoptArchive, type ServicePackage, writePackage } from "./package.js";
+import type { ServiceSpec } from "./service-spec.js";
+import { anchorStartCommand, contentsOfArchive } from "./start-command.js";
+import { makeProfile, setting, type TemplateKind } from "./templates.js";
+import { runsRunner } from "./test-task.js";
+
+export interface Release {
+  xml: string;
+  /** Undefined if the service's files are on the hosts or in the grid already. */
+  package: ServicePackage | undefined;
+  /** The user supplied the whole profile, so it may replace whatever services are registered. */
+  isUsersProfile: boolean;
+}
+
+export interface Recipe {
+  application: string;
+  spec: ServiceSpec;
+  /** A user's profile or template, in place of the built-in one. */
+  profile: string | undefined;
+  include: string[];
+  settings: Setting[];
+  shim(): Promise<string>;
+  signal: AbortSignal;
+  log: Log;
+}
+
+const TEMPLATES: Record<ServiceSpec["kind"], TemplateKind> = {
+  runner: "runner",
+  "python-runner": "runner",
+  node: "node",
+  any: "plain",
+};
+
+/** The archive is written into `scratch`. `consumer` is the default for a built-in template. */
+export async function prepareRelease(recipe: Recipe, scratch: string, consumer?: string): Promise<Release> {
+  const { application, spec, profile: file, log } = recipe;
+  const shadowed = recipe.settings.find(({ key }) => ["python", "node", "allow"].includes(key.join(".")));
+  if (shadowed && spec.kind !== "any")
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      `${shadowed.source}: here that is an option. Use --${shadowed.key[0]}.`,
+    );
+  const { made, contents } = await packageOf(recipe, scratch);
+  const packaging = made || !file ? [setting("service.packageName", made?.name ?? null, "the package")] : [];
+  const { xml, warnings } = await makeProfile(
+    application,
+    { kind: TEMPLATES[spec.kind], file },
+    [...packaging, ...settingsFor(spec, contents), ...recipe.settings],
+    { ...(consumer && { consumer }), ...(made && { packageName: made.name }) },
+  );
+  for (const warning of warnings) log.warn(warning);
+
+  const profile = readProfile(xml);
+  if (made && !profile.services.some(({ packageName }) => packageName === made.name))
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      "A package is named by its content, so leave out the setting of packageName.",
+    );
+  if (runsRunner(profile) && !profile.sessionTypes.some(({ name }) => name === RUNNER_SESSION_TYPE))
+    log.warn(`The profile has no session type ${RUNNER_SESSION_TYPE}, which cluster, run and Pool ask for.`);
+  return { xml, package: made, isUsersProfile: file !== undefined };
+}
+
+async function packageOf(
+  { application, spec, include, shim, signal }: Recipe,
+  scratch: string,
+): Promise<{ made?: ServicePackage; contents?: Contents | undefined }> {
+  const files = spec.kind === "any" ? spec.files : undefined;
+  if (spec.kind === "any" && !files) return {};
+  if (files && ARCHIVE_ENDING.test(files)) {
+    if (include.length > 0)
+      throw new SoamError(
+        "INVALID_ARGUMENT",
+        `${files} is deployed as it is, so --include cannot add to it. Give --package a folder.`,
+      );
+    const made = await adoptArchive(application, files, scratch);
+    return { made, contents: await contentsOfArchive(made.archive, files) };
+  }
+  const contents = await contentsOf(spec, shim);
+  await addFiles(contents, [
+    ...(files ? [{ path: files, inPlace: true }] : []),
+    ...include.map((path) => ({ path })),
+  ]);
+  if (contents.size === 0)
+    throw new SoamError("INVALID_ARGUMENT", `${files} is empty. Give --package the service's files.`);
+  return { made: await writePackage(application, contents, scratch, signal), contents };
+}
+
+/** What the flags mean for the profile. */
+function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting[] {
+  // Removed rather than left empty: no public profile has an empty variable, so Symphony may not accept one.
+  const env = (name: string, value: string | undefined, flag: string): Setting =>
+    setting(`service.env.SOAM_BRIDGE_${name}`, value ?? null, flag);
+  if (spec.kind === "any") {
+    const { startCmd } = spec;
+    return startCmd
+      ? [
+          setting(
+            "service.startCmd",
+            contents ? anchorStartCommand(startCmd, contents) : startCmd,
+            "--start-cmd",
+          ),
+        ]
+      : [];
+  }
+  if (spec.kind === "python-runner")
+    return [
+      env("NODE", undefined, "--runner"),
+      env("PYTHON", spec.python, "--python"),
+      env("PYTHON_SERVICE", "soam_bridge_service", "--runner"),
+    ];
+  const { node } = spec;
+  return [
+    env("PYTHON_SERVICE", undefined, "--runner"),
+    env(
+      "NODE",
+      node === "bundled" ? `\${SOAM_DEPLOY_DIR}/runtime/node` : (node?.path ?? process.execPath),
+      "--node",
+    ),
+    env("NODE_FALLBACK", node ? undefined : "node", "--node"),
+    ...(spec.kind === "runner"
+      ? [env("PYTHON", spec.python, "--python"), env("ALLOW", spec.allow.join(","), "--allow")]
+      : []),
+  ];
+}

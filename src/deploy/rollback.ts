@@ -1,0 +1,41 @@
+import { SoamError } from "../errors.js";
+import { digestOfProfile } from "../profile/compare.js";
+import { readProfile } from "../profile/read.js";
+import { findApplication, requireApplication } from "../symphony/applications.js";
+import type { Commands } from "../symphony/commands.js";
+import { requireUsableConsumer } from "../symphony/consumers.js";
+import { type ChangeOptions, type Deployment, makeChange } from "./change.js";
+import { historyFile, readHistory } from "./history.js";
+
+/** Registers the profile that the last deploy replaced. Its package is still there, since none is overwritten. */
+export async function rollback(
+  commands: Commands,
+  application: string,
+  options: ChangeOptions,
+): Promise<Deployment> {
+  const file = historyFile(commands.install, application);
+  const history = await readHistory(file);
+  const target = history.earlier.at(-1);
+  const previous = await (target ? findApplication : requireApplication)(commands, application);
+  if (!target) {
+    throw new SoamError(
+      "REFUSED",
+      `No earlier profile of ${application} is kept in ${file}. If it was deployed from another account or machine, ` +
+        "roll back there, or point SOAM_BRIDGE_STATE at that folder.",
+    );
+  }
+  const { xml, enabled } = target;
+  const { consumer } = readProfile(xml);
+  if (enabled && !(previous?.enabled && previous.profile.consumer === consumer))
+    await requireUsableConsumer(commands, consumer, application);
+  const isEdited =
+    previous && history.registered && history.registered.seen !== digestOfProfile(previous.xml);
+  const objection = isEdited
+    ? `${application} was changed since it was last deployed from here, and going back would drop those changes. See them with --dry-run, or pass --force.`
+    : undefined;
+  return makeChange(
+    commands,
+    { xml, enabled, package: undefined, previous, history, earlier: history.earlier.slice(0, -1), objection },
+    options,
+  );
+}

@@ -1,0 +1,80 @@
+// A service that cannot start answers no task. Our launcher writes the reason to a file, which can be read
+// here wherever the hosts share that folder.
+import { readdir, rm, stat } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import type { Profile, Service } from "../profile/model.js";
+import { readTextFile } from "../support/text-file.js";
+import { ignore } from "../support/waits.js";
+import type { Install } from "../symphony/install.js";
+
+export interface StartFailure {
+  host: string;
+  reason: string;
+  writtenMs: number;
+}
+
+const MAX_HOSTS = 100;
+const POLL_MS = 250;
+
+export function startLogPrefix({ home }: Install, service: Service | undefined): string | undefined {
+  return service?.env.SOAM_BRIDGE_START_LOG?.replace(/\$\{(\w+)\}/g, (_, name) =>
+    name === "SOAM_HOME" ? home : (process.env[name] ?? ""),
+  );
+}
+
+export async function readStartFailures(prefix: string | undefined): Promise<StartFailure[]> {
+  if (!prefix) return [];
+  const [folder, start] = [dirname(prefix), `${basename(prefix)}.`];
+  const names = (await readdir(folder).catch(() => [])).filter(
+    (name) => name.startsWith(start) && name.endsWith(".log"),
+  );
+  const read = async (name: string): Promise<StartFailure[]> => {
+    const file = await stat(join(folder, name));
+    const reason = file.isFile() ? (await readTextFile(join(folder, name), "log")).trim().slice(0, 2000) : "";
+    return reason
+      ? [{ host: name.slice(start.length, -".log".length), reason, writtenMs: file.mtimeMs }]
+      : [];
+  };
+  // Each start removes its host's file.
+  return (
+    await Promise.all(
+      names
+        .sort()
+        .slice(0, MAX_HOSTS)
+        .map((name) => read(name).catch(() => [])),
+    )
+  ).flat();
+}
+
+/** So that a service's failures are not taken for those of the next one with the same package. */
+export async function removeStartLogs(install: Install, { services }: Profile): Promise<void> {
+  for (const prefix of services.map((service) => startLogPrefix(install, service))) {
+    for (const { host } of await readStartFailures(prefix)) await rm(`${prefix}.${host}.log`).catch(ignore);
+  }
+}
+
+/** Reports each host that fails from now on, once. Polls, since a network file system sends no events. */
+export async function watchStartFailures(
+  prefix: string | undefined,
+  onFailure: (failure: StartFailure) => void,
+): Promise<{ stop(): Promise<void> }> {
+  const before = new Map((await readStartFailures(prefix)).map(({ host, writtenMs }) => [host, writtenMs]));
+  const reported = new Set<string>();
+  let reading: Promise<void> | undefined;
+  const look = (): Promise<void> =>
+    (reading ??= readStartFailures(prefix).then((failures) => {
+      reading = undefined;
+      for (const failure of failures) {
+        if (before.get(failure.host) === failure.writtenMs || reported.has(failure.host)) continue;
+        reported.add(failure.host);
+        onFailure(failure);
+      }
+    }));
+  const timer = setInterval(() => look().catch(ignore), POLL_MS);
+  return {
+    stop: () => {
+      clearInterval(timer);
+      return look();
+    },
+  };
+}

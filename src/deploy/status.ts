@@ -1,0 +1,56 @@
+import { hasCode } from "../errors.js";
+import {
+  listOpenSessions,
+  type RegisteredApplication,
+  requireApplication,
+} from "../symphony/applications.js";
+import type { Commands } from "../symphony/commands.js";
+import { describeProfile } from "./change.js";
+import { historyFile, readHistory } from "./history.js";
+import { readStartFailures, startLogPrefix } from "./start-logs.js";
+import { mainService } from "./test-task.js";
+
+/** What `status APP --json` prints. */
+export interface Status {
+  application: string;
+  enabled: boolean;
+  consumer: string;
+  /** `allow` is null unless the service is the runner. */
+  services: { name: string; package: string | null; allow: string[] | null; python: string | null }[];
+  sessions: number | null;
+  tasks: RegisteredApplication["tasks"];
+  /** As far as the hosts' logs can be read from here. */
+  startFailures: { host: string; reason: string }[];
+  /** What rollback would go back to, the nearest first. */
+  earlier: { package: string | null; replaced: string }[];
+}
+
+export async function statusOf(commands: Commands, application: string): Promise<Status> {
+  const { enabled, profile, tasks } = await requireApplication(commands, application);
+  const { earlier } = await readHistory(historyFile(commands.install, application));
+  const service = mainService(profile);
+  const unreadable = (error: unknown): undefined => {
+    if (!hasCode(error, "COMMAND_FAILED")) throw error;
+  };
+  return {
+    application,
+    enabled,
+    consumer: profile.consumer,
+    services: profile.services.map(({ name, packageName, env }) => ({
+      name,
+      package: packageName ?? null,
+      allow: env.SOAM_BRIDGE_ALLOW?.split(",") ?? null,
+      python: env.SOAM_BRIDGE_PYTHON ?? null,
+    })),
+    sessions: enabled
+      ? ((await listOpenSessions(commands, application).catch(unreadable))?.length ?? null)
+      : 0,
+    tasks,
+    startFailures: (await readStartFailures(startLogPrefix(commands.install, service))).map(
+      ({ host, reason }) => ({ host, reason }),
+    ),
+    earlier: earlier
+      .toReversed()
+      .map(({ xml, replaced }) => ({ package: describeProfile(xml).package, replaced })),
+  };
+}

@@ -1,0 +1,118 @@
+// Loads the built-in templates from profiles/, or a user's own file.
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { hasCode, SoamError } from "../errors.js";
+import { type Generated, generateProfile, type Template } from "../profile/generate.js";
+import { packageStem } from "../profile/names.js";
+import { readProfile } from "../profile/read.js";
+import { parseSettings, type Setting } from "../profile/settings.js";
+import { shipped } from "../support/files.js";
+import { findProgram, runProgram } from "../support/programs.js";
+import { didYouMean } from "../support/suggest.js";
+import { readProfileFile } from "../support/text-file.js";
+import { findInstall } from "../symphony/install.js";
+
+export const TEMPLATE_NAMES = ["runner", "node", "python"] as const;
+/** `plain` has no start command of its own. */
+export type TemplateKind = (typeof TEMPLATE_NAMES)[number] | "plain";
+
+const OVERLAYS: Record<TemplateKind, string[]> = {
+  runner: ["node", "runner"],
+  node: ["node"],
+  python: ["python"],
+  plain: [],
+};
+
+export interface TemplateChoice {
+  kind: TemplateKind;
+  /** Stands in for profiles/application.xml. */
+  file?: string | undefined;
+}
+
+export function templateNamed(name: string): TemplateChoice {
+  const kind = TEMPLATE_NAMES.find((each) => each === name);
+  if (kind) return { kind };
+  if (existsSync(name) || /[./]/.test(name)) return { kind: "plain", file: name };
+  const message = `There is no template ${name}.${didYouMean(name, TEMPLATE_NAMES)} Name one of ${TEMPLATE_NAMES.join(", ")}, or a file.`;
+  throw new SoamError("INVALID_ARGUMENT", message);
+}
+
+export function setting(key: string, value: string | null, source: string): Setting {
+  return { key: key.split("."), value, source };
+}
+
+/** `defaults` fill the placeholders that `settings` do not. */
+export async function makeProfile(
+  application: string,
+  choice: TemplateChoice,
+  settings: Setting[],
+  defaults: Record<string, string> = {},
+): Promise<Generated> {
+  const template = await loadTemplate(choice, { ...usualValues(application, choice.kind), ...defaults });
+  const given = (name: string): Setting | undefined => settings.findLast(({ key }) => key.join(".") === name);
+  if (choice.kind === "python" && !given("pythonVersion"))
+    Object.assign(
+      template.defaults,
+      await pythonVersionOf(String(given("python")?.value ?? template.defaults.python)),
+    );
+  const generated = generateProfile(template, [
+    setting("consumer.applicationName", application, "APP"),
+    ...settings,
+  ]);
+  const { application: named } = readProfile(generated.xml);
+  if (named === application) return generated;
+  throw new SoamError(
+    "INVALID_ARGUMENT",
+    `A setting names the application ${named}, not ${application}. Leave it out.`,
+  );
+}
+
+async function loadTemplate(
+  { kind, file }: TemplateChoice,
+  defaults: Record<string, string>,
+): Promise<Template> {
+  const builtIn = (name: string): Promise<string> => readFile(shipped(`profiles/${name}`), "utf8");
+  const overlays = OVERLAYS[kind].map(async (name) =>
+    parseSettings(await builtIn(`${name}.toml`), `the ${name} template`),
+  );
+  return {
+    source: file ?? "profiles/application.xml",
+    xml: file === undefined ? await builtIn("application.xml") : await readProfileFile(file),
+    overlay: (await Promise.all(overlays)).flat(),
+    defaults,
+  };
+}
+
+function usualValues(application: string, kind: TemplateKind): Record<string, string> {
+  const { version, platform } = installOrTarget();
+  return {
+    application,
+    consumer: `/${application}`,
+    // Resolved here, since Developer Edition is reported to leave its variables for these two empty.
+    version,
+    platform,
+    serviceName: kind === "runner" ? "SoamBridgeRunner" : `${application}Service`,
+    packageName: packageStem(application),
+    // A bad deployment must not take hosts away until an administrator steps in.
+    onStartFailure: "restartService",
+    ...(kind === "plain" ? {} : { node: "node", python: "python3", allow: "scaler", script: "service.py" }),
+  };
+}
+
+/** A profile can be written on a machine that has no Symphony. */
+function installOrTarget(): { version: string; platform: string } {
+  try {
+    return findInstall();
+  } catch (error) {
+    if (hasCode(error, "NO_INSTALL")) return { version: "7.3.2", platform: "linux-x86_64" };
+    throw error;
+  }
+}
+
+/** Symphony has a folder of its API for each version. Gives nothing if the Python is only on the hosts. */
+async function pythonVersionOf(python: string): Promise<{ pythonVersion?: string }> {
+  const program = findProgram(python);
+  const said = program ? (await runProgram(program, ["--version"], { timeoutMs: 30_000 })).stdout : "";
+  const pythonVersion = /Python (\d+\.\d+)/.exec(said)?.[1] ?? /python(\d+\.\d+)$/.exec(python)?.[1];
+  return pythonVersion ? { pythonVersion } : {};
+}

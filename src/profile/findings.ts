@@ -1,0 +1,47 @@
+import { SoamError } from "../errors.js";
+
+/** Where something was written: in the file, or by a setting. */
+export type Origin = { line: number; column: number } | { setting: string };
+
+export interface Finding {
+  severity: "error" | "warning";
+  origin: Origin;
+  message: string;
+}
+
+export const error = (origin: Origin, message: string): Finding => ({ severity: "error", origin, message });
+export const warning = (origin: Origin, message: string): Finding => ({
+  severity: "warning",
+  origin,
+  message,
+});
+
+const MAX_SHOWN = 20;
+
+/** In the form that compilers use, which editors can follow. */
+export function placeOf(source: string, { origin }: Finding): string {
+  return "setting" in origin ? origin.setting : `${source}:${origin.line}:${origin.column}`;
+}
+
+export function formatFinding(source: string, finding: Finding): string {
+  return `${placeOf(source, finding)}: ${finding.severity}: ${finding.message}`;
+}
+
+/** XML that cannot be used. `source` names it. */
+export class InvalidXml extends SoamError {
+  readonly findings: Finding[];
+
+  constructor(source: string, findings: Finding[]) {
+    const lines = [...new Set(findings.map((finding) => `${placeOf(source, finding)}: ${finding.message}`))];
+    const more = lines.length > MAX_SHOWN ? `\nThere are ${lines.length - MAX_SHOWN} more.` : "";
+    super("INVALID_ARGUMENT", lines.slice(0, MAX_SHOWN).join("\n") + more);
+    this.findings = findings;
+  }
+}
+
+/** Throws if any is an error. Otherwise they are all warnings, and are returned. */
+export function refuseErrors(source: string, findings: Finding[]): Finding[] {
+  const errors = findings.filter(({ severity }) => severity === "error");
+  if (errors.length > 0) throw new InvalidXml(source, errors);
+  return findings;
+}

@@ -1,0 +1,206 @@
+import { appendFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { hostname } from "node:os";
+import { join } from "node:path";
+import { describe, it } from "vitest";
+import { CHECKS, STEPS } from "../../src/deploy/conformance/checks.js";
+import { redactor } from "../../src/deploy/conformance/redact.js";
+import { startGrid } from "../support/grid.js";
+import { command, root, scratch, start } from "../support/processes.js";
+
+const IDS = [...Object.keys(STEPS), ...CHECKS.map(({ id }) => id)].sort();
+const CONSUMER = "/Desks/Scratch";
+// As in shim.test.ts, so that one build serves both.
+const WITH_BYTE_ARRAY_CALLS = {
+  SOAM_BRIDGE_CXXFLAGS: "-DSOAM_LOCAL_BYTE_ARRAY_CALLS -DSOAM_LOCAL_ATTESTED_ONLY",
+};
+
+const inSdk = (grid, path) => join(grid.home, "7.3.2", path);
+const refusing = (name, when) => (grid) => {
+  const file = inSdk(grid, `linux-x86_64/bin/${name}`);
+  writeFileSync(
+    file,
+    readFileSync(file, "utf8").replace("\n", `\ncase $1 in ${when}) echo Made-up refusal; exit 9;; esac\n`),
+  );
+};
+
+/** For each check: a quirk of the local grid or a change to its files, and what the report must then say. */
+const BREAKAGES = {
+  "sdk-files": [
+    (grid) => rmSync(inSdk(grid, "src/SoamSrc.cpp")),
+    /SoamSrc\.cpp is missing/,
+    { also: "sdk-compiles" },
+  ],
+  "sdk-compiles": [
+    (grid) => appendFileSync(inSdk(grid, "include/soam.h"), "#include <another-sdk.h>\n"),
+    /another-sdk\.h/,
+  ],
+  profile: [refusing("soamreg", "*"), /Made-up refusal/],
+  removal: [refusing("soamdeploy", "remove"), /soamdeploy remove .*Made-up refusal.*by hand/s],
+  connect: ["crashes-on-connect", /killed by SIGKILL/],
+  signals: ["resets-signals", /killed by SIGTERM/],
+  "run-off-main-thread": ["main-thread-only", /must be called on the main thread/],
+  "view-unknown": ["plain-statuses", /status was 1/],
+  "view-status": ["other-status-label", /State: +enabled/],
+  "view-profile": ["partial-profile", /lacks or changes:\n- .*Control/],
+  "view-applications": ["no-consumer-column", /found \[ true, false \]/],
+  "view-sessions": ["other-session-states", /closed session counts as open/],
+  "view-packages": ["numbered-packages", /not seen/],
+  "egosh-consumers": ["no-consumer-paths", /lacks the consumer's path/],
+  "egosh-groups": ["other-group-layout", /no usable host/],
+  "egosh-resources": ["unquoted-resources", /NAME,status,ncpus/],
+  "vem-resources": [
+    (grid) => writeFileSync(join(grid.home, "conf/vem_resource.conf"), "HOSTS=2\n"),
+    /no AGENT line/,
+  ],
+  symping: ["hostless-symping", /No host is seen/],
+  "overlapped-sends": ["no-overlap", /refused SendOverlapped/],
+  "session-update": ["drops-updates", /expected 'second', but found 'first'/],
+  "send-while-fetching": ["reopened-read-only", /takes no tasks/],
+  "collect-later": ["drops-unfetched", /Waited 5 s/, { flags: ["--check-timeout", "5"] }],
+  detach: ["detach-aborts", /no open session/],
+  "read-after-close": ["close-frees-outputs", /gone with its session/],
+  "embedded-exception": ["bare-exceptions", /found \[ undefined, undefined \]/],
+  "empty-message": ["no-empty-messages", /is empty/],
+  "large-message": ["small-messages", /over 1 MiB/],
+  "stream-off-thread": ["thread-bound-streams", /only on the thread/],
+  "stream-types": ["narrow-doubles", /3\.14159274/],
+  "stream-errors": ["untyped-streams", /wrong type gave a value/],
+  "byte-encodings": ["seven-bit-bytes", /changed on the way.*data-block/],
+  "byte-array-calls": ["seven-bit-bytes", /changed on the way.*byte-array/, { env: WITH_BYTE_ARRAY_CALLS }],
+  "python-service": [
+    (grid) => rmSync(inSdk(grid, "linux-x86_64/lib64/pythonapi"), { recursive: true }),
+    /No module named 'soamapi'/,
+  ],
+  "python-bytes": ["python-data-blocks", /that match: data-block\.$/],
+  "python-text": ["headed-text", /found 'text\/plain'/],
+  "child-process": ["no-fork", /Command failed/],
+  "enter-needs-data": ["enters-always", /expected 0, but found 1/],
+  "every-update": ["latest-update-only", /found \[ '1', '3' \]/],
+  interrupt: ["no-interrupts", /ran on/],
+  "interrupt-kind": ["always-killed", /found \[ 'killed', 'killed' \]/],
+  "suspension-is-free": ["suspension-costs-retry", /Thrown on purpose/],
+  "grace-unit": ["grace-in-seconds", /went on for 5 s/],
+  "timeout-unit": ["duration-in-milliseconds", /a task of 0\.1 s failed/],
+  variables: ["unexpanded-variables", /found '\$\{SOAM_DEPLOY_DIR\}'/],
+  path: ["no-path", /no PATH/],
+  "run-bits": ["drops-run-bits,skips-install", /lost its run bit/],
+  "register-disabled": ["ignores-disabled", /expected false, but found true/],
+};
+
+async function gridFor({ onTestFinished }, env) {
+  const grid = await startGrid({ env, consumers: CONSUMER });
+  onTestFinished(grid.stop);
+  const file = join(scratch(), "report.json");
+  const launch = (flags, more = {}) =>
+    start(command, ["doctor", "--conformance", "--consumer", CONSUMER, "--report", file, ...flags], {
+      env: { ...grid.env, ...more },
+    });
+  const leftOver = async () => [
+    ...((await grid.command("soamview", "app")).match(/SoamBridge\w+/g) ?? []),
+    ...((await grid.command("soamdeploy", "view", "-c", CONSUMER)).match(/SoamBridge\w+/g) ?? []),
+  ];
+  return { grid, launch, leftOver, report: () => readFileSync(file, "utf8") };
+}
+
+const idsThat = (report, status) =>
+  JSON.parse(report)
+    .results.filter((each) => each.status === status)
+    .map(({ id }) => id);
+
+// Most of a run is spent waiting, so several go side by side.
+describe.concurrent("doctor --conformance", () => {
+  it("finds that all holds on the local grid, cleans up, and reports no secret", async (context) => {
+    const { expect } = context;
+    const [user, password] = ["made-up-user", "made-up pa$$word"];
+    const { grid, launch, leftOver, report } = await gridFor(context, {
+      SOAM_LOCAL_LOGON: `${user}:${password}`,
+    });
+    writeFileSync(join(grid.home, "conf/vem_resource.conf"), "AGENT: 8000:local-01:5:2:LINUX86:1\n");
+    // A symping that repeats its command line, as a real one might.
+    const symping = inSdk(grid, "linux-x86_64/bin/symping");
+    writeFileSync(
+      symping,
+      readFileSync(symping, "utf8").replace(
+        "\n",
+        '\necho "Client $(uname -n) at 10.1.2.3 in $SOAM_HOME: $*"\n',
+      ),
+    );
+
+    const { status, stdout, stderr } = await launch(["--password-on-command-line"], {
+      SOAM_USER: user,
+      SOAM_PASSWORD: password,
+    }).finished;
+    expect([idsThat(report(), "fails"), idsThat(report(), "skipped"), status]).toEqual([
+      [],
+      ["byte-array-calls"],
+      0,
+    ]);
+    expect(idsThat(report(), "holds")).toHaveLength(IDS.length - 1);
+    expect(stdout).toMatch(/says nothing of IBM's software/);
+    expect(JSON.parse(report())).toMatchObject({ version: 1, ok: true, grid: { kind: "local" } });
+    expect(report()).toMatch(/Client HOST\d at ADDRESS in FOLDER: -m 2 -r 500 -u USER -x PASSWORD/);
+    for (const secret of [password, user, grid.home, CONSUMER, "local-01", `Client ${hostname()}`])
+      expect(report()).not.toContain(secret);
+    expect(stdout + stderr).not.toContain(password);
+    await grid.command("soamlogon", "-u", user, "-x", password);
+    expect([await leftOver(), readdirSync(join(grid.home, "work"))]).toEqual([[], []]);
+  });
+
+  it.for(Object.entries(BREAKAGES))(
+    "fails %s when the local grid breaks it",
+    async ([id, [breakage, message, options = {}]], context) => {
+      const { expect } = context;
+      const isQuirk = typeof breakage === "string";
+      const { grid, launch, leftOver, report } = await gridFor(
+        context,
+        isQuirk ? { SOAM_LOCAL_QUIRKS: breakage } : {},
+      );
+      if (!isQuirk) breakage(grid);
+      const { status } = await launch(["--only", id, ...(options.flags ?? [])], options.env).finished;
+      expect([status, idsThat(report(), "fails")], report()).toEqual([
+        1,
+        [id, ...(options.also ? [options.also] : [])],
+      ]);
+      expect(JSON.parse(report()).results.find((each) => each.id === id).detail).toMatch(message);
+      expect(await leftOver()).toHaveLength(id === "removal" ? 1 : 0);
+    },
+  );
+
+  it("goes on after a crash, and skips what cannot be tested", async (context) => {
+    const { launch, report } = await gridFor(context, { SOAM_LOCAL_QUIRKS: "crashes-on-connect" });
+    await launch(["--only", "path,view-status"]).finished;
+    context.expect(idsThat(report(), "skipped")).toEqual(["run-off-main-thread", "path"]);
+    context.expect(idsThat(report(), "holds").slice(-2)).toEqual(["view-status", "removal"]);
+  });
+
+  it("cleans up after Ctrl-C", async (context) => {
+    const { launch, leftOver } = await gridFor(context, {});
+    const doctor = launch([]);
+    await doctor.printed(/holds +run-off-main-thread/);
+    context.expect([(await doctor.stop("SIGINT")).status, await leftOver()]).toEqual([130, []]);
+  });
+
+  it("has a breakage for each check, and names each in the table of assumptions", ({ expect }) => {
+    expect(Object.keys(BREAKAGES).sort()).toEqual(IDS);
+    const page = readFileSync(join(root, "docs/compatibility.md"), "utf8").split(
+      "## Assumptions about Symphony",
+    )[1];
+    const cells = [...page.matchAll(/^\|(?!-| Assumption).*\| ([^|]*) \|$/gm)].map(([, last]) => last);
+    expect(cells.filter((cell) => !/^(`[\w-]+`(, )?)+$|^none: ./.test(cell))).toEqual([]);
+    const named = cells.filter((cell) => !cell.startsWith("none")).flatMap((cell) => cell.match(/[\w-]+/g));
+    expect([...new Set(named)].sort()).toEqual(IDS);
+  });
+
+  it("hides names as whole words, and a password wherever it is", ({ expect }) => {
+    const redact = redactor({
+      PASSWORD: ["a.b*"],
+      USER: ["ops"],
+      HOST: ["n1.risk.example", "n10"],
+      CONSUMER: ["/Risk"],
+      FOLDER: ["/"],
+    });
+    expect(
+      redact("xa.b*y OPS stops n1 n10 n1.risk.example other.bank.example fe80::1 /Risk 7.3.2 soam.h"),
+    ).toBe("xPASSWORDy USER stops HOST1 HOST2 HOST1 HOST ADDRESS CONSUMER 7.3.2 soam.h");
+  });
+});
