@@ -55,5 +55,5 @@ export function printDeployment(deployed: Deployment, how: string): void {
   }
   if (changed) print(`${application} ${how}${where}.`);
   if (test) print(printable(`The test task passed on ${test.host}, with ${describeVersions(test)}.`));
-  else print("No test task was run. If its tasks stay pending, read an instance's log.");
+  else if (changed) print("No test task was run. If its tasks stay pending, read an instance's log.");
 }

@@ -38,7 +38,7 @@ export function addDeploy(program: Command): void {
       const deployed = await withScratch("soam-bridge-deploy-", (scratch) => {
         const prepare = (consumer: string | undefined): Promise<Release> =>
           typeof source === "string"
-            ? readRelease(source, application, settings, scratch)
+            ? readRelease(source, application, settings, scratch, consumer)
             : prepareRelease({ ...source, application, settings, shim, signal, log }, scratch, consumer);
         return deploy(commands, application, prepare, changeOptions(flags, access, scratch));
       });

@@ -1,4 +1,4 @@
-import { access, constants, writeFile } from "node:fs/promises";
+import { access, constants, stat, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import type { Command } from "commander";
 import { chooseChecks } from "../deploy/conformance/checks.js";
@@ -71,7 +71,9 @@ async function conform(consumer: string, flags: Flags): Promise<void> {
       `Cannot write the report ${file}: ${messageOf(error)}. Choose another file with --report.`,
     );
   };
-  await access(dirname(file), constants.W_OK).catch(unwritable);
+  const earlier = await stat(file).catch(() => undefined);
+  if (earlier?.isDirectory()) unwritable("it is a folder");
+  await access(earlier ? file : dirname(file), constants.W_OK).catch(unwritable);
   const { commands, credentials, signal, log } = await reachGrid(flags);
   const onResult = ({ status, id, assumption, detail }: Result): void => {
     if (!flags.json) printLine(status, id, status === "holds" ? assumption : `${assumption}\n${detail}`);

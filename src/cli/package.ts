@@ -30,7 +30,10 @@ export function addPackage(program: Command): void {
       const shim = (): Promise<string> => shimFor(findInstall(), buildOptions(signal, log));
       const manifest = await withScratch("soam-bridge-package-", async (scratch) =>
         writeRelease(
-          await prepareRelease({ ...choices, application, settings, shim, signal, log }, scratch),
+          await prepareRelease(
+            { ...choices, output: flags.out, application, settings, shim, signal, log },
+            scratch,
+          ),
           flags.out,
         ),
       );

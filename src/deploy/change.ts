@@ -8,9 +8,9 @@ import { count, type Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 import { findApplication, listOpenSessions, type RegisteredApplication } from "../symphony/applications.js";
-import type { CommandLine, Commands } from "../symphony/commands.js";
+import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { addPackageCommand, removePackageCommand } from "../symphony/packages.js";
-import { type EarlierProfile, type History, historyFile, writeHistory } from "./history.js";
+import { asEarlier, type EarlierProfile, type History, historyFile, writeHistory } from "./history.js";
 import type { ServicePackage } from "./package.js";
 import { removeStartLogs } from "./start-logs.js";
 import { mainService, runTestTask, type TestOptions, type TestResult } from "./test-task.js";
@@ -25,6 +25,8 @@ export interface ChangeOptions extends TestOptions {
 export interface Change {
   xml: string;
   enabled: boolean;
+  /** False when going back to a profile that the site registered itself. */
+  ours: boolean;
   /** Undefined if there is none to add. */
   package: ServicePackage | undefined;
   previous: RegisteredApplication | undefined;
@@ -55,6 +57,12 @@ export interface Deployment {
   plan?: Plan;
 }
 
+/** What a change has done so far, by which undoing it tells its own work from others'. */
+interface Traces {
+  registered?: History["registered"] | undefined;
+  testSession?: string;
+}
+
 export function describeProfile(xml: string): Pick<Deployment, "application" | "consumer" | "package"> {
   const profile = readProfile(xml);
   return {
@@ -64,19 +72,18 @@ export function describeProfile(xml: string): Pick<Deployment, "application" | "
   };
 }
 
-export function asEarlier({ xml, enabled }: RegisteredApplication): EarlierProfile {
-  return { xml, enabled, replaced: new Date().toISOString() };
-}
-
 /** Why the application's work would be ended, if it has any. */
 export async function workInTheWay(
   commands: Commands,
   current: RegisteredApplication | undefined,
   except?: string,
 ): Promise<string | undefined> {
-  if (!current?.enabled) return undefined;
+  if (!current) return undefined;
   const name = current.profile.application;
-  const sessions = (await listOpenSessions(commands, name)).filter(({ id }) => id !== except).length;
+  // A disabled application may have saved its sessions, or may have nothing that answers for them.
+  const listing = listOpenSessions(commands, name);
+  const open = await (current.enabled ? listing : listing.catch(unlessCommandFailed));
+  const sessions = open?.filter(({ id }) => id !== except).length ?? 0;
   return sessions > 0
     ? `${name} has ${count(sessions, "open session")}, which this would end. Stop its clients, or pass --force.`
     : undefined;
@@ -125,7 +132,7 @@ export async function makeChange(
     await run(commands, adding);
     log.info(`Added the package ${added.name} to ${consumer}`);
   }
-  let testSession: string | undefined;
+  const traces: Traces = {};
   try {
     // A client may have come during the transfer.
     const late = adding && !force ? await workInTheWay(commands, previous) : undefined;
@@ -135,23 +142,33 @@ export async function makeChange(
       await keepHistory(
         commands,
         application,
-        { earlier: [...history.earlier, asEarlier(previous)], registered: null },
+        { earlier: [...history.earlier, asEarlier(previous, history)], registered: null },
         log,
       );
+    await removeStartLogs(commands.install, readProfile(xml));
     const said = await run(commands, registering);
     const current = await findApplication(commands, application);
+    traces.registered = current && {
+      sent: digestOfProfile(xml),
+      seen: digestOfProfile(current.xml),
+      ours: change.ours,
+    };
     if (!current || (enabled && !current.enabled)) throw stayedDisabled(application, consumer, said);
     log.info(`Registered ${application}`);
     const test = enabled
       ? await runTestTask(commands.install, readProfile(xml), options, (id) => {
-          testSession = id;
+          traces.testSession = id;
         })
       : null;
-    const registered = { sent: digestOfProfile(xml), seen: digestOfProfile(current.xml) };
-    await keepHistory(commands, application, { earlier: change.earlier, registered }, log);
+    await keepHistory(
+      commands,
+      application,
+      { earlier: change.earlier, registered: traces.registered ?? null },
+      log,
+    );
     return { ...described, changed: true, test };
   } catch (cause) {
-    const undone = await undo(commands.uninterruptible(), change, options, testSession).catch(
+    const undone = await undo(commands.uninterruptible(), change, options, traces).catch(
       (error: unknown) =>
         `Undoing the change failed too: ${messageOf(error)}\nSee: soam-bridge status ${quoteForShell(application)}`,
     );
@@ -189,13 +206,17 @@ async function undo(
   commands: Commands,
   change: Change,
   { force, scratch, log }: ChangeOptions,
-  testSession: string | undefined,
+  { testSession, registered }: Traces,
 ): Promise<string> {
   const { previous, package: added } = change;
   const { application, consumer } = describeProfile(change.xml);
   const current = await findApplication(commands, application);
   const isUnchanged = current?.xml === previous?.xml && current?.enabled === previous?.enabled;
   if (!isUnchanged) {
+    if (registered && registered.seen !== (current && digestOfProfile(current.xml))) {
+      await keepHistory(commands, application, { earlier: change.earlier, registered }, log);
+      return `Somebody else has changed ${application} meanwhile, so it is left as it is now.`;
+    }
     if (!force && (await workInTheWay(commands, current, testSession))) {
       const next = `soam-bridge ${previous ? "rollback" : "undeploy"} ${quoteForShell(application)} --force`;
       return `A client has opened a session meanwhile, so the new profile stays. To end that session and go back: ${next}`;

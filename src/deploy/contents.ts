@@ -103,8 +103,10 @@ function thisNode(): [string, Entry][] {
 export async function addFiles(
   contents: Contents,
   paths: { path: string; inPlace?: boolean }[],
+  output?: string,
 ): Promise<void> {
   let bytes = 0;
+  const realOutput = output && (await realpath(output).catch(() => undefined));
   const add = async (path: string, target: string, within: string[]): Promise<void> => {
     const found = await stat(path).catch((cause: unknown) => {
       throw refusal(path, `${messageOf(cause)}. Check the path, and what it links to`);
@@ -123,6 +125,9 @@ export async function addFiles(
     const real = await realpath(path);
     if (!found.isDirectory()) throw refusal(path, "it is neither a file nor a folder. Move it away");
     if (within.includes(real)) throw refusal(path, "it links to a folder that holds it. Remove the link");
+    if (real === realOutput && within.length === 0)
+      throw refusal(path, "it is also the --out folder. Choose another");
+    if (real === realOutput) return;
     if (target) contents.set(target, "folder");
     for (const name of await readdir(path)) {
       if (!LEFT_OUT.includes(name)) await add(join(path, name), join(target, name), [...within, real]);

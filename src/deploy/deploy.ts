@@ -1,12 +1,11 @@
 import { digestOfProfile } from "../profile/compare.js";
-import { isPackageOf } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
-import { findApplication, type RegisteredApplication } from "../symphony/applications.js";
-import type { Commands } from "../symphony/commands.js";
+import { findApplication } from "../symphony/applications.js";
+import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { requireUsableConsumer } from "../symphony/consumers.js";
 import { listPackages } from "../symphony/packages.js";
-import { asEarlier, type ChangeOptions, type Deployment, describeProfile, makeChange } from "./change.js";
-import { type History, historyFile, readHistory } from "./history.js";
+import { type ChangeOptions, type Deployment, describeProfile, makeChange, workInTheWay } from "./change.js";
+import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
 import type { Release } from "./release.js";
 import { runTestTask } from "./test-task.js";
 
@@ -22,7 +21,8 @@ export async function deploy(
   const release = await prepare(previous?.profile.consumer);
   const { xml } = release;
   const profile = readProfile(xml);
-  const packages = release.package && (await listPackages(commands, profile.consumer));
+  const packages =
+    release.package && (await listPackages(commands, profile.consumer).catch(unlessCommandFailed));
   const isAdded = packages?.includes(release.package?.name ?? "");
 
   // A grid may give a profile back with additions of its own.
@@ -33,7 +33,15 @@ export async function deploy(
     const unchanged = { ...describeProfile(xml), changed: false };
     if (options.dryRun)
       return { ...unchanged, test: null, plan: { commands: [], difference: [], refusal: null } };
-    return { ...unchanged, test: await runTestTask(commands.install, profile, options) };
+    // A test task would only queue behind the clients' own.
+    const isInUse = await workInTheWay(commands, previous).catch(unlessCommandFailed);
+    const test = isInUse
+      ? null
+      : await runTestTask(commands.install, profile, options).catch((error: Error) => {
+          error.message += `\n${application} was already deployed, and nothing was changed.`;
+          throw error;
+        });
+    return { ...unchanged, test };
   }
 
   if (!(previous?.enabled && previous.profile.consumer === profile.consumer))
@@ -42,22 +50,27 @@ export async function deploy(
     options.log.warn(
       `${application} was changed since it was last deployed from here. This replaces those changes, and rollback brings them back.`,
     );
+  if (previous && previous.profile.consumer !== profile.consumer)
+    options.log.warn(
+      `${application} moves from ${previous.profile.consumer} to ${profile.consumer}. Its earlier packages stay there.`,
+    );
   const isForeign = previous && !release.isUsersProfile && !isOurs(previous, history);
   return makeChange(
     commands,
     {
-      ...{ xml, enabled: true, package: isAdded ? undefined : release.package, previous, history },
-      earlier: previous && !isSame ? [...history.earlier, asEarlier(previous)] : history.earlier,
+      ...{
+        xml,
+        enabled: true,
+        ours: true,
+        package: isAdded ? undefined : release.package,
+        previous,
+        history,
+      },
+      earlier: previous && !isSame ? [...history.earlier, asEarlier(previous, history)] : history.earlier,
       objection: isForeign
         ? `${application} is registered with a service of its own. Choose another name, or replace it with --force.`
         : undefined,
     },
     options,
   );
-}
-
-/** Whether soam-bridge registered it, here or on another machine. */
-export function isOurs({ xml, profile }: RegisteredApplication, history: History): boolean {
-  if (history.registered?.seen === digestOfProfile(xml)) return true;
-  return profile.services.every(({ packageName }) => isPackageOf(profile.application, packageName));
 }

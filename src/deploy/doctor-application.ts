@@ -7,9 +7,9 @@ import { parseXml } from "../profile/parse.js";
 import { describeVersions } from "../runner/envelope.js";
 import { connect } from "../soam/connection.js";
 import { count } from "../support/log.js";
-import { quoteForShell } from "../support/programs.js";
+import { findProgram, quoteForShell } from "../support/programs.js";
 import { type RegisteredApplication, requireEnabled } from "../symphony/applications.js";
-import type { Commands } from "../symphony/commands.js";
+import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { egoInventory, type Host, vemInventory } from "../symphony/inventory.js";
 import { listPackages } from "../symphony/packages.js";
 import type { Examination } from "./diagnosis.js";
@@ -71,7 +71,11 @@ async function describePackages(commands: Commands, { consumer, services }: Prof
   const found = missing.length > 0 ? `${missing.join(", ")} is deployed.` : "The profile names none.";
   // A package also serves the consumers below its own.
   for (let path = consumer; missing.length > 0; path = path.slice(0, path.lastIndexOf("/"))) {
-    const packages = await listPackages(commands, path || "/");
+    const packages = await listPackages(commands, path || "/").catch((error: unknown) => {
+      // Those above may be closed to this user.
+      if (path === consumer) throw error;
+      return unlessCommandFailed(error);
+    });
     missing = missing.filter((name) => !packages?.includes(name));
     if (!path) break;
   }
@@ -102,6 +106,12 @@ async function examineHosts(
     const service = mainService(profile);
     for (const { host, reason } of await readStartFailures(startLogPrefix(commands.install, service)))
       examination.add({ check: "host", host, status: "failed", detail: reason });
+    const { SOAM_BRIDGE_NODE: node = "", SOAM_BRIDGE_NODE_FALLBACK: fallback } = service?.env ?? {};
+    if (node.startsWith("/") && !fallback && !findProgram(node)) {
+      const detail = `The service's Node, ${node}, is not on this machine. Check that the hosts have it, or deploy with another --node.`;
+      examination.add({ check: "hosts", status: "warning", detail });
+      return undefined;
+    }
     examination.skip("The service is not the runner, so doctor has no task to send it.", "hosts");
     return undefined;
   }

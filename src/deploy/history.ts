@@ -3,12 +3,17 @@ import { createHash, randomUUID } from "node:crypto";
 import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { errnoOf, messageOf, SoamError } from "../errors.js";
+import { digestOfProfile } from "../profile/compare.js";
+import { isPackageOf } from "../profile/names.js";
 import { stateFolder } from "../support/files.js";
+import type { RegisteredApplication } from "../symphony/applications.js";
 import type { Install } from "../symphony/install.js";
 
 export interface EarlierProfile {
   xml: string;
   enabled: boolean;
+  /** False for one that the site registered itself. */
+  ours: boolean;
   /** When it was replaced, in ISO form. */
   replaced: string;
 }
@@ -17,7 +22,7 @@ export interface History {
   /** The latest is last. */
   earlier: EarlierProfile[];
   /** Digests of the last profile that was registered from here, and of how the grid gave it back. */
-  registered: { sent: string; seen: string } | null;
+  registered: { sent: string; seen: string; ours: boolean } | null;
 }
 
 const FORMAT_VERSION = 1;
@@ -30,7 +35,7 @@ export function historyFile({ home }: Install, application: string): string {
     .update([home, EGO_CONFDIR, EGO_MASTER_LIST, application].join("\0"))
     .digest("hex");
   const name = `${application.replace(/\W/g, "_").slice(0, 100)}-${key.slice(0, 16)}.json`;
-  return resolve(SOAM_BRIDGE_STATE || stateFolder(), "history", name);
+  return resolve(SOAM_BRIDGE_STATE || resolve(stateFolder(), "history"), name);
 }
 
 export async function readHistory(file: string): Promise<History> {
@@ -53,10 +58,21 @@ export async function readHistory(file: string): Promise<History> {
 export async function writeHistory(file: string, { earlier, registered }: History): Promise<void> {
   const draft = `${file}.${randomUUID()}`;
   // A profile's variables may hold secrets. A folder that exists keeps its mode, so a team can share one.
-  await mkdir(dirname(file), { recursive: true, mode: process.env.SOAM_BRIDGE_STATE ? 0o777 : 0o700 });
+  await mkdir(dirname(file), { recursive: true, mode: 0o700 });
   await writeFile(
     draft,
     JSON.stringify({ version: FORMAT_VERSION, earlier: earlier.slice(-MAX_EARLIER), registered }),
   );
   await rename(draft, file);
+}
+
+/** Whether soam-bridge deployed it, from here or from another machine. */
+export function isOurs({ xml, profile }: RegisteredApplication, { registered }: History): boolean {
+  if (registered?.ours && registered.seen === digestOfProfile(xml)) return true;
+  return profile.services.every(({ packageName }) => isPackageOf(profile.application, packageName));
+}
+
+export function asEarlier(current: RegisteredApplication, history: History): EarlierProfile {
+  const { xml, enabled } = current;
+  return { xml, enabled, ours: isOurs(current, history), replaced: new Date().toISOString() };
 }

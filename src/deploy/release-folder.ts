@@ -10,8 +10,8 @@ import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
 import { ARCHIVE_ENDING } from "./package.js";
-import type { Release } from "./release.js";
-import { makeProfile } from "./templates.js";
+import { type Release, requirePackageNamed } from "./release.js";
+import { makeProfile, setting } from "./templates.js";
 
 export interface Manifest {
   version: number;
@@ -21,6 +21,7 @@ export interface Manifest {
   archive: string | null;
   profile: string;
   isUsersProfile: boolean;
+  namesConsumer: boolean;
   /** By file name. */
   sha256: Record<string, string>;
 }
@@ -31,7 +32,7 @@ const PROFILE = "profile.xml";
 
 /** Replaces what an earlier run wrote there, and nothing else. */
 export async function writeRelease(
-  { xml, package: made, isUsersProfile }: Release,
+  { xml, package: made, isUsersProfile, namesConsumer }: Release,
   folder: string,
 ): Promise<Manifest> {
   const { application } = readProfile(xml);
@@ -54,6 +55,7 @@ export async function writeRelease(
       archive,
       profile: PROFILE,
       isUsersProfile,
+      namesConsumer,
     },
     sha256: {
       [PROFILE]: createHash("sha256").update(xml).digest("hex"),
@@ -79,6 +81,7 @@ export async function readRelease(
   application: string,
   settings: Setting[],
   scratch: string,
+  registeredConsumer: string | undefined,
 ): Promise<Release> {
   const manifest = await readManifest(folder);
   if (manifest.application !== application)
@@ -96,15 +99,19 @@ export async function readRelease(
     );
   };
   const profile = await take(manifest.profile);
-  const { package: name, archive, isUsersProfile } = manifest;
-  return {
-    xml:
-      settings.length > 0
-        ? (await makeProfile(application, { kind: "plain", file: profile }, settings)).xml
-        : await readFile(profile, "utf8"),
-    package: name && archive ? { name, archive: await take(archive) } : undefined,
-    isUsersProfile: isUsersProfile === true,
-  };
+  const { package: name, archive, isUsersProfile, namesConsumer } = manifest;
+  const staying =
+    registeredConsumer && !namesConsumer
+      ? [setting("consumer", registeredConsumer, "the registered consumer")]
+      : [];
+  const edits = [...staying, ...settings];
+  const xml =
+    edits.length > 0
+      ? (await makeProfile(application, { kind: "plain", file: profile }, edits)).xml
+      : await readFile(profile, "utf8");
+  const made = name && archive ? { name, archive: await take(archive) } : undefined;
+  requirePackageNamed(xml, made);
+  return { xml, package: made, isUsersProfile, namesConsumer };
 }
 
 async function readManifest(folder: string): Promise<Manifest> {

@@ -17,6 +17,8 @@ export interface Release {
   package: ServicePackage | undefined;
   /** The user supplied the whole profile, so it may replace whatever services are registered. */
   isUsersProfile: boolean;
+  /** False if its consumer is only the default, which gives way to that of a registered application. */
+  namesConsumer: boolean;
 }
 
 export interface Recipe {
@@ -25,6 +27,8 @@ export interface Recipe {
   /** A user's profile or template, in place of the built-in one. */
   profile: string | undefined;
   include: string[];
+  /** A folder that is no part of the service, even where it lies among its files. */
+  output?: string;
   settings: Setting[];
   shim(): Promise<string>;
   signal: AbortSignal;
@@ -58,18 +62,31 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   for (const warning of warnings) log.warn(warning);
 
   const profile = readProfile(xml);
-  if (made && !profile.services.some(({ packageName }) => packageName === made.name))
-    throw new SoamError(
-      "INVALID_ARGUMENT",
-      "A package is named by its content, so leave out the setting of packageName.",
-    );
+  requirePackageNamed(xml, made);
   if (runsRunner(profile) && !profile.sessionTypes.some(({ name }) => name === RUNNER_SESSION_TYPE))
     log.warn(`The profile has no session type ${RUNNER_SESSION_TYPE}, which cluster, run and Pool ask for.`);
-  return { xml, package: made, isUsersProfile: file !== undefined };
+  return {
+    xml,
+    package: made,
+    isUsersProfile: file !== undefined,
+    namesConsumer: file !== undefined || setsConsumer(recipe.settings),
+  };
+}
+
+function setsConsumer(settings: Setting[]): boolean {
+  return settings.some(({ key }) => /^consumer(\.@?consumerId)?$/.test(key.join(".")));
+}
+
+export function requirePackageNamed(xml: string, made: ServicePackage | undefined): void {
+  if (!made || readProfile(xml).services.some(({ packageName }) => packageName === made.name)) return;
+  throw new SoamError(
+    "INVALID_ARGUMENT",
+    "A package is named by its content, so leave out the setting of packageName.",
+  );
 }
 
 async function packageOf(
-  { application, spec, include, shim, signal }: Recipe,
+  { application, spec, include, output, shim, signal }: Recipe,
   scratch: string,
 ): Promise<{ made?: ServicePackage; contents?: Contents | undefined }> {
   const files = spec.kind === "any" ? spec.files : undefined;
@@ -84,10 +101,11 @@ async function packageOf(
     return { made, contents: await contentsOfArchive(made.archive, files) };
   }
   const contents = await contentsOf(spec, shim);
-  await addFiles(contents, [
-    ...(files ? [{ path: files, inPlace: true }] : []),
-    ...include.map((path) => ({ path })),
-  ]);
+  await addFiles(
+    contents,
+    [...(files ? [{ path: files, inPlace: true }] : []), ...include.map((path) => ({ path }))],
+    output,
+  );
   if (contents.size === 0)
     throw new SoamError("INVALID_ARGUMENT", `${files} is empty. Give --package the service's files.`);
   return { made: await writePackage(application, contents, scratch, signal), contents };
@@ -100,15 +118,9 @@ function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting
     setting(`service.env.SOAM_BRIDGE_${name}`, value ?? null, flag);
   if (spec.kind === "any") {
     const { startCmd } = spec;
-    return startCmd
-      ? [
-          setting(
-            "service.startCmd",
-            contents ? anchorStartCommand(startCmd, contents) : startCmd,
-            "--start-cmd",
-          ),
-        ]
-      : [];
+    if (!startCmd) return [];
+    const anchored = spec.files ? anchorStartCommand(startCmd, contents) : startCmd;
+    return [setting("service.startCmd", anchored, "--start-cmd"), env("ALLOW", undefined, "--start-cmd")];
   }
   if (spec.kind === "python-runner")
     return [
@@ -117,6 +129,7 @@ function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting
       env("PYTHON_SERVICE", "soam_bridge_service", "--runner"),
     ];
   const { node } = spec;
+  const runner = spec.kind === "runner" ? spec : undefined;
   return [
     env("PYTHON_SERVICE", undefined, "--runner"),
     env(
@@ -125,8 +138,7 @@ function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting
       "--node",
     ),
     env("NODE_FALLBACK", node ? undefined : "node", "--node"),
-    ...(spec.kind === "runner"
-      ? [env("PYTHON", spec.python, "--python"), env("ALLOW", spec.allow.join(","), "--allow")]
-      : []),
+    env("PYTHON", runner?.python, "--python"),
+    env("ALLOW", runner?.allow.join(","), "--allow"),
   ];
 }

@@ -5,7 +5,7 @@ import { findApplication, requireApplication } from "../symphony/applications.js
 import type { Commands } from "../symphony/commands.js";
 import { requireUsableConsumer } from "../symphony/consumers.js";
 import { type ChangeOptions, type Deployment, makeChange } from "./change.js";
-import { historyFile, readHistory } from "./history.js";
+import { historyFile, isOurs, readHistory } from "./history.js";
 
 /** Registers the profile that the last deploy replaced. Its package is still there, since none is overwritten. */
 export async function rollback(
@@ -24,18 +24,30 @@ export async function rollback(
         "roll back there, or point SOAM_BRIDGE_STATE at that folder.",
     );
   }
-  const { xml, enabled } = target;
+  const { xml, enabled, ours } = target;
   const { consumer } = readProfile(xml);
   if (enabled && !(previous?.enabled && previous.profile.consumer === consumer))
     await requireUsableConsumer(commands, consumer, application);
   const isEdited =
-    previous && history.registered && history.registered.seen !== digestOfProfile(previous.xml);
+    previous &&
+    (history.registered
+      ? history.registered.seen !== digestOfProfile(previous.xml)
+      : !isOurs(previous, history));
   const objection = isEdited
     ? `${application} was changed since it was last deployed from here, and going back would drop those changes. See them with --dry-run, or pass --force.`
     : undefined;
   return makeChange(
     commands,
-    { xml, enabled, package: undefined, previous, history, earlier: history.earlier.slice(0, -1), objection },
+    {
+      xml,
+      enabled,
+      ours,
+      package: undefined,
+      previous,
+      history,
+      earlier: history.earlier.slice(0, -1),
+      objection,
+    },
     options,
   );
 }

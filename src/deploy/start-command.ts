@@ -6,11 +6,15 @@ import type { Contents } from "./contents.js";
 
 const DEPLOY_DIR = `\${SOAM_DEPLOY_DIR}/`;
 
-export function anchorStartCommand(command: string, contents: Contents): string {
+/** Where the contents are not known, only `./` marks a file as the package's. */
+export function anchorStartCommand(command: string, contents: Contents | undefined): string {
   const start = command.search(/\S/);
   return command.replace(/(?:"[^"]*"|\S)+/g, (word: string, at: number) => {
-    const prefix = [DEPLOY_DIR, "./"].find((each) => word.startsWith(each)) ?? "";
-    const path = word.slice(prefix.length);
+    const [, quote = "", bare = word] = /^(")([^"]*)"$/.exec(word) ?? [];
+    const prefix = [DEPLOY_DIR, "./"].find((each) => bare.startsWith(each)) ?? "";
+    const path = bare.slice(prefix.length);
+    const anchored = quote + DEPLOY_DIR + path + quote;
+    if (!contents) return prefix ? anchored : word;
     const entry = contents.get(path);
     const isProgram = at === start;
     if (!entry && prefix && isProgram) {
@@ -24,7 +28,7 @@ export function anchorStartCommand(command: string, contents: Contents): string 
         "INVALID_ARGUMENT",
         `--start-cmd runs ${path}, which has no run bit. Set it: chmod +x ${path}`,
       );
-    return DEPLOY_DIR + path;
+    return anchored;
   });
 }
 

@@ -1,10 +1,9 @@
-import { hasCode } from "../errors.js";
 import {
   listOpenSessions,
   type RegisteredApplication,
   requireApplication,
 } from "../symphony/applications.js";
-import type { Commands } from "../symphony/commands.js";
+import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { describeProfile } from "./change.js";
 import { historyFile, readHistory } from "./history.js";
 import { readStartFailures, startLogPrefix } from "./start-logs.js";
@@ -29,9 +28,6 @@ export async function statusOf(commands: Commands, application: string): Promise
   const { enabled, profile, tasks } = await requireApplication(commands, application);
   const { earlier } = await readHistory(historyFile(commands.install, application));
   const service = mainService(profile);
-  const unreadable = (error: unknown): undefined => {
-    if (!hasCode(error, "COMMAND_FAILED")) throw error;
-  };
   return {
     application,
     enabled,
@@ -43,7 +39,7 @@ export async function statusOf(commands: Commands, application: string): Promise
       python: env.SOAM_BRIDGE_PYTHON ?? null,
     })),
     sessions: enabled
-      ? ((await listOpenSessions(commands, application).catch(unreadable))?.length ?? null)
+      ? ((await listOpenSessions(commands, application).catch(unlessCommandFailed))?.length ?? null)
       : 0,
     tasks,
     startFailures: (await readStartFailures(startLogPrefix(commands.install, service))).map(

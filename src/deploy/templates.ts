@@ -38,7 +38,7 @@ export function templateNamed(name: string): TemplateChoice {
 }
 
 export function setting(key: string, value: string | null, source: string): Setting {
-  return { key: key.split("."), value, source };
+  return { key: key.split("."), value, source, mayBeAbsent: true };
 }
 
 /** `defaults` fill the placeholders that `settings` do not. */

@@ -1,11 +1,11 @@
 import { messageOf, SoamError } from "../errors.js";
+import type { Profile } from "../profile/model.js";
 import { isPackageOf } from "../profile/names.js";
 import { applicationsUnder, requireApplication } from "../symphony/applications.js";
-import type { CommandLine, Commands } from "../symphony/commands.js";
+import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { listPackages, removePackageCommand } from "../symphony/packages.js";
-import { asEarlier, type ChangeOptions, keepHistory, type Plan, run, workInTheWay } from "./change.js";
-import { isOurs } from "./deploy.js";
-import { historyFile, readHistory } from "./history.js";
+import { type ChangeOptions, keepHistory, type Plan, run, workInTheWay } from "./change.js";
+import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
 import { removeStartLogs } from "./start-logs.js";
 
 /** What `undeploy --json` prints. */
@@ -30,7 +30,7 @@ export async function undeploy(
   const current = await requireApplication(commands, application);
   const history = await readHistory(historyFile(commands.install, application));
   const { consumer } = current.profile;
-  const packages = keepPackages ? [] : await unsharedPackages(commands, application, consumer);
+  const packages = keepPackages ? [] : await unsharedPackages(commands, current.profile);
   const unregistering: CommandLine = ["soamunreg", application, "-f"];
   const removals = packages.map((name) => removePackageCommand(name, consumer));
   const foreign = isOurs(current, history)
@@ -51,7 +51,7 @@ export async function undeploy(
   await run(commands, unregistering);
   await removeStartLogs(commands.install, current.profile);
   // rollback can bring back any profile whose package stays.
-  const earlier = [...history.earlier, asEarlier(current)].filter(
+  const earlier = [...history.earlier, asEarlier(current, history)].filter(
     ({ xml }) => !packages.some((name) => xml.includes(name)),
   );
   await keepHistory(commands, application, { earlier, registered: null }, log);
@@ -71,11 +71,15 @@ export async function undeploy(
 /** Those that deploy made for it, less any that another application names. */
 async function unsharedPackages(
   commands: Commands,
-  application: string,
-  consumer: string,
+  { application, consumer, services }: Profile,
 ): Promise<string[]> {
-  const ours =
-    (await listPackages(commands, consumer))?.filter((name) => isPackageOf(application, name)) ?? [];
+  const listed = await listPackages(commands, consumer).catch((error: Error) => {
+    if (!services.some(({ packageName }) => isPackageOf(application, packageName)))
+      return unlessCommandFailed(error);
+    error.message += "\nNothing was changed. To unregister it all the same, pass --keep-packages.";
+    throw error;
+  });
+  const ours = listed?.filter((name) => isPackageOf(application, name)) ?? [];
   const others = ours.length > 0 ? await applicationsUnder(commands, consumer, application) : [];
   return ours.filter(
     (name) => !others.some(({ profile }) => profile.services.some(({ packageName }) => packageName === name)),

@@ -100,7 +100,7 @@ class Assignment {
     const { namedBy, pick } = section;
     const rule = ruleOf(outer.rule, section);
     const candidates = candidatesOf(outer.element, section);
-    const name = key[at];
+    const name = namedBy === "controlCode" ? key[at]?.replace(/^(-?)0+(?=\d)/, "$1") : key[at];
     let chosen = (pick ? [pick(candidates)] : candidates).slice(0, 1).filter((each) => each !== undefined);
     if (pick && candidates.length > 0 && chosen.length === 0)
       this.#refuse("none of the services is the default. Write services.NAME instead of service.");
@@ -133,11 +133,11 @@ class Assignment {
     const valueRule = own(rule.attributes, namedBy);
     if (valueRule?.type === "choice" && !valueRule.known.includes(name))
       this.#refuseWord(at, [...valueRule.known]);
-    if (valueRule?.type !== "text" || valueRule.maxLength === undefined) return;
     const names = siblings
       .filter((each) => this.#context.original.has(each))
       .map((each) => memberName(each, namedBy));
-    if (value === null) this.#refuseWord(at, names);
+    if (value === null && !this.#setting.mayBeAbsent) this.#refuseWord(at, names);
+    if (value === null || valueRule?.type !== "text" || valueRule.maxLength === undefined) return;
     const like = names.find(
       (each) => each.length > 5 && distance(each.toLowerCase(), name.toLowerCase()) <= 2,
     );
@@ -208,10 +208,10 @@ class Assignment {
   }
 
   #remove(element: XmlElement): void {
-    const parent = this.#context.root.all().find((each) => each.content.includes(element)) as XmlElement;
+    const parent = element.parent as XmlElement;
     removeChild(parent, element);
     // An empty wrapper, such as SessionTypes, may not be valid.
-    if (parent.children.length === 0 && parent.attributes.size === 0 && parent !== this.#context.root)
+    if (parent.attributes.size === 0 && parent.parent && !parent.content.some((each) => "tag" in each))
       this.#remove(parent);
   }
 

@@ -23,6 +23,7 @@ export function addChild(
   origin: Origin,
 ): XmlElement {
   const child = new XmlElement(parent.tag.slice(0, -parent.name.length) + name, origin);
+  child.parent = parent;
   child.indent = (previous ?? parent.children[0])?.indent ?? `${parent.indent}  `;
   if (parent.children.length === 0 && !parent.gaps.at(-1)?.source.includes("\n"))
     parent.content.push({ source: `\n${parent.indent}`, origin });

@@ -41,8 +41,8 @@ export function generateProfile(template: Template, settings: Setting[]): Genera
   );
   const edits: Setting[] = [];
   for (const setting of settings) {
-    const word = setting.key.length === 1 && setting.value !== null ? (setting.key[0] as string) : "";
-    const fills = placeholders.includes(word);
+    const word = setting.key.length === 1 ? (setting.key[0] as string) : "";
+    const fills = setting.value !== null && placeholders.includes(word);
     if (fills) values.set(word, { value: textOf(setting), origin: { setting: setting.source } });
     if (!fills || SHORT_KEYS.has(word)) edits.push({ ...setting, key: SHORT_KEYS.get(word) ?? setting.key });
   }

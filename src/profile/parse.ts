@@ -88,6 +88,10 @@ class Reader {
         ? 'Write "&" as &amp;.'
         : `Entities such as ${found} are refused. Write the character itself.`,
     );
+    for (const { 0: reference, 2: number, index } of markup.matchAll(REFERENCE)) {
+      if (number && NOT_XML_CHARACTER.test(String.fromCodePoint(Number(`0${number}`))))
+        this.#refuse(index, `XML cannot hold the character ${reference}. Remove it.`);
+    }
     return markup;
   }
 
@@ -116,7 +120,7 @@ class Reader {
     }
   }
 
-  #element(node: ParsedNode): XmlElement {
+  #element(node: ParsedNode, parent?: XmlElement): XmlElement {
     const text = this.#text;
     const { startIndex, endIndex } = spanOf(node);
     START_TAG.lastIndex = startIndex;
@@ -124,6 +128,7 @@ class Reader {
       START_TAG.exec(text) ?? this.#refuse(startIndex, "This tag is malformed. Check its quotes.");
     const origin = this.#place(startIndex);
     const element = new XmlElement(tag, origin);
+    element.parent = parent;
     element.tagEnd = tagEnd;
     element.indent = /^[ \t]*/.exec(text.slice(startIndex - origin.column + 1).slice(0, 200))?.[0] ?? "";
     for (const {
@@ -142,6 +147,8 @@ class Reader {
         );
       element.attributes.set(name, { lead, quote, source, origin: this.#place(at) });
     }
+    if (!isDeclared(element))
+      this.#refuse(startIndex, `The prefix of ${tag} is not declared. Add xmlns: for it, or remove it.`);
     if (tagEnd.endsWith("/>")) return element;
 
     let position = startIndex + whole.length;
@@ -151,7 +158,7 @@ class Reader {
     };
     for (const child of (Object.values(node)[0] as ParsedNode[]).filter((each) => SPAN in each)) {
       keepUpTo(spanOf(child).startIndex);
-      element.content.push(this.#element(child));
+      element.content.push(this.#element(child, element));
       position = spanOf(child).endIndex;
     }
     keepUpTo(text.lastIndexOf("</", endIndex - 2));
@@ -171,6 +178,13 @@ class Reader {
   #refuse(offset: number, message: string): never {
     throw new InvalidXml(this.#source, [error(this.#place(offset), message)]);
   }
+}
+
+function isDeclared(element: XmlElement): boolean {
+  const [, prefix] = /^(.*?):/.exec(element.tag) ?? [];
+  for (let scope: XmlElement | undefined = element; prefix && scope; scope = scope.parent)
+    if (scope.attributes.has(`xmlns:${prefix}`)) return true;
+  return !prefix;
 }
 
 function spanOf(node: ParsedNode): { startIndex: number; endIndex: number } {

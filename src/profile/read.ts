@@ -15,6 +15,7 @@ export function readProfile(xml: string, source = "profile"): Profile {
   const [consumer] = root.descend("Consumer");
   if (root.name !== "Profile" || !consumer) throw invalid("it needs a Profile element that holds a Consumer");
   const services = root.descend("Service");
+  const main = defaultService(services);
   return {
     application: required(consumer, "applicationName"),
     consumer: required(consumer, "consumerId"),
@@ -24,7 +25,7 @@ export function readProfile(xml: string, source = "profile"): Profile {
       : 0,
     priorityScheduling: consumer.get("policy") === "R_PriorityScheduling",
     sessionTypes: root.descend("SessionTypes", "Type").map(readSessionType),
-    services: services.map((service) => readService(service, service === defaultService(services))),
+    services: services.map((service) => readService(service, service === main)),
   };
 }
 
@@ -93,7 +94,7 @@ function required(element: XmlElement, attribute: string): string {
 function integer(element: XmlElement, attribute: string, fallback: number): number {
   const value = element.get(attribute)?.trim();
   if (!value) return fallback;
-  if (!/^-?\d+$/.test(value))
+  if (!/^[-+]?\d+$/.test(value))
     throw invalid(`${element.name} has ${attribute}="${value}", not a whole number`);
   return Number(value);
 }

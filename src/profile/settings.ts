@@ -1,6 +1,6 @@
 // Reads settings from the command line's KEY=VALUE, and from TOML or JSON.
-import { parse as parseToml, TomlError } from "smol-toml";
 import { messageOf, SoamError } from "../errors.js";
+import { parseToml } from "../support/toml.js";
 
 export interface Setting {
   key: string[];
@@ -8,6 +8,8 @@ export interface Setting {
   value: string | number | null;
   /** Names it in errors. */
   source: string;
+  /** Removing what is not there is then no slip. */
+  mayBeAbsent?: boolean;
 }
 
 const WORD = /"((?:[^"\\]|\\.)*)"|([^.="]+)/g;
@@ -40,9 +42,10 @@ export function parseRemoval(key: string): Setting {
   return { key: parseKey(key), value: null, source: `--unset ${key}` };
 }
 
-/** The text is JSON if it starts with a brace, and otherwise TOML. */
+/** The text is JSON if its name or its first character says so, and otherwise TOML. */
 export function parseSettings(text: string, file: string): Setting[] {
-  const { unset = [], ...tree } = /^\s*\{/.test(text) ? readJson(text, file) : readToml(text, file);
+  const { unset = [], ...tree } =
+    /^\s*\{/.test(text) || /\.json$/i.test(file) ? readJson(text, file) : parseToml(text, file);
   if (!Array.isArray(unset) || !unset.every((key) => typeof key === "string"))
     throw invalid(`${file}: unset must be a list of keys, such as ["sessionTypes.Old"].`);
   const settings = [
@@ -62,30 +65,35 @@ function flatten(key: string[], value: unknown, file: string): Setting[] {
   return [{ key, value: value === null || typeof value === "number" ? value : String(value), source }];
 }
 
-function readToml(text: string, file: string): Record<string, unknown> {
-  try {
-    return parseToml(text, { integersAsBigInt: true });
-  } catch (cause) {
-    const where = cause instanceof TomlError ? `:${cause.line}:${cause.column}` : "";
-    throw invalid(
-      `${file}${where}: ${messageOf(cause).split("\n")[0]}. Settings are TOML, or a JSON object.`,
-    );
-  }
-}
-
 function readJson(text: string, file: string): Record<string, unknown> {
+  const at = (position: number): string => {
+    const lines = text.slice(0, position).split("\n");
+    return Number.isNaN(position) ? file : `${file}:${lines.length}:${(lines.at(-1)?.length ?? 0) + 1}`;
+  };
   try {
-    return JSON.parse(text, (_, value: unknown) =>
-      Number.isSafeInteger(value) ? BigInt(value as number) : value,
-    );
+    JSON.parse(text);
   } catch (cause) {
-    const position = /at position (\d+)/.exec(messageOf(cause))?.[1];
-    const lines = text.slice(0, Number(position)).split("\n");
-    const where = position ? `:${lines.length}:${(lines.at(-1)?.length ?? 0) + 1}` : "";
+    const position = Number(/at position (\d+)/.exec(messageOf(cause))?.[1]);
     throw invalid(
-      `${file}${where}: ${messageOf(cause)}. JSON allows no comments, and no comma after the last item.`,
+      `${at(position)}: ${messageOf(cause)}. JSON allows no comments, and no comma after the last item.`,
     );
   }
+  if (!/^\s*\{/.test(text)) throw invalid(`${file} must hold one JSON object.`);
+  // JSON.parse would keep only the last of two equal keys, and would read 3.10 as 3.1.
+  const keys: Set<string>[] = [];
+  const exact = text.replace(
+    /("(?:[^"\\]|\\.)*")(\s*:)?|[{}]|-?\d[\d.eE+-]*/g,
+    (token, quoted?: string, colon?: string, position = 0) => {
+      if (token === "{") keys.push(new Set());
+      else if (token === "}") keys.pop();
+      else if (!quoted) return `"${token}"`;
+      else if (colon && keys.at(-1)?.has(quoted))
+        throw invalid(`${at(position)}: ${quoted} comes twice. Merge the two.`);
+      else if (colon) keys.at(-1)?.add(quoted);
+      return token;
+    },
+  );
+  return JSON.parse(exact);
 }
 
 function invalid(message: string): SoamError {

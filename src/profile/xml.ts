@@ -55,6 +55,7 @@ export class XmlElement {
   readonly tag: string;
   readonly origin: Origin;
   readonly attributes = new Map<string, XmlAttribute>();
+  parent: XmlElement | undefined;
   content: (XmlElement | XmlGap)[] = [];
   /** The blanks that start its line, or that would. */
   indent = "";

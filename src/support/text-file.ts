@@ -23,11 +23,20 @@ function decodeBytes(bytes: Buffer): string {
   }
 }
 
-/** Latin-1, unless the text is XML that declares another encoding. */
+/** Latin-1 as Windows has it, unless the text is XML that declares another encoding. */
 function decodeLegacy(bytes: Buffer): string {
   const latin1 = bytes.toString("latin1");
   const declared = /^\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w-]+)/i.exec(latin1)?.[1];
-  return declared ? new TextDecoder(declared).decode(bytes) : latin1;
+  try {
+    // As a stream, since otherwise some releases of Node read Windows-1252 as if it had no letters of its own.
+    return new TextDecoder(declared ?? "windows-1252").decode(bytes, { stream: true });
+  } catch (cause) {
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      `it declares the unknown encoding ${declared}. Save it as UTF-8`,
+      { cause },
+    );
+  }
 }
 
 /** Reads a user's file. `what` names it in errors. */
@@ -42,7 +51,7 @@ export async function readTextFile(file: string, what: string, maxMiB = 4): Prom
     }
     return decodeText(Buffer.concat(chunks));
   } catch (cause) {
-    const message = `Cannot read the ${what} ${file}: ${messageOf(cause)}. Check the path.`;
+    const message = `Cannot read the ${what} ${file}: ${messageOf(cause)}.${cause instanceof SoamError ? "" : " Check the path."}`;
     throw new SoamError("INVALID_ARGUMENT", message, { cause });
   }
 }

@@ -128,3 +128,8 @@ export class Commands {
 function typed(name: string, args: string[]): string {
   return [name, ...args].map(quoteForShell).join(" ");
 }
+
+/** For a question that can do without an answer, unless the grid is down or the wait was ended. */
+export function unlessCommandFailed(error: unknown): undefined {
+  if (!hasCode(error, "COMMAND_FAILED")) throw error;
+}

@@ -1,15 +1,9 @@
 import type { CommandLine, Commands } from "./commands.js";
 
-/** Undefined if they cannot be listed, which for all that is known is how a consumer with none answers. */
-export async function listPackages(commands: Commands, consumer: string): Promise<string[] | undefined> {
-  const { status, stdout } = await commands.attempt("soamdeploy", ["view", "-c", consumer]);
-  return status === 0
-    ? stdout
-        .trim()
-        .split("\n")
-        .slice(1)
-        .map((row) => row.trim().split(/\s+/)[0] as string)
-    : undefined;
+/** For all that is known, this also fails for a consumer that has none. */
+export async function listPackages(commands: Commands, consumer: string): Promise<string[]> {
+  const rows = (await commands.run("soamdeploy", ["view", "-c", consumer])).trim().split("\n");
+  return rows.slice(1).map((row) => row.trim().split(/\s+/)[0] as string);
 }
 
 /** Without `-f`, so that it can overwrite nothing. */

@@ -125,6 +125,7 @@ it("replaces a service that it did not deploy only with --force, and rollback br
   await grid.deploy("Theirs", python, "--force");
   expect(await grid.json(["rollback", "Theirs", "--json"])).toMatchObject({ package: null, test: null });
   expect(await registered("Theirs")).toBe(theirs);
+  expect(soleError(await grid.cli(["undeploy", "Theirs"]))).toMatch(/not deployed by soam-bridge/);
 });
 
 it("passes on the words of a command that fails", async () => {

@@ -1,8 +1,10 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { barePython, pythonOf, startGrid, withCommands } from "../support/grid.js";
-import { cli } from "../support/processes.js";
+import { cli, fixture } from "../support/processes.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
 const python = pythonOf("newest");
@@ -119,6 +121,18 @@ it("names the host whose Node is too old, and the one that lacks cloudpickle", a
     }),
   );
   expect((await own.cli(["status", "Mixed"])).stdout).toMatch(/Cannot start +on local-03: Node v16/);
+});
+
+it("doubts the Node of a user's own service, and forgets a host's failure once it is deployed again", async () => {
+  const deploy = (...flags) =>
+    grid.json(["deploy", "Own", "--service", fixture("service.js"), "--json", ...flags]);
+  const { package: name } = await deploy("--node", "/no/node");
+  writeFileSync(join(grid.home, "work", `${name}.local-02.log`), "Made up: no Node.");
+  expect(await doctor(["Own"])).toMatchObject(
+    says({ hosts: /^warning: .*\/no\/node/, "local-02": /^failed: Made up/ }),
+  );
+  await deploy();
+  expect(await doctor(["Own"])).not.toHaveProperty("local-02");
 });
 
 it("points to --runner python when no host answers and their logs are out of reach", async () => {

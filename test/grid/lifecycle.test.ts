@@ -57,6 +57,7 @@ describe("deploy", () => {
       refusal: expect.stringMatching(/1 open session/),
     });
     expect(await registered("Dry run")).toBe(before);
+    expect(await deploy("Dry run", "1")).toMatchObject({ changed: false, test: null });
     expect((await grid.cli(version("Dry run", "1"))).stdout).toMatch(
       /was already deployed .* Nothing was changed\./,
     );
@@ -139,6 +140,16 @@ describe("deploy", () => {
     expect(await grid.status("Cut")).toMatchObject({ sessions: 1 });
     await grid.json(["rollback", "Cut", "--force", "--json"]);
     expect(await registered("Cut")).toBe(before);
+  });
+
+  it("leaves alone a profile that somebody else registers during its test task", async () => {
+    await deploy("Raced", "1");
+    const theirs = (await registered("Raced")).replace('"96"', '"1"');
+    const deploying = start(command, [...version("Raced", "2"), "--node", "/no/node"], { env: grid.env });
+    await deploying.printed(/cannot start on local-0/);
+    await grid.command("soamreg", fileOf("theirs.xml", theirs), "-f");
+    expect((await deploying.finished).stderr).toMatch(/Somebody else has changed Raced/);
+    expect(await registered("Raced")).toBe(theirs);
   });
 
   it("ends a command that hangs, and quotes what it had printed", async () => {
@@ -271,6 +282,17 @@ describe("undeploy", () => {
     const deployed = await deploy("Paused", "1");
     await grid.json(["undeploy", "Paused", "--keep-packages", "--json"]);
     expect(await grid.json(["rollback", "Paused", "--json"])).toMatchObject({ package: deployed.package });
+    await grid.json(["undeploy", "Paused", "--keep-packages", "--json"]);
+    await grid.register({ name: "Paused", startCmd: "theirs" });
+    expect(soleError(await grid.cli(["rollback", "Paused"]))).toMatch(/would drop those changes/);
+  });
+
+  it("stops, with the command's words, if the packages cannot be listed", async () => {
+    await deploy("Unlisted", "1");
+    const env = withCommands(grid, { soamdeploy: "echo Made-up fault; exit 3" });
+    expect(soleError(await cli(["undeploy", "Unlisted"], { env }))).toMatch(
+      /Made-up fault\s+Nothing was changed/,
+    );
   });
 });
 

@@ -187,6 +187,21 @@ describe("a service in any language", () => {
     expect(await greet("Archive")).toBe("<hi> grid");
   });
 
+  it("has its files named in full from a zip and in quotes, and is not taken for the runner", async () => {
+    const serviceOf = async (...flags) =>
+      readProfile(readFileSync((await packaged("Named", ...flags)).profile, "utf8")).services[0];
+    expect((await serviceOf("--package", fileOf("a.zip", "PK"), "--start-cmd", "./run fast")).startCmd).toBe(
+      "${SOAM_DEPLOY_DIR}/run fast",
+    );
+    expect(
+      (await serviceOf("--package", fileOf("a b.py", ""), "--start-cmd", 'python3 "a b.py"')).startCmd,
+    ).toBe('python3 "${SOAM_DEPLOY_DIR}/a b.py"');
+    const runners = fileOf("p.xml", (await grid.cli(["profile", "generate", "Named"])).stdout);
+    expect((await serviceOf("--service", fileOf("a.js", ""), "--profile", runners)).env).not.toHaveProperty(
+      "SOAM_BRIDGE_ALLOW",
+    );
+  });
+
   it("is deployed from a profile alone, as Windows saves it, and checked first", async () => {
     const { stdout } = await grid.cli([
       "profile",
@@ -253,6 +268,30 @@ describe("package --out and deploy --from", () => {
       "--json",
     ]);
     expect(moved).toMatchObject({ consumer: "/Production", package: written.package });
+    expect(await grid.json(["deploy", "Staged", "--from", folder, "--json"])).toMatchObject({
+      consumer: "/Production",
+      changed: false,
+    });
+    expect(
+      soleError(await grid.cli(["deploy", "Staged", "--from", folder, "--set", "service.packageName=older"])),
+    ).toMatch(/named by its content/);
+  });
+
+  it("leave their own output out of the package", async () => {
+    const folder = greeter();
+    const pack = () =>
+      grid.json([
+        "package",
+        "Inside",
+        "--package",
+        folder,
+        "--start-cmd",
+        "start.sh",
+        "--out",
+        join(folder, "dist"),
+        "--json",
+      ]);
+    expect((await pack()).package).toBe((await pack()).package);
   });
 
   it("refuse a folder that was altered, and overwrite no edit", async () => {

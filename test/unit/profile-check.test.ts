@@ -116,6 +116,8 @@ it.each([
     /^f:3:1: error: DTDs and entities are refused/,
   ],
   ["an entity", ">Zürich<", ">&secret;<", /^f:20:22: error: Entities such as &secret; are refused/],
+  ["a reference to no character", ">Zürich<", ">&#0;<", /^f:20:22: error: XML cannot hold/],
+  ["a prefix that is not declared", "<Consumer", "<q:Consumer", /^f:4:2: error: The prefix/],
   ["a file over the limit", /$/, " ".repeat(2 ** 20), /error: .*limit of 1 MiB/],
   ["another kind of XML", /.*/s, "<Deployment/>", /^f:1:1: error: The root element is Deployment/],
   ["an empty file", /.*/s, "", /^f:1:1: error: The file is empty/],
@@ -149,6 +151,13 @@ it.each([
   const saved = decodeText(save(site));
   expect(view(saved)).toEqual(view(site));
   expect(report(saved).filter((line) => !line.includes("declaration"))).toHaveLength(2);
+});
+
+it("reads Windows' own letters, and names an encoding that it does not know", () => {
+  const saved = (encoding) =>
+    Buffer.from(`<?xml version="1.0" encoding="${encoding}"?><a>\x80</a>`, "latin1");
+  expect(decodeText(saved("windows-1252"))).toContain("€");
+  expect(() => decodeText(saved("ANSI"))).toThrow(/unknown encoding ANSI/);
 });
 
 it("gives findings for any damage, never a crash, and writes back what it could read", () => {

@@ -157,6 +157,18 @@ describe("settings", () => {
     expect(view(expected).history).toBeUndefined();
   });
 
+  it("keep a JSON number as it is written, and take a control code by its value", async () => {
+    const json =
+      '{"service": {"env": {"V": 3.10}, "control": {"Invoke": {"failure": {"00": {"actionOnSI": "blockHost"}}}}}, "resourceGroup": null}';
+    const { consumer, services } = view(
+      (await makeProfile("Risk", { kind: "node" }, parseSettings(json, "file"))).xml,
+    );
+    expect([services.RiskService.env.V, consumer.resourceGroupName]).toEqual(["3.10", undefined]);
+    expect(services.RiskService.control.Invoke.failure).toEqual({
+      0: { actionOnSI: "blockHost", actionOnWorkload: "retry" },
+    });
+  });
+
   it("rebuild a profile from what profile show prints", async () => {
     const full = await generate("runner", "services.Second.startCmd=/x");
     const settings = parseSettings(JSON.stringify(view(full)), "shown");
@@ -180,6 +192,7 @@ describe("settings", () => {
       /Did you mean RecoverableAllHistoricalData\?.*\.name=/,
     ],
     ["sessionTypes.Nothing", /there is no Nothing/],
+    ["service.env.SOAM_BRIDGE_PYTHN", /Did you mean service\.env\.SOAM_BRIDGE_PYTHON\?/],
     ["constructor=1", /There are: version, consumer/],
     ["ssm=3", /needs one more word/],
     ["service.env.a.b=1", /double quotes/],
@@ -198,6 +211,7 @@ describe("settings", () => {
     ['\n\na = "open', /^file:3:\d+: /],
     ['{\n"a": 1,\n}', /^file:3:1: .*no comma after the last/],
     ['resourceGroup = ["A", "B"]', /must be text in quotes/],
+    ['{"service": {}, "sim": {},\n "service": {}}', /^file:2:2: "service" comes twice/],
     ['unset = "history"', /must be a list/],
   ])("refuse the file %j", async (text, message) => {
     await expect(async () =>

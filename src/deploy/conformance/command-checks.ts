@@ -105,7 +105,7 @@ export const COMMAND_CHECKS: Check[] = [
     needs,
     async run({ commands, settings }) {
       confirm(
-        (await listPackages(commands, settings.consumer))?.includes(settings.packageName),
+        (await listPackages(commands, settings.consumer)).includes(settings.packageName),
         "The scratch package is not seen.",
       );
     },

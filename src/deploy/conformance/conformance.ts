@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { homedir, hostname } from "node:os";
-import { join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { hasCode, messageOf } from "../../errors.js";
 import { readProfile } from "../../profile/read.js";
 import { ignore } from "../../support/waits.js";
@@ -152,6 +152,6 @@ async function siteRedactor(
     USER: [process.env.SOAM_USER, process.env.USER, process.env.LOGNAME],
     HOST: [...hosts.map(({ name }) => name), hostname()],
     CONSUMER: [options.consumer],
-    FOLDER: [home, homedir(), options.scratch],
+    FOLDER: [home, homedir(), options.scratch, dirname(process.execPath), dirname(resolve(options.python))],
   });
 }
