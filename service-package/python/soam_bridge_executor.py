@@ -16,12 +16,12 @@ _REQUESTS = 3
 _REPLIES = 4
 
 
-def receive(channel: IO[bytes]) -> Optional[List[bytes]]:
+def receive(channel: IO[bytes]) -> Optional[Tuple[Dict[str, Any], List[bytes]]]:
     prefix = channel.read(4)
     if len(prefix) < 4:
         return None
     header = json.loads(channel.read(struct.unpack("<I", prefix)[0]).decode())
-    return [channel.read(size) for size in header["sizes"]]
+    return header, [channel.read(size) for size in header["sizes"]]
 
 
 def send(channel: IO[bytes], header: Dict[str, Any], *blobs: bytes) -> None:
@@ -48,22 +48,24 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
     send(replies, {"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
     while True:
-        inputs = receive(requests)
-        if inputs is None:
+        request = receive(requests)
+        if request is None:
             return
-        outcome, output = measure(inputs)
+        outcome, output = measure(request[1], request[0].get("scaler"))
         send(replies, outcome, output)
         # An idle instance should not sit on the last task's data.
-        del inputs, output
+        del request, output
 
 
-def measure(inputs: List[bytes]) -> Tuple[Dict[str, Any], bytes]:
-    """Runs a task. Returns whether it succeeded and what it used, and its result."""
+def measure(inputs: List[bytes], call: Optional[Dict[str, Any]]) -> Tuple[Dict[str, Any], bytes]:
+    """Runs a task. Returns whether it succeeded, what it used and printed, and its result."""
+    from soam_bridge_context import task_context
     from soam_bridge_task import run_task
 
     process = os.getpid()
     started, cpu_started = time.perf_counter(), time.process_time()
-    succeeded, output = run_task(inputs)
+    with task_context(call) as printed:
+        succeeded, output = run_task(inputs)
     if os.getpid() != process:
         # The task forked, and both sides returned. Only one may answer.
         os._exit(0)
@@ -72,7 +74,7 @@ def measure(inputs: List[bytes]) -> Tuple[Dict[str, Any], bytes]:
         "cpuMs": (time.process_time() - cpu_started) * 1000,
         "peakMemoryBytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
     }
-    return {"ok": succeeded, "usage": usage}, output
+    return {"ok": succeeded, "usage": usage, "printed": printed.runs()}, output
 
 
 def see_package() -> None:

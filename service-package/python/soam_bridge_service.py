@@ -63,9 +63,10 @@ class Runner(soamapi.ServiceContainer):
             return {"status": "ready", "versions": versions, "allow": ["scaler"]}, []
         if request["kind"] != "scaler":
             raise ValueError(f'This application runs only Scaler\'s tasks, not "{request["kind"]}" calls.')
-        return self._run(request["calls"], blobs)
+        return self._run(request, blobs)
 
-    def _run(self, calls: List[List[Dict[str, Any]]], blobs: List[bytes]) -> Answer:
+    def _run(self, request: Dict[str, Any], blobs: List[bytes]) -> Answer:
+        calls = request["calls"]
         references = [reference for call in calls for reference in call]
         named = {each["id"]: self._find(each, blobs) for each in references if each.get("id") is not None}
         for key, content in named.items():
@@ -74,7 +75,8 @@ class Runner(soamapi.ServiceContainer):
         missing = [key for key, content in named.items() if content is None]
         if missing:
             return {"status": "missing", "ids": missing}, []
-        ran = [measure([named.get(each.get("id")) or blobs[each["blob"]] for each in call]) for call in calls]
+        inputs = [[named.get(each.get("id")) or blobs[each["blob"]] for each in call] for call in calls]
+        ran = [measure(each, request.get("scaler")) for each in inputs]
         return {"status": "ran", "results": [outcome for outcome, _ in ran]}, [output for _, output in ran]
 
     def _find(self, reference: Dict[str, Any], blobs: List[bytes]) -> Optional[bytes]:

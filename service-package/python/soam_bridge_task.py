@@ -10,6 +10,7 @@ import traceback
 from typing import Any, Iterator, List, Optional, Tuple
 
 import cloudpickle
+from soam_bridge_versions import PythonVersionMismatch, checking_versions
 
 _DEFAULT_SERIALIZER = ("scaler.client.serializer.default", "DefaultSerializer")
 _SERIALIZER_BASE = ("scaler.client.serializer.mixins", "Serializer")
@@ -52,13 +53,18 @@ def run_task(inputs: List[bytes]) -> Tuple[bool, bytes]:
         "must have your minor version and the modules that the task imports"
     )
     try:
-        serializer = _load_serializer(inputs[0])
-        function, *arguments = [serializer.deserialize(payload) for payload in inputs[1:]]
+        with checking_versions():
+            serializer = _load_serializer(inputs[0])
+            function, *arguments = [serializer.deserialize(payload) for payload in inputs[1:]]
         doing = "on the compute host"
-        result = bytes(serializer.serialize(function(*arguments)))
+        value = function(*arguments)
+        doing = "while serializing the task's result on the compute host"
+        result = bytes(serializer.serialize(value))
         if len(result) > _MAX_RESULT_BYTES:
             raise ValueError(f"The result takes {len(result)} bytes, over the limit of 1 GiB. Return less.")
         return True, result
+    except PythonVersionMismatch as mismatch:
+        return False, pickle.dumps(RuntimeError(str(mismatch)), protocol=4)
     except BaseException as error:
         return False, _pickle_failure(error, doing)
 

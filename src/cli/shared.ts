@@ -37,6 +37,11 @@ export const jsonOption = (): Option => new Option("--json", "print the result a
 export const sizeFromOption = (): Option =>
   new Option("--size-from <source>", "take the hosts from this source, and no other").choices(SIZE_SOURCES);
 
+export const coresPerTaskOption = (): Option =>
+  new Option("--cores-per-task <cores>", "count this many slots of a host for each task")
+    .argParser(wholeNumber(1, 100_000))
+    .default(1);
+
 export const testTimeoutOption = (): Option =>
   new Option("--test-timeout <seconds>", "how long the test task may take").argParser(seconds).default(120);
 

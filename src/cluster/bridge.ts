@@ -1,171 +1,195 @@
-// The life of `soam-bridge cluster`: check both ends, size, join, serve, leave.
-import { hasCode, messageOf, SoamError } from "../errors.js";
-import { RUNNER_SESSION_TYPE, RunnerClient } from "../runner/client.js";
-import { type Address, formatAddress } from "../scaler/address.js";
-import { SchedulerLink } from "../scaler/scheduler.js";
-import { Storage } from "../scaler/storage.js";
-import { type Connection, type ConnectOptions, connect } from "../soam/connection.js";
-import type { Session } from "../soam/session.js";
-import { MAX_HELD_TASKS } from "../soam/task-flow.js";
+// The life of `soam-bridge cluster`: check the grid, size, then keep a session and a membership until told to stop.
+import { SoamError } from "../errors.js";
+import type { Profile } from "../profile/model.js";
+import type { Capabilities } from "../scaler/messages.js";
+import { QUEUE_SIZE } from "../scaler/scheduler.js";
 import { count, type Log } from "../support/log.js";
-import { quoteForShell } from "../support/programs.js";
+import { didYouMean } from "../support/suggest.js";
 import { ignore, waitFor } from "../support/waits.js";
 import { requireEnabled } from "../symphony/applications.js";
-import type { Commands } from "../symphony/commands.js";
+import { Commands } from "../symphony/commands.js";
+import { GridKeeper, type GridSettings } from "./grid-keeper.js";
+import { Health } from "./health.js";
+import { Membership, type ScalerSettings } from "./membership.js";
+import { Overseer } from "./overseer.js";
+import { SessionView } from "./session-view.js";
 import { measureGrid, type SizeSource } from "./sizing.js";
 import { Worker } from "./worker.js";
 
-export interface BridgeOptions {
-  scheduler: Address;
-  /** The default is the address that the scheduler announces. */
-  storage: Address | undefined;
-  application: string;
-  credentials: Pick<ConnectOptions, "user" | "password">;
+export interface BridgeOptions extends GridSettings, ScalerSettings {
   baseConcurrency: number | undefined;
+  maxConcurrency: number | undefined;
+  coresPerTask: number;
   sizeFrom: SizeSource | undefined;
-  schedulerTimeoutMs: number;
-  testTimeoutMs: number;
+  nestedDepth: number;
+  capabilities: Capabilities;
+  stallTimeoutMs: number;
   graceMs: number;
   /** Lets running tasks finish, then leaves. */
   stop: AbortSignal;
   /** Leaves without waiting for them. */
   stopNow: AbortSignal;
-  log: Log;
 }
 
-const STORAGE_TIMEOUT_MS = 30_000;
-const CLOSE_TIMEOUT_MS = 10_000;
+/** What the status line and the metrics show. */
+export interface BridgeStatus {
+  /** Undefined while tasks can run. */
+  trouble: string | undefined;
+  hasSession: boolean;
+  isMember: boolean;
+  queued: number;
+  inFlight: number;
+  limit: number;
+  totals: Worker["activity"]["totals"];
+  gridReconnects: number;
+  joins: number;
+}
 
-/** Resolves after an orderly stop. However it ends, the scheduler gets back every unanswered task. */
-export async function runBridge(commands: Commands, options: BridgeOptions): Promise<void> {
-  const { application, stop: signal, log } = options;
-  const { profile } = await requireEnabled(commands, application);
-  const scheduler = await SchedulerLink.open(options.scheduler, {
-    signal,
-    timeoutMs: options.schedulerTimeoutMs,
-    onWaiting: () =>
-      log.info(
-        `Waiting up to ${options.schedulerTimeoutMs / 1000} s for ${formatAddress(options.scheduler)}`,
-      ),
-  });
-  try {
-    const concurrency =
-      options.baseConcurrency ?? (await measureConcurrency(commands, profile.resourceGroups, options));
-    const connection = await connect(application, { ...options.credentials, signal });
+const HURRIED_CLOSE_MS = 1000;
+const QUIET: Log = { debug: ignore, info: ignore, warn: ignore, error: ignore };
+
+export class Bridge {
+  readonly #commands: Commands;
+  readonly #options: BridgeOptions;
+  readonly #health = new Health();
+  readonly #worker: Worker;
+  readonly #grid: GridKeeper;
+  readonly #membership: Membership;
+
+  constructor(commands: Commands, options: BridgeOptions) {
+    const { nestedDepth, capabilities, log } = options;
+    this.#commands = commands;
+    this.#options = options;
+    this.#worker = new Worker({ limit: 0, nestedDepth, capabilities, log });
+    this.#grid = new GridKeeper(options, this.#worker, this.#health);
+    this.#membership = new Membership(options, this.#worker, this.#health);
+  }
+
+  get status(): BridgeStatus {
+    const { ledger, activity, limit } = this.#worker;
+    const { trouble, troubles } = this.#health;
+    return {
+      ...{ trouble, hasSession: !troubles.session, isMember: !troubles.scaler },
+      ...{ queued: ledger.queued, inFlight: activity.flights.size, limit, totals: activity.totals },
+      ...{ gridReconnects: this.#grid.reconnects, joins: this.#membership.joins },
+    };
+  }
+
+  /** Resolves after an orderly stop. However it ends, the scheduler gets back every unanswered task. */
+  async run(): Promise<void> {
+    const { application, stop, stopNow, log } = this.#options;
+    const { profile } = await requireEnabled(this.#commands, application);
+    requireSessionType(profile, this.#options.session.type);
+    const overseer = await this.#size(profile);
+    await this.#grid.start(stop);
+
+    const end = new AbortController();
+    const membership = this.#membership.keep(end.signal);
+    const loops = [membership, this.#grid.keep(end.signal), overseer.keep(end.signal)];
     try {
-      const { session, runner } = await reachRunner(connection, options);
-      await serve(
-        new Worker({ scheduler, runner, concurrency, log }),
-        scheduler,
-        session,
-        concurrency,
-        options,
+      const ended = Promise.race([this.#worker.stopped, ...loops]);
+      const fault = await waitFor(ended, "work", { signal: stop }).catch((error: unknown) =>
+        stop.aborted ? this.#drain(ended) : error,
       );
+      if (fault) throw fault;
+      if (!stop.aborted) log.info("A client shut the cluster down");
     } finally {
-      await connection.close({ timeoutMs: CLOSE_TIMEOUT_MS }).catch((error) => log.warn(messageOf(error)));
+      void this.#worker.drain();
+      end.abort();
+      // Before the session closes, which may be slow: until then nobody else could have these tasks.
+      await membership.catch(ignore);
+      const { succeeded, failed } = this.#worker.activity.totals;
+      if (this.#membership.joins > 0)
+        log.info({ succeeded, failed }, `Left the scheduler after ${count(succeeded + failed, "task")}`);
+      await loops[1]?.catch(ignore);
+      await this.#grid.close(stopNow.aborted ? HURRIED_CLOSE_MS : undefined);
     }
-  } finally {
-    await scheduler.leave();
   }
-}
 
-async function measureConcurrency(
-  commands: Commands,
-  resourceGroups: string[],
-  { sizeFrom, log }: BridgeOptions,
-): Promise<number> {
-  const size = await measureGrid(commands, { resourceGroups, sizeFrom, log });
-  const { nodes, slots, source } = size;
-  const found = `${source} found ${count(nodes, "node")}`;
-  if (slots === null) {
-    log.warn(
-      { nodes, slots, source },
-      `${found} with unknown slots, so each gets one task. Set --base-concurrency for more.`,
+  async #drain(ended: Promise<unknown>): Promise<void> {
+    const { graceMs, stopNow, log } = this.#options;
+    const { started } = this.#worker.ledger;
+    this.#health.report({ stopping: "stopping" });
+    if (started > 0)
+      log.info(
+        `Stopping: ${count(started, "started task")} may take ${graceMs / 1000} s more. Signal again to stop now.`,
+      );
+    await waitFor(Promise.race([this.#worker.drain(), ended]), "running tasks", {
+      signal: stopNow,
+      timeoutMs: graceMs,
+    }).catch(ignore);
+  }
+
+  /** Sets the worker's first limit, and returns what looks after it from then on. */
+  async #size({ resourceGroups }: Profile): Promise<Overseer> {
+    const {
+      baseConcurrency,
+      maxConcurrency = QUEUE_SIZE,
+      coresPerTask,
+      nestedDepth,
+      stallTimeoutMs,
+      log,
+    } = this.#options;
+    let measured = baseConcurrency ?? (await this.#measure(resourceGroups));
+    this.#worker.limit = Math.min(measured, maxConcurrency);
+    if (this.#worker.limit <= nestedDepth) {
+      const message = `A concurrency of ${this.#worker.limit} leaves no slot for parents with --nested-depth ${nestedDepth}. Lower the depth, or use a larger grid.`;
+      throw new SoamError("INVALID_ARGUMENT", message);
+    }
+    // Symphony would give each task one slot, so only the hosts' own sizes can hold larger tasks back.
+    const ceiling = async (): Promise<number> => {
+      if (coresPerTask === 1) return maxConcurrency;
+      const size = await measureGrid(this.#commands, {
+        resourceGroups,
+        coresPerTask,
+        withoutSymping: true,
+        log: QUIET,
+      }).catch(ignore);
+      measured = size?.concurrency || measured;
+      return Math.min(measured, maxConcurrency);
+    };
+    const steers = baseConcurrency === undefined && nestedDepth === 0;
+    return new Overseer(
+      { steers, ceiling, nestedDepth, stallTimeoutMs, openView: () => this.#openView(), log },
+      this.#worker,
+      this.#health,
     );
-  } else log.info({ nodes, slots, source }, `${found} with ${count(slots, "slot")} in all`);
-  return size.concurrency ?? nodes;
-}
+  }
 
-async function reachRunner(
-  connection: Connection,
-  options: BridgeOptions,
-): Promise<{ session: Session; runner: RunnerClient }> {
-  const { application, testTimeoutMs, stop: signal, log } = options;
-  log.info(`Running a test task on ${application}`);
-  try {
-    // The worker has a limit of its own.
-    const session = await connection.createSession({
-      type: RUNNER_SESSION_TYPE,
-      maxPendingTasks: MAX_HELD_TASKS,
-      signal,
+  async #measure(resourceGroups: string[]): Promise<number> {
+    const { sizeFrom, coresPerTask, log } = this.#options;
+    const { nodes, slots, concurrency, source } = await measureGrid(this.#commands, {
+      resourceGroups,
+      sizeFrom,
+      coresPerTask,
+      log,
     });
-    const runner = new RunnerClient(session, (host, reason) =>
-      log.warn({ host }, `A task must go elsewhere. On ${host}: ${reason}`),
-    );
-    const { host, versions, allow } = await runner.probe({ signal, timeoutMs: testTimeoutMs });
-    if (!allow.includes("scaler")) throw new SoamError("BAD_MESSAGE", `It allows only ${allow.join(", ")}.`);
-    log.info({ host, ...versions }, `The test task passed on ${host}, with Python ${versions.python}`);
-    return { session, runner };
-  } catch (cause) {
-    if (!hasCode(cause, "BAD_MESSAGE", "TASK_FAILED", "SESSION_FAILED")) throw cause;
+    const found = `${source} found ${count(nodes, "node")}`;
+    if (slots === null)
+      log.warn({ nodes, slots, source }, `${found} with unknown slots, so each gets one task to begin with`);
+    else log.info({ nodes, slots, source }, `${found} with ${count(slots, "slot")} in all`);
+    if (concurrency !== 0) return concurrency ?? nodes;
     throw new SoamError(
-      cause.code,
-      `${application} does not answer as the soam-bridge runner for Scaler's tasks. ${cause.message.split("\n")[0]}\n` +
-        `Deploy that: soam-bridge deploy ${quoteForShell(application)} --python PATH`,
-      { cause },
+      "INVALID_ARGUMENT",
+      `No host has the ${coresPerTask} slots that a task needs. Lower --cores-per-task.`,
     );
+  }
+
+  async #openView(): Promise<SessionView> {
+    const { application, readCredentials, log } = this.#options;
+    const { install, settings } = this.#commands;
+    const password = settings.logon && (await readCredentials().catch(ignore))?.password;
+    const logon = settings.logon && { ...settings.logon, ...(password && { password }) };
+    return new SessionView(new Commands(install, { ...settings, logon }), application, log);
   }
 }
 
-async function serve(
-  worker: Worker,
-  scheduler: SchedulerLink,
-  session: Session,
-  concurrency: number,
-  options: BridgeOptions,
-): Promise<void> {
-  const { stop, log } = options;
-  let storage: Storage | undefined;
-  try {
-    log.info(`Joining ${formatAddress(options.scheduler)}`);
-    const announced = await scheduler.join(worker, stop);
-    storage = await Storage.open(options.storage ?? announced, {
-      signal: stop,
-      timeoutMs: STORAGE_TIMEOUT_MS,
-    });
-    worker.begin(storage);
-    log.info(
-      { concurrency },
-      `Joined ${formatAddress(options.scheduler)} (Scaler ${scheduler.dialect.releases}), running up to ${count(concurrency, "task")} at once`,
-    );
-
-    const ended = Promise.race([worker.stopped, scheduler.ended, storage.ended, session.closed()]);
-    const fault = await waitFor(ended, "work", { signal: stop }).catch(() => drain(worker, ended, options));
-    if (hasCode(fault, "SESSION_FAILED"))
-      fault.message += " Start soam-bridge cluster again once the application is enabled.";
-    if (fault) throw fault;
-    if (!stop.aborted) log.info("A client shut the cluster down");
-  } finally {
-    void worker.drain();
-    // Before the session closes, which may be slow: until then nobody else could have these tasks.
-    await scheduler.leave();
-    storage?.close();
-    const { succeeded, failed } = worker.totals;
-    if (storage)
-      log.info({ succeeded, failed }, `Left the scheduler after ${count(succeeded + failed, "task")}`);
-  }
-}
-
-async function drain(
-  worker: Worker,
-  ended: Promise<unknown>,
-  { graceMs, stopNow, log }: BridgeOptions,
-): Promise<void> {
-  if (worker.unanswered > 0) {
-    log.info(
-      `Stopping: ${count(worker.unanswered, "started task")} may take ${graceMs / 1000} s more. Signal again to stop now.`,
-    );
-  }
-  const wait = { signal: stopNow, timeoutMs: graceMs };
-  await waitFor(Promise.race([worker.drain(), ended]), "running tasks", wait).catch(ignore);
+function requireSessionType({ application, sessionTypes }: Profile, type: string | undefined): void {
+  const names = sessionTypes.map(({ name }) => name);
+  if (!type || names.includes(type)) return;
+  const hint = didYouMean(type, names) || ` It has: ${names.join(", ") || "none"}.`;
+  throw new SoamError(
+    "INVALID_ARGUMENT",
+    `${application} has no session type ${type}.${hint} Choose one with --session-type.`,
+  );
 }

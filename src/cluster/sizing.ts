@@ -2,7 +2,13 @@ import { hasCode, messageOf, SoamError } from "../errors.js";
 import { DEFAULT_COMPUTE_GROUP } from "../profile/model.js";
 import { count, type Log } from "../support/log.js";
 import type { Commands } from "../symphony/commands.js";
-import { egoInventory, type Host, type Inventory, vemInventory } from "../symphony/inventory.js";
+import {
+  computeHosts,
+  egoInventory,
+  type Host,
+  type Inventory,
+  vemInventory,
+} from "../symphony/inventory.js";
 import { parseSympingHosts, runSymping } from "../symphony/symping.js";
 
 export const SIZE_SOURCES = ["symping", "egosh", "vem"] as const;
@@ -22,13 +28,18 @@ export interface SizingOptions {
   resourceGroups: string[];
   /** Use this source alone for the hosts, and fail rather than fall back. */
   sizeFrom?: SizeSource | undefined;
+  coresPerTask: number;
+  /** For a look that must not send the grid any work. */
+  withoutSymping?: boolean;
   log: Log;
 }
 
-export function sizeOf(source: SizeSource, hosts: Host[]): GridSize {
+/** A task cannot span hosts, so each host's slots are divided by themselves. */
+export function sizeOf(source: SizeSource, hosts: Host[], coresPerTask: number): GridSize {
   const known = hosts.every((host) => host.slots !== null);
-  const slots = known ? hosts.reduce((sum, host) => sum + (host.slots ?? 0), 0) : null;
-  return { nodes: hosts.length, slots, concurrency: slots, source, hosts };
+  const total = (each: number): number | null =>
+    known ? hosts.reduce((sum, { slots }) => sum + Math.floor((slots ?? 0) / each), 0) : null;
+  return { nodes: hosts.length, slots: total(1), concurrency: total(coresPerTask), source, hosts };
 }
 
 /** The hosts that symping met, less those that the application cannot use, with the inventory's slots. */
@@ -45,7 +56,7 @@ function hostsMet(sympingOutput: string, inventory: Inventory | undefined): Host
 }
 
 export async function measureGrid(commands: Commands, options: SizingOptions): Promise<GridSize> {
-  const { sizeFrom, log } = options;
+  const { sizeFrom, coresPerTask, log } = options;
   const problems: string[] = [];
   const note = (error: unknown): undefined => {
     if (!(error instanceof SoamError) || hasCode(error, "ABORTED")) throw error;
@@ -57,16 +68,18 @@ export async function measureGrid(commands: Commands, options: SizingOptions): P
 
   let inventory: Inventory | undefined;
   if (sizeFrom !== "vem") inventory = await egoInventory(commands, groups).catch(note);
+  if (sizeFrom !== "vem" && groups.join() === DEFAULT_COMPUTE_GROUP && commands.find("egosh"))
+    inventory ??= await computeHosts(commands).catch(note);
   if (sizeFrom !== "egosh") inventory ??= await vemInventory(commands.install.home).catch(note);
-  const listed = inventory && sizeOf(inventory.source, inventory.hosts);
+  const listed = inventory && sizeOf(inventory.source, inventory.hosts, coresPerTask);
 
-  if (sizeFrom === undefined || sizeFrom === "symping") {
+  if ((sizeFrom === undefined && !options.withoutSymping) || sizeFrom === "symping") {
     log.info(`Running symping to find the grid's hosts, for ${commands.settings.timeoutMs / 1000} s at most`);
     const output = await runSymping(commands, listed?.slots ?? null).catch(note);
     const hosts = output === undefined ? [] : hostsMet(output, inventory);
     if (hosts.length > 0) {
       crossCheck(hosts, listed, problems, log);
-      return sizeOf("symping", hosts);
+      return sizeOf("symping", hosts, coresPerTask);
     }
     if (output !== undefined) problems.push(`symping's output names no host of ${groups.join(", ")}.`);
     if (listed && !sizeFrom) log.warn(`${problems.at(-1)} Using ${listed.source} instead.`);

@@ -1,149 +1,294 @@
-import { hasCode } from "../errors.js";
-import type { RunnerClient } from "../runner/client.js";
-import type { Usage } from "../runner/envelope.js";
-import { encodeCancelConfirm, encodeObjectCreated, encodeResult, type Incoming } from "../scaler/messages.js";
+import { hasCode, messageOf } from "../errors.js";
+import { HostUnavailable, type RunnerClient } from "../runner/client.js";
+import type { ScalerCall, Usage } from "../runner/envelope.js";
+import type { Input } from "../runner/input-policy.js";
+import {
+  type Capabilities,
+  encodeCancelConfirm,
+  encodeLog,
+  encodeObjectCreated,
+  encodeResult,
+  type Incoming,
+} from "../scaler/messages.js";
 import { newObjectId, pickledRuntimeError } from "../scaler/objects.js";
 import type { Member, SchedulerLink } from "../scaler/scheduler.js";
 import type { Storage } from "../scaler/storage.js";
-import type { Log } from "../support/log.js";
-import { type Deferred, deferred } from "../support/waits.js";
-import { TaskInputs } from "./inputs.js";
-import { Ledger, type Started } from "./ledger.js";
+import { type Log, seldom } from "../support/log.js";
+import { type Deferred, deferred, ignore } from "../support/waits.js";
+import { Activity } from "./activity.js";
+import type { TaskInputs } from "./inputs.js";
+import { type Attempt, Ledger, type Outcome } from "./ledger.js";
+import { type Completion, roomFor } from "./steering.js";
 
-export interface WorkerParts {
+/** The bridge's links to Scaler, from joining until leaving. */
+export interface ScalerSide {
   scheduler: SchedulerLink;
+  storage: Storage;
+  inputs: TaskInputs;
+  /** For clients made inside tasks. */
+  addresses: Pick<ScalerCall, "scheduler" | "storage">;
+}
+
+/** One session on the grid. */
+export interface GridSide {
+  sessionId: string;
   runner: RunnerClient;
-  concurrency: number;
+  /** Gives the session up, so that another is made. */
+  fail(reason: unknown): void;
+}
+
+export interface WorkerSettings {
+  limit: number;
+  nestedDepth: number;
+  capabilities: Capabilities;
   log: Log;
 }
 
-interface Outcome {
-  ok: boolean;
-  output: Buffer;
-  usage: Usage;
-}
-
-const STORE_TIMEOUT_MS = 300_000;
 const NO_USAGE: Usage = { runMs: 0, cpuMs: 0, peakMemoryBytes: 0 };
+/** A task that has been on the grid each time that its session ended may be the cause. */
+const MAX_LOST_SESSIONS = 10;
+const MAX_AWAITING_INPUT = 10_000;
 
-/** Takes the scheduler's tasks through the grid and back. It never looks inside their bytes. */
+/** Takes the scheduler's tasks through the grid and back. It outlasts its links to both. */
 export class Worker implements Member {
-  readonly totals = { succeeded: 0, failed: 0 };
-  readonly #parts: WorkerParts;
-  readonly #ledger = new Ledger();
+  readonly activity = new Activity();
+  readonly ledger = new Ledger();
+  onCompletion: (completion: Completion) => void = ignore;
+  readonly #settings: WorkerSettings;
   readonly #stopped = deferred<unknown>();
-  #storage: { link: Storage; inputs: TaskInputs } | undefined;
-  /** Slots taken. A cancelled task keeps its slot until the grid has finished with it. */
+  readonly #isNews = seldom();
+  #limit: number;
+  #scaler: ScalerSide | undefined;
+  #grid: GridSide | undefined;
+  /** Slots taken, by tasks that are on the grid or are fetching their inputs. */
   #busy = 0;
   #storing = 0;
+  #awaitingInput = 0;
   #drained: Deferred<void> | undefined;
 
-  constructor(parts: WorkerParts) {
-    this.#parts = parts;
+  constructor(settings: WorkerSettings) {
+    this.#settings = settings;
+    this.#limit = settings.limit;
   }
 
-  /** Resolves with nothing if a client shut the cluster down, or with a fault that is no task's own. */
+  /** Resolves with nothing if a client shut the cluster down, or with a fault of the bridge's own. */
   get stopped(): Promise<unknown> {
     return this.#stopped.promise;
   }
 
-  /** Tasks that arrived before this have been waiting. */
-  begin(storage: Storage): void {
-    this.#storage = { link: storage, inputs: new TaskInputs(storage) };
+  get limit(): number {
+    return this.#limit;
+  }
+
+  set limit(limit: number) {
+    this.#limit = limit;
     this.#advance();
   }
 
-  /** Starts nothing more, and resolves once every started task has been answered. */
+  get grid(): GridSide | undefined {
+    return this.#grid;
+  }
+
+  set grid(grid: GridSide | undefined) {
+    this.#grid = grid;
+    this.activity.progressAt = performance.now();
+    this.#advance();
+  }
+
+  /** Tasks that arrived before this have been waiting. */
+  join(scaler: ScalerSide): void {
+    this.#scaler = scaler;
+    this.#advance();
+  }
+
+  /** The scheduler is about to take every task back. */
+  leave(): void {
+    this.#scaler = undefined;
+    this.ledger.handBack();
+    this.#advance();
+  }
+
+  /** Starts nothing more, and resolves once every started task has been answered or handed back. */
   drain(): Promise<void> {
     this.#drained ??= deferred();
     this.#advance();
     return this.#drained.promise;
   }
 
-  get unanswered(): number {
-    return this.#ledger.started;
+  load(): ReturnType<Member["load"]> {
+    return {
+      queuedTasks: this.ledger.queued,
+      full: this.#busy >= this.#limit,
+      processors: this.activity.processors(this.#limit),
+      capabilities: this.#settings.capabilities,
+    };
   }
 
-  load(): { queuedTasks: number; full: boolean } {
-    return { queuedTasks: this.#ledger.queued, full: this.#busy >= this.#parts.concurrency };
-  }
-
-  onMessage(message: Incoming): void {
-    if (message.type === "task") this.#ledger.add(message.task);
-    else if (message.type === "deleted") this.#storage?.inputs.forget(message.objectIds);
+  onMessage(message: Incoming, from: SchedulerLink): void {
+    if (message.type === "task") this.ledger.add(message.task);
+    else if (message.type === "deleted") this.#scaler?.inputs.forget(message.objectIds);
     else if (message.type === "shutdown") this.#stop(undefined);
     else if (message.type === "cancel") {
-      const answer = this.#ledger.cancel(message.taskId, message.force);
-      this.#parts.scheduler.send(encodeCancelConfirm(message.taskId, answer));
+      const answer = this.ledger.cancel(message.taskId, message.force);
+      if (answer === "canceled") this.activity.totals.canceled++;
+      from.send(encodeCancelConfirm(message.taskId, answer));
     }
     this.#advance();
   }
 
-  #stop(fault: unknown): void {
+  readonly #stop = (fault: unknown): void => {
     this.#drained ??= deferred();
     this.#stopped.resolve(fault);
-  }
+  };
 
   #advance(): void {
+    const [scaler, grid, { ledger }] = [this.#scaler, this.#grid, this];
+    for (let next = scaler && ledger.takeFinished(); scaler && next; next = ledger.takeFinished())
+      this.#answer(next.attempt, next.outcome, scaler).catch(this.#stop);
     if (this.#drained) {
-      if (this.#ledger.started === 0) this.#drained.resolve();
+      if (ledger.started === 0) this.#drained.resolve();
       return;
     }
-    const { concurrency } = this.#parts;
     // The second limit keeps results from piling up here when storage is slower than the grid.
-    while (this.#storage && this.#busy < concurrency && this.#storing <= concurrency) {
-      const started = this.#ledger.start();
-      if (!started) return;
-      this.#process(started, this.#storage.link, this.#storage.inputs).catch((fault) => this.#stop(fault));
-    }
+    while (scaler && grid && this.#hasRoom() && this.#storing <= this.#limit)
+      this.#run(ledger.start() as Attempt, scaler, grid).catch(this.#stop);
   }
 
-  async #process(started: Started, storage: Storage, inputs: TaskInputs): Promise<void> {
+  #hasRoom(): boolean {
+    const priority = this.ledger.nextPriority;
+    return priority !== undefined && this.#busy < roomFor(priority, this.#limit, this.#settings.nestedDepth);
+  }
+
+  async #run(attempt: Attempt, scaler: ScalerSide, grid: GridSide): Promise<void> {
     this.#busy++;
-    const outcome = await this.#run(started, inputs);
+    try {
+      const { inputs, missing } = scaler.inputs.of(attempt.task, attempt.signal);
+      const mayStepAside = attempt.setbacks.missingInput === 0 && this.#awaitingInput < MAX_AWAITING_INPUT;
+      const fetched = await (mayStepAside ? Promise.race([inputs, missing]) : inputs);
+      if (fetched) this.ledger.finish(attempt, await this.#runOnGrid(attempt, fetched, scaler, grid));
+      else this.#stepAside(attempt, inputs, scaler, grid).catch(this.#stop);
+    } catch (error) {
+      await this.#recover(attempt, error, scaler, grid);
+    }
     this.#busy--;
-    this.#storing++;
     this.#advance();
-    if (outcome && !started.signal.aborted) await this.#answer(started, outcome, storage);
+  }
+
+  /** A task whose input is not in storage waits without a slot, and then queues again. */
+  async #stepAside(
+    attempt: Attempt,
+    inputs: Promise<unknown>,
+    scaler: ScalerSide,
+    grid: GridSide,
+  ): Promise<void> {
+    attempt.setbacks.missingInput++;
+    this.#awaitingInput++;
+    await inputs.then(
+      () => this.ledger.putBack(attempt),
+      (error: unknown) => this.#recover(attempt, error, scaler, grid),
+    );
+    this.#awaitingInput--;
+    this.#advance();
+  }
+
+  async #runOnGrid(
+    attempt: Attempt,
+    inputs: Input[],
+    { addresses }: ScalerSide,
+    { runner }: GridSide,
+  ): Promise<Outcome> {
+    const { task, signal } = attempt;
+    const { activity } = this;
+    this.ledger.markOnGrid(attempt);
+    const flight = { priority: task.priority, sentAt: performance.now() };
+    if (activity.flights.size === 0 && (activity.refusal?.at ?? 0) < activity.progressAt)
+      activity.progressAt = flight.sentAt;
+    const inFlight = activity.flights.add(flight).size;
+    const scaler = { ...addresses, priority: task.priority, streamOutput: task.streamOutput };
+    const { results, host, instance, runMs } = await runner
+      .run({ kind: "scaler", scaler }, [inputs], { stopResending: signal, maxUnavailable: 1 })
+      .finally(() => activity.flights.delete(flight));
+    const [{ ok, output, usage = NO_USAGE, printed = [] }] = results;
+    activity.progressAt = performance.now();
+    activity.noteInstance(host, instance, usage);
+    this.onCompletion({ roundTripMs: activity.progressAt - flight.sentAt, runMs, inFlight });
+    this.#settings.log.debug(
+      { task: task.id.toString("hex"), host, instance, runMs, ok },
+      `A task ran on ${host}`,
+    );
+    return { ok, usage, printed, result: output };
+  }
+
+  /** Only a fault of the task's own fails it. After any other it runs again. */
+  async #recover(attempt: Attempt, error: unknown, scaler: ScalerSide, grid: GridSide): Promise<void> {
+    const { log } = this.#settings;
+    if (error instanceof HostUnavailable) {
+      this.activity.refusal = { at: performance.now(), reason: error.message };
+      if (this.#isNews(error.host))
+        log.warn({ host: error.host }, `A task must go elsewhere. ${error.message}`);
+      return this.#resend(attempt);
+    }
+    if (attempt.signal.aborted) return;
+    if (hasCode(error, "CONNECT_FAILED")) {
+      // Storage has gone, so the bridge is about to leave.
+      if (this.#scaler === scaler) this.#scaler = undefined;
+      return this.ledger.putBack(attempt);
+    }
+    // If the grid takes a test task, then it refused this one for its own sake, such as its size.
+    const isGridFault =
+      hasCode(error, "SESSION_FAILED", "CLOSED") ||
+      (hasCode(error, "SEND_FAILED") &&
+        (await grid.runner.survey(0, {}).then(
+          () => false,
+          () => true,
+        )));
+    if (isGridFault) {
+      if (this.#grid === grid) this.#grid = undefined;
+      grid.fail(error);
+      if (++attempt.setbacks.lostSession < MAX_LOST_SESSIONS) return this.#resend(attempt);
+    } else if (
+      !hasCode(error, "SEND_FAILED", "TASK_FAILED", "LIMIT_EXCEEDED", "REFUSED", "BAD_MESSAGE", "TIMEOUT")
+    )
+      throw error;
+    const message =
+      (isGridFault ? `The task's session ended ${MAX_LOST_SESSIONS} times. ` : "") + messageOf(error);
+    if (hasCode(error, "TASK_FAILED")) this.activity.progressAt = performance.now();
+    log.warn({ task: attempt.task.id.toString("hex") }, `A task failed: ${message}`);
+    this.ledger.finish(attempt, {
+      ok: false,
+      usage: NO_USAGE,
+      printed: [],
+      result: pickledRuntimeError(message),
+    });
+  }
+
+  #resend(attempt: Attempt): void {
+    this.activity.totals.resent++;
+    this.ledger.putBack(attempt);
+  }
+
+  async #answer(attempt: Attempt, outcome: Outcome, scaler: ScalerSide): Promise<void> {
+    const { id, source } = attempt.task;
+    const { ok, usage, printed, result } = outcome;
+    const objectId = typeof result === "string" ? Buffer.from(result, "hex") : newObjectId(source);
+    this.#storing++;
+    try {
+      // Were the write lost, the client would wait for the object for ever. So the result waits for it.
+      await (typeof result === "string" ? undefined : scaler.storage.set(objectId, result));
+      scaler.scheduler.send(encodeObjectCreated(source, objectId));
+      if (this.ledger.answered(attempt, { ...outcome, result: objectId.toString("hex") })) {
+        scaler.scheduler.send(
+          ...printed.map(([stream, text]) => encodeLog(id, stream, text)),
+          encodeResult(id, ok, objectId, usage),
+        );
+        this.activity.totals[ok ? "succeeded" : "failed"]++;
+      }
+    } catch (error) {
+      if (!hasCode(error, "CONNECT_FAILED")) throw error;
+      if (this.#scaler === scaler) this.#scaler = undefined;
+      this.ledger.finish(attempt, outcome);
+    }
     this.#storing--;
     this.#advance();
-  }
-
-  /** Gives nothing for a task that was cancelled. Throws if the fault would hit any task. */
-  async #run(started: Started, inputs: TaskInputs): Promise<Outcome | undefined> {
-    const { task, signal } = started;
-    const { runner, log } = this.#parts;
-    try {
-      const fetched = await inputs.of(task, signal);
-      this.#ledger.markOnGrid(started);
-      const { results, host, instance, runMs } = await runner.run({ kind: "scaler" }, [fetched], {
-        stopResending: signal,
-      });
-      const [{ ok, output, usage = NO_USAGE }] = results;
-      log.debug({ task: task.id.toString("hex"), host, instance, runMs, ok }, `A task ran on ${host}`);
-      return { ok, output, usage };
-    } catch (error) {
-      if (signal.aborted) return undefined;
-      // If the grid takes a test task, then it refused this one for its own sake, such as its size.
-      if (hasCode(error, "SEND_FAILED")) await runner.probe({});
-      if (
-        !hasCode(error, "SEND_FAILED", "TASK_FAILED", "LIMIT_EXCEEDED", "REFUSED", "BAD_MESSAGE", "TIMEOUT")
-      )
-        throw error;
-      log.warn({ task: task.id.toString("hex") }, `A task failed: ${error.message}`);
-      return { ok: false, output: pickledRuntimeError(error.message), usage: NO_USAGE };
-    }
-  }
-
-  async #answer(started: Started, { ok, output, usage }: Outcome, storage: Storage): Promise<void> {
-    const { scheduler } = this.#parts;
-    const { id, source } = started.task;
-    const objectId = newObjectId(source);
-    // Were the write lost, the client would wait for the object for ever. So the result waits for it.
-    await storage.set(objectId, output, { timeoutMs: STORE_TIMEOUT_MS });
-    scheduler.send(encodeObjectCreated(source, objectId));
-    if (!this.#ledger.finish(started)) return;
-    scheduler.send(encodeResult(id, ok, objectId, usage));
-    this.totals[ok ? "succeeded" : "failed"]++;
   }
 }

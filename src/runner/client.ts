@@ -28,15 +28,31 @@ export const RUNNER_SESSION_TYPE = "RecoverableAllHistoricalData";
 /** How often a call may land on a host that cannot start an executor. Each time takes a second. */
 const MAX_UNAVAILABLE = 10;
 
+/** A host could not start an executor, so nothing ran. */
+export class HostUnavailable extends SoamError {
+  readonly host: string;
+
+  constructor(host: string, reason: string) {
+    super("REFUSED", `On ${host}: ${reason}`);
+    this.host = host;
+  }
+}
+
+export interface RunOptions {
+  /** Abandons the wait. */
+  signal?: AbortSignal | undefined;
+  /** Only stops calls that did not run from being sent again. */
+  stopResending?: AbortSignal;
+  maxUnavailable?: number;
+}
+
 /** Sends calls to the runner over one session. */
 export class RunnerClient {
   readonly #session: Pick<Session, "submit">;
-  readonly #onUnavailable: ((host: string, reason: string) => void) | undefined;
   readonly #policy = new InputPolicy();
 
-  constructor(session: Pick<Session, "submit">, onUnavailable?: (host: string, reason: string) => void) {
+  constructor(session: Pick<Session, "submit">) {
     this.#session = session;
-    this.#onUnavailable = onUnavailable;
   }
 
   /** The test task: it passes only if an instance starts, and so does each executor that it may use. */
@@ -61,11 +77,10 @@ export class RunnerClient {
     return (await this.#exchange({ op: "probe", holdMs }, [], wait)).reply;
   }
 
-  /** `signal` abandons the wait. `stopResending` only stops calls that did not run from being sent again. */
   async run(
     settings: CallSettings,
     calls: Input[][],
-    { signal, stopResending }: { signal?: AbortSignal | undefined; stopResending?: AbortSignal } = {},
+    { signal, stopResending, maxUnavailable = MAX_UNAVAILABLE }: RunOptions = {},
   ): Promise<Ran> {
     const inputs = calls.flat();
     let attempt = this.#policy.first(inputs);
@@ -90,9 +105,7 @@ export class RunnerClient {
           ids: reply.ids,
           count: misses,
         });
-      } else if (reply.status === "unavailable" && ++refusals < MAX_UNAVAILABLE)
-        this.#onUnavailable?.(host, reply.reason);
-      else throw unexpected(reply);
+      } else if (reply.status !== "unavailable" || ++refusals >= maxUnavailable) throw unexpected(reply);
       stopResending?.throwIfAborted();
     }
   }
@@ -113,7 +126,8 @@ export class RunnerClient {
 }
 
 function unexpected(reply: Reply): SoamError {
-  return reply.status === "refused" || reply.status === "unavailable"
+  if (reply.status === "unavailable") return new HostUnavailable(reply.host, reply.reason);
+  return reply.status === "refused"
     ? new SoamError("REFUSED", `On ${reply.host}: ${reply.reason}`)
     : new SoamError(
         "BAD_MESSAGE",

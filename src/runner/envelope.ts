@@ -29,7 +29,20 @@ export interface RunRequest {
   /** For each call. */
   timeoutMs?: number | undefined;
   env?: Record<string, string> | undefined;
+  scaler?: ScalerCall | undefined;
 }
+
+/** What a Scaler task needs besides its inputs. */
+export interface ScalerCall {
+  priority: number;
+  streamOutput: boolean;
+  /** Where a client that is made inside the task finds them. */
+  scheduler: string;
+  storage: string;
+}
+
+/** What a task printed, in order. */
+export type Printed = [stream: "stdout" | "stderr", text: string][];
 
 /** A probe with `holdMs` keeps its slot for that long, so that others spread over the hosts. */
 export type Request = { op: "probe"; holdMs?: number } | RunRequest;
@@ -45,6 +58,7 @@ export interface Usage {
 export interface CallOutcome {
   ok: boolean;
   usage?: Usage;
+  printed?: Printed;
   fault?: {
     code: "TIMEOUT" | "REFUSED" | "CALL_FAILED" | "INVALID_ARGUMENT" | "LIMIT_EXCEEDED";
     message: string;

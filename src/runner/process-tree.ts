@@ -8,7 +8,9 @@ import { ignore } from "../support/waits.js";
 const MARK = "SOAM_BRIDGE_TREE";
 
 // Each line replaces the list of process groups. The input ends when the runner does, however it dies.
-const GUARD = 'while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups';
+// Groups that are left then show that it was killed, so what has left them is found by the mark in $1.
+const GUARD = `while read -r line; do groups=$line; done; [ -n "$groups" ] || exit; kill -s KILL -- $groups
+for file in $(grep -lsaF "$1" /proc/[0-9]*/environ); do file=\${file#/proc/}; kill -s KILL "\${file%/*}"; done`;
 
 export interface Tree {
   readonly child: ChildProcess;
@@ -18,6 +20,7 @@ export interface Tree {
 
 export class Guardian {
   readonly #groups = new Set<number>();
+  readonly #id = randomUUID();
   #guard: ChildProcess | undefined;
 
   /** Starts a program in a process group of its own, which ends when the program does. */
@@ -27,7 +30,7 @@ export class Guardian {
     options: { env: NodeJS.ProcessEnv; cwd?: string | undefined; stdio: StdioOptions },
   ): Tree {
     this.#guard ??= this.#startGuard();
-    const mark = randomUUID();
+    const mark = `${this.#id}/${randomUUID()}`;
     const child = spawn(file, args, { ...options, env: { ...options.env, [MARK]: mark }, detached: true });
     const { pid } = child;
     if (pid !== undefined) {
@@ -55,7 +58,7 @@ export class Guardian {
   }
 
   #startGuard(): ChildProcess {
-    const guard = spawn("/bin/sh", ["-c", GUARD, "soam-bridge-guard"], {
+    const guard = spawn("/bin/sh", ["-c", GUARD, "soam-bridge-guard", `${MARK}=${this.#id}`], {
       detached: true,
       stdio: ["pipe", "ignore", "ignore"],
     });

@@ -3,7 +3,7 @@ import { LRUCache } from "lru-cache";
 import { messageOf } from "../errors.js";
 import { quoteForShell } from "../support/programs.js";
 import type { Engine, Executed, Job } from "./engine.js";
-import type { Usage, Versions } from "./envelope.js";
+import type { CallOutcome, Versions } from "./envelope.js";
 import { Executor, StartFailure, type Surroundings } from "./executor.js";
 
 interface Greeting {
@@ -31,14 +31,19 @@ export class PythonEngine implements Engine {
     return { python, cloudpickle };
   }
 
-  async run({ sessionId, calls }: Job): Promise<Executed[]> {
+  async run({ sessionId, calls, scaler }: Job): Promise<Executed[]> {
     const executor = await this.#executorFor(sessionId);
     const executed: Executed[] = [];
     try {
       for (const inputs of calls) {
-        executor.send({}, inputs);
-        const { header, blobs } = await executor.next<{ ok: boolean; usage: Usage }>();
-        executed.push({ ok: header.ok, usage: header.usage, output: blobs[0] as Buffer });
+        executor.send({ scaler }, inputs);
+        const { header, blobs } = await executor.next<CallOutcome>();
+        executed.push({
+          ok: header.ok,
+          usage: header.usage,
+          printed: header.printed,
+          output: blobs[0] as Buffer,
+        });
       }
       return executed;
     } catch (cause) {

@@ -5,25 +5,41 @@ export interface Address {
   scheme: string;
   host: string;
   port: number;
+  /** Only for WebSockets. */
+  path?: string;
 }
 
+const SCHEMES = ["tcp", "tls", "ws", "wss"];
+
 export function parseAddress(text: string): Address {
-  const [, scheme, bracketed, name, port] =
-    /^(\w+):\/\/(?:\[([^\]]+)\]|([\w.-]+)):(\d{1,5})\/?$/.exec(text) ?? [];
+  const [, written, bracketed, name, port, path = "/"] =
+    /^(\w+):\/\/(?:\[([^\]]+)\]|([\w.-]+)):(\d{1,5})(\/[\w./~-]*)?$/.exec(text) ?? [];
+  const scheme = written?.toLowerCase();
   const host = bracketed && isIPv6(bracketed) ? bracketed : name;
-  if (!scheme || !host || Number(port) < 1 || Number(port) > 65535) {
-    const message = `${JSON.stringify(text)} is not a Scaler address. Write tcp://HOST:PORT, as in tcp://127.0.0.1:2345.`;
+  if (
+    !scheme ||
+    !host ||
+    Number(port) < 1 ||
+    Number(port) > 65535 ||
+    (path !== "/" && !scheme.startsWith("ws"))
+  ) {
+    const message = `${JSON.stringify(text)} is not a Scaler address. Write tcp://HOST:PORT, as in tcp://127.0.0.1:2345 or tcp://[::1]:2345.`;
     throw new SoamError("INVALID_ARGUMENT", message);
   }
-  return checkScheme({ scheme: scheme.toLowerCase(), host, port: Number(port) });
+  return checkScheme({ scheme, host, port: Number(port), ...(path !== "/" && { path }) });
 }
 
 export function checkScheme(address: Address): Address {
-  if (address.scheme === "tcp") return address;
-  const message = `${formatAddress(address)} cannot be used: soam-bridge speaks only tcp://. Start Scaler on such an address.`;
+  if (SCHEMES.includes(address.scheme)) return address;
+  const message = `${formatAddress(address)} cannot be used: soam-bridge speaks only tcp://, tls://, ws:// and wss://. Start Scaler on such an address.`;
   throw new SoamError("INVALID_ARGUMENT", message);
 }
 
-export function formatAddress({ scheme, host, port }: Address): string {
-  return `${scheme}://${host.includes(":") ? `[${host}]` : host}:${port}`;
+export function formatAddress({ scheme, host, port, path = "" }: Address): string {
+  return `${scheme}://${host.includes(":") ? `[${host}]` : host}:${port}${path}`;
+}
+
+/** A scheduler whose storage listens on every interface announces just that. */
+export function reachableVia(storage: Address, scheduler: Address): Address {
+  return ["0.0.0.0", "::", ""].includes(storage.host) ? { ...storage, host: scheduler.host } : storage;
 }

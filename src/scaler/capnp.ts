@@ -122,8 +122,13 @@ export interface Struct {
   pointers?: Pointee[];
 }
 
+/** All of one size. */
+export interface StructList {
+  structs: Struct[];
+}
+
 /** Data is a `Uint8Array`, Text a string, and List(Data) an array. */
-export type Pointee = Struct | Uint8Array | Uint16Array | Uint8Array[] | string | null;
+export type Pointee = Struct | StructList | Uint8Array | Uint16Array | Uint8Array[] | string | null;
 
 /** Writes a message of one segment. */
 export function writeMessage(root: Struct): Buffer {
@@ -134,53 +139,58 @@ export function writeMessage(root: Struct): Buffer {
 
   const write = (at: number, value: Pointee): void => {
     if (value === null) return;
-    const { kind, shape, bytes, pointers } = partsOf(value);
-    const start = end;
-    end += padded(bytes.length) + WORD * pointers.length;
+    const { kind, shape, pieces } = partsOf(value);
+    let place = end;
+    end += pieces.reduce((sum, piece) => sum + extentOf(piece), 0);
     // An empty struct points at itself, to differ from a null pointer.
-    const words = kind === Kind.struct && end === start ? -1 : (start - at) / WORD - 1;
+    const words = kind === Kind.struct && end === place ? -1 : (place - at) / WORD - 1;
     message.writeInt32LE((words << 2) | kind, at);
     message.writeUInt32LE(shape, at + 4);
-    message.set(bytes, start);
-    for (const [index, each] of pointers.entries()) write(start + padded(bytes.length) + WORD * index, each);
+    for (const piece of pieces) {
+      const { data = NOTHING, pointers = [] } = piece;
+      message.set(data, place);
+      for (const [index, each] of pointers.entries()) write(place + padded(data.length) + WORD * index, each);
+      place += extentOf(piece);
+    }
   };
   write(WORD, root);
   return message;
 }
 
-function sizeOf(value: Pointee): number {
-  if (value === null) return 0;
-  const { bytes, pointers } = partsOf(value);
-  return pointers.reduce((sum, each) => sum + WORD + sizeOf(each), padded(bytes.length));
+function extentOf({ data = NOTHING, pointers = [] }: Struct): number {
+  return padded(data.length) + WORD * pointers.length;
 }
 
-function partsOf(value: NonNullable<Pointee>): {
-  kind: number;
-  shape: number;
-  bytes: Uint8Array;
-  pointers: Pointee[];
-} {
-  const list = (element: number, length: number, bytes: Uint8Array, pointers: Pointee[] = []) => ({
+function shapeOf({ data = NOTHING, pointers = [] }: Struct): number {
+  return padded(data.length) / WORD + (pointers.length << 16);
+}
+
+function sizeOf(value: Pointee): number {
+  let size = 0;
+  for (const piece of value === null ? [] : partsOf(value).pieces)
+    size += (piece.pointers ?? []).reduce<number>((sum, each) => sum + sizeOf(each), extentOf(piece));
+  return size;
+}
+
+/** `pieces` lie one after another, each as its data and then its pointers. */
+function partsOf(value: NonNullable<Pointee>): { kind: number; shape: number; pieces: Struct[] } {
+  const list = (element: number, length: number, pieces: Struct[]) => ({
     kind: Kind.list,
     shape: length * 8 + element,
-    bytes,
-    pointers,
+    pieces,
   });
   if (typeof value === "string") return partsOf(Buffer.from(`${value}\0`));
-  if (value instanceof Uint8Array) return list(Element.byte, value.length, value);
-  if (value instanceof Uint16Array) {
-    return list(
-      Element.twoBytes,
-      value.length,
-      new Uint8Array(value.buffer, value.byteOffset, value.byteLength),
-    );
-  }
-  if (Array.isArray(value)) return list(Element.pointer, value.length, NOTHING, value);
-  const { data = NOTHING, pointers = [] } = value;
-  return {
-    kind: Kind.struct,
-    shape: padded(data.length) / WORD + (pointers.length << 16),
-    bytes: data,
-    pointers,
-  };
+  if (value instanceof Uint8Array) return list(Element.byte, value.length, [{ data: value }]);
+  if (value instanceof Uint16Array)
+    return list(Element.twoBytes, value.length, [
+      { data: new Uint8Array(value.buffer, value.byteOffset, value.byteLength) },
+    ]);
+  if (Array.isArray(value)) return list(Element.pointer, value.length, [{ pointers: value }]);
+  if (!("structs" in value)) return { kind: Kind.struct, shape: shapeOf(value), pieces: [value] };
+  const { structs } = value;
+  const [first = {}] = structs;
+  const tag = Buffer.alloc(WORD);
+  tag.writeUInt32LE(structs.length << 2, 0);
+  tag.writeUInt32LE(shapeOf(first), 4);
+  return list(Element.struct, (structs.length * extentOf(first)) / WORD, [{ data: tag }, ...structs]);
 }

@@ -11,6 +11,19 @@ export interface Task {
   source: Buffer;
   functionId: Buffer;
   argumentIds: Buffer[];
+  /** Higher runs first. A task that a task has submitted has its parent's, plus 1. */
+  priority: number;
+  streamOutput: boolean;
+}
+
+/** A value of -1 stands for none. */
+export type Capabilities = { name: string; value: number }[];
+
+export interface Processor {
+  pid: number;
+  hasTask: boolean;
+  cpuPercent: number;
+  residentBytes: number;
 }
 
 export type Incoming =
@@ -31,6 +44,8 @@ export interface Heartbeat {
   freeBytes: number;
   totalBytes: number;
   hostname: string;
+  processors: Processor[];
+  capabilities: Capabilities;
 }
 
 export interface Profiling {
@@ -46,6 +61,7 @@ const Tag = {
   cancel: 1,
   cancelConfirm: 2,
   result: 3,
+  log: 4,
   objectInstruction: 6,
   heartbeat: 9,
   echo: 10,
@@ -73,9 +89,15 @@ function decodeBody(tag: number, body: StructReader, dialect: Dialect): Incoming
   switch (tag) {
     case Tag.task: {
       const argumentIds = body.structs(4).map(firstBytes);
+      // Profiling, priority and stream_output. A task must be answered even if they cannot be read.
+      const flags = body.bytes(2);
+      const wishes =
+        flags.length < 6
+          ? { priority: 0, streamOutput: false }
+          : { priority: flags.readInt32BE(1), streamOutput: flags[5] !== 0 };
       return {
         type: "task",
-        task: { id: body.bytes(0), source: body.bytes(1), functionId: body.bytes(3), argumentIds },
+        task: { id: body.bytes(0), source: body.bytes(1), functionId: body.bytes(3), argumentIds, ...wishes },
       };
     }
     case Tag.cancel:
@@ -106,10 +128,28 @@ function encode(tag: number, body: Struct): Buffer {
   return writeMessage({ data: uint16(tag), pointers: [body] });
 }
 
+function resource({ cpuPercent, residentBytes }: Pick<Processor, "cpuPercent" | "residentBytes">): Struct {
+  const data = Buffer.alloc(16);
+  data.writeUInt16LE(Math.min(Math.round(cpuPercent * 10), 2 ** 16 - 1), 0);
+  data.writeBigUInt64LE(BigInt(residentBytes), 8);
+  return { data };
+}
+
+function processor(status: Processor): Struct {
+  const data = Buffer.alloc(8);
+  data.writeUInt32LE(status.pid, 0);
+  // The lowest bit says that it is initialized.
+  data.writeUInt8(status.hasTask ? 3 : 1, 4);
+  return { data, pointers: [resource(status)] };
+}
+
+function capability({ name, value }: Capabilities[number]): Struct {
+  const data = Buffer.alloc(8);
+  data.writeBigInt64LE(BigInt(value));
+  return { data, pointers: [name] };
+}
+
 export function encodeHeartbeat(beat: Heartbeat): Buffer {
-  const agent = Buffer.alloc(16);
-  agent.writeUInt16LE(Math.min(Math.round(beat.cpuPercent * 10), 2 ** 16 - 1), 0);
-  agent.writeBigUInt64LE(BigInt(beat.residentBytes), 8);
   const data = Buffer.alloc(32);
   data.writeBigUInt64LE(BigInt(beat.freeBytes), 0);
   data.writeUInt32LE(beat.queueSize, 8);
@@ -117,8 +157,13 @@ export function encodeHeartbeat(beat: Heartbeat): Buffer {
   data.writeUInt32LE(Math.min(Math.round(beat.latencyMicroseconds), 2 ** 32 - 1), 16);
   data.writeUInt8(Number(beat.full), 20);
   data.writeBigUInt64LE(BigInt(beat.totalBytes), 24);
-  // No processors, capabilities or manager.
-  return encode(Tag.heartbeat, { data, pointers: [{ data: agent }, null, null, null, beat.hostname] });
+  const lists = [{ structs: beat.processors.map(processor) }, { structs: beat.capabilities.map(capability) }];
+  // The null is for a manager's id.
+  return encode(Tag.heartbeat, { data, pointers: [resource(beat), ...lists, null, beat.hostname] });
+}
+
+export function encodeLog(taskId: Uint8Array, stream: "stdout" | "stderr", text: string): Buffer {
+  return encode(Tag.log, { data: uint16(stream === "stdout" ? 0 : 1), pointers: [taskId, text] });
 }
 
 /** Tells the scheduler of a stored result, so that it frees the object in due course. */

@@ -1,100 +1,95 @@
 import { randomUUID } from "node:crypto";
 import { freemem, hostname, totalmem } from "node:os";
-import { setTimeout as sleep } from "node:timers/promises";
 import { errnoOf, hasCode, messageOf, SoamError } from "../errors.js";
-import { deferred, waitFor } from "../support/waits.js";
+import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, formatAddress } from "./address.js";
 import type { Dialect } from "./dialects.js";
-import { decodeMessage, encodeHeartbeat, encodeLeave, type Incoming } from "./messages.js";
-import { YmqLink } from "./ymq.js";
-
-export interface SchedulerWait {
-  signal: AbortSignal;
-  timeoutMs: number;
-  /** Called once, if the scheduler is not there at the first try. */
-  onWaiting?: () => void;
-}
+import { decodeMessage, encodeHeartbeat, encodeLeave, type Heartbeat, type Incoming } from "./messages.js";
+import { isCertificateError, type TlsSettings } from "./transport.js";
+import { CERTIFICATE_ADVICE, type Greeting, YmqLink } from "./ymq.js";
 
 export interface Member {
-  onMessage(message: Incoming): void;
-  load(): { queuedTasks: number; full: boolean };
+  onMessage(message: Incoming, from: SchedulerLink): void;
+  load(): Pick<Heartbeat, "queuedTasks" | "full" | "processors" | "capabilities">;
 }
+
+/** Nothing listens at the address yet, as opposed to something that is not a scheduler. */
+export class SchedulerAbsent extends SoamError {}
 
 /** Fixed on joining. It caps all that the scheduler assigns, so it is far above any concurrency. */
 export const QUEUE_SIZE = 1_000_000;
 
 const HEARTBEAT_MS = 2000;
-const SILENCE_LIMIT_MS = 300_000;
+/** By then a scheduler with its usual settings has written the worker off. */
+const SILENCE_LIMIT_MS = 60_000;
 const FIRST_ECHO_TIMEOUT_MS = 30_000;
-const RETRY_MS = 250;
 const MAX_FRAME_BYTES = 256 * 2 ** 20;
 const STORAGE_IDENTITY = "ObjectStorageServer";
+const ABSENT = /^(ECONNREFUSED|ECONNRESET|ETIMEDOUT|EHOSTUNREACH|ENETUNREACH|EADDRNOTAVAIL|EAI_AGAIN|EPIPE)$/;
+
+export function newWorkerIdentity(): string {
+  return `Worker|soam-bridge@${hostname()}|${randomUUID().replaceAll("-", "")}`;
+}
 
 /** A worker's link to the scheduler, from connecting through heartbeats to leaving. */
 export class SchedulerLink {
-  readonly dialect: Dialect;
+  /** Its identity is new each time that the scheduler starts. */
+  readonly peer: Greeting;
+  readonly identity: string;
   /** Resolves with why the link ended. */
   readonly ended: Promise<SoamError>;
-  readonly #identity: string;
   readonly #address: Address;
   readonly #link: YmqLink;
   #heartbeats: NodeJS.Timeout | undefined;
   #unansweredSince: number | undefined;
+  #silence = { received: 0, ms: 0 };
   #latencyMs = 0;
   #lastCpu = { at: performance.now(), usage: process.cpuUsage() };
 
   /** Connects without joining: no task is assigned until `join`. */
   static async open(
     address: Address,
-    { signal, timeoutMs, onWaiting }: SchedulerWait,
+    tls: TlsSettings,
+    identity: string,
+    wait: WaitOptions,
   ): Promise<SchedulerLink> {
-    const identity = `Worker|soam-bridge@${hostname()}|${randomUUID().replaceAll("-", "")}`;
-    const deadline = performance.now() + timeoutMs;
-    for (let first = true; ; first = false) {
-      try {
-        const wait = { signal, timeoutMs: Math.max(Math.round(deadline - performance.now()), 2000) };
-        const { link, peer } = await YmqLink.open(
-          { address, identity, maxFrameBytes: MAX_FRAME_BYTES },
-          wait,
-        );
-        if (peer.identity !== STORAGE_IDENTITY)
-          return new SchedulerLink(address, identity, link, peer.dialect);
-        link.destroy();
-        throw new SoamError("BAD_MESSAGE", "it is Scaler's object storage. Give the scheduler's address");
-      } catch (error) {
-        if (hasCode(error, "ABORTED")) throw error;
-        const mayYetStart = !(error instanceof SoamError) && errnoOf(error) !== "ENOTFOUND";
-        if (!mayYetStart || performance.now() >= deadline) throw notAScheduler(address, error);
-      }
-      if (first) onWaiting?.();
-      await waitFor(sleep(RETRY_MS), "the scheduler", { signal });
+    try {
+      const { link, peer } = await YmqLink.open(
+        { address, tls, identity, maxFrameBytes: MAX_FRAME_BYTES },
+        wait,
+      );
+      if (peer.identity !== STORAGE_IDENTITY) return new SchedulerLink(address, identity, link, peer);
+      link.destroy();
+      throw new SoamError("BAD_MESSAGE", "it is Scaler's object storage. Give the scheduler's address");
+    } catch (error) {
+      throw hasCode(error, "ABORTED") ? error : notAScheduler(address, error);
     }
   }
 
-  private constructor(address: Address, identity: string, link: YmqLink, dialect: Dialect) {
-    this.#identity = identity;
-    this.dialect = dialect;
+  private constructor(address: Address, identity: string, link: YmqLink, peer: Greeting) {
+    this.identity = identity;
+    this.peer = peer;
     this.#address = address;
     this.#link = link;
     this.ended = link.ended.then((reason) => {
       clearInterval(this.#heartbeats);
-      const next = "Check that it is running, then start soam-bridge cluster again.";
-      return new SoamError(
-        "CONNECT_FAILED",
-        `Lost the scheduler at ${formatAddress(address)}: ${reason}. ${next}`,
-      );
+      return new SoamError("CONNECT_FAILED", `Lost the scheduler at ${formatAddress(address)}: ${reason}.`);
     });
   }
 
-  /** Resolves with the address of the object storage. Tasks may arrive before that. */
+  get dialect(): Dialect {
+    return this.peer.dialect;
+  }
+
+  /** Resolves with the address of the object storage, as announced. Tasks may arrive before that. */
   async join(member: Member, signal: AbortSignal): Promise<Address> {
     const joined = deferred<Address>();
     this.#link.onFrame = (frame) => {
       const message = decodeMessage(frame, this.dialect);
       if (message.type === "echo") {
         this.#onEcho();
-        joined.resolve(this.#reachable(message.storage));
-      } else member.onMessage(message);
+        joined.resolve(message.storage);
+      } else member.onMessage(message, this);
     };
     void this.ended.then(joined.reject);
     this.#heartbeats = setInterval(() => this.#beat(member), HEARTBEAT_MS).unref();
@@ -107,23 +102,30 @@ export class SchedulerLink {
     this.#link.send(...messages);
   }
 
-  /** The scheduler gives every unanswered task to another worker at once. */
-  async leave(): Promise<void> {
-    const joined = this.#heartbeats !== undefined;
+  /** The scheduler gives every unanswered task to another worker at once. False if it may not have heard. */
+  leave(): Promise<boolean> {
     // A later heartbeat would register this worker again.
     clearInterval(this.#heartbeats);
-    this.#heartbeats = undefined;
-    if (joined) this.send(encodeLeave(this.#identity, this.dialect));
-    await this.#link.close();
+    this.#link.onFrame = ignore;
+    this.send(encodeLeave(this.identity, this.dialect));
+    return this.#link.close();
+  }
+
+  destroy(): void {
+    this.#link.destroy();
   }
 
   #beat(member: Member): void {
     const now = performance.now();
-    if (this.#unansweredSince !== undefined) {
-      const silent = now - this.#unansweredSince > SILENCE_LIMIT_MS;
-      if (silent) this.#link.destroy(new Error(`it has been silent for ${SILENCE_LIMIT_MS / 1000} s`));
-      return;
-    }
+    // A scheduler that is behind with its echoes, but is still sending, is not silent.
+    const received = this.#link.bytesReceived;
+    this.#silence = {
+      received,
+      ms: received === this.#silence.received ? this.#silence.ms + HEARTBEAT_MS : 0,
+    };
+    if (this.#silence.ms >= SILENCE_LIMIT_MS)
+      this.#link.destroy(new Error(`it has been silent for ${SILENCE_LIMIT_MS / 1000} s`));
+    if (this.#unansweredSince !== undefined) return;
     const { user, system } = process.cpuUsage(this.#lastCpu.usage);
     const cpuPercent = (user + system) / 10 / Math.max(now - this.#lastCpu.at, 1);
     this.#lastCpu = { at: now, usage: process.cpuUsage() };
@@ -147,18 +149,18 @@ export class SchedulerLink {
       this.#latencyMs = (performance.now() - this.#unansweredSince) / 2;
     this.#unansweredSince = undefined;
   }
-
-  /** A scheduler whose storage listens on every interface announces just that. */
-  #reachable(storage: Address): Address {
-    return ["0.0.0.0", "::", ""].includes(storage.host) ? { ...storage, host: this.#address.host } : storage;
-  }
 }
 
 function notAScheduler(address: Address, cause: unknown): SoamError {
   const where = formatAddress(address);
-  const message = hasCode(cause, "BAD_MESSAGE", "LIMIT_EXCEEDED")
-    ? `${where} is not a scheduler that soam-bridge can use: ${cause.message}.`
-    : `No Scaler scheduler answers at ${where} (${messageOf(cause).replace(/\.$/, "")}). ` +
-      "Start scaler_scheduler there, or check the address.";
-  return new SoamError("CONNECT_FAILED", message, { cause });
+  const said = messageOf(cause).trim().replace(/\.$/, "");
+  const failure = (message: string): SoamError => new SoamError("CONNECT_FAILED", message, { cause });
+  if (hasCode(cause, "BAD_MESSAGE", "LIMIT_EXCEEDED"))
+    return failure(`${where} is not a scheduler that soam-bridge can use: ${said}.`);
+  if (isCertificateError(cause))
+    return failure(`The certificate of ${where} cannot be trusted (${said}). ${CERTIFICATE_ADVICE}`);
+  const message = `No Scaler scheduler answers at ${where} (${said}). Start scaler_scheduler there, or check the address and its scheme.`;
+  return ABSENT.test(errnoOf(cause) ?? "")
+    ? new SchedulerAbsent("CONNECT_FAILED", message, { cause })
+    : failure(message);
 }

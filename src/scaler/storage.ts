@@ -3,18 +3,43 @@ import { randomUUID } from "node:crypto";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { type Deferred, deferred, type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, checkScheme, formatAddress } from "./address.js";
-import { YmqLink } from "./ymq.js";
+import { isCertificateError, type TlsSettings } from "./transport.js";
+import { CERTIFICATE_ADVICE, YmqLink } from "./ymq.js";
 
 const MAX_OBJECT_BYTES = 2 ** 30;
+/** Besides this, a link gets time for what it is uploading. */
+const SILENCE_LIMIT_MS = 60_000;
+const SLOWEST_BYTES_PER_MS = 1000;
+const WATCH_MS = 5000;
 
 const HEADER = Buffer.alloc(80);
 HEADER.write("00000000090000000000000003000100", 0, "hex");
 HEADER.write("0000000004000000", 40, "hex");
 const Offset = { length: 16, request: 24, type: 32, objectId: 48 } as const;
-const [SET, GET] = [0, 1];
-const GET_OK = 1;
+const [SET, GET, TOTALS] = [0, 1, 4];
+const WITH_PAYLOAD = [1, 5];
 const OBJECT_ID_BYTES = 32;
 const NOTHING = Buffer.alloc(0);
+
+/** Joins each response's header to its payload. Throws on a frame that is neither. */
+export function storageReader(
+  onResponse: (request: bigint, payload: Buffer) => void,
+): (frame: Buffer) => void {
+  let expected: { request: bigint; length: bigint } | undefined;
+  return (frame) => {
+    if (expected) {
+      const { request, length } = expected;
+      if (BigInt(frame.length) !== length)
+        throw new Error(`it sent ${frame.length} bytes after announcing ${length}`);
+      expected = undefined;
+      return onResponse(request, frame);
+    }
+    if (frame.length !== HEADER.length) throw new Error(`it sent a header of ${frame.length} bytes, not 80`);
+    const [request, length] = [frame.readBigUInt64LE(Offset.request), frame.readBigUInt64LE(Offset.length)];
+    if (WITH_PAYLOAD.includes(frame.readUInt16LE(Offset.type)) && length > 0n) expected = { request, length };
+    else onResponse(request, NOTHING);
+  };
+}
 
 export class Storage {
   /** Resolves with why the link ended. */
@@ -22,16 +47,16 @@ export class Storage {
   readonly #link: YmqLink;
   readonly #requests = new Map<bigint, Deferred<Buffer>>();
   #lastRequest = 0n;
-  /** The request whose payload is the next frame. */
-  #receiving: bigint | undefined;
   #failure: SoamError | undefined;
+  /** The requests that a sound server answers at once, which a get is not. */
+  readonly #owed = { requests: 0, bytes: 0 };
 
-  static async open(address: Address, wait: WaitOptions): Promise<Storage> {
+  static async open(address: Address, tls: TlsSettings, wait: WaitOptions): Promise<Storage> {
     checkScheme(address);
     try {
       const identity = `soam-bridge|storage|${randomUUID()}`;
       const { link, peer } = await YmqLink.open(
-        { address, identity, maxFrameBytes: MAX_OBJECT_BYTES + 1 },
+        { address, tls, identity, maxFrameBytes: MAX_OBJECT_BYTES + 1 },
         wait,
       );
       if (!peer.identity.includes("|scheduler|")) return new Storage(link, address);
@@ -39,10 +64,12 @@ export class Storage {
       throw new Error("that is the scheduler");
     } catch (cause) {
       if (hasCode(cause, "ABORTED")) throw cause;
+      const next = isCertificateError(cause)
+        ? CERTIFICATE_ADVICE
+        : "Start scaler_object_storage_server, or give its address with --object-storage-address.";
       throw new SoamError(
         "CONNECT_FAILED",
-        `Cannot reach Scaler's object storage at ${formatAddress(address)} (${messageOf(cause)}). ` +
-          "Start scaler_object_storage_server, or give its address with --object-storage-address.",
+        `Cannot reach Scaler's object storage at ${formatAddress(address)} (${messageOf(cause)}). ${next}`,
         { cause },
       );
     }
@@ -50,8 +77,10 @@ export class Storage {
 
   private constructor(link: YmqLink, address: Address) {
     this.#link = link;
-    link.onFrame = (frame) => this.#onFrame(frame);
+    link.onFrame = storageReader((request, payload) => this.#requests.get(request)?.resolve(payload));
+    const watch = this.#watchForSilence();
     this.ended = link.ended.then((reason) => {
+      clearInterval(watch);
       const message = `Lost Scaler's object storage at ${formatAddress(address)}: ${reason}.`;
       this.#failure = new SoamError("CONNECT_FAILED", message);
       for (const request of this.#requests.values()) request.reject(this.#failure);
@@ -66,12 +95,39 @@ export class Storage {
     throw new SoamError("LIMIT_EXCEEDED", "An input is over the limit of 1 GiB. Split it between tasks.");
   }
 
-  async set(objectId: Buffer, bytes: Uint8Array, wait: WaitOptions): Promise<void> {
-    await this.#request(SET, objectId, bytes.length, [bytes], wait);
+  /** Rejects only if the link ends, as it does when storage falls silent. */
+  set(objectId: Buffer, bytes: Uint8Array): Promise<void> {
+    return this.#owing(bytes.length, this.#request(SET, objectId, bytes.length, [bytes], {}));
+  }
+
+  /** Storage answers in order, so an earlier get that is still open after this is for a missing object. */
+  ping(): Promise<void> {
+    return this.#owing(0, this.#request(TOTALS, Buffer.alloc(OBJECT_ID_BYTES), 0, [], {}));
   }
 
   close(): void {
     this.#link.destroy();
+  }
+
+  async #owing(bytes: number, response: Promise<Buffer>): Promise<void> {
+    this.#owed.requests++;
+    this.#owed.bytes += bytes;
+    try {
+      await response;
+    } finally {
+      this.#owed.requests--;
+      this.#owed.bytes -= bytes;
+    }
+  }
+
+  #watchForSilence(): NodeJS.Timeout {
+    let [received, silentMs] = [0, 0];
+    return setInterval(() => {
+      silentMs = this.#owed.requests > 0 && received === this.#link.bytesReceived ? silentMs + WATCH_MS : 0;
+      received = this.#link.bytesReceived;
+      if (silentMs > SILENCE_LIMIT_MS + this.#owed.bytes / SLOWEST_BYTES_PER_MS)
+        this.#link.destroy(new Error(`it has been silent for ${silentMs / 1000} s`));
+    }, WATCH_MS).unref();
   }
 
   async #request(
@@ -102,19 +158,5 @@ export class Storage {
     } finally {
       this.#requests.delete(id);
     }
-  }
-
-  #onFrame(frame: Buffer): void {
-    if (this.#receiving !== undefined) {
-      this.#requests.get(this.#receiving)?.resolve(frame);
-      this.#receiving = undefined;
-      return;
-    }
-    if (frame.length !== HEADER.length) throw new Error(`it sent a header of ${frame.length} bytes, not 80`);
-    const id = frame.readBigUInt64LE(Offset.request);
-    const hasPayload =
-      frame.readUInt16LE(Offset.type) === GET_OK && frame.readBigUInt64LE(Offset.length) > 0n;
-    if (hasPayload) this.#receiving = id;
-    else this.#requests.get(id)?.resolve(NOTHING);
   }
 }

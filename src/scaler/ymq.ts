@@ -1,18 +1,23 @@
 // Scaler's own transport. Each side sends "YMQ" and a version byte, a frame with its identity, then message
 // frames. A frame is a u64 little-endian length and that many bytes.
-import { connect, type Socket } from "node:net";
-import { messageOf, SoamError } from "../errors.js";
+import type { Duplex } from "node:stream";
+import { hasCode, messageOf, SoamError } from "../errors.js";
 import { type ByteParser, parseStream } from "../support/byte-reader.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { writeBatched } from "../support/write-batched.js";
 import { type Address, formatAddress } from "./address.js";
 import { DIALECTS, type Dialect } from "./dialects.js";
+import { openTransport, type TlsSettings, type Transport } from "./transport.js";
 
 export interface YmqSettings {
   address: Address;
+  tls: TlsSettings;
   identity: string;
   maxFrameBytes: number;
 }
+
+export const CERTIFICATE_ADVICE =
+  "Name its authority with --tls-ca FILE, and connect by a name that it holds, or pass --tls-no-verify.";
 
 const MAGIC = Buffer.from("YMQ");
 const ZEROMQ_FIRST_BYTE = 0xff;
@@ -60,42 +65,53 @@ export class YmqLink {
   readonly ended: Promise<string>;
   /** An error thrown here ends the link. */
   onFrame: (frame: Buffer) => void = ignore;
-  readonly #socket: Socket;
+  readonly #stream: Duplex;
+  readonly #socket: Transport["socket"];
   readonly #greeted = deferred<Greeting>();
+  #failure: unknown;
 
   /** Resolves with the link and its peer's greeting. */
   static async open(settings: YmqSettings, wait: WaitOptions): Promise<{ link: YmqLink; peer: Greeting }> {
-    const link = new YmqLink(settings);
+    const { address, tls, maxFrameBytes } = settings;
+    // A WebSocket message may hold a frame's length as well as the frame.
+    const link = new YmqLink(await openTransport(address, tls, maxFrameBytes + 2 ** 20), settings);
     try {
-      const what = `a greeting from ${formatAddress(settings.address)}`;
-      return { link, peer: await waitFor(link.#greeted.promise, what, wait) };
+      return {
+        link,
+        peer: await waitFor(link.#greeted.promise, `a greeting from ${formatAddress(address)}`, wait),
+      };
     } catch (error) {
+      const isUnanswered = hasCode(error, "TIMEOUT") && link.#socket.connecting;
       link.destroy();
-      throw error;
+      throw isUnanswered ? Object.assign(new Error("connect ETIMEDOUT"), { code: "ETIMEDOUT" }) : error;
     }
   }
 
-  private constructor({ address, identity, maxFrameBytes }: YmqSettings) {
-    const { host, port } = address;
-    this.#socket = connect({ host, port, noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 });
-    let failure: unknown = new Error("the other side closed the connection");
-    this.#socket.on("error", (error) => {
-      failure = error;
-    });
+  private constructor({ stream, socket }: Transport, { identity, maxFrameBytes }: YmqSettings) {
+    this.#stream = stream;
+    this.#socket = socket;
+    for (const each of new Set([stream, socket])) {
+      each.on("error", (error) => {
+        this.#failure ??= error;
+      });
+    }
     this.ended = new Promise((resolve) => {
-      this.#socket.on("close", () => {
+      stream.on("close", () => {
+        const failure =
+          this.#failure ??
+          Object.assign(new Error("the other side closed the connection"), { code: "ECONNRESET" });
         this.#greeted.reject(failure);
         resolve(messageOf(failure));
       });
     });
     // A server speaks first, and accepts only its own version.
     const answer = (peer: Greeting): void => {
-      writeBatched(this.#socket, MAGIC, Uint8Array.of(peer.version));
+      writeBatched(this.#stream, MAGIC, Uint8Array.of(peer.version));
       this.send(Buffer.from(identity));
       this.#greeted.resolve(peer);
     };
     parseStream(
-      this.#socket,
+      this.#stream,
       parseYmq(maxFrameBytes, answer, (frame) => this.onFrame(frame)),
     );
   }
@@ -105,18 +121,28 @@ export class YmqLink {
     for (const frame of frames) {
       const prefix = Buffer.allocUnsafe(8);
       prefix.writeBigUInt64LE(BigInt(frame.length));
-      writeBatched(this.#socket, prefix, frame);
+      writeBatched(this.#stream, prefix, frame);
     }
   }
 
-  /** Waits for the peer to close in turn, which shows that it has read everything. */
-  async close(): Promise<void> {
-    this.#socket.end();
-    await waitFor(this.ended, "the link to close", { timeoutMs: CLOSE_TIMEOUT_MS }).catch(ignore);
+  get bytesReceived(): number {
+    return this.#socket.bytesRead;
+  }
+
+  /** Returns whether the peer closed in turn, which shows that it has read everything. */
+  async close(): Promise<boolean> {
+    const wasOpen = this.#stream.writable && !this.#stream.readableEnded;
+    this.#stream.end();
+    const closed = await waitFor(this.ended, "the link to close", { timeoutMs: CLOSE_TIMEOUT_MS }).catch(
+      ignore,
+    );
+    const isClean = wasOpen && closed !== undefined && this.#failure === undefined;
     this.destroy();
+    return isClean;
   }
 
   destroy(reason?: Error): void {
-    this.#socket.destroy(reason);
+    this.#stream.destroy(reason);
+    this.#socket.destroy();
   }
 }

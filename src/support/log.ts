@@ -1,3 +1,4 @@
+import { LRUCache } from "lru-cache";
 import { type DestinationStream, type Logger, pino } from "pino";
 import { SoamError } from "../errors.js";
 import { ignore } from "./waits.js";
@@ -14,11 +15,27 @@ export function printable(text: string): string {
     .replaceAll("\n", "\n  ");
 }
 
+const CLEAR_LINE = "\r\x1b[K";
+let statusLine = "";
+
+export function hasStatusLine(): boolean {
+  return process.stderr.isTTY && process.env.TERM !== "dumb" && process.env.SOAM_BRIDGE_LOG_FORMAT !== "json";
+}
+
+/** Replaces the terminal's last line, which stays below the log. Empty text removes it. */
+export function setStatusLine(text: string): void {
+  // A line that wrapped could not be cleared.
+  const fitted = text.slice(0, (process.stderr.columns || 80) - 1);
+  if (fitted !== statusLine) process.stderr.write(CLEAR_LINE + fitted);
+  statusLine = fitted;
+}
+
 const terminal: DestinationStream = {
   write(line) {
     const { time, level, msg } = JSON.parse(line) as { time: string; level: string; msg: string };
     const clock = new Date(time).toTimeString().slice(0, 8);
-    process.stderr.write(`${clock} ${level === "info" ? "" : `${level}: `}${printable(msg)}\n`);
+    const text = `${clock} ${level === "info" ? "" : `${level}: `}${printable(msg)}\n`;
+    process.stderr.write(statusLine ? CLEAR_LINE + text + statusLine : text);
   },
 };
 
@@ -47,4 +64,10 @@ export function createLog(): Log {
 
 export function count(number: number, noun: string): string {
   return `${number} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** For what may recur without end. The result is true at most once a minute for each key. */
+export function seldom(): (key: string) => boolean {
+  const said = new LRUCache<string, true>({ max: 1000, ttl: 60_000 });
+  return (key) => !said.has(key) && Boolean(said.set(key, true));
 }

@@ -23,7 +23,9 @@ export interface ListedApplication {
 
 export interface OpenSession {
   id: string;
-  running: number;
+  /** Null where the columns are not as expected. */
+  running: number | null;
+  pending: number | null;
 }
 
 export const NO_SUCH_APPLICATION = 81;
@@ -97,16 +99,23 @@ export async function requireEnabled(commands: Commands, name: string): Promise<
   throw new SoamError("CONNECT_FAILED", `The application ${name} is disabled. ${next}`);
 }
 
-/** Suspended ones count too. */
-export async function listOpenSessions(commands: Commands, application: string): Promise<OpenSession[]> {
-  const args = ["session", application, "-s", "all"];
+/** With `all`, suspended ones count too. */
+export async function listOpenSessions(
+  commands: Commands,
+  application: string,
+  state: "open" | "all" = "all",
+): Promise<OpenSession[]> {
+  const args = ["session", application, "-s", state];
   const view = await commands.attempt("soamview", args);
   const hasTable = view.status === 0 && /^\s*SESSION\s/m.test(view.stdout);
   if (!hasTable && /^\s*No\b.*\bsession/im.test(`${view.stdout}\n${view.stderr}`)) return [];
   // Output that cannot be read must not pass for an idle application.
   if (!hasTable) throw commands.failure("soamview", args, view);
-  return [...view.stdout.matchAll(/^ *(\d+) +(?!clos|abor| )(.*)/gim)].map(([, id = "", rest = ""]) => ({
-    id,
-    running: Number(rest.split(/\s+/)[3]) || 0,
-  }));
+  const headings = /^\s*(SESSION\s.*)/m.exec(view.stdout)?.[1]?.split(/\s+/) ?? [];
+  return (view.stdout.match(/^ *\d+ +(?!clos|abor| ).*/gim) ?? []).map((row) => {
+    const cells = row.trim().split(/\s+/);
+    const figure = (heading: string): number | null =>
+      /^\d+$/.test(cells[headings.indexOf(heading)] ?? "") ? Number(cells[headings.indexOf(heading)]) : null;
+    return { id: cells[0] as string, running: figure("RUN"), pending: figure("PEND") };
+  });
 }

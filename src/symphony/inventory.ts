@@ -26,13 +26,22 @@ export const RESOURCE_LIST = ["resource", "list", "-ll", "-o", "status,ncpus"];
 
 /** Reads `egosh resource list -ll`, which is CSV with every field in quotes. */
 export function parseResourceList(text: string): EgoResource[] {
-  const rows = text
-    .split("\n")
-    .map((line) => [...line.matchAll(/"([^"]*)"/g)].map((match) => match[1] ?? ""));
-  const header = rows.findIndex((row) => row[0]?.toUpperCase() === "NAME");
+  return resourcesIn(
+    text.split("\n").map((line) => [...line.matchAll(/"([^"]*)"/g)].map((match) => match[1] ?? "")),
+  );
+}
+
+/** Reads the plain `egosh resource list`, which cuts long names short, or the other after a spreadsheet has had it. */
+export function parseResourceTable(text: string): EgoResource[] {
+  return resourcesIn(text.split("\n").map((line) => line.trim().split(/\s*[,;]\s*|\s+/)));
+}
+
+function resourcesIn(rows: string[][]): EgoResource[] {
+  const isHeader = (row: string[]): boolean =>
+    row[0]?.toUpperCase() === "NAME" && row.some((cell) => /^status$/i.test(cell));
+  const header = rows.findIndex(isHeader);
   const columns = rows[header]?.map((column) => column.toLowerCase()) ?? [];
-  if (!columns.includes("status")) return [];
-  return rows.slice(header + 1).flatMap((row) => {
+  return (header < 0 ? [] : rows.slice(header + 1)).flatMap((row) => {
     const field = (column: string): string | undefined => row[columns.indexOf(column)];
     const name = field("name");
     return name
@@ -98,6 +107,15 @@ export async function egoInventory(commands: Commands, named: string[]): Promise
     throw new SoamError("COMMAND_FAILED", `egosh showed no usable host in ${groups.join(", ")}.`);
   }
   return { source: "egosh", hosts: [...hosts.values()] };
+}
+
+/** For where groups cannot be read: every host that is not a management host, with a slot for each CPU. */
+export async function computeHosts(commands: Commands): Promise<Inventory> {
+  const resources = parseResourceList(await commands.run("egosh", [...RESOURCE_LIST, "-R", "select(!mg)"]));
+  const hosts = resources.filter(({ ok }) => ok).map(({ name, cpus }) => ({ name, slots: cpus }));
+  if (hosts.length === 0)
+    throw new SoamError("COMMAND_FAILED", "egosh resource list showed no usable compute host.");
+  return { source: "egosh", hosts };
 }
 
 export async function vemInventory(home: string): Promise<Inventory> {

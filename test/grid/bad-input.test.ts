@@ -103,6 +103,17 @@ it("tells Scaler's storage from its scheduler, and names storage that it cannot 
   );
 });
 
+it("refuses a session type, a depth or a task size that this grid cannot serve", async () => {
+  const refusal = async (...flags) => soleError(await grid.cli(["cluster", nowhere, "Risk", ...flags]));
+  expect(await refusal("--session-type", "RecoverableNoHistoricalDate")).toMatch(
+    /Did you mean RecoverableNoHistoricalData\?/,
+  );
+  expect(await refusal("--size-from", "egosh", "--nested-depth", "4")).toMatch(
+    /concurrency of 4 leaves no slot/,
+  );
+  expect(await refusal("--size-from", "egosh", "--cores-per-task", "3")).toMatch(/No host has the 3 slots/);
+});
+
 it("refuses to take tasks for an application that is not the runner, or is disabled", async () => {
   const args = ["cluster", (await startScaler("newest")).address, "Orders", "-n", "1"];
   await grid.registerService("Orders");
@@ -119,6 +130,15 @@ it.each([
   [["cluster", "Risk", "tcp://127.0.0.1:2345"], /tcp:\/\/HOST:PORT/],
   [["cluster", "ipc://x:1", "Risk"], /only tcp:/],
   [["cluster", "tcp://127.0.0.1:2345", "Risk", "--base-concurrency", "0"], /whole number from 1/],
+  [["cluster"], /Give the scheduler's address and the application/],
+  [["cluster", "tcp://a:1", "Risk", "-n", "2", "--nested-depth", "2"], /must be above that/],
+  [
+    ["cluster", "tcp://a:1", "Risk", "-n", "2", "--cores-per-task", "2"],
+    /leave out --size-from and --cores-per-task/,
+  ],
+  [["cluster", "tcp://a:1", "Risk", "--capabilities", "gpu=many"], /linux,gpu=4/],
+  [["cluster", "tcp://a:1", "Risk", "--metrics", "here"], /PORT, or HOST:PORT/],
+  [["cluster", "tcp://a:1", "Risk", "--tls-ca", "ca.pem"], /not encrypted/],
   [["deploy", "a/b", "--python", "python3"], /cannot name a Symphony application/],
   [["deploy", "Risk", "--python", "python3", "--consumer", "Risk"], /not a consumer/],
   [["deploy", "Risk"], /--python PATH, --module FILE/],

@@ -1,62 +1,30 @@
 // Real Scaler servers and clients on one side, real service processes on the other.
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { logRecords } from "../support/checks.js";
-import { freePort, openGate, openProxy } from "../support/gate.js";
-import { barePython, pythonOf, startGrid } from "../support/grid.js";
-import { scratch } from "../support/processes.js";
-import { launchBridge, RELEASES, startBridge, startScaler } from "../support/scaler.js";
+import { eventually, logRecords } from "../support/checks.js";
+import { fileOf } from "../support/files.js";
+import { openGate } from "../support/gate.js";
+import { barePython, pythonOf, startGrid, withCommands } from "../support/grid.js";
+import {
+  metricsOf,
+  RELEASES,
+  startBridge,
+  startCluster,
+  startNativeWorker,
+  startScaler,
+} from "../support/scaler.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
 
 beforeAll(async () => {
   grid = await startGrid({ hosts: 2, slots: 2 });
   // The hosts have cloudpickle, but not Scaler.
-  await grid.deploy("Risk", await barePython({ cloudpickle: true }));
+  const hostsOnly = fileOf("hosts_only.py", "def rate(n):\n    return 7 * n\n");
+  await grid.deploy("Risk", await barePython({ cloudpickle: true }), "--include", hostsOnly);
 });
 afterAll(() => grid.stop());
 
 describe.each(RELEASES)("with Scaler %s", (release) => {
-  async function cluster(...flags) {
-    const scaler = await startScaler(release);
-    const bridge = await startBridge(
-      grid,
-      scaler.address,
-      "Risk",
-      ...(flags.length > 0 ? flags : ["-n", "4"]),
-    );
-    return { scaler, bridge, client: scaler.client };
-  }
-
-  it("is sized from symping, and fills every slot of every host", async () => {
-    const [scaler, gate] = [await startScaler(release), await openGate()];
-    const bridge = await startBridge(grid, scaler.address, "Risk");
-    expect(logRecords(bridge.output.stderr)).toContainEqual(
-      expect.objectContaining({ source: "symping", nodes: 2, slots: 4 }),
-    );
-    const program = scaler.client(
-      `show([f.result() for f in [client.submit(held, ${gate.port}, n) for n in range(4)]])`,
-    );
-    const held = await gate.several(4);
-    expect(held.map(({ host }) => host).sort()).toEqual(["local-01", "local-01", "local-02", "local-02"]);
-    for (const task of held) task.release();
-    expect(await program.shown()).toEqual([[0, 1, 2, 3]]);
-  });
-
-  it("holds to --base-concurrency, and then runs no symping", async () => {
-    const [{ client, bridge }, gate] = [await cluster("--base-concurrency", "2"), await openGate()];
-    const program = client(`
-      futures = [client.submit(held, ${gate.port}, n) for n in range(4)]
-      say_submitted(client)
-      show([f.result() for f in futures])`);
-    const [first] = await Promise.all([gate.several(2), program.printed(/submitted/)]);
-    expect(await grid.status("Risk")).toMatchObject({ running: 2, pending: 0 });
-    for (const task of first) task.release();
-    for (const task of await gate.several(2)) task.release();
-    expect(await program.shown()).toEqual([[0, 1, 2, 3]]);
-    expect(bridge.output.stderr).not.toMatch(/symping/);
-  });
+  const cluster = (flags, scalerOptions) => startCluster(grid, release, flags, scalerOptions);
 
   it("returns results of every shape and size", async () => {
     const { client, bridge } = await cluster();
@@ -64,6 +32,11 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
       `
       show(client.submit(lambda a, b=1: a + b, 40, b=2).result())
       show(client.submit(lambda: None).result())
+      show([client.map(abs, [-1, -2]), client.starmap(pow, [(2, 3), (3, 2)])])
+      class OnHosts:
+          __call__ = lambda self, n=0: None
+          __reduce__ = lambda self: (eval, ("__import__('hosts_only').rate",))
+      show(client.submit(OnHosts(), 2).result())
       show([f.result() for f in [client.submit(pow, n, 2) for n in range(500)]] == [n * n for n in range(500)])
       show(client.submit(lambda *numbers: sum(numbers), *range(600)).result())
       big = os.urandom(20_000_000)
@@ -78,7 +51,23 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
       show(timed.profiling_info().duration_s > 0 and timed.profiling_info().memory_peak > 0)`,
       { options: "profiling=True" },
     ).shown();
-    expect(shown).toEqual([42, null, true, 179_700, true, true, { c: 16 }, 10, null, true]);
+    expect(shown).toEqual([
+      42,
+      null,
+      [
+        [1, 2],
+        [8, 9],
+      ],
+      14,
+      true,
+      179_700,
+      true,
+      true,
+      { c: 16 },
+      10,
+      null,
+      true,
+    ]);
     expect(logRecords(bridge.output.stderr)).toContainEqual(
       expect.objectContaining({
         host: expect.stringMatching(/^local-0[12]$/),
@@ -150,134 +139,6 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
     ]);
   });
 
-  it("fails a task that kills its interpreter, and no other", async () => {
-    const shown = await (await cluster())
-      .client(`
-      killer = client.submit(lambda: (os.write(2, b"last words"), os.kill(os.getpid(), 9)))
-      others = [client.submit(abs, -n) for n in range(20)]
-      show(failure(killer))
-      show([f.result() for f in others] == list(range(20)))`)
-      .shown();
-    expect(shown).toMatchObject([
-      { type: "RuntimeError", text: expect.stringMatching(/On local-0.*SIGKILL.*last words/s) },
-      true,
-    ]);
-  });
-
-  it("runs a task again when its instance dies, and its Python dies too", async () => {
-    const [{ client }, gate] = [await cluster(), await openGate()];
-    const program = client(`show(client.submit(held, ${gate.port}, "twice").result())`);
-    const first = await gate.next();
-    process.kill(first.runner, "SIGKILL");
-    await first.gone;
-    (await gate.next()).release();
-    expect(await program.shown()).toEqual(["twice"]);
-  });
-
-  it("confirms cancels, and never starts a cancelled task", async () => {
-    const [{ client }, gate] = [await cluster("-n", "1"), await openGate()];
-    const program = client(`
-      running, queued, last = [client.submit(held, ${gate.port}, name) for name in ("running", "queued", "last")]
-      input()
-      show([queued.cancel(), running.cancel()])
-      show(last.result())`);
-    const running = await gate.next();
-    program.proceed();
-    await program.printed(/=> \[true, true\]/);
-    // The cancelled task still holds the only slot.
-    expect(await grid.status("Risk")).toMatchObject({ running: 1, pending: 0 });
-    running.release();
-    const last = await gate.next();
-    expect(last.label).toBe("last");
-    last.release();
-    expect(await program.shown()).toEqual([[true, true], "last"]);
-  });
-
-  it("stays a member by its heartbeats", async () => {
-    const [scaler, gate] = [await startScaler(release), await openGate()];
-    await startBridge(grid, scaler.address, "Risk", "-n", "1");
-    const program = scaler.client(
-      `
-      futures = [client.submit(held, ${gate.port}, 0), client.submit(abs, 0), client.submit(abs, 0)]
-      # The queue's length reaches the scheduler only in a heartbeat later than the first.
-      seen = threading.Event()
-      def on_status(message):
-          for worker in message.workerManager.workers if isinstance(message, StateScheduler) else []:
-              if worker.queued == 2 and not seen.is_set():
-                  show([worker.agent.rss > 0, worker.rssFree > 0, getattr(worker, "hostname", socket.gethostname()) == socket.gethostname()])
-                  seen.set()
-      monitor = get_network_backend_from_env().create_sync_subscriber(
-          identity=b"test", address=AddressConfig.from_string("${scaler.monitor}"), callback=on_status, timeout=None)
-      threading.Thread(target=monitor.run, daemon=True).start()
-      seen.wait()
-      os._exit(0)`,
-      {
-        setup: `
-          import threading
-          from scaler.config.types.address import AddressConfig
-          from scaler.io.network_backends import get_network_backend_from_env
-          from scaler.protocol.capnp import StateScheduler`,
-      },
-    );
-    expect(await program.shown()).toEqual([[true, true, true]]);
-  });
-
-  it("on SIGTERM finishes running tasks, hands back the rest, and leaves", async () => {
-    const [{ scaler, client, bridge }, gate] = [
-      await cluster("-n", "1", "--grace-period", "3600"),
-      await openGate(),
-    ];
-    const program = client(`
-      futures = [client.submit(held, ${gate.port}, n) for n in range(2)]
-      say_submitted(client)
-      show([f.result() for f in futures])`);
-    const [running] = await Promise.all([gate.next(), program.printed(/submitted/)]);
-    bridge.child.kill("SIGTERM");
-    await bridge.printed(/Stopping: 1 started task/);
-    running.release();
-    expect(await bridge.finished).toMatchObject({
-      status: 0,
-      stderr: expect.stringMatching(/"succeeded":1,/),
-    });
-    await scaler.scheduler.printed(/disconnect/);
-    expect(await grid.status("Risk")).toMatchObject({ sessions: 0 });
-
-    await startBridge(grid, scaler.address, "Risk", "-n", "1");
-    (await gate.next()).release();
-    expect(await program.shown()).toEqual([[0, 1]]);
-    expect(gate.arrivals()).toBe(2);
-    expect(scaler.scheduler.output.stdout).not.toMatch(/unknown message/);
-  });
-
-  it("hands back a running task when the grace period ends", async () => {
-    const [{ scaler, client, bridge }, gate] = [
-      await cluster("-n", "1", "--grace-period", "1"),
-      await openGate(),
-    ];
-    const program = client(`show(client.submit(held, ${gate.port}, "moved").result())`);
-    const abandoned = await gate.next();
-    expect((await bridge.stop()).status).toBe(0);
-    await abandoned.gone;
-    await startBridge(grid, scaler.address, "Risk", "-n", "1");
-    (await gate.next()).release();
-    expect(await program.shown()).toEqual(["moved"]);
-  });
-
-  it("hands back its tasks, rather than fail them, when the session is aborted", async () => {
-    const [{ scaler, client, bridge }, gate] = [await cluster(), await openGate()];
-    const program = client(`show(client.submit(held, ${gate.port}, "kept").result())`);
-    await gate.next();
-    await grid.command("soamcontrol", "app", "disable", "Risk", "-f");
-    expect(await bridge.finished).toMatchObject({
-      status: 1,
-      stderr: expect.stringMatching(/^soam-bridge: .*Risk was disabled/m),
-    });
-    await grid.command("soamcontrol", "app", "enable", "Risk");
-    await startBridge(grid, scaler.address, "Risk", "-n", "1");
-    (await gate.next()).release();
-    expect(await program.shown()).toEqual(["kept"]);
-  });
-
   it("exits when a client shuts the cluster down", async () => {
     const { client, bridge } = await cluster();
     client("client.shutdown()");
@@ -287,84 +148,238 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
     });
   });
 
-  it("says so when it loses the scheduler", async () => {
-    const { scaler, bridge } = await cluster();
-    scaler.scheduler.kill();
-    expect(await bridge.finished).toMatchObject({
-      status: 1,
-      stderr: expect.stringMatching(/Lost the scheduler/),
-    });
-    expect(await grid.status("Risk")).toMatchObject({ sessions: 0 });
+  it("streams what a task prints, to each of several clients, up to a limit", async () => {
+    const { client } = await cluster();
+    const chatter = (name) => `
+      import logging
+      def talk(n):
+          print("${name} out", n)
+          print("${name} err é", file=sys.stderr)
+          os.write(1, b"\\xff raw")
+          return n
+      show([client.submit(talk, n).result() for n in range(3)])
+      show(failure(client.submit(lambda: [print("before", end="!\\n"), 1 / 0]))["type"])
+      client.submit(print, "x" * 2**21).result()`;
+    const loud = { options: "stream_output=True" };
+    const programs = [client(chatter("one"), loud), client(chatter("two"), loud), client(chatter("quiet"))];
+    for (const program of programs) expect(await program.shown()).toEqual([[0, 1, 2], "ZeroDivisionError"]);
+    const [one, two, quiet] = programs.map(({ output }) => output);
+    expect(one.stdout.replace("x".repeat(2 ** 20), "")).toBe(
+      'one out 0\none out 1\none out 2\n=> [0, 1, 2]\nbefore!\n=> "ZeroDivisionError"\n',
+    );
+    expect(two.stderr).toMatch(/^(two err é\n){3}\n\[soam-bridge dropped 1048577 more characters/);
+    expect(quiet.stdout + quiet.stderr).not.toMatch(/quiet|xx/);
   });
 
-  it("hands back its tasks when its link to storage is cut", async () => {
-    const [scaler, gate] = [await startScaler(release), await openGate()];
-    const proxy = await openProxy(Number(new URL(scaler.storage.address).port));
-    const bridge = await startBridge(
+  it("answers a quick task while a slow one runs, and never starts a cancelled one", async () => {
+    const { client, gate } = await cluster();
+    const program = client(`
+      futures = [client.submit(held, ${gate.port}, n) for n in range(3)]
+      show(client.submit(abs, -1).result())
+      futures += [client.submit(held, ${gate.port}, n) for n in (3, "queued", "last")]
+      input()
+      show([future.cancel() for future in [futures[4], *futures[:4]]])
+      show(futures[-1].result())`);
+    const running = await gate.several(4);
+    program.proceed();
+    await program.printed(/=> \[true/);
+    // The cancelled tasks still hold their slots.
+    expect(await grid.status("Risk")).toMatchObject({ running: 4, pending: 0 });
+    for (const task of running) task.release();
+    const last = await gate.next();
+    last.release();
+    expect([last.label, await program.shown()]).toEqual([
+      "last",
+      [1, [true, true, true, true, true], "last"],
+    ]);
+  });
+
+  it("leaves nothing counted against it after cancels that race with results, and is idle when idle", async () => {
+    const { client, scaler } = await cluster();
+    const program = client(`
+      import random, time
+      random.seed(1)
+      for n in range(150):
+          future = client.submit(abs, n)
+          time.sleep(random.random() * 0.008)
+          future.cancel()
+      show(client.submit(abs, -1).result())
+      show(watch("${scaler.monitor}", lambda worker: worker.sent == 0 and worker.agent.cpu < 50))
+      os._exit(0)`);
+    expect(await program.shown()).toEqual([1, true]);
+  });
+
+  it("offers its capabilities, under scaling=no, and shows sensible figures in scaler_top", async () => {
+    const flags = ["--policy-content", "allocate=capability; scaling=no"];
+    const { client, scaler, gate } = await cluster(["-n", "1", "--capabilities", "linux, gpu=4"], { flags });
+    const program = client(`
+      elsewhere = client.submit_verbose(abs, (0,), {}, capabilities={"fpga": 1})
+      show(client.submit_verbose(sum, (range(3_000_000),), {}, capabilities={"gpu": 1}).result() > 0)
+      futures = [client.submit(held, ${gate.port}, 0), client.submit(abs, 0), client.submit(abs, 0)]
+      show(watch("${scaler.monitor}", lambda worker: worker.queued == 2 and {
+          "sent": worker.sent, "itl": worker.itl, "agent": worker.agent.rss > 0 and worker.rssFree > 0,
+          "processors": [[each.pid, each.resource.rss > 0, each.resource.cpu > 0] for each in worker.processorStatuses]}))
+      show(elsewhere.done())
+      os._exit(0)`);
+    const processors = [[expect.any(Number), true, true]];
+    expect(await program.shown()).toEqual([true, { sent: 3, itl: "111", agent: true, processors }, false]);
+  });
+
+  it("gives up queued tasks to another bridge and to native workers, and strands none", async () => {
+    const { client, scaler, gate } = await cluster(["-n", "1"]);
+    const program = client(`
+      where = lambda n: [n, os.environ.get("SOAM_BRIDGE_HOST", "native")[:5]]
+      first = client.submit(held, ${gate.port}, "first")
+      for _ in range(2):
+          futures = [client.submit(where, n) for n in range(30)]
+          say_submitted(client)
+          show(futures[-1].result()[1])
+      show([[f.result()[0] for f in futures] == list(range(30)), first.result()])`);
+    const [blocking] = await Promise.all([gate.next(), program.printed(/submitted/)]);
+    const second = await startBridge(grid, scaler.address, "Risk", "-n", "1");
+    await program.printed(/=> "local"/);
+    await second.stop();
+    startNativeWorker(release, scaler.address);
+    await program.printed(/=> .*=> "nativ"/s);
+    blocking.release();
+    expect((await program.shown()).at(-1)).toEqual([true, "first"]);
+    expect(gate.arrivals()).toBe(1);
+  });
+});
+
+it("is sized from symping, and fills every slot of every host", async () => {
+  const [scaler, gate] = [await startScaler("newest"), await openGate()];
+  const bridge = await startBridge(grid, scaler.address, "Risk");
+  expect(logRecords(bridge.output.stderr)).toContainEqual(
+    expect.objectContaining({ source: "symping", nodes: 2, slots: 4 }),
+  );
+  const program = scaler.client(
+    `show([f.result() for f in [client.submit(held, ${gate.port}, n) for n in range(4)]])`,
+  );
+  const held = await gate.several(4);
+  expect(held.map(({ host }) => host).sort()).toEqual(["local-01", "local-01", "local-02", "local-02"]);
+  for (const task of held) task.release();
+  expect(await program.shown()).toEqual([[0, 1, 2, 3]]);
+});
+
+it("holds to --base-concurrency, and then runs no symping", async () => {
+  const { client, bridge, gate } = await startCluster(grid, "newest", ["--base-concurrency", "2"]);
+  const program = client(`
+      futures = [client.submit(held, ${gate.port}, n) for n in range(4)]
+      say_submitted(client)
+      show([f.result() for f in futures])`);
+  const [first] = await Promise.all([gate.several(2), program.printed(/submitted/)]);
+  expect(await grid.status("Risk")).toMatchObject({ running: 2, pending: 0 });
+  for (const task of first) task.release();
+  for (const task of await gate.several(2)) task.release();
+  expect(await program.shown()).toEqual([[0, 1, 2, 3]]);
+  expect(bridge.output.stderr).not.toMatch(/symping/);
+});
+
+describe("following the grid", () => {
+  async function backlogOn(flags, scripts = {}) {
+    const own = await startGrid({ hosts: 1, slots: 2 });
+    onTestFinished(own.stop);
+    await own.deploy("Risk");
+    const cluster = await startCluster({ env: withCommands(own, scripts) }, "newest", [
+      "--metrics",
+      "0",
+      ...flags,
+    ]);
+    const resize = (hosts) => own.cli(["local", "resize", "--hosts", String(hosts)]);
+    return { ...cluster, own, resize, limit: async () => (await metricsOf(cluster.bridge)).concurrency };
+  }
+
+  it("takes new slots and gives up lost ones while no task ends, up to --max-concurrency", async () => {
+    const { client, gate, own, resize, limit } = await backlogOn(["--max-concurrency", "7"]);
+    client(`[f.result() for f in [client.submit(held, ${gate.port}, n) for n in range(40)]]`);
+    await gate.several(2);
+    await eventually(() => own.status("Risk")).toMatchObject({
+      running: 2,
+      pending: expect.toBeOneOf([1, 2]),
+    });
+    await resize(4);
+    await gate.several(5);
+    expect([await limit(), await own.status("Risk")]).toMatchObject([7, { running: 7, pending: 0 }]);
+    await resize(1);
+    await eventually(limit).toBe(3);
+  });
+
+  it("goes by round trips where soamview cannot tell", async () => {
+    const soamview = `[ $1 != session ] || { echo Made-up refusal; exit 1; }; exec $(dirname "$0")/soamview-real "$@"`;
+    const { client, bridge, resize } = await backlogOn([], { soamview });
+    const program = client(`
+      import time
+      def nap(n):
+          time.sleep(0.3)
+          return os.environ["SOAM_BRIDGE_HOST"]
+      futures = [client.submit(nap, n) for n in range(500)]
+      show(next(host for host in (f.result() for f in futures) if host == "local-04"))
+      os._exit(0)`);
+    await bridge.printed(/Going by round trips.*Made-up refusal/);
+    await resize(4);
+    expect(await program.shown()).toEqual(["local-04"]);
+  });
+});
+
+describe("nested tasks", () => {
+  const FIBONACCI = `
+    def fibonacci(n):
+        if n < 2:
+            return n
+        from scaler import Client
+        with Client() as inner:
+            futures = [inner.submit(fibonacci, n - 1), inner.submit(fibonacci, n - 2)]
+            return sum(f.result() for f in futures)`;
+
+  it.each(RELEASES)("run within --nested-depth, children first, on Scaler %s", async (release) => {
+    await grid.deploy(`Nested${release}`, pythonOf(release));
+    const scaler = await startScaler(release);
+    const byName = scaler.address.replace("127.0.0.1", "localhost");
+    await startBridge(
       grid,
       scaler.address,
-      "Risk",
+      `Nested${release}`,
       "-n",
-      "1",
-      "--object-storage-address",
-      proxy.address,
+      "3",
+      "--nested-depth",
+      "2",
+      "--worker-scheduler-address",
+      byName,
     );
-    const program = scaler.client(`show(client.submit(held, ${gate.port}, "kept").result())`);
-    await gate.next();
-    proxy.cut();
-    expect(await bridge.finished).toMatchObject({
-      status: 1,
-      stderr: expect.stringMatching(/Lost Scaler's object storage/),
-    });
-    await startBridge(grid, scaler.address, "Risk", "-n", "1");
-    (await gate.next()).release();
-    expect(await program.shown()).toEqual(["kept"]);
+    const program = scaler.client(
+      "show([f.result() for f in [client.submit(fibonacci, n) for n in (3, 3, 2)]])",
+      { setup: FIBONACCI },
+    );
+    expect(await program.shown()).toEqual([[2, 2, 1]]);
+  });
+
+  it.each([
+    ["in the bridge", "1"],
+    ["on the grid", "5"],
+  ])("are reported when parents hold every slot and a child waits %s", async (_, concurrency) => {
+    const [own, scaler] = [await startGrid({ hosts: 1, slots: 1 }), await startScaler("newest")];
+    onTestFinished(own.stop);
+    await own.deploy("Risk");
+    const bridge = await startBridge(own, scaler.address, "Risk", "-n", concurrency);
+    scaler.client("client.submit(fibonacci, 2).result()", { setup: FIBONACCI });
+    const [warning] = await bridge.printed(/Parent tasks hold every slot.*/);
+    expect(warning).toContain("--nested-depth 1");
   });
 });
 
-it("waits for a scheduler that starts later, and takes the tasks that were there first", async () => {
-  const port = await freePort();
-  const bridge = launchBridge(grid, `tcp://localhost:${port}`, "Risk", "--scheduler-timeout", "600");
-  await bridge.printed(/Waiting up to 600 s/);
-  bridge.child.kill("SIGSTOP");
-  onTestFinished(() => bridge.child.kill("SIGCONT"));
-  const program = (await startScaler("newest", { port })).client(`
-    future = client.submit(abs, -7)
-    say_submitted(client)
-    show(future.result())`);
-  await program.printed(/submitted/);
-  bridge.child.kill("SIGCONT");
-  expect(await program.shown()).toEqual([7]);
-});
-
-it("stops at once on a second signal", async () => {
-  const [scaler, gate] = [await startScaler("newest"), await openGate()];
-  const bridge = await startBridge(grid, scaler.address, "Risk", "-n", "1", "--grace-period", "3600");
-  scaler.client(`client.submit(held, ${gate.port}, 0).result()`);
-  const running = await gate.next();
-  bridge.child.kill("SIGTERM");
-  await bridge.printed(/Stopping/);
-  bridge.child.kill("SIGINT");
-  expect((await bridge.finished).status).toBe(0);
-  await running.gone;
-});
-
-it("fails no task for a host whose Python cannot start", async () => {
-  const python = join(scratch(), "python");
-  const script = `[ "$SOAM_BRIDGE_HOST" != local-02 ] || { echo "no mount" >&2; exit 127; }\nexec "${pythonOf("newest")}" "$@"`;
-  writeFileSync(python, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
-  const [own, scaler, gate] = [
-    await startGrid({ hosts: 2, slots: 2 }),
-    await startScaler("newest"),
-    await openGate(),
-  ];
-  onTestFinished(own.stop);
-  await own.deploy("Patchy", python);
-  const bridge = await startBridge(own, scaler.address, "Patchy", "-n", "4");
-  const program = scaler.client(
-    `show([f.result() for f in [client.submit(held, ${gate.port}, n) for n in range(10)]])`,
-  );
-  await bridge.printed(/must go elsewhere\. On local-02.*no mount/);
-  for (let released = 0; released < 10; released++) (await gate.next()).release();
-  expect(await program.shown()).toEqual([[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]]);
+it("names both versions when another Python pickled the task", async () => {
+  const { client } = await startCluster(grid, "newest");
+  // A code object with the fields that Python 3.7 gives one. No release of Scaler that is tested runs on that.
+  const program = client(`
+    import cloudpickle, platform, types
+    class Foreign:
+        __call__ = lambda self, n=0: None
+        __reduce__ = lambda self: (types.CodeType, (0, 0, 0, 1, 67, b"d\\x00S\\x00", (None,), (), (), "f.py", "f", 1, b"", (), ()))
+    show([failure(client.submit(Foreign())), platform.python_version()])`);
+  const [[{ type, text }, version]] = await program.shown();
+  expect([type, text]).toEqual([
+    "RuntimeError",
+    expect.stringContaining(`Python 3.6 or 3.7, and the host runs Python ${version}.`),
+  ]);
 });

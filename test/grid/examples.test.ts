@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, it } from "vitest";
 import { command, root, run, scratch, succeed } from "../support/processes.js";
 
-// The Monte Carlo example runs in test/slow.
+// The Monte Carlo example runs in test/slow, and cluster-operation.test.ts reads the one for systemd.
 const EXPECTED = {
   "collect-later": /The sum of the squares: 338350\n$/,
   echo: /\nhello\n$/,
@@ -14,7 +14,9 @@ it("has a test for each example", () => {
   const folders = readdirSync(join(root, "examples"), { withFileTypes: true }).filter((entry) =>
     entry.isDirectory(),
   );
-  expect(folders.map(({ name }) => name).sort()).toEqual([...Object.keys(EXPECTED), "monte-carlo"].sort());
+  expect(folders.map(({ name }) => name).sort()).toEqual(
+    [...Object.keys(EXPECTED), "monte-carlo", "systemd"].sort(),
+  );
 });
 
 it.each(Object.entries(EXPECTED))("runs the example %s", async (name, output) => {

@@ -3,6 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { soleError } from "../support/checks.js";
+import { fileOf } from "../support/files.js";
 import { startGrid, withCommands } from "../support/grid.js";
 import { cli } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
@@ -33,6 +34,22 @@ it.each([[[]], [["Risk", "--json"]]])(
     });
   },
 );
+
+it("cuts each host for --cores-per-task, also from a file and with no grid", async () => {
+  expect(await grid.json(["nodes", "--cores-per-task", "3"])).toMatchObject({ slots: 12, concurrency: 3 });
+  const saved = fileOf(
+    "hosts.csv",
+    await grid.command("egosh", "resource", "list", "-ll", "-o", "status,ncpus"),
+  );
+  const { stdout, stderr } = await cli(["nodes", "--from-file", saved, "--cores-per-task", "2"]);
+  expect(JSON.parse(stdout)).toEqual({ nodes: 3, slots: 12, concurrency: 6, source: "egosh", hosts });
+  expect(stderr).toMatch(/Left out as management hosts.*local-management/);
+});
+
+it("asks egosh for the compute hosts where it cannot read the group", async () => {
+  const egosh = '[ $1 != rg ] || exit 1; exec $(dirname "$0")/egosh-real "$@"';
+  expect((await nodes({ egosh }, "--size-from", "egosh")).size.hosts).toEqual(hosts);
+});
 
 it("runs no symping for --size-from egosh", async () => {
   const { size, stderr } = await nodes({ symping: null }, "--size-from", "egosh");
@@ -68,7 +85,7 @@ it("takes slots from vem_resource.conf where there is no egosh", async () => {
   });
 });
 
-it("gives null for slots that it cannot read, and the bridge then runs one task a node", async () => {
+it("gives null for slots that it cannot read, and the bridge then starts with one task a node", async () => {
   const scripts = { egosh: "echo 42", symping: "echo 'Host: a1'; echo 'Host: a2'" };
   expect((await nodes(scripts)).size).toMatchObject({ nodes: 2, slots: null, concurrency: null });
   const bridge = await startBridge(
@@ -76,7 +93,7 @@ it("gives null for slots that it cannot read, and the bridge then runs one task 
     (await startScaler("newest")).address,
     "Risk",
   );
-  expect(bridge.output.stderr).toMatch(/unknown slots.*--base-concurrency.*up to 2 tasks/s);
+  expect(bridge.output.stderr).toMatch(/unknown slots.*one task to begin with.*up to 2 tasks/s);
 });
 
 it("makes no number out of output that it cannot read", async () => {

@@ -34,21 +34,39 @@ export async function openGate() {
   };
 }
 
-/** A link to a loopback port that the test can cut. */
-export async function openProxy(port) {
-  const sockets = [];
-  const server = createServer((near) => {
-    const far = connect(port, "127.0.0.1");
-    for (const socket of [near, far]) sockets.push(socket.on("error", () => {}));
-    near.pipe(far).pipe(near);
+/** A link to a loopback address that the test can cut, mend, or make lose all that its client sends. */
+export async function openProxy(address) {
+  const sockets = new Set();
+  const state = { up: true, lose: undefined, client: undefined };
+  const server = createServer({ allowHalfOpen: true }, (near) => {
+    if (!state.up) return near.resetAndDestroy();
+    const far = connect({ port: Number(new URL(address).port), host: "127.0.0.1", allowHalfOpen: true });
+    for (const socket of [near, far]) sockets.add(socket.on("error", () => {}));
+    far.pipe(near);
+    state.client = near;
+    near
+      .on("data", (chunk) => (state.lose ? state.lose(chunk) : far.write(chunk)))
+      .on("end", () => far.end());
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const cut = () => {
-    server.close();
+    Object.assign(state, { up: false, lose: undefined });
     for (const socket of sockets) socket.destroy();
   };
-  onTestFinished(cut);
-  return { address: `tcp://127.0.0.1:${server.address().port}`, cut };
+  onTestFinished(() => {
+    server.close();
+    cut();
+  });
+  return {
+    address: `tcp://127.0.0.1:${server.address().port}`,
+    cut,
+    /** Sends the latest client something that the server did not. */
+    inject: (bytes) => state.client.write(bytes),
+    mend: () => Object.assign(state, { up: true }),
+    /** Resolves once it has lost some data that holds this text. */
+    loseUntil: (text) =>
+      new Promise((resolve) => Object.assign(state, { lose: (chunk) => chunk.includes(text) && resolve() })),
+  };
 }
 
 export async function freePort() {

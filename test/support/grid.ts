@@ -1,4 +1,4 @@
-import { cpSync, mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gridEnvironment } from "../../src/local/home.js";
 import { escapeXml } from "../../src/profile/xml.js";
@@ -84,15 +84,16 @@ export async function barePython({ cloudpickle }) {
   return python;
 }
 
-/** An environment in which shell scripts stand in for some of the grid's commands. null removes one. */
+/** An environment in which shell scripts stand in for some of the grid's commands. null removes one. Each
+ * can find the one that it replaces beside it, as NAME-real. */
 export function withCommands(grid, scripts) {
   const home = join(scratch(), "home");
   cpSync(join(grid.home, "7.3.2"), join(home, "7.3.2"), { recursive: true });
   mkdirSync(join(home, "conf"));
   for (const [name, script] of Object.entries(scripts)) {
     const file = join(home, "7.3.2/linux-x86_64/bin", name);
-    if (script === null) rmSync(file);
-    else writeFileSync(file, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+    renameSync(file, `${file}-real`);
+    if (script !== null) writeFileSync(file, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
   }
   symlinkSync(join(grid.home, "grid.sock"), join(home, "grid.sock"));
   return { ...process.env, SOAM_HOME: home };

@@ -2,7 +2,7 @@ import { connect } from "node:net";
 import { dirname, join } from "node:path";
 import { onTestFinished } from "vitest";
 import { eventually } from "./checks.js";
-import { freePort } from "./gate.js";
+import { freePort, openGate } from "./gate.js";
 import { pythonOf } from "./grid.js";
 import { command, start } from "./processes.js";
 
@@ -30,7 +30,7 @@ def show(value):
 def held(port, label):
     """Runs on a compute host, until the test's gate releases it."""
     with socket.create_connection(("127.0.0.1", port)) as gate:
-        gate.sendall(json.dumps({"label": label, "host": os.environ["SOAM_BRIDGE_HOST"], "pid": os.getpid(), "runner": os.getppid()}).encode() + b"\\n")
+        gate.sendall(json.dumps({"label": label, "host": os.environ["SOAM_BRIDGE_HOST"], "pid": os.getpid(), "instance": int(os.environ["SOAM_BRIDGE_INSTANCE"])}).encode() + b"\\n")
         gate.recv(1)
     return label
 
@@ -38,6 +38,22 @@ def say_submitted(client):
     """A cancel is confirmed only after all that was sent before it has arrived."""
     client.submit(abs, 0).cancel()
     print("submitted", flush=True)
+
+def watch(address, judge):
+    """Returns the first verdict of the judge on a worker's line of what scaler_top shows."""
+    import queue, threading
+    from scaler.config.types.address import AddressConfig
+    from scaler.io.network_backends import get_network_backend_from_env
+    from scaler.protocol.capnp import StateScheduler
+    verdicts = queue.Queue()
+    def on_message(message):
+        for worker in message.workerManager.workers if isinstance(message, StateScheduler) else []:
+            if judge(worker):
+                verdicts.put(judge(worker))
+    monitor = get_network_backend_from_env().create_sync_subscriber(
+        identity=os.urandom(8).hex().encode(), address=AddressConfig.from_string(address), callback=on_message, timeout=None)
+    threading.Thread(target=monitor.run, daemon=True).start()
+    return verdicts.get()
 
 def failure(future):
     error = future.exception()
@@ -51,13 +67,20 @@ const isListening = (port) =>
   });
 
 /** Scaler's real storage server and scheduler, on loopback, until the test ends. */
-export async function startScaler(release, { port, flags = [], env = {} } = {}) {
+export async function startScaler(
+  release,
+  { port, scheme = "tcp", flags = [], serverFlags = [], env = {} } = {},
+) {
   const python = pythonOf(release);
   const serve = async (name, on, ...args) => {
-    const server = start(join(dirname(python), name), [`tcp://127.0.0.1:${on}`, ...args], {
-      env,
-      detached: true,
-    });
+    const server = start(
+      join(dirname(python), name),
+      [`${scheme}://127.0.0.1:${on}`, ...serverFlags, ...args],
+      {
+        env,
+        detached: true,
+      },
+    );
     onTestFinished(async () => {
       if (server.child.exitCode === null && server.child.signalCode === null)
         process.kill(-server.child.pid, "SIGKILL");
@@ -66,7 +89,7 @@ export async function startScaler(release, { port, flags = [], env = {} } = {}) 
     await eventually(() => isListening(on)).toBe(true);
     return {
       ...server,
-      address: `tcp://127.0.0.1:${on}`,
+      address: `${scheme}://127.0.0.1:${on}`,
       kill: () => process.kill(-server.child.pid, "SIGKILL"),
     };
   };
@@ -97,6 +120,25 @@ function dedent(text) {
   return text.replace(new RegExp(`^${indent}`, "gm"), "");
 }
 
+/** One of Scaler's own workers, until the test ends. */
+export function startNativeWorker(release, address) {
+  const args = [
+    "baremetal_native",
+    address,
+    "--worker-manager-id",
+    "native",
+    "--mode",
+    "fixed",
+    "--max-task-concurrency",
+    "1",
+  ];
+  const manager = start(join(dirname(pythonOf(release)), "scaler_worker_manager"), args, { detached: true });
+  onTestFinished(async () => {
+    process.kill(-manager.child.pid, "SIGKILL");
+    await manager.finished;
+  });
+}
+
 export function launchBridge(grid, address, application, ...flags) {
   const env = { ...grid.env, SOAM_BRIDGE_LOG_LEVEL: "debug" };
   const bridge = start(process.execPath, [command, "cluster", address, application, ...flags], { env });
@@ -106,6 +148,25 @@ export function launchBridge(grid, address, application, ...flags) {
 
 export async function startBridge(...args) {
   const bridge = launchBridge(...args);
-  await bridge.printed(/Joined tcp/);
+  await bridge.printed(/Joined /);
   return bridge;
+}
+
+/** A scheduler, a bridge on it, and a gate for their tasks. */
+export async function startCluster(grid, release, flags = ["-n", "4"], scalerOptions = {}) {
+  const [scaler, gate] = [await startScaler(release, scalerOptions), await openGate()];
+  const bridge = await startBridge(grid, scaler.address, "Risk", ...flags);
+  return { scaler, bridge, gate, client: scaler.client };
+}
+
+/** Reads a bridge that was started with --metrics. */
+export async function metricsOf(bridge, path = "/metrics") {
+  const [, url] = await bridge.printed(/"url":"(.+?)"/);
+  const response = await fetch(url + path);
+  const text = await response.text();
+  const figures = [...text.matchAll(/^soam_bridge_(\S+) (\S+)$/gm)].map(([, name, value]) => [
+    name,
+    Number(value),
+  ]);
+  return { url, status: response.status, text, ...Object.fromEntries(figures) };
 }

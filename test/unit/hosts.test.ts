@@ -1,5 +1,7 @@
 // Every command output in this file is made up. The egosh ones follow what public scripts parse.
 import { describe, expect, it } from "vitest";
+import { parseHostFile } from "../../src/cluster/host-file.js";
+import { sizeOf } from "../../src/cluster/sizing.js";
 import {
   hostsOfGroup,
   parseGroupHosts,
@@ -91,4 +93,56 @@ it("reads vem_resource.conf, less comments and hosts with no slots", () => {
     { name: "desk", slots: 6 },
     { name: "odd", slots: null },
   ]);
+});
+
+describe("saved output", () => {
+  const namesIn = (text, only) => parseHostFile(text, "file", only).hosts.map(({ name }) => name);
+
+  it("counts each row of egosh's table that is ok, though cut-off names look alike", () => {
+    const table =
+      "egosh> resource list\nNAME     status   mem  swp\nrisk-co* ok       14G   0M\nrisk-co* ok         -    -\nrisk-co* unavail    -    -\nn4       closed    2G   0M\n";
+    expect(namesIn(table)).toEqual(["risk-co*", "risk-co*"]);
+    expect(() => namesIn(table.replaceAll(" ok ", " no "))).toThrow(/No host in file is ok/);
+  });
+
+  it("leaves out management hosts by name, unless they are all that there is", () => {
+    const csv = (...names) => ['"NAME","status"', ...names.map((name) => `"${name}","ok"`)].join("\n");
+    const names = [
+      "g-primary-0.a.org",
+      "g-secondary-0",
+      "g-management-node-0",
+      "worker-0.master.org",
+      "masterful",
+    ];
+    expect(parseHostFile(csv(...names), "file")).toMatchObject({
+      source: "egosh",
+      leftOut: names.slice(0, 3),
+    });
+    expect(namesIn(csv("master"))).toEqual(["master"]);
+  });
+
+  it("is told apart by its content, and is never turned into a number that it does not hold", () => {
+    expect(parseHostFile("AGENT: 1:desk:5:6:X:1", "file")).toMatchObject({
+      source: "vem",
+      hosts: [{ slots: 6 }],
+    });
+    expect(parseHostFile("Task 1 ran on host alpha.", "file")).toMatchObject({
+      source: "symping",
+      hosts: [{ slots: null }],
+    });
+    expect(() => namesIn("AGENT: 1:desk:5:6:X:1", "egosh")).toThrow(/names no host as egosh would/);
+    expect(() => namesIn("Cannot connect to grid")).toThrow(/names no host/);
+  });
+});
+
+it("cuts each host separately for --cores-per-task", () => {
+  const concurrency = (cores, ...slots) =>
+    sizeOf(
+      "egosh",
+      slots.map((each) => ({ name: "a", slots: each })),
+      cores,
+    ).concurrency;
+  expect([concurrency(3, 8, 8), concurrency(3, 8, 2), concurrency(1, 8, 8), concurrency(2, 8, null)]).toEqual(
+    [4, 2, 16, null],
+  );
 });

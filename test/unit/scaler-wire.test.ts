@@ -4,6 +4,7 @@ import { formatAddress, parseAddress } from "../../src/scaler/address.js";
 import { DIALECTS } from "../../src/scaler/dialects.js";
 import * as messages from "../../src/scaler/messages.js";
 import { pickledRuntimeError, serializerIdOf } from "../../src/scaler/objects.js";
+import { storageReader } from "../../src/scaler/storage.js";
 import { parseYmq } from "../../src/scaler/ymq.js";
 import { ByteReader } from "../../src/support/byte-reader.js";
 import { pythonOf } from "../support/grid.js";
@@ -19,6 +20,7 @@ from scaler.io.utility import deserialize, serialize
 from scaler.protocol.capnp import *
 from scaler.utility.identifiers import ObjectID
 from scaler.utility.metadata.profile_result import ProfileResult
+from scaler.utility.metadata.task_flags import TaskFlags
 given = [bytes.fromhex(each) for each in sys.argv[1:]]
 print(json.dumps(${body}))`;
     return JSON.parse(await succeed(pythonOf(release), ["-c", source, ...args.map(hex)]));
@@ -28,7 +30,7 @@ print(json.dumps(${body}))`;
 
   beforeAll(async () => {
     const encoded = await python(`[serialize(each).hex() for each in [
-      Task(taskId=b"t" * 16, source=b"Client|a", metadata=b"", funcObjectId=b"f" * 32, capabilities=[], functionArgs=[
+      Task(taskId=b"t" * 16, source=b"Client|a", metadata=TaskFlags(priority=258, stream_output=True).serialize(), funcObjectId=b"f" * 32, capabilities=[], functionArgs=[
         Task.Argument(type=Task.Argument.ArgumentType.objectID, data=n.to_bytes(32, "big")) for n in range(700)]),
       TaskCancel(taskId=b"t" * 16, flags=TaskCancel.TaskCancelFlags(force=True)),
       TaskCancel(taskId=b"t" * 16),
@@ -53,6 +55,8 @@ print(json.dumps(${body}))`;
           source: Buffer.from("Client|a"),
           functionId: Buffer.alloc(32, "f"),
           argumentIds: ids,
+          priority: 258,
+          streamOutput: true,
         },
       },
       { type: "cancel", taskId, force: true },
@@ -76,12 +80,20 @@ print(json.dumps(${body}))`;
       freeBytes: 6,
       totalBytes: 7,
       hostname: "h",
+      processors: [8, 9].map((pid) => ({ pid, hasTask: pid === 8, cpuPercent: pid, residentBytes: pid })),
+      capabilities: [
+        { name: "linux", value: -1 },
+        { name: "gpu", value: 4 },
+      ],
     };
     const read = await python(
       `(lambda beat, result, created, confirm, leave: [
         [beat.queueSize, beat.queuedTasks, beat.taskLock, beat.agent.cpu, beat.agent.rss, beat.rssFree],
         [result.taskId.hex(), result.resultType.value, [bytes(each).hex() for each in result.results], vars(ProfileResult.deserialize(result.metadata))],
         [created.objectUser.decode(), [bytes(each).hex() for each in created.objectMetadata.objectIds], len(created.objectMetadata.objectTypes), len(created.objectMetadata.objectNames)],
+        [[each.pid, each.initialized, each.hasTask, each.resource.cpu, each.resource.rss] for each in beat.processors],
+        {each.name: each.value for each in beat.capabilities},
+        (lambda log: [log.logType.value, log.content])(deserialize(given[6])),
         confirm.cancelConfirmType.value,
         type(leave).__name__,
         repr(pickle.loads(given[5])),
@@ -93,11 +105,18 @@ print(json.dumps(${body}))`;
       messages.encodeCancelConfirm(taskId, "notFound"),
       messages.encodeLeave("me", dialect),
       pickledRuntimeError("naïve\n."),
+      messages.encodeLog(taskId, "stderr", "é\n"),
     );
     expect(read).toEqual([
       [1, 2, true, 40, 5, 6],
       [hex(taskId), 1, [hex(objectId)], { duration_s: 1.5, memory_peak: 9, cpu_time_s: 0.25 }],
       ["Client|a", [hex(objectId)], 1, 1],
+      [
+        [8, true, true, 80, 8],
+        [9, true, false, 90, 9],
+      ],
+      { linux: -1, gpu: 4 },
+      [1, "é\n"],
       2,
       release === "2.6.0" ? "DisconnectRequest" : "WorkerDisconnectNotification",
       "RuntimeError('naïve\\n.')",
@@ -157,6 +176,21 @@ describe("the transport", () => {
     );
   });
 
+  it("refuses any other stream with an error of its own, or waits for more", () => {
+    fc.assert(
+      fc.property(fc.nat(greeting.length), fc.uint8Array({ minLength: 1 }), (kept, noise) => {
+        try {
+          new ByteReader(parseYmq(60, String, (frame) => expect(frame.length).toBeLessThanOrEqual(60))).push(
+            Buffer.concat([greeting.subarray(0, kept), noise]),
+          );
+        } catch (error) {
+          expect(error.code).toMatch(/^(BAD_MESSAGE|LIMIT_EXCEEDED)$/);
+        }
+      }),
+      { seed, numRuns: 1000 },
+    );
+  });
+
   it("refuses an oversized frame from its length alone", () => {
     const reader = new ByteReader(parseYmq(60, String, String));
     expect(() => reader.push(Buffer.concat([greeting, Buffer.alloc(8, 0xff)]))).toThrow(
@@ -165,13 +199,64 @@ describe("the transport", () => {
   });
 });
 
+describe("storage's responses", () => {
+  const header = (request, type, length) => {
+    const frame = Buffer.alloc(80);
+    frame.writeBigUInt64LE(BigInt(length), 16);
+    frame.writeBigUInt64LE(BigInt(request), 24);
+    frame.writeUInt16LE(type, 32);
+    return frame;
+  };
+  const responses = fc.array(fc.tuple(fc.nat(), fc.option(fc.uint8Array({ maxLength: 100 }))));
+  const framesOf = (sent) =>
+    sent.flatMap(([request, bytes]) =>
+      bytes?.length
+        ? [header(request, 1, bytes.length), Buffer.from(bytes)]
+        : [header(request, bytes ? 1 : 0, 0)],
+    );
+  const read = (frames) => {
+    const seen = [];
+    const onFrame = storageReader((request, payload) => seen.push([Number(request), hex(payload)]));
+    for (const frame of frames) onFrame(frame);
+    return seen;
+  };
+
+  it("are matched to their payloads, even ones that look like a header", () => {
+    const lookalike = [[1, header(2, 1, 5)]];
+    fc.assert(
+      fc.property(responses, (sent) => {
+        expect(read(framesOf(sent))).toEqual(sent.map(([request, bytes]) => [request, hex(bytes ?? [])]));
+      }),
+      { seed, examples: [[lookalike]] },
+    );
+  });
+
+  it("are refused if any frame has another length", () => {
+    fc.assert(
+      fc.property(
+        responses.filter(({ length }) => length > 0),
+        fc.nat(),
+        (sent, at) => {
+          const frames = framesOf(sent);
+          frames[at % frames.length] = Buffer.concat([frames[at % frames.length], Buffer.of(0)]);
+          expect(() => read(frames)).toThrow(/not 80|after announcing/);
+        },
+      ),
+      { seed },
+    );
+  });
+});
+
 describe("addresses", () => {
-  it.each(["tcp://127.0.0.1:2345", "tcp://risk-1.example.org:1", "tcp://[::1]:65535"])(
-    "accepts %s",
-    (text) => {
-      expect(formatAddress(parseAddress(text))).toBe(text);
-    },
-  );
+  it.each([
+    "tcp://127.0.0.1:2345",
+    "tcp://risk-1.example.org:1",
+    "tcp://[::1]:65535",
+    "tls://a:1",
+    "wss://a:1/scaler",
+  ])("accepts %s", (text) => {
+    expect(formatAddress(parseAddress(text))).toBe(text);
+  });
 
   it.each([
     "",

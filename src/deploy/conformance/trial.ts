@@ -94,7 +94,7 @@ export class Trial {
 
   /** No call reports that a task has started or stopped, so this asks soamview until it has. */
   async untilRunning({ id }: Session, tasks: number): Promise<void> {
-    const running = async (): Promise<number | undefined> =>
+    const running = async (): Promise<unknown> =>
       (await listOpenSessions(this.commands, this.settings.application)).find((each) => each.id === id)
         ?.running;
     while ((await running()) !== tasks) await sleep(200);

@@ -38,8 +38,15 @@ export const egosh: Command = (grid, { args }) => {
     if (!hosts) throw new Error(`There is no resource group ${second}.`);
     return `Resource group: ${second}\nNHOSTS : ${hosts.length}\nResource List: ${hosts.map(({ name }) => name).join(" ")}\n`;
   }
-  if (subject === "resource" && second === "list" && /^(-ll)? ?(-o \S+)?$/.test(options.join(" "))) {
-    return resourceList([...groups.values()].flat(), options);
+  if (
+    subject === "resource" &&
+    second === "list" &&
+    /^(-ll)? ?(-o \S+)? ?(-R select\(!mg\))?$/.test(options.join(" "))
+  ) {
+    return resourceList(
+      (options.includes("-R") ? groups.get(DEFAULT_COMPUTE_GROUP) : undefined) ?? [...groups.values()].flat(),
+      options,
+    );
   }
   if (subject === "consumer" && second === "list")
     return table([
@@ -54,7 +61,7 @@ export const egosh: Command = (grid, { args }) => {
     "egosh consumer list",
     "egosh consumer view PATH",
     "egosh rg [GROUP]",
-    "egosh resource list [-ll] [-o COLUMN,...]",
+    "egosh resource list [-ll] [-o COLUMN,...] [-R select(!mg)]",
   );
 };
 
@@ -66,7 +73,7 @@ function groupRow(name: string, hosts: Resource[]): (string | number)[] {
 
 function resourceList(hosts: Resource[], options: string[]): string {
   const columns = options.includes("-o")
-    ? (options.at(-1) as string).split(",")
+    ? (options[options.indexOf("-o") + 1] as string).split(",")
     : ["status", ...LOAD_COLUMNS];
   const long = options.includes("-ll");
   const cell = (host: Resource, column: string): string =>

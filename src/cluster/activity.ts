@@ -1,0 +1,40 @@
+// What the bridge has on the grid, and what it has seen of the instances there. No I/O happens here.
+import { LRUCache } from "lru-cache";
+import type { Usage } from "../runner/envelope.js";
+import type { Processor } from "../scaler/messages.js";
+
+export interface Flight {
+  priority: number;
+  sentAt: number;
+}
+
+/** The scheduler puts each one in every status report. */
+const MAX_PROCESSORS = 256;
+
+export class Activity {
+  /** The oldest first. A cancelled task stays until the grid has finished with it. */
+  readonly flights = new Set<Flight>();
+  readonly totals = { succeeded: 0, failed: 0, canceled: 0, resent: 0 };
+  /** When a task last came back from the grid having run, or the first was sent after a lull. */
+  progressAt = 0;
+  /** When a host last turned a task away, and why. */
+  refusal: { at: number; reason: string } | undefined;
+  readonly #instances = new LRUCache<string, Omit<Processor, "hasTask">>({ max: MAX_PROCESSORS });
+
+  noteInstance(host: string, instance: string, { runMs, cpuMs, peakMemoryBytes }: Usage): void {
+    const cpuPercent = runMs > 0 ? (100 * cpuMs) / runMs : 0;
+    this.#instances.set(`${host}/${instance}`, {
+      pid: Number(instance) >>> 0,
+      cpuPercent,
+      residentBytes: peakMemoryBytes,
+    });
+  }
+
+  /** Symphony says nothing of a task until it ends, so these are the latest instances, each by its last task. */
+  processors(most: number): Processor[] {
+    return [...this.#instances.values()].slice(0, most).map((instance, index) => {
+      const hasTask = index < this.flights.size;
+      return { ...instance, hasTask, cpuPercent: hasTask ? instance.cpuPercent : 0 };
+    });
+  }
+}

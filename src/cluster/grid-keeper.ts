@@ -1,0 +1,161 @@
+// Keeps the worker supplied with a session on the grid, making another whenever one ends.
+import { hasCode, messageOf, SoamError } from "../errors.js";
+import { RunnerClient } from "../runner/client.js";
+import { type Connection, type ConnectOptions, connect } from "../soam/connection.js";
+import type { SessionOptions } from "../soam/session-options.js";
+import { MAX_HELD_TASKS } from "../soam/task-flow.js";
+import { BackOff, pause } from "../support/back-off.js";
+import { type Log, seldom } from "../support/log.js";
+import { quoteForShell } from "../support/programs.js";
+import { deferred, ignore, waitFor } from "../support/waits.js";
+import type { Health } from "./health.js";
+import type { Worker } from "./worker.js";
+
+export type Credentials = Pick<ConnectOptions, "user" | "password">;
+
+export interface GridSettings {
+  application: string;
+  session: Pick<SessionOptions, "type" | "name" | "tag" | "priority">;
+  /** Called for each connection, so that a changed password is seen. */
+  readCredentials(): Promise<Credentials>;
+  testTimeoutMs: number;
+  log: Log;
+}
+
+interface Link {
+  connection: Connection;
+  ended: Promise<unknown>;
+  since: number;
+}
+
+const LONGEST_BACK_OFF_MS = 30_000;
+/** A session that is replaced sooner than this is not worth moving every task for. */
+const HAND_BACK_MS = 3000;
+const CLOSE_TIMEOUT_MS = 10_000;
+const CREDENTIALS_POLL_MS = 2000;
+/** How Symphony words a refused logon is not published. */
+const REJECTED = /password|authenticat|credential|security error|not authori[sz]ed|account.{0,20}locked/i;
+
+export class GridKeeper {
+  readonly #settings: GridSettings;
+  readonly #worker: Worker;
+  readonly #health: Health;
+  #link: Link | undefined;
+  reconnects = 0;
+
+  constructor(settings: GridSettings, worker: Worker, health: Health) {
+    this.#settings = settings;
+    this.#worker = worker;
+    this.#health = health;
+  }
+
+  /** Throws if the grid cannot be used now, since at the start that is most likely a mistake. */
+  async start(signal: AbortSignal): Promise<void> {
+    await this.#open(await this.#settings.readCredentials(), signal);
+  }
+
+  /** Ends when the signal fires, leaving the session open for `close`. */
+  async keep(signal: AbortSignal): Promise<void> {
+    const { log } = this.#settings;
+    const backOff = new BackOff(LONGEST_BACK_OFF_MS);
+    while (this.#link) {
+      const { ended, since } = this.#link;
+      const reason = await waitFor(ended, "the session", { signal }).catch(ignore);
+      if (signal.aborted) return;
+      log.warn(`Lost the session on the grid, so making another. ${messageOf(reason)}`);
+      this.#worker.grid = undefined;
+      this.#health.report({ session: "reconnecting to the grid" });
+      const handBack = setTimeout(() => this.#health.report({ grid: "the grid is unusable" }), HAND_BACK_MS);
+      void this.close(CLOSE_TIMEOUT_MS);
+      await pause(backOff.next(performance.now() - since), signal);
+      await this.#reconnect(backOff, signal).finally(() => clearTimeout(handBack));
+    }
+  }
+
+  async close(timeoutMs = CLOSE_TIMEOUT_MS): Promise<void> {
+    const connection = this.#link?.connection;
+    this.#link = undefined;
+    await connection
+      ?.close({ timeoutMs })
+      .catch((error: unknown) => this.#settings.log.warn(messageOf(error)));
+  }
+
+  async #reconnect(backOff: BackOff, signal: AbortSignal): Promise<void> {
+    const { readCredentials, log } = this.#settings;
+    const isNews = seldom();
+    let rejected: Credentials | undefined;
+    while (!signal.aborted) {
+      let credentials: Credentials | undefined;
+      try {
+        credentials = await readCredentials();
+        if (!rejected || credentials.password !== rejected.password) {
+          rejected = undefined;
+          await this.#open(credentials, signal);
+          this.reconnects++;
+          return log.info("The grid is usable again");
+        }
+      } catch (error) {
+        if (signal.aborted) return;
+        if (credentials && isRejection(error, this.#settings.application)) {
+          rejected = credentials;
+          this.#health.report({ grid: "the grid rejected the password" });
+          log.error(
+            `${messageOf(error)}\nNo more logons are tried, so that the account is not locked. Put the new password in the --password-file, or start the bridge again.`,
+          );
+        } else if (isNews(messageOf(error)))
+          log.warn(`The grid is unusable, and is tried again from time to time. ${messageOf(error)}`);
+      }
+      await pause(rejected ? CREDENTIALS_POLL_MS : backOff.next(), signal);
+    }
+  }
+
+  async #open(credentials: Credentials, signal: AbortSignal): Promise<void> {
+    const { application, session: wishes } = this.#settings;
+    const connection = await connect(application, { ...credentials, signal });
+    try {
+      // The worker has a limit of its own.
+      const session = await connection.createSession({ ...wishes, maxPendingTasks: MAX_HELD_TASKS, signal });
+      const runner = new RunnerClient(session);
+      await this.#test(runner, signal);
+      const failed = deferred<unknown>();
+      const side = { sessionId: session.id, runner, fail: failed.resolve };
+      this.#link = {
+        connection,
+        ended: Promise.race([session.closed(), failed.promise]),
+        since: performance.now(),
+      };
+      this.#worker.grid = side;
+      this.#health.report({ session: undefined, grid: undefined });
+    } catch (error) {
+      await connection.close({ timeoutMs: signal.aborted ? 1000 : CLOSE_TIMEOUT_MS }).catch(ignore);
+      throw error;
+    }
+  }
+
+  async #test(runner: RunnerClient, signal: AbortSignal): Promise<void> {
+    const { application, testTimeoutMs, log } = this.#settings;
+    log.info(`Running a test task on ${application}`);
+    try {
+      const { host, instance, versions, allow } = await runner.probe({ signal, timeoutMs: testTimeoutMs });
+      if (!allow.includes("scaler"))
+        throw new SoamError("BAD_MESSAGE", `It allows only ${allow.join(", ")}.`);
+      this.#worker.activity.noteInstance(host, instance, { runMs: 0, cpuMs: 0, peakMemoryBytes: 0 });
+      log.info({ host, ...versions }, `The test task passed on ${host}, with Python ${versions.python}`);
+    } catch (cause) {
+      if (!hasCode(cause, "BAD_MESSAGE", "TASK_FAILED")) throw cause;
+      throw new SoamError(
+        cause.code,
+        `${application} does not answer as the soam-bridge runner for Scaler's tasks. ${cause.message.split("\n")[0]}\n` +
+          `Deploy that: soam-bridge deploy ${quoteForShell(application)} --python PATH`,
+        { cause },
+      );
+    }
+  }
+}
+
+/** By the SDK's own words, in which the application's name must not count. */
+function isRejection(error: unknown, application: string): boolean {
+  return (
+    hasCode(error, "CONNECT_FAILED") && REJECTED.test(messageOf(error.cause).replaceAll(application, ""))
+  );
+}

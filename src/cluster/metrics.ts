@@ -1,0 +1,103 @@
+// Prometheus metrics and a health check, over plain HTTP.
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { Counter, collectDefaultMetrics, Gauge, Registry } from "prom-client";
+import { messageOf, SoamError } from "../errors.js";
+import { formatAddress } from "../scaler/address.js";
+import type { BridgeStatus } from "./bridge.js";
+
+const MAX_CONNECTIONS = 64;
+const REQUEST_TIMEOUT_MS = 10_000;
+
+function registryOf(status: () => BridgeStatus): Registry {
+  const registry = new Registry();
+  const common = (name: string, help: string) => ({
+    name: `soam_bridge_${name}`,
+    help,
+    registers: [registry],
+  });
+  const gauge = (name: string, help: string, read: (now: BridgeStatus) => number | boolean): Gauge =>
+    new Gauge({
+      ...common(name, help),
+      collect() {
+        this.set(Number(read(status())));
+      },
+    });
+  const counter = (name: string, help: string, read: (now: BridgeStatus) => number): Counter =>
+    new Counter({
+      ...common(name, help),
+      collect() {
+        this.reset();
+        this.inc(read(status()));
+      },
+    });
+
+  gauge("healthy", "1 while tasks can run.", ({ trouble }) => trouble === undefined);
+  gauge("grid_connected", "1 while there is a session on the grid.", ({ hasSession }) => hasSession);
+  gauge(
+    "scheduler_connected",
+    "1 while the bridge is a member of the Scaler cluster.",
+    ({ isMember }) => isMember,
+  );
+  gauge("tasks_queued", "Tasks that wait in the bridge.", ({ queued }) => queued);
+  gauge("tasks_in_flight", "Tasks that are running or pending on the grid.", ({ inFlight }) => inFlight);
+  gauge("concurrency", "The most tasks that may be in flight now.", ({ limit }) => limit);
+  counter(
+    "tasks_resent_total",
+    "Tasks that were queued again after a fault of the grid's.",
+    ({ totals }) => totals.resent,
+  );
+  counter(
+    "grid_reconnects_total",
+    "Sessions that were made to replace a lost one.",
+    ({ gridReconnects }) => gridReconnects,
+  );
+  counter("scheduler_joins_total", "Times that the bridge has joined the scheduler.", ({ joins }) => joins);
+  new Counter({
+    ...common("tasks_total", "Tasks that were answered, or that the scheduler cancelled or moved."),
+    labelNames: ["outcome"],
+    collect() {
+      this.reset();
+      for (const outcome of ["succeeded", "failed", "canceled"] as const)
+        this.inc({ outcome }, status().totals[outcome]);
+    },
+  });
+  collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 1000 });
+  return registry;
+}
+
+export async function serveMetrics(
+  listen: { host: string; port: number },
+  status: () => BridgeStatus,
+): Promise<{ url: string; close(): void }> {
+  const registry = registryOf(status);
+  const answer = async (path: string | undefined): Promise<[code: number, body: string]> => {
+    const { trouble } = status();
+    if (path === "/metrics") return [200, await registry.metrics()];
+    if (path === "/health") return trouble ? [503, `${trouble}\n`] : [200, "ok\n"];
+    return [404, "There are /metrics and /health.\n"];
+  };
+  const server = createServer(
+    { requestTimeout: REQUEST_TIMEOUT_MS, headersTimeout: REQUEST_TIMEOUT_MS },
+    async (request, response) => {
+      const [code, body] = await answer(request.url?.split("?")[0]).catch(
+        (error: unknown) => [500, messageOf(error)] as const,
+      );
+      response.writeHead(code, { "content-type": registry.contentType }).end(body);
+    },
+  );
+  server.maxConnections = MAX_CONNECTIONS;
+  await once(server.listen(listen), "listening").catch((cause: unknown) => {
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      `Cannot serve metrics: ${messageOf(cause)}. Give --metrics another address.`,
+      { cause },
+    );
+  });
+  const { address: host, port } = server.address() as AddressInfo;
+  return {
+    url: formatAddress({ scheme: "http", host, port }),
+    close: () => server.close().closeAllConnections(),
+  };
+}

@@ -1,0 +1,47 @@
+// Every scheme carries the same stream of bytes. WebSocket's message boundaries mean nothing to it.
+import { isIP, type Socket, connect as tcp } from "node:net";
+import type { Duplex } from "node:stream";
+import { connect as tls } from "node:tls";
+import { errnoOf } from "../errors.js";
+import { type Address, formatAddress } from "./address.js";
+
+export interface TlsSettings {
+  /** Certificates in PEM, trusted in place of Node's own. */
+  ca?: string | undefined;
+  verify: boolean;
+}
+
+export interface Transport {
+  stream: Duplex;
+  /** Under it, or the same. */
+  socket: Socket;
+}
+
+const KEEP_ALIVE_MS = 30_000;
+
+export function isCertificateError(error: unknown): boolean {
+  return /CERT|UNABLE_TO_(VERIFY|GET_ISSUER)|SELF_SIGNED/.test(errnoOf(error) ?? "");
+}
+
+/** The stream is returned before it has connected, and emits any failure. */
+export async function openTransport(
+  address: Address,
+  { ca, verify }: TlsSettings,
+  maxBytes: number,
+): Promise<Transport> {
+  const { scheme, host, port } = address;
+  const websockets = scheme.startsWith("ws") ? await import("ws") : undefined;
+  const socket =
+    scheme === "tls" || scheme === "wss"
+      ? tls({ host, port, ca, rejectUnauthorized: verify, servername: isIP(host) ? undefined : host })
+      : tcp({ host, port });
+  socket.setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_MS);
+  if (!websockets) return { stream: socket, socket };
+  const websocket = new websockets.WebSocket(formatAddress(address), {
+    createConnection: () => socket,
+    perMessageDeflate: false,
+    maxPayload: maxBytes,
+  });
+  const stream = websockets.createWebSocketStream(websocket, { allowHalfOpen: false });
+  return { stream, socket };
+}
