@@ -1,13 +1,9 @@
-"""Keeps a backlog of sleeping tasks on a scheduler: backlog.py ADDRESS SECONDS. It runs until it is ended."""
+"""Submits sleeping tasks, says so, and checks their answers: backlog.py ADDRESS SECONDS COUNT."""
 
-import itertools
 import sys
 import time
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from scaler import Client
-
-BACKLOG = 400
 
 
 def nap(number: int, seconds: float) -> int:
@@ -16,18 +12,13 @@ def nap(number: int, seconds: float) -> int:
 
 
 def main() -> None:
-    address, seconds = sys.argv[1], float(sys.argv[2])
-    numbers = itertools.count()
-    waiting: dict[Future[int], int] = {}
+    address, seconds, count = sys.argv[1], float(sys.argv[2]), int(sys.argv[3])
     with Client(address) as client:
-        while True:
-            for number in itertools.islice(numbers, BACKLOG - len(waiting)):
-                waiting[client.submit(nap, number, seconds)] = number
-            for future in wait(waiting, return_when=FIRST_COMPLETED).done:
-                if future.result() != waiting.pop(future):
-                    sys.exit("A task gave the wrong answer.")
-            # So that one look at the futures serves many results.
-            time.sleep(0.05)
+        # All at once: a client that tops a backlog up cannot keep pace with 32 slots on a small machine.
+        futures = [client.submit(nap, number, seconds) for number in range(count)]
+        print("submitted", flush=True)
+        if any(future.result() != number for number, future in enumerate(futures)):
+            sys.exit("A task gave the wrong answer.")
 
 
 if __name__ == "__main__":

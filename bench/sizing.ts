@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { readFile, writeFile } from "node:fs/promises";
 import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
+import type { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import type { GridStatus } from "../dist/local/commands/status.js";
@@ -29,13 +30,15 @@ interface Reading {
 
 // Tasks that were sent cannot be called back, so after a shrink the long ones take minutes to settle.
 const CASES: Record<string, Case> = {
-  "200ms": { taskSeconds: 0.2, bridges: 1, seconds: [20, 24, 24] },
+  "200ms": { taskSeconds: 0.2, bridges: 1, seconds: [12, 24, 24] },
   "60s": { taskSeconds: 60, bridges: 1, seconds: [20, 30, 400] },
-  "two-bridges": { taskSeconds: 0.2, bridges: 2, seconds: [20, 24, 24] },
-  "round-trips": { taskSeconds: 0.2, bridges: 1, seconds: [20, 24, 24], withoutSoamview: true },
+  "two-bridges": { taskSeconds: 0.2, bridges: 2, seconds: [12, 24, 24] },
+  "round-trips": { taskSeconds: 0.2, bridges: 1, seconds: [12, 24, 24], withoutSoamview: true },
 };
 const SLOTS_PER_HOST = 4;
 const SIZES = [4, 32, 8];
+const SPARE_TASKS = 200;
+const SUBMIT_MS = 300_000;
 const READ_MS = 100;
 const [BUSY_SHARE, WITHIN_SECONDS] = [0.9, 10];
 
@@ -103,8 +106,10 @@ async function measure(
   const cli = (...args: string[]): Promise<unknown> =>
     promisify(execFile)("bin/soam-bridge.js", args, { env });
   const children: ChildProcess[] = [];
-  const start = (file: string, ...args: string[]): void => {
-    children.push(spawn(file, args, { env, detached: true, stdio: ["ignore", "ignore", "inherit"] }));
+  const start = (file: string, ...args: string[]): Readable => {
+    const child = spawn(file, args, { env, detached: true, stdio: ["ignore", "pipe", "inherit"] });
+    children.push(child);
+    return child.stdout.resume();
   };
   await cli("local", "start", "--dir", home, "--hosts", "1", "--slots", String(SLOTS_PER_HOST));
   try {
@@ -121,7 +126,12 @@ async function measure(
     start(bin("scaler_scheduler"), scheduler, "-osa", storage, "-ma", await freeAddress());
     for (let n = 0; n < bridges; n++) start("bin/soam-bridge.js", "cluster", scheduler, "Bench");
     await watch(home, 6);
-    start(bin("python"), "bench/backlog.py", scheduler, String(taskSeconds));
+    const slotSeconds = SIZES.reduce((sum, slots, index) => sum + slots * (seconds[index] as number), 0);
+    const count = Math.ceil((1.25 * slotSeconds) / taskSeconds) + SPARE_TASKS;
+    const client = start(bin("python"), "bench/backlog.py", scheduler, String(taskSeconds), String(count));
+    await once(client, "data", {
+      signal: AbortSignal.any([interrupted.signal, AbortSignal.timeout(SUBMIT_MS)]),
+    });
 
     const rows: (string | number)[][] = [];
     for (const [index, slots] of SIZES.entries()) {
