@@ -65,7 +65,10 @@ export class GridKeeper {
       log.warn(`Lost the session on the grid, so making another. ${messageOf(reason)}`);
       this.#worker.grid = undefined;
       this.#health.report({ session: "reconnecting to the grid" });
-      const handBack = setTimeout(() => this.#health.report({ grid: "the grid is unusable" }), HAND_BACK_MS);
+      const handBack = setTimeout(
+        () => this.#health.report({ grid: this.#health.troubles.grid ?? "the grid is unusable" }),
+        HAND_BACK_MS,
+      );
       void this.close(CLOSE_TIMEOUT_MS);
       await pause(backOff.next(performance.now() - since), signal);
       await this.#reconnect(backOff, signal).finally(() => clearTimeout(handBack));

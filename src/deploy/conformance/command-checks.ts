@@ -11,7 +11,13 @@ import {
 } from "../../symphony/applications.js";
 import type { Commands } from "../../symphony/commands.js";
 import { listConsumers } from "../../symphony/consumers.js";
-import { egoInventory, parseResourceList, RESOURCE_LIST, vemInventory } from "../../symphony/inventory.js";
+import {
+  computeHosts,
+  egoInventory,
+  parseResourceList,
+  RESOURCE_LIST,
+  vemInventory,
+} from "../../symphony/inventory.js";
 import { listPackages } from "../../symphony/packages.js";
 import { parseSympingHosts, runSymping } from "../../symphony/symping.js";
 import { type Check, confirm, confirmEqual, NotApplicable } from "./trial.js";
@@ -84,7 +90,7 @@ export const COMMAND_CHECKS: Check[] = [
   },
   {
     id: "view-sessions",
-    assumption: "soamview session tells open sessions from finished ones.",
+    assumption: "soamview session tells open sessions from finished ones, and counts their tasks.",
     needs: ["connect"],
     async run(trial) {
       const { commands, settings } = trial;
@@ -94,6 +100,10 @@ export const COMMAND_CHECKS: Check[] = [
       const printed = async (): Promise<string> =>
         quoted(await commands.run("soamview", ["session", settings.application, "-s", "all"]));
       if (!(await isListed())) throw new Error(`An open session is not seen. ${await printed()}`);
+      const counted = (await listOpenSessions(commands, settings.application, "open")).find(
+        ({ id }) => id === session.id,
+      );
+      confirmEqual("Its running and pending tasks", [counted?.running, counted?.pending], [0, 0]);
       await session.close();
       if ((await isListed()) && (await sleep(2000).then(isListed)))
         throw new Error(`A closed session counts as open. ${await printed()}`);
@@ -148,6 +158,7 @@ export const COMMAND_CHECKS: Check[] = [
         parseResourceList(output).some(({ ok, cpus }) => ok && cpus),
         `No usable host is seen. ${quoted(output.split("\n")[0] ?? "")}`,
       );
+      await computeHosts(commands);
     },
   },
   {
