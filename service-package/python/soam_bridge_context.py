@@ -85,11 +85,10 @@ class _Processor:
 
 
 def _address(text: str) -> Any:
-    """Scaler takes no host names."""
+    """Scaler takes no host names, and no brackets round an IPv6 address."""
     parts = urllib.parse.urlsplit(text)
     found = socket.getaddrinfo(parts.hostname, parts.port, type=socket.SOCK_STREAM)
-    family, *_, place = min(found, key=lambda each: each[0] != socket.AF_INET)
-    host = place[0] if family == socket.AF_INET else f"[{place[0]}]"
+    host = min(found, key=lambda each: each[0] != socket.AF_INET)[4][0]
     address_type = importlib.import_module("scaler.config.types.address").AddressConfig
     return address_type.from_string(f"{parts.scheme}://{host}:{parts.port}{parts.path}")
 

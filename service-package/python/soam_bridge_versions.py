@@ -48,6 +48,12 @@ def _minor_versions_of_bytecode(code: bytes) -> Optional[range]:
     return range(12, 13) if _RETURN_CONST_OF_12 in opcodes or after_global else range(11, 13)
 
 
+# On a Python whose own code this misjudges, it must refuse nothing.
+_KNOWS_ITSELF = sys.version_info < (3, 11) or sys.version_info[1] in (
+    _minor_versions_of_bytecode(minor_versions_of.__code__.co_code) or ()
+)
+
+
 def _checked_code(*fields: Any) -> types.CodeType:
     minors = minor_versions_of(fields)
     if minors is None or sys.version_info[1] in minors:
@@ -63,7 +69,7 @@ def _checked_code(*fields: Any) -> types.CodeType:
 def checking_versions() -> Iterator[None]:
     """cloudpickle gets the type of code objects from a function of its own, whatever the serializer."""
     module: Any = sys.modules.get("cloudpickle.cloudpickle", cloudpickle)
-    original = getattr(module, "_builtin_type", None)
+    original = getattr(module, "_builtin_type", None) if _KNOWS_ITSELF else None
     if original is not None:
         module._builtin_type = lambda name: _checked_code if name == "CodeType" else original(name)
     try:

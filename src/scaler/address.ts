@@ -11,11 +11,12 @@ export interface Address {
 
 const SCHEMES = ["tcp", "tls", "ws", "wss"];
 
+/** Scaler writes an IPv6 host without brackets, so both forms are taken. */
 export function parseAddress(text: string): Address {
-  const [, written, bracketed, name, port, path = "/"] =
-    /^(\w+):\/\/(?:\[([^\]]+)\]|([\w.-]+)):(\d{1,5})(\/[\w./~-]*)?$/.exec(text) ?? [];
+  const [, written, ipv6, name, port, path = "/"] =
+    /^(\w+):\/\/(?:\[?([\da-fA-F.]*:[\da-fA-F:.]*)\]?|([\w.-]+)):(\d{1,5})(\/[\w./~-]*)?$/.exec(text) ?? [];
   const scheme = written?.toLowerCase();
-  const host = bracketed && isIPv6(bracketed) ? bracketed : name;
+  const host = ipv6 && isIPv6(ipv6) ? ipv6 : name;
   if (
     !scheme ||
     !host ||

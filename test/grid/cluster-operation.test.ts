@@ -1,6 +1,5 @@
-import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { connect, createServer } from "node:net";
+import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { eventually, soleError } from "../support/checks.js";
@@ -170,16 +169,22 @@ describe("transports", () => {
     expect(await scaler.client(ECHO).shown()).toEqual([true]);
   });
 
-  it("reaches a scheduler at an IPv6 address", async ({ skip }) => {
-    const scaler = await startScaler("newest");
-    const relay = createServer((near) => {
-      const far = connect(Number(new URL(scaler.address).port), "127.0.0.1");
-      for (const socket of [near, far]) socket.on("error", () => {});
-      near.pipe(far).pipe(near);
-    });
-    await once(relay.listen(0, "::1"), "listening").catch(() => skip("This machine has no IPv6."));
-    onTestFinished(() => relay.close());
-    await startBridge(grid, `tcp://[::1]:${relay.address().port}`, "Risk", "-n", "1");
-    expect(await scaler.client(ECHO).shown()).toEqual([true]);
-  });
+  const hasIpv6 = Object.values(networkInterfaces())
+    .flat()
+    .some(({ address }) => address === "::1");
+
+  it.runIf(hasIpv6)(
+    "reaches a scheduler on IPv6 by either form of its address, also from inside a task",
+    async () => {
+      const scaler = await startScaler("newest", { host: "::1" });
+      const bracketed = scaler.address.replace("::1", "[::1]");
+      await startBridge(grid, bracketed, "Risk", "-n", "2", "--worker-scheduler-address", scaler.address);
+      const program = scaler.client(`
+      def parent():
+          with scaler.Client() as inner:
+              return inner.submit(abs, -1).result()
+      show(client.submit(parent).result())`);
+      expect(await program.shown()).toEqual([1]);
+    },
+  );
 });

@@ -60,22 +60,22 @@ def failure(future):
     return {"type": type(error).__name__, "text": str(error), "cause": str(error.__cause__)}
 `;
 
-const isListening = (port) =>
+const isListening = (port, host) =>
   new Promise((resolve) => {
-    const socket = connect(port, "127.0.0.1");
+    const socket = connect(port, host);
     socket.on("error", () => resolve(false)).on("connect", () => resolve(Boolean(socket.destroy())));
   });
 
 /** Scaler's real storage server and scheduler, on loopback, until the test ends. */
 export async function startScaler(
   release,
-  { port, scheme = "tcp", flags = [], serverFlags = [], env = {} } = {},
+  { port, scheme = "tcp", host = "127.0.0.1", flags = [], serverFlags = [], env = {} } = {},
 ) {
   const python = pythonOf(release);
   const serve = async (name, on, ...args) => {
     const server = start(
       join(dirname(python), name),
-      [`${scheme}://127.0.0.1:${on}`, ...serverFlags, ...args],
+      [`${scheme}://${host}:${on}`, ...serverFlags, ...args],
       {
         env,
         detached: true,
@@ -86,10 +86,10 @@ export async function startScaler(
         process.kill(-server.child.pid, "SIGKILL");
       await server.finished;
     });
-    await eventually(() => isListening(on)).toBe(true);
+    await eventually(() => isListening(on, host)).toBe(true);
     return {
       ...server,
-      address: `${scheme}://127.0.0.1:${on}`,
+      address: `${scheme}://${host}:${on}`,
       kill: () => process.kill(-server.child.pid, "SIGKILL"),
     };
   };

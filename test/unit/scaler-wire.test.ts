@@ -263,7 +263,7 @@ describe("addresses", () => {
     "tcp://host",
     "tcp://:1",
     "tcp://host:0",
-    "tcp://::1:5",
+    "tcp://::1",
     "tcp://[nope]:5",
     "tcp://a b:5",
     "tcp://a:5/x",
