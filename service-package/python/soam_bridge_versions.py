@@ -27,8 +27,11 @@ def minor_versions_of(fields: Sequence[Any]) -> Optional[range]:
     if len(fields) == 15:
         return range(6, 8)
     if len(fields) == 16:
-        # Only from 3.10 does the table of lines cover all of the code.
-        return range(10, 11) if sum(fields[13][::2]) == len(fields[6]) else range(8, 10)
+        # From 3.10 the table of lines covers all of the code. Before, only dead code could make it do so.
+        lines = fields[13]
+        if sum(lines[::2]) != len(fields[6]):
+            return range(8, 10)
+        return range(10, 11) if lines[0] else range(8, 11)
     return _minor_versions_of_bytecode(fields[6]) if len(fields) == 18 else None
 
 
@@ -58,7 +61,7 @@ def _checked_code(*fields: Any) -> types.CodeType:
     minors = minor_versions_of(fields)
     if minors is None or sys.version_info[1] in minors:
         return types.CodeType(*fields)
-    theirs = f"3.{minors[0]} or later" if len(minors) > 2 else " or ".join(f"3.{minor}" for minor in minors)
+    theirs = f"3.{minors[0]} or later" if len(minors) > 3 else " or ".join(f"3.{minor}" for minor in minors)
     raise PythonVersionMismatch(
         f"The task was pickled by Python {theirs}, and the host runs Python {platform.python_version()}. "
         "Use one minor version for both: deploy with another --python, or change the client's."

@@ -167,7 +167,7 @@ export async function clusterFlagsOf(command: Command): Promise<ClusterFlags> {
   for (const option of POSITIONALS) {
     if (command.getOptionValue(option.attributeName()) === undefined)
       command.error(
-        `Give the scheduler's address and the application, or set ${option.name()} in the --config file, or ${variableOf(option)}.`,
+        `Give the scheduler's address and the application, or set ${option.name().replace("-", "_")} in the --config file, or ${variableOf(option)}.`,
       );
   }
   const { baseConcurrency, maxConcurrency, nestedDepth, sizeFrom, coresPerTask } = flags;

@@ -33,9 +33,10 @@ export async function layerOptions(command: Command, positionals: Option[]): Pro
   const byKey = new Map(
     options.filter((option) => option.name() !== "config").map((option) => [option.name(), option]),
   );
-  for (const [written, value] of Object.entries(
-    parseToml(await readTextFile(file, "configuration", 1), file),
-  )) {
+  const table = await readTextFile(file, "configuration", 1)
+    .then((text) => parseToml(text, file))
+    .catch((error: unknown) => command.error(messageOf(error)));
+  for (const [written, value] of Object.entries(table)) {
     const key = written.replaceAll("_", "-");
     const option = byKey.get(key);
     if (!option)

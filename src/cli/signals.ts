@@ -12,7 +12,7 @@ export function watchSignals(): { stop: AbortSignal; stopNow: AbortSignal } {
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
     process.on(name, () => {
       first ??= { name, at: performance.now() };
-      stop.abort();
+      stop.abort(name);
       if (name !== first.name || performance.now() - first.at > ECHO_MS) stopNow.abort();
     });
   }

@@ -6,10 +6,14 @@ import type { Processor } from "../scaler/messages.js";
 export interface Flight {
   priority: number;
   sentAt: number;
+  /** Fires if the task is cancelled. */
+  signal: AbortSignal;
 }
 
 /** The scheduler puts each one in every status report. */
 const MAX_PROCESSORS = 256;
+/** A task that is sent this soon after a refusal is the refused one, and ends no lull. */
+const BOUNCE_MS = 1000;
 
 export class Activity {
   /** The oldest first. A cancelled task stays until the grid has finished with it. */
@@ -20,6 +24,20 @@ export class Activity {
   /** When a host last turned a task away, and why. */
   refusal: { at: number; reason: string } | undefined;
   readonly #instances = new LRUCache<string, Omit<Processor, "hasTask">>({ max: MAX_PROCESSORS });
+
+  /** Returns how many are then on the grid. */
+  noteSent(flight: Flight): number {
+    const isBouncing = flight.sentAt - (this.refusal?.at ?? Number.NEGATIVE_INFINITY) < BOUNCE_MS;
+    if (this.flights.size === 0 && !isBouncing) this.progressAt = flight.sentAt;
+    return this.flights.add(flight).size;
+  }
+
+  /** Whether a task of this priority may be one that a task on the grid is waiting for. */
+  mayBeChild(priority: number): boolean {
+    return (
+      priority > 0 && [...this.flights].some((flight) => flight.priority < priority && !flight.signal.aborted)
+    );
+  }
 
   noteInstance(host: string, instance: string, { runMs, cpuMs, peakMemoryBytes }: Usage): void {
     const cpuPercent = runMs > 0 ? (100 * cpuMs) / runMs : 0;

@@ -39,6 +39,8 @@ export interface BridgeStatus {
   isMember: boolean;
   queued: number;
   inFlight: number;
+  /** Of those, the ones that were cancelled. */
+  abandoned: number;
   limit: number;
   totals: Worker["activity"]["totals"];
   gridReconnects: number;
@@ -71,6 +73,7 @@ export class Bridge {
     return {
       ...{ trouble, hasSession: !troubles.session, isMember: !troubles.scaler },
       ...{ queued: ledger.queued, inFlight: activity.flights.size, limit, totals: activity.totals },
+      abandoned: [...activity.flights].filter(({ signal }) => signal.aborted).length,
       ...{ gridReconnects: this.#grid.reconnects, joins: this.#membership.joins },
     };
   }
@@ -79,7 +82,7 @@ export class Bridge {
   async run(): Promise<void> {
     const { application, stop, stopNow, log } = this.#options;
     const { profile } = await requireEnabled(this.#commands, application);
-    requireSessionType(profile, this.#options.session.type);
+    checkSessionType(profile, this.#options.session.type, log);
     const overseer = await this.#size(profile);
     await this.#grid.start(stop);
 
@@ -102,18 +105,16 @@ export class Bridge {
       if (this.#membership.joins > 0)
         log.info({ succeeded, failed }, `Left the scheduler after ${count(succeeded + failed, "task")}`);
       await loops[1]?.catch(ignore);
-      await this.#grid.close(stopNow.aborted ? HURRIED_CLOSE_MS : undefined);
+      await this.#grid.close(stopNow.aborted ? { timeoutMs: HURRIED_CLOSE_MS } : { signal: stopNow });
     }
   }
 
   async #drain(ended: Promise<unknown>): Promise<void> {
-    const { graceMs, stopNow, log } = this.#options;
+    const { graceMs, stop, stopNow, log } = this.#options;
     const { started } = this.#worker.ledger;
     this.#health.report({ stopping: "stopping" });
-    if (started > 0)
-      log.info(
-        `Stopping: ${count(started, "started task")} may take ${graceMs / 1000} s more. Signal again to stop now.`,
-      );
+    const waiting = `: ${count(started, "started task")} may take ${graceMs / 1000} s more. Signal again to stop now.`;
+    log.info({ signal: stop.reason }, `Stopping${started > 0 ? waiting : `, on ${stop.reason}`}`);
     await waitFor(Promise.race([this.#worker.drain(), ended]), "running tasks", {
       signal: stopNow,
       timeoutMs: graceMs,
@@ -148,9 +149,10 @@ export class Bridge {
       measured = size?.concurrency || measured;
       return Math.min(measured, maxConcurrency);
     };
+    const view = new SessionView(() => this.#freshCommands(), this.#options.application, log);
     const steers = baseConcurrency === undefined && nestedDepth === 0;
     return new Overseer(
-      { steers, ceiling, nestedDepth, stallTimeoutMs, openView: () => this.#openView(), log },
+      { steers, ceiling, nestedDepth, stallTimeoutMs, view, log },
       this.#worker,
       this.#health,
     );
@@ -175,16 +177,19 @@ export class Bridge {
     );
   }
 
-  async #openView(): Promise<SessionView> {
-    const { application, readCredentials, log } = this.#options;
+  async #freshCommands(): Promise<Commands> {
     const { install, settings } = this.#commands;
-    const password = settings.logon && (await readCredentials().catch(ignore))?.password;
+    const password = settings.logon && (await this.#options.readCredentials().catch(ignore))?.password;
     const logon = settings.logon && { ...settings.logon, ...(password && { password }) };
-    return new SessionView(new Commands(install, { ...settings, logon }), application, log);
+    return new Commands(install, { ...settings, logon });
   }
 }
 
-function requireSessionType({ application, sessionTypes }: Profile, type: string | undefined): void {
+function checkSessionType({ application, sessionTypes }: Profile, type: string | undefined, log: Log): void {
+  if (sessionTypes.find(({ name }) => name === type)?.abortSessionIfTaskFail)
+    log.warn(
+      `With the abortSessionIfTaskFail of ${type}, a task that kills its Python makes every other start again. Set it to false.`,
+    );
   const names = sessionTypes.map(({ name }) => name);
   if (!type || names.includes(type)) return;
   const hint = didYouMean(type, names) || ` It has: ${names.join(", ") || "none"}.`;

@@ -7,7 +7,7 @@ import { MAX_HELD_TASKS } from "../soam/task-flow.js";
 import { BackOff, pause } from "../support/back-off.js";
 import { type Log, seldom } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
-import { deferred, ignore, waitFor } from "../support/waits.js";
+import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import type { Health } from "./health.js";
 import type { Worker } from "./worker.js";
 
@@ -69,17 +69,17 @@ export class GridKeeper {
         () => this.#health.report({ grid: this.#health.troubles.grid ?? "the grid is unusable" }),
         HAND_BACK_MS,
       );
-      void this.close(CLOSE_TIMEOUT_MS);
+      void this.close({});
       await pause(backOff.next(performance.now() - since), signal);
       await this.#reconnect(backOff, signal).finally(() => clearTimeout(handBack));
     }
   }
 
-  async close(timeoutMs = CLOSE_TIMEOUT_MS): Promise<void> {
+  async close(wait: WaitOptions): Promise<void> {
     const connection = this.#link?.connection;
     this.#link = undefined;
     await connection
-      ?.close({ timeoutMs })
+      ?.close({ timeoutMs: CLOSE_TIMEOUT_MS, ...wait })
       .catch((error: unknown) => this.#settings.log.warn(messageOf(error)));
   }
 
@@ -121,7 +121,15 @@ export class GridKeeper {
       const runner = new RunnerClient(session);
       await this.#test(runner, signal);
       const failed = deferred<unknown>();
-      const side = { sessionId: session.id, runner, fail: failed.resolve };
+      const ping = async (): Promise<void> => {
+        const wait = { timeoutMs: Number.POSITIVE_INFINITY };
+        // A refusal is an answer too.
+        await connection
+          .createSession({ name: "soam-bridge ping", type: wishes.type, ...wait })
+          .then((spare) => spare.close(wait))
+          .catch(ignore);
+      };
+      const side = { sessionId: session.id, runner, ping, fail: failed.resolve };
       this.#link = {
         connection,
         ended: Promise.race([session.closed(), failed.promise]),

@@ -1,4 +1,4 @@
-import { type Deferred, deferred } from "../support/waits.js";
+import { type Deferred, deferred, waitFor } from "../support/waits.js";
 
 /** Why each part of the bridge cannot work, if it cannot. */
 export interface Troubles {
@@ -31,7 +31,7 @@ export class Health {
     this.#changed = deferred();
   }
 
-  async until(holds: (troubles: Troubles) => unknown): Promise<void> {
-    while (!holds(this.#troubles)) await this.#changed.promise;
+  async until(holds: (troubles: Troubles) => unknown, signal: AbortSignal): Promise<void> {
+    while (!holds(this.#troubles)) await waitFor(this.#changed.promise, "the grid", { signal });
   }
 }

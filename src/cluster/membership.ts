@@ -77,16 +77,11 @@ export class Membership {
     const { scheduler: address, tls, schedulerTimeoutMs = CONNECT_TIMEOUT_MS, log } = this.#settings;
     const wait = { signal, timeoutMs: Math.min(CONNECT_TIMEOUT_MS, Math.max(schedulerTimeoutMs, 2000)) };
     await this.#retireOldIdentities(wait);
-    if (this.#health.troubles.grid) {
-      await waitFor(
-        this.#health.until(({ grid }) => !grid),
-        "the grid",
-        { signal },
-      );
-    }
+    await this.#health.until(({ grid }) => !grid, signal);
     const scheduler = await SchedulerLink.open(address, tls, newWorkerIdentity(), wait);
     let storage: Storage | undefined;
     let hasJoined = false;
+    const over = new AbortController();
     try {
       if (this.#known?.scheduler !== scheduler.peer.identity)
         this.#known = { scheduler: scheduler.peer.identity };
@@ -98,7 +93,7 @@ export class Membership {
       this.#known.storage = announced;
       storage ??= await Storage.open(this.#storageAddress(announced), tls, wait);
       this.#begin(scheduler, storage, announced);
-      const unusable = this.#health.until(({ grid }) => grid);
+      const unusable = this.#health.until(({ grid }) => grid, over.signal);
       const fault = await waitFor(Promise.race([scheduler.ended, storage.ended, unusable]), "work", {
         signal,
       });
@@ -108,6 +103,7 @@ export class Membership {
         `Handing ${count(queued + started, "task")} back to the scheduler: ${this.#health.troubles.grid}`,
       );
     } finally {
+      over.abort();
       this.#health.report({ scaler: "not in the cluster" });
       // Results that are on their way are already in the link, ahead of the leave.
       const left = hasJoined ? scheduler.leave() : scheduler.destroy();

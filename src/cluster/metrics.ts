@@ -42,6 +42,7 @@ function registryOf(status: () => BridgeStatus): Registry {
   );
   gauge("tasks_queued", "Tasks that wait in the bridge.", ({ queued }) => queued);
   gauge("tasks_in_flight", "Tasks that are running or pending on the grid.", ({ inFlight }) => inFlight);
+  gauge("tasks_abandoned", "Cancelled tasks that are still on the grid.", ({ abandoned }) => abandoned);
   gauge("concurrency", "The most tasks that may be in flight now.", ({ limit }) => limit);
   counter(
     "tasks_resent_total",

@@ -14,8 +14,7 @@ export interface OversightSettings {
   ceiling(): Promise<number>;
   nestedDepth: number;
   stallTimeoutMs: number;
-  /** For each session, since credentials may have changed. */
-  openView(): Promise<SessionView>;
+  view: SessionView;
   log: Log;
 }
 
@@ -38,6 +37,8 @@ export class Overseer {
   #steerAt = 0;
   #inspectAt = 0;
   #wasIdle = false;
+  /** One that the session manager has yet to answer. */
+  #ping: { since: number } | undefined;
 
   constructor(settings: OversightSettings, worker: Worker, health: Health) {
     this.#settings = settings;
@@ -48,15 +49,15 @@ export class Overseer {
   }
 
   async keep(signal: AbortSignal): Promise<void> {
-    let watched: { grid: GridSide; view: SessionView } | undefined;
+    const { view } = this.#settings;
+    let watched: GridSide | undefined;
     for (; !signal.aborted; await pause(TICK_MS, signal)) {
       const { grid } = this.#worker;
       if (!grid) continue;
-      if (watched?.grid !== grid) {
-        watched = { grid, view: await this.#settings.openView() };
+      if (watched !== grid) {
+        [watched, this.#ping, this.#inspectAt, this.#wasIdle] = [grid, undefined, 0, false];
         this.#steering = new Steering(this.#worker.limit, performance.now());
       }
-      const { view } = watched;
       // One look serves both.
       let looking: Promise<Sample | undefined> | undefined;
       const look = (): Promise<Sample | undefined> => (looking ??= view.read(grid.sessionId));
@@ -103,15 +104,34 @@ export class Overseer {
     )
       return grid.fail(new SoamError("REFUSED", `No host can run tasks. ${refusal.reason}`));
     await this.#inspectNesting(look);
-    const sample = quietMs >= stallTimeoutMs ? await look() : undefined;
+    this.#inspectAt = performance.now() + Math.min(stallTimeoutMs, NESTING_MS);
+    if (quietMs < stallTimeoutMs) return;
+    const sample = await look();
     if (this.#worker.grid !== grid) return;
+
+    // The grid starts tasks in order. Ending the session is the only way to stop one.
+    const running = [...flights].slice(0, sample?.running || flights.size);
+    if (running.length > 0 && running.every(({ signal }) => signal.aborted))
+      return grid.fail(
+        new SoamError("ABORTED", "All that it was running had been cancelled, and did not end."),
+      );
     // Twice in a row, since a reclaimed task is pending for a moment.
     const isIdle = sample?.running === 0;
-    this.#setStalled(isIdle && this.#wasIdle);
+    this.#setStalled(sample ? isIdle && this.#wasIdle : this.#isUnanswered(grid));
     this.#wasIdle = isIdle;
     this.#inspectAt =
-      performance.now() +
-      (isIdle ? STEADY_MS : sample ? stallTimeoutMs / 2 : Math.min(stallTimeoutMs, NESTING_MS));
+      performance.now() + (isIdle || this.#health.troubles.grid ? STEADY_MS : stallTimeoutMs / 2);
+  }
+
+  /** Without counts, long tasks look like none. But a session manager that hangs can still be told. */
+  #isUnanswered(grid: GridSide): boolean {
+    if (this.#ping) return performance.now() - this.#ping.since >= this.#settings.stallTimeoutMs;
+    const ping = { since: performance.now() };
+    this.#ping = ping;
+    void grid.ping().then(() => {
+      if (this.#ping === ping) this.#ping = undefined;
+    });
+    return false;
   }
 
   #setStalled(isStalled: boolean): void {
@@ -121,7 +141,9 @@ export class Overseer {
   }
 
   async #inspectNesting(look: () => Promise<Sample | undefined>): Promise<void> {
-    const priorities = [...this.#worker.activity.flights].map(({ priority }) => priority);
+    const priorities = [...this.#worker.activity.flights].flatMap(({ priority, signal }) =>
+      signal.aborted ? [] : priority,
+    );
     const queued = this.#worker.ledger.nextPriority ?? 0;
     const deepest = priorities.reduce((highest, each) => Math.max(highest, each), queued);
     const parents = priorities.filter((priority) => priority < deepest).length;

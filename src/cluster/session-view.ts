@@ -1,46 +1,51 @@
 import { hasCode, messageOf } from "../errors.js";
 import type { Log } from "../support/log.js";
 import { listOpenSessions } from "../symphony/applications.js";
-import type { Commands } from "../symphony/commands.js";
+import { type Commands, isPasswordRefusal } from "../symphony/commands.js";
 import type { Sample } from "./steering.js";
 
-const RETRY_MS = 60_000;
+const RETRY_MS = 15_000;
 
 /** Reads a session's counts from `soamview`, and does without for a while when that fails. */
 export class SessionView {
-  readonly #commands: Commands;
+  readonly #openCommands: () => Promise<Commands>;
   readonly #application: string;
   readonly #log: Log;
+  #commands: Commands | undefined;
   #retryAt = 0;
+  #refusedPassword: string | undefined;
 
-  constructor(commands: Commands, application: string, log: Log) {
-    this.#commands = commands;
+  /** `openCommands` is called again after each failure, since the logon or the password may have changed. */
+  constructor(openCommands: () => Promise<Commands>, application: string, log: Log) {
+    this.#openCommands = openCommands;
     this.#application = application;
     this.#log = log;
   }
 
   async read(sessionId: string): Promise<Sample | undefined> {
     if (performance.now() < this.#retryAt) return undefined;
+    const commands = this.#commands ?? (await this.#openCommands());
+    const password = commands.settings.logon?.password;
+    // Each try with it would count towards locking the account.
+    if (password && password === this.#refusedPassword) return undefined;
     try {
       // A suspended session is only among all of them, which may be a long list.
-      const sample = (await this.#find(sessionId, "open")) ?? (await this.#find(sessionId, "all"));
-      if (sample) this.#retryAt = 0;
+      const sample =
+        (await this.#find(commands, sessionId, "open")) ?? (await this.#find(commands, sessionId, "all"));
+      [this.#commands, this.#retryAt] = [commands, 0];
       return sample;
     } catch (error) {
       if (hasCode(error, "ABORTED")) return undefined;
       if (this.#retryAt === 0)
         this.#log.warn(`Going by round trips, since the grid's counts cannot be read. ${messageOf(error)}`);
-      // Each try with a stale password would count towards locking the account.
-      this.#retryAt =
-        this.#commands.settings.logon && !hasCode(error, "CONNECT_FAILED", "TIMEOUT")
-          ? Number.POSITIVE_INFINITY
-          : performance.now() + RETRY_MS;
+      if (isPasswordRefusal(error)) this.#refusedPassword = password;
+      [this.#commands, this.#retryAt] = [undefined, performance.now() + RETRY_MS];
       return undefined;
     }
   }
 
-  async #find(sessionId: string, state: "open" | "all"): Promise<Sample | undefined> {
-    const sessions = await listOpenSessions(this.#commands, this.#application, state);
+  async #find(commands: Commands, sessionId: string, state: "open" | "all"): Promise<Sample | undefined> {
+    const sessions = await listOpenSessions(commands, this.#application, state);
     const own = sessions.find(({ id }) => id === sessionId);
     if (!own) return undefined;
     if (own.running === null || own.pending === null)

@@ -33,6 +33,8 @@ export interface ScalerSide {
 export interface GridSide {
   sessionId: string;
   runner: RunnerClient;
+  /** Resolves once the session manager has answered a request, which needs no slot. */
+  ping(): Promise<void>;
   /** Gives the session up, so that another is made. */
   fail(reason: unknown): void;
 }
@@ -108,7 +110,7 @@ export class Worker implements Member {
     this.#advance();
   }
 
-  /** Starts nothing more, and resolves once every started task has been answered or handed back. */
+  /** Starts no more but children, and resolves once every started task has been answered or handed back. */
   drain(): Promise<void> {
     this.#drained ??= deferred();
     this.#advance();
@@ -145,10 +147,7 @@ export class Worker implements Member {
     const [scaler, grid, { ledger }] = [this.#scaler, this.#grid, this];
     for (let next = scaler && ledger.takeFinished(); scaler && next; next = ledger.takeFinished())
       this.#answer(next.attempt, next.outcome, scaler).catch(this.#stop);
-    if (this.#drained) {
-      if (ledger.started === 0) this.#drained.resolve();
-      return;
-    }
+    if (ledger.started === 0) this.#drained?.resolve();
     // The second limit keeps results from piling up here when storage is slower than the grid.
     while (scaler && grid && this.#hasRoom() && this.#storing <= this.#limit)
       this.#run(ledger.start() as Attempt, scaler, grid).catch(this.#stop);
@@ -156,7 +155,9 @@ export class Worker implements Member {
 
   #hasRoom(): boolean {
     const priority = this.ledger.nextPriority;
-    return priority !== undefined && this.#busy < roomFor(priority, this.#limit, this.#settings.nestedDepth);
+    // A parent cannot finish without its children, so those start even while the bridge is stopping.
+    if (priority === undefined || (this.#drained && !this.activity.mayBeChild(priority))) return false;
+    return this.#busy < roomFor(priority, this.#limit, this.#settings.nestedDepth);
   }
 
   async #run(attempt: Attempt, scaler: ScalerSide, grid: GridSide): Promise<void> {
@@ -200,10 +201,8 @@ export class Worker implements Member {
     const { task, signal } = attempt;
     const { activity } = this;
     this.ledger.markOnGrid(attempt);
-    const flight = { priority: task.priority, sentAt: performance.now() };
-    if (activity.flights.size === 0 && (activity.refusal?.at ?? 0) < activity.progressAt)
-      activity.progressAt = flight.sentAt;
-    const inFlight = activity.flights.add(flight).size;
+    const flight = { priority: task.priority, sentAt: performance.now(), signal };
+    const inFlight = activity.noteSent(flight);
     const scaler = { ...addresses, priority: task.priority, streamOutput: task.streamOutput };
     const { results, host, instance, runMs } = await runner
       .run({ kind: "scaler", scaler }, [inputs], { stopResending: signal, maxUnavailable: 1 })

@@ -13,7 +13,7 @@ export interface Member {
   load(): Pick<Heartbeat, "queuedTasks" | "full" | "processors" | "capabilities">;
 }
 
-/** Nothing listens at the address yet, as opposed to something that is not a scheduler. */
+/** The scheduler is not there or not ready yet, as opposed to something that is not a scheduler. */
 export class SchedulerAbsent extends SoamError {}
 
 /** Fixed on joining. It caps all that the scheduler assigns, so it is far above any concurrency. */
@@ -43,6 +43,7 @@ export class SchedulerLink {
   #heartbeats: NodeJS.Timeout | undefined;
   #unansweredSince: number | undefined;
   #silence = { received: 0, ms: 0 };
+  #tickedAt: number | undefined;
   #latencyMs = 0;
   #lastCpu = { at: performance.now(), usage: process.cpuUsage() };
 
@@ -94,8 +95,15 @@ export class SchedulerLink {
     void this.ended.then(joined.reject);
     this.#heartbeats = setInterval(() => this.#beat(member), HEARTBEAT_MS).unref();
     this.#beat(member);
-    const what = `${formatAddress(this.#address)} to answer a heartbeat (is that the scheduler's own port?)`;
-    return waitFor(joined.promise, what, { signal, timeoutMs: FIRST_ECHO_TIMEOUT_MS });
+    return waitFor(joined.promise, "an echo", { signal, timeoutMs: FIRST_ECHO_TIMEOUT_MS }).catch(
+      (cause: unknown) => {
+        if (hasCode(cause, "ABORTED")) throw cause;
+        const message = hasCode(cause, "TIMEOUT")
+          ? `${formatAddress(this.#address)} does not answer heartbeats. Check that its object storage is running, and that this is the scheduler's own port.`
+          : messageOf(cause);
+        throw new SchedulerAbsent("CONNECT_FAILED", message, { cause });
+      },
+    );
   }
 
   send(...messages: Uint8Array[]): void {
@@ -117,6 +125,11 @@ export class SchedulerLink {
 
   #beat(member: Member): void {
     const now = performance.now();
+    // The scheduler never says that it has written a worker off, and given its tasks to others.
+    const gapMs = now - (this.#tickedAt ?? now);
+    this.#tickedAt = now;
+    if (gapMs > SILENCE_LIMIT_MS / 2)
+      this.#link.destroy(new Error(`this process was paused for ${Math.round(gapMs / 1000)} s`));
     // A scheduler that is behind with its echoes, but is still sending, is not silent.
     const received = this.#link.bytesReceived;
     this.#silence = {

@@ -16,6 +16,8 @@ export const DEFAULT_COMMAND_SECONDS = 60;
 export const LOGON_ADVICE =
   "Log on with soamlogon, or set SOAM_USER and SOAM_PASSWORD and pass --password-on-command-line.";
 
+const PASSWORD_ADVICE = "Check SOAM_USER and the password.";
+
 /** A package's transfer gets this many times as long. */
 const TRANSFER_FACTOR = 10;
 const UNREACHABLE = /Cannot connect to|Unable to (contact|get an entry point)/;
@@ -82,7 +84,7 @@ export class Commands {
         "CONNECT_FAILED",
         `${failed}\nStart the grid, or check that this host can reach it.`,
       );
-    const advice = this.settings.logon ? "Check SOAM_USER and the password." : LOGON_ADVICE;
+    const advice = this.settings.logon ? PASSWORD_ADVICE : LOGON_ADVICE;
     return new SoamError(
       "COMMAND_FAILED",
       status !== 0 && NOT_LOGGED_ON.test(said) ? `${failed}\n${advice}` : failed,
@@ -132,4 +134,9 @@ function typed(name: string, args: string[]): string {
 /** For a question that can do without an answer, unless the grid is down or the wait was ended. */
 export function unlessCommandFailed(error: unknown): undefined {
   if (!hasCode(error, "COMMAND_FAILED")) throw error;
+}
+
+/** Whether a command that could have been given a password was refused its logon. */
+export function isPasswordRefusal(error: unknown): boolean {
+  return hasCode(error, "COMMAND_FAILED") && error.message.endsWith(PASSWORD_ADVICE);
 }

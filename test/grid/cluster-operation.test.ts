@@ -46,6 +46,7 @@ it("takes options from flags, then the environment, then a TOML file, and sets i
 it.each([
   ["base_concurency = 3", {}, /no option base_concurency\. Did you mean base-concurrency\?/],
   ["base_concurrency = 0", {}, /a\.toml: base_concurrency is "0"\. Give a whole number/],
+  ["metrics = ", {}, /a\.toml:1:\d+: /],
   ["[cluster]\nmetrics = 1", {}, /in no table/],
   ["", { SOAM_BRIDGE_TLS_NO_VERIFY: "no" }, /SOAM_BRIDGE_TLS_NO_VERIFY is "no"\. Give true or false/],
 ])("refuses the configuration %j with %j", async (text, env, message) => {

@@ -6,7 +6,7 @@ import { gridEnvironment } from "../../src/local/home.js";
 import { logRecords } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { freePort, openGate, openProxy } from "../support/gate.js";
-import { pythonOf, startGrid } from "../support/grid.js";
+import { pythonOf, startGrid, withCommands } from "../support/grid.js";
 import { cli, scratch } from "../support/processes.js";
 import {
   launchBridge,
@@ -247,6 +247,47 @@ describe("when the grid fails", () => {
     expect([await program.shown(), gate.arrivals()]).toEqual([[[0, 1]], 3]);
   });
 
+  it("hands its tasks back while the grid hangs, and then stops at once on a second signal", async () => {
+    const own = await ownGrid({ hosts: 1, slots: 1 });
+    const env = withCommands(own, {
+      soamview: '[ $1 != session ] || exit 1; exec $(dirname "$0")/soamview-real "$@"',
+    });
+    const { client, gate, bridge } = await startCluster({ env }, "newest", [
+      "-n",
+      "1",
+      "--stall-timeout",
+      "1",
+    ]);
+    const program = client(heldResults(gate, 1));
+    const running = await gate.next();
+    onTestFinished(() => own.exec.child.kill("SIGCONT"));
+    own.exec.child.kill("SIGSTOP");
+    await bridge.printed(/Handing 1 task back/);
+    own.exec.child.kill("SIGCONT");
+    running.release();
+    expect([await program.shown(), gate.arrivals()]).toEqual([[[0]], 1]);
+
+    own.exec.child.kill("SIGSTOP");
+    bridge.child.kill("SIGTERM");
+    await bridge.printed(/Stopping, on SIGTERM.*Left the scheduler/s);
+    expect(await bridge.stop("SIGINT")).toMatchObject({
+      status: 0,
+      stderr: expect.stringMatching(/Stopped waiting for the connection/),
+    });
+  });
+
+  it("ends cancelled tasks that would hold every slot for ever", async () => {
+    const { client, gate } = await cluster(["-n", "1", "--stall-timeout", "1"]);
+    const program = client(`
+      hung = client.submit(held, ${gate.port}, 0)
+      input()
+      show([hung.cancel(), client.submit(abs, -1).result()])`);
+    const hung = await gate.next();
+    program.proceed();
+    await hung.gone;
+    expect(await program.shown()).toEqual([[true, 1]]);
+  });
+
   it("hands its tasks back, and fails none, while no host can start its Python", async () => {
     const mount = join(scratch(), "lost");
     const python = fileOf(
@@ -358,6 +399,21 @@ it("waits for a scheduler that starts later, and takes the tasks that were there
   await program.printed(/submitted/);
   bridge.child.kill("SIGCONT");
   expect(await program.shown()).toEqual([7]);
+});
+
+it("on SIGTERM still starts the child that a running parent needs", async () => {
+  const { client, gate, bridge } = await cluster(["-n", "2", "--grace-period", "3600"]);
+  const program = client(`
+    def parent():
+        held(${gate.port}, 0)
+        with scaler.Client() as inner:
+            return inner.submit(abs, -5).result()
+    show(client.submit(parent).result())`);
+  const parent = await gate.next();
+  bridge.child.kill("SIGTERM");
+  await bridge.printed(/Stopping/);
+  parent.release();
+  expect([await program.shown(), (await bridge.finished).status]).toEqual([[5], 0]);
 });
 
 it("stops at once on a second signal", async () => {

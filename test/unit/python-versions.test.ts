@@ -15,7 +15,7 @@ const python = async (source, ...args) =>
   );
 
 it("tells versions of Python by their code objects", async () => {
-  // The number of fields, the bytecode and the table of lines of `lambda: len([])`, and last of `lambda x: x`.
+  // The number of fields, the bytecode and the table of lines of `lambda: len([])`, and then of `lambda x: x`.
   const recorded = [
     [15, "7400670083015300", "", [6, 7]],
     [16, "7400670083015300", "", [8, 9]],
@@ -24,6 +24,8 @@ it("tells versions of Python by their code objects", async () => {
     [18, "9700740100000000000000006700ab010000000000005300", "", [12]],
     [18, "95005b0100000000000000002f0035010000000000002400", "", [13]],
     [18, "97007c005300", "", [11, 12]],
+    // Made up, in the shape that 3.8 gives a function with a line after its return.
+    [16, "7c005300", "00010401", [8, 9, 10]],
   ];
   const source = `
 fields = lambda count, code, lines: [{6: bytes.fromhex(code), 13: bytes.fromhex(lines)}.get(n) for n in range(count)]
