@@ -26,6 +26,7 @@ export class Steering {
   #travelMs = Number.POSITIVE_INFINITY;
   #recent = emptyTally();
   #recentSince: number;
+  #hasShortTasks = false;
 
   constructor(initial: number, now: number) {
     this.#targets = [{ at: now, limit: initial }];
@@ -62,17 +63,16 @@ export class Steering {
     const sample = fromGrid ?? this.#estimate();
     if (!sample) return;
     const { running, pending, othersPending } = sample;
-    const { count } = this.#recent;
+    const { count, runMs } = this.#recent;
+    if (count > 0) this.#hasShortTasks = runMs / count < HOLD_MS;
     const travelling =
       count > 0 ? Math.round((count / Math.max(now - this.#recentSince, 1)) * this.#travelMs) : 0;
     const steady = Math.floor(running * (1 + MARGIN)) + 1 + travelling;
     // With nothing pending, the grid has granted all that was asked, and may have more.
     const isGranted = pending < 1 && othersPending === 0;
-    const limit = Math.max(
-      steady,
-      pending < 1 ? this.limit : 0,
-      isGranted ? 2 * (Math.floor(running) + travelling) : 0,
-    );
+    // Tasks that were sent cannot be called back, so too many long ones would stay for a long time.
+    const grown = Math.floor((this.#hasShortTasks ? 2 : 1.5) * (Math.floor(running) + travelling));
+    const limit = Math.max(steady, pending < 1 ? this.limit : 0, isGranted ? grown : 0);
     this.#targets = [
       ...this.#targets.filter(({ at }) => now - at < HOLD_MS),
       { at: now, limit, rose: limit > this.limit },

@@ -41,13 +41,14 @@ describe.each(Object.entries(SOURCES))("by %s", (_, observe) => {
   );
 });
 
-it("doubles while all that it asks is granted, but not while another session waits", () => {
-  const limitAfter = (othersPending) => {
+it("doubles while all that it asks is granted, but not with long tasks or while another session waits", () => {
+  const limitAfter = (runMs, othersPending) => {
     const steering = new Steering(8, 0);
+    steering.onCompletion({ runMs, roundTripMs: runMs, inFlight: 8 });
     steering.steer({ running: 8, pending: 0, othersPending }, 1);
     return steering.limit;
   };
-  expect([limitAfter(0), limitAfter(3)]).toEqual([16, 11]);
+  expect([limitAfter(200, 0), limitAfter(60_000, 0), limitAfter(200, 3)]).toEqual([16, 12, 11]);
 });
 
 it("does not fall while instances start, while nothing is pending, or while nothing is known", () => {
