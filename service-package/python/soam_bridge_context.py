@@ -3,11 +3,9 @@
 import contextlib
 import importlib.util
 import io
-import socket
 import struct
 import sys
 import types
-import urllib.parse
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 _PROCESSOR_MODULE = "scaler.worker.agent.processor.processor"
@@ -86,6 +84,10 @@ class _Processor:
 
 def _address(text: str) -> Any:
     """Scaler takes no host names, and no brackets round an IPv6 address."""
+    # Here, since few tasks need them and they are a tenth of an instance's start.
+    import socket
+    import urllib.parse
+
     parts = urllib.parse.urlsplit(text)
     found = socket.getaddrinfo(parts.hostname, parts.port, type=socket.SOCK_STREAM)
     host = min(found, key=lambda each: each[0] != socket.AF_INET)[4][0]

@@ -50,7 +50,13 @@ export class SessionView {
     if (!own) return undefined;
     if (own.running === null || own.pending === null)
       throw new Error("soamview session has no RUN and PEND columns where expected.");
-    const allPending = sessions.reduce((sum, { pending }) => sum + (pending ?? 0), 0);
-    return { running: own.running, pending: own.pending, othersPending: allPending - own.pending };
+    const ofOthers = (column: "running" | "pending"): number =>
+      sessions.reduce((sum, session) => sum + (session === own ? 0 : (session[column] ?? 0)), 0);
+    return {
+      running: own.running,
+      pending: own.pending,
+      othersPending: ofOthers("pending"),
+      othersRunning: ofOthers("running"),
+    };
   }
 }

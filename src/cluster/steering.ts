@@ -6,6 +6,7 @@ export interface Sample {
   pending: number;
   /** Those of the application's other sessions. */
   othersPending: number;
+  othersRunning: number;
 }
 
 export interface Completion {
@@ -21,7 +22,8 @@ const MARGIN = 0.25;
 const HOLD_MS = 4000;
 
 export class Steering {
-  #targets: { at: number; limit: number; rose?: boolean }[];
+  /** `granted` is the slots that the whole application had, where the grid said. */
+  #targets: { at: number; limit: number; rose?: boolean; granted?: number | undefined }[];
   /** The least that a task has spent outside its run: travel, with no wait for a slot. */
   #travelMs = Number.POSITIVE_INFINITY;
   #recent = emptyTally();
@@ -70,19 +72,23 @@ export class Steering {
     const steady = Math.floor(running * (1 + MARGIN)) + 1 + travelling;
     // With nothing pending, the grid has granted all that was asked, and may have more.
     const isGranted = pending < 1 && othersPending === 0;
+    // So it may while it grants more than it lately has, though tasks are then pending for instances to start.
+    const granted = fromGrid && running + fromGrid.othersRunning;
+    const before = this.#targets.flatMap((target) => target.granted ?? []);
+    const isWidening = before.length > 0 && (granted ?? 0) > Math.max(...before);
     // Tasks that were sent cannot be called back, so too many long ones would stay for a long time.
     const grown = Math.floor((this.#hasShortTasks ? 2 : 1.5) * (Math.floor(running) + travelling));
-    const limit = Math.max(steady, pending < 1 ? this.limit : 0, isGranted ? grown : 0);
+    const limit = Math.max(steady, pending < 1 ? this.limit : 0, isGranted || isWidening ? grown : 0);
     this.#targets = [
       ...this.#targets.filter(({ at }) => now - at < HOLD_MS),
-      { at: now, limit, rose: limit > this.limit },
+      { at: now, limit, rose: limit > this.limit, granted },
     ];
     this.#recent = emptyTally();
     this.#recentSince = now;
   }
 
   /** A task sent as number n on s slots spends about s / n of its time running. */
-  #estimate(): Sample | undefined {
+  #estimate(): Omit<Sample, "othersRunning"> | undefined {
     const { count, runMs, waitMs, inFlight } = this.#recent;
     if (count === 0) return undefined;
     const share = runMs / Math.max(runMs + waitMs, 0.001);

@@ -139,6 +139,8 @@ export async function layOutHome(home: string, built: string): Promise<void> {
   await writeFile(join(home, "conf", "profile.soam"), gridEnvironmentScript(home));
   for (const name of COMMANDS) {
     const words = [process.execPath, shipped("dist/local/command-main.js"), home, name].map(quoteForShell);
-    await writeFile(join(bin, name), `#!/bin/sh\nexec ${words.join(" ")} "$@"\n`, { mode: 0o755 });
+    // Node reads those certificates as it starts, which can take longer than all else that a command does.
+    const script = `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${words.join(" ")} "$@"\n`;
+    await writeFile(join(bin, name), script, { mode: 0o755 });
   }
 }

@@ -50,6 +50,7 @@ export interface RunOptions {
 export class RunnerClient {
   readonly #session: Pick<Session, "submit">;
   readonly #policy = new InputPolicy();
+  readonly #since = performance.now();
 
   constructor(session: Pick<Session, "submit">) {
     this.#session = session;
@@ -115,8 +116,9 @@ export class RunnerClient {
     blobs: Uint8Array[],
     wait: WaitOptions,
   ): Promise<{ reply: Reply; blobs: Buffer[] }> {
+    const sessionAgeMs = Math.floor(performance.now() - this.#since);
     const output = await this.#session.submit(
-      new PrivateBytes(seal(request, blobs)),
+      new PrivateBytes(seal({ ...request, sessionAgeMs }, blobs)),
       new BytesMessage(),
       wait,
     );

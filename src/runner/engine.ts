@@ -1,8 +1,14 @@
 import type { CallOutcome, RunRequest, Versions } from "./envelope.js";
 
-/** An envelope's calls, with their inputs found. */
-export interface Job extends Omit<RunRequest, "op" | "calls"> {
+/** The session that an envelope came by. */
+export interface Sender {
   sessionId: string;
+  /** It had been open for at least this long. */
+  sessionAgeMs?: number | undefined;
+}
+
+/** An envelope's calls, with their inputs found. */
+export interface Job extends Omit<RunRequest, "op" | "calls">, Sender {
   calls: Buffer[][];
   /** The session's common data. */
   context: Buffer | undefined;
@@ -13,7 +19,7 @@ export type Executed = CallOutcome & { output: Buffer };
 /** Runs the calls of one or more kinds. */
 export interface Engine {
   /** Starts what calls would need, and throws if that cannot be done. */
-  probe(sessionId: string): Promise<Partial<Versions>>;
+  probe(sender: Sender): Promise<Partial<Versions>>;
   /** May leave calls at the end unstarted. Throws only if the grid should try elsewhere. */
   run(job: Job): Promise<Executed[]>;
   /** Kills whatever is running. */

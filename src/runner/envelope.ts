@@ -45,7 +45,7 @@ export interface ScalerCall {
 export type Printed = [stream: "stdout" | "stderr", text: string][];
 
 /** A probe with `holdMs` keeps its slot for that long, so that others spread over the hosts. */
-export type Request = { op: "probe"; holdMs?: number } | RunRequest;
+export type Request = ({ op: "probe"; holdMs?: number } | RunRequest) & { sessionAgeMs?: number };
 
 export interface Usage {
   runMs: number;

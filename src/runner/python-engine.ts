@@ -2,7 +2,7 @@
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../errors.js";
 import { quoteForShell } from "../support/programs.js";
-import type { Engine, Executed, Job } from "./engine.js";
+import type { Engine, Executed, Job, Sender } from "./engine.js";
 import type { CallOutcome, Versions } from "./envelope.js";
 import { Executor, StartFailure, type Surroundings } from "./executor.js";
 
@@ -19,6 +19,7 @@ export class PythonEngine implements Engine {
   readonly #surroundings: Surroundings;
   readonly #sessions = new LRUCache<string, true>({ max: 1000 });
   #executor: Executor<Greeting> | undefined;
+  #startedAt = 0;
 
   constructor(python: string, script: string, surroundings: Surroundings) {
     this.#python = python;
@@ -26,13 +27,14 @@ export class PythonEngine implements Engine {
     this.#surroundings = surroundings;
   }
 
-  async probe(sessionId: string): Promise<Partial<Versions>> {
-    const { python, cloudpickle } = await (await this.#executorFor(sessionId)).greeting;
+  async probe(sender: Sender): Promise<Partial<Versions>> {
+    const { python, cloudpickle } = await (await this.#executorFor(sender)).greeting;
     return { python, cloudpickle };
   }
 
-  async run({ sessionId, calls, scaler }: Job): Promise<Executed[]> {
-    const executor = await this.#executorFor(sessionId);
+  async run(job: Job): Promise<Executed[]> {
+    const { calls, scaler } = job;
+    const executor = await this.#executorFor(job);
     const executed: Executed[] = [];
     try {
       for (const inputs of calls) {
@@ -59,12 +61,15 @@ export class PythonEngine implements Engine {
     await this.#executor?.stop();
   }
 
-  async #executorFor(sessionId: string): Promise<Executor<Greeting>> {
+  async #executorFor({ sessionId, sessionAgeMs = 0 }: Sender): Promise<Executor<Greeting>> {
     // Instances outlive sessions. A new session must not get modules that were imported before an upgrade.
-    if (!this.#sessions.get(sessionId)) await this.stop();
+    // A Python that is younger than the session has none, so sessions that share instances do not restart it.
+    if (!this.#sessions.get(sessionId) && performance.now() - this.#startedAt > sessionAgeMs)
+      await this.stop();
     this.#sessions.set(sessionId, true);
     const python = this.#python;
     if (!this.#executor?.alive) {
+      this.#startedAt = performance.now();
       this.#executor = new Executor(python, [python, "-u", this.#script], this.#surroundings);
     }
     const greeting = await this.#executor.greeting.catch((cause: unknown) => {

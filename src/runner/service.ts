@@ -5,7 +5,7 @@ import type { ServiceContext, SessionContext, TaskContext } from "../soam/contex
 import { FailureException } from "../soam/exceptions.js";
 import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
-import type { Engine, Job } from "./engine.js";
+import type { Engine, Job, Sender } from "./engine.js";
 import {
   type Answer,
   INPUT_CACHE_BYTES,
@@ -92,16 +92,16 @@ export class Runner extends ServiceContainer {
       const { body, blobs } = unseal<Request>(task.populateTaskInput(new BytesMessage()).payload);
       if (body.op === "run") return await this.#run(task.sessionId, body, blobs);
       if (body.holdMs) await sleep(Math.min(body.holdMs, MAX_HOLD_MS), undefined, { signal: task.signal });
-      return await this.#probe(task.sessionId);
+      return await this.#probe({ sessionId: task.sessionId, sessionAgeMs: body.sessionAgeMs });
     } catch (error) {
       if (error instanceof FailureException) throw error;
       return { answer: { status: "refused", reason: messageOf(error) } };
     }
   }
 
-  async #probe(sessionId: string): Promise<Outgoing> {
+  async #probe(sender: Sender): Promise<Outgoing> {
     const { engines } = this.#settings;
-    const found = await Promise.all([...new Set(engines.values())].map((engine) => engine.probe(sessionId)));
+    const found = await Promise.all([...new Set(engines.values())].map((engine) => engine.probe(sender)));
     const versions = Object.assign(
       { node: process.versions.node, python: null, cloudpickle: null },
       ...found,

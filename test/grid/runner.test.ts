@@ -160,3 +160,14 @@ it("gives a new session a new Python, so that upgraded modules are seen", async 
   expect(before.size).toBeLessThanOrEqual(4);
   expect([...after].filter((mark) => before.has(mark))).toEqual([]);
 });
+
+it("keeps one Python for the sessions that were open before it started", async () => {
+  const inputs = await pickled("lambda: (os.getppid(), os.getpid())");
+  const sessions = [await open(), await open()];
+  const seen = new Map();
+  for (let round = 0; round < 24; round++) {
+    const { instance, output } = await sessions[Math.floor(round / 6) % 2].call(inputs);
+    seen.set(output.toString("hex"), instance);
+  }
+  expect(seen.size).toBe(new Set(seen.values()).size);
+});

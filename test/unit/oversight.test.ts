@@ -34,7 +34,7 @@ it("reads soamview again after a passing fault, but never again with a password 
     [none, 2],
     [none, 3],
     [none, 3],
-    [{ running: 4, pending: 2, othersPending: 9 }, 4],
+    [{ running: 4, pending: 2, othersPending: 9, othersRunning: 1 }, 4],
   ]);
 });
 

@@ -7,6 +7,7 @@ const sampleOf = (limit, slots) => ({
   running: Math.min(limit, slots),
   pending: Math.max(limit - slots, 0),
   othersPending: 0,
+  othersRunning: 0,
 });
 
 const SOURCES = {
@@ -49,6 +50,20 @@ it("doubles while all that it asks is granted, but not with long tasks or while 
     return steering.limit;
   };
   expect([limitAfter(200, 0), limitAfter(60_000, 0), limitAfter(200, 3)]).toEqual([16, 12, 11]);
+});
+
+it("doubles while the application gains slots, but not when it only wins back or shifts what it had", () => {
+  const limitAfter = (...looks) => {
+    const steering = new Steering(1, 0);
+    for (const [index, [running, othersRunning]] of looks.entries()) {
+      steering.onCompletion({ runMs: 200, roundTripMs: 200, inFlight: running });
+      steering.steer({ running, othersRunning, pending: 2, othersPending: 2 }, 500 * index);
+    }
+    return steering.limit;
+  };
+  expect(limitAfter([4, 4], [8, 4])).toBe(16);
+  expect(limitAfter([4, 8], [8, 4])).toBe(11);
+  expect(limitAfter([8, 4], [6, 4], [8, 4])).toBe(11);
 });
 
 it("does not fall while instances start, while nothing is pending, or while nothing is known", () => {
