@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import io
-import struct
 import sys
 import types
 from typing import Any, Dict, Iterator, List, Optional, Tuple
@@ -72,8 +71,9 @@ class _Processor:
         self._call = call
 
     def current_task(self) -> Any:
-        flags = struct.pack("!?i?", True, int(self._call["priority"]), self._call["streamOutput"])
-        return types.SimpleNamespace(metadata=flags)
+        # The hosts' Scaler writes the flags, since their layout differs between releases.
+        flags = importlib.import_module("scaler.utility.metadata.task_flags").TaskFlags
+        return types.SimpleNamespace(metadata=flags(priority=int(self._call["priority"])).serialize())
 
     def scheduler_address(self) -> Any:
         return _address(self._call["scheduler"])
@@ -91,7 +91,10 @@ def _address(text: str) -> Any:
     parts = urllib.parse.urlsplit(text)
     found = socket.getaddrinfo(parts.hostname, parts.port, type=socket.SOCK_STREAM)
     host = min(found, key=lambda each: each[0] != socket.AF_INET)[4][0]
-    address_type = importlib.import_module("scaler.config.types.address").AddressConfig
+    try:
+        address_type = importlib.import_module("scaler.config.types.address").AddressConfig
+    except ImportError:
+        address_type = importlib.import_module("scaler.config.types.zmq").ZMQConfig
     return address_type.from_string(f"{parts.scheme}://{host}:{parts.port}{parts.path}")
 
 

@@ -6,10 +6,8 @@ src/runner/python-engine.ts is its other half, and src/runner/frames.ts describe
 import json
 import os
 import platform
-import resource
 import struct
 import sys
-import time
 from typing import IO, Any, Dict, List, Optional, Tuple
 
 _REQUESTS = 3
@@ -46,6 +44,8 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         send(replies, {"noCloudpickle": str(error)})
         return
 
+    from soam_bridge_task import measure
+
     send(replies, {"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
     while True:
         request = receive(requests)
@@ -55,26 +55,6 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         send(replies, outcome, output)
         # An idle instance should not sit on the last task's data.
         del request, output
-
-
-def measure(inputs: List[bytes], call: Optional[Dict[str, Any]]) -> Tuple[Dict[str, Any], bytes]:
-    """Runs a task. Returns whether it succeeded, what it used and printed, and its result."""
-    from soam_bridge_context import task_context
-    from soam_bridge_task import run_task
-
-    process = os.getpid()
-    started, cpu_started = time.perf_counter(), time.process_time()
-    with task_context(call) as printed:
-        succeeded, output = run_task(inputs)
-    if os.getpid() != process:
-        # The task forked, and both sides returned. Only one may answer.
-        os._exit(0)
-    usage = {
-        "runMs": (time.perf_counter() - started) * 1000,
-        "cpuMs": (time.process_time() - cpu_started) * 1000,
-        "peakMemoryBytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-    }
-    return {"ok": succeeded, "usage": usage, "printed": printed.runs()}, output
 
 
 def see_package() -> None:

@@ -4,12 +4,16 @@ import functools
 import importlib
 import io
 import operator
+import os
 import pickle
 import platform
+import resource
+import time
 import traceback
-from typing import Any, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 import cloudpickle
+from soam_bridge_context import task_context
 from soam_bridge_versions import PythonVersionMismatch, checking_versions
 
 _DEFAULT_SERIALIZER = ("scaler.client.serializer.default", "DefaultSerializer")
@@ -46,7 +50,24 @@ def _load_serializer(payload: bytes) -> Any:
     return _SerializerLoader(io.BytesIO(payload)).load()
 
 
-def run_task(inputs: List[bytes]) -> Tuple[bool, bytes]:
+def measure(inputs: List[bytes], call: Optional[Dict[str, Any]]) -> Tuple[Dict[str, Any], bytes]:
+    """Runs a task. Returns whether it succeeded, what it used and printed, and its result."""
+    process = os.getpid()
+    started, cpu_started = time.perf_counter(), time.process_time()
+    with task_context(call) as printed:
+        succeeded, output = _run_task(inputs)
+    if os.getpid() != process:
+        # The task forked, and both sides returned. Only one may answer.
+        os._exit(0)
+    usage = {
+        "runMs": (time.perf_counter() - started) * 1000,
+        "cpuMs": (time.process_time() - cpu_started) * 1000,
+        "peakMemoryBytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+    }
+    return {"ok": succeeded, "usage": usage, "printed": printed.runs()}, output
+
+
+def _run_task(inputs: List[bytes]) -> Tuple[bool, bytes]:
     """Takes the serializer, the function and its arguments. Returns whether it succeeded, and the result."""
     doing = (
         f"while loading the task on a compute host, whose Python {platform.python_version()} "

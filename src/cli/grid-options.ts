@@ -36,8 +36,7 @@ export function withGridOptions(command: Command): Command {
     );
 }
 
-export async function accessFrom(flags: GridFlags): Promise<GridAccess> {
-  const log = createLog();
+export async function accessFrom(flags: GridFlags, log = createLog()): Promise<GridAccess> {
   const { stop: signal, stopNow } = watchSignals();
   const credentials = await credentialsFrom(flags.passwordFile);
   const [user, password] = [process.env.SOAM_USER, credentials.password ?? process.env.SOAM_PASSWORD];
@@ -55,8 +54,8 @@ export async function accessFrom(flags: GridFlags): Promise<GridAccess> {
   };
 }
 
-export async function reachGrid(flags: GridFlags): Promise<GridAccess & { commands: Commands }> {
+export async function reachGrid(flags: GridFlags, log?: Log): Promise<GridAccess & { commands: Commands }> {
   const install = findInstall();
-  const access = await accessFrom(flags);
+  const access = await accessFrom(flags, log);
   return { ...access, commands: new Commands(install, access.settings) };
 }

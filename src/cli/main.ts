@@ -15,6 +15,7 @@ const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
   package: async () => (await import("./package.js")).addPackage,
   profile: async () => (await import("./profile.js")).addProfile,
   cluster: async () => (await import("./cluster.js")).addCluster,
+  manager: async () => (await import("./manager.js")).addManager,
   run: async () => (await import("./run.js")).addRun,
   nodes: async () => (await import("./nodes.js")).addNodes,
   local: async () => (await import("./local.js")).addLocal,

@@ -7,12 +7,12 @@ const REFRESH_MS = 1000;
 export function showStatusLine(read: () => BridgeStatus): { stop(): void } {
   let last = { at: performance.now(), answered: 0 };
   const refresh = (): void => {
-    const { trouble, inFlight, limit, queued, totals } = read();
+    const { trouble, isMember, inFlight, limit, queued, totals } = read();
     const now = { at: performance.now(), answered: totals.succeeded + totals.failed };
     const rate = Math.round(((now.answered - last.answered) * 1000) / (now.at - last.at));
     last = now;
     const figures = `${inFlight}/${limit} on the grid | ${queued} queued | ${totals.succeeded} done, ${totals.failed} failed | ${rate}/s`;
-    setStatusLine(`${trouble ?? "running"} | ${figures}`);
+    setStatusLine(`${trouble ?? (isMember ? "running" : "standing by")} | ${figures}`);
   };
   const timer = hasStatusLine() ? setInterval(refresh, REFRESH_MS) : undefined;
   return {

@@ -1,15 +1,15 @@
 // The life of `soam-bridge cluster`: check the grid, size, then keep a session and a membership until told to stop.
-import { SoamError } from "../errors.js";
+import { hasCode, SoamError } from "../errors.js";
 import type { Profile } from "../profile/model.js";
-import type { Capabilities } from "../scaler/messages.js";
 import { QUEUE_SIZE } from "../scaler/scheduler.js";
 import { count, type Log } from "../support/log.js";
 import { didYouMean } from "../support/suggest.js";
 import { ignore, waitFor } from "../support/waits.js";
 import { requireEnabled } from "../symphony/applications.js";
 import { Commands } from "../symphony/commands.js";
-import { GridKeeper, type GridSettings } from "./grid-keeper.js";
+import { GridKeeper, type GridSettings, HURRIED_CLOSE_MS } from "./grid-keeper.js";
 import { Health } from "./health.js";
+import { Manager } from "./manager.js";
 import { Membership, type ScalerSettings } from "./membership.js";
 import { Overseer } from "./overseer.js";
 import { SessionView } from "./session-view.js";
@@ -22,7 +22,8 @@ export interface BridgeOptions extends GridSettings, ScalerSettings {
   coresPerTask: number;
   sizeFrom: SizeSource | undefined;
   nestedDepth: number;
-  capabilities: Capabilities;
+  /** Only for a manager: how long its target must stay at 0 before it stands by. */
+  cooldownMs?: number | undefined;
   stallTimeoutMs: number;
   graceMs: number;
   /** Lets running tasks finish, then leaves. */
@@ -47,7 +48,6 @@ export interface BridgeStatus {
   joins: number;
 }
 
-const HURRIED_CLOSE_MS = 1000;
 const QUIET: Log = { debug: ignore, info: ignore, warn: ignore, error: ignore };
 
 export class Bridge {
@@ -59,38 +59,52 @@ export class Bridge {
   readonly #membership: Membership;
 
   constructor(commands: Commands, options: BridgeOptions) {
-    const { nestedDepth, capabilities, log } = options;
+    const { nestedDepth, terms, cooldownMs = 0, log } = options;
     this.#commands = commands;
     this.#options = options;
-    this.#worker = new Worker({ limit: 0, nestedDepth, capabilities, log });
+    this.#worker = new Worker({ limit: 0, nestedDepth, log });
     this.#grid = new GridKeeper(options, this.#worker, this.#health);
-    this.#membership = new Membership(options, this.#worker, this.#health);
+    const { managerId: id } = terms;
+    const manager = id
+      ? new Manager({ ...terms, id, cooldownMs, log }, this.#worker, this.#health)
+      : undefined;
+    this.#membership = new Membership(options, this.#worker, this.#health, manager);
   }
 
   get status(): BridgeStatus {
     const { ledger, activity, limit } = this.#worker;
     const { trouble, troubles } = this.#health;
     return {
-      ...{ trouble, hasSession: !troubles.session, isMember: !troubles.scaler },
-      ...{ queued: ledger.queued, inFlight: activity.flights.size, limit, totals: activity.totals },
+      trouble,
+      hasSession: !troubles.session,
+      isMember: !troubles.scaler,
+      queued: ledger.queued,
+      inFlight: activity.flights.size,
+      limit,
+      totals: activity.totals,
       abandoned: [...activity.flights].filter(({ signal }) => signal.aborted).length,
-      ...{ gridReconnects: this.#grid.reconnects, joins: this.#membership.joins },
+      gridReconnects: this.#grid.reconnects,
+      joins: this.#membership.joins,
     };
   }
 
   /** Resolves after an orderly stop. However it ends, the scheduler gets back every unanswered task. */
   async run(): Promise<void> {
     const { application, stop, stopNow, log } = this.#options;
-    const { profile } = await requireEnabled(this.#commands, application);
-    checkSessionType(profile, this.#options.session.type, log);
-    const overseer = await this.#size(profile);
+    const registered = await requireEnabled(this.#commands, application).catch((error: unknown) => {
+      // The API has a logon of its own, so a site may never have given this account one for the commands.
+      if (!hasCode(error, "COMMAND_FAILED")) throw error;
+      log.warn(`Going on without ${application}'s profile. ${error.message}`);
+    });
+    if (registered) checkSessionType(registered.profile, this.#options.session.type, log);
+    const overseer = await this.#size(registered?.profile.resourceGroups ?? []);
     await this.#grid.start(stop);
 
     const end = new AbortController();
     const membership = this.#membership.keep(end.signal);
-    const loops = [membership, this.#grid.keep(end.signal), overseer.keep(end.signal)];
+    const grid = this.#grid.keep(end.signal);
     try {
-      const ended = Promise.race([this.#worker.stopped, ...loops]);
+      const ended = Promise.race([this.#worker.stopped, membership, grid, overseer.keep(end.signal)]);
       const fault = await waitFor(ended, "work", { signal: stop }).catch((error: unknown) =>
         stop.aborted ? this.#drain(ended) : error,
       );
@@ -104,7 +118,7 @@ export class Bridge {
       const { succeeded, failed } = this.#worker.activity.totals;
       if (this.#membership.joins > 0)
         log.info({ succeeded, failed }, `Left the scheduler after ${count(succeeded + failed, "task")}`);
-      await loops[1]?.catch(ignore);
+      await grid.catch(ignore);
       await this.#grid.close(stopNow.aborted ? { timeoutMs: HURRIED_CLOSE_MS } : { signal: stopNow });
     }
   }
@@ -122,7 +136,7 @@ export class Bridge {
   }
 
   /** Sets the worker's first limit, and returns what looks after it from then on. */
-  async #size({ resourceGroups }: Profile): Promise<Overseer> {
+  async #size(resourceGroups: string[]): Promise<Overseer> {
     const {
       baseConcurrency,
       maxConcurrency = QUEUE_SIZE,
@@ -149,6 +163,11 @@ export class Bridge {
       measured = size?.concurrency || measured;
       return Math.min(measured, maxConcurrency);
     };
+    const { queueSize } = this.#options.terms;
+    if (queueSize < this.#worker.limit)
+      log.warn(
+        `The scheduler sends no more than the queue size of ${queueSize}, so fewer than ${this.#worker.limit} tasks run at once.`,
+      );
     const view = new SessionView(() => this.#freshCommands(), this.#options.application, log);
     const steers = baseConcurrency === undefined && nestedDepth === 0;
     return new Overseer(
@@ -159,13 +178,15 @@ export class Bridge {
   }
 
   async #measure(resourceGroups: string[]): Promise<number> {
-    const { sizeFrom, coresPerTask, log } = this.#options;
-    const { nodes, slots, concurrency, source } = await measureGrid(this.#commands, {
-      resourceGroups,
-      sizeFrom,
-      coresPerTask,
-      log,
-    });
+    const { sizeFrom, coresPerTask, maxConcurrency, log } = this.#options;
+    const size = await measureGrid(this.#commands, { resourceGroups, sizeFrom, coresPerTask, log }).catch(
+      (error: unknown) => {
+        if (!hasCode(error, "COMMAND_FAILED") || maxConcurrency === undefined || sizeFrom) throw error;
+        log.warn(`Starting at the most that is allowed, ${count(maxConcurrency, "task")}. ${error.message}`);
+      },
+    );
+    if (!size) return maxConcurrency as number;
+    const { nodes, slots, concurrency, source } = size;
     const found = `${source} found ${count(nodes, "node")}`;
     if (slots === null)
       log.warn({ nodes, slots, source }, `${found} with unknown slots, so each gets one task to begin with`);

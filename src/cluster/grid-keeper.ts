@@ -1,8 +1,10 @@
 // Keeps the worker supplied with a session on the grid, making another whenever one ends.
 import { hasCode, messageOf, SoamError } from "../errors.js";
-import { RunnerClient } from "../runner/client.js";
+import { NO_USAGE } from "../runner/envelope.js";
+import { type Identified, identifyService } from "../runner/identify.js";
 import { type Connection, type ConnectOptions, connect } from "../soam/connection.js";
 import type { SessionOptions } from "../soam/session-options.js";
+import type { ByteEncoding } from "../soam/streams.js";
 import { MAX_HELD_TASKS } from "../soam/task-flow.js";
 import { BackOff, pause } from "../support/back-off.js";
 import { type Log, seldom } from "../support/log.js";
@@ -18,6 +20,8 @@ export interface GridSettings {
   session: Pick<SessionOptions, "type" | "name" | "tag" | "priority">;
   /** Called for each connection, so that a changed password is seen. */
   readCredentials(): Promise<Credentials>;
+  /** The default is to try each. */
+  byteEncoding: ByteEncoding | undefined;
   testTimeoutMs: number;
   log: Log;
 }
@@ -32,6 +36,7 @@ const LONGEST_BACK_OFF_MS = 30_000;
 /** A session that is replaced sooner than this is not worth moving every task for. */
 const HAND_BACK_MS = 3000;
 const CLOSE_TIMEOUT_MS = 10_000;
+export const HURRIED_CLOSE_MS = 1000;
 const CREDENTIALS_POLL_MS = 2000;
 /** How Symphony words a refused logon is not published. */
 const REJECTED = /password|authenticat|credential|security error|not authori[sz]ed|account.{0,20}locked/i;
@@ -116,10 +121,7 @@ export class GridKeeper {
     const { application, session: wishes } = this.#settings;
     const connection = await connect(application, { ...credentials, signal });
     try {
-      // The worker has a limit of its own.
-      const session = await connection.createSession({ ...wishes, maxPendingTasks: MAX_HELD_TASKS, signal });
-      const runner = new RunnerClient(session);
-      await this.#test(runner, signal);
+      const { session, runner } = await this.#test(connection, signal);
       const failed = deferred<unknown>();
       const ping = async (): Promise<void> => {
         const wait = { timeoutMs: Number.POSITIVE_INFINITY };
@@ -138,26 +140,42 @@ export class GridKeeper {
       this.#worker.grid = side;
       this.#health.report({ session: undefined, grid: undefined });
     } catch (error) {
-      await connection.close({ timeoutMs: signal.aborted ? 1000 : CLOSE_TIMEOUT_MS }).catch(ignore);
+      await connection
+        .close({ timeoutMs: signal.aborted ? HURRIED_CLOSE_MS : CLOSE_TIMEOUT_MS })
+        .catch(ignore);
       throw error;
     }
   }
 
-  async #test(runner: RunnerClient, signal: AbortSignal): Promise<void> {
-    const { application, testTimeoutMs, log } = this.#settings;
+  async #test(connection: Connection, signal: AbortSignal): Promise<Identified> {
+    const { application, session: wishes, byteEncoding, testTimeoutMs, log } = this.#settings;
     log.info(`Running a test task on ${application}`);
+    const wait = { signal, timeoutMs: testTimeoutMs };
     try {
-      const { host, instance, versions, allow } = await runner.probe({ signal, timeoutMs: testTimeoutMs });
+      const identified = await identifyService(
+        // The worker has a limit of its own.
+        () => connection.createSession({ ...wishes, maxPendingTasks: MAX_HELD_TASKS, signal }),
+        { ...wait, encodings: byteEncoding && [byteEncoding] },
+      );
+      const { service, encoding, runner } = identified;
+      const { host, instance, versions, allow } = await runner.probe(wait);
       if (!allow.includes("scaler"))
-        throw new SoamError("BAD_MESSAGE", `It allows only ${allow.join(", ")}.`);
-      this.#worker.activity.noteInstance(host, instance, { runMs: 0, cpuMs: 0, peakMemoryBytes: 0 });
-      log.info({ host, ...versions }, `The test task passed on ${host}, with Python ${versions.python}`);
+        throw new SoamError(
+          "BAD_MESSAGE",
+          `It is the soam-bridge runner, but allows only ${allow.join(", ")}.`,
+        );
+      this.#worker.activity.noteInstance(host, instance, NO_USAGE);
+      log.info(
+        { host, service, encoding, ...versions },
+        `The test task passed on ${host}: a ${service} with Python ${versions.python}, by the byte encoding ${encoding}`,
+      );
+      return identified;
     } catch (cause) {
       if (!hasCode(cause, "BAD_MESSAGE", "TASK_FAILED")) throw cause;
       throw new SoamError(
         cause.code,
-        `${application} does not answer as the soam-bridge runner for Scaler's tasks. ${cause.message.split("\n")[0]}\n` +
-          `Deploy that: soam-bridge deploy ${quoteForShell(application)} --python PATH`,
+        `${application} cannot run Scaler's tasks. ${cause.message}\n${byteEncoding ? "Leave out --byte-encoding, or deploy" : "Deploy"} ` +
+          `a service that can: soam-bridge deploy ${quoteForShell(application)} --python PATH`,
         { cause },
       );
     }

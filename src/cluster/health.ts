@@ -9,6 +9,8 @@ export interface Troubles {
   /** It is not a member of the cluster. */
   scaler?: string | undefined;
   stopping?: string | undefined;
+  /** The scheduler has asked for no worker, so being out of the cluster is no fault. */
+  unwanted?: boolean;
 }
 
 export class Health {
@@ -21,8 +23,8 @@ export class Health {
 
   /** The first of them, or nothing while tasks can run. */
   get trouble(): string | undefined {
-    const { stopping, grid, session, scaler } = this.#troubles;
-    return stopping ?? grid ?? session ?? scaler;
+    const { stopping, grid, session, scaler, unwanted } = this.#troubles;
+    return stopping ?? grid ?? session ?? (unwanted ? undefined : scaler);
   }
 
   report(change: Troubles): void {

@@ -2,8 +2,7 @@ import { LRUCache } from "lru-cache";
 import { TimeoutError } from "../errors.js";
 import type { Input } from "../runner/input-policy.js";
 import type { Task } from "../scaler/messages.js";
-import { serializerIdOf } from "../scaler/objects.js";
-import type { Storage } from "../scaler/storage.js";
+import type { ObjectStore } from "../scaler/object-store.js";
 import { deferred, ignore, waitFor } from "../support/waits.js";
 
 const CACHE_BYTES = 256 * 2 ** 20;
@@ -18,7 +17,7 @@ interface Fetch {
 
 /** Fetches tasks' inputs from storage. An object id keeps its content, so one fetch serves many tasks. */
 export class TaskInputs {
-  readonly #storage: Storage;
+  readonly #storage: ObjectStore;
   readonly #objectTimeoutMs: number;
   readonly #fetches = new Map<string, Fetch>();
   readonly #cache = new LRUCache<string, Buffer>({
@@ -27,7 +26,7 @@ export class TaskInputs {
     sizeCalculation: (bytes) => bytes.length || 1,
   });
 
-  constructor(storage: Storage, objectTimeoutMs: number) {
+  constructor(storage: ObjectStore, objectTimeoutMs: number) {
     this.#storage = storage;
     this.#objectTimeoutMs = objectTimeoutMs;
   }
@@ -35,14 +34,16 @@ export class TaskInputs {
   /** The serializer, the function, then the arguments. */
   of(task: Task, signal: AbortSignal): { inputs: Promise<Input[]>; missing: Promise<void> } {
     const missing: Promise<void>[] = [];
-    const inputs = [serializerIdOf(task.source), task.functionId, ...task.argumentIds].map((objectId) => {
-      const id = objectId.toString("hex");
-      const bytes = this.#cache.get(id);
-      if (bytes) return { id, bytes };
-      const fetch = this.#fetches.get(id) ?? this.#fetch(id, objectId);
-      missing.push(fetch.missing);
-      return fetch.input;
-    });
+    const inputs = [this.#storage.serializerIdOf(task.source), task.functionId, ...task.argumentIds].map(
+      (objectId) => {
+        const id = objectId.toString("hex");
+        const bytes = this.#cache.get(id);
+        if (bytes) return { id, bytes };
+        const fetch = this.#fetches.get(id) ?? this.#fetch(id, objectId);
+        missing.push(fetch.missing);
+        return fetch.input;
+      },
+    );
     return {
       inputs: waitFor(Promise.all(inputs), "a task's inputs", { signal }),
       missing: Promise.race(missing),
@@ -65,7 +66,7 @@ export class TaskInputs {
     };
     let timer = setTimeout(() => doubt().catch(ignore), DOUBT_MS);
     const input = this.#storage
-      .get(objectId, { signal: givenUp.signal })
+      .get(objectId, givenUp.signal)
       .finally(() => {
         open = false;
         clearTimeout(timer);

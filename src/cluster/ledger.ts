@@ -3,13 +3,13 @@ import { LRUCache } from "lru-cache";
 import { type Node, Yallist } from "yallist";
 import type { Printed, Usage } from "../runner/envelope.js";
 import type { CancelAnswer, Task } from "../scaler/messages.js";
+import type { Storable } from "../scaler/object-store.js";
 
 export interface Outcome {
   ok: boolean;
   usage: Usage;
   printed: Printed;
-  /** The result's bytes, or once storage has them their id in hex. */
-  result: Buffer | string;
+  result: Storable;
 }
 
 /** One try at a task. Its signal fires once nobody wants what comes of it. */

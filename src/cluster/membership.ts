@@ -1,64 +1,77 @@
 // Keeps the worker a member of the Scaler cluster for as long as the grid can run its tasks.
-import { messageOf } from "../errors.js";
+import { hasCode, messageOf } from "../errors.js";
 import { type Address, formatAddress, reachableVia } from "../scaler/address.js";
-import { newWorkerIdentity, SchedulerAbsent, SchedulerLink } from "../scaler/scheduler.js";
+import { type Endpoint, SchedulerAbsent } from "../scaler/connect.js";
+import { TRANSPORTS } from "../scaler/link.js";
+import { storedInScheduler, storedInServer } from "../scaler/object-store.js";
+import { newWorkerIdentity, SchedulerLink, type Terms } from "../scaler/scheduler.js";
 import { Storage } from "../scaler/storage.js";
-import type { TlsSettings } from "../scaler/transport.js";
 import { BackOff, pause } from "../support/back-off.js";
 import { count, type Log, seldom } from "../support/log.js";
 import { ignore, type WaitOptions, waitFor } from "../support/waits.js";
-import type { Health } from "./health.js";
+import type { Health, Troubles } from "./health.js";
 import { TaskInputs } from "./inputs.js";
-import type { Worker } from "./worker.js";
+import type { Manager } from "./manager.js";
+import type { ScalerSide, Worker } from "./worker.js";
 
 export interface ScalerSettings {
-  scheduler: Address;
+  scheduler: Endpoint;
   /** The default is the address that the scheduler announces. */
   storage: Address | undefined;
   /** As the compute hosts reach them. The defaults are the bridge's own. */
   workerScheduler: Address | undefined;
   workerStorage: Address | undefined;
-  tls: TlsSettings;
-  /** For the first connection. Without it, the bridge waits for ever. */
+  workerName: string | undefined;
+  terms: Terms;
+  /** For the first connection, and for any. Without them, the bridge waits for ever. */
   schedulerTimeoutMs: number | undefined;
+  deathTimeoutMs: number | undefined;
   objectTimeoutMs: number;
   log: Log;
 }
 
 const LONGEST_BACK_OFF_MS = 2000;
-const CONNECT_TIMEOUT_MS = 10_000;
+const CONNECT_TIMEOUT_MS = 5000;
 const PARTING_TIMEOUT_MS = 1000;
 const MAX_UNRETIRED = 16;
+const FOR_EVER = Number.POSITIVE_INFINITY;
+
+const mustStayOut = ({ grid, unwanted }: Troubles): boolean => Boolean(grid || unwanted);
 
 export class Membership {
   joins = 0;
   readonly #settings: ScalerSettings;
   readonly #worker: Worker;
   readonly #health: Health;
+  readonly #manager: Manager | undefined;
   /** Identities under which the scheduler may still think that it has tasks here. */
   #unretired: string[] = [];
   /** What the last membership learnt, which holds until the scheduler restarts. */
-  #known: { scheduler: string; storage?: Address } | undefined;
+  #known: { scheduler: string; retiresAnonymously: boolean; storage?: Address | undefined } | undefined;
 
-  constructor(settings: ScalerSettings, worker: Worker, health: Health) {
+  constructor(settings: ScalerSettings, worker: Worker, health: Health, manager: Manager | undefined) {
     this.#settings = settings;
     this.#worker = worker;
     this.#health = health;
+    this.#manager = manager;
   }
 
-  /** Leaves when the signal fires. Throws only if the first join fails for a reason that waiting cannot mend. */
+  /** Leaves when the signal fires. Throws after a timeout, or if the first join fails in a way that waiting cannot mend. */
   async keep(signal: AbortSignal): Promise<void> {
-    const { schedulerTimeoutMs = Number.POSITIVE_INFINITY, log } = this.#settings;
-    const deadline = performance.now() + schedulerTimeoutMs;
+    const { schedulerTimeoutMs = FOR_EVER, deathTimeoutMs = FOR_EVER, log } = this.#settings;
+    let deadline = performance.now() + Math.min(schedulerTimeoutMs, deathTimeoutMs);
     const [backOff, isNews] = [new BackOff(LONGEST_BACK_OFF_MS), seldom()];
     try {
       while (!signal.aborted) {
+        await this.#health.until(({ unwanted }) => !unwanted, signal).catch(ignore);
         const [since, joins] = [performance.now(), this.joins];
         try {
           await this.#serveOnce(signal);
+          deadline = FOR_EVER;
         } catch (error) {
           if (signal.aborted) return;
-          if (this.joins === 0 && !(error instanceof SchedulerAbsent && performance.now() < deadline))
+          if (joins < this.joins || deadline === FOR_EVER) deadline = performance.now() + deathTimeoutMs;
+          if (performance.now() >= deadline || (this.joins === 0 && !(error instanceof SchedulerAbsent)))
             throw error;
           this.#health.report({ scaler: "waiting for Scaler" });
           const level = this.joins === 0 ? "info" : "warn";
@@ -68,40 +81,50 @@ export class Membership {
         await pause(backOff.next(joins < this.joins ? performance.now() - since : 0), signal);
       }
     } finally {
+      this.#manager?.close();
       await this.#retireOldIdentities({ timeoutMs: PARTING_TIMEOUT_MS }).catch(ignore);
     }
   }
 
-  /** Returns after leaving because the grid is unusable. Throws if a link to Scaler fails. */
+  /** Returns after leaving because it is unwanted or the grid is unusable. Throws if a link to Scaler fails. */
   async #serveOnce(signal: AbortSignal): Promise<void> {
-    const { scheduler: address, tls, schedulerTimeoutMs = CONNECT_TIMEOUT_MS, log } = this.#settings;
+    const { scheduler: endpoint, workerName, schedulerTimeoutMs = CONNECT_TIMEOUT_MS, log } = this.#settings;
     const wait = { signal, timeoutMs: Math.min(CONNECT_TIMEOUT_MS, Math.max(schedulerTimeoutMs, 2000)) };
     await this.#retireOldIdentities(wait);
-    await this.#health.until(({ grid }) => !grid, signal);
-    const scheduler = await SchedulerLink.open(address, tls, newWorkerIdentity(), wait);
+    await this.#health.until((troubles) => !mustStayOut(troubles), signal);
+    const scheduler = await SchedulerLink.open(endpoint, newWorkerIdentity(workerName), wait);
+    const openStorage = (announced: Address | undefined): Promise<Storage> | undefined =>
+      announced && Storage.open(this.#storageAddress(announced), endpoint.tls, wait);
     let storage: Storage | undefined;
     let hasJoined = false;
     const over = new AbortController();
     try {
-      if (this.#known?.scheduler !== scheduler.peer.identity)
-        this.#known = { scheduler: scheduler.peer.identity };
+      const { peer, dialect } = scheduler;
+      // ZeroMQ ignores a connection under an identity that it thinks is still connected.
+      if (this.#known?.scheduler !== peer.identity)
+        this.#known = {
+          scheduler: peer.identity,
+          retiresAnonymously: peer.transport === "zmq" && dialect.leavesByName,
+        };
       // Where it is known, storage comes first, so that tasks are not drawn here only to be handed back.
-      storage =
-        this.#known.storage && (await Storage.open(this.#storageAddress(this.#known.storage), tls, wait));
+      storage = await openStorage(this.#known.storage);
       hasJoined = true;
-      const announced = await scheduler.join(this.#worker, signal);
+      const announced = await this.#join(scheduler, signal);
       this.#known.storage = announced;
-      storage ??= await Storage.open(this.#storageAddress(announced), tls, wait);
-      this.#begin(scheduler, storage, announced);
-      const unusable = this.#health.until(({ grid }) => grid, over.signal);
-      const fault = await waitFor(Promise.race([scheduler.ended, storage.ended, unusable]), "work", {
-        signal,
-      });
-      if (fault) throw fault;
-      const { queued, started } = this.#worker.ledger;
-      log.warn(
-        `Handing ${count(queued + started, "task")} back to the scheduler: ${this.#health.troubles.grid}`,
+      storage ??= await openStorage(announced);
+      const managing = await this.#manager?.attach(scheduler, storage, wait);
+      const objects = storage ? storedInServer(storage, scheduler) : storedInScheduler(scheduler);
+      this.#begin(scheduler, objects, announced);
+      const ends = [scheduler, objects, managing].flatMap((link) => link?.ended ?? []);
+      const fault = await waitFor(
+        Promise.race([...ends, this.#health.until(mustStayOut, over.signal)]),
+        "work",
+        { signal },
       );
+      if (fault) throw fault;
+      const [{ queued, started }, { grid }] = [this.#worker.ledger, this.#health.troubles];
+      if (grid) log.warn(`Handing ${count(queued + started, "task")} back to the scheduler: ${grid}`);
+      else log.info("Standing by until the scheduler wants a worker");
     } finally {
       over.abort();
       this.#health.report({ scaler: "not in the cluster" });
@@ -114,37 +137,56 @@ export class Membership {
     }
   }
 
-  #storageAddress(announced: Address): Address {
-    return this.#settings.storage ?? reachableVia(announced, this.#settings.scheduler);
+  /** A scheduler with a backlog is slow to answer, so the bridge says what may be wrong long before it gives up. */
+  async #join(scheduler: SchedulerLink, signal: AbortSignal): Promise<Address | undefined> {
+    const { terms, log } = this.#settings;
+    const doubt = setTimeout(() => log.info(`So far, ${scheduler.noEcho}`), CONNECT_TIMEOUT_MS);
+    return scheduler.join(this.#worker, terms, signal).finally(() => clearTimeout(doubt));
   }
 
-  #begin(scheduler: SchedulerLink, storage: Storage, announced: Address): void {
-    const { scheduler: address, workerScheduler, workerStorage, objectTimeoutMs, log } = this.#settings;
+  #storageAddress(announced: Address): Address {
+    return this.#settings.storage ?? reachableVia(announced, this.#settings.scheduler.address);
+  }
+
+  #begin(scheduler: SchedulerLink, objects: ScalerSide["objects"], announced: Address | undefined): void {
+    const { workerScheduler, workerStorage, objectTimeoutMs, log } = this.#settings;
+    const {
+      endpoint: { address },
+      peer: { transport },
+      dialect,
+      identity,
+    } = scheduler;
+    const storage =
+      announced &&
+      (workerStorage ??
+        (workerScheduler ? reachableVia(announced, workerScheduler) : this.#storageAddress(announced)));
     const addresses = {
       scheduler: formatAddress(workerScheduler ?? address),
-      storage: formatAddress(
-        workerStorage ??
-          (workerScheduler ? reachableVia(announced, workerScheduler) : this.#storageAddress(announced)),
-      ),
+      storage: storage && formatAddress(storage),
     };
     this.joins++;
     this.#health.report({ scaler: undefined });
-    this.#worker.join({ scheduler, storage, inputs: new TaskInputs(storage, objectTimeoutMs), addresses });
+    this.#worker.join({ scheduler, objects, inputs: new TaskInputs(objects, objectTimeoutMs), addresses });
     const { limit } = this.#worker;
+    const found = `Scaler ${dialect.releases}, over ${TRANSPORTS[transport]}`;
     log.info(
-      { concurrency: limit, identity: scheduler.identity },
-      `Joined ${formatAddress(address)} (Scaler ${scheduler.dialect.releases}), running up to ${count(limit, "task")} at once`,
+      { concurrency: limit, identity, transport, dialect: dialect.name },
+      `Joined ${formatAddress(address)} (${found}), running up to ${count(limit, "task")} at once`,
     );
   }
 
   /** The scheduler ignores a closed socket, so would keep an old identity's tasks until its worker timeout. */
   async #retireOldIdentities(wait: WaitOptions): Promise<void> {
-    const { scheduler: address, tls } = this.#settings;
     for (const identity of this.#unretired) {
-      const link = await SchedulerLink.open(address, tls, identity, wait);
+      const via = this.#known?.retiresAnonymously ? newWorkerIdentity() : identity;
+      const link = await SchedulerLink.open(this.#settings.scheduler, via, wait).catch((error: unknown) => {
+        // An identity that ZeroMQ ignores must not keep the bridge from joining under another.
+        if (!(error instanceof SchedulerAbsent && hasCode(error.cause, "TIMEOUT"))) throw error;
+      });
+      if (!link) continue;
       const hasRestarted = link.peer.identity !== this.#known?.scheduler;
       if (hasRestarted) link.destroy();
-      if (hasRestarted || (await link.leave()))
+      if (hasRestarted || (await link.leave(identity)))
         this.#unretired = this.#unretired.filter((each) => each !== identity);
     }
   }

@@ -1,19 +1,12 @@
 import { hasCode, messageOf } from "../errors.js";
 import { HostUnavailable, type RunnerClient } from "../runner/client.js";
-import type { ScalerCall, Usage } from "../runner/envelope.js";
+import { NO_USAGE, type ScalerCall } from "../runner/envelope.js";
 import type { Input } from "../runner/input-policy.js";
-import {
-  type Capabilities,
-  encodeCancelConfirm,
-  encodeLog,
-  encodeObjectCreated,
-  encodeResult,
-  type Incoming,
-} from "../scaler/messages.js";
-import { newObjectId, pickledRuntimeError } from "../scaler/objects.js";
+import type { Incoming } from "../scaler/messages.js";
+import type { ObjectStore } from "../scaler/object-store.js";
 import type { Member, SchedulerLink } from "../scaler/scheduler.js";
-import type { Storage } from "../scaler/storage.js";
 import { type Log, seldom } from "../support/log.js";
+import { pickledRuntimeError } from "../support/pickle.js";
 import { type Deferred, deferred, ignore } from "../support/waits.js";
 import { Activity } from "./activity.js";
 import type { TaskInputs } from "./inputs.js";
@@ -23,7 +16,7 @@ import { type Completion, roomFor } from "./steering.js";
 /** The bridge's links to Scaler, from joining until leaving. */
 export interface ScalerSide {
   scheduler: SchedulerLink;
-  storage: Storage;
+  objects: ObjectStore;
   inputs: TaskInputs;
   /** For clients made inside tasks. */
   addresses: Pick<ScalerCall, "scheduler" | "storage">;
@@ -42,11 +35,9 @@ export interface GridSide {
 export interface WorkerSettings {
   limit: number;
   nestedDepth: number;
-  capabilities: Capabilities;
   log: Log;
 }
 
-const NO_USAGE: Usage = { runMs: 0, cpuMs: 0, peakMemoryBytes: 0 };
 /** A task that has been on the grid each time that its session ended may be the cause. */
 const MAX_LOST_SESSIONS = 10;
 const MAX_AWAITING_INPUT = 10_000;
@@ -66,7 +57,8 @@ export class Worker implements Member {
   #busy = 0;
   #storing = 0;
   #awaitingInput = 0;
-  #drained: Deferred<void> | undefined;
+  /** One for each reason to start no more tasks. */
+  readonly #drains = new Set<Deferred<void>>();
 
   constructor(settings: WorkerSettings) {
     this.#settings = settings;
@@ -110,11 +102,19 @@ export class Worker implements Member {
     this.#advance();
   }
 
-  /** Starts no more but children, and resolves once every started task has been answered or handed back. */
-  drain(): Promise<void> {
-    this.#drained ??= deferred();
+  /**
+   * Starts no more but children, until the signal fires. Resolves once every started task has been answered or
+   * handed back.
+   */
+  drain(until?: AbortSignal): Promise<void> {
+    const drain = deferred();
+    this.#drains.add(drain);
+    until?.addEventListener("abort", () => {
+      this.#drains.delete(drain);
+      this.#advance();
+    });
     this.#advance();
-    return this.#drained.promise;
+    return drain.promise;
   }
 
   load(): ReturnType<Member["load"]> {
@@ -122,7 +122,6 @@ export class Worker implements Member {
       queuedTasks: this.ledger.queued,
       full: this.#busy >= this.#limit,
       processors: this.activity.processors(this.#limit),
-      capabilities: this.#settings.capabilities,
     };
   }
 
@@ -133,13 +132,13 @@ export class Worker implements Member {
     else if (message.type === "cancel") {
       const answer = this.ledger.cancel(message.taskId, message.force);
       if (answer === "canceled") this.activity.totals.canceled++;
-      from.send(encodeCancelConfirm(message.taskId, answer));
+      from.send(...from.dialect.cancelAnswer(message, answer));
     }
     this.#advance();
   }
 
   readonly #stop = (fault: unknown): void => {
-    this.#drained ??= deferred();
+    this.#drains.add(deferred());
     this.#stopped.resolve(fault);
   };
 
@@ -147,7 +146,7 @@ export class Worker implements Member {
     const [scaler, grid, { ledger }] = [this.#scaler, this.#grid, this];
     for (let next = scaler && ledger.takeFinished(); scaler && next; next = ledger.takeFinished())
       this.#answer(next.attempt, next.outcome, scaler).catch(this.#stop);
-    if (ledger.started === 0) this.#drained?.resolve();
+    if (ledger.started === 0) for (const drain of this.#drains) drain.resolve();
     // The second limit keeps results from piling up here when storage is slower than the grid.
     while (scaler && grid && this.#hasRoom() && this.#storing <= this.#limit)
       this.#run(ledger.start() as Attempt, scaler, grid).catch(this.#stop);
@@ -156,7 +155,8 @@ export class Worker implements Member {
   #hasRoom(): boolean {
     const priority = this.ledger.nextPriority;
     // A parent cannot finish without its children, so those start even while the bridge is stopping.
-    if (priority === undefined || (this.#drained && !this.activity.mayBeChild(priority))) return false;
+    if (priority === undefined || (this.#drains.size > 0 && !this.activity.mayBeChild(priority)))
+      return false;
     return this.#busy < roomFor(priority, this.#limit, this.#settings.nestedDepth);
   }
 
@@ -269,17 +269,12 @@ export class Worker implements Member {
   async #answer(attempt: Attempt, outcome: Outcome, scaler: ScalerSide): Promise<void> {
     const { id, source } = attempt.task;
     const { ok, usage, printed, result } = outcome;
-    const objectId = typeof result === "string" ? Buffer.from(result, "hex") : newObjectId(source);
+    const { scheduler, objects } = scaler;
     this.#storing++;
     try {
-      // Were the write lost, the client would wait for the object for ever. So the result waits for it.
-      await (typeof result === "string" ? undefined : scaler.storage.set(objectId, result));
-      scaler.scheduler.send(encodeObjectCreated(source, objectId));
-      if (this.ledger.answered(attempt, { ...outcome, result: objectId.toString("hex") })) {
-        scaler.scheduler.send(
-          ...printed.map(([stream, text]) => encodeLog(id, stream, text)),
-          encodeResult(id, ok, objectId, usage),
-        );
+      const { objectId, kept } = await objects.put(source, result);
+      if (this.ledger.answered(attempt, { ...outcome, result: kept })) {
+        scheduler.send(...scheduler.dialect.result({ taskId: id, ok, objectId, usage, printed }));
         this.activity.totals[ok ? "succeeded" : "failed"]++;
       }
     } catch (error) {

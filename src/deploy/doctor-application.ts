@@ -15,7 +15,7 @@ import { listPackages } from "../symphony/packages.js";
 import type { Examination } from "./diagnosis.js";
 import { type HostReport, sameHost, surveyHosts } from "./host-survey.js";
 import { readStartFailures, startLogPrefix } from "./start-logs.js";
-import { mainService, runsRunner, type TestOptions } from "./test-task.js";
+import { mainService, runsRunner, runsScalersService, type TestOptions } from "./test-task.js";
 
 const MAX_NAMED_HOSTS = 20;
 
@@ -102,7 +102,7 @@ async function examineHosts(
   profile: Profile,
   options: TestOptions,
 ): Promise<string | undefined> {
-  if (!runsRunner(profile)) {
+  if (!runsRunner(profile) && !runsScalersService(profile)) {
     const service = mainService(profile);
     for (const { host, reason } of await readStartFailures(startLogPrefix(commands.install, service)))
       examination.add({ check: "host", host, status: "failed", detail: reason });

@@ -50,7 +50,7 @@ export async function surveyHosts(
   const timer = setTimeout(() => complete.abort(), options.testTimeoutMs);
   const signal = AbortSignal.any([options.signal, complete.signal]);
   try {
-    await withRunner(profile, options, async (runner) => {
+    await withRunner(profile, { ...options, signal }, async (runner) => {
       const ask = async (holdMs: number): Promise<void> => {
         const reply = await runner.survey(holdMs, { signal });
         if (reply.status === "ready") record({ host: reply.host, versions: reply.versions });
@@ -59,7 +59,7 @@ export async function surveyHosts(
       for (const holdMs of HOLDS_MS) await Promise.all(Array.from({ length: tasks }, () => ask(holdMs)));
     });
   } catch (error) {
-    if (!hasCode(error, "ABORTED") || options.signal.aborted) throw error;
+    if (!hasCode(error, "ABORTED", "TIMEOUT") || options.signal.aborted) throw error;
   } finally {
     clearTimeout(timer);
     await watch.stop();

@@ -2,7 +2,8 @@
 import { hasCode, TimeoutError } from "../errors.js";
 import type { Profile, Service } from "../profile/model.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../runner/client.js";
-import type { Versions } from "../runner/envelope.js";
+import type { Origin, Versions } from "../runner/envelope.js";
+import { identifyService } from "../runner/identify.js";
 import { type ConnectOptions, connect } from "../soam/connection.js";
 import type { Session } from "../soam/session.js";
 import type { Log } from "../support/log.js";
@@ -30,16 +31,32 @@ export function runsRunner(profile: Profile): boolean {
   return Boolean(mainService(profile)?.env.SOAM_BRIDGE_ALLOW);
 }
 
+/** By the names that Scaler gives them. Any other service's messages are unknown, so it is sent none. */
+export function runsScalersService(profile: Profile): boolean {
+  return /\b(pickle_runner|scaler_service)\.py\b/.test(mainService(profile)?.startCmd ?? "");
+}
+
 export async function withRunner<T>(
   profile: Profile,
-  { credentials, signal }: TestOptions,
-  use: (runner: RunnerClient, session: Session) => Promise<T>,
+  { credentials, signal, testTimeoutMs }: TestOptions,
+  use: (runner: RunnerClient) => Promise<T>,
+  onSession: (id: string) => void = ignore,
 ): Promise<T> {
   const connection = await connect(profile.application, { ...credentials, signal });
   try {
     const type = profile.sessionTypes.find(({ name }) => name === RUNNER_SESSION_TYPE)?.name;
-    const session = await connection.createSession({ name: "soam-bridge test", type, signal });
-    return await use(new RunnerClient(session), session);
+    const createSession = async (): Promise<Session> => {
+      const session = await connection.createSession({ name: "soam-bridge test", type, signal });
+      onSession(session.id);
+      return session;
+    };
+    // Only between C++ and Python is the byte encoding in doubt.
+    const isPython = !runsRunner(profile) || mainService(profile)?.env.SOAM_BRIDGE_PYTHON_SERVICE;
+    return await use(
+      isPython
+        ? (await identifyService(createSession, { signal, timeoutMs: testTimeoutMs })).runner
+        : new RunnerClient(await createSession()),
+    );
   } finally {
     await connection.close().catch(ignore);
   }
@@ -84,15 +101,27 @@ export async function runTestTask(
   if (!runsRunner(profile)) return null;
   const { testTimeoutMs: timeoutMs, signal, log } = options;
   log.info(`Running a test task on ${profile.application}`);
-  return withRunner(profile, options, async (runner, session) => {
-    onSession(session.id);
+  const givenUp = new AbortController();
+  const own = { ...options, signal: AbortSignal.any([signal, givenUp.signal]) };
+  let testing: Promise<Origin & { versions: Versions }> | undefined;
+  try {
     const { host, versions } = await unlessStartFails(
       startLogPrefix(install, mainService(profile)),
       timeoutMs,
-      () => runner.probe({ signal, timeoutMs }),
+      () =>
+        (testing = withRunner(
+          profile,
+          own,
+          (runner) => runner.probe({ signal: own.signal, timeoutMs }),
+          onSession,
+        )),
       (failure) =>
         log.warn({ host: failure.host }, `The service cannot start on ${failure.host}: ${failure.reason}`),
     );
     return { host, ...versions };
-  });
+  } finally {
+    // Its session must be closed before anything is put back.
+    givenUp.abort();
+    await testing?.catch(ignore);
+  }
 }

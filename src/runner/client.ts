@@ -1,6 +1,7 @@
 import { hasCode, SoamError, TimeoutError } from "../errors.js";
 import { BytesMessage, PrivateBytes } from "../soam/message.js";
 import type { Session } from "../soam/session.js";
+import type { ByteEncoding } from "../soam/streams.js";
 import type { WaitOptions } from "../support/waits.js";
 import type { Executed } from "./engine.js";
 import {
@@ -8,7 +9,7 @@ import {
   type Reply,
   type Request,
   type RunRequest,
-  seal,
+  sealInParts,
   unseal,
   type Versions,
 } from "./envelope.js";
@@ -46,13 +47,31 @@ export interface RunOptions {
   maxUnavailable?: number;
 }
 
+/** How envelopes reach a service. By default they go as they are. */
+export interface Carriage {
+  encoding?: ByteEncoding;
+  wrap?(envelope: Uint8Array[]): Uint8Array[];
+  unwrap?(reply: Buffer): Buffer;
+}
+
+export function noAnswer({ timeoutMs = 0 }: WaitOptions, cause: unknown): TimeoutError {
+  return new TimeoutError(
+    `The test task got no answer in ${timeoutMs / 1000} s. Either no slot is free (raise ` +
+      "--test-timeout), or the service cannot start (read its log on a compute host). If a host's Node or " +
+      "glibc is too old, deploy with --runner python.",
+    { cause },
+  );
+}
+
 /** Sends calls to the runner over one session. */
 export class RunnerClient {
   readonly #session: Pick<Session, "submit">;
+  readonly #carriage: Carriage;
   readonly #policy = new InputPolicy();
   readonly #since = performance.now();
 
-  constructor(session: Pick<Session, "submit">) {
+  constructor(session: Pick<Session, "submit">, carriage: Carriage = {}) {
+    this.#carriage = carriage;
     this.#session = session;
   }
 
@@ -63,13 +82,7 @@ export class RunnerClient {
       if (reply.status !== "ready") throw unexpected(reply);
       return reply;
     } catch (cause) {
-      if (!hasCode(cause, "TIMEOUT")) throw cause;
-      throw new TimeoutError(
-        `The test task got no answer in ${(wait.timeoutMs ?? 0) / 1000} s. Either no slot is free (raise ` +
-          "--test-timeout), or the service cannot start (read its log on a compute host). If a host's Node or " +
-          "glibc is too old, deploy with --runner python.",
-        { cause },
-      );
+      throw hasCode(cause, "TIMEOUT") ? noAnswer(wait, cause) : cause;
     }
   }
 
@@ -117,12 +130,14 @@ export class RunnerClient {
     wait: WaitOptions,
   ): Promise<{ reply: Reply; blobs: Buffer[] }> {
     const sessionAgeMs = Math.floor(performance.now() - this.#since);
-    const output = await this.#session.submit(
-      new PrivateBytes(seal({ ...request, sessionAgeMs }, blobs)),
-      new BytesMessage(),
+    const { encoding, wrap, unwrap } = this.#carriage;
+    const parts = sealInParts({ ...request, sessionAgeMs }, blobs);
+    const { payload } = await this.#session.submit(
+      new PrivateBytes(Buffer.concat(wrap?.(parts) ?? parts), { encoding }),
+      new BytesMessage(undefined, { encoding }),
       wait,
     );
-    const opened = unseal<Reply>(output.payload);
+    const opened = unseal<Reply>(unwrap?.(payload) ?? payload);
     return { reply: opened.body, blobs: opened.blobs };
   }
 }

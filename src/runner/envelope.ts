@@ -38,7 +38,8 @@ export interface ScalerCall {
   streamOutput: boolean;
   /** Where a client that is made inside the task finds them. */
   scheduler: string;
-  storage: string;
+  /** Absent where objects go through the scheduler. */
+  storage?: string | undefined;
 }
 
 /** What a task printed, in order. */
@@ -52,6 +53,8 @@ export interface Usage {
   cpuMs: number;
   peakMemoryBytes: number;
 }
+
+export const NO_USAGE: Usage = { runMs: 0, cpuMs: 0, peakMemoryBytes: 0 };
 
 /** A call that raised has `ok` false, and its error as its blob. With a fault, the runner failed it, and
  * the blob is empty or holds a program's output so far. */
@@ -95,6 +98,10 @@ const PREFIX_BYTES = 10;
 const packr = new Packr({ useRecords: false, variableMapSize: true });
 
 export function seal(body: Request | Reply, blobs: Uint8Array[] = []): Buffer {
+  return Buffer.concat(sealInParts(body, blobs));
+}
+
+export function sealInParts(body: Request | Reply, blobs: Uint8Array[] = []): Uint8Array[] {
   const sizes = blobs.map((blob) => blob.length);
   const header = packr.pack({ ...body, sizes });
   checkMessageSize(sizes.reduce((sum, size) => sum + size, PREFIX_BYTES + header.length));
@@ -102,12 +109,16 @@ export function seal(body: Request | Reply, blobs: Uint8Array[] = []): Buffer {
   MAGIC.copy(prefix);
   prefix.writeUInt16LE(ENVELOPE_VERSION, 4);
   prefix.writeUInt32LE(header.length, 6);
-  return Buffer.concat([prefix, header, ...blobs]);
+  return [prefix, header, ...blobs];
+}
+
+export function isEnvelope(bytes: Buffer): boolean {
+  return bytes.length >= PREFIX_BYTES && MAGIC.compare(bytes, 0, MAGIC.length) === 0;
 }
 
 /** The blobs share the envelope's memory. */
 export function unseal<Body extends Request | Reply>(envelope: Buffer): { body: Body; blobs: Buffer[] } {
-  if (envelope.length < PREFIX_BYTES || MAGIC.compare(envelope, 0, MAGIC.length) !== 0) {
+  if (!isEnvelope(envelope)) {
     throw new SoamError("BAD_MESSAGE", "The message is not a soam-bridge envelope.");
   }
   const version = envelope.readUInt16LE(4);

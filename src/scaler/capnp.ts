@@ -46,6 +46,18 @@ export class StructReader {
     return offset < this.#data.length ? this.#data.readUInt16LE(offset) : 0;
   }
 
+  uint32(offset: number): number {
+    return offset < this.#data.length ? this.#data.readUInt32LE(offset) : 0;
+  }
+
+  int64(offset: number): number {
+    return offset < this.#data.length ? Number(this.#data.readBigInt64LE(offset)) : 0;
+  }
+
+  get hasData(): boolean {
+    return this.#data.length > 0;
+  }
+
   struct(pointer: number): StructReader {
     return new StructReader(this.#segments, this.#follow(pointer, Kind.struct));
   }
@@ -127,8 +139,8 @@ export interface StructList {
   structs: Struct[];
 }
 
-/** Data is a `Uint8Array`, Text a string, and List(Data) an array. */
-export type Pointee = Struct | StructList | Uint8Array | Uint16Array | Uint8Array[] | string | null;
+/** Data is a `Uint8Array`, Text a string, and a list of lists or of Data an array. */
+export type Pointee = Struct | StructList | Uint8Array | Uint16Array | Pointee[] | string | null;
 
 /** Writes a message of one segment. */
 export function writeMessage(root: Struct): Buffer {

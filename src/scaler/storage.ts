@@ -3,8 +3,10 @@ import { randomUUID } from "node:crypto";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { type Deferred, deferred, type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, checkScheme, formatAddress } from "./address.js";
-import { isCertificateError, type TlsSettings } from "./transport.js";
-import { CERTIFICATE_ADVICE, YmqLink } from "./ymq.js";
+import { isScheduler } from "./connect.js";
+import type { Greeting } from "./link.js";
+import { CERTIFICATE_ADVICE, isCertificateError, type TlsSettings } from "./transport.js";
+import { YmqLink } from "./ymq.js";
 
 const MAX_OBJECT_BYTES = 2 ** 30;
 /** Besides this, a link gets time for what it is uploading. */
@@ -16,10 +18,15 @@ const HEADER = Buffer.alloc(80);
 HEADER.write("00000000090000000000000003000100", 0, "hex");
 HEADER.write("0000000004000000", 40, "hex");
 const Offset = { length: 16, request: 24, type: 32, objectId: 48 } as const;
-const [SET, GET, TOTALS] = [0, 1, 4];
-const WITH_PAYLOAD = [1, 5];
+const [SET, GET, DELETE] = [0, 1, 2];
+const GOT = 1;
 const OBJECT_ID_BYTES = 32;
 const NOTHING = Buffer.alloc(0);
+
+export function checkObjectSize(bytes: number): void {
+  if (bytes > MAX_OBJECT_BYTES)
+    throw new SoamError("LIMIT_EXCEEDED", "An input is over the limit of 1 GiB. Split it between tasks.");
+}
 
 /** Joins each response's header to its payload. Throws on a frame that is neither. */
 export function storageReader(
@@ -36,7 +43,7 @@ export function storageReader(
     }
     if (frame.length !== HEADER.length) throw new Error(`it sent a header of ${frame.length} bytes, not 80`);
     const [request, length] = [frame.readBigUInt64LE(Offset.request), frame.readBigUInt64LE(Offset.length)];
-    if (WITH_PAYLOAD.includes(frame.readUInt16LE(Offset.type)) && length > 0n) expected = { request, length };
+    if (frame.readUInt16LE(Offset.type) === GOT && length > 0n) expected = { request, length };
     else onResponse(request, NOTHING);
   };
 }
@@ -55,11 +62,8 @@ export class Storage {
     checkScheme(address);
     try {
       const identity = `soam-bridge|storage|${randomUUID()}`;
-      const { link, peer } = await YmqLink.open(
-        { address, tls, identity, maxFrameBytes: MAX_OBJECT_BYTES + 1 },
-        wait,
-      );
-      if (!peer.identity.includes("|scheduler|")) return new Storage(link, address);
+      const link = await YmqLink.open({ address, tls, identity }, MAX_OBJECT_BYTES + 1, wait);
+      if (!isScheduler(link)) return new Storage(link, address);
       link.destroy();
       throw new Error("that is the scheduler");
     } catch (cause) {
@@ -88,11 +92,15 @@ export class Storage {
     });
   }
 
+  get peer(): Greeting {
+    return this.#link.peer;
+  }
+
   /** Storage never says that an object is missing: it waits for one to be set. So give this a limit. */
   async get(objectId: Buffer, wait: WaitOptions): Promise<Buffer> {
     const bytes = await this.#request(GET, objectId, MAX_OBJECT_BYTES + 1, [], wait);
-    if (bytes.length <= MAX_OBJECT_BYTES) return bytes;
-    throw new SoamError("LIMIT_EXCEEDED", "An input is over the limit of 1 GiB. Split it between tasks.");
+    checkObjectSize(bytes.length);
+    return bytes;
   }
 
   /** Rejects only if the link ends, as it does when storage falls silent. */
@@ -102,7 +110,8 @@ export class Storage {
 
   /** Storage answers in order, so an earlier get that is still open after this is for a missing object. */
   ping(): Promise<void> {
-    return this.#owing(0, this.#request(TOTALS, Buffer.alloc(OBJECT_ID_BYTES), 0, [], {}));
+    // No object has this id. Every release answers a delete.
+    return this.#owing(0, this.#request(DELETE, Buffer.alloc(OBJECT_ID_BYTES), 0, [], {}));
   }
 
   close(): void {

@@ -2,7 +2,8 @@
 import { isIP, type Socket, connect as tcp } from "node:net";
 import type { Duplex } from "node:stream";
 import { connect as tls } from "node:tls";
-import { errnoOf } from "../errors.js";
+import { errnoOf, hasCode } from "../errors.js";
+import { type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, formatAddress } from "./address.js";
 
 export interface TlsSettings {
@@ -18,6 +19,26 @@ export interface Transport {
 }
 
 const KEEP_ALIVE_MS = 30_000;
+
+export const CERTIFICATE_ADVICE =
+  "Name its authority with --tls-ca FILE, and connect by a name that it holds, or pass --tls-no-verify.";
+
+export function closedByPeer(): Error {
+  return Object.assign(new Error("the other side closed the connection"), { code: "ECONNRESET" });
+}
+
+/** Tells a host that cannot be reached from a server that says nothing. */
+export function waitForGreeting<T>(
+  greeting: Promise<T>,
+  socket: Socket,
+  address: Address,
+  wait: WaitOptions,
+): Promise<T> {
+  return waitFor(greeting, `a greeting from ${formatAddress(address)}`, wait).catch((error: unknown) => {
+    const isUnreached = hasCode(error, "TIMEOUT") && socket.connecting;
+    throw isUnreached ? Object.assign(new Error("connect ETIMEDOUT"), { code: "ETIMEDOUT" }) : error;
+  });
+}
 
 export function isCertificateError(error: unknown): boolean {
   return /CERT|UNABLE_TO_(VERIFY|GET_ISSUER)|SELF_SIGNED/.test(errnoOf(error) ?? "");

@@ -1,56 +1,36 @@
 // Scaler's own transport. Each side sends "YMQ" and a version byte, a frame with its identity, then message
-// frames. A frame is a u64 little-endian length and that many bytes.
+// frames. A frame is a u64 little-endian length and that many bytes. Before 2.0.2 the identity came first.
 import type { Duplex } from "node:stream";
-import { hasCode, messageOf, SoamError } from "../errors.js";
+import { messageOf, SoamError } from "../errors.js";
 import { type ByteParser, parseStream } from "../support/byte-reader.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { writeBatched } from "../support/write-batched.js";
-import { type Address, formatAddress } from "./address.js";
-import { DIALECTS, type Dialect } from "./dialects.js";
-import { openTransport, type TlsSettings, type Transport } from "./transport.js";
+import type { Greeting, Link, LinkSettings } from "./link.js";
+import { closedByPeer, openTransport, type Transport, waitForGreeting } from "./transport.js";
+import { ZEROMQ_FIRST_BYTE } from "./zmq.js";
 
-export interface YmqSettings {
-  address: Address;
-  tls: TlsSettings;
-  identity: string;
-  maxFrameBytes: number;
-}
-
-export const CERTIFICATE_ADVICE =
-  "Name its authority with --tls-ca FILE, and connect by a name that it holds, or pass --tls-no-verify.";
+export class SpeaksZeromq extends SoamError {}
 
 const MAGIC = Buffer.from("YMQ");
-const ZEROMQ_FIRST_BYTE = 0xff;
 const MAX_IDENTITY_BYTES = 4096;
 const CLOSE_TIMEOUT_MS = 2000;
-
-export interface Greeting {
-  version: number;
-  dialect: Dialect;
-  identity: string;
-}
 
 export function* parseYmq(
   maxFrameBytes: number,
   onGreeting: (greeting: Greeting) => void,
   onFrame: (frame: Buffer) => void,
 ): ByteParser {
-  const magic = yield MAGIC.length;
-  if (magic[0] === ZEROMQ_FIRST_BYTE) {
-    const advice = "Use Scaler 2.3 or later, with SCALER_NETWORK_BACKEND unset";
-    throw new SoamError("BAD_MESSAGE", `it speaks ZeroMQ. ${advice}`);
-  }
-  if (!magic.equals(MAGIC)) {
+  const head = yield 4;
+  if (head[0] === ZEROMQ_FIRST_BYTE) throw new SpeaksZeromq("BAD_MESSAGE", "it speaks ZeroMQ, not YMQ");
+  const hasMagic = head.subarray(0, MAGIC.length).equals(MAGIC);
+  if (!hasMagic && (head.readUInt32LE() > MAX_IDENTITY_BYTES || (yield 4).readUInt32LE() !== 0))
     throw new SoamError("BAD_MESSAGE", "it does not speak Scaler's protocol. Check the port");
-  }
-  const version = (yield 1).readUInt8();
-  const dialect = DIALECTS.get(version);
-  if (!dialect) {
-    const advice = "Upgrade soam-bridge, or use an earlier Scaler";
-    throw new SoamError("BAD_MESSAGE", `it speaks version ${version} of Scaler's protocol. ${advice}`);
-  }
-  const identity = (yield frameLength(yield 8, MAX_IDENTITY_BYTES)).toString();
-  onGreeting({ version, dialect, identity });
+  const identity = yield hasMagic ? frameLength(yield 8, MAX_IDENTITY_BYTES) : head.readUInt32LE();
+  onGreeting({
+    transport: "ymq",
+    version: hasMagic ? head.readUInt8(MAGIC.length) : 0,
+    identity: identity.toString(),
+  });
   for (;;) onFrame(yield frameLength(yield 8, maxFrameBytes));
 }
 
@@ -60,34 +40,33 @@ function frameLength(prefix: Buffer, limit: number): number {
   throw new SoamError("LIMIT_EXCEEDED", `it sent a frame of ${length} bytes, over the limit of ${limit}`);
 }
 
-export class YmqLink {
-  /** Resolves with why the link ended. */
+export class YmqLink implements Link {
+  peer: Greeting = { transport: "ymq", identity: "" };
   readonly ended: Promise<string>;
-  /** An error thrown here ends the link. */
   onFrame: (frame: Buffer) => void = ignore;
   readonly #stream: Duplex;
   readonly #socket: Transport["socket"];
-  readonly #greeted = deferred<Greeting>();
+  readonly #greeted = deferred();
   #failure: unknown;
 
-  /** Resolves with the link and its peer's greeting. */
-  static async open(settings: YmqSettings, wait: WaitOptions): Promise<{ link: YmqLink; peer: Greeting }> {
-    const { address, tls, maxFrameBytes } = settings;
+  static async open(settings: LinkSettings, maxFrameBytes: number, wait: WaitOptions): Promise<YmqLink> {
+    const { address, tls, identity } = settings;
     // A WebSocket message may hold a frame's length as well as the frame.
-    const link = new YmqLink(await openTransport(address, tls, maxFrameBytes + 2 ** 20), settings);
+    const link = new YmqLink(
+      await openTransport(address, tls, maxFrameBytes + 2 ** 20),
+      identity,
+      maxFrameBytes,
+    );
     try {
-      return {
-        link,
-        peer: await waitFor(link.#greeted.promise, `a greeting from ${formatAddress(address)}`, wait),
-      };
+      await waitForGreeting(link.#greeted.promise, link.#socket, address, wait);
+      return link;
     } catch (error) {
-      const isUnanswered = hasCode(error, "TIMEOUT") && link.#socket.connecting;
       link.destroy();
-      throw isUnanswered ? Object.assign(new Error("connect ETIMEDOUT"), { code: "ETIMEDOUT" }) : error;
+      throw error;
     }
   }
 
-  private constructor({ stream, socket }: Transport, { identity, maxFrameBytes }: YmqSettings) {
+  private constructor({ stream, socket }: Transport, identity: string, maxFrameBytes: number) {
     this.#stream = stream;
     this.#socket = socket;
     for (const each of new Set([stream, socket])) {
@@ -97,18 +76,17 @@ export class YmqLink {
     }
     this.ended = new Promise((resolve) => {
       stream.on("close", () => {
-        const failure =
-          this.#failure ??
-          Object.assign(new Error("the other side closed the connection"), { code: "ECONNRESET" });
+        const failure = this.#failure ?? closedByPeer();
         this.#greeted.reject(failure);
         resolve(messageOf(failure));
       });
     });
     // A server speaks first, and accepts only its own version.
     const answer = (peer: Greeting): void => {
-      writeBatched(this.#stream, MAGIC, Uint8Array.of(peer.version));
+      this.peer = peer;
+      if (peer.version) writeBatched(this.#stream, MAGIC, Uint8Array.of(peer.version));
       this.send(Buffer.from(identity));
-      this.#greeted.resolve(peer);
+      this.#greeted.resolve();
     };
     parseStream(
       this.#stream,
@@ -116,7 +94,6 @@ export class YmqLink {
     );
   }
 
-  /** The frames leave in order, with nothing between them. */
   send(...frames: Uint8Array[]): void {
     for (const frame of frames) {
       const prefix = Buffer.allocUnsafe(8);
@@ -129,7 +106,7 @@ export class YmqLink {
     return this.#socket.bytesRead;
   }
 
-  /** Returns whether the peer closed in turn, which shows that it has read everything. */
+  /** A peer that closes in turn has read everything. */
   async close(): Promise<boolean> {
     const wasOpen = this.#stream.writable && !this.#stream.readableEnded;
     this.#stream.end();

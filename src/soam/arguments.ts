@@ -4,7 +4,12 @@ import { SoamError } from "../errors.js";
 import { ValueType } from "./abi.js";
 import type { ByteEncoding } from "./streams.js";
 
-const ENCODINGS: ByteEncoding[] = ["default-message", "byte-array", "data-block", "length-prefixed"];
+export const BYTE_ENCODINGS: ByteEncoding[] = [
+  "default-message",
+  "byte-array",
+  "data-block",
+  "length-prefixed",
+];
 
 export function wrongValue(expected: string, value: unknown): SoamError {
   const shown = inspect(value, { depth: 0, maxStringLength: 40, maxArrayLength: 4 });
@@ -23,7 +28,8 @@ export function asBuffer(bytes: Uint8Array): Buffer {
 }
 
 export function encodingType(encoding: ByteEncoding = "default-message"): number {
-  if (!ENCODINGS.includes(encoding)) throw wrongValue(`a byte encoding (${ENCODINGS.join(", ")})`, encoding);
+  if (!BYTE_ENCODINGS.includes(encoding))
+    throw wrongValue(`a byte encoding (${BYTE_ENCODINGS.join(", ")})`, encoding);
   return ValueType[encoding];
 }
 

@@ -1,11 +1,14 @@
+import { appendFileSync, mkdirSync } from "node:fs";
+import { dirname } from "node:path";
 import { LRUCache } from "lru-cache";
-import { type DestinationStream, type Logger, pino } from "pino";
-import { SoamError } from "../errors.js";
+import { type Logger, pino } from "pino";
+import { messageOf, SoamError } from "../errors.js";
 import { ignore } from "./waits.js";
 
 export type Log = Pick<Logger, "debug" | "info" | "warn" | "error">;
 
 const LEVELS = ["debug", "info", "warn", "error", "silent"];
+const STDERR = "/dev/stderr";
 const FORMATS = ["text", "json"];
 
 /** Stops text from users or hosts from driving a terminal or passing for a line of ours. */
@@ -30,14 +33,42 @@ export function setStatusLine(text: string): void {
   statusLine = fitted;
 }
 
-const terminal: DestinationStream = {
-  write(line) {
-    const { time, level, msg } = JSON.parse(line) as { time: string; level: string; msg: string };
-    const clock = new Date(time).toTimeString().slice(0, 8);
-    const text = `${clock} ${level === "info" ? "" : `${level}: `}${printable(msg)}\n`;
-    process.stderr.write(statusLine ? CLEAR_LINE + text + statusLine : text);
-  },
-};
+function readable(line: string): string {
+  const { time, level, msg } = JSON.parse(line) as { time: string; level: string; msg: string };
+  const clock = new Date(time).toTimeString().slice(0, 8);
+  return `${clock} ${level === "info" ? "" : `${level}: `}${printable(msg)}\n`;
+}
+
+/** A log that cannot be written, as when its reader has gone or its disk is full, is no reason to drop work. */
+function writerTo(path: string, format: string | undefined): (line: string) => void {
+  const stream = path === STDERR ? process.stderr : path === "/dev/stdout" ? process.stdout : undefined;
+  const formatted = (format ?? (stream?.isTTY ? "text" : "json")) === "text" ? readable : String;
+  if (stream) {
+    stream.on("error", ignore);
+    return (line) => {
+      const shown = statusLine;
+      setStatusLine("");
+      stream.write(formatted(line));
+      setStatusLine(shown);
+    };
+  }
+  try {
+    mkdirSync(dirname(path), { recursive: true });
+    appendFileSync(path, "");
+  } catch (cause) {
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      `Cannot log to ${path}: ${messageOf(cause)}. Give --logging-paths another file.`,
+      { cause },
+    );
+  }
+  return (line) => {
+    try {
+      // Opened each time, so that the file can be rotated.
+      appendFileSync(path, formatted(line));
+    } catch {}
+  };
+}
 
 function setting(name: string, choices: string[]): string | undefined {
   const value = process.env[name] || undefined;
@@ -45,12 +76,16 @@ function setting(name: string, choices: string[]): string | undefined {
   throw new SoamError("INVALID_ARGUMENT", `${name} is "${value}". Set it to one of ${choices.join(", ")}.`);
 }
 
-/** Logs to stderr: readable on a terminal, JSON lines otherwise. */
-export function createLog(): Log {
-  const level = setting("SOAM_BRIDGE_LOG_LEVEL", LEVELS) ?? "info";
-  const format = setting("SOAM_BRIDGE_LOG_FORMAT", FORMATS) ?? (process.stderr.isTTY ? "text" : "json");
-  // A reader of the log that has gone away is no reason to drop work.
-  process.stderr.on("error", ignore);
+export interface LogSettings {
+  level?: "debug" | "info" | "warn" | "error" | undefined;
+  paths?: string[];
+}
+
+/** Logs to stderr unless given paths: readable on a terminal, JSON lines otherwise. */
+export function createLog({ level: chosen, paths = [] }: LogSettings = {}): Log {
+  const level = chosen ?? setting("SOAM_BRIDGE_LOG_LEVEL", LEVELS) ?? "info";
+  const format = setting("SOAM_BRIDGE_LOG_FORMAT", FORMATS);
+  const writers = (paths.length > 0 ? [...new Set(paths)] : [STDERR]).map((path) => writerTo(path, format));
   return pino(
     {
       level,
@@ -58,7 +93,11 @@ export function createLog(): Log {
       timestamp: pino.stdTimeFunctions.isoTime,
       formatters: { level: (label) => ({ level: label }) },
     },
-    format === "text" ? terminal : process.stderr,
+    {
+      write(line) {
+        for (const write of writers) write(line);
+      },
+    },
   );
 }
 

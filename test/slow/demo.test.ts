@@ -1,10 +1,12 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
-import { freshCheckout, readDemo } from "../support/checkout.js";
+import { freshCheckout, letNpmReachItsRegistry, readDemo } from "../support/checkout.js";
 import { processesUnder, run, scratch, start, succeed } from "../support/processes.js";
 
 let checkout: string;
+
+letNpmReachItsRegistry();
 
 beforeAll(async () => {
   checkout = await freshCheckout();

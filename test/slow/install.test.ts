@@ -2,10 +2,12 @@ import { readFileSync, realpathSync, rmSync, symlinkSync, writeFileSync } from "
 import { dirname, join } from "node:path";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { findProgram } from "../../src/support/programs.js";
-import { freshCheckout, readDemo } from "../support/checkout.js";
+import { freshCheckout, letNpmReachItsRegistry, readDemo } from "../support/checkout.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
 import { root, run, scratch, succeed } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
+
+letNpmReachItsRegistry();
 
 /** Runs an install line of the README's, with its last word replaced, and returns the installed command. */
 async function installAsTheReadmeSays(line, source) {

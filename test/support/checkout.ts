@@ -4,6 +4,11 @@ import { root, scratch, succeed } from "./processes.js";
 
 const GENERATED = [".git", "node_modules", "dist", ".venv", ".cache"];
 
+/** For the files whose tests run npm: gives back what the global set-up took away. */
+export function letNpmReachItsRegistry() {
+  if (process.env.NPM_CA_CERTS) process.env.NODE_EXTRA_CA_CERTS = process.env.NPM_CA_CERTS;
+}
+
 /** A repository of the working tree as it is now, with nothing installed or built. */
 export async function freshCheckout() {
   const folder = join(scratch(), "checkout");

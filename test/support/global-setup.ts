@@ -6,6 +6,9 @@ import { command, processesUnder, root, succeed } from "./processes.js";
 export default async function setup() {
   for (const name of Object.keys(process.env))
     if (/^(SOAM_|SCALER_|BINARY_TYPE$)/.test(name)) delete process.env[name];
+  // Node reads these as it starts, which can double the time of a command. Only npm needs them.
+  process.env.NPM_CA_CERTS = process.env.NODE_EXTRA_CA_CERTS ?? "";
+  delete process.env.NODE_EXTRA_CA_CERTS;
   const folder = mkdtempSync(join(tmpdir(), "soam-bridge-test-"));
   process.env.TMPDIR = folder;
   process.env.XDG_STATE_HOME = join(folder, "state");

@@ -1,15 +1,25 @@
 import { connect } from "node:net";
 import { dirname, join } from "node:path";
-import { onTestFinished } from "vitest";
-import { eventually } from "./checks.js";
+import { afterAll, beforeAll, onTestFinished, vi } from "vitest";
 import { freePort, openGate } from "./gate.js";
 import { pythonOf } from "./grid.js";
 import { command, start } from "./processes.js";
 
-export const RELEASES = ["newest", "2.6.0"];
+/** What each lacks. scripts/test installs them. */
+export const RELEASES = {
+  "1.9.9": ["storage", "starmap", "stream_output", "capabilities", "nested address", "manager"],
+  "1.27.2": ["manager"],
+  "2.2.0": ["manager"],
+  "2.6.0": [],
+  newest: [],
+};
+
+export const has = (release, feature) => !RELEASES[release].includes(feature);
+export const releasesWith = (feature) => Object.keys(RELEASES).filter((release) => has(release, feature));
+export const programOf = (release, name) => join(dirname(pythonOf(release)), name);
 
 const PRELUDE = `
-import json, os, socket, sys
+import json, os, re, socket, sys
 import scaler
 
 class Client(scaler.Client):
@@ -35,25 +45,40 @@ def held(port, label):
     return label
 
 def say_submitted(client):
-    """A cancel is confirmed only after all that was sent before it has arrived."""
+    """A cancel is confirmed only after all that was sent before it has arrived. 1.9.9 does not wait for that."""
     client.submit(abs, 0).cancel()
     print("submitted", flush=True)
 
-def watch(address, judge):
-    """Returns the first verdict of the judge on a worker's line of what scaler_top shows."""
+def reports(address):
+    """Yields what the scheduler publishes, over ZeroMQ where the release has that."""
+    from importlib.util import find_spec
+    if find_spec("zmq"):
+        import zmq
+        from scaler.io.utility import deserialize
+        monitor = zmq.Context.instance().socket(zmq.SUB)
+        monitor.subscribe(b"")
+        monitor.connect(address)
+        return iter(lambda: deserialize(monitor.recv()), None)
     import queue, threading
     from scaler.config.types.address import AddressConfig
     from scaler.io.network_backends import get_network_backend_from_env
-    from scaler.protocol.capnp import StateScheduler
-    verdicts = queue.Queue()
-    def on_message(message):
-        for worker in message.workerManager.workers if isinstance(message, StateScheduler) else []:
-            if judge(worker):
-                verdicts.put(judge(worker))
+    messages = queue.Queue()
     monitor = get_network_backend_from_env().create_sync_subscriber(
-        identity=os.urandom(8).hex().encode(), address=AddressConfig.from_string(address), callback=on_message, timeout=None)
+        identity=os.urandom(8).hex().encode(), address=AddressConfig.from_string(address), callback=messages.put, timeout=None)
     threading.Thread(target=monitor.run, daemon=True).start()
-    return verdicts.get()
+    return iter(messages.get, None)
+
+def field(struct, name):
+    """Releases before 2.0.20 have these names in snake case."""
+    return getattr(struct, name if hasattr(struct, name) else re.sub("([A-Z])", r"_\\1", name).lower())
+
+def states(address):
+    return (message for message in reports(address) if type(message).__name__ == "StateScheduler")
+
+def watch(address, judge):
+    """Returns the first verdict of the judge on a worker's line of what scaler_top shows."""
+    workers = (worker for state in states(address) for worker in field(state, "workerManager").workers)
+    return next(filter(None, map(judge, workers)))
 
 def failure(future):
     error = future.exception()
@@ -66,44 +91,57 @@ const isListening = (port, host) =>
     socket.on("error", () => resolve(false)).on("connect", () => resolve(Boolean(socket.destroy())));
   });
 
-/** Scaler's real storage server and scheduler, on loopback, until the test ends. */
+/** Scaler's real storage server and scheduler, on loopback, until the test ends or `atEnd` calls back. */
 export async function startScaler(
   release,
-  { port, scheme = "tcp", host = "127.0.0.1", flags = [], serverFlags = [], env = {} } = {},
+  {
+    port,
+    scheme = "tcp",
+    host = "127.0.0.1",
+    flags = [],
+    serverFlags = [],
+    env = {},
+    atEnd = onTestFinished,
+  } = {},
 ) {
   const python = pythonOf(release);
   const serve = async (name, on, ...args) => {
-    const server = start(
-      join(dirname(python), name),
-      [`${scheme}://${host}:${on}`, ...serverFlags, ...args],
-      {
-        env,
-        detached: true,
-      },
-    );
-    onTestFinished(async () => {
+    const server = start(programOf(release, name), [`${scheme}://${host}:${on}`, ...serverFlags, ...args], {
+      env,
+      detached: true,
+    });
+    atEnd(async () => {
       if (server.child.exitCode === null && server.child.signalCode === null)
         process.kill(-server.child.pid, "SIGKILL");
       await server.finished;
     });
-    await eventually(() => isListening(on, host)).toBe(true);
+    await vi.waitUntil(() => isListening(on, host), { timeout: 60_000 });
     return {
       ...server,
       address: `${scheme}://${host}:${on}`,
       kill: () => process.kill(-server.child.pid, "SIGKILL"),
     };
   };
-  const storage = await serve("scaler_object_storage_server", await freePort());
+  const storage = has(release, "storage")
+    ? await serve("scaler_object_storage_server", await freePort())
+    : undefined;
   const monitor = `tcp://127.0.0.1:${await freePort()}`;
   // So long that only a worker's own leaving can free its tasks within a test.
-  const options = ["-osa", storage.address, "-ma", monitor, "--worker-timeout-seconds", "3600", ...flags];
+  const options = [
+    ...(storage ? ["-osa", storage.address] : []),
+    "-ma",
+    monitor,
+    "--worker-timeout-seconds",
+    "3600",
+    ...flags,
+  ];
   const scheduler = await serve("scaler_scheduler", port ?? (await freePort()), ...options);
 
   /** Runs Python with `client` connected. `shown` resolves with all that it passed to `show`. */
   const client = (body, { setup = "", options = "" } = {}) => {
     const indented = dedent(body).replace(/^/gm, "    ");
     const source = `${PRELUDE}\nADDRESS = "${scheduler.address}"\n${dedent(setup)}\nwith Client(ADDRESS, ${options}) as client:\n${indented}\n`;
-    const program = start(python, ["-c", source]);
+    const program = start(python, ["-c", source], { env });
     onTestFinished(() => program.stop("SIGKILL"));
     const shown = async () => {
       const { status, stdout, stderr } = await program.finished;
@@ -122,29 +160,26 @@ function dedent(text) {
 
 /** One of Scaler's own workers, until the test ends. */
 export function startNativeWorker(release, address) {
-  const args = [
-    "baremetal_native",
-    address,
-    "--worker-manager-id",
-    "native",
-    "--mode",
-    "fixed",
-    "--max-task-concurrency",
-    "1",
-  ];
-  const manager = start(join(dirname(pythonOf(release)), "scaler_worker_manager"), args, { detached: true });
+  const fixed = ["--worker-manager-id", "native", "--mode", "fixed", "--max-task-concurrency", "1"];
+  const [name, ...args] =
+    release === "1.9.9"
+      ? ["scaler_cluster", address, "-n", "1"]
+      : ["scaler_worker_manager", "baremetal_native", address, ...fixed];
+  const manager = start(programOf(release, name), args, { detached: true });
   onTestFinished(async () => {
     process.kill(-manager.child.pid, "SIGKILL");
     await manager.finished;
   });
 }
 
-export function launchBridge(grid, address, application, ...flags) {
-  const env = { ...grid.env, SOAM_BRIDGE_LOG_LEVEL: "debug" };
-  const bridge = start(process.execPath, [command, "cluster", address, application, ...flags], { env });
-  onTestFinished(() => bridge.stop("SIGKILL"));
+/** Runs a program that is a bridge, until the test ends or `grid.atEnd` calls back. */
+export function launch({ env, atEnd = onTestFinished }, file, ...args) {
+  const bridge = start(file, args, { env: { SOAM_BRIDGE_LOG_LEVEL: "debug", ...env } });
+  atEnd(() => bridge.stop("SIGKILL"));
   return bridge;
 }
+
+export const launchBridge = (grid, ...args) => launch(grid, process.execPath, command, "cluster", ...args);
 
 export async function startBridge(...args) {
   const bridge = launchBridge(...args);
@@ -157,6 +192,29 @@ export async function startCluster(grid, release, flags = ["-n", "4"], scalerOpt
   const [scaler, gate] = [await startScaler(release, scalerOptions), await openGate()];
   const bridge = await startBridge(grid, scaler.address, "Risk", ...flags);
   return { scaler, bridge, gate, client: scaler.client };
+}
+
+/** One scheduler and bridge for all the tests of a block. Each must leave no task behind. */
+export function shareCluster(release, gridOf, application = "Risk") {
+  const [shared, endings] = [{}, []];
+  const atEnd = (end) => endings.unshift(end);
+  beforeAll(async () => {
+    const scaler = await startScaler(release, { atEnd });
+    const bridge = await startBridge(
+      { env: gridOf().env, atEnd },
+      scaler.address,
+      application,
+      "-n",
+      "4",
+      "--metrics",
+      "0",
+    );
+    Object.assign(shared, { scaler, bridge, client: scaler.client });
+  });
+  afterAll(async () => {
+    for (const end of endings) await end();
+  });
+  return shared;
 }
 
 /** Reads a bridge that was started with --metrics. */

@@ -1,5 +1,6 @@
 // Assumptions about streams, and about messages between C++ and Python.
 import { hasCode, messageOf } from "../../errors.js";
+import { BYTE_ENCODINGS } from "../../soam/arguments.js";
 import { BytesMessage, type Message } from "../../soam/message.js";
 import { TextMessage } from "../../soam/ready-made.js";
 import type { Session } from "../../soam/session.js";
@@ -8,8 +9,6 @@ import { ignore } from "../../support/waits.js";
 import { EVERY_BYTE, SAMPLE_VALUES, Values } from "./orders.js";
 import { PYTHON_SERVICES } from "./scratch-application.js";
 import { type Check, confirm, confirmEqual, NotApplicable, orderOf, type Trial } from "./trial.js";
-
-const ENCODINGS: ByteEncoding[] = ["default-message", "byte-array", "data-block", "length-prefixed"];
 
 const reading = (onDeserialize: (stream: InputStream) => void): Message => ({
   onSerialize: ignore,
@@ -108,7 +107,7 @@ export const MESSAGE_CHECKS: Check[] = [
     async run(trial) {
       const session = await trial.session({ serviceName: PYTHON_SERVICES.bytes });
       const matching: string[] = [];
-      for (const encoding of ENCODINGS) {
+      for (const encoding of BYTE_ENCODINGS) {
         const reply = await session
           .submit(new BytesMessage(EVERY_BYTE, { encoding }), new BytesMessage(undefined, { encoding }))
           .catch(ignore);

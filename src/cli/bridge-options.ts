@@ -1,19 +1,24 @@
+// The options that `cluster` and `manager` share.
 import { X509Certificate } from "node:crypto";
 import { isIPv6 } from "node:net";
-import { type Command, InvalidArgumentError, Option } from "commander";
+import { Argument, type Command, InvalidArgumentError, Option } from "commander";
 import type { SizeSource } from "../cluster/sizing.js";
 import { messageOf } from "../errors.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import { type Address, parseAddress } from "../scaler/address.js";
+import type { Dialect } from "../scaler/dialects/dialect.js";
+import { DIALECTS } from "../scaler/dialects/index.js";
+import { TRANSPORTS, type TransportName } from "../scaler/link.js";
 import type { Capabilities } from "../scaler/messages.js";
 import { QUEUE_SIZE } from "../scaler/scheduler.js";
 import type { TlsSettings } from "../scaler/transport.js";
-import { checkText } from "../soam/arguments.js";
+import { BYTE_ENCODINGS, checkText } from "../soam/arguments.js";
+import type { ByteEncoding } from "../soam/streams.js";
 import { readTextFile } from "../support/text-file.js";
 import { type GridFlags, withGridOptions } from "./grid-options.js";
-import { layerOptions, variableOf } from "./layered-options.js";
+import { type Layers, layerOptions } from "./layered-options.js";
+import { type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
 import {
-  applicationName,
   checked,
   coresPerTaskOption,
   seconds,
@@ -22,7 +27,7 @@ import {
   wholeNumber,
 } from "./shared.js";
 
-export interface ClusterFlags extends GridFlags {
+export interface BridgeFlags extends GridFlags, LoggingFlags {
   schedulerAddress: Address;
   application: string;
   baseConcurrency?: number;
@@ -46,28 +51,51 @@ export interface ClusterFlags extends GridFlags {
   testTimeout: number;
   gracePeriod: number;
   metrics?: { host: string; port: number };
+  transport?: TransportName;
+  dialect?: Dialect;
+  byteEncoding?: ByteEncoding;
+  workerName?: string;
+  workerTaskQueueSize: number;
+  heartbeatInterval: number;
+  deathTimeoutSeconds?: number;
+  /** Only `manager` has these two. */
+  workerManagerId?: string;
+  scaleDownCooldownSeconds?: number;
 }
 
 const address = checked(parseAddress);
 const tasks = wholeNumber(1, QUEUE_SIZE);
-const text = (what: string, longest: number): ((value: string) => string) =>
+export const text = (what: string, longest: number): ((value: string) => string) =>
   checked((value) => checkText(what, value, longest));
 
-const POSITIONALS = [
-  new Option("--scheduler-address <address>").argParser(address),
-  new Option("--application <app>").argParser(applicationName),
-];
+const DIALECT_NAMES = DIALECTS.map(({ name }) => name)
+  .sort((a, b) => a.localeCompare(b, "en", { numeric: true }))
+  .join(", ");
+
+export const SCHEDULER_ADDRESS = new Option("--scheduler-address <address>").argParser(address);
+
+export const addressArgument = (): Argument =>
+  new Argument("[address]", "the scheduler, such as tcp://127.0.0.1:2345").argParser(address);
+
+function dialect(name: string): Dialect {
+  const found = DIALECTS.find((each) => each.name === name);
+  if (found) return found;
+  throw new InvalidArgumentError(`Give one of ${DIALECT_NAMES}: the last that is no later than your Scaler.`);
+}
 
 /** As Scaler writes them: linux,gpu=4. */
 function capabilities(list: string): Capabilities {
-  return list.split(",").map((item) => {
-    const [, name, value = "-1"] = /^\s*([^=\s]+)\s*(?:=\s*(-?\d{1,15})\s*)?$/.exec(item) ?? [];
-    if (!name)
-      throw new InvalidArgumentError(
-        "Write names with commas, each with a whole number if it has one: linux,gpu=4.",
-      );
-    return { name, value: Number(value) };
-  });
+  return list
+    .split(",")
+    .filter((item) => item.trim())
+    .map((item) => {
+      const [, name, value = "-1"] = /^\s*([^=\s]+)\s*(?:=\s*(-?\d{1,15})\s*)?$/.exec(item) ?? [];
+      if (!name)
+        throw new InvalidArgumentError(
+          "Write names with commas, each with a whole number if it has one: linux,gpu=4.",
+        );
+      return { name, value: Number(value) };
+    });
 }
 
 function listenAddress(value: string): { host: string; port: number } {
@@ -78,11 +106,11 @@ function listenAddress(value: string): { host: string; port: number } {
   return { host: bracketed || name || "127.0.0.1", port: Number(port) };
 }
 
-export function withClusterOptions(command: Command): Command {
+/** `aliases` has Scaler's own name for an option, by ours. */
+export function withBridgeOptions(command: Command, aliases: Record<string, string>): void {
+  const named = (name: string, value: string): string =>
+    `${aliases[name] ? `${aliases[name]}, ` : ""}--${name} <${value}>`;
   command
-    .usage("[options] <address> <app>")
-    .argument("[address]", "the scheduler, such as tcp://127.0.0.1:2345", address)
-    .argument("[app]", "an application made by deploy", applicationName)
     .option(
       "-c, --config <file>",
       "read options from this TOML file; flags win over $SOAM_BRIDGE_OPTION_NAME, and that over the file",
@@ -98,7 +126,11 @@ export function withClusterOptions(command: Command): Command {
       "run this many tasks at once, without following the grid",
       tasks,
     )
-    .option("--max-concurrency <tasks>", "follow the grid, but never beyond this", tasks)
+    .option(
+      named("max-concurrency", "tasks"),
+      "follow the grid, but never beyond this many tasks; -1 for no limit",
+      (value) => (value === "-1" ? QUEUE_SIZE : tasks(value)),
+    )
     .addOption(coresPerTaskOption())
     .addOption(sizeFromOption())
     .option(
@@ -108,7 +140,7 @@ export function withClusterOptions(command: Command): Command {
       0,
     )
     .optionsGroup("Scaler:")
-    .option("--capabilities <list>", "what the hosts offer to tasks, such as linux,gpu=4", capabilities)
+    .option(named("capabilities", "list"), "what the hosts offer to tasks, such as linux,gpu=4", capabilities)
     .option(
       "--object-storage-address <address>",
       "use this instead of the one that the scheduler gives",
@@ -120,11 +152,32 @@ export function withClusterOptions(command: Command): Command {
       address,
     )
     .option("--worker-object-storage-address <address>", "the same for the object storage", address)
+    .option(
+      "-w, --worker-name <name>",
+      "shown by scaler_top (default: soam-bridge@HOST)",
+      text("worker name", 64),
+    )
+    .option(
+      named("worker-task-queue-size", "tasks"),
+      "the most tasks that the scheduler may assign",
+      wholeNumber(1, 2 ** 31),
+      QUEUE_SIZE,
+    )
+    .option(named("heartbeat-interval", "seconds"), "the time between heartbeats", seconds, 2)
+    .addOption(
+      new Option("--transport <name>", "use this instead of finding it out").choices(Object.keys(TRANSPORTS)),
+    )
+    .option("--dialect <release>", `the same for the messages: ${DIALECT_NAMES}`, dialect)
     .option("--tls-ca <file>", "trust the certificates in this PEM file, for tls:// and wss://")
     .option("--tls-no-verify", "trust any certificate")
     .option(
       "--scheduler-timeout <seconds>",
       "give up if the scheduler is not there at the start (default: wait for ever)",
+      seconds,
+    )
+    .option(
+      "--death-timeout-seconds <seconds>",
+      "give up after this long without the scheduler, at any time (default: never)",
       seconds,
     )
     .option(
@@ -154,22 +207,18 @@ export function withClusterOptions(command: Command): Command {
       seconds,
       60,
     )
+    .addOption(
+      new Option("--byte-encoding <name>", "how bytes reach the service (default: try each)").choices(
+        BYTE_ENCODINGS,
+      ),
+    )
     .addOption(testTimeoutOption());
-  return withGridOptions(command);
+  withLoggingOptions(withGridOptions(command));
 }
 
-export async function clusterFlagsOf(command: Command): Promise<ClusterFlags> {
-  for (const [index, option] of POSITIONALS.entries())
-    if (command.processedArgs[index])
-      command.setOptionValueWithSource(option.attributeName(), command.processedArgs[index], "cli");
-  await layerOptions(command, POSITIONALS);
-  const flags = command.opts<ClusterFlags>();
-  for (const option of POSITIONALS) {
-    if (command.getOptionValue(option.attributeName()) === undefined)
-      command.error(
-        `Give the scheduler's address and the application, or set ${option.name().replace("-", "_")} in the --config file, or ${variableOf(option)}.`,
-      );
-  }
+export async function bridgeFlagsOf(command: Command, layers: Layers): Promise<BridgeFlags> {
+  await layerOptions(command, layers);
+  const flags = command.opts<BridgeFlags>();
   const { baseConcurrency, maxConcurrency, nestedDepth, sizeFrom, coresPerTask } = flags;
   if (baseConcurrency && (sizeFrom || coresPerTask > 1))
     command.error(
@@ -194,7 +243,7 @@ export async function clusterFlagsOf(command: Command): Promise<ClusterFlags> {
   return flags;
 }
 
-export async function tlsSettingsOf({ tlsCa, tlsNoVerify }: ClusterFlags): Promise<TlsSettings> {
+export async function tlsSettingsOf({ tlsCa, tlsNoVerify }: BridgeFlags): Promise<TlsSettings> {
   const ca = tlsCa === undefined ? undefined : await readTextFile(tlsCa, "certificate file");
   try {
     // Node would pass over a file that holds none, and then trust nothing.

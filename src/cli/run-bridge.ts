@@ -1,0 +1,93 @@
+// Runs the bridge, for `cluster` and for `manager`.
+import { Bridge, type BridgeOptions } from "../cluster/bridge.js";
+import { hasCode, messageOf } from "../errors.js";
+import { QUEUE_SIZE } from "../scaler/scheduler.js";
+import { createLog, type Log } from "../support/log.js";
+import { shimFor } from "../symphony/shim.js";
+import { type BridgeFlags, tlsSettingsOf } from "./bridge-options.js";
+import { type GridAccess, reachGrid } from "./grid-options.js";
+import { logSettingsOf } from "./scaler-flags.js";
+import { buildOptions, credentialsFrom } from "./shared.js";
+import { showStatusLine } from "./status-line.js";
+
+const milliseconds = (seconds: number | undefined): number | undefined => seconds && seconds * 1000;
+
+async function bridgeOptions(
+  flags: BridgeFlags,
+  { signal: stop, stopNow, log }: GridAccess,
+): Promise<BridgeOptions> {
+  const { application, baseConcurrency, maxConcurrency, coresPerTask, sizeFrom, nestedDepth } = flags;
+  const { transport, dialect, byteEncoding, workerName } = flags;
+  return {
+    application,
+    baseConcurrency,
+    coresPerTask,
+    sizeFrom,
+    nestedDepth,
+    byteEncoding,
+    workerName,
+    stop,
+    stopNow,
+    log,
+    maxConcurrency: maxConcurrency === QUEUE_SIZE ? undefined : maxConcurrency,
+    session: {
+      type: flags.sessionType,
+      name: flags.sessionName,
+      tag: flags.sessionTag,
+      priority: flags.sessionPriority,
+    },
+    readCredentials: () => credentialsFrom(flags.passwordFile),
+    scheduler: { address: flags.schedulerAddress, tls: await tlsSettingsOf(flags), transport, dialect },
+    terms: {
+      queueSize: flags.workerTaskQueueSize,
+      heartbeatMs: flags.heartbeatInterval * 1000,
+      capabilities: flags.capabilities ?? [],
+      managerId: flags.workerManagerId,
+    },
+    storage: flags.objectStorageAddress,
+    workerScheduler: flags.workerSchedulerAddress,
+    workerStorage: flags.workerObjectStorageAddress,
+    schedulerTimeoutMs: milliseconds(flags.schedulerTimeout),
+    deathTimeoutMs: milliseconds(flags.deathTimeoutSeconds),
+    cooldownMs: milliseconds(flags.scaleDownCooldownSeconds),
+    objectTimeoutMs: flags.objectTimeout * 1000,
+    stallTimeoutMs: flags.stallTimeout * 1000,
+    testTimeoutMs: flags.testTimeout * 1000,
+    graceMs: flags.gracePeriod * 1000,
+  };
+}
+
+async function serve(flags: BridgeFlags, log: Log): Promise<void> {
+  const access = await reachGrid(flags, log);
+  const { commands, signal } = access;
+  const bridge = new Bridge(commands, await bridgeOptions(flags, access));
+  if (flags.tlsNoVerify)
+    log.warn("Certificates are not verified, so whoever can intercept the link can run code on the grid");
+  const metrics =
+    flags.metrics &&
+    (await (await import("../cluster/metrics.js")).serveMetrics(flags.metrics, () => bridge.status));
+  if (metrics) log.info({ url: metrics.url }, `Serving ${metrics.url}/metrics and ${metrics.url}/health`);
+  const statusLine = showStatusLine(() => bridge.status);
+  try {
+    await shimFor(commands.install, buildOptions(signal, log));
+    await bridge.run();
+  } finally {
+    statusLine.stop();
+    metrics?.close();
+  }
+}
+
+/** `withoutEffect` names the flags and keys that were given, and mean nothing here. */
+export async function runBridge(flags: BridgeFlags, withoutEffect: string[]): Promise<void> {
+  const logSettings = logSettingsOf(flags);
+  const log = createLog(logSettings);
+  if (withoutEffect.length > 0)
+    log.warn({ withoutEffect }, `Accepted, but without effect in soam-bridge: ${withoutEffect.join(", ")}`);
+  await serve(flags, log).catch((error: unknown) => {
+    // A signal is how the bridge is meant to end, also while it is still starting.
+    if (hasCode(error, "ABORTED")) return;
+    // Otherwise the reason would be only on stderr, which a site that logs to files may not keep.
+    if (logSettings.paths?.some((path) => !path.startsWith("/dev/"))) log.error(messageOf(error));
+    throw error;
+  });
+}

@@ -1,0 +1,69 @@
+// Carries envelopes to and from a site's Python service, which takes a pickled function and its arguments.
+// The function brings the runner's own Python along. Nothing here evaluates a pickle.
+import { readFileSync } from "node:fs";
+import { deflateSync } from "node:zlib";
+import { SoamError } from "../errors.js";
+import { shipped } from "../support/files.js";
+import { opcodes, pickledBytesHead, pickledText, readPickle } from "../support/pickle.js";
+
+/** Each imports only those before it. */
+const MODULES = ["envelope", "context", "versions", "task", "answers"].map((name) => `soam_bridge_${name}`);
+
+// An instance loads the modules once. They come with every task, so that none has to be sent again.
+const ENTRY = `def enter(packed, envelope):
+    import sys
+    if getattr(sys.modules.get("soam_bridge_answers"), "packed", None) != packed:
+        import json, zlib
+        for name, source in json.loads(zlib.decompress(packed).decode()):
+            module = sys.modules[name] = type(sys)(name)
+            exec(compile(source, name + ".py", "exec"), vars(module))
+        module.packed = packed
+    return sys.modules["soam_bridge_answers"].answer(envelope)`;
+
+/** Tells the Python runner, which also takes others' pickles, that it can have envelopes as they are. */
+const MARK = "soam-bridge";
+const RESULT_TAG = "result";
+
+let head: Buffer | undefined;
+
+function buildHead(): Buffer {
+  const sources = MODULES.map((name) => [
+    name,
+    readFileSync(shipped(`service-package/python/${name}.py`), "utf8"),
+  ]);
+  const packed = deflateSync(JSON.stringify(sources));
+  const makeEntry = `(lambda names: exec(${JSON.stringify(ENTRY)}, names) or names["enter"])({})`;
+  // Protocol 3, a string that is dropped, then the start of a tuple: eval(makeEntry, {}), and the modules.
+  return Buffer.concat([
+    opcodes("\x80\x03"),
+    pickledText(MARK),
+    opcodes("0(cbuiltins\neval\n"),
+    pickledText(makeEntry),
+    opcodes("}\x86R"),
+    pickledBytesHead(packed.length),
+    packed,
+  ]);
+}
+
+/** The envelope is given in parts, so that it is copied only once. */
+export function wrapInPickle(envelope: Uint8Array[]): Uint8Array[] {
+  head ??= buildHead();
+  const size = envelope.reduce((sum, { length }) => sum + length, 0);
+  return [head, pickledBytesHead(size), ...envelope, opcodes("t.")];
+}
+
+/** `isTagged` tells a pair of "result" and the envelope from the envelope alone. */
+export function unwrapPickle(reply: Buffer): { envelope: Buffer; isTagged: boolean } {
+  const { values, isWhole } = readPickle(reply);
+  const isTagged = values[0] === RESULT_TAG;
+  const [envelope, ...others] = values.slice(isTagged ? 1 : 0);
+  if (isWhole && Buffer.isBuffer(envelope) && others.length === 0) return { envelope, isTagged };
+  const words = values
+    .filter((value) => typeof value === "string")
+    .join(" ")
+    .slice(0, 1000);
+  throw new SoamError(
+    "BAD_MESSAGE",
+    `The service's reply is not the pickled result that was asked for${words && ` (${words})`}.`,
+  );
+}

@@ -1,0 +1,38 @@
+import { messageOf, SoamError } from "../../errors.js";
+import { StructReader } from "../capnp.js";
+import type { Cancel, CancelAnswer, Heartbeat, Incoming, ManagerHeartbeat, Result } from "../messages.js";
+
+/** All that differs between Scaler's releases, above the transport. Each method gives whole messages. */
+export interface Dialect {
+  /** The first release that spoke it. */
+  name: string;
+  releases: string;
+  /** The versions of YMQ that it goes with. 0 is the greeting that has none. */
+  greetings: number[];
+  /** Only a scheduler of this dialect answers these with "probed". They draw no task, and harm no other. */
+  probe: Buffer[];
+  /** Whether any connection can have a worker leave, as opposed to the worker's own. */
+  leavesByName: boolean;
+  read(tag: number, body: StructReader): Incoming;
+  heartbeat(beat: Heartbeat): Buffer;
+  result(result: Result): Buffer[];
+  cancelAnswer(cancel: Cancel, answer: CancelAnswer): Buffer[];
+  leave(identity: string): Buffer;
+  serializerIdOf(client: Uint8Array): Buffer;
+  newObjectId(client: Uint8Array): Buffer;
+  /** Has the scheduler free the object in due course. `content` is for one that keeps objects itself. */
+  objectCreated(owner: Uint8Array, objectId: Uint8Array, content?: Uint8Array): Buffer;
+  objectRequest?(objectIds: Uint8Array[]): Buffer;
+  managerHeartbeat?(beat: ManagerHeartbeat): Buffer;
+}
+
+export function decode(frame: Buffer, dialect: Dialect): Incoming {
+  try {
+    const root = StructReader.rootOf(frame);
+    return dialect.read(root.uint16(0), root.struct(0));
+  } catch (cause) {
+    throw new SoamError("BAD_MESSAGE", `it sent a message that cannot be read (${messageOf(cause)})`, {
+      cause,
+    });
+  }
+}

@@ -1,0 +1,131 @@
+// opengris-scaler until it renumbered its messages. Fields were only ever appended in that time, and a reader
+// skips those that it does not know, so one layout of each message suits all of its releases.
+import { randomBytes } from "node:crypto";
+import type { StructList, StructReader } from "../capnp.js";
+import type { CancelAnswer, Capabilities, Incoming, ManagerHeartbeat } from "../messages.js";
+import type { Dialect } from "./dialect.js";
+import {
+  disconnectRequest,
+  encode,
+  isForced,
+  md5,
+  NOBODY,
+  objectCreation,
+  processors,
+  readClientDisconnect,
+  readObjectInstruction,
+  readTask,
+  resource,
+  taskResult,
+  uint16,
+  writeLoad,
+} from "./structs.js";
+
+export const Tag = {
+  task: 0,
+  cancel: 1,
+  cancelConfirm: 2,
+  result: 3,
+  log: 4,
+  objectInstruction: 6,
+  clientHeartbeat: 7,
+  clientEcho: 8,
+  heartbeat: 9,
+  echo: 10,
+  disconnectRequest: 11,
+  disconnectResponse: 12,
+  clientDisconnect: 20,
+  managerHeartbeat: 25,
+  managerEcho: 26,
+  managerCommand: 27,
+} as const;
+
+const CANCEL_ANSWERS: Record<CancelAnswer, number> = { canceled: 0, failed: 1, notFound: 2 };
+
+function capabilityList(capabilities: Capabilities): StructList {
+  const structs = capabilities.map(({ name, value }) => {
+    const data = Buffer.alloc(8);
+    data.writeBigInt64LE(BigInt(value));
+    return { data, pointers: [name] };
+  });
+  return { structs };
+}
+
+function readManagerCommand(body: StructReader): Incoming {
+  if (body.hasData) return { type: "managerOrder" };
+  const targets = body.structs(0).map((request) => ({
+    workers: request.uint32(0),
+    capabilities: request.structs(0).map((each) => ({ name: each.text(0), value: each.int64(0) })),
+  }));
+  return { type: "targets", targets };
+}
+
+export function managerHeartbeat(tag: number, { id, maxWorkers, capabilities }: ManagerHeartbeat): Buffer {
+  const data = Buffer.alloc(8);
+  data.writeUInt32LE(maxWorkers);
+  return encode(tag, { data, pointers: [capabilityList(capabilities), Buffer.from(id)] });
+}
+
+const leave = (identity: string): Buffer => encode(Tag.disconnectRequest, disconnectRequest(identity));
+
+export const SCALER_1_12: Dialect = {
+  name: "1.12",
+  releases: "1.12 to 2.6",
+  greetings: [0, 1],
+  probe: [leave(NOBODY)],
+  leavesByName: true,
+  leave,
+
+  read(tag, body) {
+    switch (tag) {
+      case Tag.task:
+        return readTask(body);
+      case Tag.cancel:
+        return { type: "cancel", taskId: body.bytes(0), force: isForced(body) };
+      case Tag.objectInstruction:
+        return readObjectInstruction(body);
+      case Tag.echo: {
+        const address = body.struct(0);
+        const storage = { scheme: address.text(1) || "tcp", host: address.text(0), port: address.uint16(0) };
+        return { type: "echo", storage };
+      }
+      case Tag.disconnectResponse:
+        return { type: "probed" };
+      case Tag.clientDisconnect:
+        return readClientDisconnect(body);
+      case Tag.managerEcho:
+        return { type: "managerEcho" };
+      case Tag.managerCommand:
+        return readManagerCommand(body);
+      default:
+        return { type: "other" };
+    }
+  },
+
+  heartbeat(beat) {
+    const data = Buffer.alloc(32);
+    data.writeBigUInt64LE(BigInt(beat.freeBytes), 0);
+    data.writeUInt32LE(beat.queueSize, 8);
+    writeLoad(data, 12, beat);
+    data.writeBigUInt64LE(BigInt(beat.totalBytes), 24);
+    const lists = [processors(beat), capabilityList(beat.capabilities)];
+    const manager = Buffer.from(beat.managerId ?? "");
+    return encode(Tag.heartbeat, { data, pointers: [resource(beat), ...lists, manager, beat.hostname] });
+  },
+
+  result: (result) => [
+    ...result.printed.map(([stream, text]) =>
+      encode(Tag.log, { data: uint16(stream === "stdout" ? 0 : 1), pointers: [result.taskId, text] }),
+    ),
+    encode(Tag.result, taskResult(result)),
+  ],
+
+  cancelAnswer: ({ taskId }, answer) => [
+    encode(Tag.cancelConfirm, { data: uint16(CANCEL_ANSWERS[answer]), pointers: [taskId] }),
+  ],
+
+  serializerIdOf: (client) => Buffer.concat([md5(client), md5("serializer")]),
+  newObjectId: (client) => Buffer.concat([md5(client), randomBytes(16)]),
+  objectCreated: (owner, id) => encode(Tag.objectInstruction, objectCreation(owner, id)),
+  managerHeartbeat: (beat) => managerHeartbeat(Tag.managerHeartbeat, beat),
+};

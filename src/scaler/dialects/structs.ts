@@ -1,0 +1,98 @@
+// The parts of messages that no release has changed.
+import { createHash } from "node:crypto";
+import { type Struct, type StructList, type StructReader, writeMessage } from "../capnp.js";
+import type { Heartbeat, Incoming, Processor, Result } from "../messages.js";
+
+const [CREATE_OBJECTS, DELETE_OBJECTS] = [0, 1];
+const SHUTDOWN = 1;
+const PLAIN_OBJECT = Uint16Array.of(1);
+const RESULT_NAME = Buffer.from("result");
+
+export function md5(bytes: Uint8Array | string): Buffer {
+  return createHash("md5").update(bytes).digest();
+}
+
+export function uint16(value: number): Uint8Array {
+  return Uint8Array.of(value & 0xff, value >> 8);
+}
+
+/** The root is a union: a tag, and a pointer to the body. */
+export function encode(tag: number, body: Struct): Buffer {
+  return writeMessage({ data: uint16(tag), pointers: [body] });
+}
+
+export function firstBytes(struct: StructReader): Buffer {
+  return struct.bytes(0);
+}
+
+export function readTask(body: StructReader): Incoming {
+  // Profiling, priority and, in later releases, stream_output. A task must be answered even without them.
+  const flags = body.bytes(2);
+  const task = {
+    id: body.bytes(0),
+    source: body.bytes(1),
+    functionId: body.bytes(3),
+    argumentIds: body.structs(4).map(firstBytes),
+    priority: flags.length < 5 ? 0 : flags.readInt32BE(1),
+    streamOutput: Boolean(flags[5]),
+  };
+  return { type: "task", task };
+}
+
+export function isForced(cancel: StructReader): boolean {
+  return (cancel.struct(1).uint16(0) & 1) === 1;
+}
+
+export function readObjectInstruction(body: StructReader): Incoming {
+  if (body.uint16(0) !== DELETE_OBJECTS) return { type: "other" };
+  return { type: "deleted", objectIds: body.struct(1).structs(0).map(firstBytes) };
+}
+
+export function readClientDisconnect(body: StructReader): Incoming {
+  return { type: body.uint16(0) === SHUTDOWN ? "shutdown" : "other" };
+}
+
+export function resource(usage: Pick<Processor, "cpuPercent" | "residentBytes">): Struct {
+  const data = Buffer.alloc(16);
+  data.writeUInt16LE(Math.min(Math.round(usage.cpuPercent * 10), 2 ** 16 - 1), 0);
+  data.writeBigUInt64LE(BigInt(usage.residentBytes), 8);
+  return { data };
+}
+
+export function processors({ processors }: Heartbeat): StructList {
+  const structs = processors.map((status) => {
+    const data = Buffer.alloc(8);
+    data.writeUInt32LE(status.pid, 0);
+    // The lowest bit says that it is initialized.
+    data.writeUInt8(status.hasTask ? 3 : 1, 4);
+    return { data, pointers: [resource(status)] };
+  });
+  return { structs };
+}
+
+/** Writes queuedTasks, latencyUS and taskLock, which follow one another in every heartbeat. */
+export function writeLoad(data: Buffer, offset: number, beat: Heartbeat): void {
+  data.writeUInt32LE(beat.queuedTasks, offset);
+  data.writeUInt32LE(Math.min(Math.round(beat.latencyMicroseconds), 2 ** 32 - 1), offset + 4);
+  data.writeUInt8(Number(beat.full), offset + 8);
+}
+
+export function taskResult({ taskId, ok, objectId, usage }: Result): Struct {
+  const metadata = Buffer.allocUnsafe(16);
+  metadata.writeFloatBE(usage.runMs / 1000, 0);
+  metadata.writeBigUInt64BE(BigInt(usage.peakMemoryBytes), 4);
+  metadata.writeFloatBE(usage.cpuMs / 1000, 12);
+  return { data: uint16(ok ? 0 : 1), pointers: [taskId, metadata, [objectId]] };
+}
+
+export function objectCreation(owner: Uint8Array, objectId: Uint8Array, chunks?: Uint8Array[]): Struct {
+  const described = { pointers: [[objectId], PLAIN_OBJECT, [RESULT_NAME], ...(chunks ? [[chunks]] : [])] };
+  return { data: uint16(CREATE_OBJECTS), pointers: [owner, described] };
+}
+
+export function disconnectRequest(identity: string): Struct {
+  return { pointers: [Buffer.from(identity)] };
+}
+
+/** No worker has this identity, so asking that it leave only gets an answer. */
+export const NOBODY = "soam-bridge probe";

@@ -1,0 +1,58 @@
+// A worker manager's own link to the scheduler, which answers each heartbeat with how many workers it wants.
+import { randomUUID } from "node:crypto";
+import { SoamError } from "../errors.js";
+import type { WaitOptions } from "../support/waits.js";
+import { formatAddress } from "./address.js";
+import { connectToScheduler, type Endpoint } from "./connect.js";
+import { decode } from "./dialects/dialect.js";
+import type { Capabilities, Incoming, ManagerHeartbeat, Target } from "./messages.js";
+import type { SchedulerLink } from "./scheduler.js";
+import type { Storage } from "./storage.js";
+
+export interface ManagerLink {
+  ended: Promise<SoamError>;
+  beat(heartbeat: ManagerHeartbeat): void;
+  destroy(reason?: Error): void;
+}
+
+/** The same for every link, since the scheduler ignores a second identity that claims a manager's id. */
+const IDENTITY = `${process.pid}|soam-bridge|${randomUUID()}`;
+
+export function tooOldForManagers({ address }: Endpoint): SoamError {
+  const where = formatAddress(address);
+  const message = `The scheduler at ${where} is older than Scaler 2.3.5, which soam-bridge manager needs. Use this instead: soam-bridge cluster ${where} APP`;
+  return new SoamError("REFUSED", message);
+}
+
+export function targetFor(targets: Target[], offered: Capabilities): number {
+  const isOffered = ({ name, value }: Capabilities[number]): boolean =>
+    offered.some((each) => each.name === name && each.value === value);
+  return targets.reduce(
+    (sum, { workers, capabilities }) => sum + (capabilities.every(isOffered) ? workers : 0),
+    0,
+  );
+}
+
+/** Takes a worker's links to the same scheduler and to its storage. */
+export async function openManagerLink(
+  { endpoint, dialect: { managerHeartbeat } }: SchedulerLink,
+  storage: Storage | undefined,
+  onMessage: (message: Incoming) => void,
+  wait: WaitOptions,
+): Promise<ManagerLink> {
+  // A release whose storage greets with no version may not know the heartbeat's tag, and would crash on it.
+  if (!managerHeartbeat || !storage?.peer.version) throw tooOldForManagers(endpoint);
+  const { link, dialect } = await connectToScheduler(endpoint, IDENTITY, wait);
+  link.onFrame = (frame) => onMessage(decode(frame, dialect));
+  return {
+    ended: link.ended.then(
+      (reason) =>
+        new SoamError(
+          "CONNECT_FAILED",
+          `Lost the manager's link to ${formatAddress(endpoint.address)}: ${reason}.`,
+        ),
+    ),
+    beat: (heartbeat) => link.send(managerHeartbeat(heartbeat)),
+    destroy: (reason) => link.destroy(reason),
+  };
+}
