@@ -109,6 +109,7 @@ export class RunnerClient {
       });
       const { host, instance, runMs } = reply;
       if (reply.status === "ran" && blobs.length > 0) {
+        this.#policy.afterRun(inputs, `${host}/${instance}`);
         const results = blobs.map((output, index) => ({ ok: false, ...reply.results[index], output }));
         return { host, instance, runMs, results: results as Ran["results"] };
       }

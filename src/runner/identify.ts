@@ -25,8 +25,9 @@ export interface IdentifyOptions extends WaitOptions {
 }
 
 const NO_IMPORT = /name 'cloudpickle' is not defined/;
-const NO_IMPORT_ADVICE =
-  'Add the line "import cloudpickle" at the top of pickle_runner.py, and deploy its package again.';
+const NO_IMPORT_DIAGNOSIS =
+  "This PickleRunner lacks `import cloudpickle`, so every task would end in NameError. " +
+  "Add that line at the top of pickle_runner.py, and deploy its package again.";
 
 /** Each try gets a session of its own, since a profile may abort one whose task fails. */
 export async function identifyService(
@@ -44,11 +45,7 @@ export async function identifyService(
       if (hasCode(cause, "TIMEOUT")) throw noAnswer(wait, cause);
       if (!hasCode(cause, "TASK_FAILED", "BAD_MESSAGE", "SEND_FAILED", "SESSION_FAILED")) throw cause;
       if (NO_IMPORT.test(cause.message))
-        throw new SoamError(
-          "SERVICE_FAILED",
-          `This PickleRunner lacks "import cloudpickle", so every task would end in NameError. ${NO_IMPORT_ADVICE}`,
-          { cause },
-        );
+        throw new SoamError("SERVICE_FAILED", NO_IMPORT_DIAGNOSIS, { cause });
       failures.push(`With ${encoding}: ${cause.message.split("\n")[0]}`);
       await session.close(wait).catch(ignore);
     }

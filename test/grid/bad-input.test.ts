@@ -74,8 +74,8 @@ it("gives up on a scheduler that is not there", async () => {
 it.each([
   ["says nothing", "", /No Scaler scheduler answers.*greeting/],
   ["speaks HTTP", "HTTP/1.1 400 Bad Request\r\n", /does not speak Scaler's protocol/],
-  ["speaks ZeroMQ", "\xff\0\0\0\0\0\0\0\x01\x7f", /speaks ZeroMQ/],
-  ["speaks a later protocol", "YMQ\x09", /version 9.*Upgrade soam-bridge/],
+  ["speaks secured ZeroMQ", "\xff\0\0\0\0\0\0\0\x01\x7f\x03\0CURVE".padEnd(64, "\0"), /a form of ZeroMQ/],
+  ["speaks a later protocol", "YMQ\x09\0\0\0\0\0\0\0\0", /version 9.*Upgrade soam-bridge/],
 ])("explains a server that %s", async (_, greeting, message) => {
   const server = createServer((socket) =>
     socket

@@ -1,7 +1,8 @@
 // The same behaviour on each release of Scaler, with its real servers and client.
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { fibonacciOn, hostsOnlyModule, itRunsTasks } from "../support/behaviour.js";
+import { fibonacciOn, HOSTS_ONLY, itRunsTasks } from "../support/behaviour.js";
 import { eventually, logRecords } from "../support/checks.js";
+import { fileOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
 import {
@@ -19,7 +20,12 @@ let grid: Awaited<ReturnType<typeof startGrid>>;
 
 beforeAll(async () => {
   grid = await startGrid({ hosts: 2, slots: 2 });
-  await grid.deploy("Risk", await barePython({ cloudpickle: true }), "--include", hostsOnlyModule());
+  await grid.deploy(
+    "Risk",
+    await barePython({ cloudpickle: true }),
+    "--include",
+    fileOf(...Object.entries(HOSTS_ONLY)[0]),
+  );
 });
 afterAll(() => grid.stop());
 

@@ -9,6 +9,7 @@ import { freePort, openGate, openProxy } from "../support/gate.js";
 import { pythonOf, startGrid, withCommands } from "../support/grid.js";
 import { cli, scratch } from "../support/processes.js";
 import {
+  has,
   launchBridge,
   metricsOf,
   RELEASES,
@@ -41,7 +42,7 @@ async function ownGrid(size, python) {
   return own;
 }
 
-describe.each(RELEASES)("with Scaler %s", (release) => {
+describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
   const cluster = (flags) => startCluster(grid, release, flags);
 
   it("on SIGTERM finishes running tasks, hands back the rest, and leaves", async () => {
@@ -65,12 +66,23 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
     (await gate.next()).release();
     expect(await program.shown()).toEqual([[0, 1]]);
     expect(gate.arrivals()).toBe(2);
-    expect(scaler.scheduler.output.stdout).not.toMatch(/unknown message/);
+    // 1.9.9 logs the probe for a later dialect, once for each bridge.
+    expect(scaler.scheduler.output.stdout.match(/unknown message/g)?.length).toBe(
+      release === "1.9.9" ? 2 : undefined,
+    );
   });
 
   it("runs nothing twice when its links to the scheduler and to storage are cut, or lose a result", async () => {
     const [scaler, gate] = [await startScaler(release), await openGate()];
-    const [scheduler, storage] = [await openProxy(scaler.address), await openProxy(scaler.storage.address)];
+    const scheduler = await openProxy(scaler.address);
+    // Where objects go through the scheduler, that link is cut twice.
+    const [storage, lostStorage, noStorage] = has(release, "storage")
+      ? [
+          await openProxy(scaler.storage.address),
+          /Lost Scaler's object storage/,
+          /Cannot reach Scaler's object storage/,
+        ]
+      : [scheduler, /(Lost the scheduler.*){2}/s, /(Lost the scheduler.*){2}/s];
     const bridge = await startBridge(
       grid,
       scheduler.address,
@@ -89,7 +101,8 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
     const losing = scheduler.loseUntil("result");
     lost.release();
     await losing;
-    const next = await gate.next();
+    // The next task can start meanwhile only if its inputs come another way.
+    let next = has(release, "storage") && (await gate.next());
     scheduler.cut();
     await bridge.printed(/Lost the scheduler/);
     meanwhile.release();
@@ -97,11 +110,12 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
     scheduler.mend();
     await program.printed(/=> 1/);
 
+    next ||= await gate.next();
     const last = await gate.next();
     storage.cut();
-    await bridge.printed(/Lost Scaler's object storage/);
+    await bridge.printed(lostStorage);
     unstored.release();
-    await bridge.printed(/Cannot reach Scaler's object storage/);
+    await Promise.all([unstored.gone, bridge.printed(noStorage)]);
     storage.mend();
     await joinedAgain(bridge, 3);
     for (const task of [running, next, last]) task.release();
@@ -117,10 +131,18 @@ describe.each(RELEASES)("with Scaler %s", (release) => {
       futures = [client.submit(held, ${gate.port}, n) for n in range(5)]
       input()
       watch("${scaler.monitor}", lambda worker: worker.sent == 5)
-      client._connector_agent.send(ClientDisconnect(disconnectType=ClientDisconnect.DisconnectType.disconnect))
+      (getattr(client, "_connector_agent", None) or client._connector).send(farewell)
       watch("${scaler.monitor}", lambda worker: worker.sent <= 1)
       os._exit(0)`,
-      { setup: "from scaler.protocol.capnp import ClientDisconnect" },
+      {
+        setup: `
+        try:
+            from scaler.protocol.python.message import ClientDisconnect
+            farewell = ClientDisconnect.new_msg(ClientDisconnect.DisconnectType.Disconnect)
+        except ImportError:
+            from scaler.protocol.capnp import ClientDisconnect
+            farewell = ClientDisconnect(disconnectType=ClientDisconnect.DisconnectType.disconnect)`,
+      },
     );
     const running = await gate.next();
     leaver.proceed();
@@ -354,14 +376,16 @@ it("fails only the task whose input never arrives, and gives its slot to others 
   ]);
 });
 
-it("rejoins a scheduler that restarts, with new storage and another release", async () => {
+it("rejoins a scheduler that restarts, with new storage, another release or another transport", async () => {
   const port = await freePort();
-  const first = await startScaler("2.6.0", { port });
-  const bridge = await startBridge(grid, first.address, "Risk", "-n", "1");
-  for (const server of [first.scheduler, first.storage]) server.kill();
-  await Promise.all([bridge.printed(/Lost /), first.scheduler.finished]);
-  const second = await startScaler("newest", { port });
-  expect(await second.client("show(client.submit(abs, -1).result())").shown()).toEqual([1]);
+  let scaler = await startScaler("2.6.0", { port });
+  await startBridge(grid, scaler.address, "Risk", "-n", "1");
+  for (const release of ["1.9.9", "newest"]) {
+    for (const server of [scaler.scheduler, scaler.storage]) server?.kill();
+    await scaler.scheduler.finished;
+    scaler = await startScaler(release, { port });
+    expect(await scaler.client("show(client.submit(abs, -1).result())").shown()).toEqual([1]);
+  }
 });
 
 it("says what is wrong with a frame that is malformed or too large, and connects again", async () => {

@@ -1,11 +1,10 @@
 // What a Python program must see, whichever release of Scaler it has and whichever service runs its tasks.
 import { expect, it } from "vitest";
 import { logRecords } from "./checks.js";
-import { fileOf } from "./files.js";
 import { has } from "./scaler.js";
 
 /** For the hosts, which must have cloudpickle but not Scaler. */
-export const hostsOnlyModule = () => fileOf("hosts_only.py", "def rate(n):\n    return 7 * n\n");
+export const HOSTS_ONLY = { "hosts_only.py": "def rate(n):\n    return 7 * n\n" };
 
 export const fibonacciOn = (release) => `
   def fibonacci(n):

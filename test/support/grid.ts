@@ -70,16 +70,16 @@ export function writeProfile(settings) {
   return file;
 }
 
-/** A virtualenv with nothing in it, or with cloudpickle alone. */
-export async function barePython({ cloudpickle }) {
+/** A virtualenv with nothing in it but the modules that are true in `modules`. */
+export async function barePython(modules) {
   const folder = join(scratch(), "bare env");
   await succeed("python3", ["-m", "venv", "--without-pip", folder]);
   const python = join(folder, "bin/python");
-  if (cloudpickle) {
-    const ask = async (which, code) => (await succeed(which, ["-c", code])).trim();
-    const source = await ask(pythonOf("newest"), "import cloudpickle; print(cloudpickle.__path__[0])");
+  const ask = async (which, code) => (await succeed(which, ["-c", code])).trim();
+  for (const name of Object.keys(modules).filter((each) => modules[each])) {
+    const source = await ask(pythonOf("newest"), `import ${name}; print(${name}.__path__[0])`);
     const target = await ask(python, "import sysconfig; print(sysconfig.get_path('purelib'))");
-    cpSync(source, join(target, "cloudpickle"), { recursive: true });
+    cpSync(source, join(target, name), { recursive: true });
   }
   return python;
 }

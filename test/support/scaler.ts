@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { afterAll, beforeAll, onTestFinished, vi } from "vitest";
 import { freePort, openGate } from "./gate.js";
 import { pythonOf } from "./grid.js";
-import { command, start } from "./processes.js";
+import { command, start, succeed } from "./processes.js";
 
 /** What each lacks. scripts/test installs them. */
 export const RELEASES = {
@@ -215,6 +215,13 @@ export function shareCluster(release, gridOf, application = "Risk") {
     for (const end of endings) await end();
   });
   return shared;
+}
+
+export async function flagsInHelp(program, args = [], env = {}) {
+  const help = await succeed(program, [...args, "--help"], { env });
+  // argparse's descriptions name other flags, so only its lines of flags count.
+  const text = help.startsWith("usage:") ? help.match(/^ {2}-.*?(?= {2}|$)/gm).join(" ") : help;
+  return [...new Set(text.match(/(?<![\w-])--?[a-z][a-z-]*/g))];
 }
 
 /** Reads a bridge that was started with --metrics. */

@@ -58,6 +58,25 @@ describe("the input policy", () => {
     expect(policy.afterMiss(inputs, next[1], miss("x")).blobs).toHaveLength(3);
   });
 
+  it.each([2, 3, 4, 32])("warms all of %i instances that take calls in turn", (instances) => {
+    const [policy, warm, one] = [new InputPolicy(), new Set(), [large("a")]];
+    let [turn, carried] = [0, 0];
+    for (let call = 0; call < 50 * instances; call++) {
+      for (let attempt = policy.first(one), count = 1; ; count++) {
+        const instance = String(turn++ % instances);
+        carried += attempt.blobs.length;
+        if (attempt.blobs.length > 0) warm.add(instance);
+        if (warm.has(instance)) {
+          policy.afterRun(one, instance);
+          break;
+        }
+        attempt = policy.afterMiss(one, attempt, miss(instance, count));
+      }
+    }
+    expect(warm.size).toBe(instances);
+    expect(carried).toBeLessThanOrEqual(5 * instances);
+  });
+
   it("does not let one call miss for ever", () => {
     const policy = new InputPolicy();
     const [, one, other] = [1, 2, 3].map(() => policy.first(inputs));

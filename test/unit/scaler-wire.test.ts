@@ -1,17 +1,40 @@
 import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
 import { formatAddress, parseAddress } from "../../src/scaler/address.js";
-import { DIALECTS } from "../../src/scaler/dialects.js";
-import * as messages from "../../src/scaler/messages.js";
-import { pickledRuntimeError, serializerIdOf } from "../../src/scaler/objects.js";
+import { decode } from "../../src/scaler/dialects/dialect.js";
+import { SCALER_1_9 } from "../../src/scaler/dialects/scaler-1.9.js";
+import { SCALER_1_12 } from "../../src/scaler/dialects/scaler-1.12.js";
+import { SCALER_2_7 } from "../../src/scaler/dialects/scaler-2.7.js";
+import { targetFor } from "../../src/scaler/manager.js";
 import { storageReader } from "../../src/scaler/storage.js";
 import { parseYmq } from "../../src/scaler/ymq.js";
+import { parseZmtp } from "../../src/scaler/zmq.js";
 import { ByteReader } from "../../src/support/byte-reader.js";
+import { pickledRuntimeError } from "../../src/support/pickle.js";
 import { pythonOf } from "../support/grid.js";
 import { succeed } from "../support/processes.js";
 
 const seed = 20261225;
 const hex = (bytes) => Buffer.from(bytes).toString("hex");
+
+function expectDamageToBeRefused(frames, dialect) {
+  const damage = fc.array(fc.tuple(fc.nat(200), fc.nat(255)), { minLength: 1, maxLength: 4 });
+  let refused = 0;
+  fc.assert(
+    fc.property(fc.constantFrom(...frames), damage, (frame, changes) => {
+      const copy = Buffer.from(frame);
+      for (const [at, value] of changes) copy[at % copy.length] = value;
+      try {
+        expect(decode(copy, dialect)).toHaveProperty("type");
+      } catch (error) {
+        expect(error.code).toBe("BAD_MESSAGE");
+        refused++;
+      }
+    }),
+    { seed, numRuns: 1500 },
+  );
+  expect(refused).toBeGreaterThan(0);
+}
 
 describe.each(["newest", "2.6.0"])("against the encoder and decoder of Scaler %s", (release) => {
   const python = async (body, ...args) => {
@@ -25,7 +48,7 @@ given = [bytes.fromhex(each) for each in sys.argv[1:]]
 print(json.dumps(${body}))`;
     return JSON.parse(await succeed(pythonOf(release), ["-c", source, ...args.map(hex)]));
   };
-  const dialect = DIALECTS.get(release === "2.6.0" ? 1 : 2);
+  const dialect = release === "2.6.0" ? SCALER_1_12 : SCALER_2_7;
   let frames: Buffer[];
 
   beforeAll(async () => {
@@ -39,6 +62,8 @@ print(json.dumps(${body}))`;
       WorkerHeartbeatEcho(objectStorageAddress=ObjectStorageAddress(host="127.0.0.1", port=27361, scheme="tcp")),
       ClientDisconnect(disconnectType=ClientDisconnect.DisconnectType.shutdown),
       ClientDisconnect(disconnectType=ClientDisconnect.DisconnectType.disconnect),
+      WorkerManagerCommand(setDesiredTaskConcurrencyRequests=[
+        WorkerManagerCommand.DesiredTaskConcurrencyRequest(taskConcurrency=70000, capabilities=[TaskCapability(name="linux", value=-1)])]),
     ]]`);
     frames = encoded.map((each) => Buffer.from(each, "hex"));
   });
@@ -47,7 +72,7 @@ print(json.dumps(${body}))`;
     const ids = Array.from({ length: 700 }, (_, n) => Buffer.from(n.toString(16).padStart(64, "0"), "hex"));
     const taskId = Buffer.alloc(16, "t");
     expect(frames[0].readUInt32LE(0) + 1).toBeGreaterThan(1);
-    expect(frames.map((frame) => messages.decodeMessage(frame, dialect))).toEqual([
+    expect(frames.map((frame) => decode(frame, dialect))).toEqual([
       {
         type: "task",
         task: {
@@ -65,6 +90,7 @@ print(json.dumps(${body}))`;
       { type: "echo", storage: { scheme: "tcp", host: "127.0.0.1", port: 27361 } },
       { type: "shutdown" },
       { type: "other" },
+      { type: "targets", targets: [{ workers: 70_000, capabilities: [{ name: "linux", value: -1 }] }] },
     ]);
   });
 
@@ -86,6 +112,14 @@ print(json.dumps(${body}))`;
         { name: "gpu", value: 4 },
       ],
     };
+    const usage = { runMs: 1500, cpuMs: 250, peakMemoryBytes: 9 };
+    const [log, result] = dialect.result({
+      taskId,
+      ok: false,
+      objectId,
+      usage,
+      printed: [["stderr", "é\n"]],
+    });
     const read = await python(
       `(lambda beat, result, created, confirm, leave: [
         [beat.queueSize, beat.queuedTasks, beat.taskLock, beat.agent.cpu, beat.agent.rss, beat.rssFree],
@@ -99,13 +133,13 @@ print(json.dumps(${body}))`;
         repr(pickle.loads(given[5])),
         ObjectID.generate_serializer_object_id(b"Client|a").hex(),
       ])(*map(deserialize, given[:5]))`,
-      messages.encodeHeartbeat(beat),
-      messages.encodeResult(taskId, false, objectId, { runMs: 1500, cpuMs: 250, peakMemoryBytes: 9 }),
-      messages.encodeObjectCreated(Buffer.from("Client|a"), objectId),
-      messages.encodeCancelConfirm(taskId, "notFound"),
-      messages.encodeLeave("me", dialect),
+      dialect.heartbeat(beat),
+      result,
+      dialect.objectCreated(Buffer.from("Client|a"), objectId),
+      ...dialect.cancelAnswer({ taskId, force: false }, "notFound"),
+      dialect.leave("me"),
       pickledRuntimeError("naïve\n."),
-      messages.encodeLog(taskId, "stderr", "é\n"),
+      log,
     );
     expect(read).toEqual([
       [1, 2, true, 40, 5, 6],
@@ -120,28 +154,86 @@ print(json.dumps(${body}))`;
       2,
       release === "2.6.0" ? "DisconnectRequest" : "WorkerDisconnectNotification",
       "RuntimeError('naïve\\n.')",
-      hex(serializerIdOf(Buffer.from("Client|a"))),
+      hex(dialect.serializerIdOf(Buffer.from("Client|a"))),
     ]);
   });
 
   it("reads a damaged message, or says that it cannot", () => {
-    const damage = fc.array(fc.tuple(fc.nat(200), fc.nat(255)), { minLength: 1, maxLength: 4 });
-    let refused = 0;
-    fc.assert(
-      fc.property(fc.constantFrom(...frames), damage, (frame, changes) => {
-        const copy = Buffer.from(frame);
-        for (const [at, value] of changes) copy[at % copy.length] = value;
-        try {
-          expect(messages.decodeMessage(copy, dialect)).toHaveProperty("type");
-        } catch (error) {
-          expect(error.code).toBe("BAD_MESSAGE");
-          refused++;
-        }
-      }),
-      { seed, numRuns: 1500 },
-    );
-    expect(refused).toBeGreaterThan(0);
+    expectDamageToBeRefused(frames, dialect);
   });
+});
+
+describe("against the encoder of Scaler 1.9.9", () => {
+  let frames: Buffer[];
+
+  beforeAll(async () => {
+    const source = `from scaler.io.utility import serialize
+from scaler.protocol.python.message import *
+from scaler.protocol.python.common import ObjectContent
+from scaler.utility.metadata.task_flags import TaskFlags
+content = ObjectContent.new_msg((b"a", b"b"), (), (), ([b"one", b"two"], []))
+for each in [
+  Task.new_msg(b"t", b"c", TaskFlags(priority=258).serialize(), b"f", []),
+  TaskCancel.new_msg(b"t"),
+  TaskCancel.new_msg(b"t", TaskCancel.TaskCancelFlags(force=True, retrieve_task_object=False)),
+  ObjectResponse.new_msg(ObjectResponse.ObjectResponseType.Content, content),
+]: print(serialize(each).hex())`;
+    frames = (await succeed(pythonOf("1.9.9"), ["-c", source]))
+      .trim()
+      .split("\n")
+      .map((each) => Buffer.from(each, "hex"));
+  });
+
+  it("reads a priority, both kinds of cancel, and objects in chunks", () => {
+    expect(frames.map((frame) => decode(frame, SCALER_1_9))).toMatchObject([
+      { task: { priority: 258, streamOutput: false } },
+      { type: "cancel", force: true },
+      { type: "cancel", force: false },
+      { contents: [[Buffer.from("one"), Buffer.from("two")], []] },
+    ]);
+  });
+
+  it("answers every cancel of a client's, but a move only by giving the task up", () => {
+    const answers = (force) =>
+      ["canceled", "failed", "notFound"].map(
+        (answer) => SCALER_1_9.cancelAnswer({ taskId: Buffer.of(1), force }, answer).length,
+      );
+    expect([answers(true), answers(false)]).toEqual([
+      [1, 1, 1],
+      [1, 0, 0],
+    ]);
+  });
+
+  it("reads a damaged message, or says that it cannot", () => expectDamageToBeRefused(frames, SCALER_1_9));
+});
+
+it("adds up the targets whose capabilities a manager has, to the value", () => {
+  const wanted = (workers, ...values) => ({
+    workers,
+    capabilities: values.map((value) => ({ name: "gpu", value })),
+  });
+  expect(targetFor([wanted(1), wanted(10, 4), wanted(100, 2)], wanted(0, 4).capabilities)).toBe(11);
+});
+
+it("reads ZeroMQ's greeting, and refuses a damaged one with an error of its own", () => {
+  const ready = "\x05READY\x0bSocket-Type\0\0\0\x06ROUTER";
+  const whole = Buffer.from(
+    `${"\xff\0\0\0\0\0\0\0\0\x7f\x03\0NULL".padEnd(64, "\0")}\x04${String.fromCharCode(ready.length)}${ready}`,
+    "latin1",
+  );
+  const seen = [];
+  new ByteReader(parseZmtp((properties) => seen.push(...properties))).push(whole);
+  expect(seen).toEqual([["Socket-Type", "ROUTER"]]);
+  fc.assert(
+    fc.property(fc.nat(whole.length - 1), fc.nat(255), (at, value) => {
+      try {
+        new ByteReader(parseZmtp(String)).push(Buffer.from(whole).fill(value, at, at + 1));
+      } catch (error) {
+        expect(error.code).toBe("BAD_MESSAGE");
+      }
+    }),
+    { seed, numRuns: 2000 },
+  );
 });
 
 describe("the transport", () => {
