@@ -63,8 +63,11 @@ export function acceptScalersSpelling(
     command.options.find(({ short, long }) => flag === short || flag === long);
   for (const [long, short] of Object.entries(originals)) {
     const option = optionFor(long) as Option;
-    if (short && short !== option.short) option.description = `${option.description} (also ${short})`.trim();
+    const others = [short, option.long].filter((flag) => flag && flag !== long && flag !== option.short);
+    if (others.length > 0) option.description = `${option.description} (also ${others.join(", ")})`.trim();
   }
+  // Two long names side by side would leave no room for the descriptions.
+  command.configureHelp({ optionTerm: ({ flags }) => flags.replace(/^(--\S+), --\S+/, "$1") });
   const spelledOut = (flag: string): string => {
     const [only, another] = Object.keys(originals).filter(
       (long) => originals[long] === flag || (flag.length > 2 && !optionFor(flag) && long.startsWith(flag)),

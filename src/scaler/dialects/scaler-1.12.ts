@@ -9,7 +9,6 @@ import {
   encode,
   isForced,
   md5,
-  NOBODY,
   objectCreation,
   processors,
   readClientDisconnect,
@@ -66,13 +65,13 @@ export function managerHeartbeat(tag: number, { id, maxWorkers, capabilities }: 
   return encode(tag, { data, pointers: [capabilityList(capabilities), Buffer.from(id)] });
 }
 
-const leave = (identity: string): Buffer => encode(Tag.disconnectRequest, disconnectRequest(identity));
+const leave = (identity?: string): Buffer => encode(Tag.disconnectRequest, disconnectRequest(identity));
 
 export const SCALER_1_12: Dialect = {
   name: "1.12",
   releases: "1.12 to 2.6",
   greetings: [0, 1],
-  probe: [leave(NOBODY)],
+  probe: [leave()],
   leavesByName: true,
   leave,
 

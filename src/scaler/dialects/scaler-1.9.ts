@@ -7,7 +7,6 @@ import {
   firstBytes,
   isForced,
   md5,
-  NOBODY,
   objectCreation,
   processors,
   readClientDisconnect,
@@ -39,13 +38,13 @@ const CHUNK_BYTES = 2 ** 29 - 1;
 
 const objectId = (client: Uint8Array, tag: Buffer): Buffer =>
   Buffer.concat([md5(client).subarray(0, 8), tag]);
-const leave = (identity: string): Buffer => encode(Tag.disconnectRequest, disconnectRequest(identity));
+const leave = (identity?: string): Buffer => encode(Tag.disconnectRequest, disconnectRequest(identity));
 
 export const SCALER_1_9: Dialect = {
   name: "1.9",
   releases: "1.9",
   greetings: [],
-  probe: [leave(NOBODY)],
+  probe: [leave()],
   leavesByName: true,
   leave,
 

@@ -90,9 +90,7 @@ export function objectCreation(owner: Uint8Array, objectId: Uint8Array, chunks?:
   return { data: uint16(CREATE_OBJECTS), pointers: [owner, described] };
 }
 
-export function disconnectRequest(identity: string): Struct {
-  return { pointers: [Buffer.from(identity)] };
+/** With no identity it only gets an answer, and holds nothing that another dialect could misread. */
+export function disconnectRequest(identity?: string): Struct {
+  return identity ? { pointers: [Buffer.from(identity)] } : {};
 }
-
-/** No worker has this identity, so asking that it leave only gets an answer. */
-export const NOBODY = "soam-bridge probe";
