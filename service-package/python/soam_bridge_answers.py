@@ -10,14 +10,16 @@ from collections import OrderedDict
 from typing import Any, Dict, List, Optional, Tuple
 
 from soam_bridge_envelope import seal, unseal
+from soam_bridge_host import installed_packages, use_threads
+
+# While there is one, every task is turned away with it.
+problems: List[str] = []
 
 try:
     import cloudpickle
     from soam_bridge_task import measure
-
-    _problem = None
 except ImportError as error:
-    _problem = (
+    problems.append(
         f"{sys.executable} cannot import cloudpickle ({error}). "
         f"Install it on the compute hosts: {shlex.quote(sys.executable)} -m pip install cloudpickle"
     )
@@ -68,12 +70,13 @@ def answer(envelope: bytes) -> bytes:
 def _answer(request: Dict[str, Any], blobs: List[bytes]) -> Answer:
     if request.get("holdMs"):
         time.sleep(min(request["holdMs"], _MAX_HOLD_MS) / 1000)
-    if _problem:
+    if problems:
         time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
-        return {"status": "unavailable", "reason": _problem}, []
+        return {"status": "unavailable", "reason": problems[0]}, []
     if request["op"] == "probe":
         versions = {"node": None, "python": platform.python_version(), "cloudpickle": cloudpickle.__version__}
-        return {"status": "ready", "versions": versions, "allow": ["scaler"]}, []
+        listed = {"packages": installed_packages()} if request.get("packages") else {}
+        return {"status": "ready", "versions": {**versions, **listed}, "allow": ["scaler"]}, []
     if request["kind"] != "scaler":
         raise ValueError(f'This application runs only Scaler\'s tasks, not "{request["kind"]}" calls.')
     return _run(request, blobs)
@@ -90,6 +93,7 @@ def _run(request: Dict[str, Any], blobs: List[bytes]) -> Answer:
     if missing:
         return {"status": "missing", "ids": missing}, []
     inputs = [[named.get(each.get("id")) or blobs[each["blob"]] for each in call] for call in calls]
+    use_threads(int((request.get("scaler") or {}).get("cores") or 1))
     ran = [measure(each, request.get("scaler")) for each in inputs]
     return {"status": "ran", "results": [outcome for outcome, _ in ran]}, [output for _, output in ran]
 

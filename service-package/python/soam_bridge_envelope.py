@@ -33,9 +33,11 @@ def unseal(envelope: bytes) -> Tuple[Dict[str, Any], List[bytes]]:
         raise ValueError("The message is not a soam-bridge envelope.")
     version = _PREFIX.unpack_from(envelope)[1]
     if version != _VERSION:
+        advice = (
+            "Upgrade the client's soam-bridge" if version < _VERSION else "Upgrade the runner: deploy again"
+        )
         raise ValueError(
-            f"The envelope has version {version}, and this side reads version {_VERSION}. "
-            "Deploy again with the soam-bridge release that sends the tasks."
+            f"The client's envelopes have version {version}, and the runner's version {_VERSION}. {advice}."
         )
     stream = io.BytesIO(envelope)
     stream.seek(_PREFIX.size)

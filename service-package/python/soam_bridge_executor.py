@@ -7,8 +7,9 @@ import json
 import os
 import platform
 import struct
-import sys
 from typing import IO, Any, Dict, List, Optional, Tuple
+
+from soam_bridge_host import installed_packages, preload, see_package
 
 _REQUESTS = 3
 _REPLIES = 4
@@ -46,20 +47,23 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
     from soam_bridge_task import measure
 
+    problem = preload()
+    if problem:
+        send(replies, {"problem": problem})
+        return
+
     send(replies, {"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
     while True:
         request = receive(requests)
         if request is None:
             return
+        if request[0].get("packages"):
+            send(replies, {"packages": installed_packages()})
+            continue
         outcome, output = measure(request[1], request[0].get("scaler"))
         send(replies, outcome, output)
         # An idle instance should not sit on the last task's data.
         del request, output
-
-
-def see_package() -> None:
-    """Lets tasks import the modules that were added to the package."""
-    sys.path.insert(1, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 if __name__ == "__main__":

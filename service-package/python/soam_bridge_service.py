@@ -1,11 +1,14 @@
 """The runner for hosts with no Node. It is also a PickleRunner, so Scaler's own worker can use it."""
 
+import os
+import sys
 from typing import Any
 
 import soamapi
-from soam_bridge_answers import answer
-from soam_bridge_executor import see_package
+from soam_bridge_answers import answer, problems
+from soam_bridge_host import confined, preload, see_package, use_threads
 from soam_bridge_messages import BytesMessage
+from soam_bridge_start import log_start
 
 _PICKLE = b"\x80"
 # How src/runner/pickles.ts starts. The refusal of that pickle tells the bridge that it can send envelopes.
@@ -23,10 +26,18 @@ class Runner(soamapi.ServiceContainer):
 def _call(pickled: bytes) -> bytes:
     import cloudpickle
 
-    function, *arguments = cloudpickle.loads(pickled)
-    return bytes(cloudpickle.dumps(function(*arguments)))
+    with confined():
+        function, *arguments = cloudpickle.loads(pickled)
+        return bytes(cloudpickle.dumps(function(*arguments)))
 
 
 def main() -> None:
     see_package()
+    use_threads(1)
+    problem = os.environ.get("SOAM_BRIDGE_PROBLEM") or preload()
+    if os.environ.get("SOAM_BRIDGE_PREPARED"):
+        log_start(problem)
+    if problem and not os.environ.get("SOAM_BRIDGE_ANSWER_FAILURES"):
+        sys.exit(problem)
+    problems.extend(filter(None, [problem]))
     Runner().run()

@@ -7,6 +7,7 @@ import importlib.util
 import os
 import sys
 import traceback
+from typing import Optional
 
 
 def find_soamapi() -> None:
@@ -25,14 +26,22 @@ def find_soamapi() -> None:
     sys.path += [versions[version], os.path.dirname(versions[version])]
 
 
+def log_start(problem: Optional[str]) -> None:
+    file = os.environ["SOAM_BRIDGE_START_LOG_FILE"]
+    with contextlib.suppress(OSError):
+        os.remove(file)
+    if problem:
+        with contextlib.suppress(OSError), open(file, "x", encoding="utf-8", errors="replace") as log:
+            print(problem, file=log)
+
+
 def main() -> None:
     try:
         find_soamapi()
         importlib.import_module(sys.argv[1]).main()
     except Exception as error:
         traceback.print_exc()
-        with contextlib.suppress(OSError), open(os.environ["SOAM_BRIDGE_START_LOG_FILE"], "x") as log:
-            print(f"{type(error).__name__}: {error}", file=log)
+        log_start(f"{type(error).__name__}: {error}")
         sys.exit(1)
 
 

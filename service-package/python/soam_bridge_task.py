@@ -14,6 +14,7 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 import cloudpickle
 from soam_bridge_context import task_context
+from soam_bridge_host import MEMORY_MIB, confined
 from soam_bridge_versions import PythonVersionMismatch, checking_versions
 
 _DEFAULT_SERIALIZER = ("scaler.client.serializer.default", "DefaultSerializer")
@@ -55,7 +56,7 @@ def measure(inputs: List[bytes], call: Optional[Dict[str, Any]]) -> Tuple[Dict[s
     process = os.getpid()
     started, cpu_started = time.perf_counter(), time.process_time()
     with task_context(call) as printed:
-        succeeded, output = _run_task(inputs)
+        raised, output = _run_task(inputs)
     if os.getpid() != process:
         # The task forked, and both sides returned. Only one may answer.
         os._exit(0)
@@ -64,30 +65,34 @@ def measure(inputs: List[bytes], call: Optional[Dict[str, Any]]) -> Tuple[Dict[s
         "cpuMs": (time.process_time() - cpu_started) * 1000,
         "peakMemoryBytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
     }
-    return {"ok": succeeded, "usage": usage, "printed": printed.runs()}, output
+    return {"ok": raised is None, "raised": raised, "usage": usage, "printed": printed.runs()}, output
 
 
-def _run_task(inputs: List[bytes]) -> Tuple[bool, bytes]:
-    """Takes the serializer, the function and its arguments. Returns whether it succeeded, and the result."""
+def _run_task(inputs: List[bytes]) -> Tuple[Optional[str], bytes]:
+    """Takes the serializer, the function and its arguments. Returns any exception's type, and the result."""
     doing = (
         f"while loading the task on a compute host, whose Python {platform.python_version()} "
         "must have your minor version and the modules that the task imports"
     )
     try:
-        with checking_versions():
-            serializer = _load_serializer(inputs[0])
-            function, *arguments = [serializer.deserialize(payload) for payload in inputs[1:]]
-        doing = "on the compute host"
-        value = function(*arguments)
+        with confined():
+            with checking_versions():
+                serializer = _load_serializer(inputs[0])
+                function, *arguments = [serializer.deserialize(payload) for payload in inputs[1:]]
+            doing = "on the compute host"
+            value = function(*arguments)
         doing = "while serializing the task's result on the compute host"
         result = bytes(serializer.serialize(value))
         if len(result) > _MAX_RESULT_BYTES:
             raise ValueError(f"The result takes {len(result)} bytes, over the limit of 1 GiB. Return less.")
-        return True, result
+        return None, result
     except PythonVersionMismatch as mismatch:
-        return False, pickle.dumps(RuntimeError(str(mismatch)), protocol=4)
+        return "Python version mismatch", pickle.dumps(RuntimeError(str(mismatch)), protocol=4)
     except BaseException as error:
-        return False, _pickle_failure(error, doing)
+        if MEMORY_MIB and type(error) is MemoryError and not error.args:
+            error.args = (f"The task's Python went over the limit of {MEMORY_MIB} MiB.",)
+        is_over = MEMORY_MIB and isinstance(error, MemoryError)
+        return "memory limit" if is_over else type(error).__name__[:200], _pickle_failure(error, doing)
 
 
 class _Rebuilt:

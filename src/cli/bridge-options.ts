@@ -22,6 +22,7 @@ import {
   checked,
   coresPerTaskOption,
   seconds,
+  serviceOption,
   sizeFromOption,
   testTimeoutOption,
   wholeNumber,
@@ -51,6 +52,8 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   testTimeout: number;
   gracePeriod: number;
   metrics?: { host: string; port: number };
+  service?: string;
+  taskLog?: string;
   transport?: TransportName;
   dialect?: Dialect;
   byteEncoding?: ByteEncoding;
@@ -120,6 +123,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       "serve /metrics and /health on this port of loopback, or on HOST:PORT",
       listenAddress,
     )
+    .option("--task-log <file>", "append a line of JSON for each task; soam-bridge report shows them")
     .optionsGroup("Concurrency:")
     .option(
       "-n, --base-concurrency <tasks>",
@@ -193,6 +197,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       30,
     )
     .optionsGroup("Symphony:")
+    .addOption(serviceOption())
     .option("--session-type <name>", "one of the profile's", text("session type", 256), RUNNER_SESSION_TYPE)
     .option(
       "--session-name <name>",
@@ -219,11 +224,9 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
 export async function bridgeFlagsOf(command: Command, layers: Layers): Promise<BridgeFlags> {
   await layerOptions(command, layers);
   const flags = command.opts<BridgeFlags>();
-  const { baseConcurrency, maxConcurrency, nestedDepth, sizeFrom, coresPerTask } = flags;
-  if (baseConcurrency && (sizeFrom || coresPerTask > 1))
-    command.error(
-      "--base-concurrency is a fixed number of tasks, so leave out --size-from and --cores-per-task.",
-    );
+  const { baseConcurrency, maxConcurrency, nestedDepth, sizeFrom } = flags;
+  if (baseConcurrency && sizeFrom)
+    command.error("--base-concurrency is a fixed number of tasks, so leave out --size-from.");
   if (
     Math.min(baseConcurrency ?? Number.POSITIVE_INFINITY, maxConcurrency ?? Number.POSITIVE_INFINITY) <=
     nestedDepth

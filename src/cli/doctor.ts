@@ -20,12 +20,14 @@ import {
   print,
   printJson,
   seconds,
+  serviceOption,
   testTimeoutOption,
 } from "./shared.js";
 
 interface Flags extends GridFlags {
   testTimeout: number;
   json?: boolean;
+  service?: string;
   conformance?: boolean;
   consumer?: string;
   python?: string;
@@ -50,6 +52,7 @@ async function diagnose(application: string | undefined, flags: Flags): Promise<
   const [build, testTimeoutMs] = [buildOptions(signal, log), flags.testTimeout * 1000];
   await examine(examination, {
     application,
+    service: flags.service,
     commands: settings,
     credentials,
     build,
@@ -81,25 +84,27 @@ async function conform(consumer: string, flags: Flags): Promise<void> {
   };
   const results = await withScratch("soam-bridge-doctor-", (scratch) =>
     testConformance(commands, {
-      ...{
-        consumer,
-        python,
-        checks,
-        credentials,
-        scratch,
-        onResult,
-        signal,
-        log,
-        build: buildOptions(signal, log),
-      },
-      ...{ testTimeoutMs: flags.testTimeout * 1000, checkTimeoutMs: checkTimeout * 1000 },
+      consumer,
+      python,
+      checks,
+      credentials,
+      scratch,
+      onResult,
+      signal,
+      log,
+      build: buildOptions(signal, log),
+      testTimeoutMs: flags.testTimeout * 1000,
+      checkTimeoutMs: checkTimeout * 1000,
     }),
   );
   const total = (status: Result["status"]): number => results.filter((each) => each.status === status).length;
   const { home, version, platform } = commands.install;
   const report = {
-    ...{ version: REPORT_VERSION, ok: total("fails") === 0, date: new Date().toISOString() },
-    ...{ soamBridge: ownVersion(), node: process.versions.node },
+    version: REPORT_VERSION,
+    ok: total("fails") === 0,
+    date: new Date().toISOString(),
+    soamBridge: ownVersion(),
+    node: process.versions.node,
     grid: { kind: isLocalHome(home) ? "local" : "symphony", version, platform },
     results,
   };
@@ -117,6 +122,7 @@ export function addDoctor(program: Command): void {
     .command("doctor")
     .description("check the install, the logon, and an application and its hosts; exit 1 on a failure")
     .argument("[app]", "the application's name", applicationName)
+    .addOption(serviceOption())
     .addOption(testTimeoutOption());
   withGridOptions(command)
     .addOption(jsonOption())

@@ -1,17 +1,17 @@
 import { join } from "node:path";
 import type { Command } from "commander";
-import { prepareRelease } from "../deploy/release.js";
 import { writeRelease } from "../deploy/release-folder.js";
-import type { ServiceChoices } from "../deploy/service-spec.js";
 import { withScratch } from "../support/files.js";
 import { createLog } from "../support/log.js";
+import { readProfileFile } from "../support/text-file.js";
 import { findInstall } from "../symphony/install.js";
 import { shimFor } from "../symphony/shim.js";
-import { choicesFrom, type SettingFlags, settingsFrom, withServiceOptions } from "./service-options.js";
+import { type ReleaseFlags, releaseMaker, withServiceOptions } from "./service-options.js";
 import { applicationName, buildOptions, jsonOption, print, printJson } from "./shared.js";
 import { watchSignals } from "./signals.js";
 
-interface Flags extends ServiceChoices, SettingFlags {
+interface Flags extends ReleaseFlags {
+  into?: string;
   out: string;
   json?: boolean;
 }
@@ -19,23 +19,19 @@ interface Flags extends ServiceChoices, SettingFlags {
 export function addPackage(program: Command): void {
   const command = program
     .command("package")
-    .description("write the archive and the profile that deploy would use")
+    .description("write the archive and the profile that deploy would use, with scripts that install them")
     .argument("<app>", "the application's name", applicationName)
     .requiredOption("--out <folder>", "where to write them");
   withServiceOptions(command)
+    .option("--into <file>", "for --add-service: the application's profile, from soamview app APP -p")
     .addOption(jsonOption())
     .action(async (application: string, flags: Flags) => {
-      const choices = choicesFrom(flags, command);
-      const [settings, log, signal] = [await settingsFrom(flags), createLog(), watchSignals().stop];
+      const makeRelease = await releaseMaker(application, flags, command);
+      const [log, signal] = [createLog(), watchSignals().stop];
+      const base = flags.into === undefined ? undefined : await readProfileFile(flags.into);
       const shim = (): Promise<string> => shimFor(findInstall(), buildOptions(signal, log));
       const manifest = await withScratch("soam-bridge-package-", async (scratch) =>
-        writeRelease(
-          await prepareRelease(
-            { ...choices, output: flags.out, application, settings, shim, signal, log },
-            scratch,
-          ),
-          flags.out,
-        ),
+        writeRelease(await makeRelease({ output: flags.out, shim, signal, log }, scratch), flags.out, base),
       );
       const [archive, profile] = [
         manifest.archive && join(flags.out, manifest.archive),

@@ -1,4 +1,5 @@
 // Runs the bridge, for `cluster` and for `manager`.
+import { TaskLog } from "../audit/task-log.js";
 import { Bridge, type BridgeOptions } from "../cluster/bridge.js";
 import { hasCode, messageOf } from "../errors.js";
 import { QUEUE_SIZE } from "../scaler/scheduler.js";
@@ -35,7 +36,9 @@ async function bridgeOptions(
       name: flags.sessionName,
       tag: flags.sessionTag,
       priority: flags.sessionPriority,
+      serviceName: flags.service,
     },
+    taskLog: flags.taskLog === undefined ? undefined : await TaskLog.open(flags.taskLog, log),
     readCredentials: () => credentialsFrom(flags.passwordFile),
     scheduler: { address: flags.schedulerAddress, tls: await tlsSettingsOf(flags), transport, dialect },
     terms: {
@@ -60,7 +63,8 @@ async function bridgeOptions(
 async function serve(flags: BridgeFlags, log: Log): Promise<void> {
   const access = await reachGrid(flags, log);
   const { commands, signal } = access;
-  const bridge = new Bridge(commands, await bridgeOptions(flags, access));
+  const options = await bridgeOptions(flags, access);
+  const bridge = new Bridge(commands, options);
   if (flags.tlsNoVerify)
     log.warn("Certificates are not verified, so whoever can intercept the link can run code on the grid");
   const metrics =
@@ -74,6 +78,7 @@ async function serve(flags: BridgeFlags, log: Log): Promise<void> {
   } finally {
     statusLine.stop();
     metrics?.close();
+    await options.taskLog?.close();
   }
 }
 

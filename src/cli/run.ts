@@ -5,10 +5,18 @@ import { createLog } from "../support/log.js";
 import { shellStatus } from "../support/programs.js";
 import { findInstall } from "../symphony/install.js";
 import { shimFor } from "../symphony/shim.js";
-import { applicationName, buildOptions, credentialsFrom, passwordFileOption, seconds } from "./shared.js";
+import {
+  applicationName,
+  buildOptions,
+  credentialsFrom,
+  passwordFileOption,
+  seconds,
+  serviceOption,
+} from "./shared.js";
 import { watchSignals } from "./signals.js";
 
 interface Flags {
+  service?: string;
   shell?: boolean;
   timeout?: number;
   env?: Record<string, string>;
@@ -38,13 +46,19 @@ export function addRun(program: Command): void {
     .option("--timeout <seconds>", "kill the program, and all that it started, after this long", seconds)
     .option("--env <name=value>", "set a variable; may be repeated", addVariable)
     .option("--cwd <folder>", "the working folder on the compute host")
+    .addOption(serviceOption())
     .addOption(passwordFileOption())
     .action(async (application: string, words: [string, ...string[]], flags: Flags) => {
       const { stop: signal } = watchSignals();
       const install = findInstall();
       const credentials = await credentialsFrom(flags.passwordFile);
       await shimFor(install, buildOptions(signal, createLog()));
-      const pool = await Pool.connect(application, { ...credentials, name: "soam-bridge run", signal });
+      const pool = await Pool.connect(application, {
+        ...credentials,
+        serviceName: flags.service,
+        name: "soam-bridge run",
+        signal,
+      });
       try {
         const options = {
           signal,

@@ -1,14 +1,16 @@
 // The options that say what a service and its profile are, for `deploy`, `package` and `profile generate`.
 import { resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { Recipe } from "../deploy/release.js";
+import { prepareRelease, type Recipe, type Release } from "../deploy/release.js";
+import { readRelease } from "../deploy/release-folder.js";
 import { parseKinds, type ServiceChoices, specOf } from "../deploy/service-spec.js";
-import { setting } from "../deploy/templates.js";
+import { RUNNER_SERVICE, runnerVariable, setting } from "../deploy/templates.js";
 import { messageOf } from "../errors.js";
 import { checkConsumer } from "../profile/names.js";
 import { parseAssignment, parseRemoval, parseSettings, type Setting } from "../profile/settings.js";
 import { SYMPHONY_VARIABLES } from "../profile/traps.js";
 import { readTextFile } from "../support/text-file.js";
+import { type HostFlags, hostSettingsFrom, withHostOptions } from "./host-options.js";
 import { checked } from "./shared.js";
 
 export interface SettingFlags {
@@ -18,8 +20,12 @@ export interface SettingFlags {
   consumer?: string;
 }
 
-export const SERVICE_FLAGS = [
-  "python",
+export interface ReleaseFlags extends ServiceChoices, SettingFlags, HostFlags {
+  from?: string;
+}
+
+/** What decides the archive, or the profile that goes with it. */
+const PACKAGING_FLAGS = [
   "module",
   "allow",
   "runner",
@@ -28,8 +34,12 @@ export const SERVICE_FLAGS = [
   "startCmd",
   "profile",
   "include",
-  "node",
   "bundleNode",
+  "requirements",
+  "wheelhouse",
+  "pythonEnv",
+  "setupScript",
+  "addService",
 ];
 
 const repeated =
@@ -69,37 +79,54 @@ export function withSettingOptions(command: Command): Command {
 }
 
 export function withServiceOptions(command: Command): Command {
-  return withSettingOptions(
-    command
-      .option(
-        "--python <path>",
-        "run Scaler's tasks with this Python of the hosts', which needs cloudpickle",
-        hostProgram,
-      )
-      .option("--module <file>", "let a Pool call the exports of this .ts or .js file", absolute)
-      .option(
-        "--allow <kinds>",
-        "what may run: scaler, call, eval, exec, shell (default: as the two above imply)",
-        checked(parseKinds),
-      )
-      .addOption(
-        new Option(
-          "--runner <kind>",
-          "python needs no Node on the hosts, and runs only Scaler's tasks",
-        ).choices(["node", "python"]),
-      )
-      .option("--service <file>", "deploy this ServiceContainer instead of the runner", absolute)
-      .option("--package <path>", "deploy this folder, file or archive, in any language", absolute)
-      .option("--start-cmd <command>", "what starts that service", present)
-      .option("--profile <file>", "start from this profile or template, not the built-in one", present)
-      .option(
-        "--include <path>",
-        "add this file or folder to the package; may be repeated",
-        repeated(absolute),
-      )
-      .option("--node <path>", "the hosts' Node (default: this one's path, or else their PATH)", hostProgram)
-      .option("--bundle-node", "ship this machine's Node in the package"),
-  );
+  command
+    .option(
+      "--python <path>",
+      "run Scaler's tasks with this Python of the hosts', which needs cloudpickle",
+      hostProgram,
+    )
+    .option("--module <file>", "let a Pool call the exports of this .ts or .js file", absolute)
+    .option(
+      "--allow <kinds>",
+      "what may run: scaler, call, eval, exec, shell (default: as the two above imply)",
+      checked(parseKinds),
+    )
+    .addOption(
+      new Option(
+        "--runner <kind>",
+        "python needs no Node on the hosts, and runs only Scaler's tasks",
+      ).choices(["node", "python"]),
+    )
+    .option("--service <file>", "deploy this ServiceContainer instead of the runner", absolute)
+    .option("--package <path>", "deploy this folder, file or archive, in any language", absolute)
+    .option("--start-cmd <command>", "what starts that service", present)
+    .option("--profile <file>", "start from this profile or template, not the built-in one", present)
+    .option("--include <path>", "add this file or folder to the package; may be repeated", repeated(absolute))
+    .option("--node <path>", "the hosts' Node (default: this one's path, or else their PATH)", hostProgram)
+    .option("--bundle-node", "ship this machine's Node in the package")
+    .option("--requirements <file>", "ship these Python libraries in the package, by way of pip", absolute)
+    .option("--wheelhouse <folder>", "take them from these wheels, and from no package index", absolute)
+    .option(
+      "--python-env <archive>",
+      "ship this packed Python environment; without --python, its own runs the tasks",
+      absolute,
+    )
+    .option(
+      "--setup-script <file>",
+      "ship this shell script, which each instance reads as it starts",
+      absolute,
+    )
+    .option(
+      "--add-service [name]",
+      `add it to the application's own services (default name: ${RUNNER_SERVICE})`,
+      present,
+    )
+    .addOption(
+      new Option("--from <folder>", "take exactly the archive that package wrote there").conflicts(
+        PACKAGING_FLAGS,
+      ),
+    );
+  return withSettingOptions(withHostOptions(command));
 }
 
 /** Files first, so that the command line wins. */
@@ -120,13 +147,48 @@ export async function settingsFrom({
   ];
 }
 
-export function choicesFrom(
-  flags: ServiceChoices,
+/** Reports misuse at once. The result makes the release in `scratch`, given the consumer that APP is in now. */
+export async function releaseMaker(
+  application: string,
+  flags: ReleaseFlags,
   command: Command,
-): Pick<Recipe, "spec" | "profile" | "include"> {
-  try {
-    return { spec: specOf(flags), profile: flags.profile, include: flags.include ?? [] };
-  } catch (error) {
-    return command.error(messageOf(error));
+): Promise<
+  (
+    tools: Pick<Recipe, "shim" | "signal" | "log" | "output">,
+    scratch: string,
+    consumer?: string,
+  ) => Promise<Release>
+> {
+  const { from, python, node, profile, include = [], setupScript } = flags;
+  const hostSettings = hostSettingsFrom(flags);
+  if (from !== undefined) {
+    if (python) hostSettings.push(runnerVariable("PYTHON", python, "--python"));
+    if (node)
+      hostSettings.push(
+        runnerVariable("NODE", node, "--node"),
+        runnerVariable("NODE_FALLBACK", undefined, "--node"),
+      );
+    const settings = await settingsFrom(flags);
+    return (_, scratch, consumer) =>
+      readRelease(from, application, { settings, hostSettings }, scratch, consumer);
   }
+  let spec: Recipe["spec"];
+  try {
+    spec = specOf(flags);
+  } catch (error) {
+    command.error(messageOf(error));
+  }
+  const addService = flags.addService === true ? RUNNER_SERVICE : flags.addService;
+  const recipe = {
+    application,
+    spec,
+    profile,
+    include,
+    libraries: flags,
+    setupScript,
+    addService,
+    hostSettings,
+  };
+  const settings = await settingsFrom(flags);
+  return (tools, scratch, consumer) => prepareRelease({ ...recipe, ...tools, settings }, scratch, consumer);
 }

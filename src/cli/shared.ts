@@ -38,12 +38,21 @@ export const sizeFromOption = (): Option =>
   new Option("--size-from <source>", "take the hosts from this source, and no other").choices(SIZE_SOURCES);
 
 export const coresPerTaskOption = (): Option =>
-  new Option("--cores-per-task <cores>", "count this many slots of a host for each task")
+  new Option(
+    "--cores-per-task <cores>",
+    "count this many slots of a host for each task, and give it as many threads",
+  )
     .argParser(wholeNumber(1, 100_000))
     .default(1);
 
 export const testTimeoutOption = (): Option =>
   new Option("--test-timeout <seconds>", "how long the test task may take").argParser(seconds).default(120);
+
+export const serviceOption = (): Option =>
+  new Option(
+    "--service <name>",
+    "which of the application's services, such as one from deploy --add-service",
+  );
 
 export const passwordFileOption = (): Option =>
   new Option("--password-file <file>", "read the password from this file instead of $SOAM_PASSWORD");

@@ -1,19 +1,22 @@
 // The life of `soam-bridge cluster`: check the grid, size, then keep a session and a membership until told to stop.
+
+import type { TaskLog } from "../audit/task-log.js";
 import { hasCode, SoamError } from "../errors.js";
-import type { Profile } from "../profile/model.js";
+import { startLogPrefix } from "../runner/start-logs.js";
 import { QUEUE_SIZE } from "../scaler/scheduler.js";
 import { count, type Log } from "../support/log.js";
-import { didYouMean } from "../support/suggest.js";
 import { ignore, waitFor } from "../support/waits.js";
-import { requireEnabled } from "../symphony/applications.js";
 import { Commands } from "../symphony/commands.js";
+import { lookUpApplication } from "./application.js";
 import { GridKeeper, type GridSettings, HURRIED_CLOSE_MS } from "./grid-keeper.js";
 import { Health } from "./health.js";
+import { watchHosts } from "./host-watch.js";
 import { Manager } from "./manager.js";
 import { Membership, type ScalerSettings } from "./membership.js";
 import { Overseer } from "./overseer.js";
 import { SessionView } from "./session-view.js";
 import { measureGrid, type SizeSource } from "./sizing.js";
+import { Trail } from "./trail.js";
 import { Worker } from "./worker.js";
 
 export interface BridgeOptions extends GridSettings, ScalerSettings {
@@ -24,6 +27,7 @@ export interface BridgeOptions extends GridSettings, ScalerSettings {
   nestedDepth: number;
   /** Only for a manager: how long its target must stay at 0 before it stands by. */
   cooldownMs?: number | undefined;
+  taskLog: TaskLog | undefined;
   stallTimeoutMs: number;
   graceMs: number;
   /** Lets running tasks finish, then leaves. */
@@ -46,6 +50,8 @@ export interface BridgeStatus {
   totals: Worker["activity"]["totals"];
   gridReconnects: number;
   joins: number;
+  hostFailures: Trail["hostFailures"];
+  taskLogDropped: number;
 }
 
 const QUIET: Log = { debug: ignore, info: ignore, warn: ignore, error: ignore };
@@ -54,16 +60,20 @@ export class Bridge {
   readonly #commands: Commands;
   readonly #options: BridgeOptions;
   readonly #health = new Health();
+  readonly #trail: Trail;
   readonly #worker: Worker;
   readonly #grid: GridKeeper;
   readonly #membership: Membership;
 
   constructor(commands: Commands, options: BridgeOptions) {
-    const { nestedDepth, terms, cooldownMs = 0, log } = options;
+    const { application, nestedDepth, coresPerTask, taskLog, terms, cooldownMs = 0, log } = options;
     this.#commands = commands;
     this.#options = options;
-    this.#worker = new Worker({ limit: 0, nestedDepth, log });
-    this.#grid = new GridKeeper(options, this.#worker, this.#health);
+    this.#trail = new Trail(application, taskLog && ((record) => taskLog.add(record)));
+    this.#worker = new Worker({ limit: 0, nestedDepth, coresPerTask, trail: this.#trail, log });
+    const lookUp = async () =>
+      (await lookUpApplication(await this.#freshCommands(), { ...options, log: QUIET }))?.service;
+    this.#grid = new GridKeeper(options, this.#worker, this.#health, lookUp);
     const { managerId: id } = terms;
     const manager = id
       ? new Manager({ ...terms, id, cooldownMs, log }, this.#worker, this.#health)
@@ -85,22 +95,29 @@ export class Bridge {
       abandoned: [...activity.flights].filter(({ signal }) => signal.aborted).length,
       gridReconnects: this.#grid.reconnects,
       joins: this.#membership.joins,
+      hostFailures: this.#trail.hostFailures,
+      taskLogDropped: this.#options.taskLog?.dropped ?? 0,
     };
   }
 
   /** Resolves after an orderly stop. However it ends, the scheduler gets back every unanswered task. */
   async run(): Promise<void> {
-    const { application, stop, stopNow, log } = this.#options;
-    const registered = await requireEnabled(this.#commands, application).catch((error: unknown) => {
-      // The API has a logon of its own, so a site may never have given this account one for the commands.
-      if (!hasCode(error, "COMMAND_FAILED")) throw error;
-      log.warn(`Going on without ${application}'s profile. ${error.message}`);
-    });
-    if (registered) checkSessionType(registered.profile, this.#options.session.type, log);
-    const overseer = await this.#size(registered?.profile.resourceGroups ?? []);
-    await this.#grid.start(stop);
-
+    const found = await lookUpApplication(this.#commands, this.#options);
     const end = new AbortController();
+    const startLogs = (): string | undefined =>
+      startLogPrefix(this.#commands.install, this.#grid.service ?? found?.service);
+    void watchHosts(startLogs, this.#trail, this.#options.log, end.signal);
+    try {
+      const overseer = await this.#size(found?.profile.resourceGroups ?? []);
+      await this.#grid.start(found?.service, this.#options.stop);
+      await this.#serve(overseer, end);
+    } finally {
+      end.abort();
+    }
+  }
+
+  async #serve(overseer: Overseer, end: AbortController): Promise<void> {
+    const { stop, stopNow, log } = this.#options;
     const membership = this.#membership.keep(end.signal);
     const grid = this.#grid.keep(end.signal);
     try {
@@ -204,18 +221,4 @@ export class Bridge {
     const logon = settings.logon && { ...settings.logon, ...(password && { password }) };
     return new Commands(install, { ...settings, logon });
   }
-}
-
-function checkSessionType({ application, sessionTypes }: Profile, type: string | undefined, log: Log): void {
-  if (sessionTypes.find(({ name }) => name === type)?.abortSessionIfTaskFail)
-    log.warn(
-      `With the abortSessionIfTaskFail of ${type}, a task that kills its Python makes every other start again. Set it to false.`,
-    );
-  const names = sessionTypes.map(({ name }) => name);
-  if (!type || names.includes(type)) return;
-  const hint = didYouMean(type, names) || ` It has: ${names.join(", ") || "none"}.`;
-  throw new SoamError(
-    "INVALID_ARGUMENT",
-    `${application} has no session type ${type}.${hint} Choose one with --session-type.`,
-  );
 }

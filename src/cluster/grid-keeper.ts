@@ -1,5 +1,6 @@
 // Keeps the worker supplied with a session on the grid, making another whenever one ends.
 import { hasCode, messageOf, SoamError } from "../errors.js";
+import type { Service } from "../profile/model.js";
 import { NO_USAGE } from "../runner/envelope.js";
 import { type Identified, identifyService } from "../runner/identify.js";
 import { type Connection, type ConnectOptions, connect } from "../soam/connection.js";
@@ -17,7 +18,7 @@ export type Credentials = Pick<ConnectOptions, "user" | "password">;
 
 export interface GridSettings {
   application: string;
-  session: Pick<SessionOptions, "type" | "name" | "tag" | "priority">;
+  session: Pick<SessionOptions, "type" | "name" | "tag" | "priority" | "serviceName">;
   /** Called for each connection, so that a changed password is seen. */
   readCredentials(): Promise<Credentials>;
   /** The default is to try each. */
@@ -45,17 +46,27 @@ export class GridKeeper {
   readonly #settings: GridSettings;
   readonly #worker: Worker;
   readonly #health: Health;
+  readonly #lookUp: () => Promise<Service | undefined>;
   #link: Link | undefined;
+  /** As the profile had it when the session was made, if that could be read. */
+  service: Service | undefined;
   reconnects = 0;
 
-  constructor(settings: GridSettings, worker: Worker, health: Health) {
+  constructor(
+    settings: GridSettings,
+    worker: Worker,
+    health: Health,
+    lookUp: () => Promise<Service | undefined>,
+  ) {
+    this.#lookUp = lookUp;
     this.#settings = settings;
     this.#worker = worker;
     this.#health = health;
   }
 
   /** Throws if the grid cannot be used now, since at the start that is most likely a mistake. */
-  async start(signal: AbortSignal): Promise<void> {
+  async start(service: Service | undefined, signal: AbortSignal): Promise<void> {
+    this.service = service;
     await this.#open(await this.#settings.readCredentials(), signal);
   }
 
@@ -98,7 +109,10 @@ export class GridKeeper {
         credentials = await readCredentials();
         if (!rejected || credentials.password !== rejected.password) {
           rejected = undefined;
-          await this.#open(credentials, signal);
+          // A deploy is one reason for a session to end.
+          await this.#open(credentials, signal, async () => {
+            this.service = await this.#lookUp();
+          });
           this.reconnects++;
           return log.info("The grid is usable again");
         }
@@ -117,10 +131,15 @@ export class GridKeeper {
     }
   }
 
-  async #open(credentials: Credentials, signal: AbortSignal): Promise<void> {
+  async #open(
+    credentials: Credentials,
+    signal: AbortSignal,
+    onConnected?: () => Promise<void>,
+  ): Promise<void> {
     const { application, session: wishes } = this.#settings;
     const connection = await connect(application, { ...credentials, signal });
     try {
+      await onConnected?.();
       const { session, runner } = await this.#test(connection, signal);
       const failed = deferred<unknown>();
       const ping = async (): Promise<void> => {
@@ -131,7 +150,13 @@ export class GridKeeper {
           .then((spare) => spare.close(wait))
           .catch(ignore);
       };
-      const side = { sessionId: session.id, runner, ping, fail: failed.resolve };
+      const side = {
+        sessionId: session.id,
+        package: this.service?.packageName ?? null,
+        runner,
+        ping,
+        fail: failed.resolve,
+      };
       this.#link = {
         connection,
         ended: Promise.race([session.closed(), failed.promise]),
@@ -151,10 +176,11 @@ export class GridKeeper {
     const { application, session: wishes, byteEncoding, testTimeoutMs, log } = this.#settings;
     log.info(`Running a test task on ${application}`);
     const wait = { signal, timeoutMs: testTimeoutMs };
+    const serviceName = this.service?.name ?? wishes.serviceName;
     try {
       const identified = await identifyService(
         // The worker has a limit of its own.
-        () => connection.createSession({ ...wishes, maxPendingTasks: MAX_HELD_TASKS, signal }),
+        () => connection.createSession({ ...wishes, serviceName, maxPendingTasks: MAX_HELD_TASKS, signal }),
         { ...wait, encodings: byteEncoding && [byteEncoding] },
       );
       const { service, encoding, runner } = identified;

@@ -4,6 +4,7 @@ import { type Node, Yallist } from "yallist";
 import type { Printed, Usage } from "../runner/envelope.js";
 import type { CancelAnswer, Task } from "../scaler/messages.js";
 import type { Storable } from "../scaler/object-store.js";
+import type { Journey } from "./trail.js";
 
 export interface Outcome {
   ok: boolean;
@@ -16,6 +17,7 @@ export interface Outcome {
 export interface Attempt {
   readonly task: Task;
   readonly signal: AbortSignal;
+  readonly journey: Journey;
   /** How often it has been put back, by why. */
   readonly setbacks: { missingInput: number; lostSession: number };
 }
@@ -27,6 +29,7 @@ interface Entry {
   /** False from leaving the scheduler until it sends the task again. */
   owed: boolean;
   setbacks: Attempt["setbacks"];
+  journey: Journey;
   place?: Node<Entry> | undefined;
   attempt?: AbortController | undefined;
   outcome?: Outcome;
@@ -77,6 +80,7 @@ export class Ledger {
       state: "queued",
       owed: true,
       setbacks: { missingInput: 0, lostSession: 0 },
+      journey: { received: Date.now(), attempts: 0 },
     };
     this.#entries.set(key, entry);
     const outcome = this.#recent.get(key);
@@ -127,6 +131,12 @@ export class Ledger {
     return true;
   }
 
+  /** A task that the bridge holds, and has not sent to the grid or seen end. Any other is logged as it ends. */
+  unsent(taskId: Buffer): Pick<Attempt, "task" | "journey"> | undefined {
+    const entry = this.#entries.get(keyOf(taskId));
+    return entry?.state === "queued" || entry?.state === "fetching" ? entry : undefined;
+  }
+
   cancel(taskId: Buffer, force: boolean): CancelAnswer {
     const entry = this.#entries.get(keyOf(taskId));
     // The scheduler drops a result that crossed a cancel of the client's, and only "canceled" then frees its
@@ -155,7 +165,12 @@ export class Ledger {
 
   #newAttempt(entry: Entry): Attempt {
     entry.attempt = new AbortController();
-    return { task: entry.task, signal: entry.attempt.signal, setbacks: entry.setbacks };
+    return {
+      task: entry.task,
+      signal: entry.attempt.signal,
+      setbacks: entry.setbacks,
+      journey: entry.journey,
+    };
   }
 
   #finish(entry: Entry, outcome: Outcome): void {

@@ -64,6 +64,23 @@ function registryOf(status: () => BridgeStatus): Registry {
         this.inc({ outcome }, status().totals[outcome]);
     },
   });
+  new Counter({
+    ...common(
+      "host_failures_total",
+      "Instances that could not start, Pythons that died, and other failed tasks.",
+    ),
+    labelNames: ["host", "kind"],
+    collect() {
+      this.reset();
+      for (const [host, counts] of status().hostFailures)
+        for (const [kind, times] of Object.entries(counts)) this.inc({ host, kind }, times);
+    },
+  });
+  counter(
+    "task_log_dropped_total",
+    "Lines that the task log has lost.",
+    ({ taskLogDropped }) => taskLogDropped,
+  );
   collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 1000 });
   return registry;
 }
@@ -72,9 +89,11 @@ export async function serveMetrics(
   listen: { host: string; port: number },
   status: () => BridgeStatus,
 ): Promise<{ url: string; close(): void }> {
-  const registry = registryOf(status);
+  let now = status();
+  const registry = registryOf(() => now);
   const answer = async (path: string | undefined): Promise<[code: number, body: string]> => {
-    const { trouble } = status();
+    now = status();
+    const { trouble } = now;
     if (path === "/metrics") return [200, await registry.metrics()];
     if (path === "/health") return trouble ? [503, `${trouble}\n`] : [200, "ok\n"];
     return [404, "There are /metrics and /health.\n"];

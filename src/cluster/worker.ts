@@ -1,17 +1,18 @@
-import { hasCode, messageOf } from "../errors.js";
-import { HostUnavailable, type RunnerClient } from "../runner/client.js";
+import { hasCode, messageOf, type SoamError, type SoamErrorCode } from "../errors.js";
+import { deathOf, HostUnavailable, type RunnerClient } from "../runner/client.js";
 import { NO_USAGE, type ScalerCall } from "../runner/envelope.js";
 import type { Input } from "../runner/input-policy.js";
 import type { Incoming } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
 import type { Member, SchedulerLink } from "../scaler/scheduler.js";
 import { type Log, seldom } from "../support/log.js";
-import { pickledRuntimeError } from "../support/pickle.js";
+import { pickledError } from "../support/pickle.js";
 import { type Deferred, deferred, ignore } from "../support/waits.js";
 import { Activity } from "./activity.js";
 import type { TaskInputs } from "./inputs.js";
 import { type Attempt, Ledger, type Outcome } from "./ledger.js";
 import { type Completion, roomFor } from "./steering.js";
+import type { Journey, Trail } from "./trail.js";
 
 /** The bridge's links to Scaler, from joining until leaving. */
 export interface ScalerSide {
@@ -25,6 +26,8 @@ export interface ScalerSide {
 /** One session on the grid. */
 export interface GridSide {
   sessionId: string;
+  /** As the profile names it. */
+  package: string | null;
   runner: RunnerClient;
   /** Resolves once the session manager has answered a request, which needs no slot. */
   ping(): Promise<void>;
@@ -35,12 +38,23 @@ export interface GridSide {
 export interface WorkerSettings {
   limit: number;
   nestedDepth: number;
+  coresPerTask: number;
+  trail: Trail;
   log: Log;
 }
 
 /** A task that has been on the grid each time that its session ended may be the cause. */
 const MAX_LOST_SESSIONS = 10;
 const MAX_AWAITING_INPUT = 10_000;
+/** The errors that fail a task, with the task log's words for them. */
+const CAUSES: Partial<Record<SoamErrorCode, string>> = {
+  SEND_FAILED: "refused by the grid",
+  TASK_FAILED: "failed by the grid",
+  LIMIT_EXCEEDED: "too large",
+  REFUSED: "refused by the service",
+  BAD_MESSAGE: "unreadable message",
+  TIMEOUT: "input missing",
+};
 
 /** Takes the scheduler's tasks through the grid and back. It outlasts its links to both. */
 export class Worker implements Member {
@@ -130,7 +144,9 @@ export class Worker implements Member {
     else if (message.type === "deleted") this.#scaler?.inputs.forget(message.objectIds);
     else if (message.type === "shutdown") this.#stop(undefined);
     else if (message.type === "cancel") {
+      const unsent = this.ledger.unsent(message.taskId);
       const answer = this.ledger.cancel(message.taskId, message.force);
+      if (unsent) this.#settings.trail.noteEnd(unsent.task, unsent.journey, { outcome: "canceled" });
       if (answer === "canceled") this.activity.totals.canceled++;
       from.send(...from.dialect.cancelAnswer(message, answer));
     }
@@ -196,18 +212,28 @@ export class Worker implements Member {
     attempt: Attempt,
     inputs: Input[],
     { addresses }: ScalerSide,
-    { runner }: GridSide,
+    grid: GridSide,
   ): Promise<Outcome> {
-    const { task, signal } = attempt;
-    const { activity } = this;
+    const { task, signal, journey } = attempt;
+    const [{ activity }, { coresPerTask: cores, trail }] = [this, this.#settings];
     this.ledger.markOnGrid(attempt);
     const flight = { priority: task.priority, sentAt: performance.now(), signal };
     const inFlight = activity.noteSent(flight);
-    const scaler = { ...addresses, priority: task.priority, streamOutput: task.streamOutput };
-    const { results, host, instance, runMs } = await runner
-      .run({ kind: "scaler", scaler }, [inputs], { stopResending: signal, maxUnavailable: 1 })
+    const scaler = { ...addresses, priority: task.priority, streamOutput: task.streamOutput, cores };
+    const sent: Journey["sent"] = { at: Date.now(), session: grid.sessionId, package: grid.package };
+    journey.sent = sent;
+    journey.attempts++;
+    const onAccepted = (id: string): void => {
+      sent.symphonyTask = id;
+    };
+    const { results, host, instance, runMs } = await grid.runner
+      .run({ kind: "scaler", scaler }, [inputs], { stopResending: signal, maxUnavailable: 1, onAccepted })
+      .catch((error: unknown) => {
+        if (signal.aborted) trail.noteEnd(task, journey, { outcome: "canceled" });
+        throw error;
+      })
       .finally(() => activity.flights.delete(flight));
-    const [{ ok, output, usage = NO_USAGE, printed = [] }] = results;
+    const [{ ok, output, usage = { ...NO_USAGE, runMs }, printed = [], raised, fault }] = results;
     activity.progressAt = performance.now();
     activity.noteInstance(host, instance, usage);
     this.onCompletion({ roundTripMs: activity.progressAt - flight.sentAt, runMs, inFlight });
@@ -215,13 +241,24 @@ export class Worker implements Member {
       { task: task.id.toString("hex"), host, instance, runMs, ok },
       `A task ran on ${host}`,
     );
-    return { ok, usage, printed, result: output };
+    const outcome = signal.aborted ? "canceled" : ok ? "succeeded" : "failed";
+    // The runner's only fault for a Scaler task is its time limit.
+    const cause = outcome === "failed" ? (fault ? "time limit" : (raised ?? undefined)) : undefined;
+    if (!ok) trail.noteHostFailure(host, "task");
+    trail.noteEnd(task, journey, { outcome, cause, host, instance, usage });
+    return {
+      ok,
+      usage,
+      printed,
+      result: fault ? pickledError(`On ${host}: ${fault.message}`, "TimeoutError") : output,
+    };
   }
 
   /** Only a fault of the task's own fails it. After any other it runs again. */
   async #recover(attempt: Attempt, error: unknown, scaler: ScalerSide, grid: GridSide): Promise<void> {
-    const { log } = this.#settings;
+    const { log, trail } = this.#settings;
     if (error instanceof HostUnavailable) {
+      trail.noteHostFailure(error.host, "start");
       this.activity.refusal = { at: performance.now(), reason: error.message };
       if (this.#isNews(error.host))
         log.warn({ host: error.host }, `A task must go elsewhere. ${error.message}`);
@@ -245,19 +282,24 @@ export class Worker implements Member {
       if (this.#grid === grid) this.#grid = undefined;
       grid.fail(error);
       if (++attempt.setbacks.lostSession < MAX_LOST_SESSIONS) return this.#resend(attempt);
-    } else if (
-      !hasCode(error, "SEND_FAILED", "TASK_FAILED", "LIMIT_EXCEEDED", "REFUSED", "BAD_MESSAGE", "TIMEOUT")
-    )
-      throw error;
+    } else if (!hasCode(error, ...(Object.keys(CAUSES) as SoamErrorCode[]))) throw error;
     const message =
       (isGridFault ? `The task's session ended ${MAX_LOST_SESSIONS} times. ` : "") + messageOf(error);
     if (hasCode(error, "TASK_FAILED")) this.activity.progressAt = performance.now();
     log.warn({ task: attempt.task.id.toString("hex") }, `A task failed: ${message}`);
+    const death = deathOf(error);
+    if (death) trail.noteHostFailure(death.host, "died");
+    const cause = death
+      ? `Python ${death.how}`
+      : isGridFault
+        ? "sessions lost"
+        : CAUSES[(error as SoamError).code];
+    trail.noteEnd(attempt.task, attempt.journey, { outcome: "failed", cause, host: death?.host });
     this.ledger.finish(attempt, {
       ok: false,
       usage: NO_USAGE,
       printed: [],
-      result: pickledRuntimeError(message),
+      result: pickledError(message),
     });
   }
 

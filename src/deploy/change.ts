@@ -1,19 +1,22 @@
 // Replaces an application's profile, and puts the previous one back if the new one does not work.
+
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { messageOf, SoamError } from "../errors.js";
 import { digestOfProfile, profileDifference } from "../profile/compare.js";
 import { readProfile } from "../profile/read.js";
+import { chooseService } from "../runner/choose-service.js";
+import { removeStartLogs } from "../runner/start-logs.js";
 import { count, type Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 import { findApplication, listOpenSessions, type RegisteredApplication } from "../symphony/applications.js";
 import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
+import { requireUsableConsumer } from "../symphony/consumers.js";
 import { addPackageCommand, removePackageCommand } from "../symphony/packages.js";
 import { asEarlier, type EarlierProfile, type History, historyFile, writeHistory } from "./history.js";
 import type { ServicePackage } from "./package.js";
-import { removeStartLogs } from "./start-logs.js";
-import { mainService, runTestTask, type TestOptions, type TestResult } from "./test-task.js";
+import { runTestTask, type TestOptions, type TestResult } from "./test-task.js";
 
 export interface ChangeOptions extends TestOptions {
   /** Allows ending open sessions, and replacing what soam-bridge did not register. */
@@ -63,12 +66,15 @@ interface Traces {
   testSession?: string;
 }
 
-export function describeProfile(xml: string): Pick<Deployment, "application" | "consumer" | "package"> {
+export function describeProfile(
+  xml: string,
+  service?: string,
+): Pick<Deployment, "application" | "consumer" | "package"> {
   const profile = readProfile(xml);
   return {
     application: profile.application,
     consumer: profile.consumer,
-    package: mainService(profile)?.packageName ?? null,
+    package: chooseService(profile, service)?.packageName ?? null,
   };
 }
 
@@ -110,8 +116,10 @@ export async function makeChange(
 ): Promise<Deployment> {
   const { xml, enabled, package: added, previous, history } = change;
   const { force, scratch, log } = options;
-  const described = describeProfile(xml);
+  const described = describeProfile(xml, options.service);
   const { application, consumer } = described;
+  if (enabled && !(previous?.enabled && previous.profile.consumer === consumer))
+    await requireUsableConsumer(commands, consumer, application);
   const adding = added && addPackageCommand(added.name, added.archive, consumer);
   const registering = await registerCommand(join(scratch, "new-profile.xml"), change, previous !== undefined);
   const refusal = force ? undefined : (change.objection ?? (await workInTheWay(commands, previous)));

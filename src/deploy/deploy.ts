@@ -1,8 +1,10 @@
+import { SoamError } from "../errors.js";
 import { digestOfProfile } from "../profile/compare.js";
+import { graftService } from "../profile/graft.js";
 import { readProfile } from "../profile/read.js";
+import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import { findApplication } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
-import { requireUsableConsumer } from "../symphony/consumers.js";
 import { listPackages } from "../symphony/packages.js";
 import { type ChangeOptions, type Deployment, describeProfile, makeChange, workInTheWay } from "./change.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
@@ -14,12 +16,22 @@ export async function deploy(
   commands: Commands,
   application: string,
   prepare: (consumer: string | undefined) => Promise<Release>,
-  options: ChangeOptions,
+  given: ChangeOptions,
 ): Promise<Deployment> {
   const previous = await findApplication(commands, application);
   const history = await readHistory(historyFile(commands.install, application));
   const release = await prepare(previous?.profile.consumer);
-  const { xml } = release;
+  const { isAddition } = release;
+  if (isAddition && !previous?.enabled) {
+    const state = previous ? "disabled" : "not registered";
+    throw new SoamError(
+      "REFUSED",
+      `${application} is ${state}, and --add-service needs an application that is enabled. See: soam-bridge status`,
+    );
+  }
+  const xml =
+    isAddition && previous ? graftService(previous.xml, release.xml, RUNNER_SESSION_TYPE) : release.xml;
+  const options = isAddition ? { ...given, service: readProfile(release.xml).services[0]?.name } : given;
   const profile = readProfile(xml);
   const packages =
     release.package && (await listPackages(commands, profile.consumer).catch(unlessCommandFailed));
@@ -30,7 +42,7 @@ export async function deploy(
   const isAsLeft = seen !== undefined && history.registered?.seen === seen;
   const isSame = [seen, isAsLeft && history.registered?.sent].includes(digestOfProfile(xml));
   if (previous?.enabled && isSame && isAdded !== false) {
-    const unchanged = { ...describeProfile(xml), changed: false };
+    const unchanged = { ...describeProfile(xml, options.service), changed: false };
     if (options.dryRun)
       return { ...unchanged, test: null, plan: { commands: [], difference: [], refusal: null } };
     // A test task would only queue behind the clients' own.
@@ -44,9 +56,7 @@ export async function deploy(
     return { ...unchanged, test };
   }
 
-  if (!(previous?.enabled && previous.profile.consumer === profile.consumer))
-    await requireUsableConsumer(commands, profile.consumer, application);
-  if (previous && history.registered && !isAsLeft)
+  if (previous && history.registered && !isAsLeft && !isAddition)
     options.log.warn(
       `${application} was changed since it was last deployed from here. This replaces those changes, and rollback brings them back.`,
     );
@@ -54,21 +64,19 @@ export async function deploy(
     options.log.warn(
       `${application} moves from ${previous.profile.consumer} to ${profile.consumer}. Its earlier packages stay there.`,
     );
-  const isForeign = previous && !release.isUsersProfile && !isOurs(previous, history);
+  const isForeign = previous && !isAddition && !release.isUsersProfile && !isOurs(previous, history);
   return makeChange(
     commands,
     {
-      ...{
-        xml,
-        enabled: true,
-        ours: true,
-        package: isAdded ? undefined : release.package,
-        previous,
-        history,
-      },
+      xml,
+      enabled: true,
+      ours: !isAddition,
+      package: isAdded ? undefined : release.package,
+      previous,
+      history,
       earlier: previous && !isSame ? [...history.earlier, asEarlier(previous, history)] : history.earlier,
       objection: isForeign
-        ? `${application} is registered with a service of its own. Choose another name, or replace it with --force.`
+        ? `${application} is registered with a service of its own. Choose another name, keep it with --add-service, or replace it with --force.`
         : undefined,
     },
     options,

@@ -4,7 +4,9 @@ import { checkProfile } from "../profile/check.js";
 import { formatFinding } from "../profile/findings.js";
 import type { Profile } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
+import { chooseService, isRunner } from "../runner/choose-service.js";
 import { describeVersions } from "../runner/envelope.js";
+import { readStartFailures, startLogPrefix } from "../runner/start-logs.js";
 import { connect } from "../soam/connection.js";
 import { count } from "../support/log.js";
 import { findProgram, quoteForShell } from "../support/programs.js";
@@ -12,10 +14,10 @@ import { type RegisteredApplication, requireEnabled } from "../symphony/applicat
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { egoInventory, type Host, vemInventory } from "../symphony/inventory.js";
 import { listPackages } from "../symphony/packages.js";
+import { compareHosts } from "./compare-hosts.js";
 import type { Examination } from "./diagnosis.js";
 import { type HostReport, sameHost, surveyHosts } from "./host-survey.js";
-import { readStartFailures, startLogPrefix } from "./start-logs.js";
-import { mainService, runsRunner, runsScalersService, type TestOptions } from "./test-task.js";
+import { isScalersService, type TestOptions } from "./test-task.js";
 
 const MAX_NAMED_HOSTS = 20;
 
@@ -102,8 +104,8 @@ async function examineHosts(
   profile: Profile,
   options: TestOptions,
 ): Promise<string | undefined> {
-  if (!runsRunner(profile) && !runsScalersService(profile)) {
-    const service = mainService(profile);
+  const service = chooseService(profile, options.service);
+  if (!isRunner(service) && !isScalersService(service)) {
     for (const { host, reason } of await readStartFailures(startLogPrefix(commands.install, service)))
       examination.add({ check: "host", host, status: "failed", detail: reason });
     const { SOAM_BRIDGE_NODE: node = "", SOAM_BRIDGE_NODE_FALLBACK: fallback } = service?.env ?? {};
@@ -119,15 +121,8 @@ async function examineHosts(
   options.log.info(`Sending test tasks to the hosts, for ${options.testTimeoutMs / 1000} s at most`);
   const reports = await surveyHosts(commands.install, profile, listed, options);
   for (const report of reports) examination.add({ check: "host", host: report.host, ...judge(report) });
-  const pythons = new Set(
-    reports.flatMap(
-      (report) => ("versions" in report && /^\d+\.\d+/.exec(report.versions.python ?? "")?.[0]) || [],
-    ),
-  );
-  if (pythons.size > 1) {
-    const detail = `The hosts have Python ${[...pythons].join(" and ")}, and a task needs its client's minor version. Deploy with a --python that is the same everywhere.`;
-    examination.add({ check: "hosts", status: "failed", detail });
-  }
+  const answers = reports.flatMap((report) => ("versions" in report ? report : []));
+  for (const finding of compareHosts(answers)) examination.add(finding);
 
   const silent = listed
     .filter(({ name }) => !reports.some(({ host }) => sameHost(host, name)))
@@ -143,7 +138,7 @@ async function examineHosts(
     status: reports.length === 0 ? "failed" : "warning",
     detail:
       `${who}. Either other work holds the slots (raise --test-timeout), or the service cannot start there: read ` +
-      `${mainService(profile)?.env.SOAM_BRIDGE_START_LOG ?? "its log"}.HOST.log on such a host. If its Node or glibc is too old, deploy with --runner python.`,
+      `${service?.env.SOAM_BRIDGE_START_LOG ?? "its log"}.HOST.log on such a host. If its Node or glibc is too old, deploy with --runner python.`,
   });
   return undefined;
 }

@@ -68,7 +68,9 @@ export async function writeHistory(file: string, { earlier, registered }: Histor
 
 /** Whether soam-bridge deployed it, from here or from another machine. */
 export function isOurs({ xml, profile }: RegisteredApplication, { registered }: History): boolean {
-  if (registered?.ours && registered.seen === digestOfProfile(xml)) return true;
+  const isAsLeft = registered?.seen === digestOfProfile(xml);
+  // A service that was added beside others does not make those ours to replace.
+  if (isAsLeft && (registered.ours || profile.services.length > 1)) return registered.ours;
   return profile.services.every(({ packageName }) => isPackageOf(profile.application, packageName));
 }
 

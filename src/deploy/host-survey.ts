@@ -1,11 +1,13 @@
 // Asks the runner on as many hosts as tasks can reach whether it can work there.
+
 import { hasCode } from "../errors.js";
 import type { Profile } from "../profile/model.js";
+import { chooseService } from "../runner/choose-service.js";
 import type { Versions } from "../runner/envelope.js";
+import { startLogPrefix, watchStartFailures } from "../runner/start-logs.js";
 import type { Install } from "../symphony/install.js";
 import type { Host } from "../symphony/inventory.js";
-import { startLogPrefix, watchStartFailures } from "./start-logs.js";
-import { mainService, type TestOptions, withRunner } from "./test-task.js";
+import { type TestOptions, withRunner } from "./test-task.js";
 
 export type HostReport = { host: string } & ({ versions: Versions } | { problem: string });
 
@@ -45,14 +47,14 @@ export async function surveyHosts(
     listed.reduce((sum, { slots }) => sum + (slots ?? 1), 0) || TASKS_IF_UNKNOWN,
     MAX_TASKS,
   );
-  const prefix = startLogPrefix(install, mainService(profile));
+  const prefix = startLogPrefix(install, chooseService(profile, options.service));
   const watch = await watchStartFailures(prefix, ({ host, reason }) => record({ host, problem: reason }));
   const timer = setTimeout(() => complete.abort(), options.testTimeoutMs);
   const signal = AbortSignal.any([options.signal, complete.signal]);
   try {
     await withRunner(profile, { ...options, signal }, async (runner) => {
       const ask = async (holdMs: number): Promise<void> => {
-        const reply = await runner.survey(holdMs, { signal });
+        const reply = await runner.survey(holdMs, { signal }, true);
         if (reply.status === "ready") record({ host: reply.host, versions: reply.versions });
         else if ("reason" in reply) record({ host: reply.host, problem: reply.reason });
       };

@@ -9,6 +9,7 @@ import { escapeXml } from "../profile/xml.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import type { Contents } from "./contents.js";
+import { ENVIRONMENT_ARCHIVE, UNPACKER } from "./python-libraries.js";
 
 export interface ServicePackage {
   /** Made from the content, so a package is never overwritten. */
@@ -23,7 +24,6 @@ const RUN_BITS_SCRIPT = "soam-bridge-run-bits.sh";
 // Some tar programs warn about the epoch.
 const FIXED_DATE = new Date("2000-01-01T00:00:00Z");
 
-/** `scratch` must be empty. */
 export async function writePackage(
   application: string,
   contents: Contents,
@@ -94,7 +94,8 @@ function deploymentFiles(contents: Contents): Contents {
     .sort();
   const direct = `chmod +x ${programs.join(" ")}`;
   // How Symphony quotes is not published, and neither is how long a command may be.
-  const isSimple = direct.length <= 200 && programs.every((path) => /^\w[\w./-]*$/.test(path));
+  const unpacks = contents.has(ENVIRONMENT_ARCHIVE) && contents.has(UNPACKER);
+  const isSimple = !unpacks && direct.length <= 200 && programs.every((path) => /^\w[\w./-]*$/.test(path));
   const install = `
   <install>
     <osTypes>
@@ -106,8 +107,13 @@ function deploymentFiles(contents: Contents): Contents {
 </Deployment>
 `;
   const files: Contents = new Map([["deployment.xml", { source: Buffer.from(xml) }]]);
-  const script = ["set -e", ...programs.map((path) => `chmod +x ${quoteForShell(`./${path}`)}`), ""].join(
-    "\n",
-  );
+  // Here it has no instance's time limit on it. If it fails, the launcher tries again and says why.
+  const unpacking = unpacks ? [`sh ./${UNPACKER} || true`] : [];
+  const script = [
+    "set -e",
+    ...programs.map((path) => `chmod +x ${quoteForShell(`./${path}`)}`),
+    ...unpacking,
+    "",
+  ].join("\n");
   return isSimple ? files : files.set(RUN_BITS_SCRIPT, { source: Buffer.from(script) });
 }

@@ -3,14 +3,18 @@ import { createHash } from "node:crypto";
 import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { messageOf, SoamError } from "../errors.js";
+import { graftService } from "../profile/graft.js";
 import { isPackageName } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
+import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
+import { adminScripts } from "./admin-scripts.js";
+import { checkHostSettings } from "./host-settings.js";
 import { ARCHIVE_ENDING } from "./package.js";
-import { type Release, requirePackageNamed } from "./release.js";
+import { type Release, requirePackageNamed, requireServiceSettings, setsConsumer } from "./release.js";
 import { makeProfile, setting } from "./templates.js";
 
 export interface Manifest {
@@ -22,6 +26,8 @@ export interface Manifest {
   profile: string;
   isUsersProfile: boolean;
   namesConsumer: boolean;
+  /** Whether `profile` has a service to add to the registered application. */
+  isAddition: boolean;
   /** By file name. */
   sha256: Record<string, string>;
 }
@@ -29,57 +35,95 @@ export interface Manifest {
 const FORMAT_VERSION = 1;
 const MANIFEST = "manifest.json";
 const PROFILE = "profile.xml";
+const [BEFORE, AFTER] = ["application-before.xml", "application-after.xml"];
+const SUMS = "SHA256SUMS";
 
-/** Replaces what an earlier run wrote there, and nothing else. */
+const sumOf = (text: string): string => createHash("sha256").update(text).digest("hex");
+
+/** Replaces what an earlier run wrote there, and nothing else. `base` is the profile that an addition goes into. */
 export async function writeRelease(
-  { xml, package: made, isUsersProfile, namesConsumer }: Release,
+  release: Release,
   folder: string,
+  base: string | undefined,
 ): Promise<Manifest> {
+  const { xml, package: made, isUsersProfile, namesConsumer, isAddition } = release;
   const { application } = readProfile(xml);
-  const archive = made ? made.name + ARCHIVE_ENDING.exec(made.archive)?.[0] : null;
-  const present = await readdir(folder).catch((): string[] => []);
-  const earlier = present.includes(MANIFEST) ? await readManifest(folder) : undefined;
-  const isUntouched =
-    earlier?.application === application &&
-    earlier.sha256[PROFILE] === (await sha256Of(join(folder, PROFILE)).catch(() => earlier.sha256[PROFILE]));
-  if ((earlier || present.includes(PROFILE)) && !isUntouched)
+  if (isAddition !== (base !== undefined))
     throw invalid(
-      `${folder} has a ${PROFILE} that was edited, or is another application's. Move it, or choose another folder.`,
+      `--add-service and --into go together. Save the application's profile with: soamview app ${quoteForShell(application)} -p`,
     );
-
+  if (base !== undefined && readProfile(base).application !== application)
+    throw invalid(`The profile of --into is ${readProfile(base).application}'s. Give ${application}'s.`);
+  const archive = made ? made.name + ARCHIVE_ENDING.exec(made.archive)?.[0] : null;
+  const texts = new Map([[PROFILE, xml]]);
+  if (base !== undefined) texts.set(BEFORE, base).set(AFTER, graftService(base, xml, RUNNER_SESSION_TYPE));
+  const scripts = await adminScripts({
+    APP: application,
+    CONSUMER: readProfile(base ?? xml).consumer,
+    PACKAGE: made?.name ?? "",
+    ARCHIVE: archive ?? "",
+    PROFILE: isAddition ? AFTER : PROFILE,
+    BASE: isAddition ? BEFORE : "",
+  });
+  for (const [name, text] of scripts) texts.set(name, text);
+  const sha256 = Object.fromEntries([...texts].map(([name, text]) => [name, sumOf(text)]));
+  if (made) sha256[archive as string] = await sha256Of(made.archive);
   const manifest: Manifest = {
-    ...{
-      version: FORMAT_VERSION,
-      application,
-      package: made?.name ?? null,
-      archive,
-      profile: PROFILE,
-      isUsersProfile,
-      namesConsumer,
-    },
-    sha256: {
-      [PROFILE]: createHash("sha256").update(xml).digest("hex"),
-      ...(made && { [archive as string]: await sha256Of(made.archive) }),
-    },
+    version: FORMAT_VERSION,
+    application,
+    package: made?.name ?? null,
+    archive,
+    profile: PROFILE,
+    isUsersProfile,
+    namesConsumer,
+    isAddition,
+    sha256,
   };
+  const manifestText = `${JSON.stringify(manifest, null, 2)}\n`;
+  const sums = Object.entries({ ...sha256, [MANIFEST]: sumOf(manifestText) }).map(
+    ([name, sum]) => `${sum}  ${name}\n`,
+  );
+
+  const outdated = await earlierFiles(folder, application, [...texts.keys(), SUMS]);
   try {
     await mkdir(folder, { recursive: true });
     if (made) await copyFile(made.archive, join(folder, archive as string));
-    await writeFile(join(folder, PROFILE), xml);
-    await writeFile(join(folder, MANIFEST), `${JSON.stringify(manifest, null, 2)}\n`);
-    if (earlier?.archive && earlier.archive !== archive)
-      await rm(join(folder, earlier.archive), { force: true });
+    for (const [name, text] of texts.set(SUMS, sums.join("")).set(MANIFEST, manifestText))
+      await writeFile(join(folder, name), text, { mode: name.endsWith(".sh") ? 0o777 : 0o666 });
+    for (const name of outdated) if (!(name in sha256)) await rm(join(folder, name), { force: true });
   } catch (cause) {
     throw invalid(`Cannot write to ${folder}: ${messageOf(cause)}. Choose another folder with --out.`);
   }
   return manifest;
 }
 
+/** What an earlier run wrote there. Throws if one of `wanted` would replace somebody's work. */
+async function earlierFiles(folder: string, application: string, wanted: string[]): Promise<string[]> {
+  const present = await readdir(folder).catch((): string[] => []);
+  const earlier = present.includes(MANIFEST) ? await readManifest(folder) : undefined;
+  const refusal = (name: string): SoamError =>
+    invalid(
+      `${folder} has a ${name} that was edited, or is another application's. Move it, or choose another folder.`,
+    );
+  if (earlier && earlier.application !== application) throw refusal(PROFILE);
+  for (const name of wanted.filter((each) => present.includes(each) && !(earlier && each === SUMS)))
+    if (earlier?.sha256[name] !== (await sha256Of(join(folder, name)))) throw refusal(name);
+  // Its back-out.sh must stay with what it would put back.
+  const backup = earlier && present.find((name) => name.startsWith("backup-"));
+  if (backup)
+    throw invalid(
+      `${folder} has been installed from, and keeps ${backup} for backing out. Choose another folder.`,
+    );
+  return [earlier?.archive, BEFORE, AFTER].filter((name): name is string =>
+    Boolean(name && earlier?.sha256[name]),
+  );
+}
+
 /** Settings change only the profile. The files are copied into `scratch` first, so what is checked is what goes. */
 export async function readRelease(
   folder: string,
   application: string,
-  settings: Setting[],
+  { settings, hostSettings }: Record<"settings" | "hostSettings", Setting[]>,
   scratch: string,
   registeredConsumer: string | undefined,
 ): Promise<Release> {
@@ -99,19 +143,27 @@ export async function readRelease(
     );
   };
   const profile = await take(manifest.profile);
-  const { package: name, archive, isUsersProfile, namesConsumer } = manifest;
+  const { package: name, archive, isUsersProfile, namesConsumer, isAddition = false } = manifest;
+  if (isAddition) requireServiceSettings(settings);
   const staying =
     registeredConsumer && !namesConsumer
       ? [setting("consumer", registeredConsumer, "the registered consumer")]
       : [];
-  const edits = [...staying, ...settings];
+  const edits = [...staying, ...hostSettings, ...settings];
   const xml =
     edits.length > 0
       ? (await makeProfile(application, { kind: "plain", file: profile }, edits)).xml
       : await readFile(profile, "utf8");
   const made = name && archive ? { name, archive: await take(archive) } : undefined;
   requirePackageNamed(xml, made);
-  return { xml, package: made, isUsersProfile, namesConsumer };
+  checkHostSettings(readProfile(xml), hostSettings);
+  return {
+    xml,
+    package: made,
+    isUsersProfile,
+    namesConsumer: namesConsumer || setsConsumer(settings),
+    isAddition,
+  };
 }
 
 async function readManifest(folder: string): Promise<Manifest> {

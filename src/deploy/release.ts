@@ -3,12 +3,16 @@ import { SoamError } from "../errors.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
+import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
+import { readTextFile } from "../support/text-file.js";
 import { addFiles, type Contents, contentsOf } from "./contents.js";
+import { checkHostSettings } from "./host-settings.js";
 import { ARCHIVE_ENDING, adoptArchive, type ServicePackage, writePackage } from "./package.js";
+import { addLibraries, type LibraryChoices } from "./python-libraries.js";
 import type { ServiceSpec } from "./service-spec.js";
 import { anchorStartCommand, contentsOfArchive } from "./start-command.js";
-import { makeProfile, setting, type TemplateKind } from "./templates.js";
+import { makeProfile, runnerVariable, setting, type TemplateKind } from "./templates.js";
 import { runsRunner } from "./test-task.js";
 
 export interface Release {
@@ -19,6 +23,8 @@ export interface Release {
   isUsersProfile: boolean;
   /** False if its consumer is only the default, which gives way to that of a registered application. */
   namesConsumer: boolean;
+  /** The profile's one service is all that counts, and goes into the application as it is registered. */
+  isAddition: boolean;
 }
 
 export interface Recipe {
@@ -29,7 +35,13 @@ export interface Recipe {
   include: string[];
   /** A folder that is no part of the service, even where it lies among its files. */
   output?: string;
+  libraries: LibraryChoices;
+  setupScript: string | undefined;
+  /** The name under which the service joins the application's others. */
+  addService: string | undefined;
   settings: Setting[];
+  /** Those that only some services take notice of. */
+  hostSettings: Setting[];
   shim(): Promise<string>;
   signal: AbortSignal;
   log: Log;
@@ -44,25 +56,31 @@ const TEMPLATES: Record<ServiceSpec["kind"], TemplateKind> = {
 
 /** The archive is written into `scratch`. `consumer` is the default for a built-in template. */
 export async function prepareRelease(recipe: Recipe, scratch: string, consumer?: string): Promise<Release> {
-  const { application, spec, profile: file, log } = recipe;
+  const { application, spec, profile: file, addService, log } = recipe;
   const shadowed = recipe.settings.find(({ key }) => ["python", "node", "allow"].includes(key.join(".")));
   if (shadowed && spec.kind !== "any")
     throw new SoamError(
       "INVALID_ARGUMENT",
       `${shadowed.source}: here that is an option. Use --${shadowed.key[0]}.`,
     );
-  const { made, contents } = await packageOf(recipe, scratch);
+  if (recipe.addService) requireServiceSettings(recipe.settings);
+  const { made, contents, needs = [] } = await packageOf(recipe, scratch);
   const packaging = made || !file ? [setting("service.packageName", made?.name ?? null, "the package")] : [];
   const { xml, warnings } = await makeProfile(
     application,
     { kind: TEMPLATES[spec.kind], file },
-    [...packaging, ...settingsFor(spec, contents), ...recipe.settings],
-    { ...(consumer && { consumer }), ...(made && { packageName: made.name }) },
+    [...packaging, ...settingsFor(spec, contents), ...needs, ...recipe.hostSettings, ...recipe.settings],
+    {
+      ...(consumer && { consumer }),
+      ...(made && { packageName: made.name }),
+      ...(addService && { serviceName: addService }),
+    },
   );
   for (const warning of warnings) log.warn(warning);
 
   const profile = readProfile(xml);
   requirePackageNamed(xml, made);
+  checkHostSettings(profile, recipe.hostSettings);
   if (runsRunner(profile) && !profile.sessionTypes.some(({ name }) => name === RUNNER_SESSION_TYPE))
     log.warn(`The profile has no session type ${RUNNER_SESSION_TYPE}, which cluster, run and Pool ask for.`);
   return {
@@ -70,10 +88,18 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
     package: made,
     isUsersProfile: file !== undefined,
     namesConsumer: file !== undefined || setsConsumer(recipe.settings),
+    isAddition: addService !== undefined,
   };
 }
 
-function setsConsumer(settings: Setting[]): boolean {
+export function requireServiceSettings(settings: Setting[]): void {
+  const shared = settings.find(({ key: [section, part] }) => section !== "service" || part === "default");
+  if (!shared) return;
+  const message = `${shared.source} would change more than the added service. Give only keys that start with "service.".`;
+  throw new SoamError("INVALID_ARGUMENT", message);
+}
+
+export function setsConsumer(settings: Setting[]): boolean {
   return settings.some(({ key }) => /^consumer(\.@?consumerId)?$/.test(key.join(".")));
 }
 
@@ -86,9 +112,9 @@ export function requirePackageNamed(xml: string, made: ServicePackage | undefine
 }
 
 async function packageOf(
-  { application, spec, include, output, shim, signal }: Recipe,
+  { application, spec, include, output, libraries, setupScript, shim, signal, log }: Recipe,
   scratch: string,
-): Promise<{ made?: ServicePackage; contents?: Contents | undefined }> {
+): Promise<{ made?: ServicePackage; contents?: Contents | undefined; needs?: Setting[] }> {
   const files = spec.kind === "any" ? spec.files : undefined;
   if (spec.kind === "any" && !files) return {};
   if (files && ARCHIVE_ENDING.test(files)) {
@@ -101,6 +127,12 @@ async function packageOf(
     return { made, contents: await contentsOfArchive(made.archive, files) };
   }
   const contents = await contentsOf(spec, shim);
+  if (setupScript) {
+    // Read as text, since a shell would take a carriage return or a byte order mark for part of a command.
+    contents.set("setup.sh", { source: Buffer.from(await readTextFile(setupScript, "set-up script", 1)) });
+    contents.set("set-up", { source: shipped("service-package/set-up") });
+  }
+  const needs = await addLibraries(contents, libraries, { scratch, signal, log });
   await addFiles(
     contents,
     [...(files ? [{ path: files, inPlace: true }] : []), ...include.map((path) => ({ path }))],
@@ -108,14 +140,12 @@ async function packageOf(
   );
   if (contents.size === 0)
     throw new SoamError("INVALID_ARGUMENT", `${files} is empty. Give --package the service's files.`);
-  return { made: await writePackage(application, contents, scratch, signal), contents };
+  return { made: await writePackage(application, contents, scratch, signal), contents, needs };
 }
 
 /** What the flags mean for the profile. */
 function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting[] {
-  // Removed rather than left empty: no public profile has an empty variable, so Symphony may not accept one.
-  const env = (name: string, value: string | undefined, flag: string): Setting =>
-    setting(`service.env.SOAM_BRIDGE_${name}`, value ?? null, flag);
+  const env = runnerVariable;
   if (spec.kind === "any") {
     const { startCmd } = spec;
     if (!startCmd) return [];

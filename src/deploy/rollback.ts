@@ -1,9 +1,7 @@
 import { SoamError } from "../errors.js";
 import { digestOfProfile } from "../profile/compare.js";
-import { readProfile } from "../profile/read.js";
 import { findApplication, requireApplication } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
-import { requireUsableConsumer } from "../symphony/consumers.js";
 import { type ChangeOptions, type Deployment, makeChange } from "./change.js";
 import { historyFile, isOurs, readHistory } from "./history.js";
 
@@ -25,9 +23,6 @@ export async function rollback(
     );
   }
   const { xml, enabled, ours } = target;
-  const { consumer } = readProfile(xml);
-  if (enabled && !(previous?.enabled && previous.profile.consumer === consumer))
-    await requireUsableConsumer(commands, consumer, application);
   const isEdited =
     previous &&
     (history.registered

@@ -32,9 +32,15 @@ export interface ServiceChoices {
   include?: string[] | undefined;
   node?: string | undefined;
   bundleNode?: boolean | undefined;
+  requirements?: string | undefined;
+  wheelhouse?: string | undefined;
+  pythonEnv?: string | undefined;
+  setupScript?: string | undefined;
+  addService?: string | true | undefined;
 }
 
-const RUNNER_FLAGS = ["python", "module", "allow", "runner"] as const;
+const RUNNER_FLAGS = ["python", "module", "allow", "runner", "pythonEnv"] as const;
+const HOST_FLAGS = ["requirements", "setupScript"] as const;
 const NODE_FLAGS = ["node", "bundleNode"] as const;
 
 export function parseKinds(text: string): CallKind[] {
@@ -44,12 +50,21 @@ export function parseKinds(text: string): CallKind[] {
   throw invalid(`"${unknown}" is not a kind of call. List some of ${CALL_KINDS.join(", ")}, with commas.`);
 }
 
-export function specOf(choices: ServiceChoices): ServiceSpec {
+export function specOf(given: ServiceChoices): ServiceSpec {
+  // Until its archive has been read, a packed environment stands for a Python.
+  const choices = { ...given, python: given.python ?? (given.pythonEnv && "python3") };
   const refuse = (reason: string, ...flags: (keyof ServiceChoices)[]): void => {
-    const given = flags.filter((flag) => choices[flag] !== undefined);
-    const names = given.map((flag) => `--${flag.replace(/[A-Z]/, (letter) => `-${letter.toLowerCase()}`)}`);
+    const names = flags
+      .filter((flag) => given[flag] !== undefined)
+      .map((flag) => `--${flag.replace(/[A-Z]/, (letter) => `-${letter.toLowerCase()}`)}`);
     if (names.length > 0) throw invalid(`${reason}, so leave out ${names.join(" and ")}.`);
   };
+  if (choices.pythonEnv) refuse("--python-env brings the libraries", "requirements", "wheelhouse");
+  if (!choices.requirements) refuse("Without --requirements nothing is installed", "wheelhouse");
+  if (choices.requirements && !choices.python) throw invalid("--requirements needs --python PATH.");
+  if (choices.addService) refuse("--add-service keeps the application's own profile", "profile");
+  if (choices.addService && choices.startCmd && !choices.package)
+    throw invalid("--add-service needs a package. Give --package too.");
   if (choices.bundleNode) refuse("--bundle-node ships this Node", "node");
   const node = choices.bundleNode
     ? "bundled"
@@ -58,7 +73,7 @@ export function specOf(choices: ServiceChoices): ServiceSpec {
       : { path: choices.node };
 
   if (choices.service) {
-    refuse("--service replaces the runner", ...RUNNER_FLAGS, "package", "startCmd");
+    refuse("--service replaces the runner", ...RUNNER_FLAGS, ...HOST_FLAGS, "package", "startCmd");
     return { kind: "node", file: choices.service, node };
   }
   if (!RUNNER_FLAGS.some((flag) => choices[flag])) {
@@ -69,7 +84,7 @@ export function specOf(choices: ServiceChoices): ServiceSpec {
           : "Say what to deploy: --python PATH, --module FILE, --allow KINDS, --service FILE, --package PATH or --profile FILE.",
       );
     }
-    refuse("This service has its own start command", ...NODE_FLAGS);
+    refuse("This service has its own start command", ...NODE_FLAGS, ...HOST_FLAGS);
     if (!choices.package) refuse("Without --package there is no package", "include");
     return { kind: "any", files: choices.package, startCmd: choices.startCmd };
   }

@@ -1,3 +1,4 @@
+import { readStartFailures, startLogPrefix } from "../runner/start-logs.js";
 import {
   listOpenSessions,
   type RegisteredApplication,
@@ -6,8 +7,6 @@ import {
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { describeProfile } from "./change.js";
 import { historyFile, readHistory } from "./history.js";
-import { readStartFailures, startLogPrefix } from "./start-logs.js";
-import { mainService } from "./test-task.js";
 
 /** What `status APP --json` prints. */
 export interface Status {
@@ -27,7 +26,9 @@ export interface Status {
 export async function statusOf(commands: Commands, application: string): Promise<Status> {
   const { enabled, profile, tasks } = await requireApplication(commands, application);
   const { earlier } = await readHistory(historyFile(commands.install, application));
-  const service = mainService(profile);
+  const failures = await Promise.all(
+    profile.services.map((service) => readStartFailures(startLogPrefix(commands.install, service))),
+  );
   return {
     application,
     enabled,
@@ -42,9 +43,7 @@ export async function statusOf(commands: Commands, application: string): Promise
       ? ((await listOpenSessions(commands, application).catch(unlessCommandFailed))?.length ?? null)
       : 0,
     tasks,
-    startFailures: (await readStartFailures(startLogPrefix(commands.install, service))).map(
-      ({ host, reason }) => ({ host, reason }),
-    ),
+    startFailures: failures.flat().map(({ host, reason }) => ({ host, reason })),
     earlier: earlier
       .toReversed()
       .map(({ xml, replaced }) => ({ package: describeProfile(xml).package, replaced })),

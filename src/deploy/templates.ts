@@ -12,6 +12,7 @@ import { didYouMean } from "../support/suggest.js";
 import { readProfileFile } from "../support/text-file.js";
 import { findInstall } from "../symphony/install.js";
 
+export const RUNNER_SERVICE = "SoamBridgeRunner";
 export const TEMPLATE_NAMES = ["runner", "node", "python"] as const;
 /** `plain` has no start command of its own. */
 export type TemplateKind = (typeof TEMPLATE_NAMES)[number] | "plain";
@@ -39,6 +40,11 @@ export function templateNamed(name: string): TemplateChoice {
 
 export function setting(key: string, value: string | null, source: string): Setting {
   return { key: key.split("."), value, source, mayBeAbsent: true };
+}
+
+/** Removed rather than left empty: no public profile has an empty variable, so Symphony may not accept one. */
+export function runnerVariable(name: string, value: string | undefined, flag: string): Setting {
+  return setting(`service.env.SOAM_BRIDGE_${name}`, value ?? null, flag);
 }
 
 /** `defaults` fill the placeholders that `settings` do not. */
@@ -91,7 +97,7 @@ function usualValues(application: string, kind: TemplateKind): Record<string, st
     // Resolved here, since Developer Edition is reported to leave its variables for these two empty.
     version,
     platform,
-    serviceName: kind === "runner" ? "SoamBridgeRunner" : `${application}Service`,
+    serviceName: kind === "runner" ? RUNNER_SERVICE : `${application}Service`,
     packageName: packageStem(application),
     // A bad deployment must not take hosts away until an administrator steps in.
     onStartFailure: "restartService",
@@ -109,8 +115,8 @@ function installOrTarget(): { version: string; platform: string } {
   }
 }
 
-/** Symphony has a folder of its API for each version. Gives nothing if the Python is only on the hosts. */
-async function pythonVersionOf(python: string): Promise<{ pythonVersion?: string }> {
+/** For a Python that is only on the hosts, it goes by the name. */
+export async function pythonVersionOf(python: string): Promise<{ pythonVersion?: string }> {
   const program = findProgram(python);
   const said = program ? (await runProgram(program, ["--version"], { timeoutMs: 30_000 })).stdout : "";
   const pythonVersion = /Python (\d+\.\d+)/.exec(said)?.[1] ?? /python(\d+\.\d+)$/.exec(python)?.[1];

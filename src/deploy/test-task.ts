@@ -1,18 +1,21 @@
 // Sends tasks to a service that may be unable to start.
 import { hasCode, TimeoutError } from "../errors.js";
 import type { Profile, Service } from "../profile/model.js";
+import { chooseService, isRunner } from "../runner/choose-service.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../runner/client.js";
 import type { Origin, Versions } from "../runner/envelope.js";
 import { identifyService } from "../runner/identify.js";
+import { type StartFailure, startLogPrefix, watchStartFailures } from "../runner/start-logs.js";
 import { type ConnectOptions, connect } from "../soam/connection.js";
 import type { Session } from "../soam/session.js";
 import type { Log } from "../support/log.js";
 import { deferred, ignore } from "../support/waits.js";
 import type { Install } from "../symphony/install.js";
-import { type StartFailure, startLogPrefix, watchStartFailures } from "./start-logs.js";
 
 export interface TestOptions {
   credentials: Pick<ConnectOptions, "user" | "password">;
+  /** Where the application has several. */
+  service?: string | undefined;
   testTimeoutMs: number;
   signal: AbortSignal;
   log: Log;
@@ -23,35 +26,37 @@ export type TestResult = Versions & { host: string };
 /** Once a host has said that it cannot start the service, the others get this share of the timeout. */
 const SHARE_AFTER_FAILURE = 1 / 8;
 
-export function mainService({ services }: Profile): Service | undefined {
-  return services.find(({ isDefault }) => isDefault);
-}
-
-export function runsRunner(profile: Profile): boolean {
-  return Boolean(mainService(profile)?.env.SOAM_BRIDGE_ALLOW);
+export function runsRunner(profile: Profile, service?: string): boolean {
+  return isRunner(chooseService(profile, service));
 }
 
 /** By the names that Scaler gives them. Any other service's messages are unknown, so it is sent none. */
-export function runsScalersService(profile: Profile): boolean {
-  return /\b(pickle_runner|scaler_service)\.py\b/.test(mainService(profile)?.startCmd ?? "");
+export function isScalersService(service: Service | undefined): boolean {
+  return /\b(pickle_runner|scaler_service)\.py\b/.test(service?.startCmd ?? "");
 }
 
 export async function withRunner<T>(
   profile: Profile,
-  { credentials, signal, testTimeoutMs }: TestOptions,
+  { service: name, credentials, signal, testTimeoutMs }: TestOptions,
   use: (runner: RunnerClient) => Promise<T>,
   onSession: (id: string) => void = ignore,
 ): Promise<T> {
+  const service = chooseService(profile, name);
   const connection = await connect(profile.application, { ...credentials, signal });
   try {
     const type = profile.sessionTypes.find(({ name }) => name === RUNNER_SESSION_TYPE)?.name;
     const createSession = async (): Promise<Session> => {
-      const session = await connection.createSession({ name: "soam-bridge test", type, signal });
+      const session = await connection.createSession({
+        name: "soam-bridge test",
+        type,
+        serviceName: service?.name,
+        signal,
+      });
       onSession(session.id);
       return session;
     };
     // Only between C++ and Python is the byte encoding in doubt.
-    const isPython = !runsRunner(profile) || mainService(profile)?.env.SOAM_BRIDGE_PYTHON_SERVICE;
+    const isPython = !isRunner(service) || service?.env.SOAM_BRIDGE_PYTHON_SERVICE;
     return await use(
       isPython
         ? (await identifyService(createSession, { signal, timeoutMs: testTimeoutMs })).runner
@@ -98,7 +103,7 @@ export async function runTestTask(
   options: TestOptions,
   onSession: (id: string) => void = ignore,
 ): Promise<TestResult | null> {
-  if (!runsRunner(profile)) return null;
+  if (!runsRunner(profile, options.service)) return null;
   const { testTimeoutMs: timeoutMs, signal, log } = options;
   log.info(`Running a test task on ${profile.application}`);
   const givenUp = new AbortController();
@@ -106,7 +111,7 @@ export async function runTestTask(
   let testing: Promise<Origin & { versions: Versions }> | undefined;
   try {
     const { host, versions } = await unlessStartFails(
-      startLogPrefix(install, mainService(profile)),
+      startLogPrefix(install, chooseService(profile, options.service)),
       timeoutMs,
       () =>
         (testing = withRunner(

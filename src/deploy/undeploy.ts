@@ -1,12 +1,15 @@
 import { messageOf, SoamError } from "../errors.js";
+import { pruneService } from "../profile/graft.js";
 import type { Profile } from "../profile/model.js";
 import { isPackageOf } from "../profile/names.js";
+import { readProfile } from "../profile/read.js";
+import { chooseService } from "../runner/choose-service.js";
+import { removeStartLogs } from "../runner/start-logs.js";
 import { applicationsUnder, requireApplication } from "../symphony/applications.js";
 import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { listPackages, removePackageCommand } from "../symphony/packages.js";
-import { type ChangeOptions, keepHistory, type Plan, run, workInTheWay } from "./change.js";
-import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
-import { removeStartLogs } from "./start-logs.js";
+import { type ChangeOptions, keepHistory, makeChange, type Plan, run, workInTheWay } from "./change.js";
+import { asEarlier, type EarlierProfile, historyFile, isOurs, readHistory } from "./history.js";
 
 /** What `undeploy --json` prints. */
 export interface Removal {
@@ -35,7 +38,7 @@ export async function undeploy(
   const removals = packages.map((name) => removePackageCommand(name, consumer));
   const foreign = isOurs(current, history)
     ? undefined
-    : `${application} was not deployed by soam-bridge. To remove it all the same, pass --force.`;
+    : `${application} was not deployed by soam-bridge. To remove it all the same, pass --force. To remove a service that was added to it, pass --service NAME.`;
   const refusal = force ? undefined : (foreign ?? (await workInTheWay(commands, current)));
   if (dryRun) {
     const shown = await Promise.all([unregistering, ...removals].map((line) => commands.show(line)));
@@ -50,14 +53,58 @@ export async function undeploy(
 
   await run(commands, unregistering);
   await removeStartLogs(commands.install, current.profile);
-  // rollback can bring back any profile whose package stays.
-  const earlier = [...history.earlier, asEarlier(current, history)].filter(
-    ({ xml }) => !packages.some((name) => xml.includes(name)),
-  );
+  const earlier = stillUsable([...history.earlier, asEarlier(current, history)], packages);
   await keepHistory(commands, application, { earlier, registered: null }, log);
-  for (const [index, removal] of removals.entries()) {
-    await run(commands, removal).catch((cause: unknown) => {
-      const left = `${application} is unregistered, but ${consumer} still has ${packages.slice(index).join(", ")}.`;
+  await removePackages(commands, packages, consumer, `${application} is unregistered`);
+  return { application, consumer, packages };
+}
+
+/** Takes one added service out, and leaves the application and its other services. */
+export async function undeployService(
+  commands: Commands,
+  application: string,
+  name: string,
+  options: ChangeOptions & { keepPackages: boolean },
+): Promise<Removal> {
+  const previous = await requireApplication(commands, application);
+  chooseService(previous.profile, name);
+  const history = await readHistory(historyFile(commands.install, application));
+  const xml = pruneService(previous.xml, name);
+  const { consumer, services } = readProfile(xml);
+  const unshared = options.keepPackages ? [] : await unsharedPackages(commands, previous.profile);
+  const packages = unshared.filter((each) => !services.some(({ packageName }) => packageName === each));
+  const earlier = stillUsable([...history.earlier, asEarlier(previous, history)], packages);
+  const change = {
+    xml,
+    enabled: previous.enabled,
+    ours: false,
+    package: undefined,
+    previous,
+    history,
+    earlier,
+  };
+  const { plan } = await makeChange(commands, { ...change, objection: undefined }, options);
+  if (!plan) await removePackages(commands, packages, consumer, `${name} is out of ${application}`);
+  else
+    for (const each of packages)
+      plan.commands.push(await commands.show(removePackageCommand(each, consumer)));
+  return { application, consumer, packages, ...(plan && { plan }) };
+}
+
+/** rollback can bring back any profile whose package stays. */
+function stillUsable(earlier: EarlierProfile[], removed: string[]): EarlierProfile[] {
+  return earlier.filter(({ xml }) => !removed.some((name) => xml.includes(name)));
+}
+
+async function removePackages(
+  commands: Commands,
+  packages: string[],
+  consumer: string,
+  done: string,
+): Promise<void> {
+  for (const [index, name] of packages.entries()) {
+    await run(commands, removePackageCommand(name, consumer)).catch((cause: unknown) => {
+      const left = `${done}, but ${consumer} still has ${packages.slice(index).join(", ")}.`;
       throw new SoamError(
         "COMMAND_FAILED",
         `${messageOf(cause)}\n${left} Remove those with soamdeploy remove.`,
@@ -65,7 +112,6 @@ export async function undeploy(
       );
     });
   }
-  return { application, consumer, packages };
 }
 
 /** Those that deploy made for it, less any that another application names. */

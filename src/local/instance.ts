@@ -111,7 +111,7 @@ export class Instance {
       }
     }
     this.#started = true;
-    this.pool.onStarted();
+    this.pool.onStarted(this.host);
     return true;
   }
 

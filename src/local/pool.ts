@@ -14,8 +14,8 @@ export class ServicePool {
   readonly blockedHosts = new Set<string>();
   /** Why the latest instance did not start, unless one has started since. */
   startFailure: string | undefined;
-  #startFailures = 0;
-  #backOff: NodeJS.Timeout | undefined;
+  /** By host: how often in a row an instance has not started there, and the pause before the next try. */
+  readonly #failing = new Map<string, { failures: number; pause?: NodeJS.Timeout | undefined }>();
 
   constructor(profile: Profile, service: Service) {
     this.profile = profile;
@@ -31,12 +31,12 @@ export class ServicePool {
 
   /** Whether it has fewer instances than the profile starts ahead of any work. */
   get wantsPreStart(): boolean {
-    return !this.#backOff && this.service.isDefault && this.instances.size < this.profile.preStartedInstances;
+    return this.service.isDefault && this.instances.size < this.profile.preStartedInstances;
   }
 
   /** How many more instances would find a task. */
   get shortfall(): number {
-    return this.#backOff ? 0 : Math.max(0, this.pending - this.count("starting", "idle"));
+    return Math.max(0, this.pending - this.count("starting", "idle"));
   }
 
   count(...states: Instance["state"][]): number {
@@ -77,19 +77,25 @@ export class ServicePool {
     this.instances.add(instance);
   }
 
-  onStarted(): void {
-    this.#startFailures = 0;
+  mayStartOn(host: string): boolean {
+    return !this.blockedHosts.has(host) && !this.#failing.get(host)?.pause;
+  }
+
+  onStarted(host: string): void {
+    this.#failing.delete(host);
     this.startFailure = undefined;
   }
 
-  /** Keeps a service that cannot start from spinning. */
-  backOff(then: () => void): void {
-    this.#backOff ??= setTimeout(
+  /** Keeps a service that cannot start from spinning, and lets other hosts have its work meanwhile. */
+  backOff(host: string, then: () => void): void {
+    const failing = this.#failing.get(host) ?? { failures: 0 };
+    this.#failing.set(host, failing);
+    failing.pause ??= setTimeout(
       () => {
-        this.#backOff = undefined;
+        failing.pause = undefined;
         then();
       },
-      Math.min(FIRST_BACK_OFF_MS * 2 ** this.#startFailures++, LONGEST_BACK_OFF_MS),
+      Math.min(FIRST_BACK_OFF_MS * 2 ** failing.failures++, LONGEST_BACK_OFF_MS),
     ).unref();
   }
 }

@@ -78,7 +78,7 @@ export class Slots {
     const free = this.hosts.filter((host) => host.instances.size < host.slots);
     if (free.length === 0) return false;
     for (const pool of [...this.#hungry(), ...[...this.pools].filter((each) => each.wantsPreStart)]) {
-      const host = free.find(({ name }) => !pool.blockedHosts.has(name));
+      const host = free.find(({ name }) => pool.mayStartOn(name));
       if (!host) continue;
       this.#startInstance(pool, host);
       // To the back, so that services with equal claims take turns.
@@ -92,7 +92,7 @@ export class Slots {
   /** An instance stays alive without work until another service wants its slot. */
   #evictIdle(): void {
     for (const pool of this.#hungry()) {
-      const usable = this.instances.filter(({ host }) => !pool.blockedHosts.has(host));
+      const usable = this.instances.filter(({ host }) => pool.mayStartOn(host));
       const wanted = pool.shortfall - usable.filter(({ state }) => state === "retiring").length;
       const idle = usable.filter((instance) => instance.state === "idle" && instance.pool.pending === 0);
       for (const instance of idle.slice(0, Math.max(wanted, 0))) void instance.retire();
@@ -101,7 +101,7 @@ export class Slots {
 
   #hasBetterClaim(pool: ServicePool, host: GridHost): boolean {
     return [...this.pools].some((other) => {
-      if (other === pool || other.shortfall === 0 || other.blockedHosts.has(host.name)) return false;
+      if (other === pool || other.shortfall === 0 || !other.mayStartOn(host.name)) return false;
       const theirs = other.instances.size + pool.count("retiring");
       return theirs === 0 || pool.count("starting", "idle", "busy") - theirs > 1;
     });
@@ -129,7 +129,7 @@ export class Slots {
         this.rebalance();
       },
       onStartFailure: (fault) => {
-        pool.backOff(this.rebalance);
+        pool.backOff(host.name, this.rebalance);
         void this.#reportStartFailure(pool, fault, logFile);
       },
     });

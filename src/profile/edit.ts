@@ -1,6 +1,6 @@
 // Changes an XML tree in the layout that it already has.
 import type { Origin } from "./findings.js";
-import { XmlElement } from "./xml.js";
+import { escapeXml, XmlElement } from "./xml.js";
 
 /** `source` is escaped already. */
 export function setAttribute(element: XmlElement, name: string, source: string, origin: Origin): void {
@@ -48,9 +48,10 @@ export function removeChild(parent: XmlElement, child: XmlElement): void {
   parent.content.splice(at, 1);
 }
 
-/** Gives `target` copies of the attributes and the elements of `model`. */
+/** Gives `target` copies of the attributes, the text and the elements of `model`. */
 export function copyInto(target: XmlElement, model: XmlElement): void {
   for (const [name, attribute] of model.attributes) target.attributes.set(name, { ...attribute });
+  if (model.text) setText(target, escapeXml(model.text), target.origin);
   for (const child of model.children)
     copyInto(addChild(target, child.name, target.children.at(-1), target.origin), child);
 }

@@ -1,6 +1,8 @@
 import { hasCode, SoamError, TimeoutError } from "../errors.js";
+import { TaskFailedError } from "../soam/exceptions.js";
 import { BytesMessage, PrivateBytes } from "../soam/message.js";
 import type { Session } from "../soam/session.js";
+import type { TaskOptions } from "../soam/session-options.js";
 import type { ByteEncoding } from "../soam/streams.js";
 import type { WaitOptions } from "../support/waits.js";
 import type { Executed } from "./engine.js";
@@ -39,12 +41,21 @@ export class HostUnavailable extends SoamError {
   }
 }
 
+/** Where and how a call died, if the runner lived to say. The grid passes on only its words. */
+export function deathOf(error: unknown): { host: string; how: string } | undefined {
+  const said = error instanceof TaskFailedError ? error.serviceMessage : undefined;
+  const [, host, how] = /^On (\S+), .*? (was killed by \w+|exited with status \d+)\./.exec(said ?? "") ?? [];
+  return host && how ? { host, how } : undefined;
+}
+
 export interface RunOptions {
   /** Abandons the wait. */
   signal?: AbortSignal | undefined;
   /** Only stops calls that did not run from being sent again. */
   stopResending?: AbortSignal;
   maxUnavailable?: number;
+  /** Told the id of each Symphony task that carries the calls. */
+  onAccepted?: (taskId: string) => void;
 }
 
 /** How envelopes reach a service. By default they go as they are. */
@@ -58,7 +69,8 @@ export function noAnswer({ timeoutMs = 0 }: WaitOptions, cause: unknown): Timeou
   return new TimeoutError(
     `The test task got no answer in ${timeoutMs / 1000} s. Either no slot is free (raise ` +
       "--test-timeout), or the service cannot start (read its log on a compute host). If a host's Node or " +
-      "glibc is too old, deploy with --runner python.",
+      "glibc is too old, deploy with --runner python. To hear why a set-up script or a preload fails on hosts " +
+      "that share no folder, deploy with --answer-failures.",
     { cause },
   );
 }
@@ -87,14 +99,14 @@ export class RunnerClient {
   }
 
   /** A test task whose failure is an answer too, with the host that gave it. */
-  async survey(holdMs: number, wait: WaitOptions): Promise<Reply> {
-    return (await this.#exchange({ op: "probe", holdMs }, [], wait)).reply;
+  async survey(holdMs: number, wait: WaitOptions, packages = false): Promise<Reply> {
+    return (await this.#exchange({ op: "probe", holdMs, packages }, [], wait)).reply;
   }
 
   async run(
     settings: CallSettings,
     calls: Input[][],
-    { signal, stopResending, maxUnavailable = MAX_UNAVAILABLE }: RunOptions = {},
+    { signal, stopResending, maxUnavailable = MAX_UNAVAILABLE, onAccepted }: RunOptions = {},
   ): Promise<Ran> {
     const inputs = calls.flat();
     let attempt = this.#policy.first(inputs);
@@ -106,6 +118,7 @@ export class RunnerClient {
       });
       const { reply, blobs } = await this.#exchange({ op: "run", ...settings, calls: refs }, attempt.blobs, {
         signal,
+        onAccepted,
       });
       const { host, instance, runMs } = reply;
       if (reply.status === "ran" && blobs.length > 0) {
@@ -128,7 +141,7 @@ export class RunnerClient {
   async #exchange(
     request: Request,
     blobs: Uint8Array[],
-    wait: WaitOptions,
+    wait: TaskOptions,
   ): Promise<{ reply: Reply; blobs: Buffer[] }> {
     const sessionAgeMs = Math.floor(performance.now() - this.#since);
     const { encoding, wrap, unwrap } = this.#carriage;

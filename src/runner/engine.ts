@@ -7,6 +7,9 @@ export interface Sender {
   sessionAgeMs?: number | undefined;
 }
 
+/** Stands for the session while an instance is still starting. */
+export const NO_SESSION = "";
+
 /** An envelope's calls, with their inputs found. */
 export interface Job extends Omit<RunRequest, "op" | "calls">, Sender {
   calls: Buffer[][];
@@ -19,7 +22,7 @@ export type Executed = CallOutcome & { output: Buffer };
 /** Runs the calls of one or more kinds. */
 export interface Engine {
   /** Starts what calls would need, and throws if that cannot be done. */
-  probe(sender: Sender): Promise<Partial<Versions>>;
+  probe(sender: Sender, withPackages?: boolean): Promise<Partial<Versions>>;
   /** May leave calls at the end unstarted. Throws only if the grid should try elsewhere. */
   run(job: Job): Promise<Executed[]>;
   /** Kills whatever is running. */

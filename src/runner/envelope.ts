@@ -36,6 +36,8 @@ export interface RunRequest {
 export interface ScalerCall {
   priority: number;
   streamOutput: boolean;
+  /** How many threads numerical libraries get. Default 1. */
+  cores?: number;
   /** Where a client that is made inside the task finds them. */
   scheduler: string;
   /** Absent where objects go through the scheduler. */
@@ -45,8 +47,10 @@ export interface ScalerCall {
 /** What a task printed, in order. */
 export type Printed = [stream: "stdout" | "stderr", text: string][];
 
-/** A probe with `holdMs` keeps its slot for that long, so that others spread over the hosts. */
-export type Request = ({ op: "probe"; holdMs?: number } | RunRequest) & { sessionAgeMs?: number };
+/** A probe with `holdMs` keeps its slot for that long, so that others spread over the hosts. `packages` asks for Python's. */
+export type Request = ({ op: "probe"; holdMs?: number; packages?: boolean } | RunRequest) & {
+  sessionAgeMs?: number;
+};
 
 export interface Usage {
   runMs: number;
@@ -62,6 +66,8 @@ export interface CallOutcome {
   ok: boolean;
   usage?: Usage;
   printed?: Printed;
+  /** The type of a Python exception, or a few words in its place. */
+  raised?: string | null;
   fault?: {
     code: "TIMEOUT" | "REFUSED" | "CALL_FAILED" | "INVALID_ARGUMENT" | "LIMIT_EXCEEDED";
     message: string;
@@ -73,6 +79,8 @@ export interface Versions {
   node: string | null;
   python: string | null;
   cloudpickle: string | null;
+  /** By name, if they were asked for. */
+  packages?: Record<string, string>;
 }
 
 export type Answer =
@@ -117,17 +125,19 @@ export function isEnvelope(bytes: Buffer): boolean {
 }
 
 /** The blobs share the envelope's memory. */
-export function unseal<Body extends Request | Reply>(envelope: Buffer): { body: Body; blobs: Buffer[] } {
+export function unseal<Body extends Request | Reply>(
+  envelope: Buffer,
+  from: "client" | "runner" = "runner",
+): { body: Body; blobs: Buffer[] } {
   if (!isEnvelope(envelope)) {
     throw new SoamError("BAD_MESSAGE", "The message is not a soam-bridge envelope.");
   }
   const version = envelope.readUInt16LE(4);
   if (version !== ENVELOPE_VERSION) {
-    throw new SoamError(
-      "BAD_MESSAGE",
-      `The envelope has version ${version}, and this side reads version ${ENVELOPE_VERSION}. ` +
-        "Deploy again with the soam-bridge release that sends the tasks.",
-    );
+    const [client, runner] = from === "client" ? [version, ENVELOPE_VERSION] : [ENVELOPE_VERSION, version];
+    const advice = client < runner ? "Upgrade the client's soam-bridge" : "Upgrade the runner: deploy again";
+    const message = `The client's envelopes have version ${client}, and the runner's version ${runner}. ${advice}.`;
+    throw new SoamError("BAD_MESSAGE", message);
   }
   try {
     let offset = PREFIX_BYTES + envelope.readUInt32LE(6);

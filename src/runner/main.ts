@@ -1,9 +1,10 @@
 // The entry point of the bundle that goes to compute hosts. Its settings come from the profile.
-import { existsSync } from "node:fs";
+import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { fileURLToPath } from "node:url";
 import type { Engine } from "./engine.js";
 import type { CallKind } from "./envelope.js";
+import { hostSettingsOf } from "./host-settings.js";
 import { JsEngine } from "./js-engine.js";
 import { Guardian } from "./process-tree.js";
 import { ProgramEngine } from "./program-engine.js";
@@ -14,10 +15,11 @@ const beside = (file: string): string => fileURLToPath(new URL(file, import.meta
 
 const host = process.env.SOAM_BRIDGE_HOST || hostname();
 const instance = String(process.pid);
+const settings = hostSettingsOf(process.env);
 const guardian = new Guardian();
 const surroundings = {
   guardian,
-  env: { ...process.env, SOAM_BRIDGE_HOST: host, SOAM_BRIDGE_INSTANCE: instance },
+  env: { ...settings.env, SOAM_BRIDGE_HOST: host, SOAM_BRIDGE_INSTANCE: instance },
 };
 
 const module = beside("module.mjs");
@@ -32,6 +34,7 @@ const engines: Record<CallKind, Engine> = {
     process.env.SOAM_BRIDGE_PYTHON || "python3",
     beside("python/soam_bridge_executor.py"),
     surroundings,
+    settings,
   ),
   call: javascript,
   eval: javascript,
@@ -40,7 +43,19 @@ const engines: Record<CallKind, Engine> = {
 };
 const allowed = process.env.SOAM_BRIDGE_ALLOW?.split(",") ?? [];
 
+function logStart(problem?: string): void {
+  const file = process.env.SOAM_BRIDGE_START_LOG_FILE ?? "";
+  try {
+    rmSync(file, { force: true });
+    if (problem) writeFileSync(file, `${problem}\n`, { flag: "wx" });
+  } catch {
+    // The reason also goes to the grid, or to the client.
+  }
+}
+
 await new Runner({
+  ...settings,
+  logStart,
   host,
   instance,
   guardian,

@@ -7,7 +7,9 @@ import { shipped } from "../support/files.js";
 import { opcodes, pickledBytesHead, pickledText, readPickle } from "../support/pickle.js";
 
 /** Each imports only those before it. */
-const MODULES = ["envelope", "context", "versions", "task", "answers"].map((name) => `soam_bridge_${name}`);
+const MODULES = ["envelope", "host", "context", "versions", "task", "answers"].map(
+  (name) => `soam_bridge_${name}`,
+);
 
 // An instance loads the modules once. They come with every task, so that none has to be sent again.
 const ENTRY = `def enter(packed, envelope):

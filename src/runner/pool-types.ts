@@ -5,7 +5,7 @@ import type { ProgramExit } from "./program-engine.js";
 
 export interface PoolOptions
   extends ConnectOptions,
-    Pick<SessionOptions, "name" | "type" | "tag" | "priority" | "compression"> {
+    Pick<SessionOptions, "name" | "type" | "tag" | "priority" | "compression" | "serviceName"> {
   /** Sent once to each instance. Functions read it with `sharedContext()`, and evals as `context`. */
   context?: unknown;
 }

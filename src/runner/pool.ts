@@ -39,6 +39,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
       tag,
       priority,
       compression,
+      serviceName,
       signal,
       timeoutMs,
     } = options;
@@ -51,6 +52,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
         tag,
         priority,
         compression,
+        serviceName,
         commonData,
         signal,
         timeoutMs,

@@ -1,54 +1,66 @@
 // Scaler's tasks, on service-package/python/soam_bridge_executor.py.
 import { LRUCache } from "lru-cache";
-import { messageOf } from "../errors.js";
+import { hasCode, messageOf } from "../errors.js";
 import { quoteForShell } from "../support/programs.js";
-import type { Engine, Executed, Job, Sender } from "./engine.js";
+import { type Engine, type Executed, type Job, NO_SESSION, type Sender, timedOut } from "./engine.js";
 import type { CallOutcome, Versions } from "./envelope.js";
 import { Executor, StartFailure, type Surroundings } from "./executor.js";
+import { type HostSettings, threadsFor } from "./host-settings.js";
 
 interface Greeting {
   python: string;
   cloudpickle: string;
-  /** Sent instead of the others. */
+  /** Either is sent instead of the others. */
   noCloudpickle?: string;
+  problem?: string;
 }
 
 export class PythonEngine implements Engine {
   readonly #python: string;
   readonly #script: string;
   readonly #surroundings: Surroundings;
+  readonly #settings: HostSettings;
   readonly #sessions = new LRUCache<string, true>({ max: 1000 });
   #executor: Executor<Greeting> | undefined;
   #startedAt = 0;
+  #tasks = 0;
+  #cores = 1;
 
-  constructor(python: string, script: string, surroundings: Surroundings) {
+  constructor(python: string, script: string, surroundings: Surroundings, settings: HostSettings) {
+    this.#settings = settings;
     this.#python = python;
     this.#script = script;
     this.#surroundings = surroundings;
   }
 
-  async probe(sender: Sender): Promise<Partial<Versions>> {
-    const { python, cloudpickle } = await (await this.#executorFor(sender)).greeting;
-    return { python, cloudpickle };
+  async probe(sender: Sender, withPackages = false): Promise<Partial<Versions>> {
+    const executor = await this.#executorFor(sender, this.#cores);
+    const { python, cloudpickle } = await executor.greeting;
+    if (!withPackages) return { python, cloudpickle };
+    executor.send({ packages: true }, []);
+    return { python, cloudpickle, packages: (await executor.next<Versions>()).header.packages };
   }
 
   async run(job: Job): Promise<Executed[]> {
-    const { calls, scaler } = job;
-    const executor = await this.#executorFor(job);
+    const { calls, scaler, timeoutMs } = job;
+    const executor = await this.#executorFor(job, scaler?.cores ?? 1);
     const executed: Executed[] = [];
     try {
       for (const inputs of calls) {
         executor.send({ scaler }, inputs);
-        const { header, blobs } = await executor.next<CallOutcome>();
-        executed.push({
-          ok: header.ok,
-          usage: header.usage,
-          printed: header.printed,
-          output: blobs[0] as Buffer,
-        });
+        const { header, blobs } = await executor.next<CallOutcome>(timeoutMs);
+        const { ok, usage, printed, raised } = header;
+        executed.push({ ok, usage, printed, raised, output: blobs[0] as Buffer });
+        if (++this.#tasks !== this.#settings.tasksPerInterpreter) continue;
+        await this.stop();
+        break;
       }
       return executed;
     } catch (cause) {
+      if (hasCode(cause, "TIMEOUT")) {
+        await this.stop();
+        return [...executed, timedOut(timeoutMs)];
+      }
       const { python } = await executor.greeting;
       const hint = `\nIt is Python ${python}. A function from another minor version can crash it.`;
       throw new Error(messageOf(cause) + (/SIG(SEGV|ILL|ABRT|BUS)/.test(messageOf(cause)) ? hint : ""), {
@@ -61,16 +73,21 @@ export class PythonEngine implements Engine {
     await this.#executor?.stop();
   }
 
-  async #executorFor({ sessionId, sessionAgeMs = 0 }: Sender): Promise<Executor<Greeting>> {
+  async #executorFor({ sessionId, sessionAgeMs = 0 }: Sender, cores: number): Promise<Executor<Greeting>> {
     // Instances outlive sessions. A new session must not get modules that were imported before an upgrade.
     // A Python that is younger than the session has none, so sessions that share instances do not restart it.
-    if (!this.#sessions.get(sessionId) && performance.now() - this.#startedAt > sessionAgeMs)
+    // Nor does the one for which this instance was started, or its modules would be preloaded twice.
+    const isFirst = this.#sessions.size === 1 && this.#sessions.has(NO_SESSION);
+    if (!this.#sessions.get(sessionId) && !isFirst && performance.now() - this.#startedAt > sessionAgeMs)
       await this.stop();
     this.#sessions.set(sessionId, true);
+    // Libraries read their thread counts as they load.
+    if (cores !== this.#cores) await this.stop();
     const python = this.#python;
     if (!this.#executor?.alive) {
-      this.#startedAt = performance.now();
-      this.#executor = new Executor(python, [python, "-u", this.#script], this.#surroundings);
+      [this.#startedAt, this.#tasks, this.#cores] = [performance.now(), 0, cores];
+      const env = { ...this.#surroundings.env, ...threadsFor(this.#settings.threadVariables, cores) };
+      this.#executor = new Executor(python, [python, "-u", this.#script], { ...this.#surroundings, env });
     }
     const greeting = await this.#executor.greeting.catch((cause: unknown) => {
       throw new StartFailure(
@@ -78,11 +95,12 @@ export class PythonEngine implements Engine {
         { cause },
       );
     });
-    if (greeting.noCloudpickle === undefined) return this.#executor;
+    if (greeting.python) return this.#executor;
     await this.stop();
     throw new StartFailure(
-      `${python} cannot import cloudpickle (${greeting.noCloudpickle}). ` +
-        `Install it on the compute hosts: ${quoteForShell(python)} -m pip install cloudpickle`,
+      greeting.problem ??
+        `${python} cannot import cloudpickle (${greeting.noCloudpickle}). ` +
+          `Install it on the compute hosts: ${quoteForShell(python)} -m pip install cloudpickle`,
     );
   }
 }

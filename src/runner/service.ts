@@ -5,7 +5,7 @@ import type { ServiceContext, SessionContext, TaskContext } from "../soam/contex
 import { FailureException } from "../soam/exceptions.js";
 import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
-import type { Engine, Job, Sender } from "./engine.js";
+import { type Engine, type Job, NO_SESSION, type Sender } from "./engine.js";
 import {
   type Answer,
   INPUT_CACHE_BYTES,
@@ -16,14 +16,17 @@ import {
   unseal,
 } from "./envelope.js";
 import { StartFailure } from "./executor.js";
+import type { HostSettings } from "./host-settings.js";
 import type { Guardian } from "./process-tree.js";
 
-export interface RunnerSettings {
+export interface RunnerSettings extends Pick<HostSettings, "taskTimeoutMs" | "provesItself" | "problem"> {
   host: string;
   instance: string;
   /** An engine for each kind of call that may run. */
   engines: Map<string, Engine>;
   guardian: Guardian;
+  /** Leaves the reason where `status` finds it, or with none takes it away. */
+  logStart(problem?: string): void;
 }
 
 interface Outgoing {
@@ -45,10 +48,24 @@ export class Runner extends ServiceContainer {
   });
   #context: Buffer | undefined;
   #killed = false;
+  #isFailing = false;
 
   constructor(settings: RunnerSettings) {
     super();
     this.#settings = settings;
+  }
+
+  /** The grid gives no task to an instance that fails here. */
+  override async onCreateService(): Promise<void> {
+    const { provesItself, problem, logStart } = this.#settings;
+    if (problem) return;
+    try {
+      if (provesItself) await this.#probe({ sessionId: NO_SESSION });
+      logStart();
+    } catch (cause) {
+      logStart(messageOf(cause));
+      throw new FailureException(messageOf(cause), 0, { cause });
+    }
   }
 
   override onSessionEnter(session: SessionContext): void {
@@ -89,19 +106,23 @@ export class Runner extends ServiceContainer {
 
   async #answer(task: TaskContext): Promise<Outgoing> {
     try {
-      const { body, blobs } = unseal<Request>(task.populateTaskInput(new BytesMessage()).payload);
+      const { body, blobs } = unseal<Request>(task.populateTaskInput(new BytesMessage()).payload, "client");
+      const { problem } = this.#settings;
+      if (problem) return await this.#turnAway(problem);
       if (body.op === "run") return await this.#run(task.sessionId, body, blobs);
       if (body.holdMs) await sleep(Math.min(body.holdMs, MAX_HOLD_MS), undefined, { signal: task.signal });
-      return await this.#probe({ sessionId: task.sessionId, sessionAgeMs: body.sessionAgeMs });
+      return await this.#probe({ sessionId: task.sessionId, sessionAgeMs: body.sessionAgeMs }, body.packages);
     } catch (error) {
       if (error instanceof FailureException) throw error;
       return { answer: { status: "refused", reason: messageOf(error) } };
     }
   }
 
-  async #probe(sender: Sender): Promise<Outgoing> {
+  async #probe(sender: Sender, withPackages?: boolean): Promise<Outgoing> {
     const { engines } = this.#settings;
-    const found = await Promise.all([...new Set(engines.values())].map((engine) => engine.probe(sender)));
+    const found = await Promise.all(
+      [...new Set(engines.values())].map((engine) => engine.probe(sender, withPackages)),
+    );
     const versions = Object.assign(
       { node: process.versions.node, python: null, cloudpickle: null },
       ...found,
@@ -110,7 +131,7 @@ export class Runner extends ServiceContainer {
   }
 
   async #run(sessionId: string, request: RunRequest, blobs: Buffer[]): Promise<Outgoing> {
-    const { engines, host } = this.#settings;
+    const { engines, host, taskTimeoutMs, logStart } = this.#settings;
     const engine = engines.get(request.kind);
     if (!engine) {
       throw new Error(
@@ -122,7 +143,12 @@ export class Runner extends ServiceContainer {
     if (missing.length > 0) return { answer: { status: "missing", ids: missing } };
 
     try {
-      const executed = await engine.run({ ...request, sessionId, calls, context: this.#context });
+      const timeoutMs = taskTimeoutMs
+        ? Math.min(taskTimeoutMs, request.timeoutMs ?? taskTimeoutMs)
+        : request.timeoutMs;
+      const executed = await engine.run({ ...request, timeoutMs, sessionId, calls, context: this.#context });
+      if (this.#isFailing) logStart();
+      this.#isFailing = false;
       return {
         answer: { status: "ran", results: executed.map(({ output: _, ...outcome }) => outcome) },
         blobs: executed.map(({ output }) => output),
@@ -131,9 +157,17 @@ export class Runner extends ServiceContainer {
       // The fault may be this host's, so let the grid run the task again.
       if (!(cause instanceof StartFailure))
         throw new FailureException(`On ${host}, ${messageOf(cause)}`, 0, { cause });
-      if (!this.#killed) await sleep(UNAVAILABLE_PAUSE_MS);
-      return { answer: { status: "unavailable", reason: cause.message } };
+      return this.#turnAway(cause.message);
     }
+  }
+
+  async #turnAway(reason: string): Promise<Outgoing> {
+    if (!this.#killed) {
+      if (!this.#isFailing) this.#settings.logStart(reason);
+      this.#isFailing = true;
+      await sleep(UNAVAILABLE_PAUSE_MS);
+    }
+    return { answer: { status: "unavailable", reason } };
   }
 
   #findInputs(

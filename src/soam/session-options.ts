@@ -32,6 +32,8 @@ export interface SessionOptions extends OpenSessionOptions {
 export interface TaskOptions extends WaitOptions {
   /** At most 128 letters, digits, `_` and `-`, and not starting with `-`. */
   tag?: string | undefined;
+  /** @internal Tells `submit`'s caller the grid's id for the task. */
+  onAccepted?: ((taskId: string) => void) | undefined;
 }
 
 /** Checked, and in the form that the shim takes. */

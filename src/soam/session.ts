@@ -105,6 +105,7 @@ export class Session implements AsyncDisposable {
     // Once nobody waits, a late result must not overwrite the caller's message.
     let wanted = true;
     const task = this.#add(input, options, {
+      onAccepted: options.onAccepted,
       onEnded: ({ source, error }) => {
         if (error) return result.reject(error);
         try {

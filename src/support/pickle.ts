@@ -19,13 +19,12 @@ export function pickledBytesHead(length: number): Buffer {
 }
 
 /** For a task that failed outside Python. */
-export function pickledRuntimeError(message: string): Buffer {
+export function pickledError(
+  message: string,
+  type: "RuntimeError" | "TimeoutError" = "RuntimeError",
+): Buffer {
   // Protocol 3, the class, a string; then make a 1-tuple, call, stop.
-  return Buffer.concat([
-    opcodes("\x80\x03cbuiltins\nRuntimeError\n"),
-    pickledText(message),
-    opcodes("\x85R."),
-  ]);
+  return Buffer.concat([opcodes(`\x80\x03cbuiltins\n${type}\n`), pickledText(message), opcodes("\x85R.")]);
 }
 
 /** By opcode, the size of its operand: PROTO, FRAME, MEMOIZE, BINPUT and TUPLE2. */

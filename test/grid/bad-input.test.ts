@@ -132,10 +132,7 @@ it.each([
   [["cluster", "tcp://127.0.0.1:2345", "Risk", "--base-concurrency", "0"], /whole number from 1/],
   [["cluster"], /Give the scheduler's address and the application/],
   [["cluster", "tcp://a:1", "Risk", "-n", "2", "--nested-depth", "2"], /must be above that/],
-  [
-    ["cluster", "tcp://a:1", "Risk", "-n", "2", "--cores-per-task", "2"],
-    /leave out --size-from and --cores-per-task/,
-  ],
+  [["cluster", "tcp://a:1", "Risk", "-n", "2", "--size-from", "egosh"], /leave out --size-from/],
   [["cluster", "tcp://a:1", "Risk", "--capabilities", "gpu=many"], /linux,gpu=4/],
   [["cluster", "tcp://a:1", "Risk", "--metrics", "here"], /PORT, or HOST:PORT/],
   [["cluster", "tcp://a:1", "Risk", "--tls-ca", "ca.pem"], /not encrypted/],

@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { soleError } from "../support/checks.js";
-import { fileOf } from "../support/files.js";
+import { fileOf, folderOf } from "../support/files.js";
 import { barePython, pythonOf, startGrid, withCommands } from "../support/grid.js";
 import { cli, fixture } from "../support/processes.js";
 
@@ -37,11 +37,27 @@ const byHost = (name, cases, usual) =>
 it("passes a sound application, with the versions on each host", async () => {
   const found = await doctor(["Risk"]);
   const checks =
-    "install commands compiler shim logon application profile package connection local-01 local-02 local-03 hosts";
+    "install commands compiler shim logon application profile package connection local-01 local-02 local-03 python libraries hosts";
   expect(Object.keys(found)).toEqual(checks.split(" "));
   expect(Object.values(found).filter((line) => !line.startsWith("ok: "))).toEqual([]);
   expect(found["local-03"]).toMatch(/Node \d+\.\d+.*Python 3\..*cloudpickle \d/);
   expect((await grid.cli(["doctor"])).stdout).toMatch(/^ok +install .*\nNo check failed\.\n$/s);
+});
+
+it("compares the hosts' Pythons and libraries", async () => {
+  const [older, extra] = [
+    folderOf({ "sitecustomize.py": 'import platform\nplatform.python_version = lambda: "3.1.4"' }),
+    folderOf({ "Desk_Lib-1.0.dist-info/METADATA": "", "cloudpickle-0.1.dist-info/METADATA": "" }),
+  ];
+  const cases = `local-02) export PYTHONPATH=${older} ;; local-03) export PYTHONPATH=${extra} ;;`;
+  await grid.deploy("Uneven", byHost("python", cases, python));
+  expect(await doctor(["Uneven"])).toMatchObject(
+    says({
+      python: /^failed: The hosts have Python 3\.\d+ on local-01, local-03; 3\.1 on local-02\./,
+      libraries:
+        /^warning: .* 2 packages.*\ncloudpickle: [\d.]+ on local-01, local-02; 0\.1 on local-03\ndesk-lib: missing on local-01, local-02; 1\.0 on local-03$/,
+    }),
+  );
 });
 
 it("gives the fix for each fault of this machine, and skips what depends on it", async () => {

@@ -9,7 +9,7 @@ import {
   utimesSync,
   writeFileSync,
 } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { connect, Pool, TextMessage } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { readProfile } from "../../src/profile/read.js";
@@ -238,7 +238,7 @@ describe("a service in any language", () => {
     [["--python", "p", "--node", "n", "--bundle-node"], /leave out --node/],
     [["--runner", "python"], /needs --python/],
     [["--runner", "python", "--python", "p", "--module", "m.ts"], /leave out --module/],
-    [["--from", ".", "--python", "p"], /cannot be used with/],
+    [["--from", ".", "--module", "m.ts"], /cannot be used with/],
     [["--python", "${HOME}/python"], /would read \$\{HOME\} as a variable/],
   ])("counts %j as misuse", async (flags, message) => {
     expect(soleError(await cli(["deploy", "App", ...flags]), 2)).toMatch(message);
@@ -302,7 +302,14 @@ describe("package --out and deploy --from", () => {
     expect(await refusal()).toMatch(/manifest\.json.*soam-bridge package/);
     await pack("first");
     const [archive, profile] = (await pack("second")).stdout.trim().split("\n");
-    expect(readdirSync(folder)).toHaveLength(3);
+    expect(readdirSync(folder).sort()).toEqual([
+      basename(archive),
+      "SHA256SUMS",
+      "back-out.sh",
+      "install.sh",
+      "manifest.json",
+      "profile.xml",
+    ]);
     expect(await refusal("Other")).toMatch(/holds Held/);
     appendFileSync(archive, "x");
     expect(await refusal()).toMatch(/\.tar\.gz has changed since it was packaged/);

@@ -98,7 +98,9 @@ it("refuses a kind that is not allowed, another version, and what is no envelope
   later.writeUInt16LE(2, 4);
   expect((await send(later)).body).toMatchObject({
     status: "refused",
-    reason: expect.stringMatching(/version 2.*version 1/),
+    reason: expect.stringMatching(
+      /client's envelopes have version 2, and the runner's version 1\. Upgrade the runner/,
+    ),
   });
   expect((await send(Buffer.from("hello"))).body.reason).toMatch(/not a soam-bridge envelope/);
 });

@@ -1,7 +1,9 @@
+import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { seal, unseal } from "../../src/runner/envelope.js";
 import { InputPolicy, MAX_MISSES, MIN_CACHED_BYTES } from "../../src/runner/input-policy.js";
+import { root, run } from "../support/processes.js";
 
 describe("envelopes", () => {
   it("give back their header and blobs, and are refused when cut short", () => {
@@ -23,6 +25,28 @@ describe("envelopes", () => {
       ),
       { seed: 20261225 },
     );
+  });
+
+  it.each([
+    [
+      0,
+      "runner",
+      /client's envelopes have version 1, and the runner's version 0\. Upgrade the runner: deploy again/,
+    ],
+    [2, "runner", /client's envelopes have version 1, and the runner's version 2\. Upgrade the client's/],
+    [0, "client", /client's envelopes have version 0, and the runner's version 1\. Upgrade the client's/],
+    [2, "client", /client's envelopes have version 2, and the runner's version 1\. Upgrade the runner/],
+  ])("of version %i from a %s are refused, with which side to upgrade", async (version, from, message) => {
+    const envelope = seal({ op: "probe" });
+    envelope.writeUInt16LE(version, 4);
+    expect(() => unseal(envelope, from)).toThrow(message);
+    if (from === "runner") return;
+    const source = "import sys, soam_bridge_envelope; soam_bridge_envelope.unseal(sys.stdin.buffer.read())";
+    const { stderr } = await run("python3", ["-B", "-c", source], {
+      input: envelope,
+      cwd: join(root, "service-package/python"),
+    });
+    expect(stderr).toMatch(message);
   });
 
   it("of version 1 still open", () => {

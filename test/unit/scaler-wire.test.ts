@@ -10,7 +10,7 @@ import { storageReader } from "../../src/scaler/storage.js";
 import { parseYmq } from "../../src/scaler/ymq.js";
 import { parseZmtp } from "../../src/scaler/zmq.js";
 import { ByteReader } from "../../src/support/byte-reader.js";
-import { pickledRuntimeError } from "../../src/support/pickle.js";
+import { pickledError } from "../../src/support/pickle.js";
 import { pythonOf } from "../support/grid.js";
 import { succeed } from "../support/processes.js";
 
@@ -138,7 +138,7 @@ print(json.dumps(${body}))`;
       dialect.objectCreated(Buffer.from("Client|a"), objectId),
       ...dialect.cancelAnswer({ taskId, force: false }, "notFound"),
       dialect.leave("me"),
-      pickledRuntimeError("naïve\n."),
+      pickledError("naïve\n."),
       log,
     );
     expect(read).toEqual([

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect, isDeepStrictEqual } from "node:util";
 import { readProfile } from "../../profile/read.js";
+import { startLogPrefix } from "../../runner/start-logs.js";
 import { type Connection, type ConnectOptions, connect } from "../../soam/connection.js";
 import { BytesMessage } from "../../soam/message.js";
 import type { Session } from "../../soam/session.js";
@@ -10,7 +11,6 @@ import { ignore } from "../../support/waits.js";
 import { listOpenSessions } from "../../symphony/applications.js";
 import { type CommandSettings, Commands } from "../../symphony/commands.js";
 import type { Install } from "../../symphony/install.js";
-import { startLogPrefix } from "../start-logs.js";
 import { unlessStartFails } from "../test-task.js";
 import type { Order } from "./orders.js";
 import { SESSION_TYPES } from "./scratch-application.js";

@@ -1,0 +1,83 @@
+"""What a Python does about the host that it shares: libraries, threads, memory and credentials."""
+
+import contextlib
+import importlib
+import os
+import re
+import resource
+import site
+import sys
+import traceback
+from typing import Dict, Iterator, Optional
+
+# src/runner/host-settings.ts has the same two.
+_CREDENTIAL = re.compile(r"(SOAM|EGO)_(\w*_)?(USER(NAME)?$|PASSW|CRED|TOKEN|SECRET)")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+_OPEN_THREAD_VARIABLES = [name for name in _THREAD_VARIABLES if name not in os.environ]
+_CREDENTIALS = [name for name in os.environ if _CREDENTIAL.match(name)]
+_MAX_PACKAGES = 2000
+
+MEMORY_MIB = int(os.environ.get("SOAM_BRIDGE_TASK_MEMORY") or 0)
+
+
+def see_package() -> None:
+    """Lets tasks import the modules and libraries that were added to the package."""
+    sys.path.insert(1, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    # They are on PYTHONPATH already, which does not read .pth files.
+    if os.environ.get("SOAM_BRIDGE_LIBRARIES"):
+        site.addsitedir(os.environ["SOAM_BRIDGE_LIBRARIES"])
+
+
+def preload() -> Optional[str]:
+    """Returns what went wrong, if anything did."""
+    made_for, running = os.environ.get("SOAM_BRIDGE_LIBRARIES_PYTHON"), "{}.{}".format(*sys.version_info)
+    if made_for and made_for != running:
+        return (
+            f"The package's libraries are for Python {made_for}, and {sys.executable} is {running}. "
+            "Deploy again with a --python of one version."
+        )
+    for name in filter(None, os.environ.get("SOAM_BRIDGE_PRELOAD", "").split(",")):
+        try:
+            importlib.import_module(name)
+        except BaseException as error:
+            traceback.print_exc()
+            said = f"{type(error).__name__}: {error}"[:1500]
+            return (
+                f"Cannot preload {name} ({said}). Ship it with --requirements or --include, or mend the host."
+            )
+    return None
+
+
+def use_threads(cores: int) -> None:
+    """Only for libraries that have not been loaded yet, and unless the site has chosen."""
+    for name in _OPEN_THREAD_VARIABLES:
+        os.environ[name] = str(cores)
+
+
+@contextlib.contextmanager
+def confined() -> Iterator[None]:
+    """Only while a task runs, since Symphony's SDK may share this process."""
+    hidden = {name: os.environ.pop(name) for name in _CREDENTIALS if name in os.environ}
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if MEMORY_MIB:
+        limits = [each for each in (MEMORY_MIB * 2**20, soft) if each != resource.RLIM_INFINITY]
+        resource.setrlimit(resource.RLIMIT_DATA, (min(limits), hard))
+    try:
+        yield
+    finally:
+        if MEMORY_MIB:
+            resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+        os.environ.update(hidden)
+
+
+def installed_packages() -> Dict[str, str]:
+    """By the names of their metadata folders, which needs no import and no particular Python."""
+    found: Dict[str, str] = {}
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            for entry in sorted(os.listdir(folder or ".")):
+                match = re.match(r"([^-]+)-([^-]+?)(-py[\d.]+)?\.(dist|egg)-info$", entry)
+                if match and len(found) < _MAX_PACKAGES:
+                    found.setdefault(re.sub(r"[_.]+", "-", match.group(1)).lower(), match.group(2))
+    return found

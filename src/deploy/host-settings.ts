@@ -1,0 +1,26 @@
+import { SoamError } from "../errors.js";
+import type { Profile } from "../profile/model.js";
+import type { Setting } from "../profile/settings.js";
+import { chooseService } from "../runner/choose-service.js";
+
+const NEED_PYTHON = ["--python", "--preload", "--task-memory", "--tasks-per-interpreter"];
+const NEED_NODE = ["--node", "--task-timeout", "--tasks-per-interpreter"];
+
+/** Refuses an option of which the service would take no notice. `settings` name their options as their source. */
+export function checkHostSettings(profile: Profile, settings: Setting[]): void {
+  const { SOAM_BRIDGE_ALLOW: allow, SOAM_BRIDGE_PYTHON_SERVICE: isPython } =
+    chooseService(profile)?.env ?? {};
+  for (const { source } of settings) {
+    const refuse = (why: string): never => {
+      throw new SoamError("INVALID_ARGUMENT", `${source} ${why}`);
+    };
+    if (!allow && source !== "--node")
+      refuse("is for the soam-bridge runner, and this is another service. Leave it out.");
+    if (NEED_PYTHON.includes(source) && !allow?.split(",").includes("scaler"))
+      refuse("is for Scaler's tasks, which this runner does not run. Leave it out.");
+    if (NEED_NODE.includes(source) && isPython)
+      refuse(
+        "needs the Node runner. For a time limit with --runner python, use --set service.control.Invoke.timeout.duration=SECONDS.",
+      );
+  }
+}

@@ -1,0 +1,124 @@
+// Puts the users' Python libraries into a package, so that compute hosts need no network and no pip.
+import { stat } from "node:fs/promises";
+import { join } from "node:path";
+import { list } from "tar";
+import { messageOf, SoamError } from "../errors.js";
+import type { Setting } from "../profile/settings.js";
+import { shipped } from "../support/files.js";
+import type { Log } from "../support/log.js";
+import { findProgram, runProgram } from "../support/programs.js";
+import { readTextFile } from "../support/text-file.js";
+import { addFiles, type Contents } from "./contents.js";
+import { pythonVersionOf, runnerVariable } from "./templates.js";
+
+export interface LibraryChoices {
+  python?: string | undefined;
+  requirements?: string | undefined;
+  wheelhouse?: string | undefined;
+  pythonEnv?: string | undefined;
+}
+
+export const ENVIRONMENT_ARCHIVE = "python-env.archive";
+export const UNPACKER = "unpack-python-env";
+
+const PIP_TIMEOUT_MS = 3_600_000;
+const ASK_TIMEOUT_MS = 60_000;
+const onHost = (path: string): string => join(`\${SOAM_DEPLOY_DIR}`, path);
+const invalid = (message: string): SoamError => new SoamError("INVALID_ARGUMENT", message);
+
+/** Returns what the profile must say for the hosts to use them. */
+export async function addLibraries(
+  contents: Contents,
+  choices: LibraryChoices,
+  work: { scratch: string; signal: AbortSignal; log: Log },
+): Promise<Setting[]> {
+  if (choices.pythonEnv) return addEnvironment(contents, choices.pythonEnv, choices.python === undefined);
+  if (!choices.requirements) return [];
+  const target = join(work.scratch, "site-packages");
+  const version = await install(
+    choices as LibraryChoices & { python: string; requirements: string },
+    target,
+    work,
+  );
+  await addFiles(contents, [{ path: target }]);
+  return [
+    runnerVariable("LIBRARIES", onHost("site-packages"), "--requirements"),
+    runnerVariable("LIBRARIES_PYTHON", version, "--requirements"),
+  ];
+}
+
+/** Returns the version of Python that the libraries are for. */
+async function install(
+  { python, requirements, wheelhouse }: LibraryChoices & { python: string; requirements: string },
+  target: string,
+  { signal, log }: { signal: AbortSignal; log: Log },
+): Promise<string> {
+  if (!/^\s*[^#\s]/m.test(await readTextFile(requirements, "requirements file")))
+    throw invalid(`${requirements} names no package. List some, or leave out --requirements.`);
+  if (wheelhouse && !(await stat(wheelhouse).catch(() => undefined))?.isDirectory())
+    throw invalid(
+      `There is no folder ${wheelhouse}. Make one with: pip download -r ${requirements} -d FOLDER`,
+    );
+  const { pythonVersion } = await pythonVersionOf(python);
+  if (!pythonVersion)
+    throw invalid(
+      `${python} is not on this machine, so its version is unknown. Name it with its version, as in python3.11.`,
+    );
+  const [file, ...pip] = await pipFor(python, pythonVersion, signal);
+  const sources = wheelhouse ? ["--no-index", "--find-links", wheelhouse] : [];
+  const quietly = ["--no-input", "--disable-pip-version-check", "--no-warn-script-location", "--quiet"];
+  log.info(`Installing ${requirements} into the package, for Python ${pythonVersion}`);
+  const { status, stderr } = await runProgram(
+    file,
+    [...pip, ...quietly, ...sources, "--no-compile", "--target", target, "--requirement", requirements],
+    { signal, timeoutMs: PIP_TIMEOUT_MS },
+  );
+  if (status === 0) return pythonVersion;
+  const next = wheelhouse
+    ? `Put a wheel for Python ${pythonVersion} of each, and of all that they need, in ${wheelhouse}.`
+    : "With no package index, give a folder of wheels with --wheelhouse.";
+  throw new SoamError(
+    "COMMAND_FAILED",
+    `pip could not install ${requirements}. ${next} It said:\n${stderr.trim().slice(-2000)}`,
+  );
+}
+
+/** The hosts' own Python chooses best, where this machine has it. */
+async function pipFor(python: string, version: string, signal: AbortSignal): Promise<[string, ...string[]]> {
+  const hasPip = async (program: string): Promise<boolean> =>
+    (await runProgram(program, ["-c", "import pip"], { signal, timeoutMs: ASK_TIMEOUT_MS })).status === 0;
+  const [theirs, any] = [findProgram(python), findProgram("python3")];
+  if (theirs && (await hasPip(theirs))) return [theirs, "-m", "pip", "install"];
+  if (any && (await hasPip(any)))
+    return [any, "-m", "pip", "install", "--python-version", version, "--only-binary=:all:"];
+  throw invalid(
+    `--requirements needs pip here, and neither ${python} nor python3 has it. Or pack an environment elsewhere, for --python-env.`,
+  );
+}
+
+/** The archive goes as it is, since its links and modes matter. */
+async function addEnvironment(
+  contents: Contents,
+  archive: string,
+  usesItsPython: boolean,
+): Promise<Setting[]> {
+  const found: { python?: string; libraries?: string } = {};
+  const note = (key: keyof typeof found, path: string | undefined): void => {
+    if (path && path.length < (found[key]?.length ?? Number.POSITIVE_INFINITY)) found[key] = path;
+  };
+  const onReadEntry = ({ path }: { path: string }): void => {
+    note("python", /^(?:\.\/)?((?:[^/]+\/)?bin\/python3?)$/.exec(path)?.[1]);
+    note("libraries", /^(?:\.\/)?((?:[^/]+\/)*?site-packages)\/./.exec(path)?.[1]);
+  };
+  await list({ file: archive, strict: true, onReadEntry }).catch((cause: unknown) => {
+    throw invalid(
+      `Cannot read ${archive}: ${messageOf(cause)}. Give --python-env a .tar or .tar.gz, as conda-pack and venv-pack make.`,
+    );
+  });
+  if (usesItsPython && !found.python)
+    throw invalid(`${archive} has no bin/python. Name the hosts' own with --python.`);
+  contents.set(ENVIRONMENT_ARCHIVE, { source: archive });
+  contents.set(UNPACKER, { source: shipped(`service-package/${UNPACKER}`) });
+  const [name, path = ""] = usesItsPython ? ["PYTHON", found.python] : ["LIBRARIES", found.libraries];
+  return [runnerVariable(name, onHost(join("python-env", path)), "--python-env")];
+}

@@ -1,0 +1,64 @@
+// Adds one service to an application that has others, or takes it out. All else in its profile stays as it is.
+import { SoamError } from "../errors.js";
+import { addChild, copyInto, removeChild, setAttribute } from "./edit.js";
+import { isPackageOf } from "./names.js";
+import { parseXml } from "./parse.js";
+import { readProfile } from "./read.js";
+import { writeXml, type XmlElement } from "./xml.js";
+
+const named = (elements: XmlElement[], name: string | undefined): XmlElement | undefined =>
+  elements.find((each) => each.get("name") === name);
+
+function requireOurs(xml: string, name: string): void {
+  const { application, services } = readProfile(xml);
+  const service = services.find((each) => each.name === name);
+  if (!service || isPackageOf(application, service.packageName)) return;
+  throw new SoamError(
+    "REFUSED",
+    `${application}'s service ${name} is not one that soam-bridge added. Choose another name.`,
+  );
+}
+
+/** `own` is a profile with that service alone. Its session type of this name comes too, if the application has none. */
+export function graftService(xml: string, own: string, sessionType: string): string {
+  const [document, model] = [parseXml(xml, "the application's profile"), parseXml(own, "profile").root];
+  const { root } = document;
+  const service = model.descend("Service")[0] as XmlElement;
+  requireOurs(xml, service.get("name") as string);
+  const present = root.descend("Service");
+  const earlier = named(present, service.get("name"));
+  // A lone service is the default without saying so, and must stay that.
+  if (present.length === 1 && !earlier)
+    setAttribute(present[0] as XmlElement, "default", "true", root.origin);
+  const added = addChild(root, "Service", earlier ?? present.at(-1), root.origin);
+  copyInto(added, service);
+  added.attributes.delete("default");
+  if (earlier?.get("default"))
+    setAttribute(added, "default", earlier.get("default") === "true" ? "true" : "false", root.origin);
+  if (earlier) removeChild(root, earlier);
+
+  const type = named(model.descend("SessionTypes", "Type"), sessionType);
+  if (type && !named(root.descend("SessionTypes", "Type"), sessionType)) {
+    const before = root.children.findLast(({ name }) => name === "Consumer" || name === "SOAM");
+    const types = root.descend("SessionTypes")[0] ?? addChild(root, "SessionTypes", before, root.origin);
+    copyInto(addChild(types, "Type", types.children.at(-1), root.origin), type);
+  }
+  return writeXml(document);
+}
+
+export function pruneService(xml: string, name: string): string {
+  requireOurs(xml, name);
+  const { application, services, sessionTypes } = readProfile(xml);
+  const user = sessionTypes.find(({ serviceName }) => serviceName === name);
+  const why = user
+    ? `the session type ${user.name} names it`
+    : services.find((each) => each.name === name)?.isDefault && "it is the default";
+  if (why)
+    throw new SoamError(
+      "REFUSED",
+      `${name} cannot be taken out of ${application}, since ${why}. Change the profile, or undeploy it all.`,
+    );
+  const document = parseXml(xml, "the application's profile");
+  removeChild(document.root, named(document.root.descend("Service"), name) as XmlElement);
+  return writeXml(document);
+}

@@ -1,0 +1,130 @@
+// The users' libraries, shipped to hosts whose Python has none. scripts/test downloads the wheels.
+import { readdirSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { afterAll, beforeAll, expect, it } from "vitest";
+import { soleError } from "../support/checks.js";
+import { fileOf, folderOf } from "../support/files.js";
+import { openGate } from "../support/gate.js";
+import { barePython, pythonOf, startGrid } from "../support/grid.js";
+import { root, scratch, succeed } from "../support/processes.js";
+import { startBridge, startScaler } from "../support/scaler.js";
+
+let grid: Awaited<ReturnType<typeof startGrid>>;
+const wheelhouse = ["--wheelhouse", join(root, ".cache/wheels")];
+
+beforeAll(async () => {
+  grid = await startGrid({ hosts: 2, slots: 2 });
+});
+afterAll(() => grid.stop());
+
+/** Evaluates an expression in each of the four slots at once. */
+async function inEverySlot(application, expression) {
+  const [scaler, gate] = [await startScaler("newest"), await openGate()];
+  await startBridge(grid, scaler.address, application, "-n", "4");
+  const program = scaler.client(`
+    task = lambda n: [held(${gate.port}, n), ${expression}][1]
+    show([f.result() for f in [client.submit(task, n) for n in range(4)]])`);
+  for (const task of await gate.several(4)) task.release();
+  return (await program.shown())[0];
+}
+
+it("ships NumPy from a wheelhouse, and each host has one copy", async () => {
+  const requirements = fileOf(
+    "requirements.txt",
+    Buffer.from("\uFEFF# the desk's\r\nnumpy\r\ncloudpickle\r\n", "utf16le"),
+  );
+  await grid.deploy(
+    "Numbers",
+    await barePython({}),
+    "--requirements",
+    requirements,
+    ...wheelhouse,
+    "--preload",
+    "numpy",
+  );
+  const seen = await inEverySlot(
+    "Numbers",
+    '(lambda np: [np.linalg.solve([[2, 0], [0, 4]], [2, 8]).tolist(), np.__file__, len(os.listdir("/proc/self/task"))])(sys.modules["numpy"])',
+  );
+  expect(seen).toEqual(
+    Array(4).fill([[1, 2], expect.stringMatching(/\/local-0[12]\/site-packages\/numpy\//), 1]),
+  );
+  expect(new Set(seen.map(([, file]) => file)).size).toBe(2);
+});
+
+it("makes the same package again, and says when the hosts' Python is not the one that it is for", async () => {
+  const flags = ["--requirements", fileOf("r.txt", "cloudpickle"), ...wheelhouse];
+  const pack = (python, out = scratch()) =>
+    grid.json(["package", "Small", "--out", out, "--python", python, ...flags, "--json"]);
+  const [one, other] = await Promise.all([pack(pythonOf("newest")), pack(pythonOf("newest"))]);
+  expect(one.package).toBe(other.package);
+  const folder = dirname((await pack("/only/on/hosts/python3.99")).profile);
+  expect(
+    (
+      await grid.cli([
+        "deploy",
+        "Small",
+        "--from",
+        folder,
+        "--python",
+        pythonOf("newest"),
+        "--test-timeout",
+        "8",
+      ])
+    ).stderr,
+  ).toMatch(/soam-bridge: The service cannot start.*libraries are for Python 3\.99/s);
+});
+
+it.each([
+  ["no-such-library", wheelhouse, /pip could not install.*Put a wheel.*no-such-library/s],
+  ["# nothing", [], /names no package/],
+  ["numpy", ["--wheelhouse", "/no/wheels"], /no folder \/no\/wheels.*pip download/],
+])("explains why it cannot install %j", async (text, flags, message) => {
+  const args = [
+    "package",
+    "Bad",
+    "--out",
+    scratch(),
+    "--python",
+    pythonOf("newest"),
+    "--requirements",
+    fileOf("r.txt", text),
+  ];
+  expect(soleError(await grid.cli([...args, ...flags]))).toMatch(message);
+});
+
+it("unpacks a packed environment once on each host, and runs its own Python", async () => {
+  const [venv, unpackings] = [dirname(dirname(await barePython({ cloudpickle: true }))), scratch()];
+  // Made up, in the place of conda-pack's.
+  const mender = fileOf("conda-unpack", `import tempfile\ntempfile.mkstemp(dir="${unpackings}")`);
+  await succeed("cp", [mender, join(venv, "bin")]);
+  const archive = join(scratch(), "env.tar.gz");
+  await succeed("tar", ["czf", archive, "-C", dirname(venv), "bare env"]);
+  await grid.json(["deploy", "Packed", "--python-env", archive, "--json"]);
+  expect(await inEverySlot("Packed", "sys.prefix")).toEqual(
+    Array(4).fill(expect.stringMatching(/local-0[12]\/python-env\/bare env$/)),
+  );
+  expect(readdirSync(unpackings)).toHaveLength(2);
+});
+
+it("takes only the libraries from an archive when the hosts' Python is named", async () => {
+  const [folder, archive] = [folderOf({ "desk.py": "" }), join(scratch(), "libraries.tar")];
+  await succeed("tar", ["cf", archive, "-C", folder, "."]);
+  await grid.deploy(
+    "Loose",
+    pythonOf("newest"),
+    "--python-env",
+    archive,
+    "--preload",
+    "desk",
+    "--runner",
+    "python",
+  );
+  expect(soleError(await grid.cli(["deploy", "Loose", "--python-env", archive]))).toMatch(
+    /has no bin\/python/,
+  );
+  const notTar = fileOf("env.zip", "PK".padEnd(2000, "x"));
+  expect(soleError(await grid.cli(["deploy", "Loose", "--python-env", notTar]))).toMatch(
+    /Cannot read .*env\.zip.*\.tar\.gz/,
+  );
+});
