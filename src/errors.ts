@@ -45,6 +45,10 @@ export class TimeoutError extends SoamError {
   }
 }
 
+export function invalid(message: string): SoamError {
+  return new SoamError("INVALID_ARGUMENT", message);
+}
+
 export function hasCode(error: unknown, ...codes: SoamErrorCode[]): error is SoamError {
   return error instanceof SoamError && codes.includes(error.code);
 }

@@ -1,14 +1,7 @@
 import { hasCode, messageOf, SoamError } from "../errors.js";
-import { DEFAULT_COMPUTE_GROUP } from "../profile/model.js";
 import { count, type Log } from "../support/log.js";
 import type { Commands } from "../symphony/commands.js";
-import {
-  computeHosts,
-  egoInventory,
-  type Host,
-  type Inventory,
-  vemInventory,
-} from "../symphony/inventory.js";
+import { findInventory, groupsOf, type Host, type Inventory } from "../symphony/inventory.js";
 import { parseSympingHosts, runSymping } from "../symphony/symping.js";
 
 export const SIZE_SOURCES = ["symping", "egosh", "vem"] as const;
@@ -64,13 +57,8 @@ export async function measureGrid(commands: Commands, options: SizingOptions): P
     if (hasCode(error, "CONNECT_FAILED")) throw error;
     problems.push(messageOf(error));
   };
-  const groups = options.resourceGroups.length > 0 ? options.resourceGroups : [DEFAULT_COMPUTE_GROUP];
-
-  let inventory: Inventory | undefined;
-  if (sizeFrom !== "vem") inventory = await egoInventory(commands, groups).catch(note);
-  if (sizeFrom !== "vem" && groups.join() === DEFAULT_COMPUTE_GROUP && commands.find("egosh"))
-    inventory ??= await computeHosts(commands).catch(note);
-  if (sizeFrom !== "egosh") inventory ??= await vemInventory(commands.install.home).catch(note);
+  const groups = groupsOf(options.resourceGroups);
+  const inventory = await findInventory(commands, groups, note, sizeFrom);
   const listed = inventory && sizeOf(inventory.source, inventory.hosts, coresPerTask);
 
   if ((sizeFrom === undefined && !options.withoutSymping) || sizeFrom === "symping") {

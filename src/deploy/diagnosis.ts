@@ -28,7 +28,7 @@ export class Examination {
   async attempt<T>(
     check: string,
     work: () => Promise<T> | T,
-    describe: (value: T) => string | undefined,
+    describe = (value: T): string | undefined => (typeof value === "string" ? value : undefined),
   ): Promise<T | undefined> {
     try {
       const value = await work();

@@ -12,7 +12,7 @@ import { count } from "../support/log.js";
 import { findProgram, quoteForShell } from "../support/programs.js";
 import { type RegisteredApplication, requireEnabled } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
-import { egoInventory, type Host, vemInventory } from "../symphony/inventory.js";
+import { findInventory, groupsOf, type Host } from "../symphony/inventory.js";
 import { listPackages } from "../symphony/packages.js";
 import { compareHosts } from "./compare-hosts.js";
 import type { Examination } from "./diagnosis.js";
@@ -36,25 +36,11 @@ export async function examineApplication(
   if (!registered) return examination.skip("It needs the application.", "hosts");
   const { profile } = registered;
   examineProfile(examination, registered);
-  await examination.attempt(
-    "package",
-    () => describePackages(commands, profile),
-    (detail) => detail,
-  );
+  await examination.attempt("package", () => describePackages(commands, profile));
   if (!hasShim) return examination.skip("It needs the shim.", "connection", "hosts");
-  if (
-    !(await examination.attempt(
-      "connection",
-      () => tryConnecting(application, options),
-      (detail) => detail,
-    ))
-  )
+  if (!(await examination.attempt("connection", () => tryConnecting(application, options))))
     return examination.skip("It needs a connection.", "hosts");
-  await examination.attempt(
-    "hosts",
-    () => examineHosts(examination, commands, profile, options),
-    (detail) => detail,
-  );
+  await examination.attempt("hosts", () => examineHosts(examination, commands, profile, options));
 }
 
 function examineProfile(examination: Examination, { xml, profile }: RegisteredApplication): void {
@@ -151,8 +137,5 @@ function judge(report: HostReport): { status: "ok" | "failed"; detail: string } 
 
 /** Empty if the grid does not say. */
 async function listHosts(commands: Commands, { resourceGroups }: Profile): Promise<Host[]> {
-  const inventory = await egoInventory(commands, resourceGroups)
-    .catch(() => vemInventory(commands.install.home))
-    .catch(() => undefined);
-  return inventory?.hosts ?? [];
+  return (await findInventory(commands, groupsOf(resourceGroups), () => undefined))?.hosts ?? [];
 }

@@ -2,7 +2,7 @@
 import { stat } from "node:fs/promises";
 import { join } from "node:path";
 import { list } from "tar";
-import { messageOf, SoamError } from "../errors.js";
+import { invalid, messageOf, SoamError } from "../errors.js";
 import type { Setting } from "../profile/settings.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
@@ -24,7 +24,6 @@ export const UNPACKER = "unpack-python-env";
 const PIP_TIMEOUT_MS = 3_600_000;
 const ASK_TIMEOUT_MS = 60_000;
 const onHost = (path: string): string => join(`\${SOAM_DEPLOY_DIR}`, path);
-const invalid = (message: string): SoamError => new SoamError("INVALID_ARGUMENT", message);
 
 /** Returns what the profile must say for the hosts to use them. */
 export async function addLibraries(

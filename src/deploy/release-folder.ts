@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf, SoamError } from "../errors.js";
+import { invalid, messageOf, type SoamError } from "../errors.js";
 import { graftService } from "../profile/graft.js";
 import { isPackageName } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
@@ -194,8 +194,4 @@ async function readManifest(folder: string): Promise<Manifest> {
   )
     return manifest as Manifest;
   throw invalid(`${file} is damaged, or is not soam-bridge's. ${next}`);
-}
-
-function invalid(message: string): SoamError {
-  return new SoamError("INVALID_ARGUMENT", message);
 }

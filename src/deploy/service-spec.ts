@@ -1,5 +1,5 @@
 // Turns the flags that say what to deploy into one consistent choice. Pure.
-import { SoamError } from "../errors.js";
+import { invalid } from "../errors.js";
 import { CALL_KINDS, type CallKind } from "../runner/envelope.js";
 
 /** Where the hosts' Node comes from. Undefined means this machine's path for it, or else their PATH. */
@@ -115,8 +115,4 @@ function runnerChoices({ python, module, allow }: ServiceChoices): {
       throw invalid(`${flag} has no use unless --allow names ${kind}. Add it.`);
   }
   return { allow: kinds, python, module };
-}
-
-function invalid(message: string): SoamError {
-  return new SoamError("INVALID_ARGUMENT", message);
 }

@@ -7,7 +7,7 @@ import type { XmlElement } from "./xml.js";
 const NAMING = ["name", "elementName", "type", "controlCode"];
 
 /** One line for each attribute and text, with the path of its element. */
-export function statementsOf(xml: string): string[] {
+function statementsOf(xml: string): string[] {
   const { root } = parseXml(xml, "profile");
   return [...ownStatements(root, root.name), ...root.children.flatMap((child) => statements(child, ""))];
 }

@@ -1,5 +1,5 @@
 // Reads settings from the command line's KEY=VALUE, and from TOML or JSON.
-import { messageOf, SoamError } from "../errors.js";
+import { invalid, messageOf } from "../errors.js";
 import { parseToml } from "../support/toml.js";
 
 export interface Setting {
@@ -94,8 +94,4 @@ function readJson(text: string, file: string): Record<string, unknown> {
     },
   );
   return JSON.parse(exact);
-}
-
-function invalid(message: string): SoamError {
-  return new SoamError("INVALID_ARGUMENT", message);
 }

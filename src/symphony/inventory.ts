@@ -88,7 +88,7 @@ export function parseVemResources(text: string): Host[] {
 
 /** No groups means the default compute group. */
 export async function egoInventory(commands: Commands, named: string[]): Promise<Inventory> {
-  const groups = named.length > 0 ? named : [DEFAULT_COMPUTE_GROUP];
+  const groups = groupsOf(named);
   const [totals, list] = await Promise.all([
     commands.run("egosh", ["rg"]),
     commands.attempt("egosh", RESOURCE_LIST),
@@ -127,4 +127,23 @@ export async function vemInventory(home: string): Promise<Inventory> {
 
 function wholeNumber(text: string | undefined): number | null {
   return text !== undefined && /^\d{1,9}$/.test(text) ? Number(text) : null;
+}
+
+export function groupsOf(resourceGroups: string[]): string[] {
+  return resourceGroups.length > 0 ? resourceGroups : [DEFAULT_COMPUTE_GROUP];
+}
+
+/** From the first source that can tell, or only from the one that is named. `note` hears of each that cannot. */
+export async function findInventory(
+  commands: Commands,
+  groups: string[],
+  note: (error: unknown) => undefined,
+  only?: string,
+): Promise<Inventory | undefined> {
+  let inventory: Inventory | undefined;
+  if (only !== "vem") inventory = await egoInventory(commands, groups).catch(note);
+  if (only !== "vem" && groups.join() === DEFAULT_COMPUTE_GROUP && commands.find("egosh"))
+    inventory ??= await computeHosts(commands).catch(note);
+  if (only !== "egosh") inventory ??= await vemInventory(commands.install.home).catch(note);
+  return inventory;
 }
