@@ -22,6 +22,8 @@ export const ENVIRONMENT_ARCHIVE = "python-env.archive";
 export const UNPACKER = "unpack-python-env";
 
 const PIP_TIMEOUT_MS = 3_600_000;
+/** pip reads a requirements file in the locale's encoding, which on a server is often ASCII. */
+const PIP_INSTALL = ["-X", "utf8", "-m", "pip", "install"];
 const ASK_TIMEOUT_MS = 60_000;
 const onHost = (path: string): string => join(`\${SOAM_DEPLOY_DIR}`, path);
 
@@ -87,9 +89,9 @@ async function pipFor(python: string, version: string, signal: AbortSignal): Pro
   const hasPip = async (program: string): Promise<boolean> =>
     (await runProgram(program, ["-c", "import pip"], { signal, timeoutMs: ASK_TIMEOUT_MS })).status === 0;
   const [theirs, any] = [findProgram(python), findProgram("python3")];
-  if (theirs && (await hasPip(theirs))) return [theirs, "-m", "pip", "install"];
+  if (theirs && (await hasPip(theirs))) return [theirs, ...PIP_INSTALL];
   if (any && (await hasPip(any)))
-    return [any, "-m", "pip", "install", "--python-version", version, "--only-binary=:all:"];
+    return [any, ...PIP_INSTALL, "--python-version", version, "--only-binary=:all:"];
   throw invalid(
     `--requirements needs pip here, and neither ${python} nor python3 has it. Or pack an environment elsewhere, for --python-env.`,
   );

@@ -52,7 +52,7 @@ export async function writeRelease(
     throw invalid(
       `--add-service and --into go together. Save the application's profile with: soamview app ${quoteForShell(application)} -p`,
     );
-  if (base !== undefined && readProfile(base).application !== application)
+  if (base !== undefined && readProfile(base, "--into").application !== application)
     throw invalid(`The profile of --into is ${readProfile(base).application}'s. Give ${application}'s.`);
   const archive = made ? made.name + ARCHIVE_ENDING.exec(made.archive)?.[0] : null;
   const texts = new Map([[PROFILE, xml]]);
