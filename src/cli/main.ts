@@ -16,6 +16,7 @@ const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
   profile: async () => (await import("./profile.js")).addProfile,
   cluster: async () => (await import("./cluster.js")).addCluster,
   manager: async () => (await import("./manager.js")).addManager,
+  report: async () => (await import("./report.js")).addReport,
   run: async () => (await import("./run.js")).addRun,
   nodes: async () => (await import("./nodes.js")).addNodes,
   local: async () => (await import("./local.js")).addLocal,

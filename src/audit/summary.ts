@@ -1,0 +1,146 @@
+// Reduces any number of tasks to what the page shows.
+import { OUTCOMES, type Outcome, type Task } from "./parse.js";
+import { RunTimes, type SlowTask } from "./run-times.js";
+import { cellsOf, fitAxis, type Stretch, type TimeAxis } from "./time-axis.js";
+import { TimeGrid, type Track } from "./time-grid.js";
+
+export const MOST_HOSTS = 10_000;
+export const MOST_CAUSES = 1000;
+const MOST_PAIRS = 200_000;
+const MOST_APPLICATIONS = 5;
+/** Shared by all hosts' timelines, which keeps the page small. */
+const MOST_CELLS = 160_000;
+
+/** Stands for all the names that came after a limit was reached. */
+export const OTHERS = Symbol("others");
+/** Null where the record has none. */
+export type Name = string | null | typeof OTHERS;
+export type Tally = Map<Name, number>;
+
+interface HostCounts {
+  name: Name;
+  tasks: number;
+  failed: number;
+  causes: Tally;
+}
+
+export interface Host extends HostCounts {
+  /** For each of `hostCells`: the mean number of tasks running, and the number that failed. */
+  running: number[];
+  failures: number[];
+}
+
+export interface Summary {
+  tasks: number;
+  outcomes: Record<Outcome, number>;
+  resent: number;
+  applications: Tally;
+  start: number;
+  end: number;
+  runMs: { total: number; median: number | null; p99: number | null };
+  slowest: SlowTask[];
+  causes: Tally;
+  axis: TimeAxis;
+  throughput: (Stretch & Record<Outcome, number>)[];
+  hostCells: Stretch[];
+  hosts: Host[];
+}
+
+function nameWithin(known: Map<Name, unknown>, name: Name, limit: number): Name {
+  return name === null || known.has(name) || known.size - Number(known.has(null)) < limit ? name : OTHERS;
+}
+
+/** Returns the name under which it counted. */
+function countIn(tally: Tally, name: Name, limit: number): Name {
+  const key = nameWithin(tally, name, limit);
+  tally.set(key, (tally.get(key) ?? 0) + 1);
+  return key;
+}
+
+function byOutcome<T>(make: (outcome: Outcome) => T): Record<Outcome, T> {
+  return { succeeded: make("succeeded"), failed: make("failed"), canceled: make("canceled") };
+}
+
+export class Summarizer {
+  readonly #grid = new TimeGrid();
+  readonly #tracks = byOutcome(() => this.#grid.newTrack());
+  readonly #outcomes = byOutcome(() => 0);
+  readonly #hosts = new Map<Name, HostCounts & { track: Track }>();
+  readonly #causes: Tally = new Map();
+  readonly #applications: Tally = new Map();
+  readonly #runTimes = new RunTimes();
+  #pairs = 0;
+  #resent = 0;
+  #start = Number.POSITIVE_INFINITY;
+  #end = Number.NEGATIVE_INFINITY;
+
+  add(task: Task): void {
+    const { ended, outcome } = task;
+    // At least a millisecond, so that a task with no run time still shows.
+    const started = ended - Math.max(1, Math.round(task.runMs ?? 0));
+    this.#start = Math.min(this.#start, started);
+    this.#end = Math.max(this.#end, ended);
+    this.#outcomes[outcome]++;
+    if (task.attempts > 1) this.#resent++;
+    countIn(this.#applications, task.application, MOST_APPLICATIONS);
+    this.#runTimes.add(task);
+
+    const host = this.#host(task.host);
+    host.tasks++;
+    this.#grid.addRun(this.#tracks[outcome], started, ended, true);
+    this.#grid.addRun(host.track, started, ended, outcome === "failed");
+    if (outcome !== "failed") return;
+    host.failed++;
+    const known = host.causes.size;
+    const cause = countIn(this.#causes, task.cause, MOST_CAUSES);
+    countIn(host.causes, cause, this.#pairs < MOST_PAIRS ? Number.POSITIVE_INFINITY : 0);
+    this.#pairs += host.causes.size - known;
+  }
+
+  #host(given: string | null): HostCounts & { track: Track } {
+    const name = nameWithin(this.#hosts, given, MOST_HOSTS);
+    let host = this.#hosts.get(name);
+    if (!host) {
+      host = { name, tasks: 0, failed: 0, causes: new Map(), track: this.#grid.newTrack() };
+      this.#hosts.set(name, host);
+    }
+    return host;
+  }
+
+  /** Needs at least one task. */
+  finish(): Summary {
+    const [grid, times] = [this.#grid, this.#runTimes];
+    const tasks = OUTCOMES.reduce((sum, outcome) => sum + this.#outcomes[outcome], 0);
+    const axis = fitAxis(grid, Object.values(this.#tracks), tasks);
+    const columns = cellsOf(axis, 1);
+    const ended = byOutcome((outcome) => grid.read(this.#tracks[outcome], columns));
+    const hostCells = cellsOf(axis, Math.ceil((columns.length * this.#hosts.size) / MOST_CELLS));
+    return {
+      tasks,
+      outcomes: this.#outcomes,
+      resent: this.#resent,
+      applications: this.#applications,
+      start: this.#start,
+      end: this.#end,
+      runMs: { total: times.totalMs, median: times.quantile(0.5), p99: times.quantile(0.99) },
+      slowest: times.slowest,
+      causes: this.#causes,
+      axis,
+      throughput: columns.map((column, index) => ({
+        ...column,
+        ...byOutcome((outcome) => ended[outcome][index]?.marks ?? 0),
+      })),
+      hostCells,
+      hosts: [...this.#hosts.values()].map(({ track, ...counts }) => {
+        const readings = grid.read(track, hostCells);
+        return {
+          ...counts,
+          running: hostCells.map(
+            ({ width }, index) => (readings[index]?.busyMs ?? 0) / (width * axis.stepMs),
+          ),
+          failures: readings.map(({ marks }) => marks),
+        };
+      }),
+    };
+  }
+}

@@ -1,0 +1,60 @@
+import { fstatSync, type Stats, writeFileSync } from "node:fs";
+import { stat } from "node:fs/promises";
+import { basename, resolve } from "node:path";
+import type { Command } from "commander";
+import { renderPage } from "../audit/page/page.js";
+import { describeDamage, readLog } from "../audit/read-log.js";
+import { Summarizer } from "../audit/summary.js";
+import { messageOf, SoamError } from "../errors.js";
+import { createLog, printable } from "../support/log.js";
+import { print } from "./shared.js";
+
+const STDOUT = 1;
+
+const statIfThere = (file: string): Promise<Stats | undefined> => stat(file).catch(() => undefined);
+
+/** The page's file, or nothing for stdout. */
+async function chooseOutput(
+  file: string,
+  given: string | undefined,
+  command: Command,
+): Promise<string | undefined> {
+  const log = await statIfThere(file);
+  const isBeside = given === undefined && process.stdout.isTTY;
+  if (isBeside && (log?.isFIFO() || /^\/(dev\/(stdin$|fd\/)|proc\/)/.test(resolve(file)))) {
+    command.error(`${file} is a stream, so the page cannot go beside it. Give --out FILE.`);
+  }
+  const out = isBeside ? `${file}.html` : given;
+  const target = out === undefined ? fstatSync(STDOUT) : await statIfThere(out);
+  if (log?.isFile() && target?.dev === log.dev && target.ino === log.ino) {
+    command.error(`${out ?? "stdout"} is the log itself. Give --out another file.`);
+  }
+  return out;
+}
+
+function writePage(page: string, out: string | undefined): void {
+  try {
+    // process.stdout would not notice a disk that fills part way.
+    if (out !== undefined || fstatSync(STDOUT).isFile()) writeFileSync(out ?? STDOUT, page);
+    else print(page);
+  } catch (cause) {
+    const message = `Cannot write the page to ${out ?? "stdout"}: ${messageOf(cause)}. Give --out another file.`;
+    throw new SoamError("INVALID_ARGUMENT", message, { cause });
+  }
+}
+
+export function addReport(program: Command): void {
+  program
+    .command("report")
+    .description("turn a task log into one HTML page")
+    .argument("<file>", "a log from cluster --task-log, which may be gzipped")
+    .option("--out <file>", "write the page here (default: stdout, or FILE.html if that is a terminal)")
+    .action(async (file: string, flags: { out?: string }, command: Command) => {
+      const [log, out] = [createLog(), await chooseOutput(file, flags.out, command)];
+      const summarizer = new Summarizer();
+      const warnings = describeDamage(await readLog(file, (task) => summarizer.add(task)));
+      for (const warning of warnings) log.warn(`${file}: ${warning}`);
+      writePage(renderPage(summarizer.finish(), basename(file), warnings), out);
+      if (out !== undefined && flags.out === undefined) print(printable(out));
+    });
+}
