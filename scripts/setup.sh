@@ -45,3 +45,12 @@ virtualenv() {
     fail "pip could not install $*. Check that it can reach a package index."
   touch "$folder/.ready"
 }
+
+# The one thing that goes outside the checkout. Without it, the report's browser test says what is missing.
+install_chromium() {
+  if command -v chromium >/dev/null || [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then return; fi
+  say "Installing Debian's chromium"
+  apt-get update -qq >&2 || true
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core >&2 ||
+    say "apt-get could not install chromium"
+}

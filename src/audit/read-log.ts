@@ -60,9 +60,7 @@ function whyNoTasks(file: string, { lines, endsEarly }: Damage): string {
 export function describeDamage({ lines, firstLines, endsEarly }: Damage): string[] {
   const where = `${lines === 1 ? "line" : "lines"} ${firstLines.join(", ")}${lines > firstLines.length ? ", …" : ""}`;
   return [
-    ...(lines > 0
-      ? [`Passed over ${count(lines, "damaged line")} (${where}), except for whole records.`]
-      : []),
+    ...(lines > 0 ? [`Found ${count(lines, "damaged line")} (${where}), so some tasks may be missing.`] : []),
     ...(endsEarly ? ["The gzip file is cut short or damaged, so later tasks may be missing."] : []),
   ];
 }

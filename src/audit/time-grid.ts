@@ -77,6 +77,7 @@ export class TimeGrid {
       old.set(track);
       track.fill(0);
       for (const { from, to, laterMs } of moves) {
+        if (!old[from + NET] && !old[from + BUSY] && !old[from + MARKS]) continue;
         for (let field = 0; field < FIELDS; field++) add(track, to + field, old[from + field] ?? 0);
         add(track, to + BUSY, (old[from + NET] ?? 0) * laterMs);
       }

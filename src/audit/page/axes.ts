@@ -38,12 +38,13 @@ function labelledTimes({ stepMs, columns, stretches }: TimeAxis): { x: number; t
 export function timeLabels(axis: TimeAxis): Html {
   const labels = labelledTimes(axis);
   const unit = [DAY, MINUTE, SECOND, 100].find((each) => labels.every(({ time }) => time % each === 0)) ?? 10;
+  const days = new Set(labels.map(({ time }) => Math.floor(time / DAY))).size;
   const marks = labels.map(({ x, time }, index) => {
     const [date, clock] = dateAndTime(time, unit);
     const isSpare = index % 3 !== 0 || x > axis.columns * (1 - 2.5 * LABEL_ROOM);
     return html`<svg x="${share(x, axis.columns)}"${isSpare && index > 0 && html` class="spare"`}>
       <path d="M.5 0v5"/><text y="17">${unit === DAY ? date : clock}</text>
-      ${unit !== DAY && html`<text y="31">${date}</text>`}
+      ${unit !== DAY && (index === 0 || days > 1) && html`<text y="31">${date}</text>`}
     </svg>`;
   });
   return html`<svg class="times">${marks}</svg>`;

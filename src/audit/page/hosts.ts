@@ -59,7 +59,7 @@ function grouped(hosts: Host[], lanes: (hosts: Host[]) => Html): Html {
     const group = hosts.slice(index * size, (index + 1) * size);
     const [first, last] = [group[0], group.at(-1)].map((host) => named(host?.name ?? null, "host"));
     const failed = group.reduce((sum, host) => sum + host.failed, 0);
-    return html`<details${index === 0 && html` open`}>
+    return html`<details${index === 0 && size <= MOST_UNGROUPED && html` open`}>
       <summary>${first ?? ""}${group.length > 1 && html` to ${last ?? ""}`}${failed > 0 && html` <b>${whole(failed)} failed</b>`}</summary>
       ${lanes(group)}
     </details>`;

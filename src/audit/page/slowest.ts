@@ -1,6 +1,7 @@
 import type { SlowTask } from "../run-times.js";
 import type { Summary } from "../summary.js";
-import { bytes, duration, moment, whole } from "./format.js";
+import { SECOND } from "../time-grid.js";
+import { bytes, dateAndTime, duration, whole } from "./format.js";
 import { type Column, type Html, html, named, table } from "./html.js";
 
 const NONE = "–";
@@ -32,7 +33,14 @@ const COLUMNS: Column<SlowTask>[] = [
     cell: ({ peakMemoryBytes: peak }) => (peak === null ? NONE : bytes(peak)),
   },
   { title: "Attempts", isNumber: true, cell: ({ attempts }) => whole(attempts) },
-  { title: "Ended (UTC)", isNumber: true, cell: ({ ended }) => moment(ended) },
+  {
+    title: "Ended (UTC)",
+    isNumber: true,
+    cell: ({ ended }) => {
+      const [date, time] = dateAndTime(ended, SECOND);
+      return html`${time}<small>${date}</small>`;
+    },
+  },
 ];
 
 export function slowestTasks({ slowest }: Summary): Html {

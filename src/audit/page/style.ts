@@ -63,11 +63,12 @@ table { width: 100%; border-collapse: collapse }
 th, td { padding: 6px 20px 6px 0; border-bottom: 1px solid var(--rule); text-align: left; vertical-align: top }
 th, .n { white-space: nowrap }
 tr > :last-child { padding-right: 0 }
-td:not(.n) { min-width: 130px }
 .n { width: 1%; text-align: right }
 #failures td:first-child { width: 24% }
-#failures td:last-child { min-width: 260px }
-#slowest td:nth-child(2) { min-width: 260px }
+#slowest tr > :not(:last-child) { padding-right: 12px }
+#slowest td:nth-child(2) { min-width: 246px }
+#slowest td:nth-child(3) { min-width: 190px }
+#slowest td:nth-child(4) { min-width: 110px }
 label { display: inline-block; margin: 8px 0 }
 .table:has(input:not(:checked)) .rest { display: none }
 .meter { width: 64px; height: 8px; margin-left: 8px; background: var(--rule); --paint: var(--failed) }
@@ -76,10 +77,10 @@ label { display: inline-block; margin: 8px 0 }
 .lanes { --name: 210px; --counts: 130px; font-size: 12px }
 .lanes li, .head { display: grid; grid-template-columns: var(--name) minmax(0, 1fr) 74px 56px; align-items: center }
 .lanes li { border-bottom: 1px solid var(--rule) }
-.lanes li > :first-child { padding-right: 10px }
+.lanes li > :first-child { justify-self: start; padding-right: 10px }
 .lanes li > span, .head :nth-child(2) { grid-column: 3 }
 .lanes li > span, .lanes b, .head span + span { text-align: right }
-.lanes li svg { width: 100%; height: 24px; margin-top: 3px; align-self: end; transform: scaleY(-1); fill: var(--succeeded) }
+.lanes li svg { width: 100%; height: 24px; margin-top: 8px; align-self: end; transform: scaleY(-1); fill: var(--succeeded) }
 .lanes li path + path { stroke: var(--failed); stroke-width: 2 }
 .body { position: relative }
 .bands { position: absolute; left: var(--name); width: calc(100% - var(--name) - var(--counts)); height: 100% }
@@ -97,10 +98,14 @@ summary b { margin-left: 6px; font-size: 12px; white-space: nowrap }
   body { padding: 12px }
   section { padding: 12px }
   .times .spare, .meter { display: none }
+  #failures tr { display: grid; grid-template-columns: minmax(0, 1fr) 52px 100px; border-bottom: 1px solid var(--rule) }
+  #failures tr > :nth-child(n) { width: auto; padding: 4px 0; border: 0 }
+  #failures th:last-child { display: none }
+  #failures tr > :last-child { grid-column: 1 / -1; padding: 0 0 6px 12px; font-size: 12px }
   .lanes { --name: 0px; --counts: 0px }
   .lanes li, .head { grid-template-columns: minmax(0, 1fr) 0 74px 56px }
   .lanes li > :not(svg) { z-index: 1; padding-top: 4px }
-  .lanes li svg { grid-area: 2 / 1 / 3 / -1 }
+  .lanes li svg { grid-area: 2 / 1 / 3 / -1; margin: 0 }
 }
 @media (max-width: 520px) {
   dl { grid-template-columns: repeat(2, 1fr) }

@@ -1,0 +1,208 @@
+// Every record here is made up.
+import { readFileSync, symlinkSync } from "node:fs";
+import { gzipSync } from "node:zlib";
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { madeUpLog } from "../../bench/made-up-log.js";
+import { renderPage } from "../../src/audit/page/page.js";
+import { parseLine } from "../../src/audit/parse.js";
+import { readLog } from "../../src/audit/read-log.js";
+import { MOST_CAUSES, MOST_HOSTS, OTHERS, Summarizer } from "../../src/audit/summary.js";
+import { DAY, HOUR } from "../../src/audit/time-grid.js";
+import { logRecords, soleError } from "../support/checks.js";
+import { fileOf } from "../support/files.js";
+import { cli, command, run } from "../support/processes.js";
+
+const [record] = madeUpLog({ tasks: 1, hosts: 1, batches: 1, batchMinutes: 1 });
+const line = (changes = {}) => `${JSON.stringify({ ...record, ...changes })}\n`;
+const [task] = parseLine(line()).tasks;
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+async function read(content) {
+  const tasks = [];
+  return { tasks, ...(await readLog(fileOf("tasks.jsonl", content), (each) => tasks.push(each))) };
+}
+
+function summarize(changes) {
+  const summarizer = new Summarizer();
+  for (const change of changes) summarizer.add({ ...task, ...change });
+  return summarizer.finish();
+}
+
+describe("reading", () => {
+  // Long enough for chunks to end inside lines and letters.
+  const host = "é漢😀".repeat(25);
+  const text = line({ host }).repeat(600);
+  const utf16 = (content) => Buffer.from(content, "utf16le");
+
+  test.each([
+    ["CRLF and a BOM", `\uFEFF${text.replaceAll("\n", "\r\n")}`],
+    ["no last line end", text.trimEnd()],
+    ["UTF-16LE", utf16(`\uFEFF${text}`)],
+    ["UTF-16BE without a mark", utf16(text).swap16()],
+    ["gzipped UTF-16", gzipSync(utf16(`\uFEFF${text}`))],
+    ["joined gzip files", Buffer.concat([gzipSync(text.slice(0, 9)), gzipSync(text.slice(9))])],
+  ])("%s", async (_, content) => {
+    const { tasks, lines } = await read(content);
+    expect([tasks.map((each) => each.host), lines]).toEqual([Array(600).fill(host), 0]);
+  });
+
+  test("keeps the record that follows a cut, wherever the cut is", () => {
+    const cut = line({ client: '{"version":1}{' });
+    for (let at = 1; at < cut.length - 1; at++) {
+      expect(parseLine(cut.slice(0, at) + line())).toMatchObject({ tasks: [task], isDamaged: true });
+    }
+  });
+
+  test("counts damage, but not blank lines or unknown fields", async () => {
+    const wrong = [
+      { runMs: -1 },
+      { runMs: 1e300 },
+      { host: 7 },
+      { ended: "2026-03-02T09:00:00" },
+      { outcome: "" },
+    ];
+    const zeros = "\0".repeat(3e6);
+    const found = await read(
+      [line({ more: { a: 1 } }), "\nnull\n", ...wrong.map(line), zeros, line()].join(""),
+    );
+    expect(found).toEqual({ tasks: [task, task], lines: 7, firstLines: [3, 4, 5, 6, 7], endsEarly: false });
+  });
+
+  test("reads a cut gzip file as far as it goes", async () => {
+    const { tasks, endsEarly } = await read(gzipSync(text).subarray(0, -40));
+    expect([tasks.length > 300, endsEarly]).toEqual([true, true]);
+  });
+
+  test("cuts long names, and keeps them apart", async () => {
+    const { tasks } = await read(["a", "b"].map((end) => line({ host: "x".repeat(9000) + end })).join(""));
+    expect(tasks[0].host).toHaveLength(120);
+    expect(tasks[0].host).not.toBe(tasks[1].host);
+  });
+});
+
+describe("summing", () => {
+  test("agrees with a direct count, for any times in any order", () => {
+    const tasksWithin = (span) =>
+      fc.array(
+        fc.record({
+          ended: fc.tuple(fc.nat(2), fc.nat(span)).map(([batch, ms]) => task.ended + batch * 50 * span + ms),
+          runMs: fc.integer({ min: 1, max: span / 4 }),
+          host: fc.constantFrom("a", "b", null),
+          outcome: fc.constantFrom("succeeded", "failed", "canceled"),
+        }),
+        { minLength: 1, maxLength: 500, size: "max" },
+      );
+    const check = (tasks) => {
+      const { axis, throughput, hosts, hostCells, slowest } = summarize(tasks);
+      const edges = ({ first, width }) => [first * axis.stepMs, (first + width) * axis.stepMs];
+      const endedIn = (some, [from, to]) => some.filter(({ ended }) => ended >= from && ended < to).length;
+      for (const outcome of ["succeeded", "failed", "canceled"]) {
+        const own = tasks.filter((each) => each.outcome === outcome);
+        const counts = throughput.map((column) => column[outcome]);
+        expect(counts).toEqual(throughput.map((column) => endedIn(own, edges(column))));
+        expect(sum(counts)).toBe(own.length);
+      }
+      for (const { name, running, failures } of hosts) {
+        const own = tasks.filter(({ host }) => host === name);
+        const failed = own.filter(({ outcome }) => outcome === "failed");
+        const mean = ([from, to]) =>
+          sum(
+            own.map(({ ended, runMs }) => Math.max(0, Math.min(to, ended) - Math.max(from, ended - runMs))),
+          ) /
+          (to - from);
+        expect(running).toEqual(hostCells.map(edges).map(mean));
+        expect(failures).toEqual(hostCells.map((cell) => endedIn(failed, edges(cell))));
+      }
+      const times = tasks.map(({ runMs }) => runMs).sort((a, b) => b - a);
+      expect(slowest.map(({ tookMs }) => tookMs)).toEqual(times.slice(0, 50));
+    };
+    fc.assert(fc.property(fc.constantFrom(40, 4000, HOUR, 20 * DAY).chain(tasksWithin), check), {
+      numRuns: 60,
+    });
+  });
+
+  test("folds idle months, but not the time of one long task", () => {
+    const bursts = [0, 1000, 90 * DAY, 90 * DAY + 1000].map((ms) => ({ ended: task.ended + ms, runMs: 5 }));
+    expect(summarize(bursts).axis).toMatchObject({ stepMs: 50, stretches: { length: 2 } });
+    expect(summarize([...bursts, { ...bursts[3], runMs: 90 * DAY }]).axis.stretches).toHaveLength(1);
+  });
+
+  test("gives quantiles within 1%, and ranks an untimed failure by its time on the grid", () => {
+    const untimed = ["failed", "canceled"].map((outcome) => ({
+      outcome,
+      runMs: null,
+      sent: task.ended - 5000,
+    }));
+    const { runMs, slowest } = summarize([
+      ...Array.from({ length: 1000 }, (_, ms) => ({ runMs: ms })),
+      ...untimed,
+    ]);
+    expect(Math.abs(runMs.median - 499)).toBeLessThan(5);
+    expect(Math.abs(runMs.p99 - 989)).toBeLessThan(10);
+    expect(slowest.slice(0, 2)).toMatchObject([{ outcome: "failed", tookMs: 5000 }, { tookMs: 999 }]);
+  });
+
+  test("loses no task beyond its limits, and keeps the page small", () => {
+    const failure = (_, n) => ({ host: `h${n}`, cause: `c${n}`, outcome: "failed", ended: task.ended + n });
+    const summary = summarize(Array.from({ length: MOST_HOSTS + 7 }, failure));
+    expect(summary.hosts.at(-1)).toMatchObject({ name: OTHERS, tasks: 7, failed: 7 });
+    expect(summary.causes.get(OTHERS)).toBe(MOST_HOSTS + 7 - MOST_CAUSES);
+    const page = renderPage(summary, "made-up", []);
+    expect(page).toContain("Not listed: 9,801 more hosts, with 9,801 failures.");
+    expect(page.length).toBeLessThan(2.5e6);
+  });
+});
+
+describe.concurrent("the command", () => {
+  const inTerminal = (file) =>
+    run("python3", [
+      "-c",
+      "import pty, sys; pty.spawn(sys.argv[1:])",
+      process.execPath,
+      command,
+      "report",
+      file,
+    ]);
+
+  test("prints the page, and reports damage there and on stderr", async () => {
+    const file = fileOf("tasks.jsonl", `${line()}{"vers\n`);
+    const { status, stdout, stderr } = await cli(["report", file]);
+    expect(status).toBe(0);
+    expect(stdout).toMatch(/^<!doctype html>.*1 damaged line \(line 2\).*<\/html>\n$/s);
+    expect(logRecords(stderr)).toMatchObject([
+      { level: "warn", msg: expect.stringContaining("1 damaged line") },
+    ]);
+    expect((await cli(["report", file, "--out", `${file}.out`])).stdout).toBe("");
+    expect(readFileSync(`${file}.out`, "utf8")).toBe(stdout);
+  });
+
+  test("on a terminal, writes beside the log", async () => {
+    const file = fileOf("tasks.html", line());
+    expect((await inTerminal(file)).stdout.trim()).toBe(`${file}.html`);
+    expect(readFileSync(`${file}.html`, "utf8")).toContain("<h1>");
+  });
+
+  test("never overwrites the log, even through a link", async () => {
+    const file = fileOf("tasks.jsonl", line());
+    symlinkSync(file, `${file}.html`);
+    expect(soleError(await cli(["report", file, "--out", `${file}.html`]), 2)).toContain("is the log itself");
+    expect((await inTerminal(file)).stdout).toContain("is the log itself");
+    expect(readFileSync(file, "utf8")).toBe(line());
+  });
+
+  test.each([
+    ["an empty log", "\n", /is empty.*run a task/],
+    ["another kind of file", "a,b\n1,2\n", /2 lines and no task record.*--task-log/],
+    ["a later version", line() + line({ version: 2 }), /:2: .*version 2.*Upgrade/],
+    ["broken gzip", Buffer.from([0x1f, 0x8b, 1, 2, 3]), /damaged gzip.*Copy it again/],
+  ])("refuses %s", async (_, content, message) => {
+    expect(soleError(await cli(["report", fileOf("tasks.jsonl", content)]))).toMatch(message);
+  });
+
+  test("names a path that it cannot use", async () => {
+    const file = fileOf("tasks.jsonl", line());
+    expect(soleError(await cli(["report", `${file}.gone`]))).toMatch(/Cannot read.*ENOENT.*Check the path/);
+    expect(soleError(await cli(["report", file, "--out", `${file}/page`]))).toMatch(/Cannot write.*--out/);
+  });
+});
