@@ -46,7 +46,7 @@ virtualenv() {
   touch "$folder/.ready"
 }
 
-# The one thing that goes outside the checkout. Without it, the report's browser test says what is missing.
+# The one exception: as root, this installs outside the checkout. Without it, the browser test says what is missing.
 install_chromium() {
   if command -v chromium >/dev/null || [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then return; fi
   say "Installing Debian's chromium"

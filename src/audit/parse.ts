@@ -17,6 +17,7 @@ export interface Task extends Pick<TaskRecord, Kept | Measured> {
 export interface Line {
   tasks: Task[];
   isDamaged: boolean;
+  wrongField?: keyof TaskRecord;
   laterVersion?: number;
 }
 
@@ -46,7 +47,8 @@ function shortened<Text extends string | null>(text: Text): Text | string {
   return `${Buffer.from(text.slice(0, LONGEST_TEXT - 10)).toString()}… ${digest}`;
 }
 
-function taskOf(record: Partial<Record<keyof TaskRecord, unknown>>): Task | undefined {
+/** The task, or else the first field that is wrong. */
+function taskOf(record: Partial<Record<keyof TaskRecord, unknown>>): Task | keyof TaskRecord {
   const {
     task,
     client,
@@ -60,11 +62,20 @@ function taskOf(record: Partial<Record<keyof TaskRecord, unknown>>): Task | unde
   const outcome = OUTCOMES.find((known) => known === record.outcome);
   const ended = timeOf(record.ended);
   const sent = (record.sent ?? null) === null ? null : timeOf(record.sent);
-  if (record.version !== TASK_LOG_VERSION || !outcome || Number.isNaN(ended) || Number.isNaN(sent)) return;
-  if (!isText(task) || !isText(client) || !isText(application)) return;
-  if (!isTextOrNull(host) || !isTextOrNull(packageName) || !isTextOrNull(cause)) return;
-  if (!isAmountOrNull(runMs, LONGEST_RUN_MS) || !isAmountOrNull(cpuMs)) return;
-  if (!isAmountOrNull(peakMemoryBytes) || !isAmountOrNull(attempts) || attempts === null) return;
+  if (record.version !== TASK_LOG_VERSION) return "version";
+  if (!isText(task)) return "task";
+  if (!isText(client)) return "client";
+  if (!isText(application)) return "application";
+  if (!isTextOrNull(host)) return "host";
+  if (!isTextOrNull(packageName)) return "package";
+  if (Number.isNaN(sent)) return "sent";
+  if (Number.isNaN(ended)) return "ended";
+  if (!isAmountOrNull(runMs, LONGEST_RUN_MS)) return "runMs";
+  if (!isAmountOrNull(cpuMs)) return "cpuMs";
+  if (!isAmountOrNull(peakMemoryBytes)) return "peakMemoryBytes";
+  if (!isAmountOrNull(attempts) || attempts === null) return "attempts";
+  if (!outcome) return "outcome";
+  if (!isTextOrNull(cause)) return "cause";
   return {
     task: shortened(task),
     client: shortened(client),
@@ -96,7 +107,9 @@ function parseWhole(text: string): Line | undefined {
     return { tasks: [], isDamaged: false, laterVersion: version };
   }
   const task = taskOf(record);
-  return { tasks: task ? [task] : [], isDamaged: !task };
+  return isText(task)
+    ? { tasks: [], isDamaged: true, wrongField: task }
+    : { tasks: [task], isDamaged: false };
 }
 
 /** A line that was cut off has no line end, so the record written next shares it, and is still good. */

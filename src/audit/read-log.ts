@@ -18,17 +18,20 @@ const LINES_NAMED = 5;
 export async function readLog(file: string, onTask: (task: Task) => void): Promise<Damage> {
   const damage: Damage = { lines: 0, firstLines: [], endsEarly: false };
   let [number, tasks] = [0, 0];
+  let firstFault = "";
   for await (const lines of linesOrDamage(file, damage)) {
     for (const text of lines) {
       number++;
       const line = parseLine(text);
       if (line.laterVersion) throw tooNew(file, number, line.laterVersion);
       if (line.isDamaged && damage.lines++ < LINES_NAMED) damage.firstLines.push(number);
+      if (line.isDamaged)
+        firstFault ||= `line ${number} ${line.wrongField ? `has no valid "${line.wrongField}"` : "is not a JSON object"}`;
       tasks += line.tasks.length;
       for (const task of line.tasks) onTask(task);
     }
   }
-  if (tasks === 0) throw new SoamError("INVALID_ARGUMENT", whyNoTasks(file, damage));
+  if (tasks === 0) throw new SoamError("INVALID_ARGUMENT", whyNoTasks(file, damage, firstFault));
   return damage;
 }
 
@@ -50,10 +53,10 @@ function tooNew(file: string, line: number, version: number): SoamError {
   );
 }
 
-function whyNoTasks(file: string, { lines, endsEarly }: Damage): string {
+function whyNoTasks(file: string, { lines, endsEarly }: Damage, firstFault: string): string {
   if (endsEarly) return `${file} is a damaged gzip file, and no task can be read from it. Copy it again.`;
   if (lines === 0) return `${file} is empty. A bridge adds a line as each task ends, so run a task first.`;
-  return `${file} has ${count(lines, "line")} and no task record. Give the file that cluster --task-log wrote, as it is or gzipped.`;
+  return `${file} has ${count(lines, "line")} and no task record: ${firstFault}. Give the file that cluster --task-log wrote, as it is or gzipped.`;
 }
 
 /** A sentence for each kind of damage. */

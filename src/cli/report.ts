@@ -33,9 +33,10 @@ async function chooseOutput(
 }
 
 function writePage(page: string, out: string | undefined): void {
+  const stdout = fstatSync(STDOUT);
   try {
     // process.stdout would not notice a disk that fills part way.
-    if (out !== undefined || fstatSync(STDOUT).isFile()) writeFileSync(out ?? STDOUT, page);
+    if (out !== undefined || !(stdout.isFIFO() || stdout.isSocket())) writeFileSync(out ?? STDOUT, page);
     else print(page);
   } catch (cause) {
     const message = `Cannot write the page to ${out ?? "stdout"}: ${messageOf(cause)}. Give --out another file.`;

@@ -193,7 +193,8 @@ describe.concurrent("the command", () => {
 
   test.each([
     ["an empty log", "\n", /is empty.*run a task/],
-    ["another kind of file", "a,b\n1,2\n", /2 lines and no task record.*--task-log/],
+    ["another kind of file", "a,b\n1,2\n", /2 lines and no task record: line 1 is not a JSON.*--task-log/],
+    ["a rewritten log", line({ ended: "yesterday" }), /line 1 has no valid "ended"/],
     ["a later version", line() + line({ version: 2 }), /:2: .*version 2.*Upgrade/],
     ["broken gzip", Buffer.from([0x1f, 0x8b, 1, 2, 3]), /damaged gzip.*Copy it again/],
   ])("refuses %s", async (_, content, message) => {
@@ -204,5 +205,7 @@ describe.concurrent("the command", () => {
     const file = fileOf("tasks.jsonl", line());
     expect(soleError(await cli(["report", `${file}.gone`]))).toMatch(/Cannot read.*ENOENT.*Check the path/);
     expect(soleError(await cli(["report", file, "--out", `${file}/page`]))).toMatch(/Cannot write.*--out/);
+    const toFullDisk = ["-c", '"$@" >/dev/full', "sh", process.execPath, command, "report", file];
+    expect(soleError(await run("sh", toFullDisk))).toMatch(/Cannot write.*ENOSPC/);
   });
 });
