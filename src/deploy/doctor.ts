@@ -2,11 +2,14 @@
 import { dirname } from "node:path";
 import { SoamError } from "../errors.js";
 import { Hub } from "../soam/hub.js";
+import { sha256Of } from "../support/files.js";
 import { listApplications } from "../symphony/applications.js";
 import { type CommandSettings, Commands, LOGON_ADVICE } from "../symphony/commands.js";
 import { type BuildOptions, describeCompiler } from "../symphony/compiler.js";
 import { findInstall, type Install } from "../symphony/install.js";
+import { hasPrebuiltShim } from "../symphony/prebuilt.js";
 import { shimFor } from "../symphony/shim.js";
+import { describeSdk, readStamp } from "../symphony/stamp.js";
 import type { Examination } from "./diagnosis.js";
 import { examineApplication } from "./doctor-application.js";
 import type { TestOptions } from "./test-task.js";
@@ -78,7 +81,7 @@ async function examineShim(
   install: Install,
   build: BuildOptions,
 ): Promise<boolean> {
-  if (process.env.SOAM_BRIDGE_SHIM) examination.skip("SOAM_BRIDGE_SHIM names a compiled shim.", "compiler");
+  if (hasPrebuiltShim()) examination.skip("The shim is compiled already.", "compiler");
   else if (
     !(await examination.attempt(
       "compiler",
@@ -95,9 +98,12 @@ async function examineShim(
   const load = async (): Promise<string> => {
     const shim = await shimFor(install, build);
     await Hub.shared();
-    return shim;
+    const stamp = await readStamp(shim);
+    const isSameBuild = stamp.library === (await sha256Of(install.library));
+    const note = isSameBuild ? "" : " This host has another build of that libsoambase, as after a fix pack.";
+    return `${shim} loads. It was compiled against ${describeSdk(stamp)}.${note}`;
   };
-  return (await examination.attempt("shim", load, (shim) => `${shim} loads.`)) !== undefined;
+  return (await examination.attempt("shim", load, (detail) => detail)) !== undefined;
 }
 
 async function describeLogon(commands: Commands): Promise<string> {

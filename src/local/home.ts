@@ -1,12 +1,13 @@
 // The local grid's folder, laid out like a Symphony install.
 import { existsSync } from "node:fs";
-import { chmod, copyFile, cp, mkdir, readdir, rm, symlink, writeFile } from "node:fs/promises";
+import { chmod, mkdir, readdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
 import { delimiter, dirname, join } from "node:path";
 import { SoamError } from "../errors.js";
 import { digestFiles, listFiles, shipped } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { type BuildOptions, buildCached } from "../symphony/compiler.js";
 import { type Install, installAt } from "../symphony/install.js";
+import { sdkNameSource } from "../symphony/stamp.js";
 
 const COMMANDS = [
   "egosh",
@@ -60,9 +61,16 @@ export function gridEnvironmentScript(home: string): string {
   ].join("");
 }
 
-/** Compiles libsoambase and symping's service, and returns the folder that holds them. */
+/** Returns the folder that holds libsoambase and symping's service. A release has them compiled already. */
 export async function buildLocalSdk(options: BuildOptions): Promise<string> {
-  const sdk = shipped("native/local-sdk");
+  const [prebuilt, sdk] = [shipped("prebuilt/local-sdk"), shipped("native/local-sdk")];
+  if (existsSync(prebuilt)) return prebuilt;
+  const sources = (await listFiles(sdk)).filter((file) => /\.(h|cpp)$/.test(file));
+  // Its classes may change with any commit, so all that a shim compiles in is part of its name.
+  const api = await digestFiles(
+    sdk,
+    sources.filter((file) => /^(include|src)\//.test(file)),
+  );
   const compile = (folder: string, source: string, object: string): string[] => [
     ...["-I", join(sdk, "include"), "-c", join(sdk, source), "-o", join(folder, object)],
   ];
@@ -73,12 +81,8 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
     {
       name: "local-sdk",
       description: "the local grid's SDK",
-      inputs: [
-        await digestFiles(
-          sdk,
-          (await listFiles(sdk)).filter((file) => /\.(h|cpp)$/.test(file)),
-        ),
-      ],
+      inputs: [await digestFiles(sdk, sources)],
+      files: { "name.cpp": sdkNameSource(`the local grid's SDK ${api.slice(0, 8)}`) },
       stages: (folder) => [
         [
           compile(folder, "base/client.cpp", "client.o"),
@@ -88,7 +92,7 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
         ],
         [
           [
-            ...link(folder, "libsoambase.so", "client.o", "service.o"),
+            ...link(folder, "libsoambase.so", "client.o", "service.o", "name.cpp"),
             "-shared",
             "-Wl,-soname,libsoambase.so,-Bsymbolic-functions",
           ],
@@ -106,21 +110,19 @@ export async function layOutHome(home: string, built: string): Promise<void> {
     const message = `The local grid cannot live in ${home}: search paths cannot hold ":", ";" or "$". Choose another folder.`;
     throw new SoamError("INVALID_ARGUMENT", message);
   }
-  await mkdir(home, { recursive: true, mode: 0o700 }).catch((cause: Error) => {
-    throw new SoamError(
-      "INVALID_ARGUMENT",
-      `Cannot make ${home}: ${cause.message}. Choose a folder with --dir.`,
-      { cause },
-    );
-  });
+  const cannotWrite = (cause: Error): never => {
+    const message = `Cannot make ${home}: ${cause.message}. Choose a folder with --dir, or set XDG_STATE_HOME to one of yours.`;
+    throw new SoamError("INVALID_ARGUMENT", message, { cause });
+  };
+  await mkdir(home, { recursive: true, mode: 0o700 }).catch(cannotWrite);
   if (!isLocalHome(home) && (await readdir(home)).length > 0) {
     throw new SoamError(
       "INVALID_ARGUMENT",
       `${home} holds other files. Give the local grid an empty folder.`,
     );
   }
-  await chmod(home, 0o700);
-  await writeFile(join(home, MARKER), "");
+  await chmod(home, 0o700).catch(cannotWrite);
+  await writeFile(join(home, MARKER), "").catch(cannotWrite);
 
   const { sdk, bin, library } = localInstall(home);
   await rm(sdk, { recursive: true, force: true });
@@ -128,14 +130,14 @@ export async function layOutHome(home: string, built: string): Promise<void> {
     await mkdir(folder, { recursive: true });
   }
   for (const folder of ["include", "src"]) {
-    await cp(shipped(`native/local-sdk/${folder}`), join(sdk, folder), { recursive: true });
+    await copyFolder(shipped(`native/local-sdk/${folder}`), join(sdk, folder));
   }
   const pythonApi = join(dirname(library), "pythonapi");
-  await cp(shipped("native/local-sdk/python"), pythonApi, { recursive: true });
+  await copyFolder(shipped("native/local-sdk/python"), pythonApi);
   // IBM has a folder for each version of Python, and profiles name them.
   for (let minor = 6; minor <= 15; minor++) await symlink("pythonapi", `${pythonApi}_3.${minor}.0`);
-  await copyFile(join(built, "libsoambase.so"), library);
-  await copyFile(join(built, "sympingservice"), join(bin, "sympingservice"));
+  await copy(join(built, "libsoambase.so"), library, 0o755);
+  await copy(join(built, "sympingservice"), join(bin, "sympingservice"), 0o755);
   await writeFile(join(home, "conf", "profile.soam"), gridEnvironmentScript(home));
   for (const name of COMMANDS) {
     const words = [process.execPath, shipped("dist/local/command-main.js"), home, name].map(quoteForShell);
@@ -143,4 +145,14 @@ export async function layOutHome(home: string, built: string): Promise<void> {
     const script = `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${words.join(" ")} "$@"\n`;
     await writeFile(join(bin, name), script, { mode: 0o755 });
   }
+}
+
+/** Modes are not copied: those of a read-only install would keep the grid from removing its own files. */
+async function copy(source: string, target: string, mode: number): Promise<void> {
+  await mkdir(dirname(target), { recursive: true });
+  await writeFile(target, await readFile(source), { mode });
+}
+
+async function copyFolder(source: string, target: string): Promise<void> {
+  for (const file of await listFiles(source)) await copy(join(source, file), join(target, file), 0o644);
 }

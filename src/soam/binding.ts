@@ -2,8 +2,7 @@
 import { isMainThread } from "node:worker_threads";
 import koffi, { type LibraryHandle } from "koffi";
 import { messageOf, SoamError } from "../errors.js";
-
-const ABI_VERSION = 1;
+import { ABI_VERSION, BUILD_ADVICE, wrongAbi } from "../symphony/stamp.js";
 
 /** Each call that returns a number gives -1 on failure. */
 export interface Binding {
@@ -63,7 +62,9 @@ function load(path: string): LibraryHandle {
   } catch (cause) {
     const next = /GLIBC|CXXABI/.test(messageOf(cause))
       ? "This host's glibc or libstdc++ is too old for it. Build it on a host no newer than this one, or run Scaler's tasks with --runner python."
-      : "Check that LD_LIBRARY_PATH holds Symphony's lib64 folder.";
+      : /undefined symbol/.test(messageOf(cause))
+        ? `It was compiled against another SDK than this host's. ${BUILD_ADVICE}`
+        : "Check that LD_LIBRARY_PATH holds Symphony's lib64 folder.";
     throw new SoamError("NO_INSTALL", `Cannot load ${path}: ${messageOf(cause)}. ${next}`, { cause });
   }
 }
@@ -73,13 +74,7 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
   if (sdkLibrary) load(sdkLibrary);
   const shim = load(shimPath);
   const version = abiVersionOf(shim);
-  if (version !== ABI_VERSION) {
-    throw new SoamError(
-      "NO_INSTALL",
-      `${shimPath} has ABI version ${version}, and this soam-bridge needs ${ABI_VERSION}. ` +
-        "Build it again with: soam-bridge native build",
-    );
-  }
+  if (version !== ABI_VERSION) throw wrongAbi(shimPath, version);
   // Ending a worker thread frees its buffers without notice, so the shim must not borrow those.
   const hub: unknown = shim.func("void* sb_open(int32_t copy)")(Number(!isMainThread));
   if (!hub) throw new SoamError("LIMIT_EXCEEDED", "The shim could not open a pipe. Raise ulimit -n.");

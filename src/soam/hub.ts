@@ -2,7 +2,8 @@ import { Socket } from "node:net";
 import { isMainThread } from "node:worker_threads";
 import { SoamError, type SoamErrorCode } from "../errors.js";
 import { findInstall } from "../symphony/install.js";
-import { buildShim } from "../symphony/shim.js";
+import { libraryFor } from "../symphony/prebuilt.js";
+import { shimFor } from "../symphony/shim.js";
 import { DRAIN_BYTES, decodeEvents, EventKind, type ShimEvent, Source } from "./abi.js";
 import { type Binding, loadBinding } from "./binding.js";
 import { type ErrorClass, errorFrom } from "./exceptions.js";
@@ -29,9 +30,10 @@ export class Hub {
 
   static async #load(): Promise<Hub> {
     // Compute hosts take this way: their package brings a compiled shim.
-    if (process.env.SOAM_BRIDGE_SHIM) return new Hub(loadBinding(process.env.SOAM_BRIDGE_SHIM));
+    const named = process.env.SOAM_BRIDGE_SHIM;
+    if (named) return new Hub(loadBinding(named, await libraryFor(named)));
     const install = findInstall();
-    return new Hub(loadBinding(await buildShim(install), install.library));
+    return new Hub(loadBinding(await shimFor(install), install.library));
   }
 
   private constructor(native: Binding) {

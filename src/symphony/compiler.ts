@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
-import { mkdir, mkdtemp, readdir, rename, rm, stat, utimes } from "node:fs/promises";
+import { mkdir, mkdtemp, readdir, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { messageOf, SoamError } from "../errors.js";
@@ -19,6 +19,8 @@ export interface Recipe {
   description: string;
   /** Digests of all that the result depends on, besides the compiler and its flags. */
   inputs: string[];
+  /** Generated sources, by name. They are in the folder before the first stage. */
+  files: Record<string, string>;
   /** Runs the compiler once for each list of arguments. The lists of a stage run side by side. */
   stages(folder: string): string[][][];
 }
@@ -53,7 +55,8 @@ export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOp
     .stages("")
     .flat(2)
     .filter((argument) => !argument.includes("/"));
-  const key = JSON.stringify([await compile(["--version"]), process.arch, flags, recipe.inputs, stepOptions]);
+  const { inputs, files } = recipe;
+  const key = JSON.stringify([await compile(["--version"]), process.arch, flags, inputs, files, stepOptions]);
   const entry = join(
     cacheFolder(),
     `${recipe.name}-${createHash("sha256").update(key).digest("hex").slice(0, 16)}`,
@@ -66,6 +69,7 @@ export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOp
   onCompile?.(recipe.description);
   const scratch = await makeScratch(recipe.name);
   try {
+    for (const [name, text] of Object.entries(files)) await writeFile(join(scratch, name), text);
     for (const stage of recipe.stages(scratch)) {
       // Every compiler must have ended before the scratch folder can go.
       const failed = (await Promise.allSettled(stage.map(compile))).find(

@@ -1,15 +1,17 @@
 import { existsSync } from "node:fs";
-import { dirname, join, relative } from "node:path";
+import { dirname, join } from "node:path";
 import { SoamError } from "../errors.js";
-import { digestFiles, shipped } from "../support/files.js";
+import { digestFiles, sha256Of, shipped } from "../support/files.js";
 import { type BuildOptions, buildCached } from "./compiler.js";
 import type { Install } from "./install.js";
+import { hasPrebuiltShim, prebuiltShimFor } from "./prebuilt.js";
+import { ABI_VERSION, sdkNameOf, stampSource } from "./stamp.js";
 
 export const SHIM_FILE = "libsoambridge.so";
 
-/** The shim to load and to deploy: the one that `$SOAM_BRIDGE_SHIM` names, or else one built here. */
-export async function shimFor(install: Install, options: BuildOptions): Promise<string> {
-  return process.env.SOAM_BRIDGE_SHIM || buildShim(install, options);
+/** The shim to load and to deploy: one that was compiled elsewhere, or else one built here. */
+export async function shimFor(install: Install, options: BuildOptions = {}): Promise<string> {
+  return hasPrebuiltShim() ? prebuiltShimFor(install) : buildShim(install, options);
 }
 
 export function requireSdkFiles({ sdk }: Install): { include: string; sdkSource: string } {
@@ -24,17 +26,15 @@ export function requireSdkFiles({ sdk }: Install): { include: string; sdkSource:
 export async function buildShim(install: Install, options: BuildOptions = {}): Promise<string> {
   const { include, sdkSource } = requireSdkFiles(install);
   const source = shipped("native/shim");
+  const { version, platform } = install;
+  const [name, library] = await Promise.all([sdkNameOf(install.library), sha256Of(install.library)]);
   const entry = await buildCached(
     {
       name: "shim",
       description: "the native shim",
       // By content, not by path: copies of one SDK share a shim, and the shim holds no path of theirs.
-      inputs: await Promise.all([
-        digestFiles(source),
-        digestFiles(include),
-        digestFiles(dirname(sdkSource)),
-        digestFiles(install.sdk, [relative(install.sdk, install.library)]),
-      ]),
+      inputs: await Promise.all([digestFiles(source), digestFiles(include), digestFiles(dirname(sdkSource))]),
+      files: { "stamp.cpp": stampSource({ abi: ABI_VERSION, name, version, platform, library }) },
       stages: (folder) => [
         [
           ["-isystem", include, "-c", join(source, "soam_bridge.cpp"), "-o", join(folder, "shim.o")],
@@ -43,6 +43,9 @@ export async function buildShim(install: Install, options: BuildOptions = {}): P
         [
           [
             ...["-shared", "-o", join(folder, SHIM_FILE), join(folder, "shim.o"), join(folder, "sdk.o")],
+            join(folder, "stamp.cpp"),
+            // A library that lacks one of its calls must fail on loading, and not in the middle of a task.
+            "-Wl,-z,now",
             // Node exports its own copies of C++ library templates, which must not replace the shim's.
             "-Wl,-Bsymbolic-functions",
             // Its threads may outlive the last JavaScript reference, so it must never be unloaded.
