@@ -1,6 +1,7 @@
 // Compiles src/ into dist/, and bundles what runs on compute hosts.
 import { spawnSync } from "node:child_process";
-import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createHash } from "node:crypto";
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
@@ -17,6 +18,23 @@ function run(file, ...args) {
 if (!existsSync("node_modules/typescript") || !existsSync("node_modules/esbuild")) {
   run("npm", "ci", "--ignore-scripts", "--include=dev", "--global=false", "--location=project", "--prefix=.");
 }
+
+const RECORD = ".cache/built";
+
+/** Covers the results too, so that a dist/ that was edited or cut short is built again. */
+function digestOfBuild() {
+  const hash = createHash("sha256");
+  const add = (path) => {
+    if (statSync(path).isFile()) hash.update(`\0${path}\0`).update(readFileSync(path));
+    else for (const name of readdirSync(path).sort()) add(join(path, name));
+  };
+  const settings = ["package.json", "package-lock.json", "node_modules/.package-lock.json", "tsconfig.json"];
+  for (const path of ["src", "dist", "scripts/build.mjs", "LICENSE", ...settings].filter(existsSync))
+    add(path);
+  return hash.digest("hex");
+}
+
+if (existsSync(RECORD) && readFileSync(RECORD, "utf8") === digestOfBuild()) process.exit(0);
 
 rmSync("dist", { recursive: true, force: true });
 run(process.execPath, "node_modules/typescript/bin/tsc");
@@ -52,3 +70,6 @@ const licences = [".", ...[...bundled].sort()].map((folder) => {
   return `== ${name} ==\n\n${readFileSync(join(folder, file), "utf8")}`;
 });
 writeFileSync("dist/bundle/LICENSES.txt", licences.join("\n"));
+
+mkdirSync(".cache", { recursive: true });
+writeFileSync(RECORD, digestOfBuild());
