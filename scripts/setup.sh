@@ -1,4 +1,4 @@
-# Sourced by scripts/demo and scripts/test, from the top of the checkout. All that it makes stays in there.
+# Sourced by the other scripts, from the top of the checkout. All that it makes stays in there.
 
 export SOAM_BRIDGE_CACHE=$PWD/.cache/native
 
@@ -9,10 +9,14 @@ fail() {
   exit 1
 }
 
-check_tools() {
+check_node() {
   node -e 'const [major, minor] = process.versions.node.split(".").map(Number);
            process.exit(major > 20 || (major === 20 && minor >= 5) ? 0 : 1)' 2>/dev/null ||
     fail "Node 20.5 or later is needed. Install it, and put node and npm on PATH."
+}
+
+check_tools() {
+  check_node
   python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
     fail "Scaler needs Python 3.10 or later. Install it, and put python3 on PATH."
   command -v "${CXX:-g++}" >/dev/null ||

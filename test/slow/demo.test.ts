@@ -1,7 +1,7 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
-import { freshCheckout, letNpmReachItsRegistry, readDemo } from "../support/checkout.js";
+import { freshCheckout, letNpmReachItsRegistry, readDemo, seedBuildCache } from "../support/checkout.js";
 import { processesUnder, run, scratch, start, succeed } from "../support/processes.js";
 
 let checkout: string;
@@ -10,6 +10,7 @@ letNpmReachItsRegistry();
 
 beforeAll(async () => {
   checkout = await freshCheckout();
+  seedBuildCache(join(checkout, ".cache/native"));
 });
 
 const leftIn = (TMPDIR) => [

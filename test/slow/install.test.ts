@@ -1,8 +1,13 @@
-import { readFileSync, realpathSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, realpathSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { findProgram } from "../../src/support/programs.js";
-import { freshCheckout, letNpmReachItsRegistry, readDemo } from "../support/checkout.js";
+import {
+  expectTheWholeJob,
+  freshCheckout,
+  letNpmReachItsRegistry,
+  seedBuildCache,
+} from "../support/checkout.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
 import { root, run, scratch, succeed } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
@@ -19,11 +24,10 @@ async function installAsTheReadmeSays(line, source) {
 
 async function expectTheJobToRun(installed) {
   const demo = [pythonOf("newest"), join(root, "examples/monte-carlo/demo.py"), "--soam-bridge", installed];
-  const { prices, instances } = readDemo(
-    await succeed(installed, ["local", "exec", "--", ...demo], { cwd: scratch() }),
+  expectTheWholeJob(await succeed(installed, ["local", "exec", "--", ...demo], { cwd: scratch() }));
+  expect(await succeed(join(dirname(installed), "scaler_symphony_cluster"), ["--help"])).toMatch(
+    /^Usage: soam-bridge cluster/,
   );
-  expect(prices).toHaveLength(8);
-  expect(instances.reduce((sum, { tasks }) => sum + Number(tasks), 0)).toBe(96);
 }
 
 it("runs the job when installed from a git URL", { timeout: 900_000 }, async () => {
@@ -35,21 +39,22 @@ it("runs the job when installed from a git URL", { timeout: 900_000 }, async () 
 
 describe("installed from npm pack's tarball", () => {
   let tarball: string;
-  const install = () => installAsTheReadmeSays(/^npm install .* \S+\.tgz/m, tarball);
+  let installed: string;
 
   beforeAll(async () => {
     const [checkout, folder] = [await freshCheckout(), scratch()];
     const name = await succeed("npm", ["pack", "--silent", "--pack-destination", folder], { cwd: checkout });
     tarball = join(folder, name.trim());
     rmSync(checkout, { recursive: true });
+    installed = await installAsTheReadmeSays(/^npm install .* \S+\.tgz/m, tarball);
   });
 
   it("runs the job", async () => {
-    await expectTheJobToRun(await install());
+    await expectTheJobToRun(installed);
   });
 
   it("deploys a user's module, with the bundler that it installed", async () => {
-    const [installed, project] = [await install(), scratch()];
+    const project = scratch();
     writeFileSync(join(project, "one.ts"), "export const one = (): number => 1;");
     const deploy = [installed, "deploy", "One", "--module", "one.ts"];
     expect(await succeed(installed, ["local", "exec", "--", ...deploy], { cwd: project })).toMatch(
@@ -101,13 +106,16 @@ describe("installed from npm pack's tarball", () => {
     const grid = await startGrid({ env: { PATH: tools, HOME } });
     onTestFinished(grid.stop);
 
-    const [installed, SOAM_BRIDGE_CACHE] = [await install(), scratch()];
+    // Copies, since both are removed below.
+    const [prefix, SOAM_BRIDGE_CACHE] = [scratch(), seedBuildCache(scratch())];
+    cpSync(dirname(dirname(installed)), prefix, { recursive: true, verbatimSymlinks: true });
     const env = { ...grid.env, PATH: process.env.PATH };
     const python = await barePython({ cloudpickle: true });
-    await succeed(installed, ["deploy", "Alone", "--python", python], { env: { ...env, SOAM_BRIDGE_CACHE } });
+    await succeed(join(prefix, "bin/soam-bridge"), ["deploy", "Alone", "--python", python], {
+      env: { ...env, SOAM_BRIDGE_CACHE },
+    });
 
-    for (const gone of [dirname(dirname(installed)), SOAM_BRIDGE_CACHE, tools])
-      rmSync(gone, { recursive: true });
+    for (const gone of [prefix, SOAM_BRIDGE_CACHE, tools]) rmSync(gone, { recursive: true });
     symlinkSync(bareTools, tools);
     // Ends the instance that ran the test task, so that every later one starts without them.
     await grid.command("soamcontrol", "app", "disable", "Alone", "-f");
@@ -132,7 +140,8 @@ describe("installed from npm pack's tarball", () => {
       expect.stringMatching(`^${realpathSync(grid.home)}/deploy/.*/libsoambridge.so$`),
       expect.stringMatching(`^${realpathSync(grid.home)}/deploy/.*/koffi.node$`),
     ]);
-    expect(`${loaded} ${environment}`).not.toContain(root);
+    for (const place of [root, dirname(dirname(installed))])
+      expect(`${loaded} ${environment}`).not.toContain(place);
     expect(await succeed("ls", ["-A", HOME])).toBe("");
   });
 });

@@ -1,8 +1,12 @@
-import { appendFileSync, cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { readStamp } from "../../src/symphony/stamp.js";
+import { soleError } from "../support/checks.js";
+import { fileOf } from "../support/files.js";
 import { startGrid } from "../support/grid.js";
 import { cli, root, run, scratch, succeed } from "../support/processes.js";
+import { restamped, unnamedInstall } from "../support/stamps.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
 
@@ -46,6 +50,7 @@ it("builds by the same steps in a folder laid out like IBM's, and caches by SDK 
   );
   expect(relocated.sort()).toEqual(local.steps);
   expect(ibm.shim).not.toBe(local.shim);
+  expect(await readStamp(ibm.shim)).toMatchObject({ abi: 1, version: "7.3.1", platform });
   expect(await build(grid.env)).toEqual({ shim: local.shim, steps: [] });
   wrap(2);
   expect((await build(grid.env)).steps).toHaveLength(3);
@@ -77,4 +82,60 @@ it("refuses a library that is not a shim of this ABI", async () => {
     cwd: root,
   });
   expect(stderr).toMatch(/ABI version none.*native build/);
+});
+
+describe.concurrent("SOAM_BRIDGE_SHIM", () => {
+  let shim: string;
+  const ibm = (changes = {}) => restamped(shim, { name: "IBM's SDK", ...changes });
+
+  beforeAll(async () => {
+    ({ shim } = await grid.json(["native", "build", "--json"]));
+  });
+
+  it.each([
+    [
+      "the local grid's on IBM's",
+      () => [shim, unnamedInstall(grid)],
+      /against the local grid's SDK .* has IBM's SDK/,
+    ],
+    ["IBM's on the local grid", () => [ibm(), grid.env], /against IBM's SDK, .* has the local grid's SDK/],
+    [
+      "another version's",
+      () => [ibm(), unnamedInstall(grid, "7.3.1")],
+      /version 7\.3\.2 .* has .* version 7\.3\.1/,
+    ],
+    [
+      "another processor's",
+      () => [ibm({ platform: "linux-ppc64le" }), unnamedInstall(grid)],
+      /ppc64le, but .*x86_64/,
+    ],
+    ["another ABI's", () => [restamped(shim, { abi: 2 }), grid.env], /ABI version 2, .* needs ABI version 1/],
+    [
+      "half of one",
+      () => [fileOf("half.so", readFileSync(shim).subarray(0, 100_000)), grid.env],
+      /cut short/,
+    ],
+  ])("is not packaged if it is %s", async (_, choose, message) => {
+    const [SOAM_BRIDGE_SHIM, env] = choose();
+    const args = ["package", "App", "--python", "python3", "--out", scratch()];
+    expect(soleError(await cli(args, { env: { ...env, SOAM_BRIDGE_SHIM } }))).toMatch(message);
+  });
+
+  it("is checked on a compute host against the library that its profile names", async () => {
+    const source = 'import { connect } from "soam-bridge"; await connect("Echo");';
+    const { stderr } = await run(process.execPath, ["--input-type=module", "-e", source], {
+      env: { ...unnamedInstall(grid), LD_LIBRARY_PATH: grid.env.LD_LIBRARY_PATH, SOAM_BRIDGE_SHIM: ibm() },
+      cwd: root,
+    });
+    expect(stderr).toMatch(/against IBM's SDK, .* has the local grid's SDK.*native build/s);
+  });
+
+  it("loads after a fix pack, on a host with no headers or compiler", async () => {
+    const { SOAM_HOME } = unnamedInstall(grid, "7.3.2.1");
+    for (const part of ["include", "src"]) rmSync(join(SOAM_HOME, "7.3.2.1", part), { recursive: true });
+    const SOAM_BRIDGE_SHIM = ibm({ platform: "linux2.6-glibc2.3-x86_64" });
+    const { status, stdout } = await cli(["doctor"], { env: { SOAM_HOME, SOAM_BRIDGE_SHIM, CXX: "none" } });
+    expect(status, stdout).toBe(0);
+    expect(stdout).toMatch(/loads.*another build of that libsoambase/);
+  });
 });

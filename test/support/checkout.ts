@@ -1,12 +1,26 @@
-import { cpSync } from "node:fs";
+import { cpSync, readdirSync } from "node:fs";
 import { basename, join } from "node:path";
+import { expect } from "vitest";
 import { root, scratch, succeed } from "./processes.js";
 
-const GENERATED = [".git", "node_modules", "dist", ".venv", ".cache"];
+const GENERATED = [".git", "node_modules", "dist", ".venv", ".cache", "out"];
 
 /** For the files whose tests run npm: gives back what the global set-up took away. */
 export function letNpmReachItsRegistry() {
   if (process.env.NPM_CA_CERTS) process.env.NODE_EXTRA_CA_CERTS = process.env.NPM_CA_CERTS;
+  // What npm has cached needs no second look, and no test reads an audit.
+  Object.assign(process.env, { npm_config_prefer_offline: "true", npm_config_audit: "false" });
+}
+
+/** Fills a build cache with what this run has compiled. Entries are named by content, so a stale one is unused. */
+export function seedBuildCache(folder) {
+  const cache = process.env.SOAM_BRIDGE_CACHE;
+  for (const name of readdirSync(cache).filter((each) => /-[\da-f]{16}$/.test(each)))
+    cpSync(join(cache, name), join(folder, name), {
+      recursive: true,
+      filter: (path) => !path.endsWith(".o"),
+    });
+  return folder;
 }
 
 /** A repository of the working tree as it is now, with nothing installed or built. */
@@ -33,4 +47,10 @@ export function readDemo(stdout) {
     prices: rows(/^(?:call|put) .*% +(?<simulated>[\d.]+) +[\d.]+ +(?<exact>[\d.]+) {2}ok$/gm),
     instances: rows(/^(?<host>local-\d+) +(?<instance>\d+) +(?<tasks>\d+)$/gm),
   };
+}
+
+export function expectTheWholeJob(stdout) {
+  const { prices, instances } = readDemo(stdout);
+  expect(prices).toHaveLength(8);
+  expect(instances.reduce((sum, { tasks }) => sum + Number(tasks), 0)).toBe(96);
 }

@@ -1,0 +1,62 @@
+// What a host would otherwise compile: a shim for its Symphony, and the local grid's SDK with a shim for that.
+import { cp, mkdir } from "node:fs/promises";
+import { machine } from "node:os";
+import { join } from "node:path";
+import { shipped } from "../support/files.js";
+import { findInstall } from "../symphony/install.js";
+import { PREBUILT_SHIMS } from "../symphony/prebuilt.js";
+import { SHIM_FILE } from "../symphony/shim.js";
+import {
+  describeSdk,
+  fits,
+  IBM_SDK,
+  readStamp,
+  requireFit,
+  type Stamp,
+  targetOf,
+} from "../symphony/stamp.js";
+import { runTool, type Steps } from "./tools.js";
+
+export interface GivenShim {
+  file: string;
+  stamp: Stamp;
+}
+
+const DEFAULT_SYMPHONY = "7.3.2";
+const COPY_SDK =
+  'cd "$SOAM_HOME/$SOAM_VERSION/$BINARY_TYPE" && cp lib64/libsoambase.so bin/sympingservice "$0"';
+
+/** Refuses a shim that the grid which the release is for could not use. */
+export async function checkGivenShim(file: string, symphony: string | undefined): Promise<GivenShim> {
+  const sdk = { name: IBM_SDK, version: symphony ?? DEFAULT_SYMPHONY, platform: `linux-${machine()}` };
+  const target =
+    process.env.SOAM_HOME && !symphony
+      ? await targetOf(findInstall())
+      : { sdk, owner: "this release is for" };
+  const next =
+    "Then give that file to --shim. If the release is for another grid, name it with --symphony VERSION or SOAM_HOME.";
+  return { file, stamp: await requireFit(file, target, next) };
+}
+
+export async function addShims(tree: string, given: GivenShim | undefined, steps: Steps): Promise<void> {
+  const add = async (folder: string, { file, stamp }: GivenShim): Promise<void> => {
+    await cp(file, join(tree, PREBUILT_SHIMS, folder, SHIM_FILE), { dereference: true });
+    steps.say(`Added a shim for ${describeSdk(stamp)}`);
+  };
+  steps.say("Building the local grid's SDK and shim");
+  const local = await addLocalSdk(join(tree, "prebuilt/local-sdk"), steps);
+  const isGivenLocal = given !== undefined && fits(given.stamp, local.stamp);
+  await add("local", isGivenLocal ? given : local);
+  if (given && !isGivenLocal) await add("symphony", given);
+  else steps.say("There is no shim for Symphony in this release. To add one: --shim FILE");
+}
+
+/** Through the command line, which alone knows the local grid. Returns the shim for it. */
+async function addLocalSdk(folder: string, steps: Steps): Promise<GivenShim> {
+  await mkdir(folder, { recursive: true });
+  const command = [process.execPath, shipped("bin/soam-bridge.js")];
+  const inGrid = ["/bin/sh", "-c", `(${COPY_SDK}) && exec "$@"`, folder, ...command, "native", "build"];
+  const next = "A release needs a compiler for the local grid's SDK.";
+  const file = (await runTool([...command, "local", "exec", "--", ...inGrid], next, steps)).trim();
+  return { file, stamp: await readStamp(file) };
+}

@@ -1,0 +1,23 @@
+import { SoamError } from "../errors.js";
+import { findProgram, runProgram } from "../support/programs.js";
+
+export interface Steps {
+  signal: AbortSignal;
+  /** Reports progress. */
+  say(text: string): void;
+}
+
+const TIMEOUT_MS = 900_000;
+
+/** Returns what a program prints. `next` is the advice if it is missing, or fails. */
+export async function runTool(
+  [name = "", ...args]: string[],
+  next: string,
+  { signal }: Steps,
+): Promise<string> {
+  const program = findProgram(name);
+  if (!program) throw new SoamError("COMMAND_FAILED", `${name} was not found. ${next}`);
+  const { status, stdout, stderr } = await runProgram(program, args, { signal, timeoutMs: TIMEOUT_MS });
+  if (status === 0) return stdout;
+  throw new SoamError("COMMAND_FAILED", `${name} failed. ${next} It said:\n${stderr.trim()}`);
+}
