@@ -1,4 +1,4 @@
-import { readdirSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
 import { freshCheckout, letNpmReachItsRegistry, readDemo, seedBuildCache } from "../support/checkout.js";
@@ -47,7 +47,9 @@ it.each([
   ["pricing", /12\/96 tasks/],
 ])("leaves nothing after Ctrl-C while %s", { timeout: 900_000 }, async (_, moment) => {
   const TMPDIR = scratch();
-  const demo = start(join(checkout, "scripts/demo"), [], { env: { TMPDIR }, detached: true });
+  // Once the demo has set itself up, pip need not look for a newer Scaler again.
+  const PIP_NO_INDEX = String(existsSync(join(checkout, ".venv/scaler-newest/.ready")));
+  const demo = start(join(checkout, "scripts/demo"), [], { env: { TMPDIR, PIP_NO_INDEX }, detached: true });
   await demo.printed(moment);
   // As a terminal does it: to the whole process group.
   process.kill(-demo.child.pid, "SIGINT");
