@@ -1,6 +1,6 @@
 [ -d "$BACKUP" ] || fail "There is no $BACKUP, so install.sh has not run here. If it kept that elsewhere, set BACKUP."
 look_up
-# With no record of the state, install.sh stopped before it changed anything.
+# With no record of the state, install.sh stopped before it changed the profile.
 before=$(cat -- "$BACKUP/state" 2>/dev/null) || before=unchanged
 if [ "$before" = "$state" ] && { [ "$state" = absent ] || is_registered "$BACKUP/profile.xml"; }; then before=unchanged; fi
 

@@ -24,6 +24,8 @@ class Runner(soamapi.ServiceContainer):
 
 
 def _call(pickled: bytes) -> bytes:
+    if problems:
+        raise RuntimeError(problems[0])
     import cloudpickle
 
     with confined():

@@ -23,6 +23,7 @@ export class TaskLog {
   #timer: NodeJS.Timeout | undefined;
   #writing: Promise<void> = Promise.resolve();
   #isFailing = false;
+  #isClosed = false;
 
   /** Throws if the file cannot be opened, since at the start that is most likely a mistake. */
   static async open(file: string, log: Log): Promise<TaskLog> {
@@ -53,6 +54,7 @@ export class TaskLog {
   }
 
   async close(): Promise<void> {
+    this.#isClosed = true;
     clearTimeout(this.#timer);
     const last = this.#writing.then(() => this.#flush());
     await waitFor(last, "the task log", { timeoutMs: CLOSE_TIMEOUT_MS }).catch(ignore);
@@ -61,6 +63,7 @@ export class TaskLog {
   }
 
   #flushIn(milliseconds: number): void {
+    if (this.#isClosed) return;
     this.#timer ??= setTimeout(() => {
       this.#writing = this.#flush().then(() => {
         this.#timer = undefined;

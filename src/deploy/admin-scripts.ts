@@ -3,8 +3,14 @@ import { readFile } from "node:fs/promises";
 import { shipped } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 
-/** Empty where there is none. `BASE` is a file with the profile that must be the registered one. */
-export type ScriptValues = Record<"APP" | "CONSUMER" | "PACKAGE" | "ARCHIVE" | "PROFILE" | "BASE", string>;
+/**
+ * Empty where there is none. `BASE` is a file with the profile that must be the registered one. With `STEM`, only services
+ * whose packages soam-bridge named so may be replaced.
+ */
+export type ScriptValues = Record<
+  "APP" | "CONSUMER" | "PACKAGE" | "ARCHIVE" | "PROFILE" | "BASE" | "STEM",
+  string
+>;
 
 const PURPOSES = {
   "install.sh": "Adds the package and registers the profile, and keeps what it replaces.",
@@ -16,7 +22,7 @@ export async function adminScripts(values: ScriptValues): Promise<[name: string,
   const assignments = Object.entries(values).map(([name, value]) => `${name}=${quoteForShell(value)}\n`);
   return Promise.all(
     Object.entries(PURPOSES).map(async ([name, purpose]): Promise<[string, string]> => {
-      const head = `#!/bin/sh\n# ${purpose}\n# It needs Symphony's commands and a logon. --force goes ahead even if that ends open sessions.\n`;
+      const head = `#!/bin/sh\n# ${purpose}\n# It needs Symphony's commands and a logon. --force goes ahead even if that ends open sessions or drops a service.\n`;
       return [name, [head + assignments.join(""), await part("common.sh"), await part(name)].join("\n")];
     }),
   );

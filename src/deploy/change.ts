@@ -62,6 +62,7 @@ export interface Deployment {
 
 /** What a change has done so far, by which undoing it tells its own work from others'. */
 interface Traces {
+  hasTriedToRegister?: boolean;
   registered?: History["registered"] | undefined;
   testSession?: string;
 }
@@ -145,6 +146,13 @@ export async function makeChange(
     // A client may have come during the transfer.
     const late = adding && !force ? await workInTheWay(commands, previous) : undefined;
     if (late) throw new SoamError("REFUSED", late);
+    const latest = await findApplication(commands, application);
+    if (!isSame(latest, previous))
+      throw new SoamError(
+        "REFUSED",
+        `Somebody else has changed ${application} meanwhile. Look at it, and run this again.`,
+      );
+    traces.hasTriedToRegister = true;
     // First, so that the previous profile outlasts a crash of this process.
     if (previous)
       await keepHistory(
@@ -188,6 +196,10 @@ export async function makeChange(
   }
 }
 
+function isSame(one: RegisteredApplication | undefined, other: RegisteredApplication | undefined): boolean {
+  return one?.xml === other?.xml && one?.enabled === other?.enabled;
+}
+
 export function run(commands: Commands, [name, ...args]: CommandLine): Promise<string> {
   return commands.run(name, args);
 }
@@ -214,12 +226,12 @@ async function undo(
   commands: Commands,
   change: Change,
   { force, scratch, log }: ChangeOptions,
-  { testSession, registered }: Traces,
+  { hasTriedToRegister, testSession, registered }: Traces,
 ): Promise<string> {
   const { previous, package: added } = change;
   const { application, consumer } = describeProfile(change.xml);
   const current = await findApplication(commands, application);
-  const isUnchanged = current?.xml === previous?.xml && current?.enabled === previous?.enabled;
+  const isUnchanged = !hasTriedToRegister || isSame(current, previous);
   if (!isUnchanged) {
     if (registered && registered.seen !== (current && digestOfProfile(current.xml))) {
       await keepHistory(commands, application, { earlier: change.earlier, registered }, log);
@@ -236,9 +248,11 @@ async function undo(
         : ["soamunreg", application, "-f"],
     );
   }
-  if (previous) await keepHistory(commands, application, change.history, log);
+  if (previous && hasTriedToRegister) await keepHistory(commands, application, change.history, log);
   if (!isUnchanged) await removeStartLogs(commands.install, readProfile(change.xml));
-  if (added) await run(commands, removePackageCommand(added.name, consumer)).catch(ignore);
+  const isInUse =
+    !hasTriedToRegister && current?.profile.services.some(({ packageName }) => packageName === added?.name);
+  if (added && !isInUse) await run(commands, removePackageCommand(added.name, consumer)).catch(ignore);
   if (isUnchanged) return "Nothing was registered.";
   return previous
     ? `${application} has its previous profile again.`

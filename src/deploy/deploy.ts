@@ -1,6 +1,6 @@
 import { SoamError } from "../errors.js";
 import { digestOfProfile } from "../profile/compare.js";
-import { graftService } from "../profile/graft.js";
+import { graftService, isAdded } from "../profile/graft.js";
 import { readProfile } from "../profile/read.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import { findApplication } from "../symphony/applications.js";
@@ -35,13 +35,13 @@ export async function deploy(
   const profile = readProfile(xml);
   const packages =
     release.package && (await listPackages(commands, profile.consumer).catch(unlessCommandFailed));
-  const isAdded = packages?.includes(release.package?.name ?? "");
+  const hasPackage = packages?.includes(release.package?.name ?? "");
 
   // A grid may give a profile back with additions of its own.
   const seen = previous && digestOfProfile(previous.xml);
   const isAsLeft = seen !== undefined && history.registered?.seen === seen;
   const isSame = [seen, isAsLeft && history.registered?.sent].includes(digestOfProfile(xml));
-  if (previous?.enabled && isSame && isAdded !== false) {
+  if (previous?.enabled && isSame && hasPackage !== false) {
     const unchanged = { ...describeProfile(xml, options.service), changed: false };
     if (options.dryRun)
       return { ...unchanged, test: null, plan: { commands: [], difference: [], refusal: null } };
@@ -65,19 +65,25 @@ export async function deploy(
       `${application} moves from ${previous.profile.consumer} to ${profile.consumer}. Its earlier packages stay there.`,
     );
   const isForeign = previous && !isAddition && !release.isUsersProfile && !isOurs(previous, history);
+  const dropped = previous?.profile.services.find(
+    (service) =>
+      isAdded(service) && !profile.services.some((each) => each.name === service.name && isAdded(each)),
+  );
+  const objection = isForeign
+    ? `${application} is registered with a service of its own. Choose another name, keep it with --add-service, or replace it with --force.`
+    : dropped &&
+      `This would drop ${dropped.name}, which was added to ${application}. Update that with --add-service, or pass --force.`;
   return makeChange(
     commands,
     {
       xml,
       enabled: true,
       ours: !isAddition,
-      package: isAdded ? undefined : release.package,
+      package: hasPackage ? undefined : release.package,
       previous,
       history,
       earlier: previous && !isSame ? [...history.earlier, asEarlier(previous, history)] : history.earlier,
-      objection: isForeign
-        ? `${application} is registered with a service of its own. Choose another name, keep it with --add-service, or replace it with --force.`
-        : undefined,
+      objection,
     },
     options,
   );

@@ -50,7 +50,10 @@ export async function readHistory(file: string): Promise<History> {
     return { earlier, registered };
   } catch (cause) {
     if (errnoOf(cause) === "ENOENT" || errnoOf(cause) === "ENOTDIR") return { earlier: [], registered: null };
-    const message = `Cannot read the earlier profiles in ${file}: ${messageOf(cause)}. Upgrade soam-bridge, or move the file away.`;
+    const next = errnoOf(cause)
+      ? "Set SOAM_BRIDGE_STATE to a folder of yours."
+      : "Upgrade soam-bridge, or move the file away.";
+    const message = `Cannot read the earlier profiles in ${file}: ${messageOf(cause)}. ${next}`;
     throw new SoamError("INVALID_ARGUMENT", message, { cause });
   }
 }

@@ -3,6 +3,7 @@ import { stat } from "node:fs/promises";
 import { join } from "node:path";
 import { list } from "tar";
 import { invalid, messageOf, SoamError } from "../errors.js";
+import type { Profile } from "../profile/model.js";
 import type { Setting } from "../profile/settings.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
@@ -46,6 +47,14 @@ export async function addLibraries(
     runnerVariable("LIBRARIES", onHost("site-packages"), "--requirements"),
     runnerVariable("LIBRARIES_PYTHON", version, "--requirements"),
   ];
+}
+
+/** Another Python would not see the libraries of a packed environment that has its own. */
+export function requireHostsPython({ services }: Profile): void {
+  if (services.some(({ env }) => env.SOAM_BRIDGE_PYTHON?.startsWith(onHost("python-env/"))))
+    throw invalid(
+      "This package runs the Python of its --python-env. Leave out --python, or package it again with both.",
+    );
 }
 
 /** Returns the version of Python that the libraries are for. */

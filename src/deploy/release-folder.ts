@@ -4,7 +4,7 @@ import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promi
 import { join } from "node:path";
 import { invalid, messageOf, type SoamError } from "../errors.js";
 import { graftService } from "../profile/graft.js";
-import { isPackageName } from "../profile/names.js";
+import { isPackageName, packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
@@ -14,6 +14,7 @@ import { readTextFile } from "../support/text-file.js";
 import { adminScripts } from "./admin-scripts.js";
 import { checkHostSettings } from "./host-settings.js";
 import { ARCHIVE_ENDING } from "./package.js";
+import { requireHostsPython } from "./python-libraries.js";
 import { type Release, requirePackageNamed, requireServiceSettings, setsConsumer } from "./release.js";
 import { makeProfile, setting } from "./templates.js";
 
@@ -64,6 +65,7 @@ export async function writeRelease(
     ARCHIVE: archive ?? "",
     PROFILE: isAddition ? AFTER : PROFILE,
     BASE: isAddition ? BEFORE : "",
+    STEM: isAddition || isUsersProfile ? "" : packageStem(application),
   });
   for (const [name, text] of scripts) texts.set(name, text);
   const sha256 = Object.fromEntries([...texts].map(([name, text]) => [name, sumOf(text)]));
@@ -150,10 +152,12 @@ export async function readRelease(
       ? [setting("consumer", registeredConsumer, "the registered consumer")]
       : [];
   const edits = [...staying, ...hostSettings, ...settings];
+  const packaged = await readFile(profile, "utf8");
+  if (hostSettings.some(({ source }) => source === "--python")) requireHostsPython(readProfile(packaged));
   const xml =
     edits.length > 0
       ? (await makeProfile(application, { kind: "plain", file: profile }, edits)).xml
-      : await readFile(profile, "utf8");
+      : packaged;
   const made = name && archive ? { name, archive: await take(archive) } : undefined;
   requirePackageNamed(xml, made);
   checkHostSettings(readProfile(xml), hostSettings);

@@ -66,10 +66,18 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   if (recipe.addService) requireServiceSettings(recipe.settings);
   const { made, contents, needs = [] } = await packageOf(recipe, scratch);
   const packaging = made || !file ? [setting("service.packageName", made?.name ?? null, "the package")] : [];
+  const mark = addService ? [runnerVariable("ADDED", "1", "--add-service")] : [];
   const { xml, warnings } = await makeProfile(
     application,
     { kind: TEMPLATES[spec.kind], file },
-    [...packaging, ...settingsFor(spec, contents), ...needs, ...recipe.hostSettings, ...recipe.settings],
+    [
+      ...packaging,
+      ...settingsFor(spec, contents),
+      ...needs,
+      ...recipe.hostSettings,
+      ...recipe.settings,
+      ...mark,
+    ],
     {
       ...(consumer && { consumer }),
       ...(made && { packageName: made.name }),

@@ -70,9 +70,15 @@ export async function undeployService(
   chooseService(previous.profile, name);
   const history = await readHistory(historyFile(commands.install, application));
   const xml = pruneService(previous.xml, name);
-  const { consumer, services } = readProfile(xml);
+  const { consumer } = previous.profile;
   const unshared = options.keepPackages ? [] : await unsharedPackages(commands, previous.profile);
-  const packages = unshared.filter((each) => !services.some(({ packageName }) => packageName === each));
+  // The other services keep their earlier packages too, for rollback.
+  const services = [previous, ...history.earlier].flatMap((each) => readProfile(each.xml).services);
+  const staying = new Set(readProfile(xml).services.map((each) => each.name));
+  const packages = unshared.filter((each) => {
+    const users = services.filter(({ packageName }) => packageName === each).map((user) => user.name);
+    return users.includes(name) && !users.some((user) => staying.has(user));
+  });
   const earlier = stillUsable([...history.earlier, asEarlier(previous, history)], packages);
   const change = {
     xml,

@@ -1,7 +1,7 @@
 // Adds one service to an application that has others, or takes it out. All else in its profile stays as it is.
 import { SoamError } from "../errors.js";
 import { addChild, copyInto, removeChild, setAttribute } from "./edit.js";
-import { isPackageOf } from "./names.js";
+import type { Service } from "./model.js";
 import { parseXml } from "./parse.js";
 import { readProfile } from "./read.js";
 import { writeXml, type XmlElement } from "./xml.js";
@@ -9,10 +9,15 @@ import { writeXml, type XmlElement } from "./xml.js";
 const named = (elements: XmlElement[], name: string | undefined): XmlElement | undefined =>
   elements.find((each) => each.get("name") === name);
 
+/** A package's name cannot tell, since the site's own service may have been deployed by soam-bridge too. */
+export function isAdded(service: Service): boolean {
+  return Boolean(service.env.SOAM_BRIDGE_ADDED);
+}
+
 function requireOurs(xml: string, name: string): void {
   const { application, services } = readProfile(xml);
   const service = services.find((each) => each.name === name);
-  if (!service || isPackageOf(application, service.packageName)) return;
+  if (!service || isAdded(service)) return;
   throw new SoamError(
     "REFUSED",
     `${application}'s service ${name} is not one that soam-bridge added. Choose another name.`,

@@ -8,7 +8,7 @@ import { graftService, pruneService } from "../../src/profile/graft.js";
 import { soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { pythonOf, startGrid } from "../support/grid.js";
-import { fixture, run, scratch } from "../support/processes.js";
+import { cli, fixture, run, scratch } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
 import { freshService } from "../support/services.js";
 
@@ -63,6 +63,16 @@ describe("the scripts of package --out", () => {
     ]);
     expect((await script(first.folder, "back-out.sh")).status).toBe(0);
     expect([await grid.status(NAME), await packagesOf("/Desk")]).toEqual([undefined, []]);
+  });
+
+  it("replace the site's own service only with --force", async () => {
+    const { name, connection } = await freshService(grid);
+    await connection.close();
+    const before = await registered(name);
+    const { folder } = await pack(name, "--allow", "exec");
+    expect(await script(folder, "install.sh")).toMatchObject(refusedWith(/a service of its own/));
+    expect([await registered(name), await packagesOf(`/${name}`)]).toEqual([before, []]);
+    expect((await script(folder, "install.sh", "--force")).status).toBe(0);
   });
 
   it("refuse altered files, and change nothing", async () => {
@@ -156,10 +166,29 @@ describe("a service in the site's own application", () => {
     expect((await script(folder, "back-out.sh")).status).toBe(0);
     expect(await registered(name)).toBe(before);
 
+    await grid.command("soamcontrol", "app", "disable", name, "-f");
+    expect(await script(folder, "install.sh", "--force")).toMatchObject(refusedWith(/is disabled/));
     await grid.registerService(name, { env: { EDITED: "since" } });
     expect(await script(folder, "install.sh")).toMatchObject(refusedWith(/its changes would be lost/));
     await grid.json(["deploy", name, "--from", folder, "--json"]);
     expect(await registered(name)).toMatch(/EDITED.*SoamBridgeRunner/s);
+  });
+
+  it("is told from a service that soam-bridge deployed as the application's own", async () => {
+    const own = (text) => ["Both", "--allow", "exec", "--include", fileOf("version", text)];
+    for (const text of ["1", "2"]) await grid.json(["deploy", ...own(text), "--json"]);
+    const kept = await packagesOf("/Both");
+    expect(soleError(await grid.cli(["deploy", "Both", "--add-service", "--allow", "shell"]))).toMatch(
+      /SoamBridgeRunner is not one that soam-bridge added/,
+    );
+    await grid.json(["deploy", "Both", "--add-service", "Extra", "--allow", "shell", "--json"]);
+    const elsewhere = { env: { ...grid.env, SOAM_BRIDGE_STATE: scratch() } };
+    expect(soleError(await cli(["deploy", ...own("3")], elsewhere))).toMatch(/would drop Extra/);
+    expect(await script((await pack(...own("3"))).folder, "install.sh")).toMatchObject(
+      refusedWith(/would drop a service/),
+    );
+    await grid.json(["undeploy", "Both", "--service", "Extra", "--json"]);
+    expect(await packagesOf("/Both")).toEqual(kept);
   });
 
   it.each([
@@ -177,9 +206,8 @@ describe("a service in the site's own application", () => {
   });
 
   it("keeps every byte of a profile that it does not know, and a lone service stays the default", async () => {
-    const own = (
-      await grid.cli(["profile", "generate", "Rates", "--set", "service.packageName=Rates_0123456789abcdef"])
-    ).stdout;
+    const own = (await grid.cli(["profile", "generate", "Rates", "--set", "service.env.SOAM_BRIDGE_ADDED=1"]))
+      .stdout;
     const site = readFileSync(fixture("site-profile.xml"), "utf8");
     const type = /\s*<Type name="Recov[^>]*>/;
     expect(

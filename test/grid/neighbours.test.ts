@@ -34,7 +34,7 @@ describe.each(["node", "python"])("with --runner %s", (runner) => {
     // Saved on Windows, and with bash's own syntax.
     const script = fileOf(
       "site.sh",
-      '\uFEFFset -eu\r\nprintf -v DESK %s "it\'s set"\r\n[[ $DESK ]]\r\nexport DESK MKL_NUM_THREADS=7\r\necho noise\r\n',
+      '\uFEFFset -eu\r\ntrap : EXIT\r\nprintf -v DESK %s "it\'s set"\r\n[[ $DESK ]]\r\nexport DESK MKL_NUM_THREADS=7\r\necho noise\r\n',
     );
     const secrets = ["SOAM_PASSWORD", "SOAM_USER", "EGO_CREDENTIAL"].flatMap((name) => [
       "--set",
@@ -73,7 +73,7 @@ describe.each(["node", "python"])("with --runner %s", (runner) => {
       "set-up",
       (mount) => [
         "--setup-script",
-        fileOf("a.sh", `[ $SOAM_BRIDGE_HOST = local-01 ] || ls ${mount} || exit 3`),
+        fileOf("a.sh", `trap : EXIT; [ $SOAM_BRIDGE_HOST = local-01 ] || ls ${mount} || exit 3`),
       ],
       /status 3\. .*No such file/,
     ],
@@ -129,6 +129,14 @@ describe.each(["node", "python"])("with --runner %s", (runner) => {
     );
     expect(await refusal("--preload", "nmupy")).toMatch(/On local-0.: Cannot preload nmupy/);
   });
+});
+
+it("says where a set-up script hangs", async () => {
+  const flags = ["--setup-script", fileOf("a.sh", "echo mounting; sleep 1000"), "--test-timeout", "16"];
+  const hasty = ["--set", "service.env.SOAM_BRIDGE_SETUP_SECONDS=1"];
+  expect((await grid.cli(["deploy", "Hung", "--allow", "exec", ...flags, ...hasty])).stderr).toMatch(
+    /soam-bridge: The service cannot start.*has not ended after 1 s\. mounting/s,
+  );
 });
 
 it("limits a task's time, and the tasks for each interpreter, and keeps credentials from programs", async () => {

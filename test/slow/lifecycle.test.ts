@@ -120,6 +120,21 @@ describe("deploy", () => {
     expect([(await grid.status("Late")).sessions, (await packagesOf("/Late")).length]).toEqual([1, 1]);
   });
 
+  it("spares a profile that is registered while the package is sent", async () => {
+    await grid.registerService("Raced");
+    const gate = await openGate();
+    const env = withCommands(grid, {
+      soamdeploy: `[ $1 != add ] || ${heldAt(gate)}; exec ${real("soamdeploy")} "$@"`,
+    });
+    const deploying = cli([...version("Raced", "1"), "--add-service"], { env });
+    const [transfer] = await gate.several(1);
+    await grid.registerService("Raced", { env: { EDITED: "since" } });
+    const theirs = await registered("Raced");
+    transfer.release();
+    expect(soleError(await deploying)).toMatch(/Somebody else has changed Raced.*Nothing was registered/s);
+    expect([await registered("Raced"), await packagesOf("/Raced")]).toEqual([theirs, []]);
+  });
+
   it("goes back after Ctrl-C, unless a client has come meanwhile", async () => {
     await deploy("Cut", "1");
     const before = await registered("Cut");

@@ -100,7 +100,12 @@ it("unpacks a packed environment once on each host, and runs its own Python", as
   await succeed("cp", [mender, join(venv, "bin")]);
   const archive = join(scratch(), "env.tar.gz");
   await succeed("tar", ["czf", archive, "-C", dirname(venv), "bare env"]);
-  await grid.json(["deploy", "Packed", "--python-env", archive, "--json"]);
+  const folder = scratch();
+  await grid.json(["package", "Packed", "--python-env", archive, "--out", folder, "--json"]);
+  expect(soleError(await grid.cli(["deploy", "Packed", "--from", folder, "--python", "python3"]))).toMatch(
+    /runs the Python of its --python-env/,
+  );
+  await grid.json(["deploy", "Packed", "--from", folder, "--json"]);
   expect(await inEverySlot("Packed", "sys.prefix")).toEqual(
     Array(4).fill(expect.stringMatching(/local-0[12]\/python-env\/bare env$/)),
   );

@@ -12,7 +12,7 @@ import type { BuildOptions } from "../../symphony/compiler.js";
 import { requireUsableConsumer } from "../../symphony/consumers.js";
 import { parseResourceList, vemInventory } from "../../symphony/inventory.js";
 import { addPackageCommand, removePackageCommand } from "../../symphony/packages.js";
-import { buildShim, requireSdkFiles } from "../../symphony/shim.js";
+import { requireSdkFiles, shimFor } from "../../symphony/shim.js";
 import { run } from "../change.js";
 import type { TestOptions } from "../test-task.js";
 import { STEPS } from "./checks.js";
@@ -73,10 +73,7 @@ export async function testConformance(commands: Commands, options: ConformanceOp
   };
 
   await step("sdk-files", () => requireSdkFiles(install));
-  const shim = await step(
-    "sdk-compiles",
-    () => process.env.SOAM_BRIDGE_SHIM || buildShim(install, options.build),
-  );
+  const shim = await step("sdk-compiles", () => shimFor(install, options.build));
   const {
     name: packageName,
     archive,
