@@ -92,7 +92,8 @@ function capabilities(list: string): Capabilities {
     .split(",")
     .filter((item) => item.trim())
     .map((item) => {
-      const [, name, value = "-1"] = /^\s*([^=\s]+)\s*(?:=\s*(-?\d{1,15})\s*)?$/.exec(item) ?? [];
+      const [, name, value = "-1"] =
+        /^\s*([^=\s](?:[^=]*[^=\s])?)\s*(?:=\s*(-?\d{1,15})\s*)?$/.exec(item) ?? [];
       if (!name)
         throw new InvalidArgumentError(
           "Write names with commas, each with a whole number if it has one: linux,gpu=4.",

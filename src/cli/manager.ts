@@ -1,4 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
+import { checkApplicationName } from "../profile/names.js";
 import {
   addressArgument,
   bridgeFlagsOf,
@@ -92,6 +93,9 @@ export function addManager(program: Command): void {
       positionals: [SCHEDULER_ADDRESS],
       foreign: { tableOf: ownEntry, onUnknownKey: (key) => unknownKeys.push(key) },
     });
+    // To Scaler's command, --service is short for --service-name.
+    if (!flags.application && flags.service)
+      Object.assign(flags, { application: checkApplicationName(flags.service), service: undefined });
     const required = [
       [flags.schedulerAddress, "the scheduler's address", "scheduler_address"],
       [flags.application, "--service-name", "service_name"],

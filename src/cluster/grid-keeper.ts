@@ -3,6 +3,7 @@ import { hasCode, messageOf, SoamError } from "../errors.js";
 import type { Service } from "../profile/model.js";
 import { NO_USAGE } from "../runner/envelope.js";
 import { type Identified, identifyService } from "../runner/identify.js";
+import { BYTE_ENCODINGS } from "../soam/arguments.js";
 import { type Connection, type ConnectOptions, connect } from "../soam/connection.js";
 import type { SessionOptions } from "../soam/session-options.js";
 import type { ByteEncoding } from "../soam/streams.js";
@@ -48,6 +49,8 @@ export class GridKeeper {
   readonly #health: Health;
   readonly #lookUp: () => Promise<Service | undefined>;
   #link: Link | undefined;
+  /** The one that last worked comes first, since each failure may cost the service an instance. */
+  #encodings: readonly ByteEncoding[] = BYTE_ENCODINGS;
   /** As the profile had it when the session was made, if that could be read. */
   service: Service | undefined;
   reconnects = 0;
@@ -181,9 +184,10 @@ export class GridKeeper {
       const identified = await identifyService(
         // The worker has a limit of its own.
         () => connection.createSession({ ...wishes, serviceName, maxPendingTasks: MAX_HELD_TASKS, signal }),
-        { ...wait, encodings: byteEncoding && [byteEncoding] },
+        { ...wait, encodings: byteEncoding ? [byteEncoding] : this.#encodings },
       );
       const { service, encoding, runner } = identified;
+      this.#encodings = [...new Set([encoding, ...BYTE_ENCODINGS])];
       const { host, instance, versions, allow } = await runner.probe(wait);
       if (!allow.includes("scaler"))
         throw new SoamError(

@@ -4,7 +4,7 @@ import { type Address, formatAddress, reachableVia } from "../scaler/address.js"
 import { type Endpoint, SchedulerAbsent } from "../scaler/connect.js";
 import { TRANSPORTS } from "../scaler/link.js";
 import { storedInScheduler, storedInServer } from "../scaler/object-store.js";
-import { newWorkerIdentity, SchedulerLink, type Terms } from "../scaler/scheduler.js";
+import { newWorkerIdentity, QUEUE_SIZE, SchedulerLink, type Terms } from "../scaler/scheduler.js";
 import { Storage } from "../scaler/storage.js";
 import { BackOff, pause } from "../support/back-off.js";
 import { count, type Log, seldom } from "../support/log.js";
@@ -149,7 +149,7 @@ export class Membership {
   }
 
   #begin(scheduler: SchedulerLink, objects: ScalerSide["objects"], announced: Address | undefined): void {
-    const { workerScheduler, workerStorage, objectTimeoutMs, log } = this.#settings;
+    const { workerScheduler, workerStorage, objectTimeoutMs, terms, log } = this.#settings;
     const {
       endpoint: { address },
       peer: { transport },
@@ -164,7 +164,9 @@ export class Membership {
       scheduler: formatAddress(workerScheduler ?? address),
       storage: storage && formatAddress(storage),
     };
-    this.joins++;
+    const hasTerms = terms.capabilities.length > 0 || terms.queueSize !== QUEUE_SIZE;
+    if (this.joins++ === 0 && hasTerms && !dialect.statesTerms)
+      log.warn(`Capabilities and the queue size are without effect with Scaler ${dialect.releases}`);
     this.#health.report({ scaler: undefined });
     this.#worker.join({ scheduler, objects, inputs: new TaskInputs(objects, objectTimeoutMs), addresses });
     const { limit } = this.#worker;

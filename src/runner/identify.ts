@@ -42,7 +42,13 @@ export async function identifyService(
       const carriage: Carriage = { encoding, ...(service !== "soam-bridge runner" && IN_PICKLES) };
       return { service, encoding, session, runner: new RunnerClient(session, carriage) };
     } catch (cause) {
-      if (hasCode(cause, "TIMEOUT")) throw noAnswer(wait, cause);
+      if (hasCode(cause, "TIMEOUT")) {
+        const error = noAnswer(wait, cause);
+        const untried = encodings.slice(failures.length + 1);
+        if (untried.length > 0)
+          error.message += ` A Python service may also need --byte-encoding ${untried.join(" or ")}.`;
+        throw error;
+      }
       if (!hasCode(cause, "TASK_FAILED", "BAD_MESSAGE", "SEND_FAILED", "SESSION_FAILED")) throw cause;
       if (NO_IMPORT.test(cause.message))
         throw new SoamError("SERVICE_FAILED", NO_IMPORT_DIAGNOSIS, { cause });

@@ -24,7 +24,6 @@ const ENTRY = `def enter(packed, envelope):
 
 /** Tells the Python runner, which also takes others' pickles, that it can have envelopes as they are. */
 const MARK = "soam-bridge";
-const RESULT_TAG = "result";
 
 let head: Buffer | undefined;
 
@@ -54,10 +53,10 @@ export function wrapInPickle(envelope: Uint8Array[]): Uint8Array[] {
   return [head, pickledBytesHead(size), ...envelope, opcodes("t.")];
 }
 
-/** `isTagged` tells a pair of "result" and the envelope from the envelope alone. */
+/** `isTagged` tells a pair of a tag and the envelope from the envelope alone. */
 export function unwrapPickle(reply: Buffer): { envelope: Buffer; isTagged: boolean } {
   const { values, isWhole } = readPickle(reply);
-  const isTagged = values[0] === RESULT_TAG;
+  const isTagged = typeof values[0] === "string";
   const [envelope, ...others] = values.slice(isTagged ? 1 : 0);
   if (isWhole && Buffer.isBuffer(envelope) && others.length === 0) return { envelope, isTagged };
   const words = values

@@ -66,12 +66,21 @@ async function dialectOf(
 ): Promise<Dialect> {
   const { version } = link.peer;
   const greeted = DIALECTS.find(({ greetings }) => greetings.some((each) => each === version));
-  if (greeted && (chosen ?? greeted) === greeted) return greeted;
+  const unlessOther = (found: Dialect): Dialect => {
+    if (!chosen || chosen === found) return found;
+    throw new SoamError(
+      "BAD_MESSAGE",
+      `it speaks dialect ${found.name}, not dialect ${chosen.name}. Leave out --dialect`,
+    );
+  };
+  if (greeted) return unlessOther(greeted);
   if (version !== undefined && !chosen) {
     const advice = "Upgrade soam-bridge, use an earlier Scaler, or try --dialect";
     throw new SoamError("BAD_MESSAGE", `it speaks version ${version} of Scaler's protocol. ${advice}`);
   }
-  return probe(link, chosen ? [chosen] : DIALECTS, wait).catch((cause: unknown) => {
+  // An answer to the last probe proves nothing unless the others went unanswered.
+  const candidates = chosen && chosen !== DIALECTS.at(-1) ? [chosen] : DIALECTS;
+  return probe(link, candidates, wait).then(unlessOther, (cause: unknown) => {
     if (!hasCode(cause, "TIMEOUT")) throw cause;
     if (chosen)
       throw new SoamError("BAD_MESSAGE", `it does not answer in dialect ${chosen.name}. Leave out --dialect`);

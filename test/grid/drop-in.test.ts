@@ -87,6 +87,7 @@ it("takes every flag of the original, short or cut short, with one notice for th
   expect([stderr, readFileSync(file, "utf8")]).toEqual(["", stdout]);
   expect(logRecords(stdout).filter(({ level }) => level !== "info")).toMatchObject([
     { withoutEffect: ["--event-loop", "--io-threads", "--logging-config-file"] },
+    { msg: expect.stringMatching(/queue size are without effect with Scaler 1\.9/) },
   ]);
   expect(stdout).toMatch(/up to 3 tasks/);
 });
@@ -143,7 +144,9 @@ describe("finding the transport and the dialect", () => {
     soleError(await grid.cli(["cluster", address, "PickleRunner", "-n", "1", ...flags]));
 
   it("can be told them, and says when that is wrong, with no harm to the scheduler", async () => {
-    const [old, newer] = [await startScaler("1.9.9"), await startScaler("2.6.0")];
+    const [old, middle, newer] = await Promise.all(
+      ["1.9.9", "2.2.0", "2.6.0"].map((each) => startScaler(each)),
+    );
     const refusals = await Promise.all([
       refusal(old.address, "--dialect", "1.12"),
       refusal(old.address, "--dialect", "2.7"),
@@ -151,6 +154,7 @@ describe("finding the transport and the dialect", () => {
       refusal(old.monitor),
       refusal(newer.address, "--transport", "zmq"),
       refusal(newer.address, "--dialect", "1.9"),
+      ...[middle, newer].map(({ address }) => refusal(address, "--dialect", "2.7")),
     ]);
     expect(refusals).toEqual(
       [
@@ -160,9 +164,12 @@ describe("finding the transport and the dialect", () => {
         /PUB socket, such as Scaler's monitor/,
         /does not speak ZeroMQ/,
         /dialect 1\.9\. Leave out/,
+        ...Array(2).fill(/speaks dialect 1\.12, not dialect 2\.7/),
       ].map((each) => expect.stringMatching(each)),
     );
-    await startBridge(grid, old.address, "PickleRunner", "-n", "1", "--transport", "zmq", "--dialect", "1.9");
+    const told = ["--transport", "zmq", "--dialect", "1.9", "-wc", "red hat"];
+    const bridge = await startBridge(grid, old.address, "PickleRunner", "-n", "1", ...told);
+    expect(bridge.output.stderr).toMatch(/Capabilities .* without effect with Scaler 1\.9/);
     await startBridge(
       grid,
       newer.address,

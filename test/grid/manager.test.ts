@@ -139,6 +139,7 @@ const ONE = '[[worker_manager]]\ntype = "symphony"\n';
 it.each([
   [["tcp://a:1", "-sn", "Risk"], undefined, /Give --worker-manager-id, or set worker_manager_id/],
   [["tcp://a:1", "-wmi", "x"], undefined, /Give --service-name/],
+  [["tcp://a:1", "--service", "Risk"], undefined, /Give --worker-manager-id/],
   [["-mtc", "0"], undefined, /--max-task-concurrency.*whole number from 1/],
   [["-ll", "LOUD"], undefined, /DEBUG, INFO/],
   [[], "[scheduler]", /a\.toml: it has 0 \[\[worker_manager\]\] tables with type = "symphony"/],

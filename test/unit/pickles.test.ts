@@ -19,7 +19,7 @@ let replies: Buffer[];
 
 beforeAll(async () => {
   replies = await pickled(
-    `[(value, protocol) for protocol in (3, 4, 5) for size in ${JSON.stringify(SIZES)} for value in (b"." * size, ("result", b"." * size))]`,
+    `[(value, protocol) for protocol in (3, 4, 5) for size in ${JSON.stringify(SIZES)} for value in (b"." * size, ("result" if size else "ok", b"." * size))]`,
   );
 });
 

@@ -13,6 +13,8 @@ export interface Dialect {
   probe: Buffer[];
   /** Whether any connection can have a worker leave, as opposed to the worker's own. */
   leavesByName: boolean;
+  /** Whether a heartbeat carries the worker's capabilities and queue size. */
+  statesTerms: boolean;
   read(tag: number, body: StructReader): Incoming;
   heartbeat(beat: Heartbeat): Buffer;
   result(result: Result): Buffer[];

@@ -73,6 +73,7 @@ export const SCALER_1_12: Dialect = {
   greetings: [0, 1],
   probe: [leave()],
   leavesByName: true,
+  statesTerms: true,
   leave,
 
   read(tag, body) {

@@ -46,6 +46,7 @@ export const SCALER_1_9: Dialect = {
   greetings: [],
   probe: [leave()],
   leavesByName: true,
+  statesTerms: false,
   leave,
 
   read(tag, body) {
