@@ -4,6 +4,7 @@ import { BytesMessage, PrivateBytes } from "../soam/message.js";
 import type { Session } from "../soam/session.js";
 import type { TaskOptions } from "../soam/session-options.js";
 import type { ByteEncoding } from "../soam/streams.js";
+import { joinParts } from "../support/in-place.js";
 import type { WaitOptions } from "../support/waits.js";
 import type { Executed } from "./engine.js";
 import {
@@ -146,11 +147,14 @@ export class RunnerClient {
     const sessionAgeMs = Math.floor(performance.now() - this.#since);
     const { encoding, wrap, unwrap } = this.#carriage;
     const parts = sealInParts({ ...request, sessionAgeMs }, blobs);
+    const { bytes, release } = joinParts(wrap?.(parts) ?? parts);
     const { payload } = await this.#session.submit(
-      new PrivateBytes(Buffer.concat(wrap?.(parts) ?? parts), { encoding }),
+      new PrivateBytes(bytes, { encoding }),
       new BytesMessage(undefined, { encoding }),
       wait,
     );
+    // Not after a failure, when the shim may still be reading it.
+    release?.();
     const opened = unseal<Reply>(unwrap?.(payload) ?? payload);
     return { reply: opened.body, blobs: opened.blobs };
   }

@@ -3,6 +3,7 @@
 import type { Duplex } from "node:stream";
 import { messageOf, SoamError } from "../errors.js";
 import { type ByteParser, parseStream } from "../support/byte-reader.js";
+import { allocateWithRoom } from "../support/in-place.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { writeBatched } from "../support/write-batched.js";
 import type { Greeting, Link, LinkSettings } from "./link.js";
@@ -91,6 +92,7 @@ export class YmqLink implements Link {
     parseStream(
       this.#stream,
       parseYmq(maxFrameBytes, answer, (frame) => this.onFrame(frame)),
+      allocateWithRoom,
     );
   }
 

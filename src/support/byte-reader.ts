@@ -6,11 +6,13 @@ export type ByteParser = Generator<number, never, Buffer>;
 /** Feeds a parser from chunks of any size. A piece that spans chunks is copied once. */
 export class ByteReader {
   readonly #parser: ByteParser;
+  readonly #allocate: (size: number) => Buffer;
   #needed: number;
   #partial: Buffer | undefined;
   #filled = 0;
 
-  constructor(parser: ByteParser) {
+  constructor(parser: ByteParser, allocate: (size: number) => Buffer = Buffer.allocUnsafe) {
+    this.#allocate = allocate;
     this.#parser = parser;
     this.#needed = parser.next().value;
   }
@@ -24,7 +26,7 @@ export class ByteReader {
         piece = chunk.subarray(offset, offset + this.#needed);
         offset += this.#needed;
       } else {
-        this.#partial ??= Buffer.allocUnsafe(this.#needed);
+        this.#partial ??= this.#allocate(this.#needed);
         const copied = chunk.copy(this.#partial, this.#filled, offset);
         offset += copied;
         this.#filled += copied;
@@ -39,8 +41,8 @@ export class ByteReader {
 }
 
 /** Parses a stream, and destroys it with the parser's error if there is one. */
-export function parseStream(stream: Readable, parser: ByteParser): void {
-  const reader = new ByteReader(parser);
+export function parseStream(stream: Readable, parser: ByteParser, allocate?: (size: number) => Buffer): void {
+  const reader = new ByteReader(parser, allocate);
   stream.on("data", (chunk: Buffer) => {
     if (stream.destroyed) return;
     try {

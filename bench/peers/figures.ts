@@ -1,0 +1,40 @@
+// What the rounds have measured, and its medians.
+export type Note = (measure: string, value: number) => void;
+
+/** One peer's turn in a round. */
+export interface Trial {
+  peer: string;
+  run(note: Note): Promise<void>;
+}
+
+export interface Figure {
+  median: number;
+  least: number;
+  most: number;
+}
+
+export class Figures {
+  /** By measure, and then by peer. */
+  readonly samples: Record<string, Record<string, number[]>> = {};
+
+  add(measure: string, peer: string, value: number): void {
+    const peers = this.samples[measure] ?? {};
+    this.samples[measure] = { ...peers, [peer]: [...(peers[peer] ?? []), value] };
+  }
+
+  /** Not numbers if that was not measured. */
+  of(measure: string, peer: string): Figure {
+    const sorted = (this.samples[measure]?.[peer] ?? []).toSorted((a, b) => a - b);
+    const at = (index: number): number => sorted[index] ?? Number.NaN;
+    const middle = (sorted.length - 1) / 2;
+    return {
+      median: (at(Math.floor(middle)) + at(Math.ceil(middle))) / 2,
+      least: at(0),
+      most: at(sorted.length - 1),
+    };
+  }
+}
+
+export function rounded(value: number): string {
+  return value.toLocaleString("en", { maximumSignificantDigits: 3 });
+}

@@ -1,0 +1,75 @@
+// Runs the peers in turn, round after round, and reports. scripts/bench runs it.
+import { mkdir, readdir, writeFile } from "node:fs/promises";
+import { cpus } from "node:os";
+import { join } from "node:path";
+import { Argument, Command } from "commander";
+import { wholeNumber } from "../../dist/cli/shared.js";
+import { messageOf } from "../../dist/errors.js";
+import { table } from "../../dist/support/table.js";
+import { chart } from "./chart.js";
+import { Figures, rounded, type Trial } from "./figures.js";
+import { SCALER_MEASURES, SCALER_TRIALS } from "./scaler-trials.js";
+import { ECHO, SDK_MEASURES, SDK_TRIALS } from "./sdk-trials.js";
+import { judge } from "./targets.js";
+
+const GROUPS = { ...SCALER_TRIALS, ...SDK_TRIALS };
+
+async function measure(trials: Trial[], rounds: number): Promise<Figures> {
+  const figures = new Figures();
+  for (let round = 1; round <= rounds; round++) {
+    // Every other round goes backwards, so that a drift of the machine favours no peer.
+    for (const { peer, run } of round % 2 === 1 ? trials : trials.toReversed()) {
+      console.error(`== Round ${round} of ${rounds}: ${peer}`);
+      await run((name, value) => figures.add(name, peer, value));
+    }
+  }
+  return figures;
+}
+
+function rowsOf(figures: Figures): string[][] {
+  return Object.entries(figures.samples).flatMap(([name, peers]) =>
+    Object.keys(peers).map((peer, index) => {
+      const { median, least, most } = figures.of(name, peer);
+      return [index === 0 ? name : "", peer, rounded(median), `${rounded(least)} to ${rounded(most)}`];
+    }),
+  );
+}
+
+async function describeMachine(rounds: number): Promise<string> {
+  const installed = (await readdir(".venv/scaler-newest/lib", { recursive: true })).join("\n");
+  const newest = /opengris_scaler-([\d.]+)\.dist-info/.exec(installed)?.[1];
+  const machine = `${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.versions.node}`;
+  return `Local grid, Scaler ${newest} unless named, ${machine}. Median and range of ${rounds}.`;
+}
+
+const program = new Command("scripts/bench")
+  .addArgument(new Argument("[groups...]", "default: all").choices(Object.keys(GROUPS)))
+  .option("--rounds <count>", "how often each peer runs", wholeNumber(1, 100), 5)
+  .option("--peer <name...>", "only these peers")
+  .option("--out <folder>", "where the chart and the samples go", ".cache/bench")
+  .parse();
+const { rounds, peer: chosen, out } = program.opts<{ rounds: number; peer?: string[]; out: string }>();
+const trials = (program.args.length > 0 ? program.args : Object.keys(GROUPS)).flatMap(
+  (name) => GROUPS[name] ?? [],
+);
+const unknown = chosen?.find((name) => !trials.some(({ peer }) => peer === name));
+if (unknown)
+  program.error(`There is no peer ${unknown}. Choose from: ${trials.map(({ peer }) => peer).join("; ")}`);
+
+try {
+  await mkdir(out, { recursive: true });
+  const figures = await measure(
+    trials.filter(({ peer }) => chosen?.includes(peer) ?? true),
+    rounds,
+  );
+  const [verdicts, caption] = [judge(figures), await describeMachine(rounds)];
+  console.log(table([["MEASURE", "PEER", "MEDIAN", "RANGE"], ...rowsOf(figures)]));
+  console.log(table([["TARGET", "BOUND", "MEASURED", ""], ...verdicts.map(({ row }) => row)]));
+  const charted = [SCALER_MEASURES.rate, SCALER_MEASURES.shared, SDK_MEASURES.rate(ECHO)];
+  await writeFile(join(out, "performance.svg"), chart(figures, charted, caption));
+  await writeFile(join(out, "samples.json"), JSON.stringify(figures.samples));
+  console.log(`${caption}\nThe chart and the samples are in ${out}.`);
+  process.exitCode = verdicts.every(({ isMet }) => isMet) ? 0 : 1;
+} catch (error) {
+  program.error(messageOf(error));
+}

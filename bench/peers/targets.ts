@@ -1,0 +1,65 @@
+// The targets, each judged on medians.
+import { type Figures, rounded } from "./figures.js";
+import { SCALER_MEASURES as M } from "./scaler-trials.js";
+import { CALLS, ECHO, SDK_MEASURES as S } from "./sdk-trials.js";
+
+type Target = [what: string, value: number, relation: "≥" | "≤", bound: number];
+
+function targetsFor(figures: Figures): Target[] {
+  const median = (measure: string, peer: string): number => figures.of(measure, peer).median;
+  const ratio = (measure: string, peer: string, other: string): number =>
+    median(measure, peer) / median(measure, other);
+  const [bridge, old] = ["soam-bridge", ["soam-bridge, 2.6.0", "Symphony worker, 2.6.0"]] as const;
+  const [map, longMap, submit] = ["Pool.map", "Pool.map, 1,000,000", "Session.submit"];
+  return [
+    ["No-ops, against the ceiling", ratio(M.rate, bridge, "ceiling"), "≥", 0.75],
+    ["No-ops, against native workers", ratio(M.rate, bridge, "native workers"), "≥", 1.2],
+    ["No-ops, against the 2.6.0 Symphony worker", ratio(M.rate, ...old), "≥", 2],
+    ["No-ops, against the newest Symphony worker", ratio(M.rate, bridge, "Symphony worker"), "≥", 1],
+    ["Round trip, against the ceiling's", ratio(M.roundTrip, bridge, "ceiling"), "≤", 1.5],
+    ["Bridge CPU a task, against the 2.6.0 Symphony worker's", ratio(M.cpu("worker"), ...old), "≤", 0.1],
+    ["Idle bridge, % of a core", median(M.idle, bridge), "≤", 1],
+    ["Latency 5, against none", ratio(M.wide, "latency 5", "no latency"), "≥", 0.8],
+    ["Shared 10 MB, against the 2.6.0 Symphony worker", ratio(M.shared, ...old), "≥", 5],
+    [
+      "Shared 10 MB, copies sent for each of 4 instances, 1,000 tasks",
+      median(M.sent(1000), bridge) / 10 / 4,
+      "≤",
+      3,
+    ],
+    ["Shared 10 MB, the same for each of 32", median(M.sent(1000), "no latency") / 10 / 32, "≤", 3],
+    ["10,000 in flight, bridge MB", median(M.heldMemory, "10,000 in flight"), "≤", 200],
+    [
+      "10,000 in flight, CPU a task against 100",
+      ratio(M.heldCpu, "10,000 in flight", "100 in flight"),
+      "≤",
+      1.5,
+    ],
+    ["500 MB argument, bridge memory against its size", median(M.largeMemory, bridge) / 500, "≤", 3],
+    ["Session.submit, against the C++ pair", ratio(S.rate(ECHO), submit, "C++ pair"), "≥", 0.7],
+    ["Pool.map, against unbatched calls", ratio(S.rate(CALLS), map, "Pool.call"), "≥", 10],
+    ["Pool.map, time at 1,000,000 against 100,000", 10 * ratio(S.rate(CALLS), map, longMap), "≤", 10],
+    ["Pool.map, memory at 1,000,000 against 100,000", ratio(S.memory(CALLS), longMap, map), "≤", 10],
+    [
+      "The grid's CPU a task, against the bridge's",
+      median(M.cpu("grid"), bridge) / median(M.cpu("worker"), bridge),
+      "≤",
+      1,
+    ],
+    [
+      "The grid's CPU a task, against Session.submit's",
+      median(S.cpu(ECHO, "grid"), submit) / median(S.cpu(ECHO, "client"), submit),
+      "≤",
+      1,
+    ],
+  ];
+}
+
+/** Leaves out those whose figures were not measured. */
+export function judge(figures: Figures): { row: string[]; isMet: boolean }[] {
+  return targetsFor(figures).flatMap(([what, value, relation, bound]) => {
+    const isMet = relation === "≥" ? value >= bound : value <= bound;
+    const row = [what, `${relation} ${bound}`, rounded(value), isMet ? "met" : "MISSED"];
+    return Number.isNaN(value) ? [] : { row, isMet };
+  });
+}
