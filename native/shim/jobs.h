@@ -42,8 +42,11 @@ class Jobs {
 
   // serve returns once what is already posted has run.
   void finish() {
-    std::lock_guard<std::mutex> lock(mutex_);
-    finished_ = true;
+    {
+      std::lock_guard<std::mutex> lock(mutex_);
+      finished_ = true;
+    }
+    // After the lock, or the thread would wake only to wait for it.
     changed_.notify_one();
   }
 

@@ -82,8 +82,24 @@ class Service : public soam::ServiceContainer {
     throw std::logic_error("The running handler has no such message.");
   }
 
+  Bytes readBytes(uint64_t which, int type) {
+    const std::shared_ptr<Call> call = current();
+    const bool isUsual = which == SB_TASK_INPUT && type == SB_DEFAULT_MESSAGE;
+    Bytes bytes = Bytes();
+    if (isUsual && call->hasInput) {
+      call->hasInput = false;
+      std::swap(bytes, call->input);
+    } else {
+      const Populate populate = source(which);
+      call->thread->call([&] { bytes = readByteMessage(populate, type); });
+    }
+    if (isUsual) call->readAsBytes = true;
+    return bytes;
+  }
+
   void discard(uint64_t which) {
     const std::shared_ptr<Call> call = current();
+    if (which == SB_TASK_INPUT) call->forgetInput();
     call->thread->call([&] {
       if (which == SB_COMMON_DATA) entered()->discardCommonData();
       else if (call->task) (*call->task)->discardInputMessage();
@@ -97,10 +113,13 @@ class Service : public soam::ServiceContainer {
     return invoking_ && interrupt_.happened;
   }
 
-  void setOutput(const std::shared_ptr<soam::Message>& message) {
+  void setOutput(int type, const void* data, size_t size) {
     const std::shared_ptr<Call> call = current();
-    if (!call->task || !message) throw std::logic_error("Only a task can have an output.");
-    call->thread->call([&] { (*call->task)->setTaskOutput(*message); });
+    if (!call->task || type == SB_ABSENT) throw std::logic_error("Only a task can have an output.");
+    // A copy costs less than a turn on the handler's thread, so this waits until that thread goes on anyway.
+    const bool waits = type == SB_DEFAULT_MESSAGE && size <= MaxCopiedBytes;
+    if (!waits) call->thread->call([&] { (*call->task)->setTaskOutput(*borrowMessage(type, data, size)); });
+    call->output = waits ? copyMessage(type, data, size) : nullptr;
   }
 
   void finishHandler(int outcome, int controlCode, const std::string& text, int code) {
@@ -125,7 +144,18 @@ class Service : public soam::ServiceContainer {
     int controlCode = 0;
     std::string text;
     int code = 0;
+    Bytes input = Bytes();
+    bool hasInput = false;
+    bool readAsBytes = false;
+    std::shared_ptr<soam::Message> output;
+
+    void forgetInput() {
+      input = Bytes();
+      hasInput = false;
+    }
   };
+
+  enum { MaxCopiedBytes = 64 * 1024 };
 
   struct Interrupt {
     bool happened;
@@ -143,6 +173,12 @@ class Service : public soam::ServiceContainer {
     std::lock_guard<std::mutex> oneAtATime(handling_);
     const auto call = std::make_shared<Call>();
     call->task = task;
+    // A handler has only its session to tell it which message comes, so it will read this as it read the last.
+    // Reading it now saves a turn on this thread. After a wrong guess it is read again.
+    if (task && bytesSession_ == texts[0]) {
+      const Populate populate = [task](soam::Message& message) { (*task)->populateTaskInput(message); };
+      call->hasInput = !attempt([&] { call->input = readByteMessage(populate, SB_DEFAULT_MESSAGE); }).happened;
+    }
     {
       std::lock_guard<std::mutex> lock(mutex_);
       current_ = call;
@@ -150,6 +186,8 @@ class Service : public soam::ServiceContainer {
       if (invoking_ && interrupt_.happened) announceInterrupt();
     }
     call->thread->serve();
+    bytesSession_ = call->readAsBytes ? texts[0] : std::string();
+    if (call->output) (*task)->setTaskOutput(*call->output);
     // Whether the SDK resets the code between calls is not documented, so it is set whenever it may be stale.
     if ((call->controlCode != 0 || usedControlCodes_) && !service_.isNull()) {
       usedControlCodes_ = true;
@@ -176,10 +214,12 @@ class Service : public soam::ServiceContainer {
 
   Events& events_;
   const uint64_t id_;
-  // These three belong to the handlers' thread.
+  // These four belong to the handlers' thread.
   soam::ServiceContextPtr service_;
   soam::SessionContextPtr session_;
   bool usedControlCodes_ = false;
+  // The session of the last call, if that was a task which read a byte message.
+  std::string bytesSession_;
   std::mutex handling_;
   std::mutex mutex_;
   std::shared_ptr<Call> current_;

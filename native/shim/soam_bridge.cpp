@@ -151,11 +151,8 @@ int32_t sb_output_release(sb_hub* hub, uint64_t task) {
 
 int32_t sb_read_bytes(sb_hub* hub, uint64_t source, int32_t type) {
   return guardRead(hub, [&]() -> Bytes {
-    const Populate populate = sourceOf(hub, source);
-    if (source >= SB_FIRST_ID) return readByteMessage(populate, type);
-    Bytes bytes = Bytes();
-    serviceOf(hub).handlerThread()->call([&] { bytes = readByteMessage(populate, type); });
-    return bytes;
+    if (source < SB_FIRST_ID) return serviceOf(hub).readBytes(source, type);
+    return readByteMessage(sourceOf(hub, source), type);
   });
 }
 
@@ -200,7 +197,7 @@ int32_t sb_service_run(sb_hub* hub, uint64_t service) {
 }
 
 int32_t sb_service_set_output(sb_hub* hub, int32_t type, const void* data, uint32_t length) {
-  return guard(hub, [&] { serviceOf(hub).setOutput(borrowMessage(type, data, length)); });
+  return guard(hub, [&] { serviceOf(hub).setOutput(type, data, length); });
 }
 
 int32_t sb_service_discard(sb_hub* hub, uint64_t source) {

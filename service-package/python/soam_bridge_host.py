@@ -59,8 +59,8 @@ def use_threads(cores: int) -> None:
 def confined() -> Iterator[None]:
     """Only while a task runs, since Symphony's SDK may share this process."""
     hidden = {name: os.environ.pop(name) for name in _CREDENTIALS if name in os.environ}
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if MEMORY_MIB:
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         limits = [each for each in (MEMORY_MIB * 2**20, soft) if each != resource.RLIM_INFINITY]
         resource.setrlimit(resource.RLIMIT_DATA, (min(limits), hard))
     try:
@@ -68,7 +68,8 @@ def confined() -> Iterator[None]:
     finally:
         if MEMORY_MIB:
             resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
-        os.environ.update(hidden)
+        if hidden:
+            os.environ.update(hidden)
 
 
 def installed_packages() -> Dict[str, str]:

@@ -23,6 +23,11 @@ _SERIALIZER_BASE = ("scaler.client.serializer.mixins", "Serializer")
 # Leaves room for the envelope within the limit of 1 GiB on a message.
 _MAX_RESULT_BYTES = 2**30 - 2**16
 
+_LOADING = (
+    f"while loading the task on a compute host, whose Python {platform.python_version()} "
+    "must have your minor version and the modules that the task imports"
+)
+
 
 class _Cloudpickle:
     def serialize(self, value: Any) -> bytes:
@@ -70,10 +75,7 @@ def measure(inputs: List[bytes], call: Optional[Dict[str, Any]]) -> Tuple[Dict[s
 
 def _run_task(inputs: List[bytes]) -> Tuple[Optional[str], bytes]:
     """Takes the serializer, the function and its arguments. Returns any exception's type, and the result."""
-    doing = (
-        f"while loading the task on a compute host, whose Python {platform.python_version()} "
-        "must have your minor version and the modules that the task imports"
-    )
+    doing = _LOADING
     try:
         with confined():
             with checking_versions():

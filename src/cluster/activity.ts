@@ -6,8 +6,8 @@ import type { Processor } from "../scaler/messages.js";
 export interface Flight {
   priority: number;
   sentAt: number;
-  /** Fires if the task is cancelled. */
-  signal: AbortSignal;
+  /** Aborted if the task is cancelled. */
+  signal: { readonly aborted: boolean };
 }
 
 /** The scheduler puts each one in every status report. */

@@ -3,7 +3,8 @@ import { TimeoutError } from "../errors.js";
 import type { Input } from "../runner/input-policy.js";
 import type { Task } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
-import { deferred, ignore, waitFor } from "../support/waits.js";
+import { ignore } from "../support/waits.js";
+import { Withdrawal } from "../support/withdrawal.js";
 
 const CACHE_BYTES = 256 * 2 ** 20;
 /** After this long, storage is asked whether it is merely busy. */
@@ -11,8 +12,14 @@ const DOUBT_MS = 1000;
 
 interface Fetch {
   input: Promise<Input>;
-  /** Resolves if storage turns out not to have the object yet. */
-  missing: Promise<void>;
+  /** Told if storage turns out not to have the object yet. Undefined from then on. */
+  onMissing: (() => void)[] | undefined;
+}
+
+export interface Fetching {
+  inputs: Promise<Input[]>;
+  /** Resolves with nothing instead, as soon as storage turns out to lack one. */
+  unlessMissing(): Promise<Input[] | undefined>;
 }
 
 /** Fetches tasks' inputs from storage. An object id keeps its content, so one fetch serves many tasks. */
@@ -32,22 +39,29 @@ export class TaskInputs {
   }
 
   /** The serializer, the function, then the arguments. */
-  of(task: Task, signal: AbortSignal): { inputs: Promise<Input[]>; missing: Promise<void> } {
-    const missing: Promise<void>[] = [];
-    const inputs = [this.#storage.serializerIdOf(task.source), task.functionId, ...task.argumentIds].map(
+  of(task: Task, signal: Withdrawal): Fetching {
+    const fetches: Fetch[] = [];
+    const parts = [this.#storage.serializerIdOf(task.source), task.functionId, ...task.argumentIds].map(
       (objectId) => {
         const id = objectId.toString("hex");
         const bytes = this.#cache.get(id);
         if (bytes) return { id, bytes };
         const fetch = this.#fetches.get(id) ?? this.#fetch(id, objectId);
-        missing.push(fetch.missing);
+        fetches.push(fetch);
         return fetch.input;
       },
     );
-    return {
-      inputs: waitFor(Promise.all(inputs), "a task's inputs", { signal }),
-      missing: Promise.race(missing),
-    };
+    const inputs = signal.follow(Promise.all(parts));
+    const unlessMissing: Fetching["unlessMissing"] = () =>
+      new Promise((resolve, reject) => {
+        inputs.then(resolve, reject);
+        const giveUp = (): void => resolve(undefined);
+        for (const { onMissing } of fetches) {
+          if (onMissing) onMissing.push(giveUp);
+          else giveUp();
+        }
+      });
+    return { inputs, unlessMissing };
   }
 
   forget(objectIds: Buffer[]): void {
@@ -55,34 +69,30 @@ export class TaskInputs {
   }
 
   #fetch(id: string, objectId: Buffer): Fetch {
-    const [missing, givenUp] = [deferred(), new AbortController()];
-    let open = true;
+    const givenUp = new Withdrawal();
     // The timeout runs only for an object that is missing, however long a large one takes to come.
     const doubt = async (): Promise<void> => {
       await this.#storage.ping();
-      if (!open) return;
-      missing.resolve();
+      if (this.#fetches.get(id) !== fetch) return;
+      for (const tell of fetch.onMissing ?? []) tell();
+      fetch.onMissing = undefined;
       timer = setTimeout(() => givenUp.abort(), this.#objectTimeoutMs);
     };
     let timer = setTimeout(() => doubt().catch(ignore), DOUBT_MS);
-    const input = this.#storage
-      .get(objectId, givenUp.signal)
-      .finally(() => {
-        open = false;
+    const get = async (): Promise<Input> => {
+      try {
+        const bytes = await this.#storage.get(objectId, givenUp);
+        this.#cache.set(id, bytes);
+        return { id, bytes };
+      } catch (error) {
+        const message = `The input ${id} did not arrive in Scaler's storage within ${this.#objectTimeoutMs / 1000} s. Submit the task again.`;
+        throw givenUp.aborted ? new TimeoutError(message) : error;
+      } finally {
         clearTimeout(timer);
         this.#fetches.delete(id);
-      })
-      .then(
-        (bytes) => {
-          this.#cache.set(id, bytes);
-          return { id, bytes };
-        },
-        (error: unknown) => {
-          const message = `The input ${id} did not arrive in Scaler's storage within ${this.#objectTimeoutMs / 1000} s. Submit the task again.`;
-          throw givenUp.signal.aborted ? new TimeoutError(message) : error;
-        },
-      );
-    const fetch = { input, missing: missing.promise };
+      }
+    };
+    const fetch: Fetch = { input: get(), onMissing: [] };
     this.#fetches.set(id, fetch);
     return fetch;
   }

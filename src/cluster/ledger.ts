@@ -4,6 +4,7 @@ import { type Node, Yallist } from "yallist";
 import type { Printed, Usage } from "../runner/envelope.js";
 import type { CancelAnswer, Task } from "../scaler/messages.js";
 import type { Storable } from "../scaler/object-store.js";
+import { Withdrawal } from "../support/withdrawal.js";
 import type { Journey } from "./trail.js";
 
 export interface Outcome {
@@ -16,7 +17,9 @@ export interface Outcome {
 /** One try at a task. Its signal fires once nobody wants what comes of it. */
 export interface Attempt {
   readonly task: Task;
-  readonly signal: AbortSignal;
+  /** The task's id in hex. */
+  readonly key: string;
+  readonly signal: Withdrawal;
   readonly journey: Journey;
   /** How often it has been put back, by why. */
   readonly setbacks: { missingInput: number; lostSession: number };
@@ -30,9 +33,9 @@ interface Entry {
   owed: boolean;
   setbacks: Attempt["setbacks"];
   journey: Journey;
-  place?: Node<Entry> | undefined;
-  attempt?: AbortController | undefined;
-  outcome?: Outcome;
+  place: Node<Entry> | undefined;
+  attempt: Withdrawal | undefined;
+  outcome: Outcome | undefined;
 }
 
 export class Ledger {
@@ -81,6 +84,9 @@ export class Ledger {
       owed: true,
       setbacks: { missingInput: 0, lostSession: 0 },
       journey: { received: Date.now(), attempts: 0 },
+      place: undefined,
+      attempt: undefined,
+      outcome: undefined,
     };
     this.#entries.set(key, entry);
     const outcome = this.#recent.get(key);
@@ -116,8 +122,8 @@ export class Ledger {
 
   /** Follow it with `answered`, or with `finish` to try again. */
   takeFinished(): { attempt: Attempt; outcome: Outcome } | undefined {
-    const [entry] = this.#finished;
-    if (!entry) return undefined;
+    if (this.#finished.size === 0) return undefined;
+    const entry = this.#finished.values().next().value as Entry;
     this.#finished.delete(entry);
     return { attempt: this.#newAttempt(entry), outcome: entry.outcome as Outcome };
   }
@@ -159,22 +165,25 @@ export class Ledger {
     }
   }
 
-  #entryOf({ task, signal }: Attempt): Entry | undefined {
-    return signal.aborted ? undefined : this.#entries.get(keyOf(task.id));
+  #entryOf({ key, signal }: Attempt): Entry | undefined {
+    return signal.aborted ? undefined : this.#entries.get(key);
   }
 
   #newAttempt(entry: Entry): Attempt {
-    entry.attempt = new AbortController();
+    entry.attempt = new Withdrawal();
     return {
       task: entry.task,
-      signal: entry.attempt.signal,
+      key: entry.key,
+      signal: entry.attempt,
       setbacks: entry.setbacks,
       journey: entry.journey,
     };
   }
 
   #finish(entry: Entry, outcome: Outcome): void {
-    Object.assign(entry, { state: "finished", outcome, attempt: undefined });
+    entry.state = "finished";
+    entry.outcome = outcome;
+    entry.attempt = undefined;
     if (entry.owed) this.#finished.add(entry);
     else {
       this.#remove(entry);
@@ -190,11 +199,9 @@ export class Ledger {
       this.#queues = [...this.#queues, queue].sort((a, b) => b.priority - a.priority);
     }
     queue.entries[end](entry);
-    Object.assign(entry, {
-      state: "queued",
-      attempt: undefined,
-      place: end === "push" ? queue.entries.tail : queue.entries.head,
-    });
+    entry.state = "queued";
+    entry.attempt = undefined;
+    entry.place = end === "push" ? queue.entries.tail : queue.entries.head;
     this.#queued++;
   }
 
@@ -212,8 +219,7 @@ export class Ledger {
     this.#finished.delete(entry);
     this.#entries.delete(entry.key);
     if (!entry.owed) this.#unowed--;
-    // With a reason, since the default one is an exception whose stack is slow to make.
-    entry.attempt?.abort("unwanted");
+    entry.attempt?.abort();
   }
 }
 

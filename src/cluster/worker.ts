@@ -1,5 +1,5 @@
 import { hasCode, messageOf, type SoamError, type SoamErrorCode } from "../errors.js";
-import { deathOf, HostUnavailable, type RunnerClient } from "../runner/client.js";
+import { deathOf, HostUnavailable, type Ran, type RunnerClient } from "../runner/client.js";
 import { NO_USAGE, type ScalerCall } from "../runner/envelope.js";
 import type { Input } from "../runner/input-policy.js";
 import type { Incoming } from "../scaler/messages.js";
@@ -179,9 +179,9 @@ export class Worker implements Member {
   async #run(attempt: Attempt, scaler: ScalerSide, grid: GridSide): Promise<void> {
     this.#busy++;
     try {
-      const { inputs, missing } = scaler.inputs.of(attempt.task, attempt.signal);
       const mayStepAside = attempt.setbacks.missingInput === 0 && this.#awaitingInput < MAX_AWAITING_INPUT;
-      const fetched = await (mayStepAside ? Promise.race([inputs, missing]) : inputs);
+      const { inputs, unlessMissing } = scaler.inputs.of(attempt.task, attempt.signal);
+      const fetched = await (mayStepAside ? unlessMissing() : inputs);
       if (fetched) this.ledger.finish(attempt, await this.#runOnGrid(attempt, fetched, scaler, grid));
       else this.#stepAside(attempt, inputs, scaler, grid).catch(this.#stop);
     } catch (error) {
@@ -219,28 +219,32 @@ export class Worker implements Member {
     this.ledger.markOnGrid(attempt);
     const flight = { priority: task.priority, sentAt: performance.now(), signal };
     const inFlight = activity.noteSent(flight);
-    const scaler = { ...addresses, priority: task.priority, streamOutput: task.streamOutput, cores };
+    const scaler = { priority: task.priority, streamOutput: task.streamOutput, cores, ...addresses };
     const sent: Journey["sent"] = { at: Date.now(), session: grid.sessionId, package: grid.package };
     journey.sent = sent;
     journey.attempts++;
     const onAccepted = (id: string): void => {
       sent.symphonyTask = id;
     };
-    const { results, host, instance, runMs } = await grid.runner
-      .run({ kind: "scaler", scaler }, [inputs], { stopResending: signal, maxUnavailable: 1, onAccepted })
-      .catch((error: unknown) => {
-        if (signal.aborted) trail.noteEnd(task, journey, { outcome: "canceled" });
-        throw error;
-      })
-      .finally(() => activity.flights.delete(flight));
+    let ran: Ran;
+    try {
+      ran = await grid.runner.run({ kind: "scaler", scaler }, [inputs], {
+        stopResending: signal,
+        maxUnavailable: 1,
+        onAccepted,
+      });
+    } catch (error) {
+      if (signal.aborted) trail.noteEnd(task, journey, { outcome: "canceled" });
+      throw error;
+    } finally {
+      activity.flights.delete(flight);
+    }
+    const { results, host, instance, runMs } = ran;
     const [{ ok, output, usage = { ...NO_USAGE, runMs }, printed = [], raised, fault }] = results;
     activity.progressAt = performance.now();
     activity.noteInstance(host, instance, usage);
     this.onCompletion({ roundTripMs: activity.progressAt - flight.sentAt, runMs, inFlight });
-    this.#settings.log.debug(
-      { task: task.id.toString("hex"), host, instance, runMs, ok },
-      `A task ran on ${host}`,
-    );
+    this.#settings.log.debug({ task: attempt.key, host, instance, runMs, ok }, `A task ran on ${host}`);
     const outcome = signal.aborted ? "canceled" : ok ? "succeeded" : "failed";
     // The runner's only fault for a Scaler task is its time limit.
     const cause = outcome === "failed" ? (fault ? "time limit" : (raised ?? undefined)) : undefined;
@@ -286,7 +290,7 @@ export class Worker implements Member {
     const message =
       (isGridFault ? `The task's session ended ${MAX_LOST_SESSIONS} times. ` : "") + messageOf(error);
     if (hasCode(error, "TASK_FAILED")) this.activity.progressAt = performance.now();
-    log.warn({ task: attempt.task.id.toString("hex") }, `A task failed: ${message}`);
+    log.warn({ task: attempt.key }, `A task failed: ${message}`);
     const death = deathOf(error);
     if (death) trail.noteHostFailure(death.host, "died");
     const cause = death
@@ -315,7 +319,7 @@ export class Worker implements Member {
     this.#storing++;
     try {
       const { objectId, kept } = await objects.put(source, result);
-      if (this.ledger.answered(attempt, { ...outcome, result: kept })) {
+      if (this.ledger.answered(attempt, { ok, usage, printed, result: kept })) {
         scheduler.send(...scheduler.dialect.result({ taskId: id, ok, objectId, usage, printed }));
         this.activity.totals[ok ? "succeeded" : "failed"]++;
       }

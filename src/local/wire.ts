@@ -37,7 +37,7 @@ export class Peer {
     const head = Buffer.from(`${"\0".repeat(8)}${fields.join("\0")}\0`);
     head.writeUInt32LE(head.length - 8, 0);
     head.writeUInt32LE(payload.length, 4);
-    writeBatched(this.#socket, head, payload);
+    writeBatched(this.#socket, [head, payload]);
   }
 
   destroy(): void {

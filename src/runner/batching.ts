@@ -185,7 +185,7 @@ class Pipeline {
         this.#stopped.signal,
       );
       this.#itemMs = nextEstimate(this.#itemMs, runMs / settled.length);
-      this.#unread.push(settled.map((result, at) => ({ ...result, index: (batch[at] as Item).index })));
+      this.#unread.push(settled.map((result, at) => ({ index: (batch[at] as Item).index, ...result })));
       this.#putBack(batch.slice(settled.length));
     } catch (reason) {
       if (!hasCode(reason, "TASK_FAILED", "LIMIT_EXCEEDED")) this.#failure = { error: reason, now: true };

@@ -53,7 +53,7 @@ export interface RunOptions {
   /** Abandons the wait. */
   signal?: AbortSignal | undefined;
   /** Only stops calls that did not run from being sent again. */
-  stopResending?: AbortSignal;
+  stopResending?: Pick<AbortSignal, "throwIfAborted">;
   maxUnavailable?: number;
   /** Told the id of each Symphony task that carries the calls. */
   onAccepted?: (taskId: string) => void;
@@ -109,7 +109,7 @@ export class RunnerClient {
     calls: Input[][],
     { signal, stopResending, maxUnavailable = MAX_UNAVAILABLE, onAccepted }: RunOptions = {},
   ): Promise<Ran> {
-    const inputs = calls.flat();
+    const inputs = calls.length === 1 ? (calls[0] as Input[]) : calls.flat();
     let attempt = this.#policy.first(inputs);
     for (let misses = 0, refusals = 0; ; ) {
       let taken = 0;
@@ -117,14 +117,14 @@ export class RunnerClient {
         taken += length;
         return attempt.inputs.slice(taken - length, taken);
       });
-      const { reply, blobs } = await this.#exchange({ op: "run", ...settings, calls: refs }, attempt.blobs, {
+      const { reply, blobs } = await this.#exchange({ op: "run", calls: refs, ...settings }, attempt.blobs, {
         signal,
         onAccepted,
       });
       const { host, instance, runMs } = reply;
       if (reply.status === "ran" && blobs.length > 0) {
         this.#policy.afterRun(inputs, `${host}/${instance}`);
-        const results = blobs.map((output, index) => ({ ok: false, ...reply.results[index], output }));
+        const results = blobs.map((output, index) => ({ ok: false, output, ...reply.results[index] }));
         return { host, instance, runMs, results: results as Ran["results"] };
       }
       if (reply.status === "missing") {
@@ -146,7 +146,7 @@ export class RunnerClient {
   ): Promise<{ reply: Reply; blobs: Buffer[] }> {
     const sessionAgeMs = Math.floor(performance.now() - this.#since);
     const { encoding, wrap, unwrap } = this.#carriage;
-    const parts = sealInParts({ ...request, sessionAgeMs }, blobs);
+    const parts = sealInParts({ sessionAgeMs, ...request }, blobs);
     const { bytes, release } = joinParts(wrap?.(parts) ?? parts);
     const { payload } = await this.#session.submit(
       new PrivateBytes(bytes, { encoding }),

@@ -111,7 +111,7 @@ export function seal(body: Request | Reply, blobs: Uint8Array[] = []): Buffer {
 
 export function sealInParts(body: Request | Reply, blobs: Uint8Array[] = []): Uint8Array[] {
   const sizes = blobs.map((blob) => blob.length);
-  const header = packr.pack({ ...body, sizes });
+  const header = packr.pack({ sizes, ...body });
   checkMessageSize(sizes.reduce((sum, size) => sum + size, PREFIX_BYTES + header.length));
   const prefix = Buffer.allocUnsafe(PREFIX_BYTES);
   MAGIC.copy(prefix);

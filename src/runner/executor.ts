@@ -71,7 +71,7 @@ export class Executor<Greeting> {
 
   send(header: object, blobs: Uint8Array[]): void {
     this.#lastWords = "";
-    writeBatched(this.#tree.child.stdio[REQUESTS_FD] as Duplex, ...frameParts(header, blobs));
+    writeBatched(this.#tree.child.stdio[REQUESTS_FD] as Duplex, frameParts(header, blobs));
   }
 
   /** Rejects with how the executor ended if it has, or with TIMEOUT. */

@@ -14,7 +14,7 @@ const MAX_HEADER_BYTES = 16 * 2 ** 20;
 
 export function frameParts(header: object, blobs: Uint8Array[]): Uint8Array[] {
   const head = Buffer.from(
-    `\0\0\0\0${JSON.stringify({ ...header, sizes: blobs.map((blob) => blob.length) })}`,
+    `\0\0\0\0${JSON.stringify({ sizes: blobs.map((blob) => blob.length), ...header })}`,
   );
   head.writeUInt32LE(head.length - 4);
   return [head, ...blobs];

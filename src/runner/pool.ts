@@ -110,10 +110,11 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     const results: unknown[] = [];
     const errors = new Map<number, unknown>();
     for await (const outcomes of this.#batches(name, items, options)) {
-      for (const { index, ...outcome } of outcomes) {
+      for (const outcome of outcomes) {
+        const { index } = outcome;
         // Without gaps, which would make the array a slow one.
         while (results.length <= index) results.push(undefined);
-        if (options.settle) results[index] = outcome;
+        if (options.settle) results[index] = withoutIndex(outcome);
         else if (outcome.status === "fulfilled") results[index] = outcome.value;
         else errors.set(index, outcome.reason);
       }
@@ -229,6 +230,10 @@ function settingsOf(kind: CallKind, name: string, options: CallOptions): CallSet
     timeoutMs,
     env: env && { ...env },
   };
+}
+
+function withoutIndex({ index: _, ...settled }: Outcome<unknown>): PromiseSettledResult<unknown> {
+  return settled;
 }
 
 function encodeArguments(args: unknown = []): Buffer {

@@ -83,9 +83,8 @@ export class Runner extends ServiceContainer {
     this.#killed = false;
     const { answer, blobs } = await this.#answer(task);
     if (this.#killed) throw new FailureException(`On ${host}, the grid interrupted the task.`);
-    task.setTaskOutput(
-      new BytesMessage(seal({ ...answer, host, instance, runMs: performance.now() - started }, blobs)),
-    );
+    const runMs = performance.now() - started;
+    task.setTaskOutput(new BytesMessage(seal({ host, instance, runMs, ...answer }, blobs)));
   }
 
   /** A suspended task gets its grace period. If it needs more, the grid ends the instance and runs it again. */
@@ -130,7 +129,7 @@ export class Runner extends ServiceContainer {
     return { answer: { status: "ready", versions, allow: [...engines.keys()] } };
   }
 
-  async #run(sessionId: string, request: RunRequest, blobs: Buffer[]): Promise<Outgoing> {
+  async #run(sessionId: string, request: Request & RunRequest, blobs: Buffer[]): Promise<Outgoing> {
     const { engines, host, taskTimeoutMs, logStart } = this.#settings;
     const engine = engines.get(request.kind);
     if (!engine) {
@@ -146,7 +145,18 @@ export class Runner extends ServiceContainer {
       const timeoutMs = taskTimeoutMs
         ? Math.min(taskTimeoutMs, request.timeoutMs ?? taskTimeoutMs)
         : request.timeoutMs;
-      const executed = await engine.run({ ...request, timeoutMs, sessionId, calls, context: this.#context });
+      const { kind, name, env, scaler, sessionAgeMs } = request;
+      const executed = await engine.run({
+        kind,
+        name,
+        env,
+        scaler,
+        sessionAgeMs,
+        timeoutMs,
+        sessionId,
+        calls,
+        context: this.#context,
+      });
       if (this.#isFailing) logStart();
       this.#isFailing = false;
       return {

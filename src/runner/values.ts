@@ -1,9 +1,10 @@
-// JavaScript values as bytes, for Pool's arguments and results: V8's structured clone, with whole errors.
+// JavaScript values as bytes, for Pool's arguments and results: V8's structured clone, with whole errors, or else JSON.
 import { inspect } from "node:util";
 import { DefaultDeserializer, serialize } from "node:v8";
 import { LRUCache } from "lru-cache";
 import { messageOf, SoamError } from "../errors.js";
 import { refuseUntravelable } from "../support/travel.js";
+import { isSmallAndPlain } from "./plain-data.js";
 
 /** What a clone of an error loses. `error` is the very object inside the value, which a clone preserves. */
 interface ErrorRecord {
@@ -18,10 +19,14 @@ const BASES: Record<string, ErrorConstructor | AggregateErrorConstructor> = {
   ...{ AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError, Error },
 };
 
+/** The first byte of every clone, and of no JSON. */
+const CLONE_MARK = 0xff;
+
 const prototypes = new LRUCache<string, object>({ max: 1000 });
 
 /** A part that cannot travel is refused by its path from `name`, which stands for `named`. */
 export function encodeValue(value: unknown, name: string, named: unknown = value): Buffer {
+  if (isSmallAndPlain(value)) return Buffer.from(JSON.stringify(value));
   const errors = new Set(refuseUntravelable(named, name, "clone"));
   const records: ErrorRecord[] = [];
   // An error's properties can hold more errors, which this loop then meets too.
@@ -132,6 +137,7 @@ class Deserializer extends DefaultDeserializer {
 
 function deserialize(bytes: Buffer): [unknown, ErrorRecord[]?] {
   try {
+    if (bytes[0] !== CLONE_MARK) return [JSON.parse(bytes.toString())];
     const reader = new Deserializer(bytes);
     reader.readHeader();
     return reader.readValue();

@@ -84,7 +84,9 @@ export class StructReader {
     const stride = WORD * ((shape & 0xffff) + (shape >>> 16));
     slice(segment, offset, length * Math.max(stride, WORD));
     const at = (index: number): Target => ({ segment, offset: offset + index * stride, shape });
-    return Array.from({ length }, (_, index) => new StructReader(this.#segments, at(index)));
+    const structs: StructReader[] = [];
+    while (structs.length < length) structs.push(new StructReader(this.#segments, at(structs.length)));
+    return structs;
   }
 
   #list(pointer: number, element: number): { segment: Buffer; offset: number; length: number } {
@@ -95,7 +97,7 @@ export class StructReader {
 
   #follow(pointer: number, kind: number): Target {
     let [segment, at] = [this.#segment, this.#pointersAt + WORD * pointer];
-    if (pointer >= this.#pointers || segment.readBigUInt64LE(at) === 0n) {
+    if (pointer >= this.#pointers || (segment.readInt32LE(at) | segment.readInt32LE(at + 4)) === 0) {
       return { segment: NOTHING, offset: 0, shape: 0 };
     }
     let content: { segment: Buffer; offset: number } | undefined;
@@ -108,7 +110,8 @@ export class StructReader {
     const low = segment.readInt32LE(at);
     if ((low & 3) !== kind) throw new Error("a pointer is of the wrong kind");
     return {
-      ...(content ?? { segment, offset: at + WORD * (1 + (low >> 2)) }),
+      segment: content?.segment ?? segment,
+      offset: content?.offset ?? at + WORD * (1 + (low >> 2)),
       shape: segment.readUInt32LE(at + 4),
     };
   }
@@ -147,26 +150,73 @@ export function writeMessage(root: Struct): Buffer {
   const size = WORD + sizeOf(root);
   const message = Buffer.allocUnsafe(WORD + size).fill(0);
   message.writeUInt32LE(size / WORD, 4);
-  let end = 2 * WORD;
-
-  const write = (at: number, value: Pointee): void => {
-    if (value === null) return;
-    const { kind, shape, pieces } = partsOf(value);
-    let place = end;
-    end += pieces.reduce((sum, piece) => sum + extentOf(piece), 0);
-    // An empty struct points at itself, to differ from a null pointer.
-    const words = kind === Kind.struct && end === place ? -1 : (place - at) / WORD - 1;
-    message.writeInt32LE((words << 2) | kind, at);
-    message.writeUInt32LE(shape, at + 4);
-    for (const piece of pieces) {
-      const { data = NOTHING, pointers = [] } = piece;
-      message.set(data, place);
-      for (const [index, each] of pointers.entries()) write(place + padded(data.length) + WORD * index, each);
-      place += extentOf(piece);
-    }
-  };
-  write(WORD, root);
+  write(message, WORD, root, 2 * WORD);
   return message;
+}
+
+function sizeOf(value: Pointee): number {
+  if (value === null) return 0;
+  if (typeof value === "string") return padded(Buffer.byteLength(value) + 1);
+  if (ArrayBuffer.isView(value)) return padded(value.byteLength);
+  if (Array.isArray(value)) return value.reduce<number>((sum, each) => sum + WORD + sizeOf(each), 0);
+  if ("structs" in value) return value.structs.reduce((sum, each) => sum + sizeOf(each), WORD);
+  return padded(value.data?.length ?? 0) + sizeOf(value.pointers ?? null);
+}
+
+/** Writes a pointer `at`, and what it leads to from `place` on. Returns where that ends. */
+function write(message: Buffer, at: number, value: Pointee, place: number): number {
+  if (value === null) return place;
+  if (typeof value === "string") return write(message, at, Buffer.from(`${value}\0`), place);
+  const words = (place - at) / WORD - 1;
+  if (ArrayBuffer.isView(value)) {
+    const isBytes = value instanceof Uint8Array;
+    writePointer(
+      message,
+      at,
+      words,
+      Kind.list,
+      value.length * 8 + (isBytes ? Element.byte : Element.twoBytes),
+    );
+    if (isBytes) message.set(value, place);
+    else for (const [index, each] of value.entries()) message.writeUInt16LE(each, place + 2 * index);
+    return place + padded(value.byteLength);
+  }
+  if (Array.isArray(value)) {
+    writePointer(message, at, words, Kind.list, value.length * 8 + Element.pointer);
+    return writeStruct(message, { pointers: value }, place, place + WORD * value.length);
+  }
+  if ("structs" in value) {
+    const { structs } = value;
+    const [first = {}] = structs;
+    const extent = extentOf(first);
+    writePointer(message, at, words, Kind.list, ((structs.length * extent) / WORD) * 8 + Element.struct);
+    writePointer(message, place, structs.length, Kind.struct, shapeOf(first));
+    return structs.reduce(
+      (end, each, index) => writeStruct(message, each, place + WORD + index * extent, end),
+      place + WORD + structs.length * extent,
+    );
+  }
+  const extent = extentOf(value);
+  // An empty struct points at itself, to differ from a null pointer.
+  writePointer(message, at, extent === 0 ? -1 : words, Kind.struct, shapeOf(value));
+  return writeStruct(message, value, place, place + extent);
+}
+
+function writePointer(message: Buffer, at: number, words: number, kind: number, shape: number): void {
+  message.writeInt32LE((words << 2) | kind, at);
+  message.writeUInt32LE(shape, at + 4);
+}
+
+/** What its pointers lead to goes from `free` on. Returns where that ends. */
+function writeStruct(
+  message: Buffer,
+  { data = NOTHING, pointers = [] }: Struct,
+  place: number,
+  free: number,
+): number {
+  message.set(data, place);
+  const first = place + padded(data.length);
+  return pointers.reduce<number>((end, each, index) => write(message, first + WORD * index, each, end), free);
 }
 
 function extentOf({ data = NOTHING, pointers = [] }: Struct): number {
@@ -175,34 +225,4 @@ function extentOf({ data = NOTHING, pointers = [] }: Struct): number {
 
 function shapeOf({ data = NOTHING, pointers = [] }: Struct): number {
   return padded(data.length) / WORD + (pointers.length << 16);
-}
-
-function sizeOf(value: Pointee): number {
-  let size = 0;
-  for (const piece of value === null ? [] : partsOf(value).pieces)
-    size += (piece.pointers ?? []).reduce<number>((sum, each) => sum + sizeOf(each), extentOf(piece));
-  return size;
-}
-
-/** `pieces` lie one after another, each as its data and then its pointers. */
-function partsOf(value: NonNullable<Pointee>): { kind: number; shape: number; pieces: Struct[] } {
-  const list = (element: number, length: number, pieces: Struct[]) => ({
-    kind: Kind.list,
-    shape: length * 8 + element,
-    pieces,
-  });
-  if (typeof value === "string") return partsOf(Buffer.from(`${value}\0`));
-  if (value instanceof Uint8Array) return list(Element.byte, value.length, [{ data: value }]);
-  if (value instanceof Uint16Array)
-    return list(Element.twoBytes, value.length, [
-      { data: new Uint8Array(value.buffer, value.byteOffset, value.byteLength) },
-    ]);
-  if (Array.isArray(value)) return list(Element.pointer, value.length, [{ pointers: value }]);
-  if (!("structs" in value)) return { kind: Kind.struct, shape: shapeOf(value), pieces: [value] };
-  const { structs } = value;
-  const [first = {}] = structs;
-  const tag = Buffer.alloc(WORD);
-  tag.writeUInt32LE(structs.length << 2, 0);
-  tag.writeUInt32LE(shapeOf(first), 4);
-  return list(Element.struct, (structs.length * extentOf(first)) / WORD, [{ data: tag }, ...structs]);
 }

@@ -1,8 +1,9 @@
 // Where tasks' inputs and results are kept: in a storage server, or else in the scheduler.
+import { setTimeout as sleep } from "node:timers/promises";
 import { Yallist } from "yallist";
 import { SoamError } from "../errors.js";
-import { pause } from "../support/back-off.js";
-import { type Deferred, deferred, ignore, waitFor } from "../support/waits.js";
+import { type Deferred, deferred, ignore } from "../support/waits.js";
+import type { Withdrawal } from "../support/withdrawal.js";
 import type { SchedulerLink } from "./scheduler.js";
 import { checkObjectSize, type Storage } from "./storage.js";
 
@@ -13,8 +14,8 @@ export type Storable = Buffer | string;
 export interface ObjectStore {
   readonly ended: Promise<SoamError>;
   serializerIdOf(client: Uint8Array): Buffer;
-  /** Waits for a missing object until the signal fires. */
-  get(objectId: Buffer, signal: AbortSignal): Promise<Buffer>;
+  /** Waits for a missing object until that is aborted. It never throws at once. */
+  get(objectId: Buffer, wait: Withdrawal): Promise<Buffer>;
   /** An earlier `get` that is still open after this is for a missing object. */
   ping(): Promise<void>;
   /** `kept` is what to give next time, should the task's answer be lost. */
@@ -28,7 +29,7 @@ export function storedInServer(storage: Storage, scheduler: SchedulerLink): Obje
   return {
     ended: storage.ended,
     serializerIdOf: dialect.serializerIdOf,
-    get: (objectId, signal) => storage.get(objectId, { signal }),
+    get: (objectId, wait) => storage.get(objectId, wait),
     ping: () => storage.ping(),
     async put(owner, result) {
       const objectId = typeof result === "string" ? Buffer.from(result, "hex") : dialect.newObjectId(owner);
@@ -62,9 +63,9 @@ export function storedInScheduler(scheduler: SchedulerLink): ObjectStore {
   return {
     ended,
     serializerIdOf: dialect.serializerIdOf,
-    async get(objectId, signal) {
-      for (; ; await pause(ASK_AGAIN_MS, signal)) {
-        const [chunks] = await waitFor(ask(objectId), "an object", { signal });
+    async get(objectId, wait) {
+      for (; ; await wait.follow(sleep(ASK_AGAIN_MS, undefined, { ref: false }))) {
+        const [chunks] = await wait.follow(ask(objectId));
         if (!chunks) continue;
         checkObjectSize(chunks.reduce((sum, { length }) => sum + length, 0));
         return chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks);

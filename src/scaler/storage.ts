@@ -1,7 +1,8 @@
 // A request or response is a frame of 80 bytes, and for some a second frame with the payload.
 import { randomUUID } from "node:crypto";
 import { hasCode, messageOf, SoamError } from "../errors.js";
-import { type Deferred, deferred, type WaitOptions, waitFor } from "../support/waits.js";
+import { type Deferred, deferred, type WaitOptions } from "../support/waits.js";
+import type { Withdrawal } from "../support/withdrawal.js";
 import { type Address, checkScheme, formatAddress } from "./address.js";
 import { isScheduler } from "./connect.js";
 import type { Greeting } from "./link.js";
@@ -30,30 +31,34 @@ export function checkObjectSize(bytes: number): void {
 
 /** Joins each response's header to its payload. Throws on a frame that is neither. */
 export function storageReader(
-  onResponse: (request: bigint, payload: Buffer) => void,
+  onResponse: (request: number, payload: Buffer) => void,
 ): (frame: Buffer) => void {
-  let expected: { request: bigint; length: bigint } | undefined;
+  let expected: { request: number; length: number } | undefined;
   return (frame) => {
     if (expected) {
       const { request, length } = expected;
-      if (BigInt(frame.length) !== length)
+      if (frame.length !== length)
         throw new Error(`it sent ${frame.length} bytes after announcing ${length}`);
       expected = undefined;
       return onResponse(request, frame);
     }
     if (frame.length !== HEADER.length) throw new Error(`it sent a header of ${frame.length} bytes, not 80`);
-    const [request, length] = [frame.readBigUInt64LE(Offset.request), frame.readBigUInt64LE(Offset.length)];
-    if (frame.readUInt16LE(Offset.type) === GOT && length > 0n) expected = { request, length };
+    const [request, length] = [readUint64(frame, Offset.request), readUint64(frame, Offset.length)];
+    if (frame.readUInt16LE(Offset.type) === GOT && length > 0) expected = { request, length };
     else onResponse(request, NOTHING);
   };
+}
+
+function readUint64(bytes: Buffer, offset: number): number {
+  return bytes.readUInt32LE(offset) + 2 ** 32 * bytes.readUInt32LE(offset + 4);
 }
 
 export class Storage {
   /** Resolves with why the link ended. */
   readonly ended: Promise<SoamError>;
   readonly #link: YmqLink;
-  readonly #requests = new Map<bigint, Deferred<Buffer>>();
-  #lastRequest = 0n;
+  readonly #requests = new Map<number, Deferred<Buffer>>();
+  #lastRequest = 0;
   #failure: SoamError | undefined;
   /** The requests that a sound server answers at once, which a get is not. */
   readonly #owed = { requests: 0, bytes: 0 };
@@ -97,7 +102,7 @@ export class Storage {
   }
 
   /** Storage never says that an object is missing: it waits for one to be set. So give this a limit. */
-  async get(objectId: Buffer, wait: WaitOptions): Promise<Buffer> {
+  async get(objectId: Buffer, wait: Withdrawal): Promise<Buffer> {
     const bytes = await this.#request(GET, objectId, MAX_OBJECT_BYTES + 1, [], wait);
     checkObjectSize(bytes.length);
     return bytes;
@@ -105,13 +110,13 @@ export class Storage {
 
   /** Rejects only if the link ends, as it does when storage falls silent. */
   set(objectId: Buffer, bytes: Uint8Array): Promise<void> {
-    return this.#owing(bytes.length, this.#request(SET, objectId, bytes.length, [bytes], {}));
+    return this.#owing(bytes.length, this.#request(SET, objectId, bytes.length, [bytes]));
   }
 
   /** Storage answers in order, so an earlier get that is still open after this is for a missing object. */
   ping(): Promise<void> {
     // No object has this id. Every release answers a delete.
-    return this.#owing(0, this.#request(DELETE, Buffer.alloc(OBJECT_ID_BYTES), 0, [], {}));
+    return this.#owing(0, this.#request(DELETE, Buffer.alloc(OBJECT_ID_BYTES), 0, []));
   }
 
   close(): void {
@@ -144,7 +149,7 @@ export class Storage {
     objectId: Buffer,
     length: number,
     payload: Uint8Array[],
-    wait: WaitOptions,
+    wait?: Withdrawal,
   ): Promise<Buffer> {
     if (this.#failure) throw this.#failure;
     if (objectId.length !== OBJECT_ID_BYTES) {
@@ -152,18 +157,17 @@ export class Storage {
     }
     const id = ++this.#lastRequest;
     const header = Buffer.from(HEADER);
-    header.writeBigUInt64LE(BigInt(length), Offset.length);
-    header.writeBigUInt64LE(id, Offset.request);
+    header.writeUIntLE(length, Offset.length, 6);
+    header.writeUIntLE(id, Offset.request, 6);
     header.writeUInt16LE(type, Offset.type);
-    objectId.copy(header, Offset.objectId);
     // The id travels as four integers, so each group of eight bytes is reversed.
-    header.subarray(Offset.objectId).swap64();
+    for (let at = 0; at < OBJECT_ID_BYTES; at++) header[Offset.objectId + at] = objectId[at ^ 7] as number;
 
     const response = deferred<Buffer>();
     this.#requests.set(id, response);
     this.#link.send(header, ...payload);
     try {
-      return await waitFor(response.promise, `object ${objectId.toString("hex")} in Scaler's storage`, wait);
+      return await (wait?.follow(response.promise) ?? response.promise);
     } finally {
       this.#requests.delete(id);
     }

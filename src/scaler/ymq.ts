@@ -5,7 +5,7 @@ import { messageOf, SoamError } from "../errors.js";
 import { type ByteParser, parseStream } from "../support/byte-reader.js";
 import { allocateWithRoom } from "../support/in-place.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
-import { writeBatched } from "../support/write-batched.js";
+import { flushBatches, writeBatched } from "../support/write-batched.js";
 import type { Greeting, Link, LinkSettings } from "./link.js";
 import { closedByPeer, openTransport, type Transport, waitForGreeting } from "./transport.js";
 import { ZEROMQ_FIRST_BYTE } from "./zmq.js";
@@ -36,8 +36,8 @@ export function* parseYmq(
 }
 
 function frameLength(prefix: Buffer, limit: number): number {
+  if (prefix.readUInt32LE(4) === 0 && prefix.readUInt32LE(0) <= limit) return prefix.readUInt32LE(0);
   const length = prefix.readBigUInt64LE();
-  if (length <= limit) return Number(length);
   throw new SoamError("LIMIT_EXCEEDED", `it sent a frame of ${length} bytes, over the limit of ${limit}`);
 }
 
@@ -85,7 +85,7 @@ export class YmqLink implements Link {
     // A server speaks first, and accepts only its own version.
     const answer = (peer: Greeting): void => {
       this.peer = peer;
-      if (peer.version) writeBatched(this.#stream, MAGIC, Uint8Array.of(peer.version));
+      if (peer.version) writeBatched(this.#stream, [MAGIC, Uint8Array.of(peer.version)]);
       this.send(Buffer.from(identity));
       this.#greeted.resolve();
     };
@@ -99,8 +99,9 @@ export class YmqLink implements Link {
   send(...frames: Uint8Array[]): void {
     for (const frame of frames) {
       const prefix = Buffer.allocUnsafe(8);
-      prefix.writeBigUInt64LE(BigInt(frame.length));
-      writeBatched(this.#stream, prefix, frame);
+      prefix.writeUInt32LE(frame.length, 0);
+      prefix.writeUInt32LE(0, 4);
+      writeBatched(this.#stream, [prefix, frame]);
     }
   }
 
@@ -111,6 +112,7 @@ export class YmqLink implements Link {
   /** A peer that closes in turn has read everything. */
   async close(): Promise<boolean> {
     const wasOpen = this.#stream.writable && !this.#stream.readableEnded;
+    flushBatches();
     this.#stream.end();
     const closed = await waitFor(this.ended, "the link to close", { timeoutMs: CLOSE_TIMEOUT_MS }).catch(
       ignore,

@@ -22,6 +22,36 @@ interface Call {
 const MAX_ERROR_LENGTH = 16_000;
 const UNCAUGHT_GRACE_MS = 5000;
 
+/** A class, since an object with getters of its own is slow to make. */
+class RunningTask implements TaskContext {
+  readonly sessionId: string;
+  readonly taskId: string;
+  populateTaskInput!: TaskContext["populateTaskInput"];
+  discardInputMessage!: TaskContext["discardInputMessage"];
+  setTaskOutput!: TaskContext["setTaskOutput"];
+  readonly #call: Call;
+  readonly #isInterrupted: (call: Call) => boolean;
+
+  constructor(sessionId: string, taskId: string, call: Call, isInterrupted: (call: Call) => boolean) {
+    this.sessionId = sessionId;
+    this.taskId = taskId;
+    this.#call = call;
+    this.#isInterrupted = isInterrupted;
+  }
+
+  /** Made on demand, since most tasks never look. */
+  get signal(): AbortSignal {
+    const call = this.#call;
+    call.interruption ??= new AbortController();
+    if (call.interrupted) call.interruption.abort(call.interrupted);
+    return call.interruption.signal;
+  }
+
+  get interrupted(): boolean {
+    return this.#isInterrupted(this.#call);
+  }
+}
+
 export class Dispatcher {
   readonly #hub: Hub;
   readonly #container: ServiceContainer;
@@ -127,12 +157,12 @@ export class Dispatcher {
   }
 
   /** Asks the shim, since its event cannot arrive while JavaScript is busy. */
-  #isInterrupted(call: Call): boolean {
+  readonly #isInterrupted = (call: Call): boolean => {
     if (call.interrupted) return true;
     const { native } = this.#hubWhile(this.#current === call);
     if (native.serviceInterrupted(this.#probed) === 1) this.#noteInterrupt(this.#probed[0], this.#probed[1]);
     return call.interrupted !== undefined;
-  }
+  };
 
   #serviceContext(texts: string[]): ServiceContext {
     const [serviceName = "", applicationName = "", consumerId = "", deployDirectory = "", logDirectory = ""] =
@@ -159,31 +189,19 @@ export class Dispatcher {
   }
 
   #taskContext([sessionId = "", taskId = ""]: string[], call: Call): TaskContext {
-    const isInterrupted = (): boolean => this.#isInterrupted(call);
     const hub = (): Hub => this.#hubWhile(this.#current === call);
-    return {
-      sessionId,
-      taskId,
-      // Made on demand, since most tasks never look.
-      get signal() {
-        call.interruption ??= new AbortController();
-        if (call.interrupted) call.interruption.abort(call.interrupted);
-        return call.interruption.signal;
-      },
-      get interrupted() {
-        return isInterrupted();
-      },
-      populateTaskInput: (message) => populate(hub(), Source.taskInput, message),
-      discardInputMessage: () => this.#discard(hub(), Source.taskInput),
-      setTaskOutput: (message) => {
-        const { type, bytes } = serialize(message, { usedAtOnce: true });
-        hub().check(
-          hub().native.serviceSetOutput(type, bytes, bytes.length),
-          "BAD_MESSAGE",
-          "Cannot set the output",
-        );
-      },
+    const task = new RunningTask(sessionId, taskId, call, this.#isInterrupted);
+    task.populateTaskInput = (message) => populate(hub(), Source.taskInput, message);
+    task.discardInputMessage = () => this.#discard(hub(), Source.taskInput);
+    task.setTaskOutput = (message) => {
+      const { type, bytes } = serialize(message, { usedAtOnce: true });
+      hub().check(
+        hub().native.serviceSetOutput(type, bytes, bytes.length),
+        "BAD_MESSAGE",
+        "Cannot set the output",
+      );
     };
+    return task;
   }
 
   #discard(hub: Hub, source: number): void {

@@ -38,8 +38,18 @@ export class Hub {
 
   private constructor(native: Binding) {
     this.native = native;
-    this.#wake = new Socket({ fd: native.wakeDescriptor(), readable: true, writable: false });
-    this.#wake.on("data", () => this.#dispatch()).unref();
+    // With onread, a wake allocates nothing and passes through no stream.
+    const callback = (): boolean => {
+      this.#dispatch();
+      return true;
+    };
+    const settings = {
+      fd: native.wakeDescriptor(),
+      readable: true,
+      writable: false,
+      onread: { buffer: Buffer.alloc(256), callback },
+    };
+    this.#wake = new Socket(settings).unref();
     if (isMainThread) process.once("exit", () => native.uninitialize());
   }
 

@@ -4,6 +4,8 @@ import type { ByteEncoding, InputStream, OutputStream } from "./streams.js";
 /** The most that one message may hold: 1 GiB. */
 export const MAX_MESSAGE_BYTES = 2 ** 30;
 
+const NOTHING = Buffer.alloc(0);
+
 /** What travels between a client and a service. Both methods must be synchronous. */
 export abstract class Message {
   abstract onSerialize(stream: OutputStream): void;
@@ -15,7 +17,7 @@ export class BytesMessage extends Message {
   payload: Buffer;
   readonly encoding: ByteEncoding;
 
-  constructor(payload: Uint8Array = Buffer.alloc(0), options: { encoding?: ByteEncoding } = {}) {
+  constructor(payload: Uint8Array = NOTHING, options: { encoding?: ByteEncoding } = {}) {
     super();
     this.payload = asBuffer(payload);
     this.encoding = options.encoding ?? "default-message";

@@ -145,7 +145,7 @@ export class Session implements AsyncDisposable {
       if (ending.error && ending.error === this.#refusal) return;
       this.#inbox.expected--;
       if (this.#kind.collectLater) this.#unreported ??= ending.error;
-      else this.#inbox.put({ ...ending, task: handle });
+      else this.#inbox.put({ task: handle, ...ending });
     };
     const task = this.#add(input, options, {
       onAdmitted: admitted.resolve,
@@ -265,7 +265,7 @@ export class Session implements AsyncDisposable {
 
   #add(input: Message, options: TaskOptions, handlers: Omit<FlowTask, "input" | "tag">): FlowTask {
     checkWait("the task", options);
-    const task = { ...handlers, tag: checkTaskTag(options.tag), input: serialize(input) };
+    const task = { tag: checkTaskTag(options.tag), input: serialize(input), queued: undefined, ...handlers };
     // After serializing, which runs the caller's code.
     if (this.#refusal) throw this.#refusal;
     this.#flow.add(task);
@@ -276,7 +276,7 @@ export class Session implements AsyncDisposable {
   #onEvent(event: ShimEvent): void {
     if (event.kind === EventKind.taskFound) {
       const onEnded = (ending: Ending): void => {
-        if (ending.taskId) this.#inbox.put({ ...ending, task: undefined });
+        if (ending.taskId) this.#inbox.put({ task: undefined, ...ending });
       };
       if (this.#kind.reopened)
         this.#flow.adopt(Number(event.texts[0]), { input: undefined, tag: "", onEnded });

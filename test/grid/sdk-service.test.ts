@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { BytesMessage, TextMessage } from "soam-bridge";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { Order } from "../fixtures/messages.js";
 import { eventually } from "../support/checks.js";
@@ -29,6 +30,25 @@ it("awaits each handler in turn, and enters only sessions that have common data"
   await eventually(journal).toEqual([
     ...["create", "invoke describe", "enter curves", "invoke describe", "invoke echo", "leave", "destroy"],
   ]);
+});
+
+it("reads and answers as the handler says, whatever it did with the last task", async () => {
+  await grid.json(["deploy", "Moody", "--service", fixture("moody.ts"), "--json"]);
+  const { session } = await (await connectTo("Moody")).open();
+  const ask = async (input) => String((await session.submit(input, new BytesMessage())).payload).trim();
+  const bytes = (text) => new BytesMessage(Buffer.from(text));
+  const answers = [];
+  for (const input of [
+    bytes("bytes"),
+    bytes("twice"),
+    bytes("text"),
+    new TextMessage("bytes"),
+    bytes("discarded"),
+  ])
+    answers.push(await ask(input));
+  expect(answers).toEqual(["bytes", "bytes", "twice", "text", "bytes"]);
+  // Its first try finds the input gone, and the grid tries again.
+  expect(await ask(bytes("bytes"))).toBe("bytes");
 });
 
 it("gives handlers their contexts, and the instance only the profile's environment", async () => {

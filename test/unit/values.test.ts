@@ -22,6 +22,25 @@ describe("values", () => {
     );
   });
 
+  it("lose nothing that JSON would, however small", () => {
+    const shared = { a: 1 };
+    const awkward = [
+      -0,
+      Number.NaN,
+      1 / 0,
+      undefined,
+      "\ud800",
+      new Array(1),
+      { a: undefined },
+      { toJSON: 1 },
+    ];
+    for (const value of [...awkward, Object.assign([1], { unit: "bp" }), JSON.parse('{"__proto__":1}')])
+      expect(trip([value])).toStrictEqual([value]);
+    const [one, other] = trip([shared, shared]);
+    expect(one).toBe(other);
+    expect(String(encodeValue([{ strike: 1.5, call: true }], "value"))).toBe('[{"strike":1.5,"call":true}]');
+  });
+
   it("keep errors whole wherever they are, also in a loop", () => {
     class Late extends Error {
       name = "Overdue";

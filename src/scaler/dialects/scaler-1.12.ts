@@ -1,6 +1,5 @@
 // opengris-scaler until it renumbered its messages. Fields were only ever appended in that time, and a reader
 // skips those that it does not know, so one layout of each message suits all of its releases.
-import { randomBytes } from "node:crypto";
 import type { StructList, StructReader } from "../capnp.js";
 import type { CancelAnswer, Capabilities, Incoming, ManagerHeartbeat } from "../messages.js";
 import type { Dialect } from "./dialect.js";
@@ -11,10 +10,12 @@ import {
   md5,
   objectCreation,
   processors,
+  randomTag,
   readClientDisconnect,
   readObjectInstruction,
   readTask,
   resource,
+  SERIALIZER_TAG,
   taskResult,
   uint16,
   writeLoad,
@@ -124,8 +125,8 @@ export const SCALER_1_12: Dialect = {
     encode(Tag.cancelConfirm, { data: uint16(CANCEL_ANSWERS[answer]), pointers: [taskId] }),
   ],
 
-  serializerIdOf: (client) => Buffer.concat([md5(client), md5("serializer")]),
-  newObjectId: (client) => Buffer.concat([md5(client), randomBytes(16)]),
+  serializerIdOf: (client) => Buffer.concat([md5(client), SERIALIZER_TAG]),
+  newObjectId: (client) => Buffer.concat([md5(client), randomTag()]),
   objectCreated: (owner, id) => encode(Tag.objectInstruction, objectCreation(owner, id)),
   managerHeartbeat: (beat) => managerHeartbeat(Tag.managerHeartbeat, beat),
 };

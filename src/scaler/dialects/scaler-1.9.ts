@@ -1,5 +1,4 @@
 // The `scaler` package: objects go through the scheduler, and a result's status answers a cancel.
-import { randomBytes } from "node:crypto";
 import type { Dialect } from "./dialect.js";
 import {
   disconnectRequest,
@@ -9,10 +8,12 @@ import {
   md5,
   objectCreation,
   processors,
+  randomTag,
   readClientDisconnect,
   readObjectInstruction,
   readTask,
   resource,
+  SERIALIZER_TAG,
   taskResult,
   uint16,
   writeLoad,
@@ -88,8 +89,8 @@ export const SCALER_1_9: Dialect = {
       ? [encode(Tag.result, { data: uint16(CANCELED), pointers: [taskId] })]
       : [],
 
-  serializerIdOf: (client) => objectId(client, md5("serializer")),
-  newObjectId: (client) => objectId(client, randomBytes(16)),
+  serializerIdOf: (client) => objectId(client, SERIALIZER_TAG),
+  newObjectId: (client) => objectId(client, randomTag()),
 
   objectCreated(owner, id, content = Buffer.alloc(0)) {
     const chunks = Array.from({ length: Math.ceil(content.length / CHUNK_BYTES) }, (_, index) =>

@@ -1,5 +1,6 @@
 // The parts of messages that no release has changed.
-import { createHash } from "node:crypto";
+import { createHash, randomBytes } from "node:crypto";
+import { LRUCache } from "lru-cache";
 import { type Struct, type StructList, type StructReader, writeMessage } from "../capnp.js";
 import type { Heartbeat, Incoming, Processor, Result } from "../messages.js";
 
@@ -8,8 +9,28 @@ const SHUTDOWN = 1;
 const PLAIN_OBJECT = Uint16Array.of(1);
 const RESULT_NAME = Buffer.from("result");
 
+const digests = new LRUCache<string, Buffer>({ max: 1000 });
+let random = Buffer.alloc(0);
+
+/** Remembered, since each task needs that of its client twice. */
 export function md5(bytes: Uint8Array | string): Buffer {
-  return createHash("md5").update(bytes).digest();
+  const key = Buffer.from(bytes).toString("latin1");
+  let digest = digests.get(key);
+  if (!digest) {
+    digest = createHash("md5").update(bytes).digest();
+    digests.set(key, digest);
+  }
+  return digest;
+}
+
+export const SERIALIZER_TAG = md5("serializer");
+
+/** 16 random bytes. They are drawn in bulk, which costs little more. */
+export function randomTag(): Buffer {
+  if (random.length === 0) random = randomBytes(4096);
+  const tag = random.subarray(0, 16);
+  random = random.subarray(16);
+  return tag;
 }
 
 export function uint16(value: number): Uint8Array {
