@@ -1,0 +1,103 @@
+// What the planner, the demand sources and the host providers have in common. Times are seconds since the epoch.
+
+export interface HostType {
+  name: string;
+  cores: number;
+  gpus: number;
+  /** Unknown if absent, and then memory bars no job from it. */
+  memoryMiB?: number | undefined;
+  /** How long the batch system lets such a host run. */
+  walltimeSeconds?: number | undefined;
+}
+
+/** Work that waits, and that more hosts could start. */
+export interface PendingJob {
+  id: string;
+  cores: number;
+  gpus: number;
+  memoryMiB: number;
+  /** How many such jobs there are, as for an array or a backlog of tasks. */
+  count: number;
+  /** Whether one job's cores may lie on several hosts. */
+  spansHosts: boolean;
+  /** Absent if the source cannot tell. */
+  queuedAt?: number | undefined;
+}
+
+export interface Demand {
+  pending: PendingJob[];
+  /** Jobs that wait for something that no host would give them, such as a licence. */
+  ignored: { id: string; reason: string }[];
+  /** When a job last started, if the source can tell. */
+  latestStartAt?: number | undefined;
+}
+
+export interface DemandSource {
+  /** Rejects if the query fails or its answer is stale, so that neither reads as an empty queue. */
+  read(signal: AbortSignal): Promise<Demand>;
+  close(): Promise<void>;
+}
+
+/** A host as the system that gives it work sees it. */
+export interface Member {
+  name: string;
+  /** `closed` takes no new work. `unavailable` has not joined yet, or has stopped answering. */
+  state: "open" | "closed" | "unavailable";
+  cores: number;
+  /** Used or reserved. */
+  usedCores: number;
+  usedGpus?: number | undefined;
+  usedMemoryMiB?: number | undefined;
+}
+
+/** The system that borrowed hosts join: Symphony, Scaler or a batch cluster. Every call may be repeated. */
+export interface Membership {
+  /** Rejects if the query fails. */
+  list(signal: AbortSignal): Promise<Member[]>;
+  /** Stops new work from reaching the host. */
+  close(host: string, signal: AbortSignal): Promise<void>;
+  open(host: string, signal: AbortSignal): Promise<void>;
+  /** Forgets a host that is closed and idle. */
+  remove(host: string, signal: AbortSignal): Promise<void>;
+}
+
+/** One batch job, which gives one host. */
+export interface HostRequest {
+  /** Unique, and saved before the job is submitted, so that the job can be found whatever became of the submission. */
+  name: string;
+  type: HostType;
+}
+
+export type Submission =
+  | { outcome: "accepted"; jobId: string }
+  /** Certainly no job was made. */
+  | { outcome: "refused"; reason: string; noCapacity: boolean }
+  /** A job may exist, or may yet appear. `ticket` is whatever helps the provider to find out. */
+  | { outcome: "unconfirmed"; reason: string; ticket?: string | undefined };
+
+/** All that is known of a request that has been sent, or may have been. */
+export interface RequestHandle {
+  name: string;
+  jobId?: string | undefined;
+  ticket?: string | undefined;
+}
+
+export type BatchJob =
+  /** The system answered, and knows no such job. A submission that was under way may still make one. */
+  | { state: "absent" }
+  /** The provider is still working on the submission. */
+  | { state: "unconfirmed" }
+  | { state: "queued"; jobId: string }
+  | { state: "running"; jobId: string; node: string | undefined; startedAt: number | undefined }
+  | { state: "ended"; jobId: string | undefined; failed: boolean; reason: string };
+
+export interface HostProvider {
+  /** The batch script that `submit` would send. It changes nothing, and throws if the template is wrong. */
+  script(request: HostRequest): string;
+  /** Sends it once. Never rejects: doubt is the outcome `unconfirmed`. */
+  submit(request: HostRequest, signal: AbortSignal): Promise<Submission>;
+  /** Has an entry for each request, by name. Rejects if the query fails. */
+  inspect(requests: RequestHandle[], signal: AbortSignal): Promise<Map<string, BatchJob>>;
+  /** Only `inspect` shows that a job has gone. A job that has already ended is no error. */
+  cancel(jobId: string, signal: AbortSignal): Promise<void>;
+}
