@@ -50,11 +50,47 @@ virtualenv() {
   touch "$folder/.ready"
 }
 
-# The one exception: as root, this installs outside the checkout. Without it, the browser test says what is missing.
+can_install() { [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; }
+
+# The two exceptions: as root, these install outside the checkout. Without them, the tests say what is missing.
 install_chromium() {
-  if command -v chromium >/dev/null || [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then return; fi
+  if command -v chromium >/dev/null || ! can_install; then return; fi
   say "Installing Debian's chromium"
   apt-get update -qq >&2 || true
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core >&2 ||
     say "apt-get could not install chromium"
 }
+
+# The tests start these daemons themselves, in a network namespace. So none starts now, nor at the next boot.
+install_batch_systems() (
+  can_install || exit 0
+  installed() { [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]; }
+  missing=()
+  for package in slurmctld slurmd slurm-client munge gridengine-{master,exec,client} iproute2; do
+    installed "$package" || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || exit 0
+  say "Installing Debian's ${missing[*]}"
+
+  # gridengine also brings a mail server. A service that the machine already had is left as it is.
+  services=()
+  for service in slurmctld slurmd munge gridengine-master gridengine-exec exim4; do
+    [ -e "/etc/init.d/$service" ] || [ -e "/lib/systemd/system/$service.service" ] || services+=("$service")
+  done
+  policy=/usr/sbin/policy-rc.d
+  if [ -e $policy ] || [ -L $policy ]; then
+    mv -n $policy $policy.before-soam-bridge
+  fi
+  trap 'rm -f $policy; mv $policy.before-soam-bridge $policy 2>/dev/null || true' EXIT
+  printf '#!/bin/sh\nexit 101\n' >$policy
+  chmod 755 $policy
+
+  apt-get update -qq >&2 || true
+  installed gridengine-common ||
+    echo "gridengine-common shared/gridengineconfig boolean false" | debconf-set-selections
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 ||
+    say "apt-get could not install Slurm and gridengine"
+  for service in "${services[@]}"; do
+    update-rc.d "$service" disable >/dev/null 2>&1 || systemctl disable "$service" >/dev/null 2>&1 || true
+  done
+)
