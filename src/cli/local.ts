@@ -4,7 +4,7 @@ import type { GridStatus } from "../local/commands/status.js";
 import { execInGrid } from "../local/exec.js";
 import type { GridSettings } from "../local/grid.js";
 import { gridEnvironmentScript } from "../local/home.js";
-import { askGrid, stopGrid } from "../local/remote.js";
+import { askGrid, lendHost, stopGrid } from "../local/remote.js";
 import { chooseHome, startGrid } from "../local/start.js";
 import { checkConsumer } from "../profile/names.js";
 import { count, createLog, printable } from "../support/log.js";
@@ -51,7 +51,11 @@ async function readStatus(home: string, name = "status", args: string[] = []): P
   const request = { name, args, cwd: home, confirmed: false };
   const result = await askGrid(home, request, { timeoutMs: STATUS_TIMEOUT_MS });
   if (result) return JSON.parse(result.text) as GridStatus;
-  throw new SoamError(
+  throw notRunning(home);
+}
+
+function notRunning(home: string): SoamError {
+  return new SoamError(
     "CONNECT_FAILED",
     `No local grid is running in ${home}. Start one with: soam-bridge local start`,
   );
@@ -60,7 +64,10 @@ async function readStatus(home: string, name = "status", args: string[] = []): P
 function describe(home: string, { pid, hosts, applications }: GridStatus): string {
   return [
     `The local grid is running in ${home} (process ${pid}).\n`,
-    table([["HOST", "SLOTS", "INSTANCES"], ...hosts.map((host) => [host.name, host.slots, host.instances])]),
+    table([
+      ["HOST", "SLOTS", "INSTANCES", "STATUS"],
+      ...hosts.map((host) => [host.name, host.slots, host.instances, host.closed ? "closed" : "ok"]),
+    ]),
     table([
       ["APPLICATION", "STATUS", "SESSIONS", "PENDING", "RUNNING", "DONE", "BLOCKED HOSTS"],
       ...applications.map(({ name, enabled, sessions, pending, running, done, blockedHosts }) => [
@@ -143,9 +150,21 @@ export function addLocal(program: Command): void {
     .action(async ({ dir, hosts = 0, slots = 0 }: Partial<Flags>, command: Command) => {
       if (!hosts && !slots) command.error("Give --hosts, --slots or both.");
       const resized = await readStatus(chooseHome(dir), "resize", [hosts, slots].map(String));
-      print(
-        `The local grid has ${count(resized.hosts.length, "host")} of ${count(resized.hosts[0]?.slots ?? 0, "slot")}.`,
-      );
+      const own = resized.hosts.filter(({ joined }) => !joined);
+      print(`The local grid has ${count(own.length, "host")} of ${count(own[0]?.slots ?? 0, "slot")}.`);
+    });
+
+  local
+    .command("join")
+    .description("add a host to the running grid, for as long as this command runs")
+    .requiredOption("--name <name>", "the host's name")
+    .option("--slots <count>", "its slots", wholeNumber(1, 256), 2)
+    .addOption(dirOption())
+    .action(async ({ dir, name, slots }: Flags & { name: string }) => {
+      const home = chooseHome(dir);
+      const onJoined = (): void => print(`${name} has joined the local grid, with ${count(slots, "slot")}.`);
+      if (!(await lendHost(home, { name, slots }, onJoined, watchSignals().stop))) throw notRunning(home);
+      print(`${name} has left the local grid.`);
     });
 
   local

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { rm } from "node:fs/promises";
 import { createServer, type Server } from "node:net";
-import { SoamError } from "../errors.js";
+import { messageOf, SoamError } from "../errors.js";
 import type { Log } from "../support/log.js";
 import { deferred } from "../support/waits.js";
 import { ClientLink } from "./client-link.js";
@@ -59,12 +59,25 @@ export class Broker {
         else peer.destroy();
       } else if (verb === "command")
         void this.#command(peer, JSON.parse(payload.toString()) as CommandRequest);
+      else if (verb === "join") this.#join(peer, fields);
       else if (verb === "stop") this.#stopRequested.resolve();
       else {
         peer.onFrame = new ClientLink(this.#grid, peer).onFrame;
         peer.onFrame(fields, payload);
       }
     };
+  }
+
+  /** The host stays for as long as the link. */
+  #join(peer: Peer, [, name = "", slots]: string[]): void {
+    try {
+      const host = this.#grid.slots.join(name, Number(slots));
+      void peer.closed.then(() => this.#grid.slots.remove(host));
+      void host.left.promise.then(() => peer.send(["removed"]));
+      peer.send(["joined"]);
+    } catch (error) {
+      peer.send(["refused", messageOf(error)]);
+    }
   }
 
   async #command(peer: Peer, request: CommandRequest): Promise<void> {

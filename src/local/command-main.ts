@@ -13,8 +13,10 @@ async function confirm(question: string): Promise<boolean> {
 }
 
 const [home = "", name = "", ...args] = process.argv.slice(2);
-const request = { name, args, cwd: process.cwd(), confirmed: false };
-let result = await askGrid(home, request);
+const request = { name, args, cwd: process.cwd(), confirmed: false, host: process.env.SOAM_BRIDGE_REQUEST };
+let result = /^egosh ego start( -f)?$/.test([name, ...args].join(" "))
+  ? await (await import("./start-host.js")).startHost(home)
+  : await askGrid(home, request);
 if (result?.question && (await confirm(result.question)))
   result = await askGrid(home, { ...request, confirmed: true });
 result ??= {

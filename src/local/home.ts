@@ -33,7 +33,7 @@ export function isLocalHome(folder: string): boolean {
 function settingsOf(home: string): { plain: Record<string, string>; searchPaths: Record<string, string> } {
   const { version, platform, bin, library } = localInstall(home);
   return {
-    plain: { SOAM_HOME: home, SOAM_VERSION: version, BINARY_TYPE: platform },
+    plain: { SOAM_HOME: home, EGO_TOP: home, SOAM_VERSION: version, BINARY_TYPE: platform },
     searchPaths: {
       PATH: bin,
       LD_LIBRARY_PATH: dirname(library),
@@ -138,7 +138,8 @@ export async function layOutHome(home: string, built: string): Promise<void> {
   for (let minor = 6; minor <= 15; minor++) await symlink("pythonapi", `${pythonApi}_3.${minor}.0`);
   await copy(join(built, "libsoambase.so"), library, 0o755);
   await copy(join(built, "sympingservice"), join(bin, "sympingservice"), 0o755);
-  await writeFile(join(home, "conf", "profile.soam"), gridEnvironmentScript(home));
+  for (const script of ["conf/profile.soam", "profile.platform"])
+    await writeFile(join(home, script), gridEnvironmentScript(home));
   for (const name of COMMANDS) {
     const words = [process.execPath, shipped("dist/local/command-main.js"), home, name].map(quoteForShell);
     // Node reads those certificates as it starts, which can take longer than all else that a command does.

@@ -14,7 +14,7 @@ export interface InstanceSettings {
   host: string;
   /** Unpacks the package, and gives the launch and the fields of the CreateService call. */
   prepare(): Promise<{ launch: Launch; context: string[] }>;
-  /** Whether another service has a better claim on the slot. */
+  /** Whether the slot is to be given up, now that a task has ended. */
   shouldYield(): boolean;
   onIdle(): void;
   onStartFailure(fault: Fault): void;

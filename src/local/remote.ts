@@ -1,4 +1,5 @@
 // Speaks to a running local grid from another process.
+import { SoamError } from "../errors.js";
 import { type WaitOptions, waitFor } from "../support/waits.js";
 import type { CommandRequest, CommandResult } from "./commands/command.js";
 import { dial } from "./wire.js";
@@ -29,5 +30,33 @@ export async function stopGrid(home: string): Promise<boolean> {
   await waitFor(peer.closed, "the local grid to stop", { timeoutMs: STOP_TIMEOUT_MS }).finally(() =>
     peer.destroy(),
   );
+  return true;
+}
+
+/** Lends the grid a host until the signal fires, or the grid removes it or stops. False if no grid is running. */
+export async function lendHost(
+  home: string,
+  host: { name: string; slots: number },
+  onJoined: () => void,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const peer = await dial(home);
+  if (!peer) return false;
+  const left = new Promise<void>((resolve, reject) => {
+    peer.onFrame = ([verb, text = ""]) => {
+      if (verb === "joined") onJoined();
+      else if (verb === "removed") resolve();
+      else reject(new SoamError("REFUSED", text));
+    };
+    void peer.closed.then(resolve);
+  });
+  peer.send(["join", host.name, host.slots]);
+  try {
+    await waitFor(left, "the host to leave", { signal });
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    peer.destroy();
+  }
   return true;
 }

@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Log } from "../support/log.js";
+import { type Deferred, deferred } from "../support/waits.js";
 import type { Install } from "../symphony/install.js";
 import { Instance } from "./instance.js";
 import { launchOf } from "./launch.js";
@@ -14,7 +15,15 @@ export interface GridHost {
   readonly name: string;
   slots: number;
   readonly instances: Set<Instance>;
+  /** It finishes the tasks that it has, and takes no more. */
+  closed: boolean;
+  /** Only for a host that joined the running grid: resolved when it leaves. */
+  readonly left?: Deferred<void>;
 }
+
+const MAX_JOINED_HOSTS = 256;
+const HOST_NAME = /^[a-z\d][\w.-]{0,62}$/i;
+const OWN_HOST_NAME = /^local-(\d+|management)$/;
 
 export class Slots {
   readonly hosts: GridHost[] = [];
@@ -33,18 +42,64 @@ export class Slots {
     this.resize(size);
   }
 
-  /** Instances on hosts or slots that go away are reclaimed. */
+  /** Those that the grid has of its own, as opposed to those that joined it. */
+  get ownHosts(): GridHost[] {
+    return this.hosts.filter((host) => !host.left);
+  }
+
+  /** Hosts that joined stay as they are. Instances on hosts or slots that go away are reclaimed. */
   resize({ hosts, slots }: { hosts: number; slots: number }): void {
-    for (let number = this.hosts.length + 1; number <= hosts; number++) {
-      this.hosts.push({ name: `local-${String(number).padStart(2, "0")}`, slots, instances: new Set() });
+    for (let index = this.ownHosts.length; index < hosts; index++) {
+      const name = `local-${String(index + 1).padStart(2, "0")}`;
+      this.hosts.splice(index, 0, { name, slots, instances: new Set(), closed: false });
     }
-    for (const [index, host] of this.hosts.entries()) {
-      host.slots = index < hosts ? slots : 0;
-      const staying = [...host.instances].filter(({ state }) => state !== "retiring");
-      const busyFirst = staying.sort((a, b) => Number(b.state === "busy") - Number(a.state === "busy"));
-      for (const instance of busyFirst.slice(host.slots)) instance.reclaim();
+    for (const [index, host] of this.ownHosts.entries()) {
+      if (index < hosts) this.#setSlots(host, slots);
+      else this.remove(host);
     }
-    this.hosts.length = hosts;
+  }
+
+  /** Adds a host until it is removed. */
+  join(name: string, slots: number): Required<GridHost> {
+    if (!HOST_NAME.test(name) || OWN_HOST_NAME.test(name)) {
+      throw new Error(
+        `A host cannot be named ${JSON.stringify(name)}. Use up to 63 letters, digits, ".", "_" and "-", unlike the grid's own names.`,
+      );
+    }
+    if (this.hosts.some((host) => host.name === name))
+      throw new Error(`The grid already has a host named ${name}. Choose another name.`);
+    if (this.hosts.length - this.ownHosts.length >= MAX_JOINED_HOSTS)
+      throw new Error(`At most ${MAX_JOINED_HOSTS} hosts can join the local grid.`);
+    const host = { name, slots, instances: new Set<Instance>(), closed: false, left: deferred() };
+    this.hosts.push(host);
+    this.rebalance();
+    return host;
+  }
+
+  remove(host: GridHost): void {
+    if (!this.hosts.includes(host)) return;
+    this.hosts.splice(this.hosts.indexOf(host), 1);
+    this.#setSlots(host, 0);
+    host.left?.resolve();
+  }
+
+  close(host: GridHost, reclaim: boolean): void {
+    host.closed = true;
+    for (const instance of host.instances) {
+      if (instance.state !== "retiring" && (reclaim || instance.state !== "busy")) instance.reclaim();
+    }
+  }
+
+  open(host: GridHost): void {
+    host.closed = false;
+    this.rebalance();
+  }
+
+  #setSlots(host: GridHost, slots: number): void {
+    host.slots = slots;
+    const staying = [...host.instances].filter(({ state }) => state !== "retiring");
+    const busyFirst = staying.sort((a, b) => Number(b.state === "busy") - Number(a.state === "busy"));
+    for (const instance of busyFirst.slice(slots)) instance.reclaim();
     this.rebalance();
   }
 
@@ -75,7 +130,7 @@ export class Slots {
 
   #grantOne(): boolean {
     // Like Symphony's default policy, this fills one host before it uses the next.
-    const free = this.hosts.filter((host) => host.instances.size < host.slots);
+    const free = this.hosts.filter((host) => !host.closed && host.instances.size < host.slots);
     if (free.length === 0) return false;
     for (const pool of [...this.#hungry(), ...[...this.pools].filter((each) => each.wantsPreStart)]) {
       const host = free.find(({ name }) => pool.mayStartOn(name));
@@ -123,7 +178,7 @@ export class Slots {
           context: [service.name, profile.application, profile.consumer, deployDirectory, logs],
         };
       },
-      shouldYield: () => this.#hasBetterClaim(pool, host),
+      shouldYield: () => host.closed || this.#hasBetterClaim(pool, host),
       onIdle: () => {
         pool.onIdle(instance);
         this.rebalance();

@@ -9,6 +9,7 @@
 //   instance  register TOKEN, then for each METHOD ... it is sent: return|failure|fatal CONTROL TEXT CODE
 //             and unasked: interrupt killed|suspended GRACE
 //   command   command (JSON)  ->  result (JSON)
+//   host      join NAME SLOTS  ->  joined, or refused TEXT; and unasked: removed
 import { closeSync, openSync } from "node:fs";
 import { connect, type Socket } from "node:net";
 import { type ByteParser, parseStream } from "../support/byte-reader.js";

@@ -58,6 +58,14 @@ export class StructReader {
     return this.#data.length > 0;
   }
 
+  isStruct(pointer: number): boolean {
+    try {
+      return this.#follow(pointer, Kind.struct).segment !== NOTHING;
+    } catch {
+      return false;
+    }
+  }
+
   struct(pointer: number): StructReader {
     return new StructReader(this.#segments, this.#follow(pointer, Kind.struct));
   }

@@ -32,3 +32,6 @@ export interface Link {
   close?(): Promise<boolean>;
   destroy(reason?: Error): void;
 }
+
+/** A link that is only listened to. */
+export type Subscription = Pick<Link, "ended" | "onFrame" | "destroy">;

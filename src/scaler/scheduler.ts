@@ -26,8 +26,15 @@ export const SILENCE_LIMIT_MS = 60_000;
 const FIRST_ECHO_TIMEOUT_MS = 30_000;
 const LEAVE_TIMEOUT_MS = 2000;
 
+/** Scaler's own workers end their identities with a random UUID, whose thirteenth digit is always 4. */
+const BRIDGE_MARK = "50a3b21d9e000";
+
 export function newWorkerIdentity(name = `soam-bridge@${hostname()}`): string {
-  return `Worker|${name}|${randomUUID().replaceAll("-", "")}`;
+  return `Worker|${name}|${BRIDGE_MARK}${randomUUID().replaceAll("-", "").slice(BRIDGE_MARK.length)}`;
+}
+
+export function isBridgeIdentity(identity: string): boolean {
+  return identity.startsWith(`|${BRIDGE_MARK}`, identity.lastIndexOf("|"));
 }
 
 /** A worker's link to the scheduler, from connecting through heartbeats to leaving. */

@@ -6,7 +6,7 @@ import { messageOf, SoamError } from "../errors.js";
 import { type ByteParser, parseStream } from "../support/byte-reader.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, formatAddress } from "./address.js";
-import type { Greeting, Link, LinkSettings } from "./link.js";
+import type { Greeting, Link, LinkSettings, Subscription } from "./link.js";
 import { closedByPeer, waitForGreeting } from "./transport.js";
 
 export const ZEROMQ_FIRST_BYTE = 0xff;
@@ -16,6 +16,11 @@ const MAX_MESSAGE_BYTES = 2 ** 32 - 1;
 const MAX_READY_BYTES = 4096;
 const LONG_FRAME = 2;
 const NEVER_MS = 2 ** 30;
+/** By the kind of socket that was expected. */
+const WRONG_PORT = {
+  ROUTER: "Scaler's monitor. Give the scheduler's own port",
+  PUB: "the scheduler's own. Give its monitor's port",
+};
 
 /** ZMTP 3.0, with no security. */
 const GREETING = Buffer.alloc(64);
@@ -48,7 +53,12 @@ export function* parseZmtp(onReady: (properties: Map<string, string>) => void): 
 }
 
 /** Also gives the address that answered, so that the library has no name to look up. */
-async function meet(address: Address, wait: WaitOptions): Promise<{ identity: string; reached: Address }> {
+async function meet(
+  address: Address,
+  expected: keyof typeof WRONG_PORT,
+  wait: WaitOptions,
+): Promise<{ identity: string; reached: Address }> {
+  if (address.scheme !== "tcp") throw new SoamError("BAD_MESSAGE", "ZeroMQ goes only with tcp://");
   const ready = deferred<Map<string, string>>();
   const socket = connect(address.port, address.host);
   socket.on("error", ready.reject).on("close", () => ready.reject(closedByPeer()));
@@ -57,11 +67,8 @@ async function meet(address: Address, wait: WaitOptions): Promise<{ identity: st
   try {
     const properties = await waitForGreeting(ready.promise, socket, address, wait);
     const type = properties.get("Socket-Type");
-    if (type !== "ROUTER")
-      throw new SoamError(
-        "BAD_MESSAGE",
-        `it is a ZeroMQ ${type} socket, such as Scaler's monitor. Give the scheduler's own port`,
-      );
+    if (type !== expected)
+      throw new SoamError("BAD_MESSAGE", `it is a ZeroMQ ${type} socket, such as ${WRONG_PORT[expected]}`);
     const reached = { ...address, host: socket.remoteAddress ?? address.host };
     return { identity: properties.get("Identity") ?? "", reached };
   } finally {
@@ -81,6 +88,30 @@ async function loadLibrary(): Promise<typeof import("zeromq")> {
   });
 }
 
+/** Hears all that a publisher sends from now on. */
+export async function subscribe(address: Address, wait: WaitOptions): Promise<Subscription> {
+  const { reached } = await meet(address, "PUB", wait);
+  const { Subscriber } = await loadLibrary();
+  const socket = new Subscriber({ ipv6: isIPv6(reached.host), linger: 0, reconnectInterval: NEVER_MS });
+  const ended = deferred<string>();
+  const subscription: Subscription = {
+    ended: ended.promise,
+    onFrame: ignore,
+    destroy(reason) {
+      ended.resolve(messageOf(reason ?? closedByPeer()));
+      socket.close();
+    },
+  };
+  const read = async (): Promise<void> => {
+    for await (const [frame = Buffer.alloc(0)] of socket) subscription.onFrame(frame);
+  };
+  socket.events.on("disconnect", () => subscription.destroy());
+  socket.subscribe();
+  socket.connect(formatAddress(reached));
+  read().catch(subscription.destroy);
+  return subscription;
+}
+
 export class ZmqLink implements Link {
   readonly peer: Greeting;
   bytesReceived = 0;
@@ -91,8 +122,7 @@ export class ZmqLink implements Link {
   #isSending = false;
 
   static async open({ address, identity }: LinkSettings, wait: WaitOptions): Promise<ZmqLink> {
-    if (address.scheme !== "tcp") throw new SoamError("BAD_MESSAGE", "ZeroMQ goes only with tcp://");
-    const { identity: theirs, reached } = await meet(address, wait);
+    const { identity: theirs, reached } = await meet(address, "ROUTER", wait);
     const { Dealer } = await loadLibrary();
     const socket = new Dealer({
       routingId: identity,

@@ -30,25 +30,33 @@ export interface OpenSession {
 
 export const NO_SUCH_APPLICATION = 81;
 
-export async function findApplication(
+/** All that needs no profile. */
+export async function viewApplication(
   commands: Commands,
   name: string,
-): Promise<RegisteredApplication | undefined> {
+): Promise<Pick<RegisteredApplication, "enabled" | "tasks"> | undefined> {
   const args = ["app", name, "-l"];
   const view = await commands.attempt("soamview", args);
   if (view.status === NO_SUCH_APPLICATION || /^\s*No applications found/.test(view.stdout)) return undefined;
   if (view.status !== 0) throw commands.failure("soamview", args, view);
-  const xml = await commands.run("soamview", ["app", name, "-p"]);
   const figure = (label: string): number | null => {
     const digits = new RegExp(`^\\s*${label} tasks[^:\\n]*:\\s*(\\d+)`, "im").exec(view.stdout)?.[1];
     return digits ? Number(digits) : null;
   };
   return {
     enabled: !/^\s*Status\s*:\s*disabled/im.test(view.stdout),
-    xml,
-    profile: readProfile(xml, `the output of soamview app ${quoteForShell(name)} -p`),
     tasks: { pending: figure("Pending"), running: figure("Running"), done: figure("Done") },
   };
+}
+
+export async function findApplication(
+  commands: Commands,
+  name: string,
+): Promise<RegisteredApplication | undefined> {
+  const view = await viewApplication(commands, name);
+  if (!view) return undefined;
+  const xml = await commands.run("soamview", ["app", name, "-p"]);
+  return { ...view, xml, profile: readProfile(xml, `the output of soamview app ${quoteForShell(name)} -p`) };
 }
 
 export async function listApplications(commands: Commands): Promise<ListedApplication[]> {

@@ -37,7 +37,12 @@ export class Commands {
 
   /** For cleaning up, which must also happen after an interrupt. */
   uninterruptible(): Commands {
-    return new Commands(this.install, { ...this.settings, signal: undefined });
+    return this.until(undefined);
+  }
+
+  /** The same commands, ended by another signal. */
+  until(signal: AbortSignal | undefined): Commands {
+    return new Commands(this.install, { ...this.settings, signal });
   }
 
   find(name: string): string | undefined {

@@ -19,6 +19,8 @@ export interface Inventory {
 export interface EgoResource {
   name: string;
   ok: boolean;
+  /** Set only on a host that an administrator or we have closed. */
+  closed?: true;
   cpus: number | null;
 }
 
@@ -44,9 +46,9 @@ function resourcesIn(rows: string[][]): EgoResource[] {
   return (header < 0 ? [] : rows.slice(header + 1)).flatMap((row) => {
     const field = (column: string): string | undefined => row[columns.indexOf(column)];
     const name = field("name");
-    return name
-      ? [{ name, ok: field("status")?.toLowerCase() === "ok", cpus: wholeNumber(field("ncpus")) }]
-      : [];
+    const status = field("status")?.toLowerCase() ?? "";
+    const closed = status.startsWith("closed") && { closed: true as const };
+    return name ? [{ name, ok: status === "ok", ...closed, cpus: wholeNumber(field("ncpus")) }] : [];
   });
 }
 

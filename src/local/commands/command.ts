@@ -9,6 +9,8 @@ export interface CommandRequest {
   cwd: string;
   /** The user has answered yes to the question. */
   confirmed: boolean;
+  /** The host that the caller's `egosh ego start` would have added. */
+  host?: string | undefined;
 }
 
 export interface CommandResult {

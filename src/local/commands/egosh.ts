@@ -2,6 +2,7 @@ import { DEFAULT_COMPUTE_GROUP } from "../../profile/model.js";
 import { table } from "../../support/table.js";
 import type { Grid } from "../grid.js";
 import { type Command, usage } from "./command.js";
+import { changeHosts, shutDownHost } from "./hosts.js";
 
 /** It runs nothing, but like a real cluster's it is listed among the hosts. */
 export const MANAGEMENT_HOST = "local-management";
@@ -12,21 +13,30 @@ interface Resource {
   name: string;
   slots: number;
   used: number;
+  closed?: boolean;
 }
 
 function groupsOf(grid: Grid): Map<string, Resource[]> {
-  return new Map([
+  return new Map<string, Resource[]>([
     [
       DEFAULT_COMPUTE_GROUP,
-      grid.slots.hosts.map(({ name, slots, instances }) => ({ name, slots, used: instances.size })),
+      grid.slots.hosts.map(({ name, slots, instances, closed }) => ({
+        name,
+        slots,
+        used: instances.size,
+        closed,
+      })),
     ],
     ["ManagementHosts", [{ name: MANAGEMENT_HOST, slots: 1, used: 0 }]],
   ]);
 }
 
-export const egosh: Command = (grid, { args }) => {
+export const egosh: Command = (grid, { args, host }) => {
   const groups = groupsOf(grid);
   const [subject, second, ...options] = args;
+  if (subject === "resource" && (second === "close" || second === "open" || second === "remove"))
+    return changeHosts(grid, second, options);
+  if (/^ego shutdown( -f)?$/.test(args.join(" "))) return shutDownHost(grid, host);
   if (subject === "rg" && !second) {
     return table([
       ["NAME", "HOSTS", "SLOTS", "FREE", "ALLOCATED"],
@@ -60,7 +70,10 @@ export const egosh: Command = (grid, { args }) => {
   throw usage(
     "egosh consumer list",
     "egosh consumer view PATH",
+    "egosh ego start|shutdown [-f]",
     "egosh rg [GROUP]",
+    "egosh resource close [-reclaim] HOST...",
+    "egosh resource open|remove HOST...",
     "egosh resource list [-ll] [-o COLUMN,...] [-R select(!mg)]",
   );
 };
@@ -77,7 +90,7 @@ function resourceList(hosts: Resource[], options: string[]): string {
     : ["status", ...LOAD_COLUMNS];
   const long = options.includes("-ll");
   const cell = (host: Resource, column: string): string =>
-    column === "status" ? "ok" : column === "ncpus" ? String(host.slots) : "-";
+    column === "status" ? (host.closed ? "closed" : "ok") : column === "ncpus" ? String(host.slots) : "-";
   // The short form cuts names, as the real one does.
   const nameOf = ({ name }: Resource): string => (long || name.length <= 8 ? name : `${name.slice(0, 7)}*`);
   const rows = [

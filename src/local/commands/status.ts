@@ -18,7 +18,7 @@ export interface ApplicationStatus {
 
 export interface GridStatus {
   pid: number;
-  hosts: { name: string; slots: number; instances: number }[];
+  hosts: { name: string; slots: number; instances: number; closed: boolean; joined: boolean }[];
   applications: ApplicationStatus[];
 }
 
@@ -42,14 +42,20 @@ export function statusOf(grid: Grid, application: Application): ApplicationStatu
 export const status: Command = (grid) =>
   JSON.stringify({
     pid: process.pid,
-    hosts: grid.slots.hosts.map(({ name, slots, instances }) => ({ name, slots, instances: instances.size })),
+    hosts: grid.slots.hosts.map(({ name, slots, instances, closed, left }) => ({
+      name,
+      slots,
+      instances: instances.size,
+      closed,
+      joined: left !== undefined,
+    })),
     applications: [...grid.applications.values()].map((application) => statusOf(grid, application)),
   } satisfies GridStatus);
 
 /** A count of 0 leaves that as it is. */
 export const resize: Command = (grid, request, signal) => {
   const [hosts, slots] = request.args.map(Number);
-  const { hosts: present } = grid.slots;
+  const present = grid.slots.ownHosts;
   grid.slots.resize({ hosts: hosts || present.length, slots: slots || (present[0]?.slots ?? 1) });
   return status(grid, request, signal);
 };

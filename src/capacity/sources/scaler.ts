@@ -1,0 +1,84 @@
+// Demand from Scaler's backlog, and Scaler as the system that borrowed hosts join.
+import type { Monitor, SchedulerReport, WorkerReport } from "../../scaler/monitor.js";
+import { isBridgeIdentity } from "../../scaler/scheduler.js";
+import type { DemandSource, Member, Membership } from "../model.js";
+import { backlogOf, type TaskSize } from "./backlog.js";
+import type { TaskCounts } from "./symphony.js";
+
+const isBridge = ({ identity }: WorkerReport): boolean => isBridgeIdentity(identity);
+
+/** Tasks that are not executing. `grid` is what Symphony says of the application that the bridges use. */
+export function waitingTasks({ inactive, running, workers }: SchedulerReport, grid?: TaskCounts): number {
+  let [executing, inBridges, onGrid] = [0, 0, 0];
+  for (const worker of workers) {
+    if (isBridge(worker)) {
+      inBridges += worker.sent;
+      onGrid += Math.max(worker.sent - worker.queued, 0);
+    } else {
+      // A heartbeat may be older than the task, but one of Scaler's own workers starts its first at once.
+      executing += Math.min(worker.sent, Math.max(worker.busyProcessors, 1));
+    }
+  }
+  // The application's counts may include other clients' tasks, so each is only a bound on the bridges' own.
+  executing += grid ? Math.max(Math.min(grid.running, inBridges - grid.pending), 0) : onGrid;
+  return Math.max(inactive + running - executing, 0);
+}
+
+export function scalerDemand(
+  monitor: Monitor,
+  size: TaskSize,
+  countOnGrid?: (signal: AbortSignal) => Promise<TaskCounts>,
+): DemandSource {
+  return {
+    async read(signal) {
+      const report = await monitor.read(signal);
+      const isOnGrid = report.workers.some((worker) => isBridge(worker) && worker.sent > 0);
+      return backlogOf(
+        "scaler",
+        waitingTasks(report, isOnGrid ? await countOnGrid?.(signal) : undefined),
+        size,
+      );
+    },
+    close: async () => monitor.close(),
+  };
+}
+
+/**
+ * A host is the workers whose identities begin `Worker|NAME|`. Scaler cannot keep tasks from a worker, so closing
+ * is only noted here. A worker that is ended gives the scheduler back any task that has reached it since.
+ */
+export class ScalerMembership implements Membership {
+  readonly #monitor: Pick<Monitor, "read">;
+  readonly #coresPerTask: number;
+  readonly #closed = new Set<string>();
+
+  constructor(monitor: Pick<Monitor, "read">, coresPerTask: number) {
+    this.#monitor = monitor;
+    this.#coresPerTask = coresPerTask;
+  }
+
+  async list(signal: AbortSignal): Promise<Member[]> {
+    const members = new Map<string, Member>();
+    for (const { identity, sent } of (await this.#monitor.read(signal)).workers) {
+      const name = identity.split("|")[1] ?? identity;
+      const state = this.#closed.has(name) ? "closed" : "open";
+      const member = members.get(name) ?? { name, state, cores: 0, usedCores: 0 };
+      member.cores += this.#coresPerTask;
+      if (sent > 0) member.usedCores += this.#coresPerTask;
+      members.set(name, member);
+    }
+    for (const name of this.#closed) if (!members.has(name)) this.#closed.delete(name);
+    return [...members.values()];
+  }
+
+  async close(host: string): Promise<void> {
+    this.#closed.add(host);
+  }
+
+  async open(host: string): Promise<void> {
+    this.#closed.delete(host);
+  }
+
+  /** Its workers leave by themselves, when their job is cancelled. */
+  async remove(): Promise<void> {}
+}

@@ -1,0 +1,134 @@
+// The scheduler's monitor port, on which it publishes a report each second among news of single tasks.
+import { randomUUID } from "node:crypto";
+import { hasCode, messageOf, SoamError } from "../errors.js";
+import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
+import { type Address, formatAddress } from "./address.js";
+import { StructReader } from "./capnp.js";
+import type { Subscription } from "./link.js";
+import type { TlsSettings } from "./transport.js";
+import { SpeaksZeromq, YmqLink } from "./ymq.js";
+import { subscribe } from "./zmq.js";
+
+export interface WorkerReport {
+  identity: string;
+  /** Tasks that the scheduler has given it, started or not. */
+  sent: number;
+  /** Of those, the ones that had not started at its last heartbeat. */
+  queued: number;
+  /** Its processes that had a task at its last heartbeat, suspended ones included. */
+  busyProcessors: number;
+}
+
+export interface SchedulerReport {
+  /** Tasks that no worker has been given. */
+  inactive: number;
+  /** Tasks that workers have been given, started or not. */
+  running: number;
+  workers: WorkerReport[];
+}
+
+export interface MonitorSettings {
+  address: Address;
+  tls: TlsSettings;
+  /** How long the next report may take. */
+  staleMs: number;
+}
+
+const REPORT_TAGS = { "1.9": 17, "1.12": 16, "2.7": 14 };
+const State = { inactive: 0, running: 1, beingMoved: 3 } as const;
+const HAS_TASK = 2;
+const MAX_FRAME_BYTES = 256 * 2 ** 20;
+
+/** Undefined for any other message. Damage throws. */
+export function readReport(frame: Buffer): SchedulerReport | undefined {
+  const root = StructReader.rootOf(frame);
+  const [tag, body] = [root.uint16(0), root.struct(0)];
+  // Each tag means something else in other releases, but only a report has structs in these places.
+  if (!Object.values(REPORT_TAGS).includes(tag) || !body.isStruct(4) || !body.isStruct(5)) return undefined;
+  const workers = body
+    .struct(5)
+    .structs(0)
+    .map((worker) => ({
+      identity: worker.bytes(0).toString(),
+      sent: worker.uint32(12),
+      queued: worker.uint32(16),
+      busyProcessors: worker.structs(3).filter((processor) => processor.uint16(4) & HAS_TASK).length,
+    }));
+  const tasks = body.struct(4);
+  if (tag === REPORT_TAGS["1.9"]) return { inactive: tasks.uint32(0), running: tasks.uint32(4), workers };
+  const counts = new Map(tasks.structs(0).map((pair) => [pair.uint16(0) & 0xff, pair.uint32(4)]));
+  const [inactive, running] = [counts.get(State.inactive), counts.get(State.running)];
+  if (inactive === undefined || running === undefined) throw new Error("a report has no counts of tasks");
+  return { inactive, running: running + (counts.get(State.beingMoved) ?? 0), workers };
+}
+
+/** It connects when it is first asked, and again after any failure. */
+export class Monitor {
+  readonly #settings: MonitorSettings;
+  readonly #closed = new AbortController();
+  #link: Subscription | undefined;
+  #next: Promise<SchedulerReport> | undefined;
+  /** Told why the link ended, while a report is awaited. */
+  #onEnd: (reason: string) => void = ignore;
+
+  constructor(settings: MonitorSettings) {
+    this.#settings = settings;
+  }
+
+  /** The next report to arrive. None is ever kept, so none can be stale. */
+  read(signal: AbortSignal): Promise<SchedulerReport> {
+    this.#next ??= this.#receive().finally(() => {
+      this.#next = undefined;
+    });
+    return waitFor(this.#next, "Scaler's report", { signal });
+  }
+
+  close(): void {
+    this.#closed.abort();
+    this.#link?.destroy();
+  }
+
+  async #receive(): Promise<SchedulerReport> {
+    const wait = { signal: this.#closed.signal, timeoutMs: this.#settings.staleMs };
+    try {
+      const link = this.#link ?? (await this.#connect(wait));
+      const report = deferred<SchedulerReport>();
+      this.#onEnd = (reason) => report.reject(new Error(reason));
+      link.onFrame = (frame) => {
+        const read = readReport(frame);
+        if (!read) return;
+        link.onFrame = ignore;
+        report.resolve(read);
+      };
+      return await waitFor(report.promise, "a report", wait);
+    } catch (cause) {
+      this.#link?.destroy();
+      this.#link = undefined;
+      if (hasCode(cause, "ABORTED")) throw cause;
+      throw new SoamError(
+        "CONNECT_FAILED",
+        `Scaler's monitor at ${formatAddress(this.#settings.address)} gave no fresh counts (${messageOf(cause).replace(/\.$/, "")}). ` +
+          "Check that the scheduler is running, and that this is its monitor address, by default its own port plus 2.",
+        { cause },
+      );
+    }
+  }
+
+  async #connect(wait: WaitOptions): Promise<Subscription> {
+    const { address, tls } = this.#settings;
+    const identity = `${process.pid}|soam-bridge-capacity|${randomUUID()}`;
+    const link = await YmqLink.open({ address, tls, identity }, MAX_FRAME_BYTES, wait).catch(
+      (error: unknown) => {
+        if (error instanceof SpeaksZeromq) return subscribe(address, wait);
+        throw error;
+      },
+    );
+    this.#link = link;
+    void link.ended.then((reason) => {
+      if (this.#link !== link) return;
+      this.#link = undefined;
+      this.#onEnd(reason);
+    });
+    return link;
+  }
+}
