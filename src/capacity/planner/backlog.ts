@@ -1,0 +1,169 @@
+// Packs waiting jobs onto hosts, whole and largest first.
+
+/** What a job needs or a host offers. A host whose memory is unknown has `Infinity`. */
+export interface Size {
+  cores: number;
+  gpus: number;
+  memoryMiB: number;
+}
+
+export interface Lot extends Size {
+  count: number;
+}
+
+/** The work that one host would take. */
+export interface Load {
+  cores: number;
+  gpus: number;
+  taken: [lot: number, count: number][];
+}
+
+export function howManyFit(job: Size, room: Size): number {
+  return Math.floor(
+    Math.min(
+      room.cores / job.cores,
+      job.gpus > 0 ? room.gpus / job.gpus : Number.POSITIVE_INFINITY,
+      job.memoryMiB > 0 ? room.memoryMiB / job.memoryMiB : Number.POSITIVE_INFINITY,
+    ),
+  );
+}
+
+const largestFirst = (a: Size, b: Size): number =>
+  b.gpus - a.gpus || b.cores - a.cores || b.memoryMiB - a.memoryMiB;
+
+/**
+ * The lots are the leaves of a binary tree, in which each node has the least cores, GPUs and memory that any job below it
+ * needs. So the next job that fits is found without a scan, even if no two jobs are alike.
+ */
+export class Backlog {
+  readonly #lots: Lot[] = [];
+  readonly #leaves: number;
+  /** Three numbers for each node. The root is node 1. */
+  readonly #least: Float64Array;
+  #cores = 0;
+
+  constructor(lots: Lot[]) {
+    for (const { cores, gpus, memoryMiB, count } of lots.toSorted(largestFirst)) {
+      const lot = { cores, gpus, memoryMiB, count };
+      const last = this.#lots.at(-1);
+      if (last && largestFirst(last, lot) === 0) last.count += count;
+      else if (count > 0) this.#lots.push(lot);
+      this.#cores += cores * count;
+    }
+    this.#leaves = 2 ** Math.ceil(Math.log2(this.#lots.length + 1));
+    this.#least = new Float64Array(6 * this.#leaves).fill(Number.POSITIVE_INFINITY);
+    for (const [index, { cores, gpus, memoryMiB }] of this.#lots.entries())
+      this.#least.set([cores, gpus, memoryMiB], 3 * (this.#leaves + index));
+    for (let node = this.#leaves - 1; node >= 1; node--) this.#refresh(node);
+  }
+
+  /** The cores of the jobs that have no place yet. */
+  get cores(): number {
+    return this.#cores;
+  }
+
+  /** What an empty host of this size would take. It changes nothing. */
+  loadFor(size: Size): Load {
+    const room = { cores: size.cores, gpus: size.gpus, memoryMiB: size.memoryMiB };
+    const taken: Load["taken"] = [];
+    for (let index = this.#nextFit(0, room); index >= 0; index = this.#nextFit(index + 1, room)) {
+      const lot = this.#lots[index] as Lot;
+      const count = Math.min(lot.count, howManyFit(lot, room));
+      room.cores -= count * lot.cores;
+      room.gpus -= count * lot.gpus;
+      room.memoryMiB -= count * lot.memoryMiB;
+      taken.push([index, count]);
+    }
+    return { cores: size.cores - room.cores, gpus: size.gpus - room.gpus, taken };
+  }
+
+  fits(size: Size): boolean {
+    return this.#nextFit(0, size) >= 0;
+  }
+
+  place({ taken, cores }: Load): void {
+    this.#cores -= cores;
+    for (const [index, count] of taken) {
+      const lot = this.#lots[index] as Lot;
+      lot.count -= count;
+      if (lot.count > 0) continue;
+      const leaf = this.#leaves + index;
+      this.#least.fill(Number.POSITIVE_INFINITY, 3 * leaf, 3 * leaf + 3);
+      for (let node = leaf >> 1; node >= 1; node >>= 1) this.#refresh(node);
+    }
+  }
+
+  #refresh(node: number): void {
+    const least = this.#least;
+    for (let part = 0; part < 3; part++)
+      least[3 * node + part] = Math.min(
+        least[6 * node + part] as number,
+        least[6 * node + 3 + part] as number,
+      );
+  }
+
+  /** The first lot from `start` on of which a job fits, or -1. */
+  #nextFit(start: number, { cores, gpus, memoryMiB }: Size): number {
+    if (cores < 1) return -1;
+    const least = this.#least;
+    let node = this.#leaves + start;
+    for (;;) {
+      const mayFit =
+        (least[3 * node] as number) <= cores &&
+        (least[3 * node + 1] as number) <= gpus &&
+        (least[3 * node + 2] as number) <= memoryMiB;
+      if (mayFit && node >= this.#leaves) return node - this.#leaves;
+      if (mayFit) node *= 2;
+      else {
+        // On to the subtree that comes next on the right.
+        while (node & 1) node >>= 1;
+        if (node === 0) return -1;
+        node++;
+      }
+    }
+  }
+}
+
+export interface Supply {
+  size: Size;
+  /** How many such hosts there are to take. */
+  left: number;
+}
+
+/** GPUs are served first, and a host's GPUs are left unused only if no other host would do. Then most cores win. */
+function isBetter(load: Load, size: Size, best: Load, bestSize: Size): boolean {
+  if (load.gpus !== best.gpus) return load.gpus > best.gpus;
+  if (load.gpus === 0 && size.gpus > 0 !== bestSize.gpus > 0) return size.gpus === 0;
+  return load.cores > best.cores;
+}
+
+/** Fills up to `limit` hosts, each time the one that serves most. A tie goes to the earlier supply. */
+export function fillBest<S extends Supply>(
+  backlog: Backlog,
+  supplies: S[],
+  limit = Number.POSITIVE_INFINITY,
+): { supply: S; load: Load }[] {
+  const filled: { supply: S; load: Load }[] = [];
+  while (filled.length < limit) {
+    let best: { supply: S; load: Load } | undefined;
+    for (const supply of supplies) {
+      if (supply.left <= 0) continue;
+      const { size } = supply;
+      // Not worth packing, if even a full host would not win.
+      if (
+        best &&
+        size.gpus === 0 &&
+        !isBetter({ cores: size.cores, gpus: 0, taken: [] }, size, best.load, best.supply.size)
+      )
+        continue;
+      const load = backlog.loadFor(size);
+      if (load.cores > 0 && (!best || isBetter(load, size, best.load, best.supply.size)))
+        best = { supply, load };
+    }
+    if (!best) break;
+    backlog.place(best.load);
+    best.supply.left--;
+    filled.push(best);
+  }
+  return filled;
+}

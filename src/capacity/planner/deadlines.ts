@@ -1,0 +1,35 @@
+// What happens to a host because its time is up, whatever the demand.
+import { createHash } from "node:crypto";
+import type { SizedHost } from "./fleet.js";
+import { type Policy, retirementLead } from "./policy.js";
+import type { Decision, HostState, ReleaseCause } from "./types.js";
+
+/** From 0 to 1, and the same for a name in every round. */
+const shareOf = (name: string): number => createHash("sha256").update(name).digest().readUInt32BE() / 2 ** 32;
+
+/** The seconds of walltime that a host has left, once it is due to retire. */
+export function dueToRetire(host: SizedHost, policy: Policy, now: number): number | undefined {
+  const walltime = host.offer?.type.walltimeSeconds;
+  if (walltime === undefined || (host.state !== "ready" && host.state !== "draining")) return undefined;
+  const left = (host.startedAt ?? now) + walltime - now;
+  const { before, stagger } = retirementLead(walltime, policy);
+  const due = left <= before + stagger && left <= before + stagger * shareOf(host.name);
+  return due ? Math.max(0, Math.round(left)) : undefined;
+}
+
+const TIMEOUTS: Partial<Record<HostState, [keyof Policy, ReleaseCause, string]>> = {
+  requested: ["queueTimeoutSeconds", "queue-timeout", "It has waited in the provider's queue for"],
+  starting: ["startTimeoutSeconds", "start-timeout", "It has been starting, without joining, for"],
+  unavailable: ["unavailableSeconds", "unavailable", "It has not answered for"],
+};
+
+export function timedOut(host: SizedHost, policy: Policy, now: number): Decision | undefined {
+  const timeout = TIMEOUTS[host.state];
+  if (!timeout || (host.busy && host.state !== "unavailable")) return undefined;
+  const [setting, cause, words] = timeout;
+  const limit = policy[setting];
+  const spent = now - (host.since ?? now);
+  if (limit === undefined || spent < limit) return undefined;
+  const reason = `${words} ${Math.floor(spent)} s, and the limit is ${limit} s.`;
+  return { action: "release", host: host.name, cause, reason };
+}

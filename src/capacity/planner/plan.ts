@@ -1,0 +1,115 @@
+// One round of decisions. It reads no clock and does no I/O.
+import { count } from "../../support/log.js";
+import { Backlog } from "./backlog.js";
+import { dueToRetire, timedOut } from "./deadlines.js";
+import { type SizedHost, surveyFleet } from "./fleet.js";
+import { grow } from "./grow.js";
+import { lotsOf, sortOutJobs } from "./placeable.js";
+import { placeOnFleet, tooSmallToSpan } from "./placement.js";
+import { makeRoom, shrink } from "./shrink.js";
+import type { Decision, Plan, Situation } from "./types.js";
+
+/** Deals with the hosts whose time is up. The others are `candidates` for work. */
+function applyDeadlines(
+  ours: SizedHost[],
+  { policy, now, demand }: Situation,
+): { decisions: Decision[]; candidates: SizedHost[] } {
+  const decisions: Decision[] = [];
+  const candidates: SizedHost[] = [];
+  for (const host of ours) {
+    const timeout = timedOut(host, policy, now);
+    const left = dueToRetire(host, policy, now);
+    if (timeout) {
+      if (demand) decisions.push(timeout);
+    } else if (left !== undefined) {
+      const about = { host: host.name, reason: `Its walltime ends in ${left} s.` };
+      if (demand && !host.busy) decisions.push({ action: "release", cause: "walltime", ...about });
+      else if (host.state === "ready") decisions.push({ action: "retire", ...about });
+    } else if (host.state !== "ending") candidates.push(host);
+  }
+  return { decisions, candidates };
+}
+
+function afterDraining(host: SizedHost, needed: boolean): Decision {
+  if (host.busy)
+    return { action: "reopen", host: host.name, reason: "Work reached it as it was being closed." };
+  if (needed) return { action: "reopen", host: host.name, reason: "Work that it can run is waiting." };
+  return { action: "release", host: host.name, cause: "drained", reason: "It is closed, and has no work." };
+}
+
+/** When each host was last of use. The clock of a host that is still to join has not started. */
+function lastNeeded(
+  hosts: SizedHost[],
+  needed: Set<SizedHost>,
+  { memory, now }: Situation,
+): Map<string, number> {
+  const remembered = new Map(memory?.neededAt);
+  return new Map(
+    hosts.map((host) => {
+      const known = [remembered.get(host.name), host.lastActiveAt].filter((at) => at !== undefined);
+      const inUse =
+        host.busy || needed.has(host) || host.state === "starting" || host.state === "unavailable";
+      return [host.name, inUse || known.length === 0 ? now : Math.min(now, Math.max(...known))];
+    }),
+  );
+}
+
+export function plan(situation: Situation): Plan {
+  const { now, policy, demand, memory } = situation;
+  const fleet = surveyFleet(situation);
+  const { decisions, candidates } = applyDeadlines(fleet.ours, situation);
+  if (!demand) {
+    const reason = "The demand is unknown, so the fleet neither grows nor shrinks.";
+    const neededAt = [...lastNeeded(fleet.ours, new Set(), situation)];
+    decisions.push({ action: "hold", cause: "unknown-demand", reason });
+    return { decisions, unplaceable: [], memory: { ...memory, neededAt } };
+  }
+
+  const { placeable, unplaceable } = sortOutJobs(demand.pending, fleet, policy);
+  const waitingSince = placeable.length > 0 ? Math.min(memory?.waitingSince ?? now, now) : undefined;
+  const oldest = placeable.reduce((at, job) => Math.min(at, job.queuedAt ?? waitingSince ?? now), now);
+  const backlog = new Backlog(placeable.flatMap(lotsOf));
+  const tooSmall = tooSmallToSpan(placeable, fleet, policy);
+  const needed = placeOnFleet(
+    backlog,
+    fleet,
+    candidates.filter((host) => !tooSmall.has(host)),
+  );
+  const neededAt = lastNeeded(fleet.ours, needed, situation);
+  if (placeable.length > 0 && backlog.cores === 0) {
+    const jobs = count(
+      placeable.reduce((sum, job) => sum + job.count, 0),
+      "waiting job",
+    );
+    decisions.push({
+      action: "hold",
+      cause: "covered",
+      reason: `Hosts that are idle or on their way can take the ${jobs}.`,
+    });
+  }
+
+  let staying = candidates.length;
+  for (const host of candidates.filter(({ state }) => state === "draining")) {
+    const decision = afterDraining(host, needed.has(host));
+    if (decision.action === "release") staying--;
+    decisions.push(decision);
+  }
+
+  const growth = grow(backlog, fleet, policy, { waited: now - oldest, staying });
+  const spares = candidates
+    .filter(
+      (host) => !host.busy && !needed.has(host) && (host.state === "ready" || host.state === "requested"),
+    )
+    .map((host) => ({ host, seconds: now - (neededAt.get(host.name) ?? now) }));
+  // Hosts that are on their way out will leave room of their own.
+  const places = growth.blocked > 0 ? growth.blocked + staying - policy.maxHosts : 0;
+  const sinceLatestStart = Math.max(0, now - (demand.latestStartAt ?? Number.NEGATIVE_INFINITY));
+  let releases: Decision[] = [];
+  if (places > 0) releases = makeRoom(spares, places, policy);
+  else if (growth.launched === 0) releases = shrink(spares, policy, { sinceLatestStart, staying });
+  return {
+    decisions: [...growth.decisions, ...decisions, ...releases],
+    unplaceable,
+    memory: { waitingSince, neededAt: [...neededAt] },
+  };
+}

@@ -1,0 +1,110 @@
+// What the planner is told, and what it answers. Times are seconds since the epoch, and one left out is `now`.
+import type { Demand } from "../model.js";
+import type { OfferedType, Policy } from "./policy.js";
+
+export const HOST_STATES = [
+  /** Submitted, with an unknown outcome. */
+  "unconfirmed",
+  /** Waiting in the provider's queue. */
+  "requested",
+  /** Running, but yet to join. */
+  "starting",
+  "ready",
+  /** Closed to new work. */
+  "draining",
+  /** Joined, and then stopped answering. */
+  "unavailable",
+  /** Given back, but not yet seen to have gone. */
+  "ending",
+] as const;
+
+export type HostState = (typeof HOST_STATES)[number];
+
+export interface Host {
+  name: string;
+  /** A host that we obtained has its type's size. Without a known type, give the size. */
+  type?: string | undefined;
+  cores?: number | undefined;
+  gpus?: number | undefined;
+  memoryMiB?: number | undefined;
+  /** Any host that we did not obtain. It takes work, is outside the minimum and maximum, and is never touched. */
+  static?: boolean | undefined;
+  state: HostState;
+  /** When it entered that state. */
+  since?: number | undefined;
+  /** When its walltime began. */
+  startedAt?: number | undefined;
+  usedCores: number;
+  usedGpus?: number | undefined;
+  /** When it last had work. `PlannerMemory` keeps track of this for a caller that plans round after round. */
+  lastActiveAt?: number | undefined;
+}
+
+export const OUTCOMES = ["started", "failed-start", "no-capacity"] as const;
+
+/** What became of one request for a host. */
+export interface TypeEvent {
+  type: string;
+  outcome: (typeof OUTCOMES)[number];
+  at: number;
+}
+
+/** What one round hands to the next, as plain JSON. Losing it only starts the waits again. */
+export interface PlannerMemory {
+  /** Since when work has waited without a break. */
+  waitingSince?: number | undefined;
+  /** When each host last had work, or had work waiting for it. */
+  neededAt: [host: string, at: number][];
+}
+
+export interface Situation {
+  now: number;
+  /** A tie between types goes to the earlier. */
+  hostTypes: OfferedType[];
+  policy: Policy;
+  /** Every host and request that has not ended, oldest first. */
+  hosts: Host[];
+  /** Undefined if the query failed. Then nothing is launched or released. */
+  demand: Demand | undefined;
+  history?: TypeEvent[] | undefined;
+  memory?: PlannerMemory | undefined;
+}
+
+export type ReleaseCause =
+  | "idle"
+  | "unneeded"
+  | "make-room"
+  | "drained"
+  | "walltime"
+  | "queue-timeout"
+  | "start-timeout"
+  | "unavailable";
+
+export type Decision =
+  | { action: "launch"; type: string; count: number; reason: string }
+  /** A host that is `ready` is first closed. If it is still idle as `draining`, a later round releases it again. */
+  | { action: "release"; host: string; cause: ReleaseCause; reason: string }
+  /** Close it and let its work finish. */
+  | { action: "retire"; host: string; reason: string }
+  | { action: "reopen"; host: string; reason: string }
+  /** Why no more is done. `cause` stays the same from round to round, while the figures in `reason` change. */
+  | { action: "hold"; cause: HoldCause; reason: string };
+
+export type HoldCause =
+  | "unknown-demand"
+  | "scale-up-wait"
+  | "maximum"
+  | "batch-size"
+  | "back-off"
+  | "no-type"
+  | "covered"
+  | "idle-wait"
+  | "minimum"
+  | "release-batch-size";
+
+export interface Plan {
+  decisions: Decision[];
+  /** Jobs that no host could ever run. They buy nothing and keep nothing. */
+  unplaceable: { id: string; reason: string }[];
+  memory: PlannerMemory;
+}
