@@ -1,5 +1,6 @@
 // Reads settings from the command line's KEY=VALUE, and from TOML or JSON.
-import { invalid, messageOf } from "../errors.js";
+import { invalid } from "../errors.js";
+import { parseJson } from "../support/json.js";
 import { parseToml } from "../support/toml.js";
 
 export interface Setting {
@@ -45,7 +46,9 @@ export function parseRemoval(key: string): Setting {
 /** The text is JSON if its name or its first character says so, and otherwise TOML. */
 export function parseSettings(text: string, file: string): Setting[] {
   const { unset = [], ...tree } =
-    /^\s*\{/.test(text) || /\.json$/i.test(file) ? readJson(text, file) : parseToml(text, file);
+    /^\s*\{/.test(text) || /\.json$/i.test(file)
+      ? parseJson(text, file, { numbersAsText: true })
+      : parseToml(text, file);
   if (!Array.isArray(unset) || !unset.every((key) => typeof key === "string"))
     throw invalid(`${file}: unset must be a list of keys, such as ["sessionTypes.Old"].`);
   const settings = [
@@ -63,35 +66,4 @@ function flatten(key: string[], value: unknown, file: string): Setting[] {
   if (typeof value === "object" && value !== null)
     return Object.entries(value).flatMap(([word, inner]) => flatten([...key, word], inner, file));
   return [{ key, value: value === null || typeof value === "number" ? value : String(value), source }];
-}
-
-function readJson(text: string, file: string): Record<string, unknown> {
-  const at = (position: number): string => {
-    const lines = text.slice(0, position).split("\n");
-    return Number.isNaN(position) ? file : `${file}:${lines.length}:${(lines.at(-1)?.length ?? 0) + 1}`;
-  };
-  try {
-    JSON.parse(text);
-  } catch (cause) {
-    const position = Number(/at position (\d+)/.exec(messageOf(cause))?.[1]);
-    throw invalid(
-      `${at(position)}: ${messageOf(cause)}. JSON allows no comments, and no comma after the last item.`,
-    );
-  }
-  if (!/^\s*\{/.test(text)) throw invalid(`${file} must hold one JSON object.`);
-  // JSON.parse would keep only the last of two equal keys, and would read 3.10 as 3.1.
-  const keys: Set<string>[] = [];
-  const exact = text.replace(
-    /("(?:[^"\\]|\\.)*")(\s*:)?|[{}]|-?\d[\d.eE+-]*/g,
-    (token, quoted?: string, colon?: string, position = 0) => {
-      if (token === "{") keys.push(new Set());
-      else if (token === "}") keys.pop();
-      else if (!quoted) return `"${token}"`;
-      else if (colon && keys.at(-1)?.has(quoted))
-        throw invalid(`${at(position)}: ${quoted} comes twice. Merge the two.`);
-      else if (colon) keys.at(-1)?.add(quoted);
-      return token;
-    },
-  );
-  return JSON.parse(exact);
 }
