@@ -1,0 +1,162 @@
+// The hosts that our jobs bring: seeing them join, and draining them before they go back.
+import type { Member, Membership } from "../model.js";
+import type { Notices } from "./notices.js";
+import { Roster, sortOutMembers } from "./ownership.js";
+import type { Requests } from "./requests.js";
+import type { Request, State } from "./state.js";
+import type { Store } from "./store.js";
+
+export interface HostSettings {
+  requests: Requests;
+  membership: Membership;
+  store: Store<State>;
+  notices: Notices;
+  isStatic(member: string): boolean;
+}
+
+export function isBusy(member: Member | undefined): boolean {
+  return member !== undefined && (member.usedCores > 0 || (member.usedGpus ?? 0) > 0);
+}
+
+export class Hosts {
+  readonly #settings: HostSettings;
+  readonly #state: State;
+  /** The latest listing. */
+  #roster = new Roster([]);
+
+  constructor(settings: HostSettings) {
+    this.#settings = settings;
+    this.#state = settings.store.state;
+    settings.requests.onEnd = ({ request }) => {
+      // It may have joined and ended between two looks.
+      const member = request.host === undefined ? this.#roster.candidateFor(request) : undefined;
+      if (member && member.state !== "unavailable" && !settings.isStatic(member.name))
+        this.#state.ownHosts.push(member.name);
+    };
+  }
+
+  get members(): Member[] {
+    return this.#roster.members;
+  }
+
+  memberOf({ host }: Request): Member | undefined {
+    return this.#roster.named(host);
+  }
+
+  async list(signal: AbortSignal): Promise<boolean> {
+    const { notices, membership } = this.#settings;
+    const listed = await notices.ask("list the hosts", () => membership.list(signal));
+    if (listed) this.#roster = new Roster(listed.value);
+    return listed !== undefined;
+  }
+
+  /** Brings each request up to date with the listing. It asks nothing of any system. */
+  recognise(): void {
+    const { requests, notices, isStatic } = this.#settings;
+    const others = new Set(this.#state.otherHosts);
+    const claimed = new Set(requests.live.map(({ host }) => host));
+    for (const request of requests.live) {
+      const member = request.state === "starting" ? this.#roster.candidateFor(request) : undefined;
+      if (!member || member.state === "unavailable") this.#follow(request);
+      else if (
+        member.name !== request.name &&
+        (others.has(member.name) || isStatic(member.name) || claimed.has(member.name))
+      ) {
+        const text = `${request.name} runs on ${member.name}, which was a host already, so it adds none. Ask the batch system for whole nodes that are not hosts.`;
+        notices.say("warn", `taken ${request.name}`, text);
+      } else {
+        claimed.add(member.name);
+        others.delete(member.name);
+        this.#claim(request, member);
+      }
+    }
+    Object.assign(this.#state, sortOutMembers(this.#roster, { ...this.#state, otherHosts: [...others] }));
+  }
+
+  /** Closes any host that is draining and still open, as after a crash, and then looks again. */
+  async closeStragglers(signal: AbortSignal): Promise<boolean> {
+    const open = this.#settings.requests.live.filter(
+      (request) => request.state === "draining" && this.memberOf(request)?.state === "open",
+    );
+    for (const request of open) await this.#change("close", request.host, signal);
+    return open.length === 0 || this.list(signal);
+  }
+
+  /** Saved first, so that after a crash it is known who closed the host. */
+  async close(request: Request, signal: AbortSignal): Promise<void> {
+    this.#settings.requests.enter(request, "draining");
+    this.#settings.store.save();
+    await this.#change("close", request.host, signal);
+  }
+
+  async reopen(request: Request, signal: AbortSignal): Promise<void> {
+    if (await this.#change("open", request.host, signal)) this.#settings.requests.enter(request, "ready");
+  }
+
+  /** Whether it can go without costing a task: it never joined, has gone, or was seen closed and idle. */
+  isDrained(request: Request): boolean {
+    const member = this.memberOf(request);
+    return !member || member.state === "unavailable" || (member.state === "closed" && !isBusy(member));
+  }
+
+  /** Removes and cancels all that are ending. A host that cannot be removed is closed, so its job goes all the same. */
+  async finishReleases(signal: AbortSignal): Promise<void> {
+    const { requests, notices, store } = this.#settings;
+    store.save();
+    for (const request of requests.live.filter(({ state }) => state === "ending")) {
+      if (this.memberOf(request)) await this.#change("remove", request.host, signal);
+      await notices.attempt(`cancel the job of ${request.name}`, () => requests.cancel(request, signal));
+    }
+  }
+
+  /** Has the members forgotten that our jobs have left behind. */
+  async sweep(signal: AbortSignal): Promise<void> {
+    const expected = new Set(
+      this.#settings.requests.live.map((each) => this.#roster.candidateFor(each)?.name),
+    );
+    for (const name of this.#state.ownHosts) {
+      if (this.#roster.named(name)?.state !== "unavailable" || expected.has(name)) continue;
+      if (await this.#change("remove", name, signal))
+        this.#state.ownHosts = this.#state.ownHosts.filter((each) => each !== name);
+    }
+  }
+
+  #claim(request: Request, member: Member): void {
+    const { requests } = this.#settings;
+    request.host = member.name;
+    requests.record(request, "started");
+    // It may still be closed from when an earlier job of ours had its node. If it is needed, it is reopened.
+    const wasOurs = member.state === "closed" && this.#state.ownHosts.includes(member.name);
+    this.#state.ownHosts.push(member.name);
+    requests.enter(request, wasOurs ? "draining" : "ready");
+    requests.say(
+      "info",
+      request,
+      `${request.name} has joined${member.name === request.name ? "" : ` as ${member.name}`}.`,
+    );
+    this.#follow(request);
+  }
+
+  #follow(request: Request): void {
+    const { requests } = this.#settings;
+    if (request.host === undefined || request.state === "ending") return;
+    const state = this.memberOf(request)?.state ?? "unavailable";
+    if (state === "unavailable") {
+      if (request.state !== state) requests.say("warn", request, `${request.host} has stopped answering.`);
+      requests.enter(request, state);
+    } else if (request.state !== "draining") {
+      if (state === "closed") request.leaving ??= "It was found closed.";
+      requests.enter(request, state === "closed" ? "draining" : "ready");
+    }
+  }
+
+  async #change(
+    action: "close" | "open" | "remove",
+    host: string | undefined,
+    signal: AbortSignal,
+  ): Promise<boolean> {
+    const { notices, membership } = this.#settings;
+    if (host === undefined) return false;
+    return (await notices.attempt(`${action} ${host}`, () => membership[action](host, signal))) !== undefined;
+  }
+}

@@ -1,0 +1,223 @@
+// The life of a request for a host, as far as the batch system can tell it: from submitting its job to seeing it gone.
+import { randomBytes } from "node:crypto";
+import { messageOf } from "../../errors.js";
+import type { Log } from "../../support/log.js";
+import type { BatchJob, HostProvider, HostType, Submission } from "../model.js";
+import { recordEvent } from "../planner/history.js";
+import type { Policy } from "../planner/policy.js";
+import type { TypeEvent } from "../planner/types.js";
+import type { Ledger, Request } from "./state.js";
+import type { Store } from "./store.js";
+
+export interface RequestSettings {
+  /** Begins each request's name. */
+  name: string;
+  policy: Policy;
+  /** How long the batch system must know nothing of an unconfirmed request, before that stops counting. */
+  unconfirmedSeconds: number;
+  provider: HostProvider;
+  store: Store<Ledger>;
+  log: Log;
+  now(): number;
+}
+
+/** A request that has been forgotten, since it was refused or its job has ended. */
+export interface Ending {
+  request: Request;
+  reason: string;
+}
+
+const MAX_SENDING = 4;
+const LOST_SECONDS = 24 * 3600;
+const MAX_LOST = 1000;
+
+export function isRequestName(owner: string, name: string): boolean {
+  return name.startsWith(`${owner}-`) && /^[\da-f]{10}$/.test(name.slice(owner.length + 1));
+}
+
+export class Requests {
+  onEnd: (ending: Ending) => void = () => {};
+  readonly #settings: RequestSettings;
+  readonly #ledger: Ledger;
+  readonly #sending = new Map<Request, Promise<void>>();
+
+  constructor(settings: RequestSettings) {
+    this.#settings = settings;
+    this.#ledger = settings.store.state;
+  }
+
+  /** Those that count toward the maximum, oldest first. */
+  get live(): Request[] {
+    return this.#ledger.requests.filter(({ state }) => state !== "lost");
+  }
+
+  /** They count from now on, and `send` submits them. */
+  add({ name, cores, gpus, memoryMiB, walltimeSeconds }: HostType, count: number): Request[] {
+    return Array.from({ length: count }, () => {
+      const request: Request = {
+        name: `${this.#settings.name}-${randomBytes(5).toString("hex")}`,
+        type: { name, cores, gpus, memoryMiB, walltimeSeconds },
+        state: "planned",
+        since: this.#settings.now(),
+      };
+      this.#ledger.requests.push(request);
+      return request;
+    });
+  }
+
+  /** Submits those that are planned, a few at a time, and does not wait for them. */
+  send(signal: AbortSignal): void {
+    while (this.#sending.size < MAX_SENDING && !signal.aborted) {
+      const request = this.#ledger.requests.find(({ state }) => state === "planned");
+      if (!request) return;
+      const sending = this.#submit(request, signal)
+        .catch((error: unknown) => this.#settings.log.error({ request: request.name }, messageOf(error)))
+        .then(() => {
+          this.#sending.delete(request);
+          this.send(signal);
+        });
+      this.#sending.set(request, sending);
+    }
+  }
+
+  /** Resolves once no submission is under way. */
+  async sent(): Promise<void> {
+    while (this.#sending.size > 0) await Promise.all(this.#sending.values());
+  }
+
+  dropPlanned(): void {
+    this.#ledger.requests = this.#ledger.requests.filter(({ state }) => state !== "planned");
+  }
+
+  /** Brings every request up to date with its job. If the query fails, it rejects and changes nothing. */
+  async inspect(signal: AbortSignal): Promise<void> {
+    // An answer that was given before a submission ended would say that its job is absent.
+    const asked = this.#ledger.requests.filter(
+      (each) => each.state !== "planned" && !this.#sending.has(each),
+    );
+    if (asked.length === 0) return;
+    const handles = asked.map(({ name, jobId, ticket }) => ({ name, jobId, ticket }));
+    const jobs = await this.#settings.provider.inspect(handles, signal);
+    for (const request of asked) {
+      const job = jobs.get(request.name);
+      if (job) this.#follow(request, job);
+    }
+    const lost = this.#ledger.requests.filter(({ state }) => state === "lost");
+    for (const request of lost.slice(0, -MAX_LOST)) this.#forget(request);
+  }
+
+  /** Only a later `inspect` forgets it, so this is repeated until then. */
+  async cancel({ jobId }: Request, signal: AbortSignal): Promise<void> {
+    if (jobId !== undefined) await this.#settings.provider.cancel(jobId, signal);
+  }
+
+  enter(request: Request, state: Request["state"]): void {
+    if (request.state !== state) Object.assign(request, { state, since: this.#settings.now() });
+  }
+
+  record({ type }: Request, outcome: TypeEvent["outcome"]): void {
+    const { policy, now } = this.#settings;
+    this.#ledger.history = recordEvent(this.#ledger.history, { type: type.name, outcome, at: now() }, policy);
+  }
+
+  say(level: keyof Log, { name, jobId, host }: Request, text: string): void {
+    this.#settings.log[level]({ request: name, job: jobId, host }, text);
+  }
+
+  async #submit(request: Request, signal: AbortSignal): Promise<void> {
+    const { provider, store } = this.#settings;
+    this.enter(request, "unconfirmed");
+    try {
+      store.save();
+    } catch (error) {
+      this.#forget(request);
+      throw error;
+    }
+    this.#settle(request, await provider.submit({ name: request.name, type: request.type }, signal));
+    store.save();
+  }
+
+  #settle(request: Request, submission: Submission): void {
+    const { name, type } = request;
+    if (submission.outcome === "accepted") {
+      request.jobId = submission.jobId;
+      this.enter(request, "requested");
+      this.say("info", request, `Submitted ${name}, of type ${type.name}, as job ${request.jobId}.`);
+    } else if (submission.outcome === "refused") {
+      this.record(request, submission.noCapacity ? "no-capacity" : "failed-start");
+      this.say("warn", request, `${name}, of type ${type.name}, was refused: ${submission.reason}`);
+      this.#end(request, submission.reason);
+    } else {
+      request.ticket = submission.ticket;
+      const doubt = `${name} may or may not have been submitted. It counts as a host, and is not sent again`;
+      this.say("warn", request, `${doubt}: ${submission.reason}`);
+    }
+  }
+
+  #follow(request: Request, job: BatchJob): void {
+    if (job.state === "absent") this.#onAbsent(request);
+    else if (job.state === "ended") this.#onEnded(request, job.reason);
+    else {
+      request.absentSince = undefined;
+      if (job.state !== "unconfirmed") this.#onAlive(request, job);
+    }
+  }
+
+  #onAlive(request: Request, job: BatchJob & { state: "queued" | "running" }): void {
+    const isNews = request.state === "unconfirmed" || request.state === "lost";
+    if (request.state === "lost") request.leaving = "Its job appeared after it had been given up.";
+    request.jobId = job.jobId;
+    if (isNews) this.say("info", request, `Found ${request.name} as job ${job.jobId}.`);
+    if (request.state === "ending") return;
+    if (job.state === "queued") {
+      // It may have been running, and have been put back in the queue.
+      Object.assign(request, { node: undefined, startedAt: undefined, host: undefined });
+      this.enter(request, "requested");
+    } else if (isNews || request.state === "requested" || (job.node ?? request.node) !== request.node) {
+      const startedAt = job.startedAt ?? this.#settings.now();
+      Object.assign(request, { node: job.node, startedAt, host: undefined });
+      this.enter(request, "starting");
+      this.say("info", request, `${request.name} is starting${job.node ? ` on ${job.node}` : ""}.`);
+    }
+  }
+
+  #onAbsent(request: Request): void {
+    const { now, unconfirmedSeconds } = this.#settings;
+    if (request.state === "lost") {
+      if (now() - request.since >= LOST_SECONDS) this.#forget(request);
+    } else if (request.state === "unconfirmed") {
+      request.absentSince ??= now();
+      if (now() - request.absentSince < unconfirmedSeconds) return;
+      this.record(request, "failed-start");
+      this.enter(request, "lost");
+      const text = `No job has appeared for ${request.name} in ${unconfirmedSeconds} s, so it no longer counts.`;
+      this.say("warn", request, text);
+      this.onEnd({ request, reason: text });
+    } else this.#onEnded(request, "the batch system no longer lists it");
+  }
+
+  #onEnded(request: Request, reason: string): void {
+    const { name, state, host } = request;
+    if (state === "ending" || state === "lost")
+      this.say("info", request, `Released ${name}: its job has gone.`);
+    else if (host) this.say("warn", request, `The job of ${name} has ended by itself (${reason}).`);
+    else {
+      this.record(request, "failed-start");
+      this.say(
+        "warn",
+        request,
+        `The job of ${name} ended before its host joined (${reason}). See the job's output.`,
+      );
+    }
+    this.#end(request, reason);
+  }
+
+  #end(request: Request, reason: string): void {
+    this.#forget(request);
+    this.onEnd({ request, reason });
+  }
+
+  #forget(request: Request): void {
+    this.#ledger.requests = this.#ledger.requests.filter((each) => each !== request);
+  }
+}

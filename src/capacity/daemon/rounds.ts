@@ -1,0 +1,193 @@
+// One round of the daemon: look, plan, act.
+import { count } from "../../support/log.js";
+import type { DemandSource, Membership } from "../model.js";
+import { FAILURE_OF } from "../planner/history.js";
+import { plan } from "../planner/plan.js";
+import type { OfferedType } from "../planner/policy.js";
+import type { Decision, Host } from "../planner/types.js";
+import { Hosts, isBusy } from "./hosts.js";
+import { Notices } from "./notices.js";
+import { type RequestSettings, Requests } from "./requests.js";
+import type { Request, State } from "./state.js";
+import type { Store } from "./store.js";
+
+export interface RoundSettings extends RequestSettings {
+  hostTypes: OfferedType[];
+  /** Names of members that count as capacity, in which `*` stands for any text. */
+  staticHosts: string[];
+  demand: DemandSource;
+  membership: Membership;
+  store: Store<State>;
+  dryRun: boolean;
+}
+
+/** `round` ends a round. `submissions` ends the submissions that it leaves under way. */
+export interface RoundSignals {
+  round: AbortSignal;
+  submissions: AbortSignal;
+}
+
+const MAX_UNPLACEABLE_LOGGED = 20;
+const HANDED_BACK = "Everything is being handed back.";
+
+function matcherOf(patterns: string[]): (name: string) => boolean {
+  const sources = patterns.map((pattern) => pattern.replace(/[^\w*]/g, "\\$&").replace(/\*+/g, ".*"));
+  const expression = new RegExp(`^(?:${sources.join("|")})$`, "i");
+  return (name) => expression.test(name);
+}
+
+export class Rounds {
+  readonly requests: Requests;
+  readonly #settings: RoundSettings;
+  readonly #notices: Notices;
+  readonly #hosts: Hosts;
+  readonly #isStatic: (name: string) => boolean;
+
+  constructor(settings: RoundSettings) {
+    this.#settings = settings;
+    this.#notices = new Notices(settings.log);
+    this.#isStatic = matcherOf(settings.staticHosts);
+    this.requests = new Requests(settings);
+    this.#hosts = new Hosts({
+      ...settings,
+      requests: this.requests,
+      notices: this.#notices,
+      isStatic: this.#isStatic,
+    });
+    // What an earlier daemon planned and never sent may no longer be wanted.
+    this.requests.dropPlanned();
+  }
+
+  /** False if anything failed, which has been logged. */
+  async next(signals: RoundSignals): Promise<boolean> {
+    const { demand: source, store, dryRun } = this.#settings;
+    const { round: signal } = signals;
+    return this.#round(async () => {
+      // The demand comes first: work that starts meanwhile then shows as a busy host, and keeps it.
+      const demand = (await this.#notices.ask("read the demand", () => source.read(signal)))?.value;
+      if (!(await this.#look(signal))) return;
+      const { hostTypes, policy, now } = this.#settings;
+      const { history, memory } = store.state;
+      const planned = plan({ now: now(), hostTypes, policy, hosts: this.#fleet(), demand, history, memory });
+      store.state.memory = planned.memory;
+      for (const { id, reason } of planned.unplaceable.slice(0, MAX_UNPLACEABLE_LOGGED))
+        this.#notices.say("warn", `unplaceable ${id}`, `No host is requested for ${id}. ${reason}`);
+      const byName = new Map(this.requests.live.map((request) => [request.name, request]));
+      for (const decision of planned.decisions) await this.#follow(decision, byName, signal);
+      if (dryRun) return;
+      this.requests.send(signals.submissions);
+      await this.#letGo(signal);
+      await this.#hosts.finishReleases(signal);
+      await this.#hosts.sweep(signal);
+    });
+  }
+
+  /** A round that only gives back, and needs no demand. With `force`, work on a host does not keep it. */
+  async handBack(signal: AbortSignal, force: boolean): Promise<boolean> {
+    return this.#round(async () => {
+      this.requests.dropPlanned();
+      for (const request of this.requests.live) request.leaving ??= HANDED_BACK;
+      const isListed = await this.#hosts.list(signal);
+      if (!(await this.#inspect(signal))) return;
+      if (isListed) this.#hosts.recognise();
+      for (const request of this.requests.live) {
+        // A job that is still queued has no host, whatever the listing would have said.
+        const mayGo = request.state === "requested" || (force && request.state !== "unconfirmed");
+        if (mayGo && request.state !== "ending") this.#end(request, HANDED_BACK);
+      }
+      if (isListed && (await this.#hosts.closeStragglers(signal))) await this.#letGo(signal);
+      await this.#hosts.finishReleases(signal);
+    });
+  }
+
+  async #round(work: () => Promise<void>): Promise<boolean> {
+    this.#notices.nextRound();
+    await this.#notices.attempt("finish the round", async () => {
+      await work();
+      this.#settings.store.save();
+    });
+    return !this.#notices.hasFailed;
+  }
+
+  async #inspect(signal: AbortSignal): Promise<boolean> {
+    return (await this.#notices.ask("inspect the jobs", () => this.requests.inspect(signal))) !== undefined;
+  }
+
+  async #look(signal: AbortSignal): Promise<boolean> {
+    if (!(await this.#hosts.list(signal)) || !(await this.#inspect(signal))) return false;
+    this.#hosts.recognise();
+    return this.#settings.dryRun || this.#hosts.closeStragglers(signal);
+  }
+
+  #fleet(): Host[] {
+    const ours = this.requests.live.map((request): Host => {
+      const { name, type, state, since, startedAt, leaving } = request;
+      const { usedCores = 0, usedGpus } = this.#hosts.memberOf(request) ?? {};
+      const shown = leaving ? "ending" : state === "planned" || state === "lost" ? "unconfirmed" : state;
+      return { ...type, name, type: type.name, state: shown, since, startedAt, usedCores, usedGpus };
+    });
+    const claimed = new Set(this.requests.live.map(({ host }) => host));
+    const statics = this.#hosts.members
+      .filter(({ name, state }) => state === "open" && this.#isStatic(name) && !claimed.has(name))
+      .map(({ name, cores, usedCores }): Host => ({ name, cores, usedCores, static: true, state: "ready" }));
+    return [...ours, ...statics];
+  }
+
+  async #follow(decision: Decision, byName: Map<string, Request>, signal: AbortSignal): Promise<void> {
+    const { dryRun, hostTypes, log } = this.#settings;
+    const { action, reason } = decision;
+    if (action === "hold")
+      return this.#notices.say("info", decision.cause, reason, { action, cause: decision.cause });
+    const subject =
+      action === "launch" ? `${count(decision.count, "host")} of type ${decision.type}` : decision.host;
+    if (dryRun)
+      return this.#notices.say(
+        "info",
+        `${action} ${subject}`,
+        `Would ${action} ${subject}. ${reason}`,
+        decision,
+      );
+    if (action === "launch") {
+      log.info(decision, `Requesting ${subject}. ${reason}`);
+      this.requests.add(hostTypes.find(({ name }) => name === decision.type) as OfferedType, decision.count);
+      return;
+    }
+    const request = byName.get(decision.host) as Request;
+    if (action === "reopen") {
+      this.#notices.say("info", `reopen ${subject}`, `Reopening ${subject}. ${reason}`, {
+        action,
+        request: subject,
+      });
+      await this.#hosts.reopen(request, signal);
+    } else if (request.state === "ready") await this.#close(request, reason, signal);
+    else if (action === "release" && this.#hosts.isDrained(request)) {
+      const failure = FAILURE_OF[decision.cause];
+      if (failure) this.requests.record(request, failure);
+      this.#end(request, reason);
+    }
+  }
+
+  /** Moves on each request that is to go whatever the demand. */
+  async #letGo(signal: AbortSignal): Promise<void> {
+    for (const request of this.requests.live) {
+      const { leaving, state, name } = request;
+      if (!leaving || state === "ending") continue;
+      if (state === "ready") await this.#close(request, leaving, signal);
+      else if (state === "unconfirmed")
+        this.#notices.say("info", `await ${name}`, `Waiting to learn whether ${name} has a job.`);
+      else if (this.#hosts.isDrained(request)) this.#end(request, leaving);
+      else if (isBusy(this.#hosts.memberOf(request)))
+        this.#notices.say("info", `await ${name}`, `Waiting for the work on ${name} to end.`);
+    }
+  }
+
+  async #close(request: Request, reason: string, signal: AbortSignal): Promise<void> {
+    this.requests.say("info", request, `Closing ${request.name}. ${reason}`);
+    await this.#hosts.close(request, signal);
+  }
+
+  #end(request: Request, reason: string): void {
+    this.requests.say("info", request, `Releasing ${request.name}. ${reason}`);
+    this.requests.enter(request, "ending");
+  }
+}

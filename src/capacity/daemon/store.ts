@@ -1,0 +1,96 @@
+// A versioned JSON file that one process at a time may change, and that a crash leaves either old or new.
+import { closeSync, fsyncSync, mkdirSync, openSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import type { z } from "zod";
+import { errnoOf, messageOf, SoamError } from "../../errors.js";
+import { type LockOptions, lockState } from "./lock.js";
+
+export interface Format<State> {
+  version: number;
+  schema: z.ZodType<State>;
+  empty(): State;
+}
+
+export interface Store<State> {
+  /** Changed in place, and then saved. */
+  readonly state: State;
+  /** The state is on the disk when this returns. */
+  save(): void;
+  close(): void;
+}
+
+function sync(path: string, flags: string, text?: string): void {
+  const descriptor = openSync(path, flags, 0o600);
+  try {
+    if (text !== undefined) writeFileSync(descriptor, text);
+    fsyncSync(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+/** For one writer at a time. */
+export function writeDurably(file: string, text: string): void {
+  sync(`${file}.new`, "w", text);
+  renameSync(`${file}.new`, file);
+  sync(dirname(file), "r");
+}
+
+export function readState<State>(file: string, { version, schema, empty }: Format<State>): State {
+  const refuse = (why: string, next: string): SoamError =>
+    new SoamError("REFUSED", `The state ${file} ${why}, and is left as it is. ${next}`);
+  const restore = "Restore it, or cancel the jobs that it names and then remove it.";
+  let stored: { version?: unknown } | null;
+  try {
+    stored = JSON.parse(readFileSync(file, "utf8"));
+  } catch (error) {
+    if (errnoOf(error) === "ENOENT") return empty();
+    if (errnoOf(error)) throw refuse(`cannot be read (${messageOf(error)})`, "Check its path and its owner.");
+    throw refuse(`is damaged (${messageOf(error)})`, restore);
+  }
+  if (typeof stored?.version === "number" && stored.version > version)
+    throw refuse(`is of version ${stored.version}`, `This soam-bridge reads version ${version}: upgrade it.`);
+  const parsed = schema.safeParse(stored);
+  if (parsed.success) return parsed.data;
+  const [issue] = parsed.error.issues;
+  throw refuse(`is damaged (${issue?.path.join(".") || "the file"}: ${issue?.message})`, restore);
+}
+
+/** For a dry run: it takes no lock, and saves nothing. */
+export function peekAtStore<State>(file: string, format: Format<State>): Store<State> {
+  return { state: readState(file, format), save() {}, close() {} };
+}
+
+export async function openStore<State>(
+  file: string,
+  format: Format<State>,
+  options: LockOptions = {},
+): Promise<Store<State>> {
+  const cannotSave = (cause: unknown): SoamError => {
+    const message = `Cannot save the state ${file}: ${messageOf(cause)}. Free some space, or name another file.`;
+    return new SoamError("COMMAND_FAILED", message, { cause });
+  };
+  try {
+    mkdirSync(dirname(file), { recursive: true });
+  } catch (cause) {
+    throw cannotSave(cause);
+  }
+  const close = await lockState(file, options);
+  try {
+    const state = readState(file, format);
+    let saved: string | undefined;
+    const save = (): void => {
+      const text = `${JSON.stringify(state)}\n`;
+      try {
+        if (text !== saved) writeDurably(file, text);
+      } catch (cause) {
+        throw cannotSave(cause);
+      }
+      saved = text;
+    };
+    return { state, save, close };
+  } catch (error) {
+    close();
+    throw error;
+  }
+}
