@@ -63,11 +63,11 @@ export function readProcessIds(pid: number | "self"): {
 export async function runProgram(
   file: string,
   args: string[],
-  wait: WaitOptions & { timeoutMs: number },
+  options: WaitOptions & { timeoutMs: number; env?: NodeJS.ProcessEnv },
   /** Filled as the program prints, so a caller that gives up still has its words. */
   output = { stdout: "", stderr: "" },
 ): Promise<Finished> {
-  const child = spawn(file, args, { stdio: ["ignore", "pipe", "pipe"], detached: true });
+  const child = spawn(file, args, { stdio: ["ignore", "pipe", "pipe"], detached: true, env: options.env });
   const closed = new Promise((resolve) => child.on("close", resolve));
   const finished = new Promise<Finished>((resolve, reject) => {
     for (const name of ["stdout", "stderr"] as const) {
@@ -82,7 +82,7 @@ export async function runProgram(
     child.on("close", (status) => resolve({ status, ...output }));
   });
   try {
-    return await waitFor(finished, `${file} to finish`, wait);
+    return await waitFor(finished, `${file} to finish`, options);
   } catch (error) {
     // Gently first, so that a compiler removes its temporary files.
     killGroup(child, "SIGTERM");

@@ -1,0 +1,20 @@
+#!/bin/bash
+{resourceDirectives}
+# Makes this node a Symphony compute host until the job ends.
+# Needs the value egoTop: an installation that the node can see, already set up to join the cluster.
+
+export SOAM_BRIDGE_REQUEST={workerID} SOAM_BRIDGE_CORES={nCorePerNode}
+. {egoTop}/profile.platform || exit
+
+# Grid Engine warns of a kill with USR2, and of a suspension with USR1. EGO's daemons inherit this, and ignore both.
+trap '' USR1 USR2
+trap 'exit 0' TERM INT
+egosh ego start -f || exit
+trap 'trap "" TERM USR2; kill "$sleeper" 2>/dev/null; egosh ego shutdown -f' EXIT
+trap 'exit 0' USR2
+
+while :; do
+  sleep 3600 &
+  sleeper=$!
+  wait "$sleeper"
+done

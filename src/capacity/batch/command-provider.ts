@@ -1,0 +1,74 @@
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { messageOf } from "../../errors.js";
+import { withScratch } from "../../support/files.js";
+import type { BatchJob, HostProvider, HostRequest, RequestHandle, Submission } from "../model.js";
+import { Commands, describeFailure, operand } from "./commands.js";
+import { failedSubmission, matchJobs, notSent } from "./outcomes.js";
+import type { BatchSystem } from "./system.js";
+
+interface Options {
+  script: HostProvider["script"];
+  logFolder: string;
+  timeoutSeconds: number;
+}
+
+/** Borrows hosts through a batch system's own commands. */
+export class CommandProvider implements HostProvider {
+  readonly script: HostProvider["script"];
+  readonly #system: BatchSystem;
+  readonly #options: Options;
+
+  constructor(system: BatchSystem, options: Options) {
+    this.script = options.script;
+    this.#system = system;
+    this.#options = options;
+  }
+
+  async submit(request: HostRequest, signal: AbortSignal): Promise<Submission> {
+    const commands = this.#commands(signal);
+    let isSent = false;
+    try {
+      const script = this.script(request);
+      await mkdir(this.#options.logFolder, { recursive: true });
+      // A file rather than a pipe, which our death could cut short into a script that still runs.
+      return await withScratch("soam-bridge-job-", async (folder) => {
+        const file = join(folder, "job.sh");
+        await writeFile(file, script, { mode: 0o700 });
+        const [program, args] = this.#system.submitCommand(request.name, file);
+        commands.check(program);
+        isSent = true;
+        const finished = await commands.submit(program, args);
+        const jobId = this.#system.jobId.exec(finished.stdout)?.[1];
+        if (finished.status === 0 && jobId) return { outcome: "accepted", jobId };
+        const reason = describeFailure(program, finished);
+        const hasComplained = finished.status && !jobId && this.#system.complaint.test(finished.stderr);
+        return hasComplained ? failedSubmission(reason) : { outcome: "unconfirmed", reason };
+      });
+    } catch (error) {
+      return isSent ? { outcome: "unconfirmed", reason: messageOf(error) } : notSent(messageOf(error));
+    }
+  }
+
+  async inspect(requests: RequestHandle[], signal: AbortSignal): Promise<Map<string, BatchJob>> {
+    if (requests.length === 0) return new Map();
+    const commands = this.#commands(signal);
+    const listed = matchJobs(requests, await this.#system.jobs(commands));
+    const missing = requests.filter(({ name }) => !listed.has(name));
+    // Many sites keep no accounts, and the queue has already shown that these jobs hold no host.
+    const history = missing.length > 0 ? await this.#system.history?.(commands, missing).catch(() => []) : [];
+    signal.throwIfAborted();
+    const past = matchJobs(missing, history ?? []);
+    return new Map(
+      requests.map(({ name }) => [name, listed.get(name) ?? past.get(name) ?? { state: "absent" }]),
+    );
+  }
+
+  async cancel(jobId: string, signal: AbortSignal): Promise<void> {
+    await this.#system.cancel(this.#commands(signal), operand(jobId));
+  }
+
+  #commands(signal: AbortSignal): Commands {
+    return new Commands(this.#options.timeoutSeconds, signal);
+  }
+}

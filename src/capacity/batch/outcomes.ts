@@ -1,0 +1,33 @@
+// Decides what became of a submission.
+import type { BatchJob, RequestHandle, Submission } from "../model.js";
+import type { NamedJob } from "./system.js";
+
+/** The request may have reached the server, though no answer came back. */
+const IN_DOUBT =
+  /timed? ?out|zero bytes|connect|communicat|commlib|socket|protocol|gdi request|unable to (contact|send)|(send|receive|shutdown) (failure|error)|unexpected (message|missing)|end of (file|message)|broken pipe|error reading|internal/i;
+const NO_CAPACITY =
+  /limit|not available|temporarily|would exceed|maximum number|jobs are allowed|no suitable queues/i;
+
+/** For a submission that the system's own words say has failed. */
+export function failedSubmission(reason: string): Submission {
+  if (IN_DOUBT.test(reason)) return { outcome: "unconfirmed", reason };
+  return { outcome: "refused", reason, noCapacity: NO_CAPACITY.test(reason) };
+}
+
+export function notSent(reason: string): Submission {
+  return { outcome: "refused", reason, noCapacity: false };
+}
+
+/** The name decides, since ids come round again, and another's job must never be taken for ours. */
+export function matchJobs(requests: RequestHandle[], jobs: NamedJob[]): Map<string, BatchJob> {
+  const wanted = new Map(requests.map(({ name, jobId }) => [name, jobId]));
+  const found = new Map<string, BatchJob>();
+  for (const { name, job } of jobs) {
+    if (!wanted.has(name)) continue;
+    const earlier = found.get(name);
+    const isLive = job.state !== "ended";
+    if (!earlier || (isLive && (earlier.state === "ended" || job.jobId === wanted.get(name))))
+      found.set(name, job);
+  }
+  return found;
+}

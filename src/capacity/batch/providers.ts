@@ -1,0 +1,41 @@
+import { resolve } from "node:path";
+import type { HostProvider, HostRequest, HostType } from "../model.js";
+import { CommandProvider } from "./command-provider.js";
+import { jobScript, logFolder, readTemplate, type Site } from "./script/job-script.js";
+import type { ProviderSettings } from "./settings.js";
+import { SuperfacilityApi } from "./superfacility/api.js";
+import { readClientKey } from "./superfacility/key.js";
+import { SuperfacilityProvider } from "./superfacility/provider.js";
+import { SYSTEMS } from "./systems.js";
+
+export { type ProviderSettings, providerSettings } from "./settings.js";
+
+/** Checks the template against each host type. It writes nothing, and contacts nothing. */
+export async function createProvider(
+  settings: ProviderSettings,
+  site: Site & { hostTypes: HostType[] },
+): Promise<HostProvider> {
+  const template = await readTemplate(settings, site.folder);
+  const script = (request: HostRequest): string => jobScript(template, settings, site, request);
+  for (const type of site.hostTypes) script({ name: "trial", type });
+
+  const { system, timeoutSeconds } = settings;
+  if (system !== "superfacility") {
+    return new CommandProvider(SYSTEMS[system], {
+      script,
+      timeoutSeconds,
+      logFolder: logFolder(settings, site.folder),
+    });
+  }
+  const {
+    user = "",
+    keyFile = "",
+    machine = "perlmutter",
+    apiUrl = "https://api.nersc.gov/api/v1.2",
+    tokenUrl = "https://oidc.nersc.gov/c2id/token",
+  } = settings;
+  const readKey = () => readClientKey(resolve(site.folder, keyFile), settings.clientId);
+  await readKey();
+  const api = new SuperfacilityApi({ apiUrl, tokenUrl, timeoutSeconds, readKey });
+  return new SuperfacilityProvider(api, { script, machine, user });
+}

@@ -1,0 +1,121 @@
+// Turns a request for a host into a batch script.
+import { join, resolve } from "node:path";
+import { invalid } from "../../../errors.js";
+import { shipped, stateFolder } from "../../../support/files.js";
+import { findProgram } from "../../../support/programs.js";
+import { didYouMean } from "../../../support/suggest.js";
+import { readTextFile } from "../../../support/text-file.js";
+import type { HostRequest } from "../../model.js";
+import type { ProviderSettings } from "../settings.js";
+import { DIALECTS } from "./directives.js";
+import { jobFigures } from "./figures.js";
+import { DIRECTIVES, fillTemplate, type Template } from "./fill.js";
+
+export interface Site {
+  /** Where relative paths start: the folder of the configuration. */
+  folder: string;
+  /** The name of the daemon or plug-in that asks. */
+  owner: string;
+}
+
+const SHIPPED = ["symphony-host", "scaler-worker"];
+const JOB_NAME = /^[A-Za-z][\w-]{0,62}$/;
+/** All the lines that sbatch reads: those before the first command. */
+const HEADER = /^(?:[ \t]*(?:#.*)?\n)*/;
+
+export async function readTemplate(
+  { template, system }: ProviderSettings,
+  folder: string,
+): Promise<Template> {
+  const file = SHIPPED.includes(template)
+    ? shipped(`job-templates/${template}.sh`)
+    : resolve(folder, template);
+  const text = await readTextFile(file, "job template", 1).catch((error: Error) => {
+    throw invalid(error.message + didYouMean(template, SHIPPED));
+  });
+  if (!text.startsWith("#!"))
+    throw invalid(`${file}:1: A job template must start with a line such as #!/bin/bash.`);
+  const { prefix, forbidden } = DIALECTS[system];
+  let hasCommands = false;
+  for (const [index, line] of text.split("\n").entries()) {
+    const place = `${file}:${index + 1}`;
+    const isDirective = line.startsWith(prefix) || line.trim() === `{${DIRECTIVES}}`;
+    const option = isDirective && forbidden.exec(line)?.[1];
+    if (option)
+      throw invalid(`${place}: With ${option}, the job could not be followed as one host. Remove it.`);
+    if (isDirective && hasCommands && system !== "sge") {
+      throw invalid(`${place}: A directive after the first command would be ignored. Move it up.`);
+    }
+    hasCommands ||= !isDirective && !/^\s*(#|$)/.test(line);
+  }
+  return { text, file };
+}
+
+export function logFolder({ system, logDir }: ProviderSettings, folder: string): string {
+  // At NERSC the path is on another machine, and Slurm starts it from the job's own folder.
+  if (system === "superfacility") return logDir ?? ".";
+  return logDir === undefined ? join(stateFolder(), "job-logs") : resolve(folder, logDir);
+}
+
+export function jobScript(
+  template: Template,
+  settings: ProviderSettings,
+  site: Site,
+  request: HostRequest,
+  now = new Date(),
+): string {
+  if (!JOB_NAME.test(request.name)) {
+    throw invalid(
+      `${JSON.stringify(request.name)} cannot name a job. Use up to 63 letters, digits, - and _, from a letter.`,
+    );
+  }
+  const { prefix, options } = DIALECTS[settings.system];
+  const directives = options({ type: request.type, settings, shell: shellOf(template) })
+    .filter(Boolean)
+    .map((option) => `${prefix} ${option}`);
+  const script = fillTemplate(template, {
+    values: placeholders(settings, site, request, now),
+    prefix,
+    directives,
+  });
+  if (settings.system !== "superfacility") return script;
+  // The API takes no options. The last directive wins, so the job has our name whatever the template says.
+  return script.replace(HEADER, (header) => `${header}#SBATCH --job-name=${request.name}\n`);
+}
+
+function shellOf({ text }: Template): string {
+  const [, program = "/bin/sh", argument = "sh"] = /^#![ \t]*(\S+)(?:[ \t]+(\S+))?/.exec(text) ?? [];
+  return program.endsWith("/env") ? (findProgram(argument, "/bin:/usr/bin") ?? "/bin/sh") : program;
+}
+
+function placeholders(
+  settings: ProviderSettings,
+  site: Site,
+  { name, type }: HostRequest,
+  now: Date,
+): Map<string, string> {
+  const { system, queue, coreFactor, values, constraint } = settings;
+  const described = {
+    harvesterID: site.owner,
+    accessPoint: site.folder,
+    computingSite: queue ?? system,
+    pandaQueueName: queue ?? system,
+    localQueueName: queue ?? "grid",
+    jobType: "managed",
+    ...values,
+  };
+  const factor = typeof coreFactor === "number" ? coreFactor : coreFactor[described.jobType]?.[type.name];
+  const computed = {
+    ...jobFigures({ ...type, coresPerNode: settings.coresPerNode, diskMiB: settings.diskMiB, factor }),
+    nGpu: type.gpus,
+    hostType: type.name,
+    workerID: name,
+    logDir: logFolder(settings, site.folder),
+    logSubDir: now.toISOString().slice(2, 13).replace("T", "_"),
+    ...(constraint && { constraint }),
+  };
+  const taken = [...Object.keys(computed), DIRECTIVES].find((key) => Object.hasOwn(values, key));
+  if (taken)
+    throw invalid(`The provider's values name ${taken}, which is worked out for each job. Remove it.`);
+  return new Map(Object.entries({ ...described, ...computed }).map(([key, value]) => [key, String(value)]));
+}

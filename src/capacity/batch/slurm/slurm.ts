@@ -1,0 +1,93 @@
+import type { Member } from "../../model.js";
+import { type Commands, unreadable } from "../commands.js";
+import { parseRows } from "../reading.js";
+import type { BatchSystem, NamedJob } from "../system.js";
+import { gpusIn, listing, readQueue, timeOf } from "./queue.js";
+import { slurmJob } from "./states.js";
+
+const JOB_FIELDS = { jobId: "JobID", state: "State", node: "BatchHost", start: "StartTime", name: "Name" };
+const NODE_FIELDS = {
+  name: "NodeList",
+  state: "StateComplete",
+  cpus: "CPUsState",
+  memory: "AllocMem",
+  gres: "GresUsed",
+};
+const ABSENT = /^(down|not_responding|future|unknown|fail|inval|power(ed|ing)_(down|up))/;
+
+function named(rows: Record<keyof typeof JOB_FIELDS, string>[], program: string): NamedJob[] {
+  return rows.map(({ name, start, ...row }) => {
+    if (!/^\d/.test(row.jobId)) throw unreadable(program, row.jobId);
+    return { name, job: slurmJob({ ...row, startedAt: timeOf(start) }) };
+  });
+}
+
+function memberOf({ name, state, cpus, memory, gres }: Record<keyof typeof NODE_FIELDS, string>): Member {
+  const [, allocated, cores] = /^(\d+)\/\d+\/\d+\/(\d+)$/.exec(cpus)?.map(Number) ?? [];
+  if (allocated === undefined || cores === undefined) throw unreadable("sinfo", cpus);
+  const flags = state.toLowerCase().split("+");
+  const isAbsent = flags.some((flag) => ABSENT.test(flag));
+  const isReserved = flags.includes("reserved") || flags.includes("planned");
+  return {
+    name,
+    state: isAbsent ? "unavailable" : flags.includes("drain") ? "closed" : "open",
+    cores,
+    // A job's cores are free while its epilogue still runs.
+    usedCores: isReserved ? cores : Math.max(allocated, flags.includes("completing") ? 1 : 0),
+    usedGpus: gpusIn(gres),
+    usedMemoryMiB: Number(memory) || 0,
+  };
+}
+
+async function members(commands: Commands, queue: string | undefined): Promise<Member[]> {
+  const rows = await listing(
+    commands,
+    "sinfo",
+    ["--Node", ...(queue ? [`--partition=${queue}`] : [])],
+    NODE_FIELDS,
+  );
+  // A node has a row for each of its partitions.
+  return [...new Map(rows.map((row) => [row.name, memberOf(row)])).values()];
+}
+
+export const slurm: BatchSystem = {
+  submitCommand: (name, file) => ["sbatch", ["--parsable", `--job-name=${name}`, file]],
+  jobId: /^(\d+)(?:;\S+)?$/m,
+  complaint: /^sbatch: /m,
+  async jobs(commands) {
+    const args = ["--states=all", `--user=${process.getuid?.()}`];
+    return named(await listing(commands, "squeue", args, JOB_FIELDS), "squeue");
+  },
+  async history(commands, requests) {
+    const names = requests.map(({ name }) => name).join(",");
+    const args = [
+      "-n",
+      "-P",
+      "-X",
+      "-S",
+      "now-7days",
+      `--name=${names}`,
+      "-o",
+      "JobID,State,NodeList,Start,JobName",
+    ];
+    const rows = parseRows(await commands.output("sacct", args), "sacct", [
+      "jobId",
+      "state",
+      "node",
+      "start",
+      "name",
+    ]);
+    // The accounts can go on saying that a job runs, long after the controller has forgotten it.
+    return named(rows, "sacct").filter(({ job }) => job.state === "ended");
+  },
+  cancel: (commands, jobId) => commands.output("scancel", [jobId], /Invalid job id|already complet/i),
+
+  queue: readQueue,
+  members,
+  setOpen(commands, host, isOpen) {
+    const change = isOpen
+      ? ["state=undrain"]
+      : ["state=drain", "reason=soam-bridge is giving this host back"];
+    return commands.output("scontrol", ["update", `nodename=${host}`, ...change]);
+  },
+};
