@@ -62,6 +62,11 @@ export class Backlog {
     return this.#cores;
   }
 
+  /** A new backlog, of the jobs that have no place yet and these. */
+  plus(lots: Lot[]): Backlog {
+    return new Backlog([...this.#lots, ...lots]);
+  }
+
   /** What an empty host of this size would take. It changes nothing. */
   loadFor(size: Size): Load {
     const room = { cores: size.cores, gpus: size.gpus, memoryMiB: size.memoryMiB };

@@ -10,11 +10,14 @@ import type { Plan } from "./types.js";
 export function lotsOf({ cores, gpus, memoryMiB, count, spansHosts }: PendingJob): Lot[] {
   if (!spansHosts) return [{ cores: Math.max(1, cores), gpus, memoryMiB, count }];
   const parts = Math.max(1, cores);
-  const part = { cores: 1, gpus: Math.floor(gpus / parts), memoryMiB: Math.floor(memoryMiB / parts) };
-  return [
-    { ...part, gpus: part.gpus + 1, count: (gpus % parts) * count },
-    { ...part, count: (parts - (gpus % parts)) * count },
-  ].filter((lot) => lot.count > 0);
+  const withExtraGpu = gpus % parts;
+  const lot = (extraGpus: number, many: number): Lot => ({
+    cores: 1,
+    gpus: Math.floor(gpus / parts) + extraGpus,
+    memoryMiB: Math.floor(memoryMiB / parts),
+    count: many * count,
+  });
+  return withExtraGpu > 0 ? [lot(1, withExtraGpu), lot(0, parts - withExtraGpu)] : [lot(0, parts)];
 }
 
 function describe({ cores, gpus, memoryMiB }: Size): string {
@@ -95,8 +98,10 @@ class Ceiling {
 
   /** Stops counting once it has `enough`. */
   #roomFor(part: Size, enough: number): number {
-    let room = 0;
     let hostsLeft = this.#policy.maxHosts;
+    if (this.#types.some((type) => Math.min(hostsLeft, type.count) * howManyFit(part, type) >= enough))
+      return enough;
+    let room = 0;
     for (const type of this.#types.toSorted((a, b) => howManyFit(part, b) - howManyFit(part, a))) {
       const hosts = Math.min(hostsLeft, type.count);
       room += hosts * howManyFit(part, type);

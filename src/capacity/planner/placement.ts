@@ -1,6 +1,6 @@
 // Finds the waiting work a place on the hosts that we have or have asked for.
 import type { PendingJob } from "../model.js";
-import { type Backlog, fillBest, howManyFit, type Lot } from "./backlog.js";
+import { Backlog, fillBest, howManyFit, type Lot } from "./backlog.js";
 import { type Fleet, type Offer, openOffers, type SizedHost } from "./fleet.js";
 import { lotsOf } from "./placeable.js";
 import type { Policy } from "./policy.js";
@@ -26,26 +26,20 @@ function fillByType(backlog: Backlog, hosts: SizedHost[], offers: Offer[]): Size
   return fillBest(backlog, supplies).map(({ supply }) => supply.newestFirst.pop() as SizedHost);
 }
 
-/** Takes from the backlog all that fits. A busy host counts whole, and so offers nothing. Returns our hosts that got work. */
-export function placeOnFleet(backlog: Backlog, fleet: Fleet, candidates: SizedHost[]): Set<SizedHost> {
-  fillEach(
-    backlog,
-    fleet.statics.filter(({ busy, state }) => !busy && state === "ready"),
-  );
-  return new Set(
-    BY_READINESS.flatMap((states) => {
-      const idle = candidates.filter(({ busy, state }) => !busy && states.includes(state));
-      const unlisted = idle.filter(({ offer }) => !offer);
-      return [...fillEach(backlog, unlisted), ...fillByType(backlog, idle, fleet.offers)];
-    }),
-  );
+function fillOurs(backlog: Backlog, hosts: SizedHost[], offers: Offer[]): SizedHost[] {
+  return BY_READINESS.flatMap((states) => {
+    const idle = hosts.filter(({ busy, state }) => !busy && states.includes(state));
+    const unlisted = idle.filter(({ offer }) => !offer);
+    return [...fillEach(backlog, unlisted), ...fillByType(backlog, idle, offers)];
+  });
 }
 
+const spansCores = ({ spansHosts, gpus }: PendingJob): boolean => spansHosts && gpus === 0;
+
 /** The small hosts that must give way to larger ones, if the widest job that spans hosts is ever to start. */
-export function tooSmallToSpan(jobs: PendingJob[], fleet: Fleet, policy: Policy): Set<SizedHost> {
+function tooSmallToSpan(jobs: PendingJob[], fleet: Fleet, policy: Policy): Set<SizedHost> {
   let widest: PendingJob | undefined;
-  for (const job of jobs)
-    if (job.spansHosts && job.gpus === 0 && job.cores > (widest?.cores ?? 1)) widest = job;
+  for (const job of jobs) if (spansCores(job) && job.cores > (widest?.cores ?? 1)) widest = job;
   if (!widest) return new Set();
   const part = lotsOf(widest)[0] as Lot;
   const room = ({ size }: SizedHost | Offer): number => howManyFit(part, size);
@@ -65,4 +59,33 @@ export function tooSmallToSpan(jobs: PendingJob[], fleet: Fleet, policy: Policy)
     short -= room(best) - room(host);
   }
   return short <= 0 ? replaced : new Set();
+}
+
+/** A busy host counts whole, and so offers nothing. `backlog` is the work left over, and `needed` our hosts that got some. */
+export function placeOnFleet(
+  jobs: PendingJob[],
+  fleet: Fleet,
+  candidates: SizedHost[],
+  policy: Policy,
+): { backlog: Backlog; needed: Set<SizedHost> } {
+  const tooSmall = tooSmallToSpan(jobs, fleet, policy);
+  const isLater = (job: PendingJob): boolean => tooSmall.size > 0 && spansCores(job);
+  // Small hosts first run what else they can, or that work would buy them again.
+  const first = new Backlog(jobs.filter((job) => !isLater(job)).flatMap(lotsOf));
+  const small = fillOurs(
+    first,
+    candidates.filter((host) => tooSmall.has(host)),
+    fleet.offers,
+  );
+  const backlog = tooSmall.size > 0 ? first.plus(jobs.filter(isLater).flatMap(lotsOf)) : first;
+  fillEach(
+    backlog,
+    fleet.statics.filter(({ busy, state }) => !busy && state === "ready"),
+  );
+  const others = fillOurs(
+    backlog,
+    candidates.filter((host) => !tooSmall.has(host)),
+    fleet.offers,
+  );
+  return { backlog, needed: new Set([...small, ...others]) };
 }

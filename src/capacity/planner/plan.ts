@@ -1,11 +1,10 @@
 // One round of decisions. It reads no clock and does no I/O.
 import { count } from "../../support/log.js";
-import { Backlog } from "./backlog.js";
 import { dueToRetire, timedOut } from "./deadlines.js";
 import { type SizedHost, surveyFleet } from "./fleet.js";
 import { grow } from "./grow.js";
-import { lotsOf, sortOutJobs } from "./placeable.js";
-import { placeOnFleet, tooSmallToSpan } from "./placement.js";
+import { sortOutJobs } from "./placeable.js";
+import { placeOnFleet } from "./placement.js";
 import { makeRoom, shrink } from "./shrink.js";
 import type { Decision, Plan, Situation } from "./types.js";
 
@@ -68,13 +67,7 @@ export function plan(situation: Situation): Plan {
   const { placeable, unplaceable } = sortOutJobs(demand.pending, fleet, policy);
   const waitingSince = placeable.length > 0 ? Math.min(memory?.waitingSince ?? now, now) : undefined;
   const oldest = placeable.reduce((at, job) => Math.min(at, job.queuedAt ?? waitingSince ?? now), now);
-  const backlog = new Backlog(placeable.flatMap(lotsOf));
-  const tooSmall = tooSmallToSpan(placeable, fleet, policy);
-  const needed = placeOnFleet(
-    backlog,
-    fleet,
-    candidates.filter((host) => !tooSmall.has(host)),
-  );
+  const { backlog, needed } = placeOnFleet(placeable, fleet, candidates, policy);
   const neededAt = lastNeeded(fleet.ours, needed, situation);
   if (placeable.length > 0 && backlog.cores === 0) {
     const jobs = count(
