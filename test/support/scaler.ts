@@ -1,6 +1,7 @@
 import { connect } from "node:net";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, onTestFinished, vi } from "vitest";
+import { killGroup } from "../../src/support/programs.js";
 import { freePort, openGate } from "./gate.js";
 import { pythonOf } from "./grid.js";
 import { command, start, succeed } from "./processes.js";
@@ -40,7 +41,7 @@ def show(value):
 def held(port, label):
     """Runs on a compute host, until the test's gate releases it."""
     with socket.create_connection(("127.0.0.1", port)) as gate:
-        gate.sendall(json.dumps({"label": label, "host": os.environ["SOAM_BRIDGE_HOST"], "pid": os.getpid(), "instance": int(os.environ["SOAM_BRIDGE_INSTANCE"])}).encode() + b"\\n")
+        gate.sendall(json.dumps({"label": label, "host": os.environ.get("SOAM_BRIDGE_HOST"), "pid": os.getpid(), "instance": int(os.environ.get("SOAM_BRIDGE_INSTANCE", 0))}).encode() + b"\\n")
         gate.recv(1)
     return label
 
@@ -159,17 +160,18 @@ function dedent(text) {
 }
 
 /** One of Scaler's own workers, until the test ends. */
-export function startNativeWorker(release, address) {
+export function startNativeWorker(release, address, ...flags) {
   const fixed = ["--worker-manager-id", "native", "--mode", "fixed", "--max-task-concurrency", "1"];
   const [name, ...args] =
     release === "1.9.9"
       ? ["scaler_cluster", address, "-n", "1"]
-      : ["scaler_worker_manager", "baremetal_native", address, ...fixed];
+      : ["scaler_worker_manager", "baremetal_native", address, ...fixed, ...flags];
   const manager = start(programOf(release, name), args, { detached: true });
   onTestFinished(async () => {
-    process.kill(-manager.child.pid, "SIGKILL");
+    killGroup(manager.child);
     await manager.finished;
   });
+  return manager;
 }
 
 /** Runs a program that is a bridge, until the test ends or `grid.atEnd` calls back. */
