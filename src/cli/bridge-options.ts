@@ -1,9 +1,7 @@
 // The options that `cluster` and `manager` share.
-import { X509Certificate } from "node:crypto";
 import { isIPv6 } from "node:net";
 import { Argument, type Command, InvalidArgumentError, Option } from "commander";
 import type { SizeSource } from "../cluster/sizing.js";
-import { messageOf } from "../errors.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import { type Address, parseAddress } from "../scaler/address.js";
 import type { Dialect } from "../scaler/dialects/dialect.js";
@@ -11,10 +9,9 @@ import { DIALECTS } from "../scaler/dialects/index.js";
 import { TRANSPORTS, type TransportName } from "../scaler/link.js";
 import type { Capabilities } from "../scaler/messages.js";
 import { QUEUE_SIZE } from "../scaler/scheduler.js";
-import type { TlsSettings } from "../scaler/transport.js";
+import { readTlsSettings, type TlsSettings } from "../scaler/transport.js";
 import { BYTE_ENCODINGS, checkText } from "../soam/arguments.js";
 import type { ByteEncoding } from "../soam/streams.js";
-import { readTextFile } from "../support/text-file.js";
 import { type GridFlags, withGridOptions } from "./grid-options.js";
 import { type Layers, layerOptions } from "./layered-options.js";
 import { type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
@@ -246,15 +243,6 @@ export async function bridgeFlagsOf(command: Command, layers: Layers): Promise<B
   return flags;
 }
 
-export async function tlsSettingsOf({ tlsCa, tlsNoVerify }: BridgeFlags): Promise<TlsSettings> {
-  const ca = tlsCa === undefined ? undefined : await readTextFile(tlsCa, "certificate file");
-  try {
-    // Node would pass over a file that holds none, and then trust nothing.
-    if (ca !== undefined) new X509Certificate(ca);
-  } catch (cause) {
-    throw new Error(
-      `${tlsCa} holds no certificate in PEM form (${messageOf(cause)}). Convert it with: openssl x509 -inform DER`,
-    );
-  }
-  return { ca, verify: !tlsNoVerify };
+export function tlsSettingsOf({ tlsCa, tlsNoVerify }: BridgeFlags): Promise<TlsSettings> {
+  return readTlsSettings(tlsCa, !tlsNoVerify);
 }

@@ -19,6 +19,7 @@ const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
   report: async () => (await import("./report.js")).addReport,
   run: async () => (await import("./run.js")).addRun,
   nodes: async () => (await import("./nodes.js")).addNodes,
+  capacity: async () => (await import("./capacity.js")).addCapacity,
   local: async () => (await import("./local.js")).addLocal,
   native: async () => (await import("./native.js")).addNative,
 };

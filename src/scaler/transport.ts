@@ -1,8 +1,10 @@
 // Every scheme carries the same stream of bytes. WebSocket's message boundaries mean nothing to it.
+import { X509Certificate } from "node:crypto";
 import { isIP, type Socket, connect as tcp } from "node:net";
 import type { Duplex } from "node:stream";
 import { connect as tls } from "node:tls";
-import { errnoOf, hasCode } from "../errors.js";
+import { errnoOf, hasCode, invalid, messageOf } from "../errors.js";
+import { readTextFile } from "../support/text-file.js";
 import { type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, formatAddress } from "./address.js";
 
@@ -22,6 +24,19 @@ const KEEP_ALIVE_MS = 30_000;
 
 export const CERTIFICATE_ADVICE =
   "Name its authority with --tls-ca FILE, and connect by a name that it holds, or pass --tls-no-verify.";
+
+export async function readTlsSettings(caFile: string | undefined, verify: boolean): Promise<TlsSettings> {
+  const ca = caFile === undefined ? undefined : await readTextFile(caFile, "certificate file");
+  try {
+    // Node would pass over a file that holds none, and then trust nothing.
+    if (ca !== undefined) new X509Certificate(ca);
+  } catch (cause) {
+    throw invalid(
+      `${caFile} holds no certificate in PEM form (${messageOf(cause)}). Convert it with: openssl x509 -inform DER`,
+    );
+  }
+  return { ca, verify };
+}
 
 export function closedByPeer(): Error {
   return Object.assign(new Error("the other side closed the connection"), { code: "ECONNRESET" });

@@ -54,7 +54,7 @@ describe("Scaler", () => {
   );
 
   test("a scheduler that hangs gives an error, and is read again once it recovers", async () => {
-    const scaler = await startScaler("newest", { env: { SCALER_NETWORK_BACKEND: "zmq" } });
+    const scaler = await startScaler("2.2.0");
     const waiting = waitingIn(scalerDemand(monitorOf(scaler.monitor, 1500), SIZE));
     await eventually(waiting).toBe(0);
     scaler.scheduler.child.kill("SIGSTOP");

@@ -23,6 +23,8 @@ export class Hosts {
   readonly #state: State;
   /** The latest listing. */
   #roster = new Roster([]);
+  /** Some systems go on listing a host that has been removed. */
+  #swept = new Set<string>();
 
   constructor(settings: HostSettings) {
     this.#settings = settings;
@@ -114,11 +116,12 @@ export class Hosts {
     const expected = new Set(
       this.#settings.requests.live.map((each) => this.#roster.candidateFor(each)?.name),
     );
+    const swept = new Set<string>();
     for (const name of this.#state.ownHosts) {
       if (this.#roster.named(name)?.state !== "unavailable" || expected.has(name)) continue;
-      if (await this.#change("remove", name, signal))
-        this.#state.ownHosts = this.#state.ownHosts.filter((each) => each !== name);
+      if (this.#swept.has(name) || (await this.#change("remove", name, signal))) swept.add(name);
     }
+    this.#swept = swept;
   }
 
   #claim(request: Request, member: Member): void {

@@ -1,0 +1,125 @@
+// Makes what a configuration describes. Nothing here contacts any system.
+import { resolve } from "node:path";
+import { invalid, SoamError } from "../../errors.js";
+import type { Address } from "../../scaler/address.js";
+import { Monitor } from "../../scaler/monitor.js";
+import { readTlsSettings } from "../../scaler/transport.js";
+import { count, type Log } from "../../support/log.js";
+import type { Commands } from "../../symphony/commands.js";
+import { createProvider } from "../batch/providers.js";
+import { createQueueDemand, createQueueMembership } from "../batch/queues.js";
+import type { DemandSource, HostProvider, Membership } from "../model.js";
+import type { TaskSize } from "../sources/backlog.js";
+import { ScalerMembership, scalerDemand } from "../sources/scaler.js";
+import { countTasks, SymphonyMembership, symphonyDemand } from "../sources/symphony.js";
+import { type Config, tableOf } from "./config.js";
+import { isRequestName } from "./requests.js";
+import { Rounds } from "./rounds.js";
+import { STATE_FORMAT, type State } from "./state.js";
+import { openStore, peekAtStore, type Store } from "./store.js";
+
+export interface Access {
+  /** Called only if the configuration needs Symphony. */
+  commands(timeoutMs: number): Commands;
+  log: Log;
+}
+
+export interface Workload {
+  demand: DemandSource;
+  membership: Membership;
+}
+
+const MONITOR_PORT_OFFSET = 2;
+/** Where the hosts of the shipped templates go. */
+const JOINED_BY: Record<string, string> = { "symphony-host": "symphony", "scaler-worker": "scaler" };
+
+function taskSizeOf(config: Config): TaskSize {
+  const { taskCores: cores = 1, taskGpus: gpus = 0, taskMemoryMiB: memoryMiB = 0 } = tableOf(config, "demand");
+  const fits = config.hostTypes.some(
+    (type) =>
+      type.cores - config.policy.reservedCores >= cores && type.gpus >= gpus && (type.memoryMiB ?? memoryMiB) >= memoryMiB,
+  );
+  if (fits) return { cores, gpus, memoryMiB };
+  throw invalid(
+    `${config.file}: no host type has room for one task of ${count(cores, "core")}, ${count(gpus, "GPU")} and ${memoryMiB} MiB. ` +
+      "Lower the task_ keys of [demand] or reserved_cores, or add a larger type.",
+  );
+}
+
+/** The system that borrowed hosts join. */
+function joinedSystem(config: Config): string {
+  const { system, hostsJoin, application } = tableOf(config, "demand");
+  const template = config.provider?.template ?? "";
+  const byTemplate = Object.hasOwn(JOINED_BY, template) ? JOINED_BY[template] : undefined;
+  const joined = system === "scaler" ? (hostsJoin ?? byTemplate ?? (application ? "symphony" : system)) : system;
+  if (byTemplate && byTemplate !== joined)
+    throw invalid(`${config.file}: hosts must join ${joined}, but the template ${template} joins ${byTemplate}. Name another.`);
+  if (joined === "symphony" && !application)
+    throw invalid(`${config.file}: hosts join Symphony, so demand.application is needed. Name the bridge's application.`);
+  return joined;
+}
+
+export async function openWorkload(config: Config, access: Access): Promise<Workload> {
+  const settings = tableOf(config, "demand");
+  const { system, application, scheduler, tlsCa, tlsNoVerify } = settings;
+  const joined = joinedSystem(config);
+  if (system !== "scaler" && system !== "symphony") {
+    const queue = { ...settings, system };
+    const isOwnJob = (name: string): boolean => isRequestName(config.name, name);
+    return { demand: createQueueDemand(queue, isOwnJob), membership: createQueueMembership(queue) };
+  }
+  const size = taskSizeOf(config);
+  const timeoutMs = settings.timeoutSeconds * 1000;
+  const grid = application === undefined ? undefined : { application, commands: access.commands(timeoutMs) };
+  const onGrid = grid && joined === "symphony" ? new SymphonyMembership(grid.commands, size.cores, access.log) : undefined;
+  if (grid && onGrid && system === "symphony")
+    return { demand: symphonyDemand(grid.commands, grid.application, size), membership: onGrid };
+  const monitor = new Monitor({
+    address: settings.monitor ?? monitorOf(scheduler as Address),
+    tls: await readTlsSettings(tlsCa && resolve(config.folder, tlsCa), !tlsNoVerify),
+    staleMs: timeoutMs,
+  });
+  return {
+    demand: scalerDemand(monitor, size, grid && ((signal) => countTasks(grid.commands.until(signal), grid.application))),
+    membership: onGrid ?? new ScalerMembership(monitor, size.cores),
+  };
+}
+
+function monitorOf(scheduler: Address): Address {
+  return { ...scheduler, port: scheduler.port + MONITOR_PORT_OFFSET };
+}
+
+export function openProvider(config: Config): Promise<HostProvider> {
+  const { folder, name: owner, hostTypes } = config;
+  return createProvider(tableOf(config, "provider"), { folder, owner, hostTypes });
+}
+
+/** Its jobs would be looked for in the wrong place, and so be forgotten. */
+function bindToSystem({ state }: Store<State>, config: Config): void {
+  const { system } = tableOf(config, "provider");
+  if (state.requests.length > 0 && state.system !== system) {
+    const message = `The state ${config.state} has jobs in ${state.system}, and the provider is now ${system}. Name another state file, or change it back and run: soam-bridge capacity release`;
+    throw new SoamError("REFUSED", message);
+  }
+  state.system = system;
+}
+
+/** The whole configuration is checked before the state is touched. */
+export async function withRounds<T>(
+  config: Config,
+  access: Access & { dryRun: boolean },
+  use: (rounds: Rounds) => Promise<T>,
+): Promise<T> {
+  const { dryRun, log } = access;
+  const provider = await openProvider(config);
+  const workload = await openWorkload(config, access);
+  const store = dryRun ? peekAtStore(config.state, STATE_FORMAT) : await openStore(config.state, STATE_FORMAT);
+  try {
+    bindToSystem(store, config);
+    store.save();
+    return await use(new Rounds({ ...config, ...workload, provider, store, dryRun, log, now: () => Date.now() / 1000 }));
+  } finally {
+    await workload.demand.close();
+    store.close();
+  }
+}
