@@ -23,10 +23,17 @@ async function withDaemon(
   use: (rounds: Rounds, config: Config, pace: Pace) => Promise<void>,
 ): Promise<void> {
   const config = await readConfig(file);
-  const { settings, signal: stop, stopNow, log } = await accessFrom({ ...flags, commandTimeout: DEFAULT_COMMAND_SECONDS });
+  const {
+    settings,
+    signal: stop,
+    stopNow,
+    log,
+  } = await accessFrom({ ...flags, commandTimeout: DEFAULT_COMMAND_SECONDS });
   const commands = (timeoutMs: number): Commands => new Commands(findInstall(), { ...settings, timeoutMs });
   const pace = { intervalSeconds: config.intervalSeconds, stop, stopNow, log };
-  await withRounds(config, { commands, log, dryRun: Boolean(flags.dryRun) }, (rounds) => use(rounds, config, pace));
+  await withRounds(config, { commands, log, dryRun: Boolean(flags.dryRun) }, (rounds) =>
+    use(rounds, config, pace),
+  );
 }
 
 const releaseCommand = (file: string): string => `soam-bridge capacity release ${quoteForShell(file)}`;
@@ -49,8 +56,11 @@ export function addCapacityRun(capacity: Command): void {
         if (flags.once) process.exitCode = succeeded ? 0 : 1;
         if (flags.once || flags.dryRun) return;
         const advice = `Start again to adopt them, or give them back with: ${releaseCommand(file)}`;
-        if (config.onStop === "keep") return log.info(`Stopping, on ${stop.reason}, and keeping ${held()}. ${advice}`);
-        log.info(`Stopping, on ${stop.reason}: handing back ${held()}, for up to ${config.stopSeconds} s. Signal again to stop now.`);
+        if (config.onStop === "keep")
+          return log.info(`Stopping, on ${stop.reason}, and keeping ${held()}. ${advice}`);
+        log.info(
+          `Stopping, on ${stop.reason}: handing back ${held()}, for up to ${config.stopSeconds} s. Signal again to stop now.`,
+        );
         await handBack(rounds, pace, { force: false, timeoutSeconds: config.stopSeconds, advice });
       }),
     );

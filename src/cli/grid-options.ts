@@ -22,16 +22,19 @@ export interface GridAccess {
 }
 
 export function withGridOptions(command: Command): Command {
-  return withLogonOptions(command.option(
+  return withLogonOptions(
+    command.option(
       "--command-timeout <seconds>",
       "how long each of Symphony's commands may take",
       seconds,
       DEFAULT_COMMAND_SECONDS,
-    ));
+    ),
+  );
 }
 
 export function withLogonOptions(command: Command): Command {
-  return command.addOption(passwordFileOption())
+  return command
+    .addOption(passwordFileOption())
     .option(
       "--password-on-command-line",
       "with no logon, give Symphony's commands the password, which other users can then see",

@@ -58,7 +58,8 @@ export function readReport(frame: Buffer): SchedulerReport | undefined {
   if (tag === REPORT_TAGS["1.9"]) {
     // While it waits for a first worker, it holds one task that is counted only among its client's.
     const [queued, clients] = [tasks.uint32(0), body.struct(2).structs(0)];
-    const holdsOne = workers.length === 0 && clients.reduce((sum, client) => sum + client.uint32(0), 0) > queued;
+    const holdsOne =
+      workers.length === 0 && clients.reduce((sum, client) => sum + client.uint32(0), 0) > queued;
     return { inactive: queued + Number(holdsOne), running: tasks.uint32(4), workers };
   }
   const counts = new Map(tasks.structs(0).map((pair) => [pair.uint16(0) & 0xff, pair.uint32(4)]));

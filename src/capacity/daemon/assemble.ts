@@ -34,10 +34,16 @@ const MONITOR_PORT_OFFSET = 2;
 const JOINED_BY: Record<string, string> = { "symphony-host": "symphony", "scaler-worker": "scaler" };
 
 function taskSizeOf(config: Config): TaskSize {
-  const { taskCores: cores = 1, taskGpus: gpus = 0, taskMemoryMiB: memoryMiB = 0 } = tableOf(config, "demand");
+  const {
+    taskCores: cores = 1,
+    taskGpus: gpus = 0,
+    taskMemoryMiB: memoryMiB = 0,
+  } = tableOf(config, "demand");
   const fits = config.hostTypes.some(
     (type) =>
-      type.cores - config.policy.reservedCores >= cores && type.gpus >= gpus && (type.memoryMiB ?? memoryMiB) >= memoryMiB,
+      type.cores - config.policy.reservedCores >= cores &&
+      type.gpus >= gpus &&
+      (type.memoryMiB ?? memoryMiB) >= memoryMiB,
   );
   if (fits) return { cores, gpus, memoryMiB };
   throw invalid(
@@ -51,11 +57,16 @@ function joinedSystem(config: Config): string {
   const { system, hostsJoin, application } = tableOf(config, "demand");
   const template = config.provider?.template ?? "";
   const byTemplate = Object.hasOwn(JOINED_BY, template) ? JOINED_BY[template] : undefined;
-  const joined = system === "scaler" ? (hostsJoin ?? byTemplate ?? (application ? "symphony" : system)) : system;
+  const joined =
+    system === "scaler" ? (hostsJoin ?? byTemplate ?? (application ? "symphony" : system)) : system;
   if (byTemplate && byTemplate !== joined)
-    throw invalid(`${config.file}: hosts must join ${joined}, but the template ${template} joins ${byTemplate}. Name another.`);
+    throw invalid(
+      `${config.file}: hosts must join ${joined}, but the template ${template} joins ${byTemplate}. Name another.`,
+    );
   if (joined === "symphony" && !application)
-    throw invalid(`${config.file}: hosts join Symphony, so demand.application is needed. Name the bridge's application.`);
+    throw invalid(
+      `${config.file}: hosts join Symphony, so demand.application is needed. Name the bridge's application.`,
+    );
   return joined;
 }
 
@@ -71,7 +82,8 @@ export async function openWorkload(config: Config, access: Access): Promise<Work
   const size = taskSizeOf(config);
   const timeoutMs = settings.timeoutSeconds * 1000;
   const grid = application === undefined ? undefined : { application, commands: access.commands(timeoutMs) };
-  const onGrid = grid && joined === "symphony" ? new SymphonyMembership(grid.commands, size.cores, access.log) : undefined;
+  const onGrid =
+    grid && joined === "symphony" ? new SymphonyMembership(grid.commands, size.cores, access.log) : undefined;
   if (grid && onGrid && system === "symphony")
     return { demand: symphonyDemand(grid.commands, grid.application, size), membership: onGrid };
   const monitor = new Monitor({
@@ -80,7 +92,11 @@ export async function openWorkload(config: Config, access: Access): Promise<Work
     staleMs: timeoutMs,
   });
   return {
-    demand: scalerDemand(monitor, size, grid && ((signal) => countTasks(grid.commands.until(signal), grid.application))),
+    demand: scalerDemand(
+      monitor,
+      size,
+      grid && ((signal) => countTasks(grid.commands.until(signal), grid.application)),
+    ),
     membership: onGrid ?? new ScalerMembership(monitor, size.cores),
   };
 }
@@ -113,11 +129,15 @@ export async function withRounds<T>(
   const { dryRun, log } = access;
   const provider = await openProvider(config);
   const workload = await openWorkload(config, access);
-  const store = dryRun ? peekAtStore(config.state, STATE_FORMAT) : await openStore(config.state, STATE_FORMAT);
+  const store = dryRun
+    ? peekAtStore(config.state, STATE_FORMAT)
+    : await openStore(config.state, STATE_FORMAT);
   try {
     bindToSystem(store, config);
     store.save();
-    return await use(new Rounds({ ...config, ...workload, provider, store, dryRun, log, now: () => Date.now() / 1000 }));
+    return await use(
+      new Rounds({ ...config, ...workload, provider, store, dryRun, log, now: () => Date.now() / 1000 }),
+    );
   } finally {
     await workload.demand.close();
     store.close();

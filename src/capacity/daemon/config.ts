@@ -19,7 +19,11 @@ const address = z.string().transform((written, context) => {
   try {
     return parseAddress(written);
   } catch {
-    context.addIssue({ code: "custom", message: "must be an address such as tcp://HOST:PORT", input: written });
+    context.addIssue({
+      code: "custom",
+      message: "must be an address such as tcp://HOST:PORT",
+      input: written,
+    });
     return z.NEVER;
   }
 });
@@ -63,7 +67,9 @@ const configSchema = section({
   version: z.literal(BigInt(VERSION), { error: `must be ${VERSION}` }),
   name: z
     .string()
-    .regex(/^[a-z][a-z\d-]{0,19}$/, { error: "must be a small letter, then up to 19 small letters, digits and -" })
+    .regex(/^[a-z][a-z\d-]{0,19}$/, {
+      error: "must be a small letter, then up to 19 small letters, digits and -",
+    })
     .default("soam"),
   state: text.optional(),
   intervalSeconds: period(0.1).default(10),
@@ -89,7 +95,9 @@ export type Config = z.output<typeof configSchema> & {
 export async function readConfig(file: string): Promise<Config> {
   const table = parseToml(await readTextFile(file, "configuration", 1), file);
   if (typeof table.version === "bigint" && table.version > VERSION)
-    throw invalid(`${file} is of version ${table.version}. This soam-bridge reads version ${VERSION}: upgrade it.`);
+    throw invalid(
+      `${file} is of version ${table.version}. This soam-bridge reads version ${VERSION}: upgrade it.`,
+    );
   const config = checkShape(configSchema, table, file, snakeCase);
   checkPolicy(config.hostTypes, config.policy, file, snakeCase);
   const folder = dirname(resolve(file));
@@ -97,7 +105,10 @@ export async function readConfig(file: string): Promise<Config> {
   return { ...config, file, folder, state };
 }
 
-export function tableOf<Key extends "demand" | "provider">(config: Config, key: Key): NonNullable<Config[Key]> {
+export function tableOf<Key extends "demand" | "provider">(
+  config: Config,
+  key: Key,
+): NonNullable<Config[Key]> {
   const table = config[key];
   if (table) return table;
   const what = key === "demand" ? "where work waits" : "where hosts come from";

@@ -1,0 +1,147 @@
+// The daemon as a user runs it, with a real Slurm, a real Scaler and the local grid.
+import { readdirSync, readFileSync } from "node:fs";
+import { delimiter, dirname, join } from "node:path";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { findProgram } from "../../src/support/programs.js";
+import { needs } from "../support/batch-systems.js";
+import { eventually, logRecords, soleError } from "../support/checks.js";
+import { fileOf, folderOf } from "../support/files.js";
+import { openGate } from "../support/gate.js";
+import { startGrid } from "../support/grid.js";
+import { cli, command } from "../support/processes.js";
+import { launch, metricsOf, startBridge, startScaler } from "../support/scaler.js";
+import { startSlurm } from "../support/slurm.js";
+
+describe("capacity run", () => {
+  const hasSlurm = needs("slurm");
+  let [grid, slurm, env] = [];
+  beforeAll(async () => {
+    if (!hasSlurm) return;
+    [grid, slurm] = await Promise.all([startGrid({ hosts: 1, slots: 1 }), startSlurm({ cpus: 4 })]);
+    env = { ...grid.env, ...slurm.env, SOAM_BRIDGE_LOG_LEVEL: "info" };
+    await grid.deploy("Risk");
+  });
+  afterAll(() => Promise.all([slurm?.stop(), grid?.stop()]));
+
+  const configOf = (name, { top = "", demand = 'system = "symphony"', policy }) =>
+    fileOf(
+      "capacity.toml",
+      `version = 1
+      name = "${name}"
+      interval_seconds = 0.3
+      ${top}
+      [demand]
+      ${demand}
+      application = "Risk"
+      [provider]
+      system = "slurm"
+      template = "symphony-host"
+      values.egoTop = "${grid.home}"
+      [[host_types]]
+      name = "c2"
+      cores = 2
+      [policy]
+      ${policy}`,
+    );
+  const startDaemon = (config, more) =>
+    launch({ env: { ...env, ...more } }, process.execPath, command, "capacity", "run", config);
+  const stateOf = (config) => JSON.parse(readFileSync(join(dirname(config), "capacity.state.json"), "utf8"));
+  const hosts = async () => (await grid.json(["local", "status", "--json"])).hosts.map(({ name }) => name);
+  /** Slurm's own record of a daemon's jobs, ended ones included. */
+  const jobsOf = async (name) =>
+    (await slurm.run("squeue", "-h", "-t", "all", "-o", "%j %T"))
+      .split("\n")
+      .filter((row) => row.startsWith(`${name}-`))
+      .map((row) => ({ name: row.split(" ")[0], state: row.split(" ")[1] }));
+  const statesOf = async (name) => (await jobsOf(name)).map(({ state }) => state).sort();
+
+  test("a Scaler backlog borrows hosts, the bridge widens, the backlog drains, and the hosts go back", async () => {
+    const [scaler, gate] = [await startScaler("newest"), await openGate()];
+    const bridge = await startBridge(grid, scaler.address, "Risk", "--metrics", "0");
+    expect((await metricsOf(bridge)).concurrency).toBe(1);
+    const config = configOf("whole", {
+      demand: `system = "scaler"\nmonitor = "${scaler.monitor}"`,
+      policy: "max_hosts = 2\nscale_up_after_seconds = 0\nidle_seconds = 1",
+    });
+    const daemon = startDaemon(config);
+    const program = scaler.client(`
+      square = lambda n: held(${gate.port}, n) ** 2
+      show([future.result() for future in [client.submit(square, n) for n in range(20)]])`);
+
+    // No task has ended, so five at the gate are five at once.
+    const running = await gate.several(5);
+    const jobs = await jobsOf("whole");
+    expect(jobs.map(({ state }) => state)).toEqual(["RUNNING", "RUNNING"]);
+    expect(running.map(({ host }) => host).sort()).toEqual(["local-01", ...jobs.flatMap(({ name }) => [name, name]).sort()]);
+    expect((await metricsOf(bridge)).concurrency).toBeGreaterThanOrEqual(5);
+
+    const slow = running.find(({ host }) => host === jobs[0].name);
+    for (const task of running) if (task !== slow) task.release();
+    for (let left = 15; left > 0; left--) (await gate.next()).release();
+    await daemon.printed(new RegExp(`Released ${jobs[1].name}`));
+    expect(await hosts()).toEqual(["local-01", jobs[0].name]);
+    slow.release();
+    expect(await program.shown()).toEqual([Array.from({ length: 20 }, (_, n) => n ** 2)]);
+
+    await daemon.printed(new RegExp(`Released ${jobs[0].name}`));
+    expect(await statesOf("whole")).toEqual(["CANCELLED", "CANCELLED"]);
+    expect(await hosts()).toEqual(["local-01"]);
+    expect(gate.arrivals()).toBe(20);
+    const { status, stderr } = await daemon.stop();
+    expect(status).toBe(0);
+    expect(logRecords(stderr).filter(({ level }) => level !== "info")).toEqual([]);
+    expect(stateOf(config).requests).toEqual([]);
+  });
+
+  test("a dry run says what it would request, and leaves no job, file or folder", async () => {
+    const config = configOf("dry", { top: 'state = "var/state.json"', policy: "min_hosts = 2\nmax_hosts = 2" });
+    const { status, stderr } = await cli(["capacity", "run", config, "--dry-run", "--once"], { env });
+    expect(stderr).toMatch(/Would launch 2 hosts of type c2\. The fleet is below its minimum/);
+    expect([status, await jobsOf("dry"), readdirSync(dirname(config))]).toEqual([0, [], ["capacity.toml"]]);
+  });
+
+  /** Puts a script in front of one of Slurm's commands. Its parent is the daemon, and $real is the command. */
+  function intercepting(name, script) {
+    const folder = folderOf({ [name]: `#!/bin/sh\nreal=${findProgram(name, env.PATH)}\n${script}\n` });
+    return { PATH: [folder, env.PATH].join(delimiter) };
+  }
+
+  test.each([
+    ["unsent", "before sbatch has run", "kill -9 $PPID"],
+    ["unheard", "before it hears from sbatch", '"$real" "$@" >/dev/null; kill -9 $PPID'],
+  ])("killed (%s) %s, and again as it cancels, it leaves no orphan and no duplicate", async (name, _, script) => {
+    // Only where no job was made does the test wait for this.
+    const top = `unconfirmed_seconds = ${name === "unsent" ? 1 : 3600}`;
+    const config = configOf(name, { top, policy: "min_hosts = 1\nmax_hosts = 1" });
+    expect(await startDaemon(config, intercepting("sbatch", script)).finished).toMatchObject({ signal: "SIGKILL" });
+    const [first] = stateOf(config).requests;
+    expect(first).toMatchObject({ state: "unconfirmed" });
+
+    const second = startDaemon(config, intercepting("scancel", "kill -9 $PPID"));
+    const [, joined] = await second.printed(/"msg":"(\S+) has joined/);
+    expect(joined === first.name).toBe(name === "unheard");
+    expect(await second.stop()).toMatchObject({ signal: "SIGKILL" });
+    expect(await jobsOf(name)).toEqual([{ name: joined, state: "RUNNING" }]);
+
+    expect(await cli(["capacity", "release", config], { env })).toMatchObject({ status: 0 });
+    expect(await jobsOf(name)).toEqual([{ name: joined, state: "CANCELLED" }]);
+    expect(await hosts()).toEqual(["local-01"]);
+  });
+
+  test("a second daemon is refused, a restart adopts, and a stop also cancels jobs that never joined (report 6)", async () => {
+    const policy = "min_hosts = 3\nmax_hosts = 3";
+    const keeping = configOf("stop", { top: 'on_stop = "keep"', policy });
+    const first = startDaemon(keeping);
+    await first.printed(/has joined.*has joined/s);
+    const refusal = soleError(await cli(["capacity", "run", keeping], { env }));
+    expect(refusal).toContain(`in use by process ${first.child.pid}`);
+    expect(await first.stop()).toMatchObject({ status: 0 });
+    expect(await statesOf("stop")).toEqual(["PENDING", "RUNNING", "RUNNING"]);
+
+    const second = startDaemon(configOf("stop", { top: `state = "${dirname(keeping)}/capacity.state.json"`, policy }));
+    await second.printed(/has 3 requests/);
+    expect(await second.stop()).toMatchObject({ status: 0 });
+    await eventually(() => statesOf("stop")).toEqual(Array(3).fill("CANCELLED"));
+    expect(await hosts()).toEqual(["local-01"]);
+  });
+});
