@@ -72,7 +72,10 @@ describe("capacity run", () => {
     const running = await gate.several(5);
     const jobs = await jobsOf("whole");
     expect(jobs.map(({ state }) => state)).toEqual(["RUNNING", "RUNNING"]);
-    expect(running.map(({ host }) => host).sort()).toEqual(["local-01", ...jobs.flatMap(({ name }) => [name, name]).sort()]);
+    expect(running.map(({ host }) => host).sort()).toEqual([
+      "local-01",
+      ...jobs.flatMap(({ name }) => [name, name]).sort(),
+    ]);
     expect((await metricsOf(bridge)).concurrency).toBeGreaterThanOrEqual(5);
 
     const slow = running.find(({ host }) => host === jobs[0].name);
@@ -94,7 +97,10 @@ describe("capacity run", () => {
   });
 
   test("a dry run says what it would request, and leaves no job, file or folder", async () => {
-    const config = configOf("dry", { top: 'state = "var/state.json"', policy: "min_hosts = 2\nmax_hosts = 2" });
+    const config = configOf("dry", {
+      top: 'state = "var/state.json"',
+      policy: "min_hosts = 2\nmax_hosts = 2",
+    });
     const { status, stderr } = await cli(["capacity", "run", config, "--dry-run", "--once"], { env });
     expect(stderr).toMatch(/Would launch 2 hosts of type c2\. The fleet is below its minimum/);
     expect([status, await jobsOf("dry"), readdirSync(dirname(config))]).toEqual([0, [], ["capacity.toml"]]);
@@ -109,24 +115,29 @@ describe("capacity run", () => {
   test.each([
     ["unsent", "before sbatch has run", "kill -9 $PPID"],
     ["unheard", "before it hears from sbatch", '"$real" "$@" >/dev/null; kill -9 $PPID'],
-  ])("killed (%s) %s, and again as it cancels, it leaves no orphan and no duplicate", async (name, _, script) => {
-    // Only where no job was made does the test wait for this.
-    const top = `unconfirmed_seconds = ${name === "unsent" ? 1 : 3600}`;
-    const config = configOf(name, { top, policy: "min_hosts = 1\nmax_hosts = 1" });
-    expect(await startDaemon(config, intercepting("sbatch", script)).finished).toMatchObject({ signal: "SIGKILL" });
-    const [first] = stateOf(config).requests;
-    expect(first).toMatchObject({ state: "unconfirmed" });
+  ])(
+    "killed (%s) %s, and again as it cancels, it leaves no orphan and no duplicate",
+    async (name, _, script) => {
+      // Only where no job was made does the test wait for this.
+      const top = `unconfirmed_seconds = ${name === "unsent" ? 1 : 3600}`;
+      const config = configOf(name, { top, policy: "min_hosts = 1\nmax_hosts = 1" });
+      expect(await startDaemon(config, intercepting("sbatch", script)).finished).toMatchObject({
+        signal: "SIGKILL",
+      });
+      const [first] = stateOf(config).requests;
+      expect(first).toMatchObject({ state: "unconfirmed" });
 
-    const second = startDaemon(config, intercepting("scancel", "kill -9 $PPID"));
-    const [, joined] = await second.printed(/"msg":"(\S+) has joined/);
-    expect(joined === first.name).toBe(name === "unheard");
-    expect(await second.stop()).toMatchObject({ signal: "SIGKILL" });
-    expect(await jobsOf(name)).toEqual([{ name: joined, state: "RUNNING" }]);
+      const second = startDaemon(config, intercepting("scancel", "kill -9 $PPID"));
+      const [, joined] = await second.printed(/"msg":"(\S+) has joined/);
+      expect(joined === first.name).toBe(name === "unheard");
+      expect(await second.stop()).toMatchObject({ signal: "SIGKILL" });
+      expect(await jobsOf(name)).toEqual([{ name: joined, state: "RUNNING" }]);
 
-    expect(await cli(["capacity", "release", config], { env })).toMatchObject({ status: 0 });
-    expect(await jobsOf(name)).toEqual([{ name: joined, state: "CANCELLED" }]);
-    expect(await hosts()).toEqual(["local-01"]);
-  });
+      expect(await cli(["capacity", "release", config], { env })).toMatchObject({ status: 0 });
+      expect(await jobsOf(name)).toEqual([{ name: joined, state: "CANCELLED" }]);
+      expect(await hosts()).toEqual(["local-01"]);
+    },
+  );
 
   test("a second daemon is refused, a restart adopts, and a stop also cancels jobs that never joined (report 6)", async () => {
     const policy = "min_hosts = 3\nmax_hosts = 3";
@@ -138,7 +149,9 @@ describe("capacity run", () => {
     expect(await first.stop()).toMatchObject({ status: 0 });
     expect(await statesOf("stop")).toEqual(["PENDING", "RUNNING", "RUNNING"]);
 
-    const second = startDaemon(configOf("stop", { top: `state = "${dirname(keeping)}/capacity.state.json"`, policy }));
+    const second = startDaemon(
+      configOf("stop", { top: `state = "${dirname(keeping)}/capacity.state.json"`, policy }),
+    );
     await second.printed(/has 3 requests/);
     expect(await second.stop()).toMatchObject({ status: 0 });
     await eventually(() => statesOf("stop")).toEqual(Array(3).fill("CANCELLED"));

@@ -67,7 +67,10 @@ describe("the state", () => {
     ["", /is damaged/],
     ['{"version":1,"requests":[', /is damaged/],
     ["null", /is damaged/],
-    [JSON.stringify({ ...STATE_FORMAT.empty(), requests: [{ name: "a" }] }), /is damaged \(requests\.0\.type/],
+    [
+      JSON.stringify({ ...STATE_FORMAT.empty(), requests: [{ name: "a" }] }),
+      /is damaged \(requests\.0\.type/,
+    ],
     ['{"version":2}', /of version 2.*upgrade/],
   ])("%j is refused, and left as it is", async (text, message) => {
     const file = fileOf("state.json", text);
