@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { addCapacityHostFactory } from "./capacity-hostfactory.js";
 import { addCapacityPlan } from "./capacity-plan.js";
 import { addCapacityRelease, addCapacityRun } from "./capacity-run.js";
 
@@ -9,4 +10,5 @@ export function addCapacity(program: Command): void {
   addCapacityPlan(capacity);
   addCapacityRun(capacity);
   addCapacityRelease(capacity);
+  addCapacityHostFactory(capacity);
 }

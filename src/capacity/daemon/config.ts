@@ -6,6 +6,7 @@ import { parseAddress } from "../../scaler/address.js";
 import { readTextFile } from "../../support/text-file.js";
 import { parseToml } from "../../support/toml.js";
 import { providerSettings, queueKeys } from "../batch/settings.js";
+import { hostFactorySettings } from "../hostfactory/settings.js";
 import { checkPolicy, hostTypeSchema, MAX_CORES, MAX_MEMORY_MIB, policySchema } from "../planner/policy.js";
 import { checkShape, seconds, section, snakeCase, wholeNumber } from "../planner/schema.js";
 
@@ -81,6 +82,7 @@ const configSchema = section({
   provider: providerSettings.optional(),
   hostTypes: z.array(hostTypeSchema, { error: "must be one or more [[host_types]] tables" }),
   policy: policySchema,
+  hostfactory: hostFactorySettings,
 });
 
 export type Config = z.output<typeof configSchema> & {

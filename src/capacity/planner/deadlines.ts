@@ -2,15 +2,19 @@
 import { createHash } from "node:crypto";
 import type { SizedHost } from "./fleet.js";
 import { type Policy, retirementLead } from "./policy.js";
-import type { Decision, HostState, ReleaseCause } from "./types.js";
+import type { Decision, Host, HostState, ReleaseCause } from "./types.js";
 
 /** From 0 to 1, and the same for a name in every round. */
 const shareOf = (name: string): number => createHash("sha256").update(name).digest().readUInt32BE() / 2 ** 32;
 
 /** The seconds of walltime that a host has left, once it is due to retire. */
-export function dueToRetire(host: SizedHost, policy: Policy, now: number): number | undefined {
-  const walltime = host.offer?.type.walltimeSeconds;
-  if (walltime === undefined || (host.state !== "ready" && host.state !== "draining")) return undefined;
+export function dueToRetire(
+  host: Pick<Host, "name" | "startedAt">,
+  walltime: number | undefined,
+  policy: Policy,
+  now: number,
+): number | undefined {
+  if (walltime === undefined) return undefined;
   const left = (host.startedAt ?? now) + walltime - now;
   const { before, stagger } = retirementLead(walltime, policy);
   const due = left <= before + stagger && left <= before + stagger * shareOf(host.name);
@@ -23,7 +27,11 @@ const TIMEOUTS: Partial<Record<HostState, [keyof Policy, ReleaseCause, string]>>
   unavailable: ["unavailableSeconds", "unavailable", "It has not answered for"],
 };
 
-export function timedOut(host: SizedHost, policy: Policy, now: number): Decision | undefined {
+export function timedOut(
+  host: Pick<SizedHost, "name" | "state" | "since" | "busy">,
+  policy: Policy,
+  now: number,
+): Extract<Decision, { action: "release" }> | undefined {
   const timeout = TIMEOUTS[host.state];
   if (!timeout || (host.busy && host.state !== "unavailable")) return undefined;
   const [setting, cause, words] = timeout;

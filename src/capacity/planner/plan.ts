@@ -17,7 +17,8 @@ function applyDeadlines(
   const candidates: SizedHost[] = [];
   for (const host of ours) {
     const timeout = timedOut(host, policy, now);
-    const left = dueToRetire(host, policy, now);
+    const hasJoined = host.state === "ready" || host.state === "draining";
+    const left = hasJoined ? dueToRetire(host, host.offer?.type.walltimeSeconds, policy, now) : undefined;
     if (timeout) {
       if (demand) decisions.push(timeout);
     } else if (left !== undefined) {

@@ -1,4 +1,5 @@
 // What the planner is told, and what it answers. Times are seconds since the epoch, and one left out is `now`.
+import { z } from "zod";
 import type { Demand } from "../model.js";
 import type { OfferedType, Policy } from "./policy.js";
 
@@ -50,12 +51,14 @@ export interface TypeEvent {
 }
 
 /** What one round hands to the next, as plain JSON. Losing it only starts the waits again. */
-export interface PlannerMemory {
+export const plannerMemorySchema = z.object({
   /** Since when work has waited without a break. */
-  waitingSince?: number | undefined;
+  waitingSince: z.number().optional(),
   /** When each host last had work, or had work waiting for it. */
-  neededAt: [host: string, at: number][];
-}
+  neededAt: z.array(z.tuple([z.string(), z.number()])),
+});
+
+export type PlannerMemory = z.output<typeof plannerMemorySchema>;
 
 export interface Situation {
   now: number;

@@ -1,0 +1,172 @@
+// Writes a plug-in's scripts, and registers it with HostFactory.
+// biome-ignore-all lint/suspicious/noTemplateCurlyInString: HostFactory and the shell expand these.
+import { existsSync, statSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { errnoOf, invalid, messageOf, SoamError } from "../../errors.js";
+import { shipped } from "../../support/files.js";
+import { quoteForShell } from "../../support/programs.js";
+import { didYouMean } from "../../support/suggest.js";
+import { type Access, openProvider, openWorkload } from "../daemon/assemble.js";
+import type { Config } from "../daemon/config.js";
+import { lockState } from "../daemon/lock.js";
+import { OPERATIONS, type Role } from "./contract.js";
+import { Registry, replaceFile } from "./registry.js";
+import { checkOffered, templatesToOrder } from "./templates.js";
+
+export interface Installation extends Access {
+  role: Role;
+  name: string;
+  config: Config;
+  confDir: string;
+  /** Further options for `serve`. */
+  flags: string[];
+}
+
+export interface Installed {
+  name: string;
+  scripts: string;
+  environment: string;
+  registrations: string[];
+}
+
+const TURN_SECONDS = 30;
+/** What finds Symphony and the batch systems. No secret is among them. */
+const COPIED =
+  /^(SOAM_(HOME|VERSION|USER)|BINARY_TYPE|EGO_(TOP|CONFDIR)|SLURM_CONF|SGE_(ROOT|CELL|QMASTER_PORT)|PBS_(CONF_FILE|DEFAULT))$/;
+
+export function findConfDir(given: string | undefined, { HF_CONFDIR, EGO_CONFDIR } = process.env): string {
+  const folder = given ?? (HF_CONFDIR || (EGO_CONFDIR && join(EGO_CONFDIR, "../../hostfactory/conf")));
+  if (!folder)
+    throw invalid(
+      "Neither HF_CONFDIR nor EGO_CONFDIR is set. Give HostFactory's conf folder with --conf-dir.",
+    );
+  if (statSync(folder, { throwIfNoEntry: false })?.isDirectory()) return resolve(folder);
+  throw invalid(`${folder} is not a folder. Give HostFactory's conf folder with --conf-dir.`);
+}
+
+function environmentScript(env = process.env): string {
+  const copied = Object.entries(env).filter(([name, value]) => COPIED.test(name) && value);
+  return [
+    "# Read before each call, since HostFactory's own environment may lack these. An install never overwrites this file.",
+    `export PATH="$PATH":${quoteForShell(env.PATH ?? "/usr/bin:/bin")}`,
+    ...copied.map(([name, value]) => `[ -n "$${name}" ] || export ${name}=${quoteForShell(value ?? "")}`),
+    "",
+  ].join("\n");
+}
+
+function operationScript(
+  { role, config, flags }: Installation,
+  operation: string,
+  environment: string,
+): string {
+  const [node, program, file] = [process.execPath, shipped("bin/soam-bridge.js"), environment].map(
+    quoteForShell,
+  );
+  const args = [
+    "capacity",
+    "hostfactory",
+    "serve",
+    role,
+    operation,
+    "--config",
+    resolve(config.file),
+    ...flags,
+  ];
+  return `#!/bin/bash
+# Written by soam-bridge capacity hostfactory install, which will overwrite any change.
+[ ! -r ${file} ] || . ${file} >/dev/null
+if [ ! -x ${node} ] || [ ! -r ${program} ]; then
+  echo '{"message": "soam-bridge or its Node has moved, or this user cannot read it. Install the plug-in again."}'
+  exit 1
+fi
+exec ${node} ${program} ${args.map(quoteForShell).join(" ")} "$@"
+`;
+}
+
+const providerRegistry = (confDir: string): Promise<Registry> =>
+  Registry.read(join(confDir, "providers/hostProviders.json"), "providers");
+
+/** Checks all that a call would, short of contacting anything. Returns what only a requestor's entry has. */
+async function checkPlugIn(installation: Installation): Promise<Record<string, unknown>> {
+  const { role, config, confDir } = installation;
+  if (role === "provider") {
+    checkOffered(config);
+    await openProvider(config);
+    return {};
+  }
+  const providers = [...new Set([...templatesToOrder(config).values()].map(({ prov_name }) => prov_name))];
+  await (await openWorkload(config, installation)).demand.close();
+  const { names, file } = await providerRegistry(confDir);
+  for (const name of providers.filter((each) => !names.includes(each)))
+    installation.log.warn(
+      `${file} has no provider ${name}, so it will grant nothing until it has.${didYouMean(name, names)}`,
+    );
+  return { providers, requestMode: "POLL" };
+}
+
+async function register(installation: Installation, required: Record<string, unknown>): Promise<Installed> {
+  const { role, name, confDir } = installation;
+  const title = role === "requestor" ? "Requestor" : "Provider";
+  // Accounts differ on whether this file has a folder of its own.
+  const [inFolder, atTop] = [
+    join(confDir, `${role}plugins`, `host${title}Plugins.json`),
+    join(confDir, `host${title}Plugins.json`),
+  ];
+  const plugins = await Registry.read(
+    !existsSync(inFolder) && existsSync(atTop) ? atTop : inFolder,
+    `${role}plugins`,
+  );
+  const instances = await Registry.read(join(confDir, `${role}s`, `host${title}s.json`), `${role}s`);
+  // With a mark in it, by which a later install knows its own.
+  const scripts = join(confDir, `${role}plugins`, name, "soam-bridge-scripts/");
+  const [plugin, instance] = [plugins.find(name), instances.find(name)];
+  const isTaken = plugin && !/\/soam-bridge-scripts\/?$/.test(String(plugin.scriptPath));
+  if (isTaken || (instance && instance.plugin !== name)) {
+    const message = `${(isTaken ? plugins : instances).file} already has a ${name} that is not soam-bridge's. Nothing was changed. Choose another --name.`;
+    throw new SoamError("REFUSED", message);
+  }
+
+  const environment = join(confDir, `${role}s`, name, "environment.sh");
+  if (!existsSync(environment)) replaceFile(environment, environmentScript(), 0o644);
+  for (const operation of OPERATIONS[role])
+    replaceFile(
+      join(scripts, `${operation}.sh`),
+      operationScript(installation, operation, environment),
+      0o755,
+    );
+  plugins.register(
+    { name, enabled: 1, ...(role === "requestor" && { needEGOCredential: 1 }) },
+    { scriptPath: scripts },
+  );
+  const below = (folder: string): string => `\${${folder}}/${role}s/${name}/`;
+  instances.register(
+    {
+      name,
+      enabled: 1,
+      plugin: name,
+      confPath: below("HF_CONFDIR"),
+      workPath: below("HF_WORKDIR"),
+      logPath: "${HF_LOGDIR}/",
+    },
+    required,
+  );
+  // In this order, so that no entry ever names what is not there yet.
+  plugins.save();
+  instances.save();
+  return { name, scripts, environment, registrations: [plugins.file, instances.file] };
+}
+
+export async function install(installation: Installation): Promise<Installed> {
+  const { confDir } = installation;
+  const required = await checkPlugIn(installation);
+  const unlock = await lockState(join(confDir, ".soam-bridge"), { waitSeconds: TURN_SECONDS });
+  try {
+    return await register(installation, required);
+  } catch (cause) {
+    if (!errnoOf(cause)) throw cause;
+    const message = `Cannot install in ${confDir}: ${messageOf(cause)}. Run this again as the cluster's administrator.`;
+    throw new SoamError("COMMAND_FAILED", message, { cause });
+  } finally {
+    unlock();
+  }
+}

@@ -1,0 +1,93 @@
+// What the provider remembers between calls, and how it reports that. Times are seconds since the epoch.
+import { z } from "zod";
+import { ledgerSchema } from "../daemon/state.js";
+import type { Format } from "../daemon/store.js";
+
+const KEPT_SECONDS = 7 * 86_400;
+const MAX_FINISHED_ORDERS = 2000;
+
+const machineSchema = z.object({
+  /** The name of its request, and so of its batch job. */
+  machineId: z.string(),
+  name: z.string(),
+  result: z.enum(["executing", "succeed", "fail"]),
+  privateIpAddress: z.string(),
+  launchtime: z.number(),
+  message: z.string(),
+  /** HostFactory has asked us to take it back. */
+  returned: z.boolean().optional(),
+});
+
+export type Machine = z.output<typeof machineSchema>;
+
+/** What HostFactory calls a request: for machines, or to take some back. */
+const orderSchema = z.object({
+  requestId: z.string(),
+  kind: z.enum(["obtain", "return"]),
+  /** When it was made, or last had a job. */
+  at: z.number(),
+  /** False while HostFactory has yet to be told its id. */
+  answered: z.boolean(),
+  /** Why it has fewer machines than were asked for. */
+  shortfall: z.string().optional(),
+  machines: z.array(machineSchema),
+});
+
+export type Order = z.output<typeof orderSchema>;
+
+const schema = ledgerSchema.extend({ system: z.string().optional(), orders: z.array(orderSchema) });
+
+export type ProviderState = z.output<typeof schema>;
+
+export const PROVIDER_FORMAT: Format<ProviderState> = {
+  version: 1,
+  schema,
+  empty: () => ({ version: 1, requests: [], history: [], orders: [] }),
+};
+
+export function newMachine(machineId: string, name = ""): Machine {
+  return { machineId, name, result: "executing", privateIpAddress: "", launchtime: 0, message: "" };
+}
+
+export function forgetOldOrders(state: ProviderState, now: number): void {
+  const live = new Set(state.requests.map(({ name }) => name));
+  const finished = state.orders.filter((order) => {
+    const isLive = order.machines.some(({ machineId }) => live.has(machineId));
+    if (isLive && order.kind === "obtain") order.at = Math.floor(now / 3600) * 3600;
+    return !isLive || order.kind === "return";
+  });
+  const kept = new Set(
+    finished
+      .filter(({ at }) => now - at < KEPT_SECONDS)
+      .sort((a, b) => a.at - b.at)
+      .slice(-MAX_FINISHED_ORDERS),
+  );
+  const dropped = new Set(finished.filter((order) => !kept.has(order)));
+  state.orders = state.orders.filter((order) => !dropped.has(order));
+}
+
+/** `live` has the ids of the machines whose jobs have not gone. `doubt` is why the news may be old. */
+export function statusOf(
+  { requestId, kind, machines, shortfall }: Order,
+  live: Set<string>,
+  doubt?: string,
+): object {
+  const failures = machines.filter(({ result }) => result === "fail");
+  const isRunning = machines.some(({ result }) => result === "executing");
+  const statusOfMachine = ({ machineId, result, returned }: Machine): string | undefined => {
+    if (kind === "return" && result === "fail") return undefined;
+    if (!live.has(machineId)) return "terminated";
+    if (kind === "return" || returned || result === "fail") return "shutting-down";
+    return result === "succeed" ? "running" : undefined;
+  };
+  return {
+    requestId,
+    status: isRunning ? "running" : failures.length > 0 || shortfall ? "complete_with_error" : "complete",
+    message: [doubt, shortfall, failures[0]?.message].filter(Boolean).join(" "),
+    machines: machines.map((machine) => ({
+      ...machine,
+      returned: undefined,
+      status: statusOfMachine(machine),
+    })),
+  };
+}

@@ -1,0 +1,75 @@
+// One of HostFactory's registration files, which a site's other plug-ins share.
+import {
+  chmodSync,
+  chownSync,
+  existsSync,
+  mkdirSync,
+  realpathSync,
+  renameSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { z } from "zod";
+import { parseJson } from "../../support/json.js";
+import { readTextFile } from "../../support/text-file.js";
+import { checkShape } from "../planner/schema.js";
+
+export type Entry = { name: string } & Record<string, unknown>;
+
+/** In one step, since HostFactory may be reading or running it. A file that is there keeps its owner and mode. */
+export function replaceFile(path: string, text: string, mode: number): void {
+  mkdirSync(dirname(path), { recursive: true });
+  const old = statSync(path, { throwIfNoEntry: false });
+  const file = old ? realpathSync(path) : path;
+  const draft = `${file}.soam-bridge-new`;
+  try {
+    writeFileSync(draft, text, { mode: 0o600 });
+    if (old && process.getuid?.() === 0) chownSync(draft, old.uid, old.gid);
+    chmodSync(draft, old?.mode ?? mode);
+    renameSync(draft, file);
+  } finally {
+    rmSync(draft, { force: true });
+  }
+}
+
+export class Registry {
+  readonly file: string;
+  readonly #content: Record<string, unknown>;
+  readonly #entries: Entry[];
+  #isChanged = false;
+
+  private constructor(file: string, content: Record<string, unknown>, list: string) {
+    checkShape(z.object({ [list]: z.array(z.object({ name: z.string() })) }), content, file);
+    this.file = file;
+    this.#content = content;
+    this.#entries = content[list] as Entry[];
+  }
+
+  static async read(file: string, list: string): Promise<Registry> {
+    if (!existsSync(file)) return new Registry(file, { version: 2, [list]: [] }, list);
+    return new Registry(file, parseJson(await readTextFile(file, "registration file"), file), list);
+  }
+
+  get names(): string[] {
+    return this.#entries.map(({ name }) => name);
+  }
+
+  find(name: string): Entry | undefined {
+    return this.#entries.find((entry) => entry.name === name);
+  }
+
+  /** An entry that is there keeps all that the site has made of it, except what is `required`. */
+  register(initial: Entry, required: Record<string, unknown> = {}): void {
+    const entry = this.find(initial.name);
+    this.#isChanged ||= !isDeepStrictEqual(entry, { ...entry, ...required });
+    if (entry) Object.assign(entry, required);
+    else this.#entries.push({ ...initial, ...required });
+  }
+
+  save(): void {
+    if (this.#isChanged) replaceFile(this.file, `${JSON.stringify(this.#content, null, 4)}\n`, 0o644);
+  }
+}

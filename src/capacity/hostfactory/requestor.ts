@@ -1,0 +1,226 @@
+// The requestor plug-in: our demand drives a site's own providers. One object serves one call.
+import { messageOf } from "../../errors.js";
+import { count, type Log } from "../../support/log.js";
+import { matcherOf } from "../../support/patterns.js";
+import type { Workload } from "../daemon/assemble.js";
+import type { Config } from "../daemon/config.js";
+import { isBusy } from "../daemon/hosts.js";
+import { Roster } from "../daemon/ownership.js";
+import type { Store } from "../daemon/store.js";
+import type { Demand, HostType, Member } from "../model.js";
+import { FAILURE_OF, recordEvent } from "../planner/history.js";
+import { plan } from "../planner/plan.js";
+import type { Decision, Host, TypeEvent } from "../planner/types.js";
+import type { RequestorInput } from "./contract.js";
+import { hostsToCome, settleOrders } from "./orders.js";
+import { type Grant, keyOf, type RequestorState } from "./requestor-state.js";
+import { nearestType, type Template, templatesToOrder } from "./templates.js";
+
+export interface RequestorSettings extends Workload {
+  config: Config;
+  store: Store<RequestorState>;
+  log: Log;
+  now: number;
+  signal: AbortSignal;
+}
+
+export class Requestor {
+  readonly #settings: RequestorSettings;
+  readonly #state: RequestorState;
+  readonly #input: RequestorInput;
+  readonly #isStatic: (name: string) => boolean;
+  readonly #types = new Map<Grant, string>();
+  #roster = new Roster([]);
+
+  constructor(settings: RequestorSettings, input: RequestorInput) {
+    this.#settings = settings;
+    this.#state = settings.store.state;
+    this.#input = input;
+    this.#isStatic = matcherOf(settings.config.staticHosts);
+  }
+
+  /** Only what is wanted beyond all that is granted, under way, or asked for and not yet shown. */
+  async getDemandRequests(): Promise<{ demand_hosts: (Template & { ninstances: number })[] }> {
+    const { config, store, log, now } = this.#settings;
+    const templates = templatesToOrder(config);
+    const demand = await this.#look();
+    for (const type of settleOrders(this.#state, this.#input, config, now)) {
+      log.warn(
+        { type },
+        `HostFactory has not granted all the ${type} hosts that were asked for. See its log.`,
+      );
+      this.#record(type, "no-capacity");
+    }
+    const launches = this.#plan(demand).filter((decision) => decision.action === "launch");
+    for (const decision of launches) {
+      const { type, count: hosts, reason } = decision;
+      log.info(decision, `Asking for ${count(hosts, "host")} of type ${type}. ${reason}`);
+      this.#state.ordered = this.#state.ordered.concat(
+        Array.from({ length: hosts }, () => ({ type, at: now })),
+      );
+    }
+    store.save();
+    return {
+      demand_hosts: launches.map((each) => ({
+        ...(templates.get(each.type) as Template),
+        ninstances: each.count,
+      })),
+    };
+  }
+
+  /** One call closes a host. A later one names it, once it has been seen closed and idle, and has been removed. */
+  async getReturnRequests(): Promise<{ return_hosts: { hostname: string }[] }> {
+    const demand = await this.#look();
+    const grants = new Map(this.#state.grants.map((grant) => [grant.hostname, grant]));
+    for (const decision of this.#plan(demand))
+      if ("host" in decision) await this.#follow(decision, grants.get(decision.host) as Grant);
+    for (const grant of grants.values())
+      if (grant.foundClosed && grant.state === "draining")
+        await this.#giveBack(grant, "It was found closed.");
+    this.#settings.store.save();
+    // Named for as long as it is listed, in case an answer was lost.
+    const ending = this.#state.grants.filter(({ state }) => state === "ending");
+    return { return_hosts: ending.map(({ hostname }) => ({ hostname })) };
+  }
+
+  async #look(): Promise<Demand> {
+    const { demand: source, membership, signal } = this.#settings;
+    // The demand comes first: work that starts meanwhile then shows as a busy host, and keeps it.
+    const demand = await source.read(signal);
+    this.#roster = new Roster(await membership.list(signal));
+    this.#updateGrants();
+    // As after a crash, or a close that failed.
+    const open = this.#state.grants.filter(
+      (each) => each.state === "draining" && this.#memberOf(each)?.state === "open",
+    );
+    for (const grant of open) await this.#change("close", grant);
+    if (open.length > 0) this.#roster = new Roster(await membership.list(signal));
+    return demand;
+  }
+
+  #memberOf({ hostname, state, since }: Grant): Member | undefined {
+    const [type] = this.#settings.config.hostTypes as [HostType];
+    return this.#roster.candidateFor({ name: hostname, node: hostname, type, state, since });
+  }
+
+  #updateGrants(): void {
+    const { config, now } = this.#settings;
+    const known = new Map(this.#state.grants.map((grant) => [keyOf(grant), grant]));
+    const listed = new Map(this.#input.allocated_hosts?.map((host) => [host.hostname, host]));
+    this.#state.grants = [];
+    for (const host of listed.values()) {
+      const { hostname, launchtime } = host;
+      const grant = known.get(keyOf(host)) ?? {
+        hostname,
+        launchtime: launchtime ?? undefined,
+        state: "starting",
+        since: now,
+      };
+      if (this.#isStatic(hostname) || this.#isStatic(this.#memberOf(grant)?.name ?? hostname)) continue;
+      this.#state.grants.push(grant);
+      this.#types.set(grant, nearestType(config.hostTypes, host).name);
+      this.#observe(grant);
+    }
+  }
+
+  #observe(grant: Grant): void {
+    const member = this.#memberOf(grant);
+    if (!member || member.state === "unavailable") {
+      if (grant.state === "ready" || grant.state === "draining") this.#enter(grant, "unavailable");
+    } else if (grant.state === "ending") {
+      if (isBusy(member)) this.#enter(grant, "draining");
+    } else if (grant.state !== "draining" || (grant.foundClosed && member.state === "open")) {
+      if (grant.state === "starting") this.#record(this.#types.get(grant) as string, "started");
+      grant.foundClosed = member.state === "closed";
+      this.#enter(grant, grant.foundClosed ? "draining" : "ready");
+    }
+  }
+
+  #plan(demand: Demand): Decision[] {
+    const { config, now, log } = this.#settings;
+    const { grants, history, memory } = this.#state;
+    const granted = grants.map((grant): Host => {
+      const { hostname: name, state, since, launchtime, foundClosed } = grant;
+      const { usedCores = 0, usedGpus } = this.#memberOf(grant) ?? {};
+      const seen = foundClosed && state === "draining" ? "ending" : state;
+      return {
+        name,
+        type: this.#types.get(grant),
+        state: seen,
+        since,
+        startedAt: launchtime || since,
+        usedCores,
+        usedGpus,
+      };
+    });
+    const statics = this.#roster.members
+      .filter(({ name, state }) => state === "open" && this.#isStatic(name))
+      .map(({ name, cores, usedCores }): Host => ({ name, cores, usedCores, static: true, state: "ready" }));
+    const { hostTypes, policy } = config;
+    const planned = plan({
+      now,
+      hostTypes,
+      policy,
+      hosts: [...granted, ...hostsToCome(this.#state), ...statics],
+      demand,
+      history,
+      memory,
+    });
+    this.#state.memory = planned.memory;
+    for (const decision of planned.decisions)
+      if (decision.action === "hold") log.debug(decision, decision.reason);
+    for (const { id, reason } of planned.unplaceable)
+      log.debug({ id }, `No host is asked for ${id}. ${reason}`);
+    return planned.decisions;
+  }
+
+  async #follow(decision: Extract<Decision, { host: string }>, grant: Grant): Promise<void> {
+    const { log, store } = this.#settings;
+    if (decision.action === "reopen") {
+      log.info(decision, `Reopening ${grant.hostname}. ${decision.reason}`);
+      if (await this.#change("open", grant)) this.#enter(grant, "ready");
+    } else if (grant.state === "ready") {
+      log.info(decision, `Closing ${grant.hostname}. ${decision.reason}`);
+      // Saved first, so that after a crash it is known who closed the host.
+      this.#enter(grant, "draining");
+      store.save();
+      await this.#change("close", grant);
+    } else if (decision.action === "release" && (await this.#giveBack(grant, decision.reason))) {
+      const failure = FAILURE_OF[decision.cause];
+      if (failure) this.#record(this.#types.get(grant) as string, failure);
+    }
+  }
+
+  async #giveBack(grant: Grant, reason: string): Promise<boolean> {
+    const member = this.#memberOf(grant);
+    if (member?.state === "open" || (member?.state === "closed" && isBusy(member))) return false;
+    if (member && !(await this.#change("remove", grant))) return false;
+    this.#settings.log.info({ host: grant.hostname }, `Returning ${grant.hostname}. ${reason}`);
+    this.#enter(grant, "ending");
+    this.#settings.store.save();
+    return true;
+  }
+
+  /** One host that fails is tried again in the next call, and does not hold up the others. */
+  async #change(action: "close" | "open" | "remove", grant: Grant): Promise<boolean> {
+    const { membership, signal, log } = this.#settings;
+    const name = this.#memberOf(grant)?.name;
+    if (name === undefined || signal.aborted) return false;
+    try {
+      await membership[action](name, signal);
+      return true;
+    } catch (error) {
+      log.warn({ host: name }, `Cannot ${action} ${name}: ${messageOf(error)}`);
+      return false;
+    }
+  }
+
+  #enter(grant: Grant, state: Grant["state"]): void {
+    if (grant.state !== state) Object.assign(grant, { state, since: this.#settings.now });
+  }
+
+  #record(type: string, outcome: TypeEvent["outcome"]): void {
+    const { config, now } = this.#settings;
+    this.#state.history = recordEvent(this.#state.history, { type, outcome, at: now }, config.policy);
+  }
+}
