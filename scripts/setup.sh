@@ -92,5 +92,6 @@ install_batch_systems() (
     say "apt-get could not install Slurm and gridengine"
   for service in "${services[@]}"; do
     update-rc.d "$service" disable >/dev/null 2>&1 || systemctl disable "$service" >/dev/null 2>&1 || true
+    [ "$service" != exim4 ] || systemctl disable exim4-base.timer >/dev/null 2>&1 || true
   done
 )

@@ -60,14 +60,16 @@ export function element<Shape extends z.ZodRawShape>(shape: Shape) {
   return z.preprocess((value) => (value === "" ? {} : value), z.object(shape));
 }
 
-/** Lines of fields that each end in `|`. The last field is the rest of the line, so it may hold anything. */
+/** Rows of fields between bars. The last field is all that comes before the row's `end`, so it may hold anything. */
 export function parseRows<Key extends string>(
   text: string,
   program: string,
   keys: Key[],
+  end = "\n",
 ): Record<Key, string>[] {
-  return text
-    .split("\n")
+  const rows = text.split(end);
+  if (rows.pop()?.trim()) throw unreadable(program, text.slice(-200));
+  return rows
     .filter((line) => line.trim() !== "")
     .map((line) => {
       const fields = line.split("|");

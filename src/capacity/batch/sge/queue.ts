@@ -46,7 +46,8 @@ export async function readQueue(commands: Commands, queue: string | undefined): 
   const jobs = listing.waiting.filter((job) => isInQueue(job.hard_req_queue, queue));
   if (jobs.length === 0) return { waiting: [], startTimes };
 
-  const hasRequests = jobs.some((job) => job.hard_request.length > 0);
+  const requested = [...new Set(jobs.flatMap((job) => job.hard_request.map((each) => each["@_name"])))];
+  const hasRequests = requested.length > 0;
   const deferred = await qstat(commands, ["-u", "*", "-s", "ha"]);
   const rules: Rules = {
     perSlotResources: hasRequests ? await readPerSlotResources(commands) : new Set(),
@@ -54,7 +55,7 @@ export async function readQueue(commands: Commands, queue: string | undefined): 
     deferredJobs: new Set(deferred.waiting.map((job) => job.JB_job_number)),
     arrayRoom: await readArrayRoom(commands, jobs, listing.started),
   };
-  const freeLicences = hasRequests ? await readFreeLicences(commands) : undefined;
+  const freeLicences = hasRequests ? await readFreeLicences(commands, requested) : undefined;
   return { waiting: jobs.map((job) => waitingJob(job, rules)), startTimes, freeLicences };
 }
 
@@ -140,8 +141,8 @@ const hosts = z.object({
 });
 
 /** The consumables of the host `global`. */
-async function readFreeLicences(commands: Commands): Promise<Map<string, number>> {
-  const text = await commands.output("qhost", ["-F", "-xml", "-h", "global"]);
+async function readFreeLicences(commands: Commands, names: string[]): Promise<Map<string, number>> {
+  const text = await commands.output("qhost", ["-xml", "-F", names.join(",")]);
   const { host } = shaped(hosts, parseXml(text, "qhost", ["host", "resourcevalue"]), "qhost").qhost;
   const values = host.find((each) => each["@_name"] === "global")?.resourcevalue ?? [];
   const counted = values.filter(

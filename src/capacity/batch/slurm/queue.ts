@@ -3,7 +3,8 @@ import { type Commands, unreadable } from "../commands.js";
 import { countRange, mebibytes, parseRows, sum } from "../reading.js";
 import type { QueueView, WaitingJob } from "../system.js";
 
-/** A job's name and comment are left to the end, or out, since they may hold the separator. */
+/** A job's name may hold bars and line breaks, so it comes last, before this. */
+const ROW_END = "\x1e";
 const FIELDS = {
   id: "JobArrayID",
   array: "ArrayJobID",
@@ -34,9 +35,14 @@ export async function listing<Key extends string>(
   args: string[],
   fields: Record<Key, string>,
 ): Promise<Record<Key, string>[]> {
-  const format = `${Object.values(fields).join(":|,")}:`;
-  const text = await commands.output(program, ["--noheader", "--all", ...args, `--Format=${format}`]);
-  return parseRows(text, program, Object.keys(fields) as Key[]);
+  const format = `${Object.values(fields).join(":|,")}:${ROW_END}`;
+  const text = await commands.output(program, ["--noheader", ...args, `--Format=${format}`]);
+  return parseRows(text, program, Object.keys(fields) as Key[], `${ROW_END}\n`);
+}
+
+/** Hidden partitions are listed only when asked for. */
+export function partitionOption(queue: string | undefined): string {
+  return queue ? `--partition=${queue}` : "--all";
 }
 
 export function timeOf(text: string): number | undefined {
@@ -54,13 +60,8 @@ export async function readQueue(commands: Commands, queue: string | undefined): 
   // squeue shows a misspelt partition as an empty one.
   for (const name of queue?.split(",") ?? [])
     await commands.output("scontrol", ["--all", "show", "partition", name]);
-  const where = queue ? [`--partition=${queue}`] : [];
-  const rows = await listing(
-    commands,
-    "squeue",
-    ["--states=PENDING,RUNNING", "--sort=-p,i", ...where],
-    FIELDS,
-  );
+  const where = partitionOption(queue);
+  const rows = await listing(commands, "squeue", ["--states=PENDING,RUNNING", "--sort=-p,i", where], FIELDS);
   const running = rows.filter(({ state }) => state !== "PENDING");
   const runningTasks = new Map<string, number>();
   for (const { array } of running) runningTasks.set(array, (runningTasks.get(array) ?? 0) + 1);
@@ -70,7 +71,7 @@ export async function readQueue(commands: Commands, queue: string | undefined): 
   const freeLicences = waiting.length > 0 ? await readFreeLicences(commands) : new Map<string, number>();
   // While no node is free, Slurm gives that as the reason, even for a job that also lacks a licence.
   if (freeLicences.size > 0) {
-    const asked = await listing(commands, "squeue", ["--states=PENDING", ...where], {
+    const asked = await listing(commands, "squeue", ["--states=PENDING", where], {
       id: "ArrayJobID",
       licences: "Licenses",
     });

@@ -2,7 +2,7 @@ import type { Member } from "../../model.js";
 import { type Commands, unreadable } from "../commands.js";
 import { parseRows } from "../reading.js";
 import type { BatchSystem, NamedJob } from "../system.js";
-import { gpusIn, listing, readQueue, timeOf } from "./queue.js";
+import { gpusIn, listing, partitionOption, readQueue, timeOf } from "./queue.js";
 import { slurmJob } from "./states.js";
 
 const JOB_FIELDS = { jobId: "JobID", state: "State", node: "BatchHost", start: "StartTime", name: "Name" };
@@ -40,12 +40,7 @@ function memberOf({ name, state, cpus, memory, gres }: Record<keyof typeof NODE_
 }
 
 async function members(commands: Commands, queue: string | undefined): Promise<Member[]> {
-  const rows = await listing(
-    commands,
-    "sinfo",
-    ["--Node", ...(queue ? [`--partition=${queue}`] : [])],
-    NODE_FIELDS,
-  );
+  const rows = await listing(commands, "sinfo", ["--Node", partitionOption(queue)], NODE_FIELDS);
   // A node has a row for each of its partitions.
   return [...new Map(rows.map((row) => [row.name, memberOf(row)])).values()];
 }
@@ -55,7 +50,7 @@ export const slurm: BatchSystem = {
   jobId: /^(\d+)(?:;\S+)?$/m,
   complaint: /^sbatch: /m,
   async jobs(commands) {
-    const args = ["--states=all", `--user=${process.getuid?.()}`];
+    const args = ["--all", "--states=all", `--user=${process.getuid?.()}`];
     return named(await listing(commands, "squeue", args, JOB_FIELDS), "squeue");
   },
   async history(commands, requests) {

@@ -1,0 +1,375 @@
+// Against Debian's real Slurm and Grid Engine.
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import {
+  never,
+  planFor,
+  providerOf,
+  queueOf,
+  requestOf,
+  SLEEPER,
+  SMALL,
+  useEnvironment,
+} from "../support/batch.js";
+import { needs } from "../support/batch-systems.js";
+import { eventually } from "../support/checks.js";
+import { folderOf } from "../support/files.js";
+import { pythonOf, startGrid } from "../support/grid.js";
+import { scratch, start, succeed } from "../support/processes.js";
+import { programOf } from "../support/scaler.js";
+import { startSge } from "../support/sge.js";
+import { startSlurm } from "../support/slurm.js";
+
+const contentOf = (file) => (existsSync(file) ? readFileSync(file, "utf8") : "");
+const counts = ({ pending }) => Object.fromEntries(pending.map(({ id, count }) => [id, count]));
+const reasons = ({ ignored }) => Object.fromEntries(ignored.map(({ id, reason }) => [id, reason]));
+const sizeOf = ({ pending }, id) => {
+  const { cores, gpus, memoryMiB, spansHosts } = pending.find((job) => job.id === id);
+  return [cores, gpus, memoryMiB, spansHosts];
+};
+
+/** One cluster for the block, emptied after each test. Its `localhost` has 4 cores. */
+function shareCluster(system, begin, empty) {
+  const cluster = { queue: queueOf(system) };
+  if (!needs(system)) return cluster;
+  beforeAll(async () => {
+    Object.assign(cluster, await begin());
+    useEnvironment(cluster.env);
+  });
+  afterEach(async () => {
+    await empty(cluster);
+    await cluster.queue.open("localhost", never);
+  });
+  afterAll(() => {
+    vi.unstubAllEnvs();
+    return cluster.stop?.();
+  });
+  return cluster;
+}
+
+function testHosts(system, cluster, { submitter, awkward }) {
+  const local = async () => (await cluster.queue.members()).find(({ name }) => name === "localhost");
+
+  test("its only network is loopback", () => {
+    expect(
+      cluster.interfaces().filter((name) => !/^(sit|tunl|ip6tnl|gre|erspan|ip6?_vti|ip6gre)/.test(name)),
+    ).toEqual(["lo"]);
+  });
+
+  test("a job waits while its node is closed, runs with its values as text, and is cancelled", async () => {
+    const value = `it's "$(touch x)" \`a\` \\ #{nNode}; é`;
+    const text = `#!/bin/sh\n{resourceDirectives}\nprintf '%s|' {v} "{v}" "\${NOT_SET:-y}" "$SOAM_PASSWORD"\nexec sleep 600\n`;
+    const logs = join(scratch(), awkward);
+    const provider = await providerOf(system, text, { values: { v: value }, log_dir: logs });
+    const request = requestOf({ ...SMALL, cores: 2, memoryMiB: 20, walltimeSeconds: 600 });
+    // Neither may reach a job, or hide one.
+    useEnvironment({ SOAM_PASSWORD: "secret", SQUEUE_NAMES: "other" });
+    onTestFinished(() => useEnvironment({ SOAM_PASSWORD: undefined, SQUEUE_NAMES: undefined }));
+    for (const _ of [1, 2]) await cluster.queue.close("localhost", never);
+    const submittedAt = Math.floor(Date.now() / 1000);
+    const { outcome, jobId } = await provider.submit(request, never);
+    expect(outcome).toBe("accepted");
+    const handle = { name: request.name, jobId };
+    expect(await provider.look(handle)).toEqual({ state: "queued", jobId });
+    // For a moment after it is opened, Slurm has a node as not responding.
+    await eventually(local).toMatchObject({ state: "closed", cores: 4, usedCores: 0 });
+    expect(await cluster.queue.demand()).toEqual({
+      pending: [],
+      ignored: [{ id: jobId, reason: expect.stringContaining("our own") }],
+    });
+
+    for (const _ of [1, 2]) await cluster.queue.open("localhost", never);
+    await eventually(() => contentOf(join(logs, `${request.name}.log`))).toBe(`${value}|${value}|y||`);
+    const job = await provider.look(handle);
+    expect(job).toMatchObject({ state: "running", jobId, node: "localhost" });
+    expect(job.startedAt).toBeGreaterThanOrEqual(submittedAt);
+    expect(job.startedAt).toBeLessThanOrEqual(Date.now() / 1000);
+    expect(await local()).toMatchObject({ state: "open", usedCores: 2 });
+    expect((await cluster.queue.demand()).latestStartAt).toBeGreaterThanOrEqual(submittedAt);
+    expect(await provider.look({ name: "ours-other", jobId })).toEqual({ state: "absent" });
+
+    await provider.cancel(jobId, never);
+    await eventually(() => provider.look(handle)).toMatchObject({ state: "ended", failed: false });
+    for (const id of [jobId, "99999"]) await provider.cancel(id, never);
+  });
+
+  test("a job whose id was lost is found by name, to its failure", async () => {
+    const [provider, request] = [
+      await providerOf(system, "#!/bin/sh\n{resourceDirectives}\nexit 3\n"),
+      requestOf(),
+    ];
+    const { PATH } = cluster.env;
+    useEnvironment({
+      PATH: folderOf({
+        [submitter]: `#!/bin/sh\nPATH='${PATH}'\n${submitter} "$@" >/dev/null\nkill -9 $$\n`,
+      }),
+    });
+    const submission = await provider.submit(request, never);
+    useEnvironment({ PATH });
+    expect(submission).toMatchObject({ outcome: "unconfirmed" });
+    await eventually(() => provider.look(request)).toMatchObject({ state: "ended", failed: true });
+  });
+
+  test("a misspelt queue is refused, and is not an empty queue", async () => {
+    const provider = await providerOf(system, SLEEPER, { queue: "nope" });
+    expect(await provider.submit(requestOf(), never)).toEqual({
+      outcome: "refused",
+      noCapacity: false,
+      reason: expect.stringContaining("nope"),
+    });
+    await expect(queueOf(system, { queue: "nope" }).demand()).rejects.toThrow("nope");
+  });
+
+  test("the Scaler template's workers do tasks, and leave when the job is cancelled", async () => {
+    const [enter, ...inside] = cluster.enter;
+    const [storage, schedulerAddress] = ["tcp://127.0.0.1:2346", "tcp://127.0.0.1:2345"];
+    const serve = (name, ...args) => {
+      const server = start(enter, [...inside, programOf("newest", name), ...args], { detached: true });
+      onTestFinished(() => process.kill(-server.child.pid, "SIGKILL") && server.finished);
+      return server;
+    };
+    serve("scaler_object_storage_server", storage);
+    const scheduler = serve(
+      "scaler_scheduler",
+      schedulerAddress,
+      "-osa",
+      storage,
+      "--worker-timeout-seconds",
+      "3600",
+    );
+    const values = { schedulerAddress, scalerBin: dirname(pythonOf("newest")) };
+    const [provider, request] = [
+      await providerOf(system, "", { template: "scaler-worker", values }),
+      requestOf({ ...SMALL, cores: 2 }),
+    ];
+    const { jobId } = await provider.submit(request, never);
+    const said = (word) =>
+      new Set(scheduler.output.stdout.match(new RegExp(`${request.name}\\|\\S+ ${word}`, "g"))).size;
+    await eventually(() => said("connected")).toBe(2);
+    const client = `import scaler\nwith scaler.Client("${schedulerAddress}") as client: print("=>", client.submit(pow, 2, 10).result())`;
+    expect(await succeed(enter, [...inside, pythonOf("newest"), "-c", client])).toContain("=> 1024");
+    await provider.cancel(jobId, never);
+    await eventually(() => said("disconnected")).toBe(2);
+    await eventually(() => provider.look(request)).toMatchObject({ state: "ended", failed: false });
+  });
+
+  test("the Symphony template adds a host to the local grid until the job is cancelled", async () => {
+    const grid = await startGrid({ hosts: 1 });
+    onTestFinished(() => grid.stop());
+    const provider = await providerOf(system, "", {
+      template: "symphony-host",
+      values: { egoTop: grid.home },
+    });
+    const request = requestOf();
+    const { jobId } = await provider.submit(request, never);
+    const hosts = () => grid.command("egosh", "resource", "list", "-ll");
+    await eventually(hosts).toContain(`"${request.name}","ok"`);
+    await provider.cancel(jobId, never);
+    await eventually(() => provider.look(request)).toMatchObject({ state: "ended", failed: false });
+    expect(await hosts()).not.toContain(`"${request.name}","ok"`);
+  });
+}
+
+describe("Slurm", () => {
+  // No daemon runs for the far nodes. They are drained, and let jobs ask for GPUs and for two nodes.
+  const settings = [
+    "Licenses=lic:2",
+    "GresTypes=gpu",
+    "NodeName=far[1-2] NodeAddr=127.0.0.3,127.0.0.4 CPUs=8 RealMemory=16000 Gres=gpu:a100:2",
+    "PartitionName=far Nodes=far[1-2]",
+  ];
+  const slurm = shareCluster(
+    "slurm",
+    async () => {
+      const cluster = await startSlurm({ cpus: 4, settings });
+      await cluster.run("scontrol", "update", "nodename=far[1-2]", "state=drain", "reason=unreal");
+      return cluster;
+    },
+    async ({ run }) => {
+      await run("scancel", "--user=root");
+      await eventually(() => run("squeue", "-h")).toBe("");
+    },
+  );
+  const submit = (flags, ...more) =>
+    slurm.run("sbatch", "--parsable", "-o", "/dev/null", ...flags.split(" "), ...more, "--wrap", "sleep 600");
+  const debug = queueOf("slurm", { queue: "debug" });
+  const fillNode = async (flags = "") => {
+    const id = await submit(`-c4${flags}`);
+    await eventually(() => slurm.run("squeue", "-h", "-j", id, "-o", "%T")).toBe("RUNNING");
+    return id;
+  };
+
+  testHosts("slurm", slurm, { submitter: "sbatch", awkward: `a "b' #$c` });
+
+  test("a value stays text in a directive", async () => {
+    const value = `a b --hold "c' \\ #d`;
+    const text = "#!/bin/sh\n{resourceDirectives}\n#SBATCH --comment={v}/\"{v}\"/'{v}' --nice=7\nsleep 600\n";
+    const { jobId } = await (await providerOf("slurm", text, { values: { v: value } })).submit(
+      requestOf(),
+      never,
+    );
+    expect(await slurm.run("squeue", "-h", "-j", jobId, "-o", "%k|%y")).toBe(`${value}/${value}/${value}|7`);
+  });
+
+  test("too much memory is refused for lack of capacity", async () => {
+    const submission = await (await providerOf("slurm")).submit(
+      requestOf({ ...SMALL, memoryMiB: 99_000 }),
+      never,
+    );
+    expect(submission).toMatchObject({ outcome: "refused", noCapacity: true });
+  });
+
+  test("only jobs that a host would start are demand, each with its size", async () => {
+    const first = await fillNode();
+    const [held, dependent, later, large] = [
+      await submit("-H"),
+      await submit(`-d afterok:${first}`),
+      await submit("--begin now+1hour"),
+      await submit("-c8"),
+    ];
+    const [stepped, throttled] = [await submit("-a 1-5:2"), await submit("-a 1-200:2%2")];
+    const odd = await submit("-c2 --mem-per-cpu 300", "-J", "a|b\nc");
+    const [typed, wide, perTask] = [
+      await submit("-p far --gres gpu:a100:2 --mem 2G"),
+      await submit("-p far -N2 -n12 --gpus-per-node 1"),
+      await submit("-p far -n2 --gpus-per-task 1"),
+    ];
+    await eventually(async () => reasons(await debug.demand())).toMatchObject({
+      [held]: expect.stringContaining("JobHeld"),
+      [dependent]: expect.stringContaining("Dependency"),
+      [later]: "It waits for its start time.",
+      [large]: expect.stringContaining("PartitionConfig"),
+    });
+    const near = await debug.demand();
+    const tasksOf = (array) =>
+      near.pending.filter(({ id }) => id.startsWith(`${array}_`)).reduce((sum, job) => sum + job.count, 0);
+    expect([tasksOf(stepped), tasksOf(throttled), near.pending.length]).toEqual([3, 2, 3]);
+    const demand = await slurm.queue.demand();
+    expect([odd, typed, wide, perTask].map((id) => sizeOf(demand, id))).toEqual([
+      [2, 0, 600, false],
+      [1, 2, 2048, false],
+      [12, 2, 0, true],
+      [2, 2, 0, false],
+    ]);
+  });
+
+  test("four jobs of 1 core need one host, and four of 3 cores need four", async () => {
+    await fillNode();
+    await submit("-c1 -a 1-4 -J small");
+    expect(await planFor(debug, 4)).toMatchObject({ launched: 1 });
+    await slurm.run("scancel", "--name=small");
+    await submit("-c3 -a 1-4");
+    expect(await planFor(debug, 4)).toMatchObject({ launched: 4 });
+  });
+
+  test("jobs that wait for licences buy no hosts, though Slurm blames the nodes (aws-parallelcluster 541)", async () => {
+    await fillNode(" -L lic");
+    await slurm.queue.close("localhost", never);
+    const [lucky, unlucky] = [await submit("-L lic"), await submit("-L lic:1")];
+    await eventually(() => slurm.run("squeue", "-h", "-j", unlucky, "-o", "%r")).toMatch(
+      /Nodes required|ReqNodeNotAvail|Priority|Resources/,
+    );
+    const demand = await debug.demand();
+    expect([counts(demand), reasons(demand)]).toEqual([
+      { [lucky]: 1 },
+      { [unlucky]: "It waits for the licence lic." },
+    ]);
+  });
+
+  test("a reserved node is busy", async () => {
+    await slurm.run(
+      "scontrol",
+      "create",
+      "reservation=r",
+      "starttime=now",
+      "duration=10",
+      "nodes=localhost",
+      "users=root",
+    );
+    onTestFinished(() => slurm.run("scontrol", "delete", "reservation=r"));
+    await eventually(debug.members).toMatchObject([{ name: "localhost", usedCores: 4 }]);
+  });
+});
+
+describe("SGE", () => {
+  const sge = shareCluster(
+    "sge",
+    async () => {
+      const cluster = await startSge({ slots: 4 });
+      const file = join(scratch(), "complexes");
+      writeFileSync(
+        file,
+        `${await cluster.run("qconf", "-sc")}\nlicence lic INT <= YES JOB 0 0\ngpu gpu INT <= YES YES 0 0\n`,
+      );
+      await cluster.run("qconf", "-Mc", file);
+      await cluster.run("qconf", "-mattr", "exechost", "complex_values", "licence=2", "global");
+      return cluster;
+    },
+    async ({ run }) => {
+      if (await run("qstat")) await run("qdel", "-u", "root");
+      await eventually(() => run("qstat")).toBe("");
+    },
+  );
+  const submit = async (flags) =>
+    (
+      await sge.submit("qsub", ["-terse", "-o", "/dev/null", "-j", "y", ...flags.split(" ")], "sleep 600")
+    ).split(".")[0];
+  const runs = (id) => eventually(() => sge.run("qstat")).toMatch(new RegExp(`^ *${id} .* r `, "m"));
+
+  testHosts("sge", sge, { submitter: "qsub", awkward: "a b;`c` -h é" });
+
+  test("only jobs that a host would start are demand, each with its size", async () => {
+    await sge.queue.close("localhost", never);
+    const held = await submit("-h");
+    const [dependent, later] = [await submit(`-hold_jid ${held}`), await submit("-a 203701010000")];
+    const [stepped, throttled] = [await submit("-t 1-5:2"), await submit("-t 1-10 -tc 2")];
+    const [whole, wide] = [
+      await submit("-pe sm* 2 -l gpu=1,h_vmem=1G"),
+      await submit("-pe mpi 6-8 -q all.q -l mf=512M"),
+    ];
+    const demand = await queueOf("sge", { queue: "all.q" }).demand();
+    expect(counts(demand)).toEqual({
+      [`${stepped}.1-5:2`]: 3,
+      [`${throttled}.1-10:1`]: 2,
+      [whole]: 1,
+      [wide]: 1,
+    });
+    expect(reasons(demand)).toMatchObject({
+      [held]: expect.stringContaining("held"),
+      [dependent]: expect.stringContaining("another job"),
+      [later]: expect.stringContaining("start time"),
+    });
+    expect([sizeOf(demand, whole), sizeOf(demand, wide)]).toEqual([
+      [2, 2, 2048, false],
+      [6, 0, 512, true],
+    ]);
+  });
+
+  test("a job of 6 slots buys no 4-slot host, unless it may span two", async () => {
+    await runs(await submit("-pe smp 4"));
+    const id = await submit("-pe smp 6");
+    expect(await planFor(sge.queue, 4)).toEqual({
+      launched: 0,
+      unplaceable: [{ id, reason: expect.stringContaining("6 cores") }],
+    });
+    await submit("-pe mpi 6");
+    expect(await planFor(sge.queue, 4)).toMatchObject({ launched: 2 });
+  });
+
+  test("jobs that wait for licences buy no hosts (aws-parallelcluster 541)", async () => {
+    await runs(await submit("-pe smp 4 -l lic=2"));
+    const id = await submit("-l lic=1");
+    expect(reasons(await sge.queue.demand())).toEqual({ [id]: "It waits for the licence licence." });
+    expect(await planFor(sge.queue, 4)).toMatchObject({ launched: 0 });
+  });
+
+  test("a requeued job is demand (aws-parallelcluster 90)", async () => {
+    const id = await submit("-r y");
+    await runs(id);
+    await sge.queue.close("localhost", never);
+    await sge.run("qmod", "-rj", id);
+    await eventually(() => sge.run("qstat")).toContain(" Rq ");
+    expect(counts(await sge.queue.demand())).toEqual({ [id]: 1 });
+  });
+});
