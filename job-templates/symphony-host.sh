@@ -3,6 +3,12 @@
 # Makes this node a Symphony compute host until the job ends.
 # Needs the value egoTop: an installation that the node can see, already set up to join the cluster.
 
+# lim is EGO's first daemon. A host that is already up is somebody else's, and this job's end would shut it down.
+if grep -qsx lim /proc/[0-9]*/comm; then
+  echo "EGO already runs on $HOSTNAME. Borrow whole nodes, from a queue that has no Symphony hosts." >&2
+  exit 1
+fi
+
 export SOAM_BRIDGE_REQUEST={workerID} SOAM_BRIDGE_CORES={nCorePerNode}
 . {egoTop}/profile.platform || exit
 

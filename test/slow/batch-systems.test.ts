@@ -39,7 +39,8 @@ function shareCluster(system, begin, empty) {
   });
   afterEach(async () => {
     await empty(cluster);
-    await cluster.queue.open("localhost", never);
+    const local = (await cluster.queue.members()).find(({ name }) => name === "localhost");
+    if (local.state !== "open") await cluster.queue.open("localhost", never);
   });
   afterAll(() => {
     vi.unstubAllEnvs();
@@ -212,6 +213,19 @@ describe("Slurm", () => {
     expect(await slurm.run("squeue", "-h", "-j", jobId, "-o", "%k|%y")).toBe(`${value}/${value}/${value}|7`);
   });
 
+  test("the Symphony template leaves alone a node where EGO already runs", async () => {
+    const egoTop = folderOf({ "profile.platform": "echo sourced" });
+    const lim = "#!/bin/sh\n{resourceDirectives}\nprintf lim >/proc/$$/comm\necho up\nsleep 600\n";
+    const other = await providerOf("slurm", lim);
+    const provider = await providerOf("slurm", "", { template: "symphony-host", values: { egoTop } });
+    const [first, second] = [requestOf({ ...SMALL, memoryMiB: 20 }), requestOf({ ...SMALL, memoryMiB: 20 })];
+    await other.submit(first, never);
+    await eventually(() => contentOf(join(other.folder, `${first.name}.log`))).toBe("up\n");
+    await provider.submit(second, never);
+    await eventually(() => provider.look(second)).toMatchObject({ state: "ended", failed: true });
+    expect(contentOf(join(provider.folder, `${second.name}.log`))).toMatch(/^EGO already runs on .*\n$/);
+  });
+
   test("too much memory is refused for lack of capacity", async () => {
     const submission = await (await providerOf("slurm")).submit(
       requestOf({ ...SMALL, memoryMiB: 99_000 }),
@@ -362,6 +376,12 @@ describe("SGE", () => {
     const id = await submit("-l lic=1");
     expect(reasons(await sge.queue.demand())).toEqual({ [id]: "It waits for the licence licence." });
     expect(await planFor(sge.queue, 4)).toMatchObject({ launched: 0 });
+  });
+
+  test("reserved slots are busy", async () => {
+    const [id] = /\d+/.exec(await sge.run("qrsub", "-d", "600", "-pe", "smp", "3"));
+    onTestFinished(() => sge.run("qrdel", id));
+    await eventually(sge.queue.members).toMatchObject([{ name: "localhost", usedCores: 3 }]);
   });
 
   test("a requeued job is demand (aws-parallelcluster 90)", async () => {

@@ -44,7 +44,7 @@ const SCRIPT = String.raw`
 
 /** A real Grid Engine with one queue instance, all.q@localhost, and the parallel environments `smp` and `mpi`. */
 export function startSge({ slots = 4 } = {}) {
-  const commands = ["qsub", "qstat", "qdel", "qmod", "qconf", "qacct", "qhost", "qalter"];
+  const commands = ["qsub", "qstat", "qdel", "qmod", "qconf", "qacct", "qhost", "qrsub", "qrdel"];
   return startIsolated(SCRIPT, commands, {
     SGE_ROOT: scratch("sge"),
     SGE_CELL: "default",
