@@ -8,6 +8,10 @@ export interface CommandSettings {
   timeoutMs?: number | undefined;
   /** Given only if the user accepts that it shows in the process list. An existing logon is still preferred. */
   logon?: { user: string; password: string } | undefined;
+  /** For a caller that asks without end. After one refusal the password is withheld, lest the account be locked. */
+  refusals?: { count: number };
+  /** What the user knows the timeout as, if not as --command-timeout. */
+  timeoutName?: string;
 }
 
 export type CommandLine = [name: string, ...args: string[]];
@@ -61,7 +65,12 @@ export class Commands {
 
   /** Leaves the exit status for the caller to judge. */
   async attempt(name: string, args: string[]): Promise<Finished> {
-    return this.#start(name, args, await this.#logonOptions(name));
+    const logon = await this.#logonOptions(name);
+    const finished = await this.#start(name, args, logon);
+    const { refusals } = this.settings;
+    if (refusals && logon.length > 0 && isPasswordRefusal(this.failure(name, args, finished)))
+      refusals.count++;
+    return finished;
   }
 
   /** Returns the standard output of a command that must succeed. */
@@ -97,7 +106,8 @@ export class Commands {
   }
 
   async #logonOptions(name: string): Promise<string[]> {
-    const { logon } = this.settings;
+    const { logon, refusals } = this.settings;
+    if (refusals?.count) return [];
     // egosh has no such options.
     return logon && name !== "egosh" && (await this.needsPassword())
       ? ["-u", logon.user, "-x", logon.password]
@@ -121,7 +131,7 @@ export class Commands {
       const said = this.#hide(`${output.stderr}\n${output.stdout}`.trim()).slice(-2000) || "(nothing)";
       throw new TimeoutError(
         `${typed(name, args)} did not end in ${timeoutMs / 1000} s. It had printed: ${said}\n` +
-          "A daemon of the grid may be stuck. If it is only slow, raise --command-timeout.",
+          `A daemon of the grid may be stuck. If it is only slow, raise ${this.settings.timeoutName ?? "--command-timeout"}.`,
       );
     }
   }

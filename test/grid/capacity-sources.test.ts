@@ -1,69 +1,17 @@
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Pool } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { ScalerMembership, scalerDemand } from "../../src/capacity/sources/scaler.js";
 import { SymphonyMembership, symphonyDemand } from "../../src/capacity/sources/symphony.js";
-import { parseAddress } from "../../src/scaler/address.js";
-import { Monitor } from "../../src/scaler/monitor.js";
-import { killGroup } from "../../src/support/programs.js";
 import { Commands } from "../../src/symphony/commands.js";
 import { findInstall } from "../../src/symphony/install.js";
-import { NEVER } from "../support/capacity-world.js";
+import { NEVER, ONE_CORE, waitingIn } from "../support/capacity-world.js";
 import { eventually, soleError } from "../support/checks.js";
+import { fileOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
 import { startGrid, withCommands } from "../support/grid.js";
 import { command, fixture, run, start } from "../support/processes.js";
-import { launch, RELEASES, startNativeWorker, startScaler } from "../support/scaler.js";
-
-const SIZE = { cores: 1, gpus: 0, memoryMiB: 0 };
-const waitingIn = (source) => async () => (await source.read(NEVER)).pending[0]?.count ?? 0;
-
-describe("Scaler", () => {
-  function monitorOf(address, staleMs = 60_000) {
-    const monitor = new Monitor({ address: parseAddress(address), tls: { verify: true }, staleMs });
-    onTestFinished(() => monitor.close());
-    return monitor;
-  }
-
-  test.each(Object.keys(RELEASES))(
-    "%s: tasks wait unless they execute, and no scheduler is no answer",
-    async (release) => {
-      const [scaler, gate] = [await startScaler(release), await openGate()];
-      const monitor = monitorOf(scaler.monitor);
-      const waiting = waitingIn(scalerDemand(monitor, SIZE));
-      scaler.client(`futures = [client.submit(held, ${gate.port}, n) for n in range(5)]; input()`);
-      await eventually(waiting).toBe(5);
-      const worker = startNativeWorker(release, scaler.address, "--worker-type", "risk-1");
-      await gate.next();
-      await eventually(() => monitor.read(NEVER)).toMatchObject({
-        ...{ inactive: 0, running: 5 },
-        workers: [{ sent: 5, queued: 4, busyProcessors: 1 }],
-      });
-      const [count, members] = await Promise.all([waiting(), new ScalerMembership(monitor, 1).list(NEVER)]);
-      expect(count).toBe(4);
-      if (release !== "1.9.9") {
-        expect(members).toEqual([{ name: "risk-1", state: "open", cores: 1, usedCores: 1 }]);
-        // As when its job is cancelled: even the task that it had started goes back.
-        killGroup(worker.child, "SIGTERM");
-        await eventually(() => monitor.read(NEVER)).toEqual({ inactive: 5, running: 0, workers: [] });
-      }
-      scaler.scheduler.kill();
-      await scaler.scheduler.finished;
-      await expect(waiting()).rejects.toThrow(/gave no fresh counts/);
-    },
-  );
-
-  test("a scheduler that hangs gives an error, and is read again once it recovers", async () => {
-    const scaler = await startScaler("2.2.0");
-    const waiting = waitingIn(scalerDemand(monitorOf(scaler.monitor, 1500), SIZE));
-    await eventually(waiting).toBe(0);
-    scaler.scheduler.child.kill("SIGSTOP");
-    await eventually(() => waiting().catch(String)).toMatch(/no fresh counts \(Waited 1.5 s/);
-    scaler.scheduler.child.kill("SIGCONT");
-    await eventually(waiting).toBe(0);
-    await expect(monitorOf(scaler.address).read(NEVER)).rejects.toThrow(/Give its monitor's port/);
-  });
-});
+import { launch } from "../support/scaler.js";
 
 describe("Symphony", () => {
   let grid: Awaited<ReturnType<typeof startGrid>>;
@@ -82,7 +30,7 @@ describe("Symphony", () => {
 
   test("a host joins, shows its work, finishes that when closed, and goes when removed", async () => {
     const membership = new SymphonyMembership(commandsIn(grid.env), 1, log);
-    const waiting = waitingIn(symphonyDemand(commandsIn(grid.env), "Calls", SIZE));
+    const waiting = waitingIn(symphonyDemand(commandsIn(grid.env), "Calls", ONE_CORE));
     const [gate, pool] = [await openGate(), await Pool.connect("Calls")];
     onTestFinished(() => pool.close());
     const results = Promise.all([0, 1, 2].map((label) => pool.call("held", [{ port: gate.port, label }])));
@@ -119,11 +67,21 @@ describe("Symphony", () => {
 
   test("output that cannot be read is an error", async () => {
     const commands = commandsIn(withCommands(grid, { soamview: "echo Status: enabled", egosh: "echo" }));
-    await expect(symphonyDemand(commands, "Calls", SIZE).read(NEVER)).rejects.toThrow(/gave no counts/);
+    await expect(symphonyDemand(commands, "Calls", ONE_CORE).read(NEVER)).rejects.toThrow(/gave no counts/);
     await expect(new SymphonyMembership(commands, 1, log).list(NEVER)).rejects.toThrow(/cannot read/);
-    await expect(symphonyDemand(commandsIn(grid.env), "Cals", SIZE).read(NEVER)).rejects.toThrow(
+    await expect(symphonyDemand(commandsIn(grid.env), "Cals", ONE_CORE).read(NEVER)).rejects.toThrow(
       /Did you mean Calls/,
     );
+  });
+
+  test("a password that was refused is not tried again, since that would lock the account", async () => {
+    const tries = fileOf("tries", "");
+    const soamview = `case "$*" in *" -x "*) echo >> ${tries};; esac; echo "Wrong password" >&2; exit 1`;
+    const settings = { logon: { user: "risk", password: "stale" }, refusals: { count: 0 } };
+    const commands = new Commands(findInstall(withCommands(grid, { soamview })), settings);
+    const source = symphonyDemand(commands, "Calls", ONE_CORE);
+    for (const _ of [1, 2, 3]) await expect(source.read(NEVER)).rejects.toThrow(/Wrong password/);
+    expect(readFileSync(tries, "utf8")).toBe("\n");
   });
 
   test("a host outlasts a resize, but not the process that brought it", async () => {

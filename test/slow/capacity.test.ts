@@ -1,15 +1,15 @@
 // The daemon as a user runs it, with a real Slurm, a real Scaler and the local grid.
 import { readdirSync, readFileSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { findProgram } from "../../src/support/programs.js";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { findProgram, killGroup } from "../../src/support/programs.js";
 import { needs } from "../support/batch-systems.js";
 import { eventually, logRecords, soleError } from "../support/checks.js";
 import { fileOf, folderOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
 import { startGrid } from "../support/grid.js";
-import { cli, command } from "../support/processes.js";
-import { launch, metricsOf, startBridge, startScaler } from "../support/scaler.js";
+import { cli, command, start } from "../support/processes.js";
+import { launch, metricsOf, programOf, startBridge, startScaler } from "../support/scaler.js";
 import { startSlurm } from "../support/slurm.js";
 
 describe("capacity run", () => {
@@ -94,6 +94,44 @@ describe("capacity run", () => {
     expect(status).toBe(0);
     expect(logRecords(stderr).filter(({ level }) => level !== "info")).toEqual([]);
     expect(stateOf(config).requests).toEqual([]);
+  });
+
+  test("a backlog with no grid borrows Scaler's own workers, and gives them back", async () => {
+    // Jobs reach only the ports of Slurm's own network.
+    const inside = (...argv) => {
+      const program = start(slurm.enter[0], [...slurm.enter.slice(1), ...argv], { env: slurm.env, detached: true });
+      onTestFinished(async () => {
+        killGroup(program.child);
+        await program.finished;
+      });
+      return program;
+    };
+    const [scheduler, storage] = ["tcp://127.0.0.1:2345", "tcp://127.0.0.1:2346"];
+    inside(programOf("newest", "scaler_object_storage_server"), storage);
+    inside(programOf("newest", "scaler_scheduler"), scheduler, "-osa", storage);
+    const config = fileOf(
+      "capacity.toml",
+      `version = 1
+      name = "native"
+      interval_seconds = 0.1
+      demand = { system = "scaler", scheduler = "${scheduler}" }
+      host_types = [{ name = "c2", cores = 2 }]
+      policy = { max_hosts = 1, scale_up_after_seconds = 0, idle_seconds = 1 }
+      [provider]
+      system = "slurm"
+      template = "scaler-worker"
+      values = { schedulerAddress = "${scheduler}", scalerBin = "${programOf("newest", "")}" }`,
+    );
+    const daemon = inside(process.execPath, command, "capacity", "run", config);
+    const source = `
+import scaler
+with scaler.Client("${scheduler}") as client:
+    print("=>", [future.result() for future in [client.submit(abs, -n) for n in range(4)]], flush=True)
+    input()`;
+    const client = inside(programOf("newest", "python"), "-c", source);
+    expect((await client.printed(/=> (.*)\n/))[1]).toBe("[0, 1, 2, 3]");
+    await daemon.printed(/has joined.*Closing.*It is closed, and has no work.*Released/s);
+    expect(await statesOf("native")).toEqual(["CANCELLED"]);
   });
 
   test("a dry run says what it would request, and leaves no job, file or folder", async () => {

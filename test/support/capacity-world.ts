@@ -93,7 +93,7 @@ export class World {
       staticHosts: [],
       unconfirmedSeconds: 100,
       dryRun: false,
-      demand: guarded({ read: () => backlogOf("tasks", this.waiting, { cores: 1, gpus: 0, memoryMiB: 0 }) }),
+      demand: guarded({ read: () => backlogOf("tasks", this.waiting, ONE_CORE) }),
       provider: guarded(this.#provider()),
       membership: guarded(this.#membership()),
       store: { state, save: settings.dryRun ? () => {} : save },
@@ -154,3 +154,6 @@ export class World {
     };
   }
 }
+
+export const ONE_CORE = { cores: 1, gpus: 0, memoryMiB: 0 };
+export const waitingIn = (source) => async () => (await source.read(NEVER)).pending[0]?.count ?? 0;

@@ -174,6 +174,13 @@ describe("releasing", () => {
     expect(world.changes).toEqual(["close node-1", "open node-1"]);
   });
 
+  test("closes nothing that it could not record", async () => {
+    const { world, turn } = await grown(1);
+    world.instead.save = fail;
+    await turn(10);
+    expect(world.changes).toEqual([]);
+  });
+
   test("keeps a host that cannot be closed, and says so once", async () => {
     const { world, turn } = await grown(1);
     world.instead.close = fail;
@@ -330,6 +337,15 @@ describe("handing back", () => {
     expect(world.liveJobs).toEqual([world.jobs[0]]);
     await handBack(rounds, pace(log), { ...patiently, force: true });
     expect(world.liveJobs).toEqual([]);
+  });
+
+  test("a single round keeps its jobs, and fails if one was refused", async () => {
+    const world = Object.assign(new World(), { waiting: 2 });
+    const once = ({ rounds, log }) => runRounds(rounds, pace(log, { stop: new AbortController().signal }), true);
+    expect(await once(world.daemon())).toBe(true);
+    Object.assign(world, { waiting: 4, instead: { submit: () => ({ outcome: "refused", reason: "no account" }) } });
+    expect(await once(world.daemon())).toBe(false);
+    expect(world.liveJobs).toHaveLength(1);
   });
 
   test("a stop lets submissions that are under way end, and sends no more", async () => {

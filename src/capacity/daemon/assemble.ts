@@ -5,7 +5,7 @@ import type { Address } from "../../scaler/address.js";
 import { Monitor } from "../../scaler/monitor.js";
 import { readTlsSettings } from "../../scaler/transport.js";
 import { count, type Log } from "../../support/log.js";
-import type { Commands } from "../../symphony/commands.js";
+import { Commands } from "../../symphony/commands.js";
 import { createProvider } from "../batch/providers.js";
 import { createQueueDemand, createQueueMembership } from "../batch/queues.js";
 import type { DemandSource, HostProvider, Membership } from "../model.js";
@@ -81,7 +81,8 @@ export async function openWorkload(config: Config, access: Access): Promise<Work
   }
   const size = taskSizeOf(config);
   const timeoutMs = settings.timeoutSeconds * 1000;
-  const grid = application === undefined ? undefined : { application, commands: access.commands(timeoutMs) };
+  const grid =
+    application === undefined ? undefined : { application, commands: gridCommands(access, timeoutMs) };
   const onGrid =
     grid && joined === "symphony" ? new SymphonyMembership(grid.commands, size.cores, access.log) : undefined;
   if (grid && onGrid && system === "symphony")
@@ -99,6 +100,15 @@ export async function openWorkload(config: Config, access: Access): Promise<Work
     ),
     membership: onGrid ?? new ScalerMembership(monitor, size.cores),
   };
+}
+
+function gridCommands(access: Access, timeoutMs: number): Commands {
+  const { install, settings } = access.commands(timeoutMs);
+  return new Commands(install, {
+    ...settings,
+    refusals: { count: 0 },
+    timeoutName: "demand.timeout_seconds",
+  });
 }
 
 function monitorOf(scheduler: Address): Address {

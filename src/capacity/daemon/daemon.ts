@@ -20,7 +20,7 @@ function unlessAborted(error: unknown): void {
   if (!hasCode(error, "ABORTED")) throw error;
 }
 
-/** Returns whether the last round went without a failure. */
+/** Returns whether the last round, and every submission, went without a failure. */
 export async function runRounds(rounds: Rounds, pace: Pace, once: boolean): Promise<boolean> {
   const { stop, stopNow, intervalSeconds } = pace;
   let succeeded = false;
@@ -32,7 +32,7 @@ export async function runRounds(rounds: Rounds, pace: Pace, once: boolean): Prom
     await pause(intervalSeconds * 1000, stop);
   }
   await rounds.requests.sent();
-  return succeeded;
+  return succeeded && !rounds.requests.hasFailedToSubmit;
 }
 
 /** Resolves once every job has been seen to have gone. */

@@ -80,8 +80,10 @@ export class Hosts {
     const open = this.#settings.requests.live.filter(
       (request) => request.state === "draining" && this.memberOf(request)?.state === "open",
     );
+    if (open.length === 0) return true;
+    this.#settings.store.save();
     for (const request of open) await this.#change("close", request.host, signal);
-    return open.length === 0 || this.list(signal);
+    return this.list(signal);
   }
 
   /** Saved first, so that after a crash it is known who closed the host. */

@@ -37,6 +37,8 @@ export function isRequestName(owner: string, name: string): boolean {
 
 export class Requests {
   onEnd: (ending: Ending) => void = () => {};
+  /** Whether any submission has been refused or left in doubt, or could not be saved. */
+  hasFailedToSubmit = false;
   readonly #settings: RequestSettings;
   readonly #ledger: Ledger;
   readonly #sending = new Map<Request, Promise<void>>();
@@ -71,7 +73,10 @@ export class Requests {
       const request = this.#ledger.requests.find(({ state }) => state === "planned");
       if (!request) return;
       const sending = this.#submit(request, signal)
-        .catch((error: unknown) => this.#settings.log.error({ request: request.name }, messageOf(error)))
+        .catch((error: unknown) => {
+this.hasFailedToSubmit = true;
+this.say("error", request, messageOf(error));
+})
         .then(() => {
           this.#sending.delete(request);
           this.send(signal);
@@ -139,6 +144,7 @@ export class Requests {
 
   #settle(request: Request, submission: Submission): void {
     const { name, type } = request;
+    this.hasFailedToSubmit ||= submission.outcome !== "accepted";
     if (submission.outcome === "accepted") {
       request.jobId = submission.jobId;
       this.enter(request, "requested");

@@ -27,7 +27,7 @@ export interface RoundSignals {
   submissions: AbortSignal;
 }
 
-const MAX_UNPLACEABLE_LOGGED = 20;
+const MAX_JOBS_LOGGED = 20;
 const HANDED_BACK = "Everything is being handed back.";
 
 function matcherOf(patterns: string[]): (name: string) => boolean {
@@ -70,8 +70,10 @@ export class Rounds {
       const { history, memory } = store.state;
       const planned = plan({ now: now(), hostTypes, policy, hosts: this.#fleet(), demand, history, memory });
       store.state.memory = planned.memory;
-      for (const { id, reason } of planned.unplaceable.slice(0, MAX_UNPLACEABLE_LOGGED))
+      for (const { id, reason } of planned.unplaceable.slice(0, MAX_JOBS_LOGGED))
         this.#notices.say("warn", `unplaceable ${id}`, `No host is requested for ${id}. ${reason}`);
+      for (const { id, reason } of demand?.ignored.slice(0, MAX_JOBS_LOGGED) ?? [])
+        this.#notices.say("info", `ignored ${id}`, `No host would help ${id}. ${reason}`);
       const byName = new Map(this.requests.live.map((request) => [request.name, request]));
       for (const decision of planned.decisions) await this.#follow(decision, byName, signal);
       if (dryRun) return;
