@@ -99,7 +99,10 @@ describe("capacity run", () => {
   test("a backlog with no grid borrows Scaler's own workers, and gives them back", async () => {
     // Jobs reach only the ports of Slurm's own network.
     const inside = (...argv) => {
-      const program = start(slurm.enter[0], [...slurm.enter.slice(1), ...argv], { env: slurm.env, detached: true });
+      const program = start(slurm.enter[0], [...slurm.enter.slice(1), ...argv], {
+        env: slurm.env,
+        detached: true,
+      });
       onTestFinished(async () => {
         killGroup(program.child);
         await program.finished;

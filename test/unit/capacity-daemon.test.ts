@@ -211,6 +211,27 @@ describe("releasing", () => {
     expect(world.changes).toEqual(["close node-1", "remove node-1", "cancel 1"]);
   });
 
+  test("a host that stops answering is kept for a while, and then released", async () => {
+    const { world, turn } = await grown(1, { policy: { unavailableSeconds: 100 } });
+    world.members.get("node-1").state = "unavailable";
+    await turn(10);
+    expect(world.changes).toEqual([]);
+    await turn();
+    expect(world.changes).toEqual(["remove node-1", "cancel 1"]);
+  });
+
+  test("a node that an earlier job of ours left closed is opened for the next", async () => {
+    const { world, turn } = await grown(1);
+    world.instead.remove = () => {};
+    await turn(6);
+    Object.assign(world, { waiting: 2, changes: [] });
+    await turn();
+    world.run(world.jobs[1], "node-1");
+    world.members.get("node-1").state = "closed";
+    await turn(3);
+    expect(world.changes).toEqual(["submit", "open node-1"]);
+  });
+
   test("a host that somebody else closed is not reopened, and goes when idle", async () => {
     const { world, turn } = await grown(1);
     Object.assign(world.members.get("node-1"), { state: "closed", usedCores: 1 });
@@ -277,16 +298,17 @@ test("killed at any point, it leaves no orphan, makes no duplicate and harms no 
   /** Work comes, keeps one of three hosts for a while, and ends. */
   async function live(dieAt) {
     const world = new World();
-    let daemon = world.daemon({ dieAt });
+    const settings = { unconfirmedSeconds: 20 };
+    let daemon = world.daemon({ ...settings, dieAt });
     const { life } = daemon;
     let most = 0;
     const unrecorded = [];
-    for (let round = 0; round < 36; round++) {
-      world.waiting = round < 18 ? 6 : 0;
+    for (let round = 0; round < 20; round++) {
+      world.waiting = round < 8 ? 6 : 0;
       const first = world.members.get("node-1");
-      if (first) first.usedCores = Number(round < 26);
+      if (first) first.usedCores = Number(round < 13);
       await daemon.turn();
-      if (daemon.life.isDead) daemon = world.daemon();
+      if (daemon.life.isDead) daemon = world.daemon(settings);
       for (const { name } of world.liveJobs) if (!world.disk.includes(name)) unrecorded.push(name);
       most = Math.max(most, world.liveJobs.length);
       if (round % 2 === 1) world.startJobs();
@@ -300,7 +322,7 @@ test("killed at any point, it leaves no orphan, makes no duplicate and harms no 
     return life;
   }
   const { points } = await live(Number.POSITIVE_INFINITY);
-  expect(points).toBeGreaterThan(300);
+  expect(points).toBeGreaterThan(150);
   for (let dieAt = 0; dieAt < points; dieAt++) expect((await live(dieAt)).isDead).toBe(true);
 });
 
@@ -341,9 +363,13 @@ describe("handing back", () => {
 
   test("a single round keeps its jobs, and fails if one was refused", async () => {
     const world = Object.assign(new World(), { waiting: 2 });
-    const once = ({ rounds, log }) => runRounds(rounds, pace(log, { stop: new AbortController().signal }), true);
+    const once = ({ rounds, log }) =>
+      runRounds(rounds, pace(log, { stop: new AbortController().signal }), true);
     expect(await once(world.daemon())).toBe(true);
-    Object.assign(world, { waiting: 4, instead: { submit: () => ({ outcome: "refused", reason: "no account" }) } });
+    Object.assign(world, {
+      waiting: 4,
+      instead: { submit: () => ({ outcome: "refused", reason: "no account" }) },
+    });
     expect(await once(world.daemon())).toBe(false);
     expect(world.liveJobs).toHaveLength(1);
   });

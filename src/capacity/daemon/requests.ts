@@ -74,9 +74,9 @@ export class Requests {
       if (!request) return;
       const sending = this.#submit(request, signal)
         .catch((error: unknown) => {
-this.hasFailedToSubmit = true;
-this.say("error", request, messageOf(error));
-})
+          this.hasFailedToSubmit = true;
+          this.say("error", request, messageOf(error));
+        })
         .then(() => {
           this.#sending.delete(request);
           this.send(signal);
