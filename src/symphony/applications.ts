@@ -26,6 +26,7 @@ export interface OpenSession {
   /** Null where the columns are not as expected. */
   running: number | null;
   pending: number | null;
+  done: number | null;
 }
 
 export const NO_SUCH_APPLICATION = 81;
@@ -124,6 +125,6 @@ export async function listOpenSessions(
     const cells = row.trim().split(/\s+/);
     const figure = (heading: string): number | null =>
       /^\d+$/.test(cells[headings.indexOf(heading)] ?? "") ? Number(cells[headings.indexOf(heading)]) : null;
-    return { id: cells[0] as string, running: figure("RUN"), pending: figure("PEND") };
+    return { id: cells[0] as string, running: figure("RUN"), pending: figure("PEND"), done: figure("DONE") };
   });
 }

@@ -35,7 +35,7 @@ export function shortHostName(name: string): string {
  * recognised by name. Undefined unless every row names exactly one of `hosts`.
  */
 export function hostsOfTasks(text: string, hosts: Set<string>): string[] | undefined {
-  if (!/^\s*TASK\s/m.test(text)) return [];
+  if (!/^\s*TASK\s/m.test(text)) return /^\s*No\b.*\btask/im.test(text) ? [] : undefined;
   const named = (text.match(/^ *\d+\s.*/gm) ?? []).map((row) =>
     row
       .split(/\s+/)
@@ -51,20 +51,24 @@ export async function locateRunningTasks(
   application: string,
   hosts: Set<string>,
 ): Promise<string[] | undefined> {
-  const sessions = (): Promise<OpenSession[]> => listOpenSessions(commands, application);
   const located: string[][] = [];
-  for (const { id, running } of await sessions()) {
-    if (running === null) return undefined;
-    if (running === 0) continue;
-    const args = ["task", `${application}:${id}`, "-s", "running", "-n", String(MAX_TASK_ROWS)];
-    const found = hostsOfTasks((await commands.attempt("soamview", args)).stdout, hosts);
+  const short: { before: OpenSession; missing: number }[] = [];
+  for (const session of await listOpenSessions(commands, application)) {
+    if (session.running === null) return undefined;
+    if (session.running === 0) continue;
+    const args = ["task", `${application}:${session.id}`, "-s", "running", "-n", String(MAX_TASK_ROWS)];
+    const { stdout, stderr } = await commands.attempt("soamview", args);
+    const found = hostsOfTasks(`${stdout}\n${stderr}`, hosts);
     if (!found) return undefined;
-    if (found.length < running) {
-      // Either tasks have ended meanwhile, or the list is not whole.
-      const later = (await sessions()).find((session) => session.id === id);
-      if (later && found.length < (later.running ?? running)) return undefined;
-    }
+    if (found.length < session.running)
+      short.push({ before: session, missing: session.running - found.length });
     located.push(found);
   }
-  return located.flat();
+  // Unless the missing tasks have ended meanwhile, a list was not whole.
+  const later = short.length > 0 ? await listOpenSessions(commands, application) : [];
+  const isExplained = short.every(({ before, missing }) => {
+    const after = later.find(({ id }) => id === before.id);
+    return !after || (after.done ?? 0) - (before.done ?? Number.POSITIVE_INFINITY) >= missing;
+  });
+  return isExplained ? located.flat() : undefined;
 }

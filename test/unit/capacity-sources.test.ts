@@ -3,7 +3,7 @@ import { waitingTasks } from "../../src/capacity/sources/scaler.js";
 import { writeMessage } from "../../src/scaler/capnp.js";
 import { readReport } from "../../src/scaler/monitor.js";
 import { newWorkerIdentity } from "../../src/scaler/scheduler.js";
-import { hostsOfTasks } from "../../src/symphony/hosts.js";
+import { hostsOfTasks, locateRunningTasks } from "../../src/symphony/hosts.js";
 
 const native = (sent, busyProcessors) => ({ identity: "Worker|NAT|0f", sent, queued: 0, busyProcessors });
 const bridge = (sent, queued) => ({
@@ -44,6 +44,18 @@ test.each([
   ["TASK STAT HOST\n1 running a\n2 running compute*\n", undefined],
   ["TASK STAT HOST TAG\n1 running a b\n", undefined],
   ["TASK STAT\n1 running\n", undefined],
+  ["No tasks found.\n", []],
+  ["Unknown option\n", undefined],
 ])("the hosts of %j", (text, hosts) => {
   expect(hostsOfTasks(text, new Set(["a", "b"]))).toEqual(hosts);
+});
+
+test.each([
+  ["has ended meanwhile", 8, ["a"]],
+  ["has not ended", 7, undefined],
+])("a running task that is not listed, and %s", async (_, done, hosts) => {
+  const sessions = (count) => `SESSION STAT PRI DONE RUN\n1 open 1 ${count} 2\n`;
+  const answers = [sessions(7), "TASK HOST\n9 a\n", sessions(done)];
+  const commands = { attempt: async () => ({ status: 0, stdout: answers.shift(), stderr: "" }) };
+  expect(await locateRunningTasks(commands, "Risk", new Set(["a"]))).toEqual(hosts);
 });

@@ -1,5 +1,6 @@
 // One round of the daemon: look, plan, act.
 import { count } from "../../support/log.js";
+import { matcherOf } from "../../support/patterns.js";
 import type { DemandSource, Membership } from "../model.js";
 import { FAILURE_OF } from "../planner/history.js";
 import { plan } from "../planner/plan.js";
@@ -29,12 +30,6 @@ export interface RoundSignals {
 
 const MAX_JOBS_LOGGED = 20;
 const HANDED_BACK = "Everything is being handed back.";
-
-function matcherOf(patterns: string[]): (name: string) => boolean {
-  const sources = patterns.map((pattern) => pattern.replace(/[^\w*]/g, "\\$&").replace(/\*+/g, ".*"));
-  const expression = new RegExp(`^(?:${sources.join("|")})$`, "i");
-  return (name) => expression.test(name);
-}
 
 export class Rounds {
   readonly requests: Requests;

@@ -1,6 +1,6 @@
 // What outlasts the daemon. Times are seconds since the epoch.
 import { z } from "zod";
-import { HOST_STATES, OUTCOMES } from "../planner/types.js";
+import { HOST_STATES, OUTCOMES, plannerMemorySchema } from "../planner/types.js";
 import type { Format } from "./store.js";
 
 const requestSchema = z.object({
@@ -47,10 +47,7 @@ const stateSchema = ledgerSchema.extend({
   otherHosts: z.array(z.string()),
   /** Members that our jobs brought, for as long as they are listed. That may be longer than the jobs live. */
   ownHosts: z.array(z.string()),
-  memory: z.object({
-    waitingSince: z.number().optional(),
-    neededAt: z.array(z.tuple([z.string(), z.number()])),
-  }),
+  memory: plannerMemorySchema,
 });
 
 export type State = z.output<typeof stateSchema>;

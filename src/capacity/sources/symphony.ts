@@ -4,6 +4,7 @@ import type { Log } from "../../support/log.js";
 import { listApplications, requireApplication, viewApplication } from "../../symphony/applications.js";
 import type { Commands } from "../../symphony/commands.js";
 import { changeResource, listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
+import type { EgoResource } from "../../symphony/inventory.js";
 import type { DemandSource, Member, Membership } from "../model.js";
 import { backlogOf, type TaskSize } from "./backlog.js";
 
@@ -46,11 +47,16 @@ export class SymphonyMembership implements Membership {
 
   async list(signal: AbortSignal): Promise<Member[]> {
     const commands = this.#commands.until(signal);
-    const resources = await listResources(commands);
-    const tasks = await this.#tasksByHost(
-      commands,
-      new Set(resources.map(({ name }) => shortHostName(name))),
-    );
+    let survey = await this.#survey(commands);
+    // A host may have joined between two commands, or a task have been put back.
+    if (!survey.tasks) survey = await this.#survey(commands);
+    const { resources, tasks } = survey;
+    if (!tasks) {
+      const warning =
+        "soamview did not show where all tasks run. Whenever that is so, every host counts as busy.";
+      this.#log[this.#hasWarned ? "debug" : "warn"](warning);
+      this.#hasWarned = true;
+    }
     return resources.map(({ name, ok, closed, cpus }) => ({
       name,
       // One that is still joining can be "ok" with no figures.
@@ -74,19 +80,16 @@ export class SymphonyMembership implements Membership {
     await changeResource(this.#commands.until(signal), ["remove"], host);
   }
 
-  /** Of every application, since any may use a borrowed host. Undefined if some task's host is unknown. */
-  async #tasksByHost(commands: Commands, hosts: Set<string>): Promise<Map<string, number> | undefined> {
-    const counts = new Map<string, number>();
+  /** `tasks` counts every application's by host, since any may use ours. It is absent if some task's host is unknown. */
+  async #survey(commands: Commands): Promise<{ resources: EgoResource[]; tasks?: Map<string, number> }> {
+    const resources = await listResources(commands);
+    const hosts = new Set(resources.map(({ name }) => shortHostName(name)));
+    const tasks = new Map<string, number>();
     for (const { application, enabled } of await listApplications(commands)) {
       const located = enabled ? await locateRunningTasks(commands, application, hosts) : [];
-      if (!located) {
-        const warning = `soamview did not show where all of ${application}'s tasks run. Whenever that is so, every host counts as busy.`;
-        this.#log[this.#hasWarned ? "debug" : "warn"](warning);
-        this.#hasWarned = true;
-        return undefined;
-      }
-      for (const host of located) counts.set(host, (counts.get(host) ?? 0) + 1);
+      if (!located) return { resources };
+      for (const host of located) tasks.set(host, (tasks.get(host) ?? 0) + 1);
     }
-    return counts;
+    return { resources, tasks };
   }
 }
