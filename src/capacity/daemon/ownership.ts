@@ -23,7 +23,7 @@ export class Roster {
   }
 
   /** Named like the request, or else like its job's node. One system may know that by its full name. */
-  candidateFor({ name, node }: Pick<Request, "name" | "node">): Member | undefined {
+  candidateFor({ name, node }: Pick<Request, "name"> & Partial<Request>): Member | undefined {
     const exact = this.named(name) ?? this.named(node);
     if (exact || node === undefined) return exact;
     const member = this.#byShortName.get(shortHostName(node));
