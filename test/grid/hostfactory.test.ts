@@ -5,7 +5,7 @@ import { openGate } from "../support/gate.js";
 import { startGrid } from "../support/grid.js";
 import { installPlugIn, PROMPT_POLICY } from "../support/hostfactory.js";
 import { command, fixture } from "../support/processes.js";
-import { launch } from "../support/scaler.js";
+import { launch, startNativeWorker, startScaler } from "../support/scaler.js";
 
 test("the installed requestor asks once for a backlog's host, and drains it before returning it", async () => {
   const grid = await startGrid({ hosts: 1, slots: 1 });
@@ -45,4 +45,23 @@ test("the installed requestor asks once for a backlog's host, and drains it befo
   await pool.close();
   await grid.stop();
   expect(await call("getDemandRequests", {})).toEqual({ exit: 1, message: expect.any(String) });
+});
+
+test("the installed requestor follows a real Scaler's backlog, and returns a worker's host once it is idle", async () => {
+  const [scaler, gate] = [await startScaler("2.2.0"), await openGate()];
+  const toml = `[demand]\nsystem = "scaler"\nmonitor = "${scaler.monitor}"\n[hostfactory]\nprovider = "cloud"
+[[host_types]]\nname = "c1"\ncores = 1\n[policy]\nmax_hosts = 5\nidle_seconds = 0\n${PROMPT_POLICY}`;
+  const { call } = await installPlugIn("requestor", toml, {});
+  scaler.client(`future = client.submit(held, ${gate.port}, 0); input()`);
+  await eventually(() => call("getDemandRequests", {})).toMatchObject({ demand_hosts: [{ ninstances: 1 }] });
+
+  startNativeWorker("2.2.0", scaler.address, "--worker-type", "lent");
+  const task = await gate.next();
+  const input = { allocated_hosts: [{ hostname: "lent" }] };
+  expect(await call("getReturnRequests", input)).toEqual({ exit: 0, return_hosts: [] });
+  task.release();
+  await eventually(() => call("getReturnRequests", input)).toEqual({
+    exit: 0,
+    return_hosts: [{ hostname: "lent" }],
+  });
 });

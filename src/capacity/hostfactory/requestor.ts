@@ -7,7 +7,7 @@ import type { Config } from "../daemon/config.js";
 import { isBusy } from "../daemon/hosts.js";
 import { Roster } from "../daemon/ownership.js";
 import type { Store } from "../daemon/store.js";
-import type { Demand, HostType, Member } from "../model.js";
+import type { Demand, Member } from "../model.js";
 import { FAILURE_OF, recordEvent } from "../planner/history.js";
 import { plan } from "../planner/plan.js";
 import type { Decision, Host, TypeEvent } from "../planner/types.js";
@@ -98,9 +98,8 @@ export class Requestor {
     return demand;
   }
 
-  #memberOf({ hostname, state, since }: Grant): Member | undefined {
-    const [type] = this.#settings.config.hostTypes as [HostType];
-    return this.#roster.candidateFor({ name: hostname, node: hostname, type, state, since });
+  #memberOf({ hostname }: Grant): Member | undefined {
+    return this.#roster.candidateFor({ name: hostname, node: hostname });
   }
 
   #updateGrants(): void {
