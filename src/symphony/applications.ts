@@ -26,29 +26,38 @@ export interface OpenSession {
   /** Null where the columns are not as expected. */
   running: number | null;
   pending: number | null;
+  done: number | null;
 }
 
 export const NO_SUCH_APPLICATION = 81;
 
-export async function findApplication(
+/** All that needs no profile. */
+export async function viewApplication(
   commands: Commands,
   name: string,
-): Promise<RegisteredApplication | undefined> {
+): Promise<Pick<RegisteredApplication, "enabled" | "tasks"> | undefined> {
   const args = ["app", name, "-l"];
   const view = await commands.attempt("soamview", args);
   if (view.status === NO_SUCH_APPLICATION || /^\s*No applications found/.test(view.stdout)) return undefined;
   if (view.status !== 0) throw commands.failure("soamview", args, view);
-  const xml = await commands.run("soamview", ["app", name, "-p"]);
   const figure = (label: string): number | null => {
     const digits = new RegExp(`^\\s*${label} tasks[^:\\n]*:\\s*(\\d+)`, "im").exec(view.stdout)?.[1];
     return digits ? Number(digits) : null;
   };
   return {
     enabled: !/^\s*Status\s*:\s*disabled/im.test(view.stdout),
-    xml,
-    profile: readProfile(xml, `the output of soamview app ${quoteForShell(name)} -p`),
     tasks: { pending: figure("Pending"), running: figure("Running"), done: figure("Done") },
   };
+}
+
+export async function findApplication(
+  commands: Commands,
+  name: string,
+): Promise<RegisteredApplication | undefined> {
+  const view = await viewApplication(commands, name);
+  if (!view) return undefined;
+  const xml = await commands.run("soamview", ["app", name, "-p"]);
+  return { ...view, xml, profile: readProfile(xml, `the output of soamview app ${quoteForShell(name)} -p`) };
 }
 
 export async function listApplications(commands: Commands): Promise<ListedApplication[]> {
@@ -116,6 +125,6 @@ export async function listOpenSessions(
     const cells = row.trim().split(/\s+/);
     const figure = (heading: string): number | null =>
       /^\d+$/.test(cells[headings.indexOf(heading)] ?? "") ? Number(cells[headings.indexOf(heading)]) : null;
-    return { id: cells[0] as string, running: figure("RUN"), pending: figure("PEND") };
+    return { id: cells[0] as string, running: figure("RUN"), pending: figure("PEND"), done: figure("DONE") };
   });
 }
