@@ -135,7 +135,8 @@ export class Instance {
 
   async #runTask(task: GridTask): Promise<void> {
     this.#task = task;
-    if (await this.#enter(task)) await this.#invoke(task);
+    const needsEntering = this.#entered !== undefined || task.session.settings.commonData !== undefined;
+    if (!needsEntering || (await this.#enter(task))) await this.#invoke(task);
     this.#task = undefined;
     clearTimeout(this.#interruption?.timer);
     this.#interruption = undefined;

@@ -58,8 +58,7 @@ export class ServicePool {
     }
     if (!chosen) return undefined;
     // To the back, so that equal shares take turns.
-    this.sessions.delete(chosen);
-    this.sessions.add(chosen);
+    if (this.sessions.size > 1 && this.sessions.delete(chosen)) this.sessions.add(chosen);
     return chosen.take(host);
   }
 

@@ -16,9 +16,9 @@ export interface GridTask {
   input: Buffer;
   state: "pending" | "running" | "done" | "error" | "canceled";
   retries: number;
-  host?: string | undefined;
-  started?: number | undefined;
-  ended?: number;
+  host: string | undefined;
+  started: number | undefined;
+  ended: number | undefined;
 }
 
 export type TaskEnd = { task: GridTask } & ({ output: Buffer } | { fault: Fault });
@@ -126,6 +126,9 @@ export class GridSession {
       input,
       state: "pending",
       retries: 0,
+      host: undefined,
+      started: undefined,
+      ended: undefined,
     };
     this.#pending.push(task);
     this.settings.onChange();
@@ -141,7 +144,11 @@ export class GridSession {
 
   take(host: string): GridTask | undefined {
     const task = this.#pending.shift();
-    if (task) this.running.add(Object.assign(task, { state: "running", host, started: Date.now() }));
+    if (!task) return undefined;
+    task.state = "running";
+    task.host = host;
+    task.started = Date.now();
+    this.running.add(task);
     return task;
   }
 
@@ -219,7 +226,9 @@ export class GridSession {
   #retire(task: GridTask, state: "done" | "error" | "canceled"): void {
     this.running.delete(task);
     this.#heldBytes -= task.input.length;
-    Object.assign(task, { state, ended: Date.now(), input: NOTHING });
+    task.state = state;
+    task.ended = Date.now();
+    task.input = NOTHING;
     this.counts[state]++;
     const kept = this.settings.type.persistTaskHistory;
     if (kept === "none" || (kept === "error" && state !== "error")) return;

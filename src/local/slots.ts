@@ -146,6 +146,7 @@ export class Slots {
 
   /** An instance stays alive without work until another service wants its slot. */
   #evictIdle(): void {
+    if (![...this.pools].some((pool) => pool.pending === 0 && pool.instances.size > 0)) return;
     for (const pool of this.#hungry()) {
       const usable = this.instances.filter(({ host }) => pool.mayStartOn(host));
       const wanted = pool.shortfall - usable.filter(({ state }) => state === "retiring").length;
