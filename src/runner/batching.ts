@@ -29,6 +29,8 @@ const TARGET_BATCH_MS = 50;
 const MAX_BATCH_ITEMS = 2000;
 const MAX_BATCH_BYTES = 4 * 2 ** 20;
 const MAX_BYTES_IN_FLIGHT = 256 * 2 ** 20;
+/** A third of a second of a client's top rate. More would only sit in memory. */
+const MAX_ITEMS_IN_FLIGHT = 65_536;
 /** How long a batch that is not full waits for a slow source. */
 const LINGER_MS = 2;
 
@@ -64,7 +66,7 @@ class Pipeline {
   readonly #waiting = new Yallist<Item>();
   readonly #unread = new Yallist<Outcome<unknown>[]>();
   #waitingBytes = 0;
-  readonly #inFlight = { batches: 0, bytes: 0 };
+  readonly #inFlight = { batches: 0, items: 0, bytes: 0 };
   #itemMs: number | undefined;
   #sourceEnded = false;
   /** The source's error waits for the items before it. Any other ends the run at once. */
@@ -136,8 +138,9 @@ class Pipeline {
   }
 
   #hasRoom(): boolean {
-    const { batches, bytes } = this.#inFlight;
-    return batches + this.#unread.length < this.#settings.concurrency && bytes < MAX_BYTES_IN_FLIGHT;
+    const { batches, items, bytes } = this.#inFlight;
+    const isLight = items < MAX_ITEMS_IN_FLIGHT && bytes < MAX_BYTES_IN_FLIGHT;
+    return isLight && batches + this.#unread.length < this.#settings.concurrency;
   }
 
   #advance(): void {
@@ -178,6 +181,7 @@ class Pipeline {
   async #send(batch: Item[]): Promise<void> {
     const bytes = batch.reduce((sum, { input }) => sum + input.length, 0);
     this.#inFlight.batches++;
+    this.#inFlight.items += batch.length;
     this.#inFlight.bytes += bytes;
     try {
       const { settled, runMs } = await this.#settings.run(
@@ -193,6 +197,7 @@ class Pipeline {
       else this.#unread.push([{ index: (batch[0] as Item).index, status: "rejected", reason }]);
     }
     this.#inFlight.batches--;
+    this.#inFlight.items -= batch.length;
     this.#inFlight.bytes -= bytes;
     this.#advance();
   }
