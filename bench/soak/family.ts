@@ -1,0 +1,95 @@
+// The processes of one run: those that it starts, and all that descend from them.
+import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
+import { once } from "node:events";
+import { closeSync, openSync, readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { errnoOf } from "../../dist/errors.js";
+import { describeExit, killGroup, readProcessIds } from "../../dist/support/programs.js";
+
+export interface Member {
+  pid: number;
+  parent: number;
+  command: string;
+  /** The grid's host that it runs on. */
+  host: string | undefined;
+}
+
+const POLL_MS = 100;
+const END_MS = 10_000;
+
+export function kill(pid: number): boolean {
+  try {
+    return process.kill(pid, "SIGKILL");
+  } catch (error) {
+    if (errnoOf(error) === "ESRCH") return false;
+    throw error;
+  }
+}
+
+export class Family {
+  readonly folder: string;
+  readonly #env: NodeJS.ProcessEnv;
+  readonly #children = new Set<ChildProcess>();
+  #isEnded = false;
+
+  /**
+   * The folder must be new. It becomes each child's TMPDIR, which even the grid's instances inherit, and which
+   * still marks a descendant once its parent has been killed.
+   */
+  constructor(folder: string, env: NodeJS.ProcessEnv) {
+    this.folder = folder;
+    this.#env = { ...env, TMPDIR: folder };
+  }
+
+  /** Output that is not piped goes to NAME.log in the folder. */
+  start(name: string, [file = "", ...args]: string[], talk?: "pipes" | "ipc"): ChildProcess {
+    if (this.#isEnded) throw new Error(`It is too late to start the ${name}.`);
+    const log = openSync(join(this.folder, `${name}.log`), "a");
+    const stdio: StdioOptions =
+      talk === "pipes" ? ["pipe", "pipe", log] : ["ignore", log, log, ...(talk ? [talk] : [])];
+    const child = spawn(file, args, { env: this.#env, detached: true, stdio });
+    closeSync(log);
+    this.#children.add(child);
+    // A program that cannot be started then counts as one that has exited.
+    child.on("error", () => child.pid === undefined && child.emit("exit", child.exitCode, null));
+    return child.on("exit", () => this.#children.delete(child));
+  }
+
+  async run(name: string, argv: string[], signal: AbortSignal): Promise<void> {
+    const [status, killedBy] = await once(this.start(name, argv), "exit", { signal });
+    if (status !== 0)
+      throw new Error(`${argv.join(" ")} ${describeExit(status, killedBy)}. See ${name}.log.`);
+  }
+
+  members(): Member[] {
+    return readdirSync("/proc").flatMap((name) => {
+      const pid = Number(name);
+      if (!pid) return [];
+      try {
+        const variables = `\0${readFileSync(`/proc/${pid}/environ`, "utf8")}`;
+        if (!variables.includes(`\0TMPDIR=${this.folder}\0`)) return [];
+        const command = readFileSync(`/proc/${pid}/cmdline`, "utf8").replaceAll("\0", " ");
+        const host = /\0SOAM_BRIDGE_HOST=([^\0]+)/.exec(variables)?.[1];
+        return [{ pid, parent: readProcessIds(pid).parent, command, host }];
+      } catch {
+        // It has ended, or is another user's.
+        return [];
+      }
+    });
+  }
+
+  /** Waits for those that match to go, and returns any that stay. */
+  async stragglers(find: (members: Member[]) => Member[]): Promise<Member[]> {
+    for (const deadline = performance.now() + END_MS; ; await sleep(POLL_MS)) {
+      const left = find(this.members());
+      if (left.length === 0 || performance.now() > deadline) return left;
+    }
+  }
+
+  async end(): Promise<void> {
+    this.#isEnded = true;
+    for (const child of this.#children) killGroup(child);
+    await this.stragglers((members) => members.filter(({ pid }) => kill(pid)));
+  }
+}
