@@ -11,21 +11,23 @@ import { type Rig, scalerProgram } from "./rig.js";
 import type { Findings } from "./verdict.js";
 
 type Report = { number: number; id: string } | { number: number; outcome: string };
+/** The outages that have not ended yet. */
+type Mending = Set<Promise<void>>;
 
 /** Far longer than any fault takes to mend, so a lost task need not use up the whole bound. */
 const STALL_MS = 120_000;
 const SAMPLES = 200;
-const FEWEST_TASKS_PER_SAMPLE = 50;
+const FEWEST_TASKS_PER_SAMPLE = 40;
 const PROGRESS_LINES = 10;
 
 /** Resolves once every task has ended. */
-async function feed(rig: Rig, { plan: { tasks }, ledger }: Findings): Promise<void> {
+async function feed(rig: Rig, { plan: { tasks }, ledger }: Findings, mending: Mending): Promise<void> {
   const cancels = tasks
     .flatMap(({ cancelAt }, number) => (cancelAt === undefined ? [] : [{ number, cancelAt }]))
     .sort((a, b) => b.cancelAt - a.cancelAt);
   const tasksPerSample = Math.max(FEWEST_TASKS_PER_SAMPLE, Math.floor(tasks.length / SAMPLES));
   const stalled = setTimeout(() => rig.fail(new Error(`No task ended for ${STALL_MS / 1000} s.`)), STALL_MS);
-  let next = 0;
+  let [next, sampleAt] = [0, 0];
 
   const order = (number: number, verb: string): void => {
     const { client, detail } = tasks[number] as PlannedTask;
@@ -47,7 +49,11 @@ async function feed(rig: Rig, { plan: { tasks }, ledger }: Findings): Promise<vo
       ledger.ended(report.number, report.outcome);
       const { ended } = ledger.counts;
       stalled.refresh();
-      if (ended % tasksPerSample === 0) rig.bridge.sample(ended);
+      // Answers still reach the clients during an outage, when the bridge has fewer threads and descriptors.
+      if (ended >= sampleAt && mending.size === 0) {
+        rig.bridge.sample(ended);
+        sampleAt = ended + tasksPerSample;
+      }
       if (ended % Math.ceil(tasks.length / PROGRESS_LINES) === 0)
         console.error(`== ${ended} tasks have ended`);
       topUp();
@@ -77,8 +83,7 @@ async function feed(rig: Rig, { plan: { tasks }, ledger }: Findings): Promise<vo
 }
 
 /** Each fault waits for a victim, so one that follows another strikes as soon as that has one again. */
-async function disturb(rig: Rig, { plan, ledger, struck }: Findings): Promise<void> {
-  const mending: Promise<void>[] = [];
+async function disturb(rig: Rig, { plan, ledger, struck }: Findings, mending: Mending): Promise<void> {
   for (const fault of plan.faults) {
     await rig.until(() => ledger.counts.ended >= fault.at);
     await sleep(fault.delayMs, undefined, { signal: rig.signal });
@@ -87,7 +92,11 @@ async function disturb(rig: Rig, { plan, ledger, struck }: Findings): Promise<vo
       const blow = STRIKES[fault.kind](rig, fault);
       if (!blow) return false;
       struck.push(fault.kind);
-      if (blow.mended) mending.push(blow.mended.catch(rig.fail));
+      const { mended } = blow;
+      if (mended) {
+        mending.add(mended);
+        mended.then(() => mending.delete(mended), rig.fail);
+      }
       const line = `${new Date().toISOString()} after ${ledger.counts.ended} tasks, ${fault.kind}: ${blow.victim}\n`;
       appendFileSync(join(rig.family.folder, "faults.log"), line);
       return true;
@@ -98,8 +107,9 @@ async function disturb(rig: Rig, { plan, ledger, struck }: Findings): Promise<vo
 
 export async function run(rig: Rig, findings: Findings): Promise<void> {
   await rig.start(findings.ledger);
+  const mending: Mending = new Set();
   try {
-    await Promise.all([feed(rig, findings), disturb(rig, findings)]);
+    await Promise.all([feed(rig, findings, mending), disturb(rig, findings, mending)]);
   } finally {
     findings.samples = rig.bridge.samples;
   }

@@ -22,7 +22,8 @@ function soak(...args) {
 }
 
 it("answers each task once and rightly, under every kind of fault", { timeout: 360_000 }, async () => {
-  const { finished, folder } = soak("--seed", "1", "--tasks", "2000", "--minutes", "5");
+  // In this seed's plan, four faults come while a killed bridge is being replaced.
+  const { finished, folder } = soak("--seed", "168", "--tasks", "2000", "--minutes", "5");
   const { status, stdout, stderr } = await finished;
   expect(status, stdout + stderr).toBe(0);
   for (const kind of [...FAULT_KINDS, "cancel"])
@@ -35,6 +36,6 @@ it("fails when time runs out, keeps its logs, and leaves no process", async () =
   const { finished, folder } = soak("--minutes", "0.03");
   const { status, stdout } = await finished;
   expect([status, stdout]).toEqual([1, expect.stringMatching(/Ran out of time.*Only \d+ of 100000 tasks/s)]);
-  expect(existsSync(join(/logs are kept in (\S+)\. /.exec(stdout)[1], "storage.log"))).toBe(true);
+  expect(existsSync(join(/logs are kept in (\S+)\. /.exec(stdout)[1], "commands.log"))).toBe(true);
   expect(processesUnder(folder)).toEqual([]);
 });
