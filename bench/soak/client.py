@@ -13,12 +13,14 @@ from typing import Any
 from scaler import Client
 
 SHARED_REPEATS = 2**16
+COLUMNS = 64
 # Scaler logs to stdout, so the reports get a descriptor of their own.
 REPORTS = os.dup(1)
 
 
-def echo(number: int) -> str:
-    return f"echo {number}"
+def echo(row: int, column: int) -> str:
+    """Its number comes in two parts, which other tasks share, so they are mostly in the bridge's cache."""
+    return f"echo {row * COLUMNS + column}"
 
 
 def sleep(number: int, milliseconds: int) -> str:
@@ -58,7 +60,9 @@ def serve(client: Any) -> None:
             return client.submit(sleep, number, detail)
         if kind == "shared":
             return client.submit(digest, number, shared(detail))
-        return client.submit({"echo": echo, "raise": fail}[kind], number)
+        if kind == "raise":
+            return client.submit(fail, number)
+        return client.submit(echo, *divmod(number, COLUMNS))
 
     def on_done(number: int, future: Any) -> None:
         futures.pop(number, None)
