@@ -44,7 +44,7 @@ async function describeMachine(rounds: number): Promise<string> {
 
 const program = new Command("scripts/bench")
   .addArgument(new Argument("[groups...]", "default: all").choices(Object.keys(GROUPS)))
-  .option("--rounds <count>", "how often each peer runs", wholeNumber(1, 100), 5)
+  .option("--rounds <count>", "how often each peer runs", wholeNumber(1, 100), 3)
   .option("--peer <name...>", "only these peers")
   .option("--out <folder>", "where the chart and the samples go", ".cache/bench")
   .parse();

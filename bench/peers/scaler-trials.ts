@@ -22,9 +22,9 @@ export const SCALER_MEASURES = {
 };
 
 const M = SCALER_MEASURES;
-const NOOPS = 4000;
+const NOOPS = 2000;
 const HELD = 10_000;
-const IDLE_MS = 10_000;
+const IDLE_MS = 6000;
 /** Scaler's manager starts one worker every 2 s, and the bridge takes about as long to widen to 32 slots. */
 const WARM_UP_MS = 8000;
 
@@ -33,7 +33,7 @@ type Workload = (cluster: Cluster, note: Note) => Promise<void>;
 const warmUp: Workload = async ({ measure }) => {
   await measure(["noops", 1]);
   for (const started = performance.now(); performance.now() - started < WARM_UP_MS; )
-    await measure(["noops", 1000]);
+    await measure(["noops", 300]);
 };
 
 const noops: Workload = async ({ measure }, note) => {
@@ -43,7 +43,7 @@ const noops: Workload = async ({ measure }, note) => {
 };
 
 const oneAtATime: Workload = async ({ measure }, note) =>
-  note(M.roundTrip, 1000 * (await measure(["one_at_a_time", 300])).seconds);
+  note(M.roundTrip, 1000 * (await measure(["one_at_a_time", 100])).seconds);
 
 const idle: Workload = async ({ measure }, note) => {
   const { seconds, cpuMs } = await measure([], () => sleep(IDLE_MS, undefined, { signal }));
