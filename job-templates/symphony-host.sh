@@ -14,10 +14,13 @@ export SOAM_BRIDGE_REQUEST={workerID} SOAM_BRIDGE_CORES={nCorePerNode}
 
 # Grid Engine warns of a kill with USR2, and of a suspension with USR1. EGO's daemons inherit this, and ignore both.
 trap '' USR1 USR2
-trap 'exit 0' TERM INT
+# A cancellation that comes while EGO starts must still shut it down.
+cancelled=
+trap 'cancelled=yes' TERM INT
 egosh ego start -f || exit
 trap 'trap "" TERM USR2; kill "$sleeper" 2>/dev/null; egosh ego shutdown -f' EXIT
-trap 'exit 0' USR2
+trap 'exit 0' TERM INT USR2
+[ -z "$cancelled" ] || exit 0
 
 while :; do
   sleep 3600 &

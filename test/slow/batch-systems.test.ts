@@ -291,6 +291,17 @@ describe("Slurm", () => {
     ]);
   });
 
+  test("a node that is marked to fail is closed, and busy while its job runs", async () => {
+    await fillNode();
+    await slurm.run("scontrol", "update", "nodename=localhost", "state=fail", "reason=made up");
+    onTestFinished(async () => {
+      // Slurm refuses to resume it straight from fail.
+      await debug.close("localhost", never);
+      await debug.open("localhost", never);
+    });
+    expect(await debug.members()).toMatchObject([{ name: "localhost", state: "closed", usedCores: 4 }]);
+  });
+
   test("a reserved node is busy", async () => {
     await slurm.run(
       "scontrol",

@@ -1,5 +1,5 @@
 // Every command here is made up: Torque and PBS from their manuals, and Slurm's and SGE's only to fail or to be large.
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { never, planFor, providerOf, queueOf, requestOf, SLEEPER, useEnvironment } from "../support/batch.js";
@@ -174,11 +174,11 @@ test("PBS counts an array's tasks and not the array, nor a job that waits for a 
 });
 
 describe("SGE hosts are counted whole", () => {
-  /** `hosts` are reserved/used/total slots, and `waiting` the slots of each job. */
+  /** `hosts` are reserved/used/total slots with any state after them, and `waiting` the slots of each job. */
   function useListing(hosts, waiting) {
     const instances = hosts.map((slots, index) => {
-      const [reserved, used, total] = slots.split("/");
-      return `<Queue-List><name>all.q@n${index}</name><slots_used>${used}</slots_used><slots_resv>${reserved}</slots_resv><slots_total>${total}</slots_total></Queue-List>`;
+      const [reserved, used, total, state = ""] = slots.split("/");
+      return `<Queue-List><name>all.q@n${index}</name><slots_used>${used}</slots_used><slots_resv>${reserved}</slots_resv><slots_total>${total}</slots_total>${state && `<state>${state}</state>`}</Queue-List>`;
     });
     const jobs = waiting.map(
       (slots, index) =>
@@ -201,6 +201,11 @@ describe("SGE hosts are counted whole", () => {
       (await useListing(hosts, []).members()).filter(({ usedCores }) => usedCores > 0).length;
     expect(await busy(["0/2/4", "0/4/4", "0/0/4", "0/2/4"])).toBe(3);
     expect(await busy(["1/0/4", "0/0/4"])).toBe(1);
+  });
+
+  test("a host whose queue is in error is still answering while its jobs run", async () => {
+    const members = await useListing(["0/2/4/E", "0/0/4/E", "0/2/4/au"], []).members();
+    expect(members.map(({ state }) => state)).toEqual(["closed", "unavailable", "unavailable"]);
   });
 
   test("with 5 slots pending those four hosts become 5, or stay 4 at that maximum", async () => {
@@ -287,4 +292,26 @@ test("Slurm's accounts say how a job ended, once the queue has forgotten it", as
     { state: "ended", jobId: "8", failed: false, reason: "CANCELLED" },
     { state: "absent" },
   ]);
+});
+
+test("a submission removes month-old job logs from our own folder, and none from the user's", async () => {
+  useCommands({ sbatch: "echo 7" });
+  const state = folderOf({});
+  useEnvironment({ XDG_STATE_HOME: state });
+  const own = join(state, "soam-bridge", "job-logs");
+  const named = folderOf({});
+  const days = { "notes.log": 31, "ours-0123456789.log": 29, "ours-abcdef0123.log": 31 };
+  for (const [folder, log_dir] of [
+    [own, undefined],
+    [named, named],
+  ]) {
+    mkdirSync(folder, { recursive: true });
+    for (const [name, age] of Object.entries(days)) {
+      writeFileSync(join(folder, name), "");
+      utimesSync(join(folder, name), 0, Date.now() / 1000 - age * 86_400);
+    }
+    await (await providerOf("slurm", SLEEPER, { log_dir })).submit(requestOf(), never);
+  }
+  expect(readdirSync(own).sort()).toEqual(["notes.log", "ours-0123456789.log"]);
+  expect(readdirSync(named).sort()).toEqual(Object.keys(days));
 });

@@ -220,6 +220,50 @@ describe("releasing", () => {
     expect(world.changes).toEqual(["remove node-1", "cancel 1"]);
   });
 
+  test("a job that starts before it can be cancelled is drained, and its host is removed", async () => {
+    const world = Object.assign(new World(), { waiting: 2 });
+    const { turn, state } = world.daemon();
+    await turn();
+    Object.assign(world, { waiting: 0, instead: { cancel: fail } });
+    await turn(3);
+    expect(state.requests).toMatchObject([{ state: "ending" }]);
+    world.startJobs();
+    world.members.get("node-1").usedCores = 1;
+    world.instead = {};
+    await turn(5);
+    expect(world.changes).toEqual(["submit", "close node-1"]);
+    world.members.get("node-1").usedCores = 0;
+    await turn(2);
+    expect(world.changes).toEqual(["submit", "close node-1", "remove node-1", "cancel 1"]);
+  });
+
+  test("a job that one wrong answer left out is no orphan, and is drained when it is seen again", async () => {
+    const { world, turn, rounds } = await grown(1);
+    world.members.get("node-1").usedCores = 1;
+    world.instead.inspect = (_, [{ name }]) => new Map([[name, { state: "absent" }]]);
+    await turn(2);
+    expect(rounds.requests.live).toEqual([]);
+    world.instead = {};
+    const restarted = world.daemon();
+    await restarted.turn(3);
+    expect(world.changes).toEqual(["close node-1"]);
+    world.members.get("node-1").usedCores = 0;
+    await restarted.turn(2);
+    expect(world.changes).toEqual(["close node-1", "remove node-1", "cancel 1"]);
+    expect(restarted.state.requests).toEqual([]);
+  });
+
+  test("a busy host that is to go is not cut off for missing a few answers", async () => {
+    const { world, turn } = await grown(1, { policy: { unavailableSeconds: 100 } });
+    Object.assign(world.members.get("node-1"), { state: "closed", usedCores: 1 });
+    await turn();
+    world.members.get("node-1").state = "unavailable";
+    await turn(10);
+    expect(world.changes).toEqual([]);
+    await turn();
+    expect(world.changes).toEqual(["remove node-1", "cancel 1"]);
+  });
+
   test("a node that an earlier job of ours left closed is opened for the next", async () => {
     const { world, turn } = await grown(1);
     world.instead.remove = () => {};

@@ -147,6 +147,25 @@ describe("requesting machines", () => {
     expect([site.jobs.length, site.cancelled]).toEqual([1, ["0"]]);
   });
 
+  it("cancels the jobs of an answer that HostFactory never follows up, but not for its downtime", async () => {
+    const site = await startSite();
+    await site.obtain("n1");
+    await site.request(2);
+    site.run(1, "n2");
+    const callEvery = async (seconds, calls) => {
+      for (let call = 0; call < calls; call++) {
+        site.now += seconds;
+        await site.reclaimed();
+      }
+    };
+    await callEvery(86_400, 1);
+    await callEvery(60, 27);
+    expect(site.cancelled).toEqual([]);
+    await callEvery(60, 1);
+    expect(site.cancelled).toEqual(["1", "2"]);
+    expect(site.plugIn().getAvailableTemplates().templates[0].requestedMachines).toEqual(["n1"]);
+  });
+
   it("gives up a job that outstays the queue timeout", async () => {
     const site = await startSite("queue_timeout_seconds = 100");
     const id = await site.request(1);

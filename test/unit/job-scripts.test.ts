@@ -4,6 +4,7 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { jobFigures } from "../../src/capacity/batch/script/figures.js";
 import { fillTemplate } from "../../src/capacity/batch/script/fill.js";
 import { providerOf, requestOf, SLEEPER } from "../support/batch.js";
+import { folderOf } from "../support/files.js";
 
 const fill = (text, v, prefix = "#SBATCH") =>
   fillTemplate({ text, file: "job.sh" }, { values: new Map([["v", v]]), prefix, directives: [] });
@@ -165,4 +166,16 @@ test.each([
     expect(script.match(/(?<=^#(SBATCH|\$|PBS) ).*/gm)).toEqual(expect.arrayContaining(options));
     execFileSync("bash", ["-n"], { input: script });
   }
+});
+
+test("the Symphony template shuts EGO down if the job is cancelled while it starts", async () => {
+  // Made up: this egosh signals the job as it starts, and this grep finds no lim.
+  const egosh = 'egosh() { echo "$2"; [ "$2" != start ] || kill -TERM $$; }';
+  const values = { egoTop: folderOf({ "profile.platform": egosh }) };
+  const script = (await providerOf("slurm", "", { template: "symphony-host", values })).script(requestOf());
+  const said = execFileSync("bash", ["-c", `grep() { false; }\n${script}`], {
+    encoding: "utf8",
+    timeout: 20_000,
+  });
+  expect(said).toBe("start\nshutdown\n");
 });

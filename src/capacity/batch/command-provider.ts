@@ -4,20 +4,26 @@ import { messageOf } from "../../errors.js";
 import { withScratch } from "../../support/files.js";
 import type { BatchJob, HostProvider, HostRequest, RequestHandle, Submission } from "../model.js";
 import { Commands, describeFailure, operand } from "./commands.js";
+import { pruneJobLogs } from "./job-logs.js";
 import { failedSubmission, matchJobs, notSent } from "./outcomes.js";
 import type { BatchSystem } from "./system.js";
 
 interface Options {
   script: HostProvider["script"];
   logFolder: string;
+  /** A folder that the user named is theirs to tidy. */
+  prunesLogs: boolean;
   timeoutSeconds: number;
 }
+
+const PRUNE_EVERY_MS = 86_400_000;
 
 /** Borrows hosts through a batch system's own commands. */
 export class CommandProvider implements HostProvider {
   readonly script: HostProvider["script"];
   readonly #system: BatchSystem;
   readonly #options: Options;
+  #prunedAt = 0;
 
   constructor(system: BatchSystem, options: Options) {
     this.script = options.script;
@@ -31,6 +37,7 @@ export class CommandProvider implements HostProvider {
     try {
       const script = this.script(request);
       await mkdir(this.#options.logFolder, { recursive: true });
+      await this.#pruneLogs();
       // A file rather than a pipe, which our death could cut short into a script that still runs.
       return await withScratch("soam-bridge-job-", async (folder) => {
         const file = join(folder, "job.sh");
@@ -66,6 +73,12 @@ export class CommandProvider implements HostProvider {
 
   async cancel(jobId: string, signal: AbortSignal): Promise<void> {
     await this.#system.cancel(this.#commands(signal), operand(jobId));
+  }
+
+  async #pruneLogs(): Promise<void> {
+    if (!this.#options.prunesLogs || Date.now() - this.#prunedAt < PRUNE_EVERY_MS) return;
+    this.#prunedAt = Date.now();
+    await pruneJobLogs(this.#options.logFolder);
   }
 
   #commands(signal: AbortSignal): Commands {

@@ -25,6 +25,7 @@ export async function createProvider(
       script,
       timeoutSeconds,
       logFolder: logFolder(settings, site.folder),
+      prunesLogs: settings.logDir === undefined,
     });
   }
   const {

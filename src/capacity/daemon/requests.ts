@@ -35,6 +35,10 @@ export function isRequestName(owner: string, name: string): boolean {
   return name.startsWith(`${owner}-`) && /^[\da-f]{10}$/.test(name.slice(owner.length + 1));
 }
 
+function asLost({ name, type, jobId }: Request, since: number): Request {
+  return { name, type, jobId, state: "lost", since };
+}
+
 export class Requests {
   onEnd: (ending: Ending) => void = () => {};
   /** Whether any submission has been refused or left in doubt, or could not be saved. */
@@ -174,7 +178,12 @@ export class Requests {
     if (request.state === "lost") request.leaving = "Its job appeared after it had been given up.";
     request.jobId = job.jobId;
     if (isNews) this.say("info", request, `Found ${request.name} as job ${job.jobId}.`);
-    if (request.state === "ending") return;
+    if (request.state === "ending") {
+      if (job.state === "queued" || request.startedAt !== undefined) return;
+      // Its host may have joined and taken work, so it is drained like any other.
+      request.leaving ??= "Its job started before it could be cancelled.";
+      this.enter(request, "requested");
+    }
     if (job.state === "queued") {
       // It may have been running, and have been put back in the queue.
       Object.assign(request, { node: undefined, startedAt: undefined, host: undefined });
@@ -199,13 +208,18 @@ export class Requests {
       const text = `No job has appeared for ${request.name} in ${unconfirmedSeconds} s, so it no longer counts.`;
       this.say("warn", request, text);
       this.onEnd({ request, reason: text });
-    } else this.#onEnded(request, "the batch system no longer lists it");
+    } else {
+      const wasCancelled = request.state === "ending";
+      this.#onEnded(request, "the batch system no longer lists it");
+      // The answer may be wrong, as when it is asked as another user or of another cluster.
+      if (!wasCancelled) this.#ledger.requests.push(asLost(request, now()));
+    }
   }
 
   #onEnded(request: Request, reason: string): void {
     const { name, state, host } = request;
-    if (state === "ending" || state === "lost")
-      this.say("info", request, `Released ${name}: its job has gone.`);
+    if (state === "lost") this.say("debug", request, `The job of ${name} has ended (${reason}).`);
+    else if (state === "ending") this.say("info", request, `Released ${name}: its job has gone.`);
     else if (host) this.say("warn", request, `The job of ${name} has ended by itself (${reason}).`);
     else {
       this.record(request, "failed-start");

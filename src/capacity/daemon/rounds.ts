@@ -172,10 +172,16 @@ export class Rounds {
       if (state === "ready") await this.#close(request, leaving, signal);
       else if (state === "unconfirmed")
         this.#notices.say("info", `await ${name}`, `Waiting to learn whether ${name} has a job.`);
-      else if (this.#hosts.isDrained(request)) this.#end(request, leaving);
+      else if (this.#hosts.isDrained(request) && !this.#mayYetFinish(request)) this.#end(request, leaving);
       else if (isBusy(this.#hosts.memberOf(request)))
         this.#notices.say("info", `await ${name}`, `Waiting for the work on ${name} to end.`);
     }
+  }
+
+  /** A host that has missed a few answers, with work still listed on it, has the usual time to come back. */
+  #mayYetFinish(request: Request): boolean {
+    const { now, policy } = this.#settings;
+    return isBusy(this.#hosts.memberOf(request)) && now() - request.since < policy.unavailableSeconds;
   }
 
   async #close(request: Request, reason: string, signal: AbortSignal): Promise<void> {

@@ -40,6 +40,8 @@ export const ledgerSchema = z.object({
 
 export type Ledger = z.output<typeof ledgerSchema>;
 
+export const holdsJobs = ({ requests }: Ledger): boolean => requests.some(({ state }) => state !== "lost");
+
 const stateSchema = ledgerSchema.extend({
   /** The batch system that its job ids belong to. */
   system: z.string().optional(),

@@ -3,12 +3,12 @@ import { messageOf, SoamError } from "../../errors.js";
 import type { Log } from "../../support/log.js";
 import type { Config } from "../daemon/config.js";
 import { Requests } from "../daemon/requests.js";
-import type { Request } from "../daemon/state.js";
+import { holdsJobs, type Request } from "../daemon/state.js";
 import type { Store } from "../daemon/store.js";
 import type { HostProvider, HostType } from "../model.js";
 import { timedOut } from "../planner/deadlines.js";
 import { FAILURE_OF } from "../planner/history.js";
-import { forgetOldOrders, type Machine, type ProviderState } from "./provider-state.js";
+import { forgetOldOrders, giveUpUnasked, type Machine, type ProviderState } from "./provider-state.js";
 
 export interface MachineSettings {
   config: Config;
@@ -41,7 +41,7 @@ export class Machines {
         `${request.name} gave no host: ${reason}`,
       );
     const system = config.provider?.system;
-    if (this.#state.requests.length > 0 && this.#state.system !== system) {
+    if (holdsJobs(this.#state) && this.#state.system !== system) {
       const message = `The provider has jobs in ${this.#state.system}, but ${config.file} now names ${system}. Change it back until they have been returned.`;
       throw new SoamError("REFUSED", message);
     }
@@ -82,6 +82,7 @@ export class Machines {
     for (const { answered, machines } of this.#state.orders)
       for (const machine of answered ? [] : machines)
         fail(machine, "HostFactory was never told of its request.");
+    giveUpUnasked(this.#state, now());
     await this.#requests.inspect(signal);
     const machines = new Map(this.obtained.map((machine) => [machine.machineId, machine]));
     await Promise.all(this.live.map((request) => this.#follow(request, machines.get(request.name))));

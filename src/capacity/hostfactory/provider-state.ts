@@ -5,6 +5,9 @@ import type { Format } from "../daemon/store.js";
 
 const KEPT_SECONDS = 7 * 86_400;
 const MAX_FINISHED_ORDERS = 2000;
+const UNASKED_SECONDS = 1800;
+/** A longer silence may be HostFactory's own downtime, so no more of it counts. */
+const LONGEST_GAP_SECONDS = 120;
 
 const machineSchema = z.object({
   /** The name of its request, and so of its batch job. */
@@ -28,6 +31,8 @@ const orderSchema = z.object({
   at: z.number(),
   /** False while HostFactory has yet to be told its id. */
   answered: z.boolean(),
+  /** Until HostFactory first asks after it: for how long it has not, and when that was last counted. */
+  unasked: z.object({ seconds: z.number(), at: z.number() }).optional(),
   /** Why it has fewer machines than were asked for. */
   shortfall: z.string().optional(),
   machines: z.array(machineSchema),
@@ -47,6 +52,20 @@ export const PROVIDER_FORMAT: Format<ProviderState> = {
 
 export function newMachine(machineId: string, name = ""): Machine {
   return { machineId, name, result: "executing", privateIpAddress: "", launchtime: 0, message: "" };
+}
+
+/** Only a question about an order shows that the answer with its id reached HostFactory. */
+export function giveUpUnasked({ orders }: ProviderState, now: number): void {
+  for (const order of orders) {
+    if (!order.unasked) continue;
+    const gap = Math.min(Math.max(now - order.unasked.at, 0), LONGEST_GAP_SECONDS);
+    order.unasked = { seconds: order.unasked.seconds + gap, at: now };
+    if (order.unasked.seconds < UNASKED_SECONDS) continue;
+    order.unasked = undefined;
+    const message = `HostFactory did not ask after its request in ${UNASKED_SECONDS} s.`;
+    for (const machine of order.machines)
+      if (machine.result !== "fail") Object.assign(machine, { result: "fail", message });
+  }
 }
 
 export function forgetOldOrders(state: ProviderState, now: number): void {

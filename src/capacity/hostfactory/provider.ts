@@ -49,7 +49,7 @@ export class Provider {
   }
 
   async requestMachines(templateId: string, wanted: number): Promise<object> {
-    const { config, store } = this.#settings;
+    const { config, store, now } = this.#settings;
     const names = config.hostTypes.map(({ name }) => name);
     const type = config.hostTypes.find(({ name }) => name === templateId);
     if (!type)
@@ -68,6 +68,7 @@ export class Provider {
     await this.#machines.submit();
     const isRefused = order.machines.every(({ result }) => result === "fail");
     order.answered = !isRefused;
+    order.unasked = { seconds: 0, at: now() };
     store.save();
     if (isRefused) throw new SoamError("REFUSED", `No job was submitted. ${order.machines[0]?.message}`);
     return { requestId: order.requestId, message: order.shortfall ?? "" };
@@ -98,11 +99,14 @@ export class Provider {
   }
 
   async getRequestStatus(ids: string[]): Promise<object> {
+    const { store } = this.#settings;
+    const asked = new Set(ids);
+    for (const order of store.state.orders) if (asked.has(order.requestId)) order.unasked = undefined;
+    store.save();
     const doubt = await this.#tryToRefresh();
     if (!doubt) await this.#machines.submit();
-    const { orders, requests } = this.#settings.store.state;
-    const live = new Set(requests.map(({ name }) => name));
-    const byId = new Map(orders.map((order) => [order.requestId, order]));
+    const live = new Set(this.#machines.live.map(({ name }) => name));
+    const byId = new Map(store.state.orders.map((order) => [order.requestId, order]));
     const unknown = {
       status: "complete_with_error",
       message: "This provider has no such request.",

@@ -44,6 +44,7 @@ async function history(commands: Commands, requests: RequestHandle[]): Promise<N
 async function members(commands: Commands, queue: string | undefined): Promise<Member[]> {
   const hosts = new Map<string, Member>();
   const wanted = new Set<string>();
+  const answering = new Set<string>();
   // Every queue is read, since a job of any of them makes its host busy.
   for (const instance of (await qstat(commands, ["-f", "-u", "*", "-s", "rs"])).instances) {
     const name = hostOf(instance.name);
@@ -52,11 +53,15 @@ async function members(commands: Commands, queue: string | undefined): Promise<M
     host.usedCores += Math.max(instance.slots_used + instance.slots_resv, instance.job_list.length);
     if (!isInQueue([instance.name], queue)) continue;
     wanted.add(name);
+    if (!instance.state.includes("u")) answering.add(name);
     // Queues share a host's cores.
     host.cores = Math.max(host.cores, instance.slots_total);
     if (host.state !== "open" && !/[uEco]/.test(instance.state))
       host.state = /[dD]/.test(instance.state) ? "closed" : "open";
   }
+  // A queue in error takes no more jobs, but those that it has run on.
+  for (const host of hosts.values())
+    if (host.state === "unavailable" && host.usedCores > 0 && answering.has(host.name)) host.state = "closed";
   return [...hosts.values()].filter(({ name }) => wanted.has(name));
 }
 

@@ -13,7 +13,7 @@ const NODE_FIELDS = {
   memory: "AllocMem",
   gres: "GresUsed",
 };
-const ABSENT = /^(down|not_responding|future|unknown|fail|inval|power(ed|ing)_(down|up))/;
+const ABSENT = /^(down|not_responding|future|unknown|inval|power(ed|ing)_(down|up))/;
 
 function named(rows: Record<keyof typeof JOB_FIELDS, string>[], program: string): NamedJob[] {
   return rows.map(({ name, start, ...row }) => {
@@ -27,10 +27,12 @@ function memberOf({ name, state, cpus, memory, gres }: Record<keyof typeof NODE_
   if (allocated === undefined || cores === undefined) throw unreadable("sinfo", cpus);
   const flags = state.toLowerCase().split("+");
   const isAbsent = flags.some((flag) => ABSENT.test(flag));
+  // A node that is marked to fail is like one that drains: its jobs run on.
+  const isClosed = flags.some((flag) => flag === "drain" || flag.startsWith("fail"));
   const isReserved = flags.includes("reserved") || flags.includes("planned");
   return {
     name,
-    state: isAbsent ? "unavailable" : flags.includes("drain") ? "closed" : "open",
+    state: isAbsent ? "unavailable" : isClosed ? "closed" : "open",
     cores,
     // A job's cores are free while its epilogue still runs.
     usedCores: isReserved ? cores : Math.max(allocated, flags.includes("completing") ? 1 : 0),
