@@ -179,16 +179,22 @@ export class Worker implements Member {
   async #run(attempt: Attempt, scaler: ScalerSide, grid: GridSide): Promise<void> {
     this.#busy++;
     try {
-      const mayStepAside = attempt.setbacks.missingInput === 0 && this.#awaitingInput < MAX_AWAITING_INPUT;
-      const { inputs, unlessMissing } = scaler.inputs.of(attempt.task, attempt.signal);
-      const fetched = await (mayStepAside ? unlessMissing() : inputs);
-      if (fetched) this.ledger.finish(attempt, await this.#runOnGrid(attempt, fetched, scaler, grid));
-      else this.#stepAside(attempt, inputs, scaler, grid).catch(this.#stop);
+      const inputs = await this.#fetch(attempt, scaler, grid);
+      if (inputs) this.ledger.finish(attempt, await this.#runOnGrid(attempt, inputs, scaler, grid));
     } catch (error) {
       await this.#recover(attempt, error, scaler, grid);
     }
     this.#busy--;
     this.#advance();
+  }
+
+  /** Resolves with nothing if the task has stepped aside. */
+  async #fetch(attempt: Attempt, scaler: ScalerSide, grid: GridSide): Promise<Input[] | undefined> {
+    const mayStepAside = attempt.setbacks.missingInput === 0 && this.#awaitingInput < MAX_AWAITING_INPUT;
+    const { inputs, unlessMissing } = scaler.inputs.of(attempt.task, attempt.signal);
+    const fetched = await (mayStepAside ? unlessMissing() : inputs);
+    if (!fetched) this.#stepAside(attempt, inputs, scaler, grid).catch(this.#stop);
+    return fetched;
   }
 
   /** A task whose input is not in storage waits without a slot, and then queues again. */

@@ -5,9 +5,10 @@ import type { Session } from "../soam/session.js";
 import type { TaskOptions } from "../soam/session-options.js";
 import type { ByteEncoding } from "../soam/streams.js";
 import { joinParts } from "../support/in-place.js";
-import type { WaitOptions } from "../support/waits.js";
+import { ignore, type WaitOptions } from "../support/waits.js";
 import type { Executed } from "./engine.js";
 import {
+  type InputRef,
   type Origin,
   type Reply,
   type Request,
@@ -47,6 +48,11 @@ export function deathOf(error: unknown): { host: string; how: string } | undefin
   const said = error instanceof TaskFailedError ? error.serviceMessage : undefined;
   const [, host, how] = /^On (\S+), .*? (was killed by \w+|exited with status \d+)\./.exec(said ?? "") ?? [];
   return host && how ? { host, how } : undefined;
+}
+
+interface Opened {
+  reply: Reply;
+  blobs: Buffer[];
 }
 
 export interface RunOptions {
@@ -112,11 +118,7 @@ export class RunnerClient {
     const inputs = calls.length === 1 ? (calls[0] as Input[]) : calls.flat();
     let attempt = this.#policy.first(inputs);
     for (let misses = 0, refusals = 0; ; ) {
-      let taken = 0;
-      const refs = calls.map(({ length }) => {
-        taken += length;
-        return attempt.inputs.slice(taken - length, taken);
-      });
+      const refs = splitLike(calls, attempt.inputs);
       const { reply, blobs } = await this.#exchange({ op: "run", calls: refs, ...settings }, attempt.blobs, {
         signal,
         onAccepted,
@@ -139,25 +141,35 @@ export class RunnerClient {
     }
   }
 
-  async #exchange(
-    request: Request,
-    blobs: Uint8Array[],
-    wait: TaskOptions,
-  ): Promise<{ reply: Reply; blobs: Buffer[] }> {
+  /** Not async, since that would keep the envelope for as long as the task takes. */
+  #exchange(request: Request, blobs: Uint8Array[], wait: TaskOptions): Promise<Opened> {
     const sessionAgeMs = Math.floor(performance.now() - this.#since);
-    const { encoding, wrap, unwrap } = this.#carriage;
+    const { encoding, wrap } = this.#carriage;
     const parts = sealInParts({ sessionAgeMs, ...request }, blobs);
     const { bytes, release } = joinParts(wrap?.(parts) ?? parts);
-    const { payload } = await this.#session.submit(
+    const reply = this.#session.submit(
       new PrivateBytes(bytes, { encoding }),
       new BytesMessage(undefined, { encoding }),
       wait,
     );
     // Not after a failure, when the shim may still be reading it.
-    release?.();
-    const opened = unseal<Reply>(unwrap?.(payload) ?? payload);
-    return { reply: opened.body, blobs: opened.blobs };
+    if (release) reply.then(release, ignore);
+    return reply.then(this.#open);
   }
+
+  readonly #open = ({ payload }: BytesMessage): Opened => {
+    const { body, blobs } = unseal<Reply>(this.#carriage.unwrap?.(payload) ?? payload);
+    return { reply: body, blobs };
+  };
+}
+
+function splitLike(calls: Input[][], refs: InputRef[]): InputRef[][] {
+  if (calls.length === 1) return [refs];
+  let taken = 0;
+  return calls.map(({ length }) => {
+    taken += length;
+    return refs.slice(taken - length, taken);
+  });
 }
 
 function unexpected(reply: Reply): SoamError {

@@ -94,34 +94,36 @@ export class Session implements AsyncDisposable {
   }
 
   /** Runs one task, and resolves with `output`, filled from the service's reply. */
-  async submit<Output extends Message>(
-    input: Message,
-    output: Output,
-    options: TaskOptions = {},
-  ): Promise<Output> {
-    this.#requireResults("submit");
-    checkMessage(output);
+  submit<Output extends Message>(input: Message, output: Output, options: TaskOptions = {}): Promise<Output> {
+    // Not async, since that would keep the input for as long as the task takes.
     const result = deferred<Output>();
     // Once nobody waits, a late result must not overwrite the caller's message.
     let wanted = true;
-    const task = this.#add(input, options, {
-      onAccepted: options.onAccepted,
-      onEnded: ({ source, error }) => {
-        if (error) return result.reject(error);
-        try {
-          if (wanted) result.resolve(populate(this.#hub, source, output));
-        } catch (unreadable) {
-          result.reject(unreadable);
-        } finally {
-          this.#hub.native.outputRelease(source);
-        }
-      },
-    });
+    const onEnded = ({ source, error }: Ending): void => {
+      if (error) {
+        result.reject(error);
+        return;
+      }
+      try {
+        if (wanted) result.resolve(populate(this.#hub, source, output));
+      } catch (unreadable) {
+        result.reject(unreadable);
+      } finally {
+        this.#hub.native.outputRelease(source);
+      }
+    };
     try {
-      return await waitFor(result.promise, "the task", options);
-    } finally {
-      wanted = false;
-      this.#flow.withdraw(task);
+      this.#requireResults("submit");
+      checkMessage(output);
+      const task = this.#add(input, options, { onAccepted: options.onAccepted, onEnded });
+      const waiting = waitFor(result.promise, "the task", options);
+      if (waiting === result.promise) return waiting;
+      return waiting.finally(() => {
+        wanted = false;
+        this.#flow.withdraw(task);
+      });
+    } catch (error) {
+      return Promise.reject(error);
     }
   }
 
