@@ -11,7 +11,9 @@ import { Figures, rounded, type Trial } from "./figures.js";
 import { SCALER_MEASURES, SCALER_TRIALS } from "./scaler-trials.js";
 import { ECHO, SDK_MEASURES, SDK_TRIALS } from "./sdk-trials.js";
 import { judge } from "./targets.js";
+import { machineTicks } from "./usage.js";
 
+const atStart = machineTicks();
 const GROUPS = { ...SCALER_TRIALS, ...SDK_TRIALS };
 
 async function measure(trials: Trial[], rounds: number): Promise<Figures> {
@@ -68,7 +70,11 @@ try {
   const charted = [SCALER_MEASURES.rate, SCALER_MEASURES.shared, SDK_MEASURES.rate(ECHO)];
   await writeFile(join(out, "performance.svg"), chart(figures, charted, caption));
   await writeFile(join(out, "samples.json"), JSON.stringify(figures.samples));
-  console.log(`${caption}\nThe chart and the samples are in ${out}.`);
+  const { all, stolen } = machineTicks();
+  const lost = Math.round((100 * (stolen - atStart.stolen)) / (all - atStart.all));
+  console.log(
+    `${caption} A hypervisor took ${lost}% of the CPU time.\nThe chart and the samples are in ${out}.`,
+  );
   process.exitCode = verdicts.every(({ isMet }) => isMet) ? 0 : 1;
 } catch (error) {
   program.error(messageOf(error));

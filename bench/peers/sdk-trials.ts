@@ -48,6 +48,11 @@ const inCpp: Pair = async ({ home, cli }) => {
   return [programOf("echo_client")];
 };
 
+const onCppService: Pair = async (grid) => {
+  await inCpp(grid);
+  return inNode("submit")(grid);
+};
+
 function trial(peer: string, work: string, pair: Pair, count = COUNT): Trial {
   const run = (note: Note): Promise<void> =>
     withGrid({ slots: 4 }, (grid) =>
@@ -76,7 +81,8 @@ const TINY = ["--module", "bench/peers/tiny.ts"];
 export const SDK_TRIALS: Record<string, Trial[]> = {
   sdk: [
     trial("C++ pair", ECHO, inCpp),
-    trial("Session.submit", ECHO, inNode("submit", "--service", "examples/echo/service.ts")),
+    trial("Session.submit", ECHO, onCppService),
+    trial("Session.submit, Node service", ECHO, inNode("submit", "--service", "examples/echo/service.ts")),
   ],
   pool: [
     trial("Pool.call", CALLS, inNode("call", ...TINY)),

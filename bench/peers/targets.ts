@@ -37,6 +37,7 @@ function targetsFor(figures: Figures): Target[] {
     ],
     ["500 MB argument, bridge memory against its size", median(M.largeMemory, bridge) / 500, "≤", 3],
     ["Session.submit, against the C++ pair", ratio(S.rate(ECHO), submit, "C++ pair"), "≥", 0.7],
+    ["The same with a Node service", ratio(S.rate(ECHO), `${submit}, Node service`, "C++ pair"), "≥", 0.7],
     ["Pool.map, against unbatched calls", ratio(S.rate(CALLS), map, "Pool.call"), "≥", 10],
     ["Pool.map, time at 1,000,000 against 100,000", 10 * ratio(S.rate(CALLS), map, longMap), "≤", 10],
     ["Pool.map, memory at 1,000,000 against 100,000", ratio(S.memory(CALLS), longMap, map), "≤", 10],

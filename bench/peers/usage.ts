@@ -34,6 +34,12 @@ export function treeCpuMs(pid: number): number {
   }
 }
 
+/** The machine's CPU time so far, and how much of it a hypervisor gave to others. */
+export function machineTicks(): { all: number; stolen: number } {
+  const ticks = (readFileSync("/proc/stat", "latin1").match(/\d+/g) ?? []).slice(0, 8).map(Number);
+  return { all: ticks.reduce((sum, each) => sum + each, 0), stolen: ticks[7] ?? 0 };
+}
+
 export function peakMegabytes(pid: number): number {
   return (Number(/VmHWM:\s*(\d+)/.exec(read(pid, "status"))?.[1]) * 1024) / 1e6;
 }

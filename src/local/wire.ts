@@ -50,9 +50,8 @@ export class Peer {
       const lengths = yield 8;
       const [headBytes, payloadBytes] = [lengths.readUInt32LE(0), lengths.readUInt32LE(4)];
       if (headBytes > MAX_HEAD_BYTES || payloadBytes > MAX_PAYLOAD_BYTES) throw new Error("Oversized frame.");
-      const fields = (yield headBytes).toString("utf8", 0, headBytes - 1).split("\0");
-      const payload = yield payloadBytes;
-      this.onFrame(fields, payload);
+      const body = yield headBytes + payloadBytes;
+      this.onFrame(body.toString("utf8", 0, headBytes - 1).split("\0"), body.subarray(headBytes));
     }
   }
 }

@@ -3,6 +3,7 @@
 #define SOAM_LOCAL_WIRE_H
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -98,6 +99,9 @@ class Wire {
   bool readAll(char* target, size_t length) {
     while (length > 0) {
       if (start_ == end_) {
+        // A thread that slept in read() would also be woken each time that the broker read from this socket.
+        pollfd readable = {socket_, POLLIN, 0};
+        poll(&readable, 1, -1);
         const ssize_t count = read(socket_, buffer_, sizeof buffer_);
         if (count < 0 && errno == EINTR) continue;
         if (count <= 0) return false;
