@@ -25,8 +25,8 @@ const M = SCALER_MEASURES;
 const NOOPS = 2000;
 const HELD = 10_000;
 const IDLE_MS = 6000;
-/** Scaler's manager starts one worker every 2 s, and the bridge takes about as long to widen to 32 slots. */
-const WARM_UP_MS = 8000;
+/** Scaler's manager starts one worker every 2 s, and Node compiles code only once it has run thousands of times. */
+const WARM_UP_MS = 20_000;
 
 type Workload = (cluster: Cluster, note: Note) => Promise<void>;
 

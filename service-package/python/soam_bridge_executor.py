@@ -15,12 +15,21 @@ _REQUESTS = 3
 _REPLIES = 4
 
 
-def receive(channel: IO[bytes]) -> Optional[Tuple[Dict[str, Any], List[bytes]]]:
+def receive(channel: IO[bytes], kept: Dict[int, bytes]) -> Optional[Tuple[Dict[str, Any], List[bytes]]]:
+    """`kept` holds inputs from one task to the next, as src/runner/kept-inputs.ts says."""
     prefix = channel.read(4)
     if len(prefix) < 4:
         return None
     header = json.loads(channel.read(struct.unpack("<I", prefix)[0]).decode())
-    return header, [channel.read(size) for size in header["sizes"]]
+    if "keep" not in header:
+        return header, []
+    for place in [each for each in kept if each not in header["reuse"]]:
+        del kept[place]
+    inputs = [
+        kept[place] if place in kept else channel.read(size) for place, size in enumerate(header["sizes"])
+    ]
+    kept.update((place, inputs[place]) for place in header["keep"])
+    return header, inputs
 
 
 def send(channel: IO[bytes], header: Dict[str, Any], *blobs: bytes) -> None:
@@ -53,8 +62,9 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         return
 
     send(replies, {"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
+    kept: Dict[int, bytes] = {}
     while True:
-        request = receive(requests)
+        request = receive(requests, kept)
         if request is None:
             return
         if request[0].get("packages"):
@@ -62,7 +72,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             continue
         outcome, output = measure(request[1], request[0].get("scaler"))
         send(replies, outcome, output)
-        # An idle instance should not sit on the last task's data.
+        # An idle instance should not sit on the rest of the last task's data.
         del request, output
 
 

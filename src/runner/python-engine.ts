@@ -6,6 +6,7 @@ import { type Engine, type Executed, type Job, NO_SESSION, type Sender, timedOut
 import type { CallOutcome, Versions } from "./envelope.js";
 import { Executor, StartFailure, type Surroundings } from "./executor.js";
 import { type HostSettings, threadsFor } from "./host-settings.js";
+import { KeptInputs } from "./kept-inputs.js";
 
 interface Greeting {
   python: string;
@@ -22,6 +23,7 @@ export class PythonEngine implements Engine {
   readonly #settings: HostSettings;
   readonly #sessions = new LRUCache<string, true>({ max: 1000 });
   #executor: Executor<Greeting> | undefined;
+  #kept = new KeptInputs();
   #startedAt = 0;
   #tasks = 0;
   #cores = 1;
@@ -47,7 +49,8 @@ export class PythonEngine implements Engine {
     const executed: Executed[] = [];
     try {
       for (const inputs of calls) {
-        executor.send({ scaler }, inputs);
+        const { keep, reuse, blobs: sent } = this.#kept.plan(inputs);
+        executor.send({ scaler, keep, reuse }, sent);
         const { header, blobs } = await executor.next<CallOutcome>(timeoutMs);
         const { ok, usage, printed, raised } = header;
         executed.push({ ok, usage, printed, raised, output: blobs[0] as Buffer });
@@ -86,6 +89,7 @@ export class PythonEngine implements Engine {
     const python = this.#python;
     if (!this.#executor?.alive) {
       [this.#startedAt, this.#tasks, this.#cores] = [performance.now(), 0, cores];
+      this.#kept = new KeptInputs();
       const env = { ...this.#surroundings.env, ...threadsFor(this.#settings.threadVariables, cores) };
       this.#executor = new Executor(python, [python, "-u", this.#script], { ...this.#surroundings, env });
     }

@@ -15,7 +15,7 @@ it("has a test for each example", () => {
     entry.isDirectory(),
   );
   expect(folders.map(({ name }) => name).sort()).toEqual(
-    [...Object.keys(EXPECTED), "monte-carlo", "systemd"].sort(),
+    [...Object.keys(EXPECTED), "capacity", "monte-carlo", "systemd"].sort(),
   );
 });
 

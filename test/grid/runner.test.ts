@@ -119,6 +119,22 @@ it("says that it lacks an input before it runs anything", async () => {
   expect(gate.arrivals()).toBe(0);
 });
 
+it("gives each task its own value of an input that Python has kept, wherever that stands", async () => {
+  const blobs = await pickled(
+    "lambda *lists: [each.pop() for each in lists]",
+    '[bytes(70_000), "a"]',
+    '[bytes(70_000), "b"]',
+    '["s"]',
+  );
+  const orders = ["ab", "ab", "ab", "ba", "ba", "bs", "b", "aa", "aa", "sa", "ab"];
+  const calls = orders.map((order) =>
+    [0, 1, ...[...order].map((name) => 2 + "abs".indexOf(name))].map((blob) => ({ blob })),
+  );
+  const reply = await (await open()).send(seal({ op: "run", kind: "scaler", calls }, blobs));
+  const values = await Promise.all(reply.blobs.map(unpickle));
+  expect(values.map((value) => value.replace(/\W/g, ""))).toEqual(orders);
+});
+
 it("sends a large input for each instance, not for each task, and keeps sessions apart", async () => {
   const [serializer, length, large] = await pickled("len", "bytes(300_000)");
   const inputs = [{ bytes: serializer }, { bytes: length }, { id: "large", bytes: large }];

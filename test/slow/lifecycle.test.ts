@@ -121,18 +121,18 @@ describe("deploy", () => {
   });
 
   it("spares a profile that is registered while the package is sent", async () => {
-    await grid.registerService("Raced");
+    await grid.registerService("Edited");
     const gate = await openGate();
     const env = withCommands(grid, {
       soamdeploy: `[ $1 != add ] || ${heldAt(gate)}; exec ${real("soamdeploy")} "$@"`,
     });
-    const deploying = cli([...version("Raced", "1"), "--add-service"], { env });
+    const deploying = cli([...version("Edited", "1"), "--add-service"], { env });
     const [transfer] = await gate.several(1);
-    await grid.registerService("Raced", { env: { EDITED: "since" } });
-    const theirs = await registered("Raced");
+    await grid.registerService("Edited", { env: { EDITED: "since" } });
+    const theirs = await registered("Edited");
     transfer.release();
-    expect(soleError(await deploying)).toMatch(/Somebody else has changed Raced.*Nothing was registered/s);
-    expect([await registered("Raced"), await packagesOf("/Raced")]).toEqual([theirs, []]);
+    expect(soleError(await deploying)).toMatch(/Somebody else has changed Edited.*Nothing was registered/s);
+    expect([await registered("Edited"), await packagesOf("/Edited")]).toEqual([theirs, []]);
   });
 
   it("goes back after Ctrl-C, unless a client has come meanwhile", async () => {
