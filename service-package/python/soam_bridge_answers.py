@@ -1,28 +1,21 @@
-"""Answers envelopes inside a Python service, as src/runner/service.ts does, for Scaler's tasks only."""
+"""Answers envelopes for a Python service, as src/runner/service.ts does, for Scaler's tasks only.
+
+It runs in the child that soam_bridge_interpreter.py starts.
+"""
 
 import os
 import platform
 import shlex
-import socket
 import sys
 import time
+import traceback
 from collections import OrderedDict
-from typing import Any, Dict, List, Optional, Tuple
+from typing import IO, Any, Dict, List, Optional, Tuple
 
 from soam_bridge_envelope import seal, unseal
-from soam_bridge_host import installed_packages, use_threads
-
-# While there is one, every task is turned away with it.
-problems: List[str] = []
-
-try:
-    import cloudpickle
-    from soam_bridge_task import measure
-except ImportError as error:
-    problems.append(
-        f"{sys.executable} cannot import cloudpickle ({error}). "
-        f"Install it on the compute hosts: {shlex.quote(sys.executable)} -m pip install cloudpickle"
-    )
+from soam_bridge_host import hide_credentials, installed_packages, mark_descendants, see_package, use_threads
+from soam_bridge_interpreter import HEAD, OUTDATED, PICKLED_CALL, RAISED, RESENT, SPENT
+from soam_bridge_modules import file_changed_after
 
 Answer = Tuple[Dict[str, Any], List[bytes]]
 
@@ -31,11 +24,6 @@ _MAX_CACHED = 10_000
 _MAX_HOLD_MS = 60_000
 # An instance that turns tasks away at once would be the first to be offered every other.
 _UNAVAILABLE_PAUSE_SECONDS = 1
-
-_ORIGIN = {
-    "host": os.environ.setdefault("SOAM_BRIDGE_HOST", socket.gethostname()),
-    "instance": os.environ.setdefault("SOAM_BRIDGE_INSTANCE", str(os.getpid())),
-}
 
 
 class _Cache:
@@ -55,49 +43,121 @@ class _Cache:
             self._bytes -= len(self._contents.popitem(last=False)[1])
 
 
-_cache = _Cache()
+class _Outdated(Exception):
+    pass
 
 
-def answer(envelope: bytes) -> bytes:
-    started = time.perf_counter()
-    try:
-        body, blobs = _answer(*unseal(envelope))
-    except Exception as error:
-        body, blobs = {"status": "refused", "reason": str(error)}, []
-    return seal({**body, **_ORIGIN, "runMs": (time.perf_counter() - started) * 1000}, blobs)
+class _Answers:
+    def __init__(self) -> None:
+        self._cache = _Cache()
+        self._origin = {
+            "host": os.environ["SOAM_BRIDGE_HOST"],
+            "instance": os.environ["SOAM_BRIDGE_INSTANCE"],
+        }
+        # That of the set-up script or a preload. It keeps the instance from starting, unless deployed not to.
+        self.start_problem = os.environ.get("SOAM_BRIDGE_PROBLEM")
+        # While there is one, every task is turned away with it.
+        self._problem = self.start_problem
+        if self._problem:
+            return
+        try:
+            import cloudpickle
+        except ImportError as error:
+            self._problem = (
+                f"{sys.executable} cannot import cloudpickle ({error}). "
+                f"Install it on the compute hosts: {shlex.quote(sys.executable)} -m pip install cloudpickle"
+            )
+            return
+        from soam_bridge_task import Tasks
+
+        self._cloudpickle = cloudpickle.__version__
+        self._tasks = Tasks()
+        self._problem = self.start_problem = self._tasks.problem
+
+    def reply(self, flags: int, request: bytes) -> Tuple[int, bytes]:
+        if flags & PICKLED_CALL:
+            flags, content = self._call(request)
+        else:
+            try:
+                flags, content = 0, self._open(request, bool(flags & RESENT))
+            except _Outdated:
+                return OUTDATED, b""
+        # After a problem too, since a new interpreter may find it mended.
+        return flags | (SPENT if self._problem or self._tasks.is_spent else 0), content
+
+    def _call(self, pickled: bytes) -> Tuple[int, bytes]:
+        if self._problem:
+            return RAISED, self._problem.encode(errors="replace")
+        try:
+            return 0, self._tasks.run_pickled_call(pickled)
+        except Exception as error:
+            traceback.print_exc()
+            return RAISED, f"{type(error).__name__}: {error}".encode(errors="replace")
+
+    def _open(self, envelope: bytes, is_resent: bool) -> bytes:
+        started = time.perf_counter()
+        try:
+            body, blobs = self._answer(*unseal(envelope), is_resent)
+        except _Outdated:
+            raise
+        except Exception as error:
+            body, blobs = {"status": "refused", "reason": str(error)}, []
+        return seal({**body, **self._origin, "runMs": (time.perf_counter() - started) * 1000}, blobs)
+
+    def _answer(self, request: Dict[str, Any], blobs: List[bytes], is_resent: bool) -> Answer:
+        if request.get("holdMs"):
+            time.sleep(min(request["holdMs"], _MAX_HOLD_MS) / 1000)
+        if self._problem:
+            time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
+            return {"status": "unavailable", "reason": self._problem}, []
+        if request["op"] == "probe":
+            versions = {"node": None, "python": platform.python_version(), "cloudpickle": self._cloudpickle}
+            listed = {"packages": installed_packages()} if request.get("packages") else {}
+            return {"status": "ready", "versions": {**versions, **listed}, "allow": ["scaler"]}, []
+        if request["kind"] != "scaler":
+            raise ValueError(f'This application runs only Scaler\'s tasks, not "{request["kind"]}" calls.')
+        scaler = request.get("scaler") or {}
+        if self._tasks.is_outdated_for(scaler) and not is_resent:
+            raise _Outdated
+        return self._run(request["calls"], blobs, scaler)
+
+    def _run(self, calls: List[List[Dict[str, Any]]], blobs: List[bytes], scaler: Dict[str, Any]) -> Answer:
+        references = [reference for call in calls for reference in call]
+        named = {each["id"]: self._find(each, blobs) for each in references if each.get("id") is not None}
+        for key, content in named.items():
+            if content is not None:
+                self._cache.keep(key, content)
+        missing = [key for key, content in named.items() if content is None]
+        if missing:
+            return {"status": "missing", "ids": missing}, []
+        inputs = [[named.get(each.get("id")) or blobs[each["blob"]] for each in call] for call in calls]
+        use_threads(int(scaler.get("cores") or 1))
+        ran = [self._tasks.run(each, scaler) for each in inputs]
+        return {"status": "ran", "results": [outcome for outcome, _ in ran]}, [output for _, output in ran]
+
+    def _find(self, reference: Dict[str, Any], blobs: List[bytes]) -> Optional[bytes]:
+        blob: Optional[int] = reference.get("blob")
+        return self._cache.get(reference["id"]) if blob is None else blobs[blob]
 
 
-def _answer(request: Dict[str, Any], blobs: List[bytes]) -> Answer:
-    if request.get("holdMs"):
-        time.sleep(min(request["holdMs"], _MAX_HOLD_MS) / 1000)
-    if problems:
-        time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
-        return {"status": "unavailable", "reason": problems[0]}, []
-    if request["op"] == "probe":
-        versions = {"node": None, "python": platform.python_version(), "cloudpickle": cloudpickle.__version__}
-        listed = {"packages": installed_packages()} if request.get("packages") else {}
-        return {"status": "ready", "versions": {**versions, **listed}, "allow": ["scaler"]}, []
-    if request["kind"] != "scaler":
-        raise ValueError(f'This application runs only Scaler\'s tasks, not "{request["kind"]}" calls.')
-    return _run(request, blobs)
+def serve(requests: IO[bytes], replies: IO[bytes], inherited_at: Optional[float], is_packaged: bool) -> None:
+    """`inherited_at` is when the service started, if this process is a fork with all of its modules."""
 
+    def send(flags: int, content: bytes) -> None:
+        replies.write(HEAD.pack(len(content), flags))
+        replies.write(content)
+        replies.flush()
 
-def _run(request: Dict[str, Any], blobs: List[bytes]) -> Answer:
-    calls = request["calls"]
-    references = [reference for call in calls for reference in call]
-    named = {each["id"]: _find(each, blobs) for each in references if each.get("id") is not None}
-    for key, content in named.items():
-        if content is not None:
-            _cache.keep(key, content)
-    missing = [key for key, content in named.items() if content is None]
-    if missing:
-        return {"status": "missing", "ids": missing}, []
-    inputs = [[named.get(each.get("id")) or blobs[each["blob"]] for each in call] for call in calls]
-    use_threads(int((request.get("scaler") or {}).get("cores") or 1))
-    ran = [measure(each, request.get("scaler")) for each in inputs]
-    return {"status": "ran", "results": [outcome for outcome, _ in ran]}, [output for _, output in ran]
-
-
-def _find(reference: Dict[str, Any], blobs: List[bytes]) -> Optional[bytes]:
-    blob: Optional[int] = reference.get("blob")
-    return _cache.get(reference["id"]) if blob is None else blobs[blob]
+    changed = inherited_at and file_changed_after(inherited_at)
+    if changed:
+        return send(OUTDATED, changed.encode(errors="replace"))
+    mark_descendants()
+    hide_credentials()
+    use_threads(1)
+    if is_packaged:
+        see_package()
+    answers = _Answers()
+    send(0, (answers.start_problem or "").encode(errors="replace"))
+    for head in iter(lambda: requests.read(HEAD.size), b""):
+        length, flags = HEAD.unpack(head)
+        send(*answers.reply(flags, requests.read(length)))

@@ -1,65 +1,12 @@
-"""What Scaler's own workers put around a task: its printed output, and the context for nested clients."""
+"""The context that Scaler's own workers put around a task, by which a client made inside it is nested."""
 
 import contextlib
 import importlib.util
-import io
 import sys
 import types
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, Optional
 
 _PROCESSOR_MODULE = "scaler.worker.agent.processor.processor"
-_MAX_PRINTED = 2**20
-_MAX_RUNS = 10_000
-
-
-class Printed:
-    """Runs of text, each for one stream, in the order that they were written."""
-
-    def __init__(self) -> None:
-        self._runs: List[Tuple[str, List[str]]] = []
-        self._room = _MAX_PRINTED
-        self._dropped = 0
-
-    def add(self, stream: str, text: str) -> None:
-        is_new = not self._runs or self._runs[-1][0] != stream
-        kept = "" if self._dropped or (is_new and len(self._runs) >= _MAX_RUNS) else text[: self._room]
-        self._room -= len(kept)
-        self._dropped += len(text) - len(kept)
-        if kept and is_new:
-            self._runs.append((stream, []))
-        if kept:
-            self._runs[-1][1].append(kept)
-
-    def runs(self) -> List[List[str]]:
-        note = f"\n[soam-bridge dropped {self._dropped} more characters of this task's output]\n"
-        joined = [[stream, "".join(parts)] for stream, parts in self._runs]
-        return [*joined, ["stderr", note]] if self._dropped else joined
-
-
-class _Stream(io.TextIOBase):
-    encoding = "utf-8"
-
-    def __init__(self, name: str, printed: Printed) -> None:
-        self._name = name
-        self._printed: Optional[Printed] = printed
-        self._original = getattr(sys, name)
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, text: str) -> int:
-        if not isinstance(text, str):
-            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        if self._printed is None:
-            # Something kept this stream beyond its task, as a logging handler does.
-            current = getattr(sys, self._name)
-            return int((self._original if current is self else current).write(text))
-        self._printed.add(self._name, text)
-        return len(text)
-
-    def end(self) -> None:
-        self._printed = None
-        setattr(sys, self._name, self._original)
 
 
 class _Processor:
@@ -128,16 +75,10 @@ else:
 
 
 @contextlib.contextmanager
-def task_context(call: Optional[Dict[str, Any]]) -> Iterator[Printed]:
+def task_context(call: Dict[str, Any]) -> Iterator[None]:
     """`call` is the ScalerCall of src/runner/envelope.ts."""
-    printed = Printed()
-    streams = [_Stream(name, printed) for name in ("stdout", "stderr") if call and call["streamOutput"]]
-    if streams:
-        sys.stdout, sys.stderr = streams
     _Processor.current = _Processor(call) if call else None
     try:
-        yield printed
+        yield
     finally:
         _Processor.current = None
-        for stream in streams:
-            stream.end()

@@ -9,7 +9,7 @@ import platform
 import struct
 from typing import IO, Any, Dict, List, Optional, Tuple
 
-from soam_bridge_host import installed_packages, preload, see_package
+from soam_bridge_host import installed_packages, mark_descendants, see_package
 
 _REQUESTS = 3
 _REPLIES = 4
@@ -40,6 +40,7 @@ def send(channel: IO[bytes], header: Dict[str, Any], *blobs: bytes) -> None:
 
 
 def main() -> None:
+    mark_descendants()
     see_package()
     for descriptor in (_REQUESTS, _REPLIES):
         os.set_inheritable(descriptor, False)
@@ -54,11 +55,11 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         send(replies, {"noCloudpickle": str(error)})
         return
 
-    from soam_bridge_task import measure
+    from soam_bridge_task import Tasks
 
-    problem = preload()
-    if problem:
-        send(replies, {"problem": problem})
+    tasks = Tasks()
+    if tasks.problem:
+        send(replies, {"problem": tasks.problem})
         return
 
     send(replies, {"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
@@ -67,13 +68,18 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         request = receive(requests, kept)
         if request is None:
             return
-        if request[0].get("packages"):
+        header, inputs = request
+        call = header.get("scaler") or {}
+        if header.get("packages"):
             send(replies, {"packages": installed_packages()})
-            continue
-        outcome, output = measure(request[1], request[0].get("scaler"))
-        send(replies, outcome, output)
+        elif tasks.is_outdated_for(call) and not header.get("isResent"):
+            send(replies, {"isOutdated": True})
+        else:
+            outcome, output = tasks.run(inputs, call)
+            send(replies, {**outcome, "isSpent": tasks.is_spent}, output)
+            del output
         # An idle instance should not sit on the rest of the last task's data.
-        del request, output
+        del request, inputs
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a Python does about the host that it shares: libraries, threads, memory and credentials."""
+"""What a Python does about the host that it shares: libraries, threads, credentials and children."""
 
 import contextlib
 import importlib
@@ -8,17 +8,15 @@ import resource
 import site
 import sys
 import traceback
-from typing import Dict, Iterator, Optional
+from typing import Dict, Optional
 
 # src/runner/host-settings.ts has the same two.
 _CREDENTIAL = re.compile(r"(SOAM|EGO)_(\w*_)?(USER(NAME)?$|PASSW|CRED|TOKEN|SECRET)")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 _OPEN_THREAD_VARIABLES = [name for name in _THREAD_VARIABLES if name not in os.environ]
-_CREDENTIALS = [name for name in os.environ if _CREDENTIAL.match(name)]
 _MAX_PACKAGES = 2000
-
-MEMORY_MIB = int(os.environ.get("SOAM_BRIDGE_TASK_MEMORY") or 0)
+_RLIMIT_LOCKS = 10
 
 
 def see_package() -> None:
@@ -55,21 +53,19 @@ def use_threads(cores: int) -> None:
         os.environ[name] = str(cores)
 
 
-@contextlib.contextmanager
-def confined() -> Iterator[None]:
-    """Only while a task runs, since Symphony's SDK may share this process."""
-    hidden = {name: os.environ.pop(name) for name in _CREDENTIALS if name in os.environ}
-    if MEMORY_MIB:
-        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        limits = [each for each in (MEMORY_MIB * 2**20, soft) if each != resource.RLIM_INFINITY]
-        resource.setrlimit(resource.RLIMIT_DATA, (min(limits), hard))
-    try:
-        yield
-    finally:
-        if MEMORY_MIB:
-            resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
-        if hidden:
-            os.environ.update(hidden)
+def hide_credentials() -> None:
+    for name in list(filter(_CREDENTIAL.match, os.environ)):
+        del os.environ[name]
+
+
+def mark_descendants() -> None:
+    """Lets all that tasks start be found and killed, even in a new session with an empty environment.
+
+    The mark is the limit on file locks, which children inherit, /proc shows, and Linux does not enforce.
+    """
+    with contextlib.suppress(KeyError, OSError, ValueError):
+        mark = int(os.environ["SOAM_BRIDGE_TREE"])
+        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
 def installed_packages() -> Dict[str, str]:

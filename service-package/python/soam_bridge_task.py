@@ -1,27 +1,26 @@
-"""Runs one Scaler task from its stored bytes. Needs cloudpickle, but not Scaler."""
+"""Runs Scaler's tasks from their stored bytes. Needs cloudpickle, but not Scaler."""
 
-import functools
-import importlib
-import io
-import operator
+import contextlib
 import os
 import pickle
 import platform
-import resource
+import signal
 import time
-import traceback
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from collections import deque
+from typing import Any, Deque, Dict, Iterator, List, Optional, Tuple
 
 import cloudpickle
 from soam_bridge_context import task_context
-from soam_bridge_host import MEMORY_MIB, confined
-from soam_bridge_versions import PythonVersionMismatch, checking_versions
+from soam_bridge_failure import MAX_RESULT_BYTES, pickle_failure
+from soam_bridge_generators import reseed_modules
+from soam_bridge_host import preload
+from soam_bridge_inputs import Inputs, load_call, load_serializer
+from soam_bridge_memory import MEMORY_MIB, Memory, Reading, is_over_limit, peak_between
+from soam_bridge_modules import changed_file, note_modules, watch_imports
+from soam_bridge_streams import Printed, Streams
+from soam_bridge_versions import PythonVersionMismatch
 
-_DEFAULT_SERIALIZER = ("scaler.client.serializer.default", "DefaultSerializer")
-_SERIALIZER_BASE = ("scaler.client.serializer.mixins", "Serializer")
-
-# Leaves room for the envelope within the limit of 1 GiB on a message.
-_MAX_RESULT_BYTES = 2**30 - 2**16
+_MAX_CLIENTS = 256
 
 _LOADING = (
     f"while loading the task on a compute host, whose Python {platform.python_version()} "
@@ -29,131 +28,115 @@ _LOADING = (
 )
 
 
-class _Cloudpickle:
-    def serialize(self, value: Any) -> bytes:
-        return bytes(cloudpickle.dumps(value, protocol=pickle.HIGHEST_PROTOCOL))
+class Tasks:
+    """Runs one task after another in this interpreter, so that none suffers from those before it.
 
-    def deserialize(self, payload: bytes) -> Any:
-        return pickle.loads(payload)
+    A `call` is the ScalerCall of src/runner/envelope.ts.
+    """
+
+    def __init__(self) -> None:
+        watch_imports()
+        self._streams = Streams()
+        # If there is one, no task may be run.
+        self.problem = preload()
+        note_modules()
+        # Once it is set, the next task needs a new interpreter.
+        self.is_spent = False
+        self._folder = _current_folder()
+        self._memory = Memory()
+        self._inputs = Inputs()
+        self._clients: Deque[str] = deque(maxlen=_MAX_CLIENTS)
+
+    def is_outdated_for(self, call: Dict[str, Any]) -> bool:
+        """Whether the task's client is new here, and a module's file has changed since it was loaded."""
+        client = call.get("client")
+        if client is None or client in self._clients:
+            return False
+        self._clients.appendleft(client)
+        return changed_file() is not None
+
+    def run(self, inputs: List[bytes], call: Dict[str, Any]) -> Tuple[Dict[str, Any], bytes]:
+        """Takes the serializer, the function and its arguments. Returns a CallOutcome, and the result."""
+        outcome: Dict[str, Any] = {}
+        started = time.perf_counter()
+        cpu_started = time.process_time()
+        before = self._memory.reset_peak()
+        with self._clean_start(call) as printed:
+            raised, output = self._call(inputs, call, before, outcome)
+        after = self._memory.read()
+        self._inputs.trim(call.get("sharedIds") or (), after.resident - before.resident)
+        self.is_spent = self.is_spent or is_over_limit(after)
+        usage = {
+            "runMs": (time.perf_counter() - started) * 1000,
+            "cpuMs": (time.process_time() - cpu_started) * 1000,
+            "peakMemoryBytes": peak_between(before, after),
+            "residentBytes": after.resident,
+        }
+        outcome.update(ok=raised is None, raised=raised, usage=usage, printed=printed.runs())
+        return outcome, output
+
+    def run_pickled_call(self, pickled: bytes) -> bytes:
+        """As a PickleRunner does: a function and its arguments in, and the value out. It may raise."""
+        try:
+            with self._clean_start({}), self._memory.limited(self._memory.read()):
+                function, *arguments = load_call(pickled)
+                return bytes(cloudpickle.dumps(function(*arguments)))
+        finally:
+            self.is_spent = is_over_limit(self._memory.read())
+
+    @contextlib.contextmanager
+    def _clean_start(self, call: Dict[str, Any]) -> Iterator[Printed]:
+        process = os.getpid()
+        reseed_modules()
+        try:
+            os.chdir(self._folder)
+        except OSError:
+            os.chdir("/")
+        try:
+            with self._streams.for_task(bool(call.get("streamOutput"))) as printed, task_context(call):
+                yield printed
+        finally:
+            if os.getpid() != process:
+                # The task forked, and both sides returned. Only one may answer.
+                os._exit(0)
+            # An alarm that a task left set would end a later one.
+            signal.alarm(0)
+            note_modules()
+
+    def _call(
+        self, inputs: List[bytes], call: Dict[str, Any], before: Reading, outcome: Dict[str, Any]
+    ) -> Tuple[Optional[str], bytes]:
+        """Returns any exception's type, and the result."""
+        doing = _LOADING
+        try:
+            with self._memory.limited(before):
+                serializer = load_serializer(inputs[0])
+                loaded = self._inputs.load(serializer, inputs[1:], call.get("sharedIds") or ())
+                for each in loaded:
+                    if each.generator:
+                        outcome.setdefault("generator", each.generator)
+                doing = "on the compute host"
+                function, *arguments = [each.value for each in loaded]
+                value = function(*arguments)
+            doing = "while serializing the task's result on the compute host"
+            result = bytes(serializer.serialize(value))
+            if len(result) > MAX_RESULT_BYTES:
+                message = f"The result takes {len(result)} bytes, over the limit of 1 GiB. Return less."
+                raise ValueError(message)
+            return None, result
+        except PythonVersionMismatch as mismatch:
+            return "Python version mismatch", pickle.dumps(RuntimeError(str(mismatch)), protocol=4)
+        except BaseException as error:
+            is_over = MEMORY_MIB and isinstance(error, MemoryError)
+            if is_over and type(error) is MemoryError and not error.args:
+                error.args = (f"The task's Python went over the limit of {MEMORY_MIB} MiB.",)
+            # Whatever filled the memory may still be there, and half made.
+            self.is_spent = isinstance(error, MemoryError)
+            return "memory limit" if is_over else type(error).__name__[:200], pickle_failure(error, doing)
 
 
-class _SerializerLoader(pickle.Unpickler):
-    """Loads a client's serializer on a host that may not have Scaler."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == _DEFAULT_SERIALIZER:
-            return _Cloudpickle
-        if (module, name) == _SERIALIZER_BASE:
-            try:
-                importlib.import_module(module)
-            except ImportError:
-                return object
-        return super().find_class(module, name)
-
-
-@functools.lru_cache(maxsize=64)
-def _load_serializer(payload: bytes) -> Any:
-    return _SerializerLoader(io.BytesIO(payload)).load()
-
-
-def measure(inputs: List[bytes], call: Optional[Dict[str, Any]]) -> Tuple[Dict[str, Any], bytes]:
-    """Runs a task. Returns whether it succeeded, what it used and printed, and its result."""
-    process = os.getpid()
-    started, cpu_started = time.perf_counter(), time.process_time()
-    with task_context(call) as printed:
-        raised, output = _run_task(inputs)
-    if os.getpid() != process:
-        # The task forked, and both sides returned. Only one may answer.
-        os._exit(0)
-    usage = {
-        "runMs": (time.perf_counter() - started) * 1000,
-        "cpuMs": (time.process_time() - cpu_started) * 1000,
-        "peakMemoryBytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-    }
-    return {"ok": raised is None, "raised": raised, "usage": usage, "printed": printed.runs()}, output
-
-
-def _run_task(inputs: List[bytes]) -> Tuple[Optional[str], bytes]:
-    """Takes the serializer, the function and its arguments. Returns any exception's type, and the result."""
-    doing = _LOADING
+def _current_folder() -> str:
     try:
-        with confined():
-            with checking_versions():
-                serializer = _load_serializer(inputs[0])
-                function, *arguments = [serializer.deserialize(payload) for payload in inputs[1:]]
-            doing = "on the compute host"
-            value = function(*arguments)
-        doing = "while serializing the task's result on the compute host"
-        result = bytes(serializer.serialize(value))
-        if len(result) > _MAX_RESULT_BYTES:
-            raise ValueError(f"The result takes {len(result)} bytes, over the limit of 1 GiB. Return less.")
-        return None, result
-    except PythonVersionMismatch as mismatch:
-        return "Python version mismatch", pickle.dumps(RuntimeError(str(mismatch)), protocol=4)
-    except BaseException as error:
-        if MEMORY_MIB and type(error) is MemoryError and not error.args:
-            error.args = (f"The task's Python went over the limit of {MEMORY_MIB} MiB.",)
-        is_over = MEMORY_MIB and isinstance(error, MemoryError)
-        return "memory limit" if is_over else type(error).__name__[:200], _pickle_failure(error, doing)
-
-
-class _Rebuilt:
-    """Unpickles as whatever its arguments, which are those of __reduce__, describe."""
-
-    def __init__(self, *recipe: Any) -> None:
-        self._recipe = recipe
-
-    def __reduce__(self) -> Tuple[Any, ...]:
-        return self._recipe
-
-
-def _pickle_failure(error: BaseException, doing: str) -> bytes:
-    """Scaler's client reads a failure as a plain pickle of an exception, whatever its serializer."""
-    frames = error.__traceback__.tb_next if error.__traceback__ else None
-    trace = "".join(traceback.format_exception(type(error), error, frames))
-    # Pickle drops tracebacks. An exception's __setstate__ sets any attribute, so this one rides as a cause.
-    state = {"__cause__": Exception(f"{doing}:\n{trace.rstrip()}")}
-
-    # SystemExit and its like would end the client's program, so they do not keep their type.
-    if isinstance(error, Exception):
-        for candidate in _forms_of(error, state):
-            payload = _survives(candidate, error)
-            if payload is not None:
-                return payload
-    summary = "".join(traceback.format_exception_only(type(error), error)).strip()
-    stand_in = _Rebuilt(RuntimeError, (f"The task raised {summary}"[:10_000],), state)
-    return pickle.dumps(stand_in, protocol=4)
-
-
-def _forms_of(error: Exception, state: Any) -> Iterator[Any]:
-    yield _Rebuilt(operator.getitem, ([error], 0), state)
-    members = getattr(error, "exceptions", None)
-    if isinstance(members, tuple) and all(isinstance(member, BaseException) for member in members):
-        # An exception group, some member of which needs one of these forms itself.
-        rebuilt = [_Rebuilt(pickle.loads, (_pickle_failure(member, "in a group"),)) for member in members]
-        yield _Rebuilt(type(error), (getattr(error, "message", ""), rebuilt), state)
-    # For a class whose __init__ does not take its own args back, which pickle assumes.
-    blank = _Rebuilt(getattr, (type(error), "__new__"))
-    fields = ("args", "errno", "strerror", "filename") if isinstance(error, OSError) else ("args",)
-    built_in = {name: getattr(error, name) for name in fields if getattr(error, name) is not None}
-    for attributes in (vars(error), {}):
-        yield _Rebuilt(
-            operator.methodcaller("__call__", type(error)), (blank,), {**attributes, **state, **built_in}
-        )
-    yield error
-
-
-def _survives(candidate: Any, error: Exception) -> Optional[bytes]:
-    try:
-        # cloudpickle, so that a class from the client's own script finds its way back to that class.
-        payload = bytes(cloudpickle.dumps(candidate, protocol=4))
-        copy = pickle.loads(payload)
-        same = type(copy) is type(error) and _text_arguments(copy) == _text_arguments(error)
-        return payload if same and len(payload) <= _MAX_RESULT_BYTES else None
-    except Exception:
-        return None
-
-
-def _text_arguments(error: Exception) -> List[str]:
-    """Shows an __init__ that formats its message again on unpickling. Other arguments need not compare."""
-    return [argument for argument in error.args if isinstance(argument, str)]
+        return os.getcwd()
+    except OSError:
+        return "/"

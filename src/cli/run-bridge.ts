@@ -23,6 +23,7 @@ async function bridgeOptions(
     application,
     baseConcurrency,
     coresPerTask,
+    shareInputs: false,
     sizeFrom,
     nestedDepth,
     byteEncoding,

@@ -39,12 +39,13 @@ export class Activity {
     );
   }
 
-  noteInstance(host: string, instance: string, { runMs, cpuMs, peakMemoryBytes }: Usage): void {
+  noteInstance(host: string, instance: string, usage: Usage): void {
+    const { runMs, cpuMs, residentBytes = usage.peakMemoryBytes } = usage;
     const cpuPercent = runMs > 0 ? (100 * cpuMs) / runMs : 0;
     this.#instances.set(`${host}/${instance}`, {
       pid: Number(instance) >>> 0,
       cpuPercent,
-      residentBytes: peakMemoryBytes,
+      residentBytes,
     });
   }
 

@@ -23,6 +23,7 @@ export interface BridgeOptions extends GridSettings, ScalerSettings {
   baseConcurrency: number | undefined;
   maxConcurrency: number | undefined;
   coresPerTask: number;
+  shareInputs: boolean;
   sizeFrom: SizeSource | undefined;
   nestedDepth: number;
   /** Only for a manager: how long its target must stay at 0 before it stands by. */
@@ -66,11 +67,20 @@ export class Bridge {
   readonly #membership: Membership;
 
   constructor(commands: Commands, options: BridgeOptions) {
-    const { application, nestedDepth, coresPerTask, taskLog, terms, cooldownMs = 0, log } = options;
+    const {
+      application,
+      nestedDepth,
+      coresPerTask,
+      shareInputs,
+      taskLog,
+      terms,
+      cooldownMs = 0,
+      log,
+    } = options;
     this.#commands = commands;
     this.#options = options;
     this.#trail = new Trail(application, taskLog && ((record) => taskLog.add(record)));
-    this.#worker = new Worker({ limit: 0, nestedDepth, coresPerTask, trail: this.#trail, log });
+    this.#worker = new Worker({ limit: 0, nestedDepth, coresPerTask, shareInputs, trail: this.#trail, log });
     const lookUp = async () =>
       (await lookUpApplication(await this.#freshCommands(), { ...options, log: QUIET }))?.service;
     this.#grid = new GridKeeper(options, this.#worker, this.#health, lookUp);

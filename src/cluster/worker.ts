@@ -6,11 +6,12 @@ import type { Incoming } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
 import type { Member, SchedulerLink } from "../scaler/scheduler.js";
 import { type Log, seldom } from "../support/log.js";
-import { pickledError } from "../support/pickle.js";
+import { pickledDeath, pickledError } from "../support/pickle.js";
 import { type Deferred, deferred, ignore } from "../support/waits.js";
 import { Activity } from "./activity.js";
 import type { TaskInputs } from "./inputs.js";
 import { type Attempt, Ledger, type Outcome } from "./ledger.js";
+import { REPEATED_STREAM, RepeatedStreams } from "./repeated-streams.js";
 import { type Completion, roomFor } from "./steering.js";
 import type { Journey, Trail } from "./trail.js";
 
@@ -39,6 +40,8 @@ export interface WorkerSettings {
   limit: number;
   nestedDepth: number;
   coresPerTask: number;
+  /** Whether an interpreter loads each argument once, and not only each function. */
+  shareInputs: boolean;
   trail: Trail;
   log: Log;
 }
@@ -64,6 +67,7 @@ export class Worker implements Member {
   readonly #settings: WorkerSettings;
   readonly #stopped = deferred<unknown>();
   readonly #isNews = seldom();
+  readonly #repeatedStreams = new RepeatedStreams();
   #limit: number;
   #scaler: ScalerSide | undefined;
   #grid: GridSide | undefined;
@@ -221,11 +225,16 @@ export class Worker implements Member {
     grid: GridSide,
   ): Promise<Outcome> {
     const { task, signal, journey } = attempt;
-    const [{ activity }, { coresPerTask: cores, trail }] = [this, this.#settings];
+    const { activity } = this;
+    const { coresPerTask: cores, shareInputs, trail, log } = this.#settings;
     this.ledger.markOnGrid(attempt);
     const flight = { priority: task.priority, sentAt: performance.now(), signal };
     const inFlight = activity.noteSent(flight);
-    const scaler = { priority: task.priority, streamOutput: task.streamOutput, cores, ...addresses };
+    const { priority, streamOutput } = task;
+    const client = task.source.toString();
+    // The serializer comes first.
+    const sharedIds = inputs.slice(1, shareInputs ? undefined : 2).map(({ id }) => id as string);
+    const scaler = { priority, streamOutput, cores, client, sharedIds, ...addresses };
     const sent: Journey["sent"] = { at: Date.now(), session: grid.sessionId, package: grid.package };
     journey.sent = sent;
     journey.attempts++;
@@ -246,11 +255,15 @@ export class Worker implements Member {
       activity.flights.delete(flight);
     }
     const { results, host, instance, runMs } = ran;
-    const [{ ok, output, usage = { ...NO_USAGE, runMs }, printed = [], raised, fault }] = results;
+    const [{ ok, output, usage = { ...NO_USAGE, runMs }, printed = [], raised, fault, generator }] = results;
+    if (generator && this.#repeatedStreams.isFirstRepeat(client, generator, attempt.key)) {
+      log.warn({ client }, REPEATED_STREAM);
+      printed.push(["stderr", `soam-bridge: ${REPEATED_STREAM}\n`]);
+    }
     activity.progressAt = performance.now();
     activity.noteInstance(host, instance, usage);
     this.onCompletion({ roundTripMs: activity.progressAt - flight.sentAt, runMs, inFlight });
-    this.#settings.log.debug({ task: attempt.key, host, instance, runMs, ok }, `A task ran on ${host}`);
+    log.debug({ task: attempt.key, host, instance, runMs, ok }, `A task ran on ${host}`);
     const outcome = signal.aborted ? "canceled" : ok ? "succeeded" : "failed";
     // The runner's only fault for a Scaler task is its time limit.
     const cause = outcome === "failed" ? (fault ? "time limit" : (raised ?? undefined)) : undefined;
@@ -309,7 +322,7 @@ export class Worker implements Member {
       ok: false,
       usage: NO_USAGE,
       printed: [],
-      result: pickledError(message),
+      result: hasCode(error, "TASK_FAILED") ? pickledDeath(message) : pickledError(message),
     });
   }
 

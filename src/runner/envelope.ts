@@ -42,6 +42,10 @@ export interface ScalerCall {
   scheduler: string;
   /** Absent where objects go through the scheduler. */
   storage?: string | undefined;
+  /** An interpreter checks that its modules are current before it runs a task of a client that is new to it. */
+  client?: string;
+  /** The ids of the function, and of any arguments after it, that an interpreter loads once for all tasks. */
+  sharedIds?: string[];
 }
 
 /** What a task printed, in order. */
@@ -55,7 +59,10 @@ export type Request = ({ op: "probe"; holdMs?: number; packages?: boolean } | Ru
 export interface Usage {
   runMs: number;
   cpuMs: number;
+  /** How far the call raised its process's resident memory. */
   peakMemoryBytes: number;
+  /** That memory as the call ended. */
+  residentBytes?: number;
 }
 
 export const NO_USAGE: Usage = { runMs: 0, cpuMs: 0, peakMemoryBytes: 0 };
@@ -68,6 +75,8 @@ export interface CallOutcome {
   printed?: Printed;
   /** The type of a Python exception, or a few words in its place. */
   raised?: string | null;
+  /** Identifies the state in which a shared input's random generator was loaded, if it has one of its own. */
+  generator?: string;
   fault?: {
     code: "TIMEOUT" | "REFUSED" | "CALL_FAILED" | "INVALID_ARGUMENT" | "LIMIT_EXCEEDED";
     message: string;

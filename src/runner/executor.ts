@@ -51,6 +51,8 @@ export class Executor<Greeting> {
     const closed = new Promise((resolve) => child.on("close", resolve));
     child.on("error", (error) => this.#end(`${name} could not be started (${error.message})`));
     child.on("exit", (status, signal) => {
+      // It crashed, and may have left children in other sessions.
+      if (this.#alive) this.#tree.kill();
       this.#alive = false;
       void waitFor(closed, "its output", { timeoutMs: LAST_WORDS_TIMEOUT_MS })
         .catch(ignore)

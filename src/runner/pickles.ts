@@ -6,21 +6,27 @@ import { SoamError } from "../errors.js";
 import { shipped } from "../support/files.js";
 import { opcodes, pickledBytesHead, pickledText, readPickle } from "../support/pickle.js";
 
-/** Each imports only those before it. */
-const MODULES = ["envelope", "host", "context", "versions", "task", "answers"].map(
-  (name) => `soam_bridge_${name}`,
-);
+/** The service's own process loads only the first. Each imports only those before it. */
+const MODULES =
+  "interpreter envelope host modules memory streams context versions generators failure inputs task answers"
+    .split(" ")
+    .map((name) => `soam_bridge_${name}`);
 
 // An instance loads the modules once. They come with every task, so that none has to be sent again.
 const ENTRY = `def enter(packed, envelope):
     import sys
-    if getattr(sys.modules.get("soam_bridge_answers"), "packed", None) != packed:
+    module = sys.modules.get("soam_bridge_interpreter")
+    if getattr(module, "packed", None) != packed:
         import json, zlib
-        for name, source in json.loads(zlib.decompress(packed).decode()):
-            module = sys.modules[name] = type(sys)(name)
-            exec(compile(source, name + ".py", "exec"), vars(module))
+        if hasattr(module, "packed"):
+            module.running.stop()
+        sources = json.loads(zlib.decompress(packed).decode())
+        name, source = sources[0]
+        module = sys.modules[name] = type(sys)(name)
+        exec(compile(source, name + ".py", "exec"), vars(module))
+        module.running = module.Interpreter(sources)
         module.packed = packed
-    return sys.modules["soam_bridge_answers"].answer(envelope)`;
+    return module.running.ask_or_exit(envelope)`;
 
 /** Tells the Python runner, which also takes others' pickles, that it can have envelopes as they are. */
 const MARK = "soam-bridge";

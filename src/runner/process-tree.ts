@@ -1,16 +1,21 @@
 // Makes sure that what the runner starts can be ended, and that its process groups do not outlive it.
 import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
-import { randomUUID } from "node:crypto";
+import { randomInt } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { killGroup, readProcessIds } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 
+// A mark is a number in this variable. Python also makes it its limit on file locks, which a child keeps even
+// if it clears its environment.
 const MARK = "SOAM_BRIDGE_TREE";
+const MARKS_PER_GUARDIAN = 10 ** 6;
 
 // Each line replaces the list of process groups. The input ends when the runner does, however it dies.
-// Groups that are left then show that it was killed, so what has left them is found by the mark in $1.
-const GUARD = `while read -r line; do groups=$line; done; [ -n "$groups" ] || exit; kill -s KILL -- $groups
-for file in $(grep -lsaF "$1" /proc/[0-9]*/environ); do file=\${file#/proc/}; kill -s KILL "\${file%/*}"; done`;
+// What has left those groups is found by its mark, which starts with $1.
+const GUARD = `PATH=$PATH:/usr/bin:/bin
+while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups
+for file in $(grep -lsaE "(${MARK}=|^Max file locks +)$1" /proc/[0-9]*/environ /proc/[0-9]*/limits)
+do file=\${file#/proc/}; kill -s KILL "\${file%/*}"; done`;
 
 export interface Tree {
   readonly child: ChildProcess;
@@ -18,9 +23,11 @@ export interface Tree {
   kill(): void;
 }
 
+/** Starts the runner's children, and kills all that they have started when the runner ends. */
 export class Guardian {
   readonly #groups = new Set<number>();
-  readonly #id = randomUUID();
+  readonly #id = String(randomInt(10 ** 10, 10 ** 11));
+  #spawned = 0;
   #guard: ChildProcess | undefined;
 
   /** Starts a program in a process group of its own, which ends when the program does. */
@@ -30,7 +37,7 @@ export class Guardian {
     options: { env: NodeJS.ProcessEnv; cwd?: string | undefined; stdio: StdioOptions },
   ): Tree {
     this.#guard ??= this.#startGuard();
-    const mark = `${this.#id}/${randomUUID()}`;
+    const mark = this.#id + String(MARKS_PER_GUARDIAN + (this.#spawned++ % MARKS_PER_GUARDIAN));
     const child = spawn(file, args, { ...options, env: { ...options.env, [MARK]: mark }, detached: true });
     const { pid } = child;
     if (pid !== undefined) {
@@ -58,7 +65,7 @@ export class Guardian {
   }
 
   #startGuard(): ChildProcess {
-    const guard = spawn("/bin/sh", ["-c", GUARD, "soam-bridge-guard", `${MARK}=${this.#id}`], {
+    const guard = spawn("/bin/sh", ["-c", GUARD, "soam-bridge-guard", this.#id], {
       detached: true,
       stdio: ["pipe", "ignore", "ignore"],
     });
@@ -73,15 +80,17 @@ export class Guardian {
   }
 }
 
-/** By parentage, and by the mark in the environment, which a daemon keeps after its parent has gone. */
+/** By parentage, and by the mark, which a daemon keeps after its parent has gone. */
 function descendants(root: number | undefined, mark: string): Set<number> {
   const found = new Set(root === undefined ? [] : [root]);
   const children = new Map<number, number[]>();
+  const limit = new RegExp(`^Max file locks +${mark} `, "m");
   for (const pid of readdirSync("/proc").map(Number).filter(Boolean)) {
     try {
       const { parent } = readProcessIds(pid);
       children.set(parent, [...(children.get(parent) ?? []), pid]);
-      if (readFileSync(`/proc/${pid}/environ`, "latin1").includes(`${MARK}=${mark}`)) found.add(pid);
+      const read = (file: string): string => readFileSync(`/proc/${pid}/${file}`, "latin1");
+      if (read("environ").includes(`${MARK}=${mark}`) || limit.test(read("limits"))) found.add(pid);
     } catch {
       // It has gone, or is another user's.
     }

@@ -101,6 +101,7 @@ async function collect(
 
   await waitFor(exited.catch(ignore), "the program", { timeoutMs }).catch(() => abort(timedOut(timeoutMs)));
   const exit = await exited;
+  if (exit.signal && !fault) tree.kill();
   // Something that left the process group may still hold the pipes.
   await waitFor(closed, "its output", { timeoutMs: LAST_OUTPUT_TIMEOUT_MS }).catch(() => tree.kill());
   for (const stream of child.stdio) stream?.destroy();

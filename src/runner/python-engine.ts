@@ -16,6 +16,14 @@ interface Greeting {
   problem?: string;
 }
 
+interface TaskReply extends CallOutcome {
+  /** Nothing ran, because a module's file has changed since this interpreter loaded it. */
+  isOutdated?: boolean;
+  /** The task has left the interpreter unfit for another. */
+  isSpent?: boolean;
+}
+
+/** Keeps one Python interpreter for the instance, and replaces it when it has to. */
 export class PythonEngine implements Engine {
   readonly #python: string;
   readonly #script: string;
@@ -45,21 +53,27 @@ export class PythonEngine implements Engine {
 
   async run(job: Job): Promise<Executed[]> {
     const { calls, scaler, timeoutMs } = job;
-    const executor = await this.#executorFor(job, scaler?.cores ?? 1);
+    const cores = scaler?.cores ?? 1;
+    let executor = await this.#executorFor(job, cores);
     const executed: Executed[] = [];
     try {
       for (const inputs of calls) {
-        const { keep, reuse, blobs: sent } = this.#kept.plan(inputs);
-        executor.send({ scaler, keep, reuse }, sent);
-        const { header, blobs } = await executor.next<CallOutcome>(timeoutMs);
-        const { ok, usage, printed, raised } = header;
-        executed.push({ ok, usage, printed, raised, output: blobs[0] as Buffer });
-        if (++this.#tasks !== this.#settings.tasksPerInterpreter) continue;
+        let reply = await this.#exchange(executor, job, inputs);
+        if (reply.header.isOutdated) {
+          await this.stop();
+          executor = await this.#executorFor(job, cores);
+          reply = await this.#exchange(executor, job, inputs, true);
+        }
+        const { ok, usage, printed, raised, generator, isSpent } = reply.header;
+        const output = reply.blobs[0] as Buffer;
+        executed.push({ ok, usage, printed, raised, output, ...(generator && { generator }) });
+        if (++this.#tasks !== this.#settings.tasksPerInterpreter && !isSpent) continue;
         await this.stop();
         break;
       }
       return executed;
     } catch (cause) {
+      if (cause instanceof StartFailure) throw cause;
       if (hasCode(cause, "TIMEOUT")) {
         await this.stop();
         return [...executed, timedOut(timeoutMs)];
@@ -76,6 +90,12 @@ export class PythonEngine implements Engine {
     await this.#executor?.stop();
   }
 
+  #exchange(executor: Executor<Greeting>, job: Job, inputs: Buffer[], isResent?: true) {
+    const { keep, reuse, blobs } = this.#kept.plan(inputs);
+    executor.send({ scaler: job.scaler, keep, reuse, isResent }, blobs);
+    return executor.next<TaskReply>(job.timeoutMs);
+  }
+
   async #executorFor({ sessionId, sessionAgeMs = 0 }: Sender, cores: number): Promise<Executor<Greeting>> {
     // Instances outlive sessions. A new session must not get modules that were imported before an upgrade.
     // A Python that is younger than the session has none, so sessions that share instances do not restart it.
@@ -88,7 +108,9 @@ export class PythonEngine implements Engine {
     if (cores !== this.#cores) await this.stop();
     const python = this.#python;
     if (!this.#executor?.alive) {
-      [this.#startedAt, this.#tasks, this.#cores] = [performance.now(), 0, cores];
+      this.#startedAt = performance.now();
+      this.#tasks = 0;
+      this.#cores = cores;
       this.#kept = new KeptInputs();
       const env = { ...this.#surroundings.env, ...threadsFor(this.#settings.threadVariables, cores) };
       this.#executor = new Executor(python, [python, "-u", this.#script], { ...this.#surroundings, env });

@@ -27,6 +27,22 @@ export function pickledError(
   return Buffer.concat([opcodes(`\x80\x03cbuiltins\n${type}\n`), pickledText(message), opcodes("\x85R.")]);
 }
 
+// The error is a RuntimeError too, like every other failure outside Python. It pickles as the plain class.
+const MAKE_DEATH = `lambda base, text: type(base.__name__, (base, RuntimeError), {
+  "__module__": base.__module__, "__reduce__": lambda self: (base, self.args)})(text)`;
+
+/** For a task whose Python, instance or host died: what Scaler's own workers raise for that. */
+export function pickledDeath(message: string): Buffer {
+  // eval(MAKE_DEATH, {})(ProcessorDiedError, message)
+  return Buffer.concat([
+    opcodes("\x80\x03cbuiltins\neval\n"),
+    pickledText(MAKE_DEATH),
+    opcodes("}\x86Rcscaler.utility.exceptions\nProcessorDiedError\n"),
+    pickledText(message),
+    opcodes("\x86R."),
+  ]);
+}
+
 /** By opcode, the size of its operand: PROTO, FRAME, MEMOIZE, BINPUT and TUPLE2. */
 const PASSED_OVER: Record<string, number> = { "\x80": 1, "\x95": 8, "\x94": 0, q: 1, "\x86": 0 };
 /** By opcode, the size of the length that comes first. */

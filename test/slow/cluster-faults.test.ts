@@ -165,7 +165,7 @@ describe("when the grid fails", () => {
       show([f.result() for f in others] == list(range(20)))`)
       .shown();
     expect(shown).toMatchObject([
-      { type: "RuntimeError", text: expect.stringMatching(/On local-0.*SIGKILL.*last words/s) },
+      { type: "ProcessorDiedError", text: expect.stringMatching(/On local-0.*SIGKILL.*last words/s) },
       true,
     ]);
   });
@@ -185,7 +185,7 @@ describe("when the grid fails", () => {
       "show(failure(client.submit(lambda: [os.kill(os.getppid(), 9), input()])))",
     );
     expect(await program.shown()).toMatchObject([
-      { type: "RuntimeError", text: expect.stringMatching(/SIGKILL during Invoke/) },
+      { type: "ProcessorDiedError", text: expect.stringMatching(/SIGKILL during Invoke/) },
     ]);
   });
 

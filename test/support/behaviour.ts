@@ -36,7 +36,7 @@ export function itRunsTasks(release, cluster) {
       show(client.get({"a": 2, "b": (pow, "a", "a"), "c": (pow, "b", "a")}, ["c"]))
       show(client.submit(lambda: os.write(1, b"noise") + os.write(2, b"noise")).result())
       show(client.submit(lambda: __import__("importlib.util").util.find_spec("scaler")).result())
-      timed = client.submit(sum, range(3_000_000))
+      timed = client.submit(lambda: len(b"x" * 40_000_000))
       timed.result()
       show(timed.profiling_info().duration_s > 0 and timed.profiling_info().memory_peak > 0)`,
       { options: "profiling=True" },

@@ -1,0 +1,179 @@
+"""Finds the random generators in what a task has unpickled.
+
+`from random import gauss` names a method of the module's hidden generator, so a pickle carries a copy of the
+client's, and every task would draw the same numbers. Such methods are pointed at this host's generator.
+"""
+
+import contextlib
+import gc
+import os
+import pickle
+import sys
+import types
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+
+_METHODS = (types.MethodType, types.BuiltinMethodType)
+_CELL = type(((lambda value: lambda: value)(0).__closure__ or ())[0])
+
+# The Mersenne Twister's state, which `random` and numpy's module both use.
+_WORDS = 624
+_MASK = 2**32 - 1
+_UNUSED_FIRST_WORD = 2**31
+_MAX_SEED_WORDS = 128
+
+
+class _Reference(NamedTuple):
+    holder: Any
+    # The generator, a method of it, or one of scipy's distributions that draws from it.
+    value: Any
+
+
+def _module_generators() -> Dict[type, Any]:
+    found = (
+        getattr(sys.modules.get("random"), "_inst", None),
+        getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None),
+    )
+    return {type(each): each for each in found if each is not None}
+
+
+def reseed_modules() -> None:
+    """A seed is for one task. Kept, it would make later tasks in different interpreters draw alike."""
+    for generator in _module_generators().values():
+        _reseed(generator)
+
+
+def _reseed(generator: Any) -> None:
+    if hasattr(generator, "getstate"):
+        generator.seed()
+    else:
+        # Several times as fast as numpy's own seed().
+        generator.seed(sys.modules["numpy"].frombuffer(os.urandom(4 * _WORDS), "uint32"))
+
+
+def use_module_generators(loaded: Any, is_function: bool) -> Tuple[Any, List[Any]]:
+    """Returns what to use in place of `loaded`, and the generators that are its own."""
+    modules = _module_generators()
+    root = [loaded]
+    found: Dict[int, Tuple[Any, List[_Reference]]] = {}
+    for generator, reference in _find(root) if modules else ():
+        if generator is not modules.get(type(generator)):
+            found.setdefault(id(generator), (generator, []))[1].append(reference)
+    own = []
+    for generator, references in found.values():
+        if type(generator) in modules and _is_module_generator(generator, references, is_function):
+            # For a holder that cannot be changed, such as a tuple.
+            _reseed(generator)
+            for reference in references:
+                _redirect(reference, modules[type(generator)])
+        else:
+            own.append(generator)
+    return root[0], own
+
+
+def fingerprint(generator: Any) -> str:
+    """Equal for two generators that will draw the same numbers."""
+    import hashlib
+
+    state = generator.getstate() if hasattr(generator, "getstate") else _numpy_state(generator)
+    return hashlib.sha256(pickle.dumps(state, protocol=4)).hexdigest()[:32]
+
+
+def _numpy_state(generator: Any) -> Any:
+    return getattr(generator, "_bit_generator", generator).state
+
+
+def _find(root: List[Any]) -> Iterator[Tuple[Any, _Reference]]:
+    numpy_random = sys.modules.get("numpy.random")
+    extra = [getattr(numpy_random, name, None) for name in ("Generator", "BitGenerator")]
+    kinds = (*_module_generators(), *filter(None, extra))
+    seen = set()
+    pending: List[Any] = [root]
+    while pending:
+        holder = pending.pop()
+        for value in filter(gc.is_tracked, gc.get_referents(holder)):
+            generator = _source_of(value)
+            if issubclass(type(generator), kinds):
+                yield generator, _Reference(holder, value)
+            elif id(value) not in seen and not _is_imported(value):
+                seen.add(id(value))
+                pending.append(value)
+
+
+def _source_of(value: Any) -> Any:
+    kind = type(value)
+    if kind in _METHODS:
+        return value.__self__
+    is_scipy = str(kind.__module__).startswith("scipy.stats")
+    return getattr(value, "_random_state", None) if is_scipy else value
+
+
+def _is_imported(value: Any) -> bool:
+    """What the host has imported did not come in the pickle."""
+    kind = type(value)
+    if kind is dict or kind is types.FunctionType:
+        names = value if kind is dict else value.__globals__
+        name = names.get("__name__")
+        return isinstance(name, str) and getattr(sys.modules.get(name), "__dict__", None) is names
+    if issubclass(kind, type):
+        module = sys.modules.get(str(value.__module__))
+        return getattr(module, "__dict__", {}).get(value.__name__) is value
+    return issubclass(kind, types.ModuleType)
+
+
+def _is_module_generator(generator: Any, references: List[_Reference], is_function: bool) -> bool:
+    """A pickle does not say whose generator it holds, so this goes by how it is named and was seeded."""
+    if any(value is generator for _, value in references):
+        return False
+    named = [each for each in references if type(each.holder) is dict and "__builtins__" in each.holder]
+    if any(type(value) not in _METHODS or names.get(value.__name__) is value for names, value in named):
+        return True
+    words = _twister_words(generator)
+    if words is None or _is_freshly_seeded(words):
+        return False
+    # One that was neither seeded nor used has no stream that anybody could want again.
+    return is_function or bool(named) or words[0] == _UNUSED_FIRST_WORD
+
+
+def _twister_words(generator: Any) -> Optional[Sequence[int]]:
+    if hasattr(generator, "getstate"):
+        return list(generator.getstate()[1])
+    state = _numpy_state(generator)
+    return list(state["state"]["key"].tolist()) if state["bit_generator"] == "MT19937" else None
+
+
+def _is_freshly_seeded(words: Sequence[int]) -> bool:
+    """Undoes the Twister's seeding. A person's seed is short and so repeats, and the system's does not."""
+
+    def mix(word: int, factor: int) -> int:
+        return ((word ^ (word >> 30)) * factor) & _MASK
+
+    def expand(seed: int, length: int) -> List[int]:
+        expanded = [seed]
+        for at in range(1, length):
+            expanded.append((mix(expanded[-1], 1812433253) + at) & _MASK)
+        return expanded
+
+    # numpy seeds this way from a single number.
+    if list(words[:4]) == expand(words[0], 4):
+        return True
+    end = _MAX_SEED_WORDS + 8
+    start = expand(19650218, end)
+    mixed = {at: ((words[at] + at) & _MASK) ^ mix(words[at - 1], 1566083941) for at in range(3, end)}
+    seed = [(mixed[at] - (start[at] ^ mix(mixed[at - 1], 1664525))) & _MASK for at in range(4, end)]
+    return any(seed[period : period + 4] == seed[:4] for period in range(1, _MAX_SEED_WORDS + 1))
+
+
+def _redirect(reference: _Reference, generator: Any) -> None:
+    holder, value = reference
+    if type(value) not in _METHODS:
+        value._random_state = generator
+        return
+    method = getattr(generator, value.__name__)
+    if type(holder) is dict:
+        holder.update({key: method for key, each in holder.items() if each is value})
+    elif type(holder) is list:
+        holder[:] = [method if each is value else each for each in holder]
+    elif type(holder) is _CELL:
+        # Python 3.6 cannot set a cell.
+        with contextlib.suppress(AttributeError):
+            holder.cell_contents = method

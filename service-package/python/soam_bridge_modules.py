@@ -1,0 +1,90 @@
+"""Tells whether the file of any module that this interpreter has loaded has changed since."""
+
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from typing import Any, Dict, Iterator, Optional, Tuple
+
+_INSTALLED = (os.path.dirname(os.__file__) + os.sep, os.path.join(sys.prefix, "lib", ""))
+
+_loaded: Dict[str, Optional[Tuple[int, ...]]] = {}
+_modules_noted = 0
+
+
+def watch_imports() -> None:
+    """Notes a source file as it is read, since it may be edited before the task that imported it ends."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    original = loader.path_stats
+
+    def path_stats(self: Any, path: str) -> Any:
+        _note(path)
+        if _is_bytecode_outdated(path):
+            # The loader then compiles the source.
+            raise OSError(f"The bytecode of {path} is older than it.")
+        return original(self, path)
+
+    loader.path_stats = path_stats
+    note_modules()
+
+
+def _is_bytecode_outdated(path: str) -> bool:
+    """Python compares whole seconds and sizes, so it can miss an edit in the second that it compiled."""
+    try:
+        compiled = os.stat(importlib.util.cache_from_source(path)).st_mtime_ns
+        edited = os.stat(path).st_mtime_ns
+    except (OSError, NotImplementedError):
+        return False
+    return compiled < edited and compiled // 10**9 == edited // 10**9
+
+
+def note_modules() -> None:
+    """For those with no source file, such as extensions and modules in a zip."""
+    global _modules_noted
+    if len(sys.modules) != _modules_noted:
+        _modules_noted = len(sys.modules)
+        for path in _module_files():
+            _note(path)
+
+
+def changed_file() -> Optional[str]:
+    importlib.invalidate_caches()
+    return next((path for path, noted in list(_loaded.items()) if _signature(path) != noted), None)
+
+
+def file_changed_after(time: float) -> Optional[str]:
+    """For modules that were loaded before this one could watch."""
+    for path in _module_files():
+        with contextlib.suppress(OSError):
+            if os.stat(path).st_ctime > time:
+                return path
+    return None
+
+
+def _note(path: str) -> None:
+    path = os.path.abspath(path)
+    if path not in _loaded:
+        _loaded[path] = _signature(path)
+
+
+def _module_files() -> Iterator[str]:
+    for name, module in list(sys.modules.items()):
+        # A lazy module would load if it were asked for an attribute.
+        with contextlib.suppress(AttributeError):
+            names = object.__getattribute__(module, "__dict__")
+            path = getattr(names.get("__loader__"), "archive", None) or names.get("__file__")
+            if isinstance(path, str) and name != "__main__":
+                yield path
+
+
+def _signature(path: str) -> Optional[Tuple[int, ...]]:
+    try:
+        # NFS answers stat from its cache until a file is opened. Installed files are too many to open.
+        if not path.startswith(_INSTALLED):
+            os.close(os.open(path, os.O_RDONLY))
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino

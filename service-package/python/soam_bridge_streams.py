@@ -1,0 +1,129 @@
+"""Gives each task working standard streams, and collects what it prints under `stream_output`."""
+
+import codecs
+import contextlib
+import io
+import os
+import sys
+from typing import Any, Iterator, List, Optional, Tuple
+
+_MAX_PRINTED = 2**20
+_MAX_RUNS = 10_000
+_NAMES = ("stdin", "stdout", "stderr")
+
+
+class Printed:
+    """Runs of text, each for one stream, in the order that they were written."""
+
+    def __init__(self) -> None:
+        self._runs: List[Tuple[str, List[str]]] = []
+        self._room = _MAX_PRINTED
+        self._dropped = 0
+
+    def add(self, stream: str, text: str) -> None:
+        is_new = not self._runs or self._runs[-1][0] != stream
+        kept = "" if self._dropped or (is_new and len(self._runs) >= _MAX_RUNS) else text[: self._room]
+        self._room -= len(kept)
+        self._dropped += len(text) - len(kept)
+        if kept and is_new:
+            self._runs.append((stream, []))
+        if kept:
+            self._runs[-1][1].append(kept)
+
+    def runs(self) -> List[List[str]]:
+        note = f"\n[soam-bridge dropped {self._dropped} more characters of this task's output]\n"
+        joined = [[stream, "".join(parts)] for stream, parts in self._runs]
+        return [*joined, ["stderr", note]] if self._dropped else joined
+
+
+class _Descriptor(io.FileIO):
+    """A standard descriptor that stays open. While `printed` is set, writes go there instead."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number, "w" if number else "r", closefd=False)
+        self.name = f"<{_NAMES[number]}>"
+        self.printed: Optional[Printed] = None
+        self._process = os.getpid()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def write(self, data: Any) -> int:
+        # What a forked child collected would never be read.
+        if self.printed is None or os.getpid() != self._process:
+            return super().write(data)
+        content = bytes(memoryview(data))
+        self.printed.add(_NAMES[self.fileno()], self._decoder.decode(content))
+        return len(content)
+
+    def close(self) -> None:
+        """Logging handlers and later tasks still need it."""
+
+
+class _Standard:
+    """One of the three streams. It is the same object for every task, since logging handlers keep it."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self._name = _NAMES[number]
+        self._saved = os.dup(number)
+        self.descriptor = _Descriptor(number)
+        self._stream = self._open()
+        current = getattr(sys, self._name)
+        # A site's service may send its output to a log of its own.
+        self._chosen = None if current is getattr(sys, f"__{self._name}__") else current
+
+    def _open(self) -> Any:
+        return io.TextIOWrapper(self.descriptor, "utf-8", "backslashreplace", write_through=True)
+
+    def restore(self, is_collected: bool) -> None:
+        os.dup2(self._saved, self._number)
+        if not _is_open(self._stream) or self._stream.encoding != "utf-8" or not self._is_unbuffered():
+            self._stream = self._open()
+        use_chosen = self._chosen is not None and not is_collected and _is_open(self._chosen)
+        setattr(sys, f"__{self._name}__", self._stream)
+        setattr(sys, self._name, self._chosen if use_chosen else self._stream)
+
+    def _is_unbuffered(self) -> bool:
+        return bool(getattr(self._stream, "write_through", True))
+
+
+def _is_open(stream: Any) -> bool:
+    try:
+        return not getattr(stream, "closed", False)
+    except ValueError:
+        # It has been detached.
+        return False
+
+
+class Streams:
+    """The interpreter's standard streams."""
+
+    def __init__(self) -> None:
+        for number in range(len(_NAMES)):
+            _open_if_closed(number)
+        self._standard = [_Standard(number) for number in range(len(_NAMES))]
+        for each in self._standard:
+            each.restore(False)
+
+    @contextlib.contextmanager
+    def for_task(self, is_collected: bool) -> Iterator[Printed]:
+        printed = Printed()
+        for each in self._standard:
+            each.restore(is_collected)
+            each.descriptor.printed = printed if is_collected else None
+        try:
+            yield printed
+        finally:
+            # The task may have put a buffer of its own in front.
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            for each in self._standard:
+                each.descriptor.printed = None
+
+
+def _open_if_closed(number: int) -> None:
+    try:
+        os.fstat(number)
+    except OSError:
+        # The lowest free descriptor is this one.
+        os.open(os.devnull, os.O_RDWR)
