@@ -16,6 +16,7 @@ export function isSmallAndPlain(value: unknown): boolean {
     // A clone keeps the identity of an object that is there twice.
     if (typeof part !== "object" || seen.includes(part) || types.isProxy(part)) return false;
     seen.push(part);
+    if (Object.getOwnPropertySymbols(part).length > 0) return false;
     const prototype: unknown = Object.getPrototypeOf(part);
     if (prototype === Object.prototype) return !("toJSON" in part) && Object.values(part).every(isPlain);
     if (prototype !== Array.prototype || !Array.isArray(part) || part.length > MAX_PARTS) return false;

@@ -27,7 +27,11 @@ const prototypes = new LRUCache<string, object>({ max: 1000 });
 /** A part that cannot travel is refused by its path from `name`, which stands for `named`. */
 export function encodeValue(value: unknown, name: string, named: unknown = value): Buffer {
   if (isSmallAndPlain(value)) return Buffer.from(JSON.stringify(value));
-  const errors = new Set(refuseUntravelable(named, name, "clone"));
+  return clone(value, name, refuseUntravelable(named, name, "clone"));
+}
+
+function clone(value: unknown, name: string, errorsInside: Error[]): Buffer {
+  const errors = new Set(errorsInside);
   const records: ErrorRecord[] = [];
   // An error's properties can hold more errors, which this loop then meets too.
   for (const error of errors) records.push(recordOf(error, errors));
@@ -48,7 +52,7 @@ export function encodeValue(value: unknown, name: string, named: unknown = value
 /** Never fails: what was thrown matters more than the parts of it that cannot travel. */
 export function encodeThrown(thrown: unknown): Buffer {
   try {
-    return encodeValue(thrown, "error");
+    return clone(thrown, "error", refuseUntravelable(thrown, "error", "thrown"));
   } catch {
     if (!(thrown instanceof Error))
       return encodeValue(new Error(`The call threw ${inspect(thrown)}`), "error");
@@ -89,19 +93,21 @@ function baseOf(error: Error): string {
 }
 
 function recordOf(error: Error, errors: Set<Error>): ErrorRecord {
-  const [className, base] = [classNameOf(error), baseOf(error)];
+  const className = classNameOf(error);
+  const base = baseOf(error);
   const hidden: Record<string, unknown> = { message: String(error.message), stack: String(error.stack) };
   // A class that sets no name of its own is better known by the class's.
   if (error.name !== base) hidden.name = String(error.name);
   if ("cause" in error) hidden.cause = error.cause;
   if (error instanceof AggregateError) hidden.errors = error.errors;
-  const visible: Record<string, unknown> = {};
+  // With no prototype, so that __proto__ is a key like any other.
+  const visible: Record<string, unknown> = Object.create(null);
   for (const [key, property] of Object.entries(error)) {
     try {
-      for (const inner of refuseUntravelable(property, key, "clone")) errors.add(inner);
+      for (const inner of refuseUntravelable(property, key, "thrown")) errors.add(inner);
       visible[key] = property;
     } catch {
-      // Errors often hold a socket or a request. It is left behind.
+      // Thrown errors often hold a socket or a request. It is left behind.
     }
   }
   return { error, className, base, hidden, visible };

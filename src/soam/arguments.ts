@@ -1,6 +1,7 @@
 // Checks on what callers pass. JavaScript callers have no compiler to do it, and native code cannot.
 import { inspect, types } from "node:util";
 import { SoamError } from "../errors.js";
+import { hasLoneSurrogate } from "../support/travel.js";
 import { ValueType } from "./abi.js";
 import type { ByteEncoding } from "./streams.js";
 
@@ -33,9 +34,17 @@ export function encodingType(encoding: ByteEncoding = "default-message"): number
   return ValueType[encoding];
 }
 
+/** UTF-8 cannot hold half of a surrogate pair, and Node would write U+FFFD in its place. */
+export function checkUnicode(what: string, text: string): string {
+  if (!hasLoneSurrogate(text)) return text;
+  const message = `The ${what} has a lone surrogate, which UTF-8 cannot hold. Do not cut text inside a character.`;
+  throw new SoamError("INVALID_ARGUMENT", message);
+}
+
 /** The error leaves the value out, since it may be a password. */
 export function checkText(what: string, text: string, maxLength: number): string {
-  if (typeof text === "string" && text.length <= maxLength && !text.includes("\0")) return text;
+  if (typeof text === "string" && text.length <= maxLength && !text.includes("\0"))
+    return checkUnicode(what, text);
   const limits =
     typeof text === "string"
       ? ` of at most ${maxLength} characters, without NUL`

@@ -1,4 +1,5 @@
 // Fills a message from a source in the shim: a task's output, a task's input, or common data.
+import { isUtf8 } from "node:buffer";
 import { SoamError } from "../errors.js";
 import { ValueType } from "./abi.js";
 import { encodingType } from "./arguments.js";
@@ -90,7 +91,12 @@ class FieldReader implements InputStream {
   }
 
   readString(): string {
-    return this.#read(ValueType.string).toString();
+    const bytes = this.#read(ValueType.string);
+    if (isUtf8(bytes)) return bytes.toString();
+    throw new SoamError(
+      "BAD_MESSAGE",
+      `${CONTEXT}: a string is not UTF-8. Have its sender write UTF-8, or a byte array.`,
+    );
   }
 
   readByteArray(encoding?: ByteEncoding): Buffer {

@@ -2,7 +2,7 @@
 import { SoamError } from "../errors.js";
 import { ignore } from "../support/waits.js";
 import { ValueType } from "./abi.js";
-import { asBuffer, checkInteger, encodingType, wrongValue } from "./arguments.js";
+import { asBuffer, checkInteger, checkUnicode, encodingType, wrongValue } from "./arguments.js";
 import { BytesMessage, MAX_MESSAGE_BYTES, type Message, PrivateBytes } from "./message.js";
 import type { ByteEncoding, OutputStream } from "./streams.js";
 
@@ -108,6 +108,8 @@ class FieldWriter implements OutputStream {
 
   writeFloat(value: number): void {
     if (typeof value !== "number") throw wrongValue("a number", value);
+    if (Number.isFinite(value) && !Number.isFinite(Math.fround(value)))
+      throw wrongValue("a number that fits a 32-bit float", value);
     this.#field(ValueType.float, 4).writeFloatLE(value);
   }
 
@@ -118,7 +120,7 @@ class FieldWriter implements OutputStream {
 
   writeString(value: string): void {
     if (typeof value !== "string") throw wrongValue("a string", value);
-    this.#field(ValueType.string, Buffer.byteLength(value)).write(value);
+    this.#field(ValueType.string, Buffer.byteLength(checkUnicode("string", value))).write(value);
   }
 
   writeByteArray(value: Uint8Array, encoding?: ByteEncoding): void {
