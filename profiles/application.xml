@@ -45,6 +45,9 @@
     <Type name="UnrecoverableNoHistoricalData" recoverable="false" persistTaskHistory="none"
           priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="100" taskCleanupPeriod="100"
           abortSessionIfTaskFail="false" abortSessionIfClientDisconnect="true"/>
+    <Type name="CollectLater" recoverable="true" persistTaskHistory="all"
+          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="100" taskCleanupPeriod="100"
+          abortSessionIfTaskFail="false" abortSessionIfClientDisconnect="false"/>
   </SessionTypes>
 
   <Service name="{{serviceName}}" description="Made by soam-bridge" packageName="{{packageName}}">

@@ -9,5 +9,6 @@ for await (const result of session.results(() => new MsgpackMessage(), { count: 
   sum += result.output.value;
 }
 console.log("The sum of the squares:", sum);
+// Until it is closed, the session stays on the grid with whatever has not been read.
 await session.close();
 await connection.close();

@@ -1,7 +1,7 @@
 // Adds one service to an application that has others, or takes it out. All else in its profile stays as it is.
 import { SoamError } from "../errors.js";
 import { addChild, copyInto, removeChild, setAttribute } from "./edit.js";
-import type { Service } from "./model.js";
+import { COLLECT_LATER_TYPE, type Service } from "./model.js";
 import { parseXml } from "./parse.js";
 import { readProfile } from "./read.js";
 import { writeXml, type XmlElement } from "./xml.js";
@@ -26,7 +26,8 @@ function requireOurs(xml: string, name: string): void {
 
 /** `own` is a profile with that service alone. Its session type of this name comes too, if the application has none. */
 export function graftService(xml: string, own: string, sessionType: string): string {
-  const [document, model] = [parseXml(xml, "the application's profile"), parseXml(own, "profile").root];
+  const document = parseXml(xml, "the application's profile");
+  const model = parseXml(own, "profile").root;
   const { root } = document;
   const service = model.descend("Service")[0] as XmlElement;
   requireOurs(xml, service.get("name") as string);
@@ -42,8 +43,11 @@ export function graftService(xml: string, own: string, sessionType: string): str
     setAttribute(added, "default", earlier.get("default") === "true" ? "true" : "false", root.origin);
   if (earlier) removeChild(root, earlier);
 
-  const type = named(model.descend("SessionTypes", "Type"), sessionType);
-  if (type && !named(root.descend("SessionTypes", "Type"), sessionType)) {
+  // The runner's clients never collect later, so a site's profile is spared that type.
+  const isRunner = readProfile(own).services[0]?.env.SOAM_BRIDGE_ALLOW !== undefined;
+  for (const name of isRunner ? [sessionType] : [sessionType, COLLECT_LATER_TYPE]) {
+    const type = named(model.descend("SessionTypes", "Type"), name);
+    if (!type || named(root.descend("SessionTypes", "Type"), name)) continue;
     const before = root.children.findLast(({ name }) => name === "Consumer" || name === "SOAM");
     const types = root.descend("SessionTypes")[0] ?? addChild(root, "SessionTypes", before, root.origin);
     copyInto(addChild(types, "Type", types.children.at(-1), root.origin), type);

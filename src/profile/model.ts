@@ -60,6 +60,9 @@ export interface ControlRule {
 
 export const DEFAULT_COMPUTE_GROUP = "ComputeHosts";
 
+/** The session type that outlives its client. A session with `collectLater` has it by default. */
+export const COLLECT_LATER_TYPE = "CollectLater";
+
 /** What a client gets by asking for the type "". Its values are ours: IBM's defaults are not public. */
 export const BUILT_IN_SESSION_TYPE: SessionType = {
   name: "",

@@ -1,4 +1,5 @@
-import { SoamError } from "../errors.js";
+import { hasCode, messageOf, SoamError } from "../errors.js";
+import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { checkWait, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { checkText, wrongValue } from "./arguments.js";
 import { ConnectionError } from "./exceptions.js";
@@ -61,7 +62,21 @@ export class Connection implements AsyncDisposable {
 
   /** Waits 60 s unless told otherwise. */
   async createSession(options: SessionOptions = {}): Promise<Session> {
-    return this.#start(sessionSettings(options), options, (session) => session.end());
+    const create = (type: string | undefined): Promise<Session> =>
+      this.#start(sessionSettings({ ...options, type }), options, (session) => session.end());
+    if (!options.collectLater || options.type !== undefined) return create(options.type);
+    try {
+      return await create(COLLECT_LATER_TYPE);
+    } catch (error) {
+      if (!hasCode(error, "SESSION_FAILED")) throw error;
+      // A site's own profile may lack the type. If the grid refused for another reason, it does so again.
+      const session = await create(undefined);
+      process.emitWarning(
+        `${messageOf(error)} Session ${session.id} has the built-in type, so the grid may abort it if a client dies. ` +
+          `Deploy again, or give the profile a type ${COLLECT_LATER_TYPE} with abortSessionIfClientDisconnect="false".`,
+      );
+      return session;
+    }
   }
 
   /** Takes over a session that was detached, or that another connection holds, to collect its results. */
@@ -122,10 +137,11 @@ export class Connection implements AsyncDisposable {
 
   #end(): Promise<void> {
     this.#closing ??= Promise.allSettled([...this.#sessions].map((session) => session.leave())).then(
-      async () => {
+      async (left) => {
         await this.#hub.request(ConnectionError, "Cannot close the connection", (request) =>
           this.#hub.native.connectionClose(this.#handle, request),
         );
+        for (const outcome of left) if (outcome.status === "rejected") throw outcome.reason;
       },
     );
     return this.#closing;

@@ -1,44 +1,58 @@
-// A reopened session takes results from the grid only as they are asked for. The grid sends none twice, so
-// one that came unasked would be lost if this process then gave up.
 import type { SoamError } from "../errors.js";
+import { ignore, waitFor } from "../support/waits.js";
 import { SessionError } from "./exceptions.js";
 import type { Hub } from "./hub.js";
 
 export interface FetcherSettings {
   session: number;
-  /** How many results somebody is waiting for. */
-  demand(): number;
+  /** Whether somebody is waiting for a result. */
+  isWanted(): boolean;
   onFailure(error: SoamError): void;
 }
 
-const MAX_BATCH = 256;
+/** A fetch ends within a second, unless the grid has stalled. */
+const FETCH_TIMEOUT_MS = 5000;
 
+/**
+ * Takes a reopened session's results from the grid, one at a time and only while somebody waits. The grid
+ * sends none twice, so one that was fetched ahead would be lost if this process stopped reading.
+ */
 export class Fetcher {
   readonly #hub: Hub;
   readonly #settings: FetcherSettings;
-  /** A fetch waits for all that it asks for, so it asks for more only while they keep coming. */
-  #batch = 1;
-  #fetching = false;
+  #fetching: Promise<void> | undefined;
+  /** Fetched, but held by the shim until it knows the ids of this process's own sends. */
+  #undelivered = 0;
 
   constructor(hub: Hub, settings: FetcherSettings) {
     this.#hub = hub;
     this.#settings = settings;
   }
 
-  /** Call when the demand may have risen. */
+  /** Call when somebody may have begun to wait. */
   nudge(): void {
-    const { session, demand, onFailure } = this.#settings;
-    const count = Math.min(demand(), this.#batch);
-    if (this.#fetching || count === 0) return;
-    this.#fetching = true;
-    this.#hub
+    const { session, isWanted, onFailure } = this.#settings;
+    if (this.#fetching || this.#undelivered > 0 || !isWanted()) return;
+    this.#fetching = this.#hub
       .request(SessionError, "Cannot fetch results", (request) =>
-        this.#hub.native.sessionFetch(session, request, count),
+        this.#hub.native.sessionFetch(session, request, 1),
       )
       .then(({ code: fetched }) => {
-        this.#batch = fetched < count ? 1 : Math.min(2 * this.#batch, MAX_BATCH);
-        this.#fetching = false;
+        this.#undelivered += fetched;
+        this.#fetching = undefined;
         this.nudge();
       }, onFailure);
+  }
+
+  /** Call once a result has reached whoever takes it. */
+  onDelivered(): void {
+    this.#undelivered--;
+    this.nudge();
+  }
+
+  /** Waits for the fetch that is under way, since nothing can interrupt one. */
+  async idle(): Promise<void> {
+    if (this.#fetching)
+      await waitFor(this.#fetching, "a fetch", { timeoutMs: FETCH_TIMEOUT_MS }).catch(ignore);
   }
 }

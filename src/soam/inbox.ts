@@ -3,6 +3,7 @@ import { Yallist } from "yallist";
 import { SoamError } from "../errors.js";
 import { checkWait, type Deferred, deferred, type WaitOptions, waitFor } from "../support/waits.js";
 import { populate } from "./deserialize.js";
+import type { Fetcher } from "./fetcher.js";
 import type { Hub } from "./hub.js";
 import type { Message } from "./message.js";
 import { checkMessage } from "./serialize.js";
@@ -37,19 +38,22 @@ const leftovers = new FinalizationRegistry<{ hub: Hub; outputs: Set<number> }>((
   for (const source of outputs) hub.native.outputRelease(source);
 });
 
+/** Holds a session's results until a reader takes them. */
 export class Inbox {
   /** Tasks whose results are yet to come here. */
   expected = 0;
   readonly #hub: Hub;
   readonly #onChange: () => void;
+  readonly #fetcher: Fetcher | undefined;
   readonly #unread = new Yallist<Unread>();
   readonly #outputs = new Set<number>();
-  readonly #readers = new Set<{ awaited: number }>();
+  readonly #readers = new Set<{ isWaiting: boolean }>();
   #unreadAtStart = 0;
   #changed: Deferred<void> | undefined;
   #end: { failure: SoamError | undefined } | undefined;
 
-  constructor(hub: Hub, onChange: () => void) {
+  constructor(hub: Hub, fetcher: Fetcher | undefined, onChange: () => void) {
+    this.#fetcher = fetcher;
     this.#hub = hub;
     this.#onChange = onChange;
     leftovers.register(this, { hub, outputs: this.#outputs });
@@ -67,9 +71,14 @@ export class Inbox {
     return this.#readers.size > 0 ? Math.max(0, this.#unread.length - this.#unreadAtStart) : 0;
   }
 
-  /** How many more results its readers would take now. */
-  get wanted(): number {
-    return this.#unread.length > 0 ? 0 : Math.max(0, ...[...this.#readers].map(({ awaited }) => awaited));
+  /** Results that have arrived, and that no reader is about to take. */
+  get unclaimed(): number {
+    return this.#readers.size > 0 && this.#unread.length === 1 ? 0 : this.#unread.length;
+  }
+
+  /** Whether a reader is waiting for a result that has not arrived. */
+  get isStarved(): boolean {
+    return this.#unread.length === 0 && [...this.#readers].some(({ isWaiting }) => isWaiting);
   }
 
   put(result: Unread): void {
@@ -94,18 +103,26 @@ export class Inbox {
     options: ResultsOptions,
   ): AsyncGenerator<TaskResult<Output>, void> {
     const { count } = options;
-    const reader = { awaited: 0 };
+    const reader = { isWaiting: false };
     if (this.#readers.size === 0) this.#unreadAtStart = this.#unread.length;
     this.#readers.add(reader);
+    let spare: Output | undefined;
+    const nextOutput = (): Output => {
+      const output = spare ?? createOutput();
+      spare = undefined;
+      checkMessage(output);
+      return output;
+    };
+    // A result that left the grid for this reader is handed over even if its signal has fired since.
+    let isOwed = false;
     try {
       for (let yielded = 0; count === undefined || yielded < count; ) {
-        checkWait("a result", options);
+        if (!isOwed) checkWait("a result", options);
+        isOwed = false;
         if (this.#unread.length > 0) {
           // First, so that a fault in the caller's function costs no result.
-          const output = createOutput();
-          checkMessage(output);
+          const output = nextOutput();
           yielded++;
-          reader.awaited = 0;
           yield this.#open(this.#unread.shift() as Unread, output);
         } else if (this.#end?.failure) throw this.#end.failure;
         else if (
@@ -116,15 +133,31 @@ export class Inbox {
           throw new SoamError("CLOSED", "The session was closed before all of its results had come.");
         } else if (this.#end || (count === undefined && this.expected === 0)) return;
         else {
-          this.#changed ??= deferred();
-          reader.awaited = count === undefined ? this.expected : count - yielded;
-          this.#onChange();
-          await waitFor(this.#changed.promise, "a result", options);
+          // Before the fetch, for the same reason.
+          if (this.#fetcher) spare = nextOutput();
+          await this.#wait(reader, options);
+          isOwed = this.#fetcher !== undefined && this.#unread.length > 0;
         }
       }
     } finally {
       this.#readers.delete(reader);
       this.#onChange();
+    }
+  }
+
+  async #wait(reader: { isWaiting: boolean }, options: WaitOptions): Promise<void> {
+    this.#changed ??= deferred();
+    const changed = waitFor(this.#changed.promise, "a result", options);
+    reader.isWaiting = true;
+    this.#onChange();
+    try {
+      await changed;
+      reader.isWaiting = false;
+    } catch (error) {
+      reader.isWaiting = false;
+      if (!this.#fetcher) throw error;
+      await this.#fetcher.idle();
+      if (this.#unread.length === 0) throw error;
     }
   }
 

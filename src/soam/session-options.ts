@@ -13,7 +13,7 @@ export interface OpenSessionOptions extends WaitOptions {
 export interface SessionOptions extends OpenSessionOptions {
   /** Shown by Symphony's tools. At most 256 characters. */
   name?: string | undefined;
-  /** A session type of the application's profile. The default is Symphony's built-in type. */
+  /** A session type of the application's profile. The default is Symphony's built-in type, or `CollectLater` with `collectLater`. */
   type?: string | undefined;
   /** Lets Symphony's tools select sessions. At most 128 characters. */
   tag?: string | undefined;
@@ -62,8 +62,10 @@ export function sessionSettings(options: SessionOptions, reopen = ""): SessionSe
     ],
     priority: priority === undefined ? 0 : checkInteger("a priority", priority, 1, 10_000),
     flags:
-      // An overlapped send can stay pending for good, and with collectLater no result would show otherwise.
-      (process.env.SOAM_BRIDGE_SEND === "sync" || options.collectLater ? 0 : SessionOption.overlap) |
+      // An overlapped send can stay pending for good, and where results stay on the grid none would show otherwise.
+      (process.env.SOAM_BRIDGE_SEND === "sync" || options.collectLater || reopen
+        ? 0
+        : SessionOption.overlap) |
       (options.compression ? SessionOption.compress : 0) |
       (options.collectLater ? SessionOption.collectLater : 0),
     commonData:

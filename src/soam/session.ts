@@ -27,6 +27,8 @@ export class Session implements AsyncDisposable {
   readonly #kind: { reopened: boolean; collectLater: boolean; hasCommonData: boolean };
   readonly #ended = deferred<SoamError | undefined>();
   #id = "";
+  /** Calls of `submit` that are waiting. */
+  #submitted = 0;
   #refusal: SoamError | undefined;
   #closing: Promise<void> | undefined;
   /** The first task that the grid refused, in a session that has no results to report it in. */
@@ -48,17 +50,19 @@ export class Session implements AsyncDisposable {
       collectLater,
       hasCommonData: commonData.type !== ValueType.absent,
     };
-    this.#inbox = new Inbox(hub, () => {
+    const isWanted = (): boolean => !this.#refusal && (this.#submitted > 0 || this.#inbox.isStarved);
+    const onFailure = (error: SoamError): void => this.#fail(error);
+    this.#fetcher = this.#kind.reopened ? new Fetcher(hub, { session, isWanted, onFailure }) : undefined;
+    this.#inbox = new Inbox(hub, this.#fetcher, () => {
       this.#flow.advance();
       this.#fetcher?.nudge();
     });
-    const demand = (): number => (this.#refusal ? 0 : this.#flow.pending + this.#inbox.wanted);
-    const onFailure = (error: SoamError): void => this.#fail(error);
-    this.#fetcher = this.#kind.reopened ? new Fetcher(hub, { session, demand, onFailure }) : undefined;
     this.#flow = new TaskFlow(hub, {
       session,
       maxPendingTasks,
       collectLater,
+      reopened: this.#kind.reopened,
+      onResult: () => this.#fetcher?.onDelivered(),
       backlog: () => this.#inbox.backlog,
     });
     hub.listen(session, (event) => this.#onEvent(event));
@@ -99,13 +103,20 @@ export class Session implements AsyncDisposable {
     const result = deferred<Output>();
     // Once nobody waits, a late result must not overwrite the caller's message.
     let wanted = true;
+    this.#submitted++;
+    const stopWaiting = (): void => {
+      if (wanted) this.#submitted--;
+      wanted = false;
+    };
     const onEnded = ({ source, error }: Ending): void => {
+      const wasWanted = wanted;
+      stopWaiting();
       if (error) {
         result.reject(error);
         return;
       }
       try {
-        if (wanted) result.resolve(populate(this.#hub, source, output));
+        if (wasWanted) result.resolve(populate(this.#hub, source, output));
       } catch (unreadable) {
         result.reject(unreadable);
       } finally {
@@ -119,10 +130,11 @@ export class Session implements AsyncDisposable {
       const waiting = waitFor(result.promise, "the task", options);
       if (waiting === result.promise) return waiting;
       return waiting.finally(() => {
-        wanted = false;
+        stopWaiting();
         this.#flow.withdraw(task);
       });
     } catch (error) {
+      stopWaiting();
       return Promise.reject(error);
     }
   }
@@ -132,7 +144,8 @@ export class Session implements AsyncDisposable {
     if (this.#inbox.unread >= MAX_HELD_TASKS) {
       throw new SoamError("LIMIT_EXCEEDED", "1,000,000 results are unread. Read results() while you send.");
     }
-    const [admitted, accepted] = [deferred(), deferred<string>()];
+    const admitted = deferred();
+    const accepted = deferred<string>();
     accepted.promise.catch(ignore);
     const handle: TaskInputHandle = {
       tag: options.tag,
@@ -231,22 +244,29 @@ export class Session implements AsyncDisposable {
       () => this.#release(true),
       // The session failed meanwhile.
       (failure: unknown) =>
-        this.#release(false)
+        this.#release(true)
           .catch(ignore)
           .then(() => Promise.reject(failure)),
     );
     await waitFor(this.#closing, `session ${this.#id} to detach`, withDefaultTimeout(options));
     if (this.#unreported) throw this.#unreported;
+    if (this.#kind.reopened && this.#inbox.unclaimed > 0) {
+      const message =
+        `Session ${this.#id} is detached, but ${this.#inbox.unclaimed} unread results had left the grid, as they do while ` +
+        "submit() waits for its own. No later collector will get them. Read them now with this session's results().";
+      throw new SessionError(message);
+    }
   }
 
+  /** Detaches a session that was reopened or has `collectLater`, and closes any other. */
   [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
+    return this.#isKept && !this.#closing ? this.detach() : this.close();
   }
 
-  /** @internal As its connection closes. Results that were left on the grid on purpose stay there. */
+  /** @internal As its connection closes. It rejects only if work that was to stay on the grid has not. */
   leave(): Promise<void> {
-    const keep = this.#kind.collectLater || this.#kind.reopened;
-    return keep && !this.#closing ? this.detach({ timeoutMs: Number.POSITIVE_INFINITY }) : this.end();
+    if (this.#isKept && !this.#closing) return this.detach({ timeoutMs: Number.POSITIVE_INFINITY });
+    return this.end().catch(ignore);
   }
 
   /** @internal Closes with no limit on the wait, unless that has begun already. */
@@ -257,6 +277,11 @@ export class Session implements AsyncDisposable {
       this.#closing = this.#release(false);
     }
     return this.#closing;
+  }
+
+  /** Its results are on the grid on purpose, so only `close` may end it. */
+  get #isKept(): boolean {
+    return this.#kind.collectLater || this.#kind.reopened;
   }
 
   #requireResults(method: string): void {
@@ -293,8 +318,8 @@ export class Session implements AsyncDisposable {
     this.#flow.abandon(failure);
     this.#inbox.end(failure);
     this.#ended.resolve(failure);
-    // That a failed session cannot be closed is no news.
-    this.#closing ??= this.#release(false).catch(ignore);
+    // That a failed session cannot be closed is no news. If only this process's link failed, its work must stay.
+    this.#closing ??= this.#release(this.#isKept).catch(ignore);
   }
 
   async #release(detach: boolean): Promise<void> {

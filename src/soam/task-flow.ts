@@ -31,6 +31,10 @@ export interface FlowSettings {
   maxPendingTasks: number;
   /** No result will come, so a task is over once the grid has it. */
   collectLater: boolean;
+  /** Results come only on demand, so waiting for tasks to finish could be waiting for ever. */
+  reopened: boolean;
+  /** Called after a task has been given the grid's result. */
+  onResult(): void;
   /** How many results count against `maxPendingTasks` because their reader is behind. */
   backlog(): number;
 }
@@ -40,6 +44,7 @@ export const MAX_HELD_TASKS = 1_000_000;
 /** Input that the grid has not acknowledged is in this process's memory. One task may always go. */
 const MAX_UNACKNOWLEDGED_BYTES = 64 * 2 ** 20;
 
+/** Queues a session's tasks, and follows each until it ends. */
 export class TaskFlow {
   readonly #hub: Hub;
   readonly #settings: FlowSettings;
@@ -53,11 +58,6 @@ export class TaskFlow {
   constructor(hub: Hub, settings: FlowSettings) {
     this.#hub = hub;
     this.#settings = settings;
-  }
-
-  /** Tasks that the shim has, and that have not ended. */
-  get pending(): number {
-    return this.#pending.size;
   }
 
   add(task: FlowTask): void {
@@ -128,10 +128,9 @@ export class TaskFlow {
     const { tasks, bytes } = this.#unacknowledged;
     if (tasks > 0 && bytes + (input?.bytes.length ?? 0) > MAX_UNACKNOWLEDGED_BYTES) return false;
     // A flush must not wait for tasks to run, and the inputs are in memory either way.
-    return (
-      this.#flushed !== undefined ||
-      this.#pending.size + this.#settings.backlog() < this.#settings.maxPendingTasks
-    );
+    if (this.#flushed) return true;
+    const { reopened, backlog, maxPendingTasks } = this.#settings;
+    return (reopened ? tasks : this.#pending.size + backlog()) < maxPendingTasks;
   }
 
   #admit(task: FlowTask): void {
@@ -174,6 +173,7 @@ export class TaskFlow {
       task.onEnded({ taskId, source: 0, error: errorFrom(event, TaskFailedError) });
     else if (kind === EventKind.failed)
       task.onEnded({ taskId, source: 0, error: errorFrom(event, SendError, "Cannot send the task") });
+    if (kind === EventKind.taskDone || kind === EventKind.taskFailed) this.#settings.onResult();
     this.advance();
   };
 }

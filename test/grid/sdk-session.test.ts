@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import {
   AbortError,
   BytesMessage,
@@ -267,6 +268,57 @@ describe("detaching", () => {
     });
   });
 
+  /** A detached session whose tasks have all finished, and a way to reopen it. */
+  async function finished(count) {
+    const { session } = await open({ collectLater: true });
+    for (const number of range(count)) await session.sendTaskInput(new Order("echo", number));
+    await session[Symbol.asyncDispose]();
+    await eventually(() => grid.command("soamview", "session", `Orders:${session.id}`)).toMatch(
+      new RegExp(` open +1 +${count} `),
+    );
+    return async (options) => (await connectTo("Orders")).connection.openSession(session.id, options);
+  }
+
+  it("takes from the grid only what it hands over, however the reader stops", async () => {
+    const reopen = await finished(1000);
+    const collected = [];
+    const first = await reopen();
+    for await (const result of first.results(newOrder, { count: 1000 }))
+      if (collected.push(result) === 300) break;
+    await first.detach();
+
+    const second = await reopen({ maxPendingTasks: 2 });
+    await expect(all(second.results(Order, { count: 1 }))).rejects.toThrow(/without 'new'/);
+    for (const number of range(5)) await second.sendTaskInput(new Order("echo", 1000 + number));
+    await second[Symbol.asyncDispose]();
+
+    const third = await reopen();
+    const controller = new AbortController();
+    const reading = third.results(newOrder, { count: 705, signal: controller.signal });
+    const fetched = reading.next();
+    controller.abort();
+    collected.push((await fetched).value);
+    await expect(reading.next()).rejects.toBeInstanceOf(AbortError);
+    await third.detach();
+
+    collected.push(...(await all((await reopen()).results(newOrder, { count: 704 }))));
+    expect(valuesOf(collected)).toEqual(range(1005));
+  });
+
+  it("says so if submit had to take earlier results, and keeps them readable", async () => {
+    const session = await (await finished(3))();
+    await session.submit(new Order("echo", "more"), new Order());
+    await expect(session.detach()).rejects.toThrow(/3 unread results/);
+    expect(valuesOf(await all(session.results(newOrder, { count: 3 })))).toEqual(range(3));
+  });
+
+  it("warns if the profile has no type that outlives its client", async () => {
+    const warned = once(process, "warning");
+    const session = await (await connectTo("Orders")).connection.createSession({ collectLater: true });
+    expect((await warned)[0].message).toMatch(/may abort it.*type CollectLater/);
+    await session.close();
+  });
+
   it("is what closing the connection does to a session that is kept for later", async () => {
     const first = await connectTo("Orders");
     const { session } = await first.open({ collectLater: true });
@@ -355,6 +407,7 @@ describe("ready-made messages", () => {
       /value\.ids is an instance of Set/,
     );
     await expect(send(new MsgpackMessage(2n ** 64n))).rejects.toThrow(/does not fit msgpack/);
+    await expect(send(new TextMessage("\ud800"))).rejects.toThrow(/lone surrogate/);
     await expect(send(new BytesMessage(Buffer.from([0x92])))).rejects.toThrow(/not msgpack/);
     await expect(send(new BytesMessage(), new TextMessage())).rejects.toThrow(
       /a string, but found a byte array/,

@@ -6,6 +6,7 @@ import { describe, expect, it } from "vitest";
 import { makeProfile } from "../../src/deploy/templates.js";
 import { checkProfile } from "../../src/profile/check.js";
 import { profileDifference } from "../../src/profile/compare.js";
+import { graftService } from "../../src/profile/graft.js";
 import { parseXml } from "../../src/profile/parse.js";
 import { readProfile } from "../../src/profile/read.js";
 import { parseAssignment, parseRemoval, parseSettings } from "../../src/profile/settings.js";
@@ -24,7 +25,7 @@ const view = (xml) => viewProfile(parseXml(xml, "test").root);
 const findings = (xml) => checkProfile(parseXml(xml, "test"));
 
 it.each(["runner", "node", "python"])(
-  "makes a %s profile with four session types, that blocks no host",
+  "makes a %s profile with five session types, that blocks no host",
   async (kind) => {
     const xml = await generate(kind);
     expect(findings(xml)).toEqual([]);
@@ -32,12 +33,14 @@ it.each(["runner", "node", "python"])(
       name,
       type.recoverable,
       type.persistTaskHistory,
+      type.abortSessionIfClientDisconnect,
     ]);
     expect(types).toEqual([
-      ["RecoverableAllHistoricalData", true, "all"],
-      ["RecoverableNoHistoricalData", true, "none"],
-      ["UnrecoverableAllHistoricalData", false, "all"],
-      ["UnrecoverableNoHistoricalData", false, "none"],
+      ["RecoverableAllHistoricalData", true, "all", true],
+      ["RecoverableNoHistoricalData", true, "none", true],
+      ["UnrecoverableAllHistoricalData", false, "all", true],
+      ["UnrecoverableNoHistoricalData", false, "none", true],
+      ["CollectLater", true, "all", false],
     ]);
     expect(new Set(readProfile(xml).services[0].rules.map((rule) => rule.actionOnSI))).toEqual(
       new Set(["restartService", "keepAlive", undefined]),
@@ -48,6 +51,15 @@ it.each(["runner", "node", "python"])(
     );
   },
 );
+
+it.each([
+  ["node", ["RecoverableAllHistoricalData", "CollectLater"]],
+  ["runner", ["RecoverableAllHistoricalData"]],
+])("adds with a %s service the session types that its clients use", async (kind, expected) => {
+  const site = await generate("node", "serviceName=Site", "sessionTypes.*");
+  const grafted = graftService(site, await generate(kind), "RecoverableAllHistoricalData");
+  expect(readProfile(grafted).sessionTypes.map(({ name }) => name)).toEqual(expected);
+});
 
 it("names Symphony's API for the Python that is given, or asks for its version", async () => {
   const pythonPath = async (...words) =>
@@ -153,7 +165,7 @@ describe("settings", () => {
       expect((await makeProfile("Risk", { kind: "node" }, parseSettings(text, "file"))).xml).toBe(expected);
     expect(
       profileDifference(await generate("node"), expected).filter((line) => line.startsWith("+")),
-    ).toHaveLength(4);
+    ).toHaveLength(5);
     expect(view(expected).history).toBeUndefined();
   });
 
