@@ -12,15 +12,23 @@ export interface JsRequest {
   context: "same" | "none" | "new";
 }
 
-/** One for each call, unless `rest` says that the remaining calls were not started. */
-export type JsReply = CallOutcome & { rest?: true };
+/** One for each call, except for those that have `started` or `rest`. */
+export type JsReply = CallOutcome & {
+  /** The first call is about to run. It is left out for an executor's first request. */
+  started?: true;
+  /** The remaining calls were not started. */
+  rest?: true;
+  /** The executor will run nothing more. */
+  spent?: true;
+};
 
+/** Runs JavaScript calls in a child process. It never starts one call twice. */
 export class JsEngine implements Engine {
   readonly #args: string[];
   readonly #surroundings: Surroundings;
   #executor: Executor<unknown> | undefined;
   #context: Buffer | undefined;
-  /** Whether this executor has finished a call. */
+  /** Whether this executor has been sent a call. */
   #used = false;
   #stops = 0;
 
@@ -45,34 +53,45 @@ export class JsEngine implements Engine {
     const request: JsRequest = { kind, name, env, context: news };
     executor.send(request, [...(news === "new" ? [context as Buffer] : []), ...calls.flat()]);
 
+    // What an earlier call left behind can end or block an executor before it starts this one.
+    let hasStarted = !this.#used;
+    this.#used = true;
+
     const executed: Executed[] = [];
     try {
       while (executed.length < calls.length) {
         const { header, blobs } = await executor.next<JsReply>(timeoutMs);
-        if (header.rest) break;
-        this.#used = true;
-        executed.push({
-          ok: header.ok,
-          ...(header.fault && { fault: header.fault }),
-          output: blobs[0] as Buffer,
-        });
+        if (header.started) {
+          hasStarted = true;
+          continue;
+        }
+        if (!header.rest) {
+          executed.push({
+            ok: header.ok,
+            ...(header.fault && { fault: header.fault }),
+            output: blobs[0] as Buffer,
+          });
+        }
+        if (header.spent) await executor.stop();
+        if (header.rest || header.spent) break;
       }
     } catch (error) {
-      // Replies come one by one, so the first call that has none was running. Later ones go back.
-      const stopped = this.#stops !== stops;
       await executor.stop();
-      // Unless it timed out, it may only have been the one running when an earlier call's callback threw.
-      if (this.#used && !stopped && !hasCode(error, "TIMEOUT")) {
-        return [
-          ...executed,
-          ...(await this.run({ ...job, calls: calls.slice(executed.length, executed.length + 1) })),
-        ];
-      }
-      executed.push(
-        hasCode(error, "TIMEOUT") ? timedOut(timeoutMs) : faulted("CALL_FAILED", messageOf(error)),
+      // It may have started the call just before it was killed.
+      hasStarted ||= await executor.next<JsReply>().then(
+        ({ header }) => header.started === true,
+        () => false,
       );
+      // Replies come one by one, so the first call that has none was running. Later ones go back.
+      if (hasStarted) {
+        executed.push(
+          hasCode(error, "TIMEOUT") ? timedOut(timeoutMs) : faulted("CALL_FAILED", messageOf(error)),
+        );
+      }
     }
-    return executed;
+    if (executed.length > 0) return executed;
+    // Nothing has run, and a fresh executor always answers.
+    return this.#stops === stops ? this.run(job) : [faulted("CALL_FAILED", "The grid interrupted the call.")];
   }
 
   async stop(): Promise<void> {

@@ -3,8 +3,10 @@ import { writeSync } from "node:fs";
 import { createRequire } from "node:module";
 import { Socket } from "node:net";
 import { pathToFileURL } from "node:url";
-import { hasCode } from "../errors.js";
+import { inspect } from "node:util";
+import { hasCode, messageOf } from "../errors.js";
 import { parseStream } from "../support/byte-reader.js";
+import { StrayErrors } from "../support/stray-errors.js";
 import { type Executed, faulted } from "./engine.js";
 import { type Frame, frameParts, parseFrames, REPLIES_FD, REQUESTS_FD } from "./frames.js";
 import type { JsReply, JsRequest } from "./js-engine.js";
@@ -15,6 +17,8 @@ import { decodeValue, encodeThrown, encodeValue } from "./values.js";
 const BATCH_BUDGET_MS = 1000;
 const BATCH_BUDGET_BYTES = 16 * 2 ** 20;
 const MAX_RESULT_BYTES = 2 ** 30 - 2 * BATCH_BUDGET_BYTES;
+
+const MAX_ERROR_LENGTH = 16_000;
 
 const moduleFile = process.argv[2];
 const loaded: Record<string, unknown> = moduleFile ? await import(pathToFileURL(moduleFile).href) : {};
@@ -27,6 +31,30 @@ const exported = { ...(typeof loaded.default === "object" ? loaded.default : {})
 const evaluate = new Function("require", "context", "return eval(arguments[2])");
 const require = createRequire(import.meta.url);
 let context: { value: unknown } | undefined;
+
+/** Stands for the call that is running. */
+let running: object | undefined;
+let hasRun = false;
+/** Something threw or asked to exit outside a call, so the module's state cannot be trusted with another. */
+let isSpent = false;
+
+const strays = new StrayErrors<object>({
+  running: () => running,
+  onOwnError: (_, error) =>
+    abandon(`The call left an error uncaught: ${inspect(error).slice(0, MAX_ERROR_LENGTH)}`),
+  onStalled: (_, message) => abandon(message),
+  onOtherException: () => {
+    isSpent = true;
+  },
+  mayExit: () => false,
+});
+
+/** Fails the running call. Only an exit stops what is left of it. */
+function abandon(message: string): never {
+  const { output, ...outcome } = faulted("CALL_FAILED", message);
+  reply({ ...outcome, spent: true }, output);
+  return strays.exit(1);
+}
 
 /** Written at once, so that a later call that never ends cannot hold it back. */
 function reply(header: JsReply | object, ...blobs: Buffer[]): void {
@@ -86,8 +114,13 @@ async function withEnvironment(env: Record<string, string> = {}, action: () => P
   }
 }
 
-function serve({ header, blobs }: Frame): Promise<void> {
+async function serve({ header, blobs }: Frame): Promise<void> {
   const request = header as unknown as JsRequest;
+  if (hasRun) {
+    if (isSpent) return reply({ ok: false, rest: true, spent: true });
+    reply({ ok: false, started: true });
+  }
+  hasRun = true;
   if (request.context !== "same")
     context = request.context === "new" ? { value: decodeValue(blobs.shift() as Buffer) } : undefined;
   setSharedContext(context);
@@ -95,9 +128,11 @@ function serve({ header, blobs }: Frame): Promise<void> {
   return withEnvironment(request.env, async () => {
     let bytes = 0;
     for (const [index, input] of blobs.entries()) {
-      if (index > 0 && (bytes > BATCH_BUDGET_BYTES || performance.now() > deadline))
+      if (index > 0 && (isSpent || bytes > BATCH_BUDGET_BYTES || performance.now() > deadline))
         return reply({ ok: false, rest: true });
-      const { output, ...outcome } = await execute(request, input);
+      running = {};
+      const { output, ...outcome } = await strays.run(running, () => execute(request, input));
+      running = undefined;
       bytes += output.length;
       reply(outcome, output);
     }
@@ -107,9 +142,10 @@ function serve({ header, blobs }: Frame): Promise<void> {
 let serving = Promise.resolve();
 const requests = new Socket({ fd: REQUESTS_FD, readable: true, writable: false });
 parseStream(
-  requests.on("close", () => process.exit()),
+  requests.on("close", () => strays.exit(0)),
   parseFrames((frame) => {
-    serving = serving.then(() => serve(frame));
+    serving = serving.then(() => serve(frame)).catch((error: unknown) => abandon(messageOf(error)));
   }),
 );
+strays.watch();
 reply({});

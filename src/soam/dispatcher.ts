@@ -1,6 +1,7 @@
 // Turns the shim's service events into calls of a ServiceContainer's handlers.
 import { inspect } from "node:util";
 import { SoamError } from "../errors.js";
+import { StrayErrors } from "../support/stray-errors.js";
 import { deferred } from "../support/waits.js";
 import { EventKind, Outcome, type ShimEvent, Source } from "./abi.js";
 import { checkInteger } from "./arguments.js";
@@ -13,6 +14,7 @@ import type { ServiceContainer } from "./service.js";
 
 /** One run of one handler. */
 interface Call {
+  isTask: boolean;
   controlCode: number;
   interruption?: AbortController;
   interrupted?: InterruptEvent;
@@ -52,10 +54,26 @@ class RunningTask implements TaskContext {
   }
 }
 
+/** Runs the handlers of one service instance, and tells the shim how each ended. */
 export class Dispatcher {
   readonly #hub: Hub;
   readonly #container: ServiceContainer;
   readonly #probed = new Int32Array(2);
+  readonly #strays = new StrayErrors<Call>({
+    running: () => this.#current,
+    onOwnError: (call, error) => {
+      // The handler gets time to end, so that it does not overlap the next. It may also never end.
+      call.uncaught ??= { error, timer: setTimeout(() => this.#finish(call), UNCAUGHT_GRACE_MS) };
+    },
+    // Fatal, since the handler may have done its work and the fault is not its own.
+    onStalled: (call, message) => this.#finish(call, { error: new FatalException(message) }),
+    mayExit: (call) => !call.isTask,
+    onLateExit: (status) => {
+      this.#lateExit = { status };
+    },
+  });
+  /** An exit that an ended task asked for. */
+  #lateExit: { status: number | undefined } | undefined;
   #current: Call | undefined;
   #service: ServiceContext | undefined;
   #session: SessionContext | undefined;
@@ -76,30 +94,22 @@ export class Dispatcher {
       else if (event.kind === EventKind.interrupt) void this.#interrupt(event);
       else void this.#handle(event);
     });
-    process.on("uncaughtException", this.#onUncaught);
+    const stopWatching = this.#strays.watch();
     const last = await ended.promise;
-    process.off("uncaughtException", this.#onUncaught);
+    stopWatching();
     this.#hub.release(this);
     if (last.kind === EventKind.completed) return;
     const next = "A service must be started by the grid. Deploy it: soam-bridge deploy APP --service FILE";
     throw new SoamError("SERVICE_FAILED", `Cannot run the service: ${last.texts[1]} ${next}`);
   }
 
-  /** Node sends unhandled rejections here too. A crash would tell the client only an exit status. */
-  readonly #onUncaught = (error: unknown): void => {
-    if (process.listenerCount("uncaughtException") > 1) return;
-    console.error("Uncaught", error);
-    const call = this.#current;
-    if (!call) process.exit(1);
-    // The handler gets time to end, so that it does not overlap the next. It may also never end.
-    call.uncaught ??= { error, timer: setTimeout(() => this.#finish(call), UNCAUGHT_GRACE_MS) };
-  };
-
   async #handle(event: ShimEvent): Promise<void> {
-    const call: Call = { controlCode: 0 };
+    const call: Call = { isTask: event.kind === EventKind.invoke, controlCode: 0 };
     this.#current = call;
+    // Only here is it certain that the last result has gone, and that the task which the grid retries has not run.
+    if (this.#lateExit && call.isTask) this.#strays.exit(this.#lateExit.status);
     try {
-      await this.#dispatch(event, call);
+      await this.#strays.run(call, () => this.#dispatch(event, call));
       this.#finish(call);
     } catch (error) {
       if (!isDeliberate(error)) console.error(error);

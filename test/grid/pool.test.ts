@@ -1,9 +1,11 @@
-import { MapError, Pool, TimeoutError } from "soam-bridge";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { connect, MapError, MsgpackMessage, Pool, TimeoutError } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { eventually, soleError } from "../support/checks.js";
 import { openGate } from "../support/gate.js";
 import { startGrid } from "../support/grid.js";
-import { command, fixture, start } from "../support/processes.js";
+import { command, fixture, root, scratch, start } from "../support/processes.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
 
@@ -277,6 +279,94 @@ describe("map", () => {
     expect(await aborted).toMatchObject({ code: "ABORTED" });
     await grid.command("soamcontrol", "session", "kill", "All");
     expect(await killed).toMatchObject({ code: "SESSION_FAILED" });
+  });
+});
+
+describe("a stray fault", () => {
+  // With one slot, every call meets what the last left behind.
+  beforeAll(() => grid.cli(["local", "resize", "--hosts", "1", "--slots", "1"]));
+  afterAll(() => grid.cli(["local", "resize", "--hosts", "2", "--slots", "2"]));
+
+  it.each([
+    ["rejection", true],
+    ["exception", false],
+    ["exit", false],
+  ])("neither fails nor repeats a later call: %s", async (fault, keepsProcess) => {
+    const pool = await open();
+    const ledger = join(scratch(), "ledger");
+    const planter = await pool.call("plant", [fault]);
+    expect(await pool.call("book", [ledger])).toBe(planter);
+    expect(readFileSync(ledger, "utf8")).toBe("booked\n");
+    expect((await pool.eval("process.pid")) === planter).toBe(keepsProcess);
+  });
+
+  it.each([
+    ["rejection", /a stray rejection\n.*module\.ts/],
+    ["exception", /a stray exception\n.*module\.ts/],
+    ["exit", /status 9/],
+    ["crash", /SIGKILL/],
+  ])("fails its own call, which is not run again: %s", async (fault, message) => {
+    const pool = await open();
+    const ledger = join(scratch(), "ledger");
+    await pool.call("add", [1, 2]);
+    expect(await rejection(pool.call("book", [ledger, fault]))).toMatchObject({
+      code: "CALL_FAILED",
+      message: expect.stringMatching(message),
+    });
+    expect(readFileSync(ledger, "utf8")).toBe("booked\n");
+  });
+
+  it.each(["for (;;);", 'process.kill(process.pid, "SIGKILL")'])(
+    "is not blamed on a call that had not started: %s",
+    async (fault) => {
+      const pool = await open();
+      await pool.eval(`void setImmediate(() => { ${fault} })`);
+      expect(await pool.call("add", [1, 2], { timeoutMs: 500 })).toBe(3);
+    },
+  );
+});
+
+describe("a client that is killed", () => {
+  const client = (source) =>
+    start(
+      process.execPath,
+      ["--input-type=module", "-e", `import { connect, MsgpackMessage, Pool } from "soam-bridge"; ${source}`],
+      { env: grid.env, cwd: root },
+    );
+
+  it("leaves the rest for the next collector, with the profile that deploy makes", async () => {
+    await grid.json([
+      "deploy",
+      "Square",
+      "--service",
+      join(root, "examples/collect-later/service.ts"),
+      "--json",
+    ]);
+    const connection = await connect("Square");
+    onTestFinished(() => connection.close());
+    const session = await connection.createSession({ collectLater: true });
+    for (const number of range(20)) await session.sendTaskInput(new MsgpackMessage(number));
+    await session.detach();
+    const collector = client(`const session = await (await connect("Square")).openSession("${session.id}");
+      const values = [];
+      for await (const { output } of session.results(() => new MsgpackMessage(), { count: 20 }))
+        if (values.push(output.value) === 8) await new Promise(() => console.log(JSON.stringify(values)));`);
+    const values = JSON.parse((await collector.printed(/\[.*\]/))[0]);
+    await collector.stop("SIGKILL");
+    const reopened = await connection.openSession(session.id);
+    for await (const { output } of reopened.results(() => new MsgpackMessage(), { count: 12 }))
+      values.push(output.value);
+    await reopened.close();
+    expect(values.sort((a, b) => a - b)).toEqual(range(20).map((number) => number ** 2));
+  });
+
+  it("has its Pool's calls ended", async () => {
+    const gate = await openGate();
+    const caller = client(`await (await Pool.connect("All")).call("held", [{ port: ${gate.port} }]);`);
+    const { gone } = await gate.next();
+    await caller.stop("SIGKILL");
+    await gone;
+    await eventually(async () => (await grid.status("All")).running).toBe(0);
   });
 });
 

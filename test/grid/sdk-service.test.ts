@@ -189,6 +189,16 @@ it("lets a handler end after a stray rejection, before its retry starts", async 
   expect(journal(/stray|ended/)).toEqual(Array(3).fill(["invoke stray", "ended after the rejection"]).flat());
 });
 
+it("does not fail a task for what an earlier one left behind, and exits only between tasks", async () => {
+  const { open, journal } = await freshService();
+  const { ask } = await open();
+  const first = await ask("print", "");
+  for (const fault of ["rejection", "exception", "exit"])
+    expect([await ask("plant", fault), await ask("book")]).toEqual([first, first]);
+  expect(await ask("print", "")).not.toBe(first);
+  expect([journal(/book/).length, journal(/print/).length]).toEqual([3, 2]);
+});
+
 it("shows in local status why it cannot start", async () => {
   await grid.register({ name: "Forgetful", startCmd: "true" });
   await (await (await connectTo("Forgetful")).open()).session.sendTaskInput(new Order());
