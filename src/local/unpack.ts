@@ -21,7 +21,7 @@ export async function unpackInto(folder: string, archive: string): Promise<void>
     for (const file of await listFiles(folder)) await chmod(join(folder, file), 0o644);
   const file = join(folder, "deployment.xml");
   if (!existsSync(file) || hasQuirk("skips-install")) return;
-  const { root } = parseXml(await readTextFile(file, "file"), "deployment.xml");
+  const { root } = parseXml(await readTextFile(file, "package's descriptor"), "deployment.xml");
   const install = linuxOsType(root.descend("install", "osTypes", "osType"));
   const command = install?.get("startCmd");
   if (!install || !command) return;

@@ -3,7 +3,7 @@
 import { readdir, rm, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import type { Profile, Service } from "../profile/model.js";
-import { readTextFile } from "../support/text-file.js";
+import { readForeignFile } from "../support/text-file.js";
 import { ignore } from "../support/waits.js";
 import type { Install } from "../symphony/install.js";
 
@@ -30,7 +30,9 @@ export async function readStartFailures(prefix: string | undefined): Promise<Sta
   );
   const read = async (name: string): Promise<StartFailure[]> => {
     const file = await stat(join(folder, name));
-    const reason = file.isFile() ? (await readTextFile(join(folder, name), "log")).trim().slice(0, 2000) : "";
+    const reason = file.isFile()
+      ? (await readForeignFile(join(folder, name), "log")).trim().slice(0, 2000)
+      : "";
     return reason
       ? [{ host: name.slice(start.length, -".log".length), reason, writtenMs: file.mtimeMs }]
       : [];

@@ -2,8 +2,11 @@
 import { join } from "node:path";
 import { SoamError } from "../errors.js";
 import { DEFAULT_COMPUTE_GROUP } from "../profile/model.js";
-import { readTextFile } from "../support/text-file.js";
+import { readForeignFile } from "../support/text-file.js";
 import type { Commands } from "./commands.js";
+import { type EgoResource, parseResourceList, wholeNumber } from "./resource-list.js";
+
+export { type EgoResource, parseResourceList };
 
 export interface Host {
   name: string;
@@ -16,41 +19,7 @@ export interface Inventory {
   hosts: Host[];
 }
 
-export interface EgoResource {
-  name: string;
-  ok: boolean;
-  /** Set only on a host that an administrator or we have closed. */
-  closed?: true;
-  cpus: number | null;
-}
-
 export const RESOURCE_LIST = ["resource", "list", "-ll", "-o", "status,ncpus"];
-
-/** Reads `egosh resource list -ll`, which is CSV with every field in quotes. */
-export function parseResourceList(text: string): EgoResource[] {
-  return resourcesIn(
-    text.split("\n").map((line) => [...line.matchAll(/"([^"]*)"/g)].map((match) => match[1] ?? "")),
-  );
-}
-
-/** Reads the plain `egosh resource list`, which cuts long names short, or the other after a spreadsheet has had it. */
-export function parseResourceTable(text: string): EgoResource[] {
-  return resourcesIn(text.split("\n").map((line) => line.trim().split(/\s*[,;]\s*|\s+/)));
-}
-
-function resourcesIn(rows: string[][]): EgoResource[] {
-  const isHeader = (row: string[]): boolean =>
-    row[0]?.toUpperCase() === "NAME" && row.some((cell) => /^status$/i.test(cell));
-  const header = rows.findIndex(isHeader);
-  const columns = rows[header]?.map((column) => column.toLowerCase()) ?? [];
-  return (header < 0 ? [] : rows.slice(header + 1)).flatMap((row) => {
-    const field = (column: string): string | undefined => row[columns.indexOf(column)];
-    const name = field("name");
-    const status = field("status")?.toLowerCase() ?? "";
-    const closed = status.startsWith("closed") && { closed: true as const };
-    return name ? [{ name, ok: status === "ok", ...closed, cpus: wholeNumber(field("ncpus")) }] : [];
-  });
-}
 
 /** Reads a group's total slots from `egosh rg`. */
 export function parseGroupSlots(text: string, group: string): number | null {
@@ -81,11 +50,14 @@ export function hostsOfGroup(members: string[], total: number | null, resources:
 
 /** Reads Developer Edition's `AGENT: port:host:max_SSMs:max_SIMs:osType:CPU_factor` lines. */
 export function parseVemResources(text: string): Host[] {
-  return [...text.matchAll(/^[ \t]*AGENT\s*:(.*)$/gim)].flatMap((match) => {
-    const [, name, , sims] = (match[1] ?? "").split(":").map((field) => field.trim());
+  const agents = new Map<string, Host>();
+  for (const [, fields = ""] of text.matchAll(/^[ \t]*AGENT\s*:(.*)$/gim)) {
+    const [port, name, , sims] = fields.split(":").map((field) => field.trim());
     const slots = wholeNumber(sims);
-    return name && slots !== 0 ? [{ name, slots }] : [];
-  });
+    // A line that is repeated is still one agent.
+    if (name && slots !== 0) agents.set(`${port}:${name.toLowerCase()}:${slots}`, { name, slots });
+  }
+  return [...agents.values()];
 }
 
 /** No groups means the default compute group. */
@@ -122,13 +94,9 @@ export async function computeHosts(commands: Commands): Promise<Inventory> {
 
 export async function vemInventory(home: string): Promise<Inventory> {
   const file = join(home, "conf", "vem_resource.conf");
-  const hosts = parseVemResources(await readTextFile(file, "resource file"));
+  const hosts = parseVemResources(await readForeignFile(file, "resource file"));
   if (hosts.length === 0) throw new SoamError("COMMAND_FAILED", `${file} has no AGENT line with slots.`);
   return { source: "vem", hosts };
-}
-
-function wholeNumber(text: string | undefined): number | null {
-  return text !== undefined && /^\d{1,9}$/.test(text) ? Number(text) : null;
 }
 
 export function groupsOf(resourceGroups: string[]): string[] {

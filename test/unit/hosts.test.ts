@@ -105,6 +105,43 @@ describe("saved output", () => {
     expect(() => namesIn(table.replaceAll(" ok ", " no "))).toThrow(/No host in file is ok/);
   });
 
+  const clean = '"NAME","status","ncpus"\n"a","ok","16"\n"b","ok","8"\n"c","closed","4"\n';
+
+  it.each([
+    ["each host twice", clean + clean.replace(/.*\n/, "").toUpperCase()],
+    ["the list twice, in two orders", `${clean}ncpus,name,status\n16,a,ok\n`],
+    ["blanks round cells", clean.replace('"ok"', '" ok "').replace('"NAME",', '" NAME " , ')],
+    ["16.0", clean.replace("16", "16.0")],
+    ["columns in another order", "ncpus,status,NAME\n16,ok,a\n8,ok,b\n4,closed,c\n"],
+    ["a plain table in another order", "status  ncpus  NAME\nok  16  a\nok  8  b\n"],
+    ["semicolons and decimal commas", "NAME;status;ncpus\na;ok;16,00\n;;\nb;ok;8\n"],
+    ["tabs and empty cells", "\tNAME\tmem\tstatus\tncpus\n0\ta\t\tok\t16\n\tb\t2 G\tok\t8\n"],
+    ["a title, and notes", '"Hosts, today\nNAME,note,status,ncpus\na,"x, ""y""\nz",ok,16\nb,19" rack,ok,8'],
+  ])("is the same with %s", (_, text) => {
+    expect(parseHostFile(text, "file").hosts).toEqual([
+      { name: "a", slots: 16 },
+      { name: "b", slots: 8 },
+    ]);
+  });
+
+  it.each([
+    [`${clean}a,ok,32\n`, /file:5: a is ok with ncpus 32, but on line 2 it is ok with ncpus 16/],
+    [`${clean}c,ok,4\n`, /file:5: c is ok .* on line 4 it is not ok/],
+    [`${clean}"d,ok,4\n`, /not valid CSV/],
+    ["NAME status\nrisk-co* ok\n".repeat(2), /more than once, and cuts names short/],
+    ["AGENT: 1:desk:5:6:X:1\nAGENT: 1:desk:5:8:X:1", /AGENT lines for desk that differ/],
+  ])("is refused if it is ambiguous: %j", (text, message) => {
+    expect(() => namesIn(text)).toThrow(message);
+  });
+
+  it("counts a repeated agent once", () => {
+    expect(namesIn("AGENT: 1:desk:5:6:X:1\n".repeat(2))).toEqual(["desk"]);
+  });
+
+  it("is stricter than egosh's own output, of which a damaged row is passed over", () => {
+    expect(parseResourceList(`${clean}"d","o`).map(({ name }) => name)).toEqual(["a", "b", "c"]);
+  });
+
   it("leaves out management hosts by name, unless they are all that there is", () => {
     const csv = (...names) => ['"NAME","status"', ...names.map((name) => `"${name}","ok"`)].join("\n");
     const names = [

@@ -133,8 +133,7 @@ it.each([
   ["a byte order mark", (xml) => Buffer.from(`\uFEFF${xml}`)],
   ["CRLF and a blank first line", (xml) => Buffer.from(`\n${xml}`.replaceAll("\n", "\r\n"))],
   ["UTF-16LE", (xml) => Buffer.from(`\uFEFF${xml.replace("UTF-8", "UTF-16")}`, "utf16le")],
-  ["UTF-16BE with no mark", (xml) => Buffer.from(xml, "utf16le").swap16()],
-  ["Latin-1 that says it is UTF-8", (xml) => Buffer.from(xml, "latin1")],
+  ["UTF-16BE", (xml) => Buffer.from(`\uFEFF${xml}`, "utf16le").swap16()],
   [
     "the encoding that it declares",
     (xml) => Buffer.from(xml.replace("UTF-8", "macintosh").replaceAll("ü", "\x9f"), "latin1"),

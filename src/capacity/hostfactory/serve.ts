@@ -4,7 +4,7 @@ import type { z } from "zod";
 import { invalid } from "../../errors.js";
 import { parseJson } from "../../support/json.js";
 import { didYouMean } from "../../support/suggest.js";
-import { readTextFile } from "../../support/text-file.js";
+import { readForeignFile } from "../../support/text-file.js";
 import { waitFor } from "../../support/waits.js";
 import { type Access, openProvider, openWorkload } from "../daemon/assemble.js";
 import type { Config } from "../daemon/config.js";
@@ -54,7 +54,7 @@ function addressOf(node: string): Promise<string> {
 }
 
 async function readInput<Schema extends z.ZodType>(schema: Schema, file: string): Promise<z.output<Schema>> {
-  return checkShape(schema, parseJson(await readTextFile(file, "input", MAX_INPUT_MIB), file), file);
+  return checkShape(schema, parseJson(await readForeignFile(file, "input", MAX_INPUT_MIB), file), file);
 }
 
 async function inTurn<State, T>(
