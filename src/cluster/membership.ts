@@ -1,11 +1,13 @@
 // Keeps the worker a member of the Scaler cluster for as long as the grid can run its tasks.
 import { hasCode, messageOf } from "../errors.js";
-import { type Address, formatAddress, reachableVia } from "../scaler/address.js";
+import { type Address, formatAddress } from "../scaler/address.js";
+import { FAULTY_CLIENT_WARNING, mayHaveFaultyClient } from "../scaler/client-fault.js";
 import { type Endpoint, SchedulerAbsent } from "../scaler/connect.js";
 import { TRANSPORTS } from "../scaler/link.js";
 import { storedInScheduler, storedInServer } from "../scaler/object-store.js";
 import { newWorkerIdentity, QUEUE_SIZE, SchedulerLink, type Terms } from "../scaler/scheduler.js";
 import { Storage } from "../scaler/storage.js";
+import { chooseStorage, type StorageAddresses } from "../scaler/storage-address.js";
 import { BackOff, pause } from "../support/back-off.js";
 import { count, type Log, seldom } from "../support/log.js";
 import { ignore, type WaitOptions, waitFor } from "../support/waits.js";
@@ -46,6 +48,7 @@ export class Membership {
   readonly #manager: Manager | undefined;
   /** Identities under which the scheduler may still think that it has tasks here. */
   #unretired: string[] = [];
+  #hasWarnedOfClient = false;
   /** What the last membership learnt, which holds until the scheduler restarts. */
   #known: { scheduler: string; retiresAnonymously: boolean; storage?: Address | undefined } | undefined;
 
@@ -94,7 +97,7 @@ export class Membership {
     await this.#health.until((troubles) => !mustStayOut(troubles), signal);
     const scheduler = await SchedulerLink.open(endpoint, newWorkerIdentity(workerName), wait);
     const openStorage = (announced: Address | undefined): Promise<Storage> | undefined =>
-      announced && Storage.open(this.#storageAddress(announced), endpoint.tls, wait);
+      announced && Storage.open(this.#storageAddresses(announced).bridge, endpoint.tls, wait);
     let storage: Storage | undefined;
     let hasJoined = false;
     const over = new AbortController();
@@ -114,6 +117,10 @@ export class Membership {
       storage ??= await openStorage(announced);
       const managing = await this.#manager?.attach(scheduler, storage, wait);
       const objects = storage ? storedInServer(storage, scheduler) : storedInScheduler(scheduler);
+      if (!this.#hasWarnedOfClient && mayHaveFaultyClient(scheduler, storage)) {
+        this.#hasWarnedOfClient = true;
+        log.warn(FAULTY_CLIENT_WARNING);
+      }
       this.#begin(scheduler, objects, announced);
       const ends = [scheduler, objects, managing].flatMap((link) => link?.ended ?? []);
       const fault = await waitFor(
@@ -144,26 +151,27 @@ export class Membership {
     return scheduler.join(this.#worker, terms, signal).finally(() => clearTimeout(doubt));
   }
 
-  #storageAddress(announced: Address): Address {
-    return this.#settings.storage ?? reachableVia(announced, this.#settings.scheduler.address);
+  #storageAddresses(announced: Address): StorageAddresses {
+    return chooseStorage(announced, { ...this.#settings, scheduler: this.#settings.scheduler.address });
   }
 
   #begin(scheduler: SchedulerLink, objects: ScalerSide["objects"], announced: Address | undefined): void {
-    const { workerScheduler, workerStorage, objectTimeoutMs, terms, log } = this.#settings;
+    const { workerScheduler, objectTimeoutMs, terms, log } = this.#settings;
     const {
       endpoint: { address },
       peer: { transport },
       dialect,
       identity,
     } = scheduler;
-    const storage =
-      announced &&
-      (workerStorage ??
-        (workerScheduler ? reachableVia(announced, workerScheduler) : this.#storageAddress(announced)));
+    const storage = announced && this.#storageAddresses(announced).hosts;
     const addresses = {
       scheduler: formatAddress(workerScheduler ?? address),
       storage: storage && formatAddress(storage),
     };
+    if (this.joins === 0 && announced && !storage)
+      log.warn(
+        "Nested tasks get no storage address: this one is on loopback and not encrypted, and a compute host's loopback is its own. If tasks nest, give --worker-object-storage-address.",
+      );
     const hasTerms = terms.capabilities.length > 0 || terms.queueSize !== QUEUE_SIZE;
     if (this.joins++ === 0 && hasTerms && !dialect.statesTerms)
       log.warn(`Capabilities and the queue size are without effect with Scaler ${dialect.releases}`);

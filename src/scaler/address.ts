@@ -1,4 +1,4 @@
-import { isIPv6 } from "node:net";
+import { BlockList, isIPv6 } from "node:net";
 import { SoamError } from "../errors.js";
 
 export interface Address {
@@ -10,6 +10,10 @@ export interface Address {
 }
 
 const SCHEMES = ["tcp", "tls", "ws", "wss"];
+
+const LOOPBACK = new BlockList();
+LOOPBACK.addSubnet("127.0.0.0", 8);
+LOOPBACK.addAddress("::1", "ipv6");
 
 /** Scaler writes an IPv6 host without brackets, so both forms are taken. */
 export function parseAddress(text: string): Address {
@@ -38,6 +42,15 @@ export function checkScheme(address: Address): Address {
 
 export function formatAddress({ scheme, host, port, path = "" }: Address): string {
   return `${scheme}://${host.includes(":") ? `[${host}]` : host}:${port}${path}`;
+}
+
+export function isEncrypted({ scheme }: Address): boolean {
+  return scheme === "tls" || scheme === "wss";
+}
+
+/** No name is looked up, since it could give another address by the time of the connection. */
+export function isLoopback({ host }: Address): boolean {
+  return host.toLowerCase() === "localhost" || LOOPBACK.check(host, isIPv6(host) ? "ipv6" : "ipv4");
 }
 
 /** A scheduler whose storage listens on every interface announces just that. */

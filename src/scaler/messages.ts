@@ -43,7 +43,7 @@ export type Incoming =
   /** The answer to a request for objects: the chunks of each that the scheduler has. */
   | { type: "objects"; contents: Buffer[][] }
   /** Without an address, objects go through the scheduler. */
-  | { type: "echo"; storage?: Address }
+  | { type: "echo"; storage?: Address; hasScheme?: boolean }
   | { type: "probed" }
   | { type: "shutdown" }
   | { type: "managerEcho" }

@@ -46,6 +46,8 @@ export class SchedulerLink {
   /** Resolves with why the link ended. */
   readonly ended: Promise<SoamError>;
   onObjects: (contents: Buffer[][]) => void = ignore;
+  /** Whether its echoes give the scheme of the storage. Known once it has been joined. */
+  announcesScheme = false;
   readonly #link: Link;
   #heartbeats: NodeJS.Timeout | undefined;
   #unansweredSince: number | undefined;
@@ -85,6 +87,7 @@ export class SchedulerLink {
       const message = decode(frame, this.dialect);
       if (message.type === "echo") {
         this.#onEcho();
+        this.announcesScheme = message.hasScheme ?? false;
         joined.resolve(message.storage);
       } else if (message.type === "objects") this.onObjects(message.contents);
       else member.onMessage(message, this);

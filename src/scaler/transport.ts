@@ -6,7 +6,7 @@ import { connect as tls } from "node:tls";
 import { errnoOf, hasCode, invalid, messageOf } from "../errors.js";
 import { readTextFile } from "../support/text-file.js";
 import { type WaitOptions, waitFor } from "../support/waits.js";
-import { type Address, formatAddress } from "./address.js";
+import { type Address, formatAddress, isEncrypted } from "./address.js";
 
 export interface TlsSettings {
   /** Certificates in PEM, trusted in place of Node's own. */
@@ -67,10 +67,9 @@ export async function openTransport(
 ): Promise<Transport> {
   const { scheme, host, port } = address;
   const websockets = scheme.startsWith("ws") ? await import("ws") : undefined;
-  const socket =
-    scheme === "tls" || scheme === "wss"
-      ? tls({ host, port, ca, rejectUnauthorized: verify, servername: isIP(host) ? undefined : host })
-      : tcp({ host, port });
+  const socket = isEncrypted(address)
+    ? tls({ host, port, ca, rejectUnauthorized: verify, servername: isIP(host) ? undefined : host })
+    : tcp({ host, port });
   socket.setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_MS);
   if (!websockets) return { stream: socket, socket };
   const websocket = new websockets.WebSocket(formatAddress(address), {

@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
@@ -154,8 +156,32 @@ describe("transports", () => {
     );
     const trusting = await startBridge(grid, scaler.address, "Risk", "-n", "1", "--tls-no-verify");
     expect(await trusting.stop()).toMatchObject({ status: 0, stderr: expect.stringMatching(/not verified/) });
+    expect(trusting.output.stderr).not.toMatch(/own client/);
     await startBridge(grid, scaler.address, "Risk", "-n", "1", "--tls-ca", certificate);
     expect(await scaler.client(ECHO).shown()).toEqual([true]);
+  });
+
+  it("refuses storage in the clear behind TLS, also on a rejoin, unless an address is named", async () => {
+    let connections = 0;
+    const clear = createServer((socket) => socket.destroy(void connections++)).listen(0, "127.0.0.1");
+    onTestFinished(() => void clear.close());
+    await once(clear, "listening");
+    const first = await startScaler("newest", { scheme: "tls", serverFlags });
+    const trust = ["-n", "1", "--tls-ca", certificate];
+    const bridge = await startBridge(grid, first.address, "Risk", ...trust);
+    first.scheduler.kill();
+    await first.scheduler.finished;
+
+    // 127.1 leads to the server above, but is a name to the bridge, and so is not taken for loopback.
+    const flags = ["--advertised-object-storage-address", `tcp://127.1:${clear.address().port}`];
+    const port = Number(new URL(first.address).port);
+    const { address, storage } = await startScaler("newest", { scheme: "tls", serverFlags, port, flags });
+    const refusal = /is encrypted, but announces object storage at tcp:.*--object-storage-address/;
+    await bridge.printed(refusal);
+    const manager = await grid.cli(["manager", address, "-sn", "Risk", "-wmi", "grid", ...trust]);
+    expect(soleError(manager)).toMatch(refusal);
+    await startBridge(grid, address, "Risk", ...trust, "--object-storage-address", storage.address);
+    expect(connections).toBe(0);
   });
 
   it("refuses a --tls-ca that holds no certificate", async () => {
@@ -166,7 +192,14 @@ describe("transports", () => {
 
   it("speaks ws, to a host name", async () => {
     const scaler = await startScaler("2.6.0", { scheme: "ws" });
-    await startBridge(grid, scaler.address.replace("127.0.0.1", "localhost"), "Risk", "-n", "1");
+    const bridge = await startBridge(
+      grid,
+      scaler.address.replace("127.0.0.1", "localhost"),
+      "Risk",
+      "-n",
+      "1",
+    );
+    expect(bridge.output.stderr).toMatch(/own client from 2\.4\.5 to 2\.6\.0 can send a task the wrong/);
     expect(await scaler.client(ECHO).shown()).toEqual([true]);
   });
 

@@ -87,7 +87,7 @@ print(json.dumps(${body}))`;
       { type: "cancel", taskId, force: true },
       { type: "cancel", taskId, force: false },
       { type: "deleted", objectIds: ids },
-      { type: "echo", storage: { scheme: "tcp", host: "127.0.0.1", port: 27361 } },
+      { type: "echo", storage: { scheme: "tcp", host: "127.0.0.1", port: 27361 }, hasScheme: true },
       { type: "shutdown" },
       { type: "other" },
       { type: "targets", targets: [{ workers: 70_000, capabilities: [{ name: "linux", value: -1 }] }] },

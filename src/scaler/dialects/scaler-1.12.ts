@@ -88,7 +88,7 @@ export const SCALER_1_12: Dialect = {
       case Tag.echo: {
         const address = body.struct(0);
         const storage = { scheme: address.text(1) || "tcp", host: address.text(0), port: address.uint16(0) };
-        return { type: "echo", storage };
+        return { type: "echo", storage, hasScheme: address.text(1) !== "" };
       }
       case Tag.disconnectResponse:
         return { type: "probed" };
