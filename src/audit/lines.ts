@@ -2,6 +2,7 @@
 import { createReadStream } from "node:fs";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
+import { markedEncoding } from "../support/text-file.js";
 import { ignore } from "../support/waits.js";
 
 /** Far longer than a record. */
@@ -37,16 +38,11 @@ async function unzipped(chunks: Chunks): Promise<Chunks> {
     : all;
 }
 
-function encodingOf([first, second]: Buffer): string {
-  if ((first === 0xff && second === 0xfe) || (first && second === 0)) return "utf-16le";
-  if ((first === 0xfe && second === 0xff) || (first === 0 && second)) return "utf-16be";
-  return "utf-8";
-}
-
 /** Yields lines in batches, since a promise for each would cost more than parsing it. */
 export async function* readLines(file: string): AsyncGenerator<string[]> {
   const [head, chunks] = await peek(await unzipped(createReadStream(file)));
-  const decoder = new TextDecoder(encodingOf(head));
+  // Not fatal, since a crash can cut a line within a letter.
+  const decoder = new TextDecoder(markedEncoding(head));
   let open = "";
   for await (const chunk of chunks) {
     const lines = decoder.decode(chunk, { stream: true }).split("\n");

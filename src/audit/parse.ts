@@ -10,6 +10,8 @@ type Measured = "runMs" | "cpuMs" | "peakMemoryBytes" | "attempts";
 
 /** Times are milliseconds since 1970. */
 export interface Task extends Pick<TaskRecord, Kept | Measured> {
+  /** Symphony's session and task. */
+  gridTask: string;
   sent: number | null;
   ended: number;
 }
@@ -80,6 +82,7 @@ function taskOf(record: Partial<Record<keyof TaskRecord, unknown>>): Task | keyo
     task: shortened(task),
     client: shortened(client),
     application: shortened(application),
+    gridTask: shortened([record.session, record.symphonyTask].filter(isText).join(":")),
     host: shortened(host),
     package: shortened(packageName),
     cause: shortened(cause),

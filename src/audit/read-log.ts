@@ -1,7 +1,7 @@
 import { errnoOf, messageOf, SoamError } from "../errors.js";
 import { count } from "../support/log.js";
 import { readLines } from "./lines.js";
-import { parseLine, type Task } from "./parse.js";
+import { type Line, parseLine, type Task } from "./parse.js";
 import { TASK_LOG_VERSION } from "./record.js";
 
 export interface Damage {
@@ -10,6 +10,8 @@ export interface Damage {
   firstLines: number[];
   /** The file is compressed, and cannot be unpacked to its end. */
   endsEarly: boolean;
+  /** The first whole record with a byte that could not be decoded. */
+  undecodedLine?: number;
 }
 
 const LINES_NAMED = 5;
@@ -25,14 +27,21 @@ export async function readLog(file: string, onTask: (task: Task) => void): Promi
       const line = parseLine(text);
       if (line.laterVersion) throw tooNew(file, number, line.laterVersion);
       if (line.isDamaged && damage.lines++ < LINES_NAMED) damage.firstLines.push(number);
-      if (line.isDamaged)
-        firstFault ||= `line ${number} ${line.wrongField ? `has no valid "${line.wrongField}"` : "is not a JSON object"}`;
+      if (line.isDamaged) firstFault ||= `line ${number} ${faultOf(text, line)}`;
+      else if (text.includes("\uFFFD")) damage.undecodedLine ??= number;
       tasks += line.tasks.length;
       for (const task of line.tasks) onTask(task);
     }
   }
   if (tasks === 0) throw new SoamError("INVALID_ARGUMENT", whyNoTasks(file, damage, firstFault));
   return damage;
+}
+
+function faultOf(text: string, { wrongField }: Line): string {
+  if (wrongField) return `has no valid "${wrongField}"`;
+  return text.includes("\0")
+    ? "has zero bytes, as in UTF-16 with no byte-order mark"
+    : "is not a JSON object";
 }
 
 async function* linesOrDamage(file: string, damage: Damage): AsyncGenerator<string[]> {
@@ -60,10 +69,15 @@ function whyNoTasks(file: string, { lines, endsEarly }: Damage, firstFault: stri
 }
 
 /** A sentence for each kind of damage. */
-export function describeDamage({ lines, firstLines, endsEarly }: Damage): string[] {
+export function describeDamage({ lines, firstLines, endsEarly, undecodedLine }: Damage): string[] {
   const where = `${lines === 1 ? "line" : "lines"} ${firstLines.join(", ")}${lines > firstLines.length ? ", …" : ""}`;
   return [
     ...(lines > 0 ? [`Found ${count(lines, "damaged line")} (${where}), so some tasks may be missing.`] : []),
+    ...(undecodedLine
+      ? [
+          `Line ${undecodedLine} is the first with text that was not valid UTF-8. Such tasks are counted, with \uFFFD in their names.`,
+        ]
+      : []),
     ...(endsEarly ? ["The gzip file is cut short or damaged, so later tasks may be missing."] : []),
   ];
 }

@@ -93,7 +93,7 @@ export type BatchJob =
 
 export interface HostProvider {
   /** The batch script that `submit` would send. It changes nothing, and throws if the template is wrong. */
-  script(request: HostRequest): string;
+  script(request: HostRequest): Buffer;
   /** Sends it once. Never rejects: doubt is the outcome `unconfirmed`. */
   submit(request: HostRequest, signal: AbortSignal): Promise<Submission>;
   /** Has an entry for each request, by name. Rejects if the query fails. */

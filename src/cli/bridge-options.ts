@@ -3,7 +3,7 @@ import { isIPv6 } from "node:net";
 import { Argument, type Command, InvalidArgumentError, Option } from "commander";
 import type { SizeSource } from "../cluster/sizing.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
-import { type Address, parseAddress } from "../scaler/address.js";
+import { type Address, isEncrypted, parseAddress } from "../scaler/address.js";
 import type { Dialect } from "../scaler/dialects/dialect.js";
 import { DIALECTS } from "../scaler/dialects/index.js";
 import { TRANSPORTS, type TransportName } from "../scaler/link.js";
@@ -14,10 +14,12 @@ import { BYTE_ENCODINGS, checkText } from "../soam/arguments.js";
 import type { ByteEncoding } from "../soam/streams.js";
 import { type GridFlags, withGridOptions } from "./grid-options.js";
 import { type Layers, layerOptions } from "./layered-options.js";
+import { ofKind } from "./option-kinds.js";
 import { type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
 import {
   checked,
   coresPerTaskOption,
+  filePath,
   seconds,
   serviceOption,
   sizeFromOption,
@@ -115,13 +117,18 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     .option(
       "-c, --config <file>",
       "read options from this TOML file; flags win over $SOAM_BRIDGE_OPTION_NAME, and that over the file",
+      filePath,
     )
     .option(
       "--metrics <address>",
       "serve /metrics and /health on this port of loopback, or on HOST:PORT",
       listenAddress,
     )
-    .option("--task-log <file>", "append a line of JSON for each task; soam-bridge report shows them")
+    .option(
+      "--task-log <file>",
+      "append a line of JSON for each task; soam-bridge report shows them",
+      filePath,
+    )
     .optionsGroup("Concurrency:")
     .option(
       "-n, --base-concurrency <tasks>",
@@ -131,7 +138,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     .option(
       named("max-concurrency", "tasks"),
       "follow the grid, but never beyond this many tasks; -1 for no limit",
-      (value) => (value === "-1" ? QUEUE_SIZE : tasks(value)),
+      ofKind("number", (value: string) => (value === "-1" ? QUEUE_SIZE : tasks(value))),
     )
     .addOption(coresPerTaskOption())
     .addOption(sizeFromOption())
@@ -142,7 +149,11 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       0,
     )
     .optionsGroup("Scaler:")
-    .option(named("capabilities", "list"), "what the hosts offer to tasks, such as linux,gpu=4", capabilities)
+    .option(
+      named("capabilities", "list"),
+      "what the hosts offer to tasks, such as linux,gpu=4",
+      ofKind("list", capabilities),
+    )
     .option(
       "--object-storage-address <address>",
       "use this instead of the one that the scheduler gives",
@@ -170,7 +181,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       new Option("--transport <name>", "use this instead of finding it out").choices(Object.keys(TRANSPORTS)),
     )
     .option("--dialect <release>", `the same for the messages: ${DIALECT_NAMES}`, dialect)
-    .option("--tls-ca <file>", "trust the certificates in this PEM file, for tls:// and wss://")
+    .option("--tls-ca <file>", "trust the certificates in this PEM file, for tls:// and wss://", filePath)
     .option("--tls-no-verify", "trust any certificate")
     .option(
       "--scheduler-timeout <seconds>",
@@ -236,9 +247,7 @@ export async function bridgeFlagsOf(command: Command, layers: Layers): Promise<B
     command.error("--tls-no-verify would ignore --tls-ca. Leave one out.");
   if (
     flags.tlsCa &&
-    ![flags.schedulerAddress, flags.objectStorageAddress].some(
-      (each) => each?.scheme === "tls" || each?.scheme === "wss",
-    )
+    ![flags.schedulerAddress, flags.objectStorageAddress].some((each) => each && isEncrypted(each))
   )
     command.error("--tls-ca is given, but the address is not encrypted. Write tls:// or wss://.");
   return flags;

@@ -11,7 +11,7 @@ import { createLog, type Log } from "../support/log.js";
 import { Commands, DEFAULT_COMMAND_SECONDS } from "../symphony/commands.js";
 import { findInstall } from "../symphony/install.js";
 import { accessFrom, type GridFlags, withLogonOptions } from "./grid-options.js";
-import { jsonOption, print, printJson } from "./shared.js";
+import { filePath, jsonOption, print, printJson } from "./shared.js";
 
 type LogonFlags = Omit<GridFlags, "commandTimeout">;
 
@@ -73,7 +73,11 @@ function addInstall(hostfactory: Command): void {
     .description("write a plug-in's scripts and register it, beside the site's others")
     .addArgument(roleArgument())
     .argument("<config>", "a TOML file, which the scripts read at every call")
-    .option("--conf-dir <folder>", "HostFactory's conf folder (default: from $HF_CONFDIR or $EGO_CONFDIR)")
+    .option(
+      "--conf-dir <folder>",
+      "HostFactory's conf folder (default: from $HF_CONFDIR or $EGO_CONFDIR)",
+      filePath,
+    )
     .option("--name <name>", "what HostFactory calls it (default: the configuration's name)", registeredName)
     .addOption(jsonOption())
     .action(

@@ -7,6 +7,7 @@ import {
   text,
   withBridgeOptions,
 } from "./bridge-options.js";
+import { ofKind } from "./option-kinds.js";
 import { runBridge } from "./run-bridge.js";
 import { acceptScalersSpelling, addOptionsWithoutEffect, givenWithoutEffect } from "./scaler-flags.js";
 import { applicationName } from "./shared.js";
@@ -69,7 +70,7 @@ export function addManager(program: Command): void {
     .option(
       "--scale-down-cooldown-seconds <seconds>",
       "leave once no worker has been wanted for this long",
-      cooldown,
+      ofKind("number", cooldown),
       30,
     );
   withBridgeOptions(command, {

@@ -5,7 +5,14 @@ import { createLog } from "../support/log.js";
 import { readTextFile } from "../support/text-file.js";
 import { requireApplication } from "../symphony/applications.js";
 import { type GridFlags, reachGrid, withGridOptions } from "./grid-options.js";
-import { applicationName, coresPerTaskOption, jsonOption, printJson, sizeFromOption } from "./shared.js";
+import {
+  applicationName,
+  coresPerTaskOption,
+  filePath,
+  jsonOption,
+  printJson,
+  sizeFromOption,
+} from "./shared.js";
 
 interface Flags extends GridFlags {
   sizeFrom?: SizeSource;
@@ -42,6 +49,7 @@ export function addNodes(program: Command): void {
     .option(
       "--from-file <file>",
       "read saved output of symping or egosh resource list, or a vem_resource.conf",
+      filePath,
     )
     .addOption(coresPerTaskOption());
   withGridOptions(command)

@@ -4,10 +4,11 @@ import { basename, resolve } from "node:path";
 import type { Command } from "commander";
 import { renderPage } from "../audit/page/page.js";
 import { describeDamage, readLog } from "../audit/read-log.js";
+import { MOST_RECORDS, SeenRecords } from "../audit/seen-records.js";
 import { Summarizer } from "../audit/summary.js";
 import { messageOf, SoamError } from "../errors.js";
-import { createLog, printable } from "../support/log.js";
-import { print } from "./shared.js";
+import { count, createLog, printable } from "../support/log.js";
+import { filePath, print } from "./shared.js";
 
 const STDOUT = 1;
 
@@ -49,11 +50,24 @@ export function addReport(program: Command): void {
     .command("report")
     .description("turn a task log into one HTML page")
     .argument("<file>", "a log from cluster --task-log, which may be gzipped")
-    .option("--out <file>", "write the page here (default: stdout, or FILE.html if that is a terminal)")
+    .option(
+      "--out <file>",
+      "write the page here (default: stdout, or FILE.html if that is a terminal)",
+      filePath,
+    )
     .action(async (file: string, flags: { out?: string }, command: Command) => {
       const [log, out] = [createLog(), await chooseOutput(file, flags.out, command)];
       const summarizer = new Summarizer();
-      const warnings = describeDamage(await readLog(file, (task) => summarizer.add(task)));
+      const seen = new SeenRecords();
+      const damage = await readLog(file, (task) => {
+        if (seen.add(task)) summarizer.add(task);
+      });
+      const warnings = describeDamage(damage);
+      if (seen.forgotten > 0)
+        warnings.push(
+          `Copies are recognised only of the first ${count(MOST_RECORDS, "task")}, so later ones may count twice.`,
+        );
+      if (seen.copies > 0) log.info(`${file}: Left out ${count(seen.copies, "repeated record")}.`);
       for (const warning of warnings) log.warn(`${file}: ${warning}`);
       writePage(renderPage(summarizer.finish(), basename(file), warnings), out);
       if (out !== undefined && flags.out === undefined) print(printable(out));

@@ -1,6 +1,8 @@
 // Lets a command be typed as Scaler's own was, for Python's argparse.
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { LogSettings } from "../support/log.js";
+import { ofKind } from "./option-kinds.js";
+import { filePath } from "./shared.js";
 
 export interface LoggingFlags {
   loggingPaths?: string[] | true;
@@ -21,10 +23,19 @@ function level(text: string): LogSettings["level"] {
   throw new InvalidArgumentError(`Give one of ${Object.keys(LEVELS).join(", ")}.`);
 }
 
+const filePaths = ofKind("path", (text: string, earlier: unknown): string[] => [
+  ...(Array.isArray(earlier) ? earlier : []),
+  filePath(text),
+]);
+
 export function withLoggingOptions(command: Command): Command {
   return command
     .optionsGroup("Logging:")
-    .option("--logging-paths [paths...]", "append the log to these instead of stderr; /dev/stdout works")
+    .option(
+      "--logging-paths [paths...]",
+      "append the log to these instead of stderr; /dev/stdout works",
+      filePaths,
+    )
     .option("--logging-level <level>", `one of ${Object.keys(LEVELS).join(", ")}`, level);
 }
 

@@ -7,8 +7,10 @@ import { checkApplicationName } from "../profile/names.js";
 import type { ConnectOptions } from "../soam/connection.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
+import { expandHome } from "../support/paths.js";
 import { readTextFile } from "../support/text-file.js";
 import type { BuildOptions } from "../symphony/compiler.js";
+import { ofKind } from "./option-kinds.js";
 
 /** Makes a check's failure count as misuse. */
 export function checked<T>(check: (text: string) => T): (text: string) => T {
@@ -23,11 +25,13 @@ export function checked<T>(check: (text: string) => T): (text: string) => T {
 
 export const applicationName = checked(checkApplicationName);
 
+export const filePath = ofKind("path", checked(expandHome));
+
 export function wholeNumber(lowest: number, highest: number): (text: string) => number {
-  return (text) => {
+  return ofKind("number", (text: string) => {
     if (/^\d+$/.test(text) && Number(text) >= lowest && Number(text) <= highest) return Number(text);
     throw new InvalidArgumentError(`Give a whole number from ${lowest} to ${highest}.`);
-  };
+  });
 }
 
 export const seconds = wholeNumber(1, 2_000_000);
@@ -55,7 +59,10 @@ export const serviceOption = (): Option =>
   );
 
 export const passwordFileOption = (): Option =>
-  new Option("--password-file <file>", "read the password from this file instead of $SOAM_PASSWORD");
+  new Option(
+    "--password-file <file>",
+    "read the password from this file instead of $SOAM_PASSWORD",
+  ).argParser(filePath);
 
 export async function credentialsFrom(
   passwordFile: string | undefined,

@@ -50,7 +50,7 @@ describe.each([
     const [provider, request] = [await providerOf(system), requestOf()];
     expect(await provider.look(request)).toEqual({ state: "absent" });
     expect(await provider.submit(request, never)).toEqual({ outcome: "accepted", jobId: "1.server" });
-    expect(fake.read().script).toBe(provider.script(request));
+    expect(fake.read().script).toBe(provider.script(request).toString());
     fake.set({
       jobs: { "1.server": jobOf("R", {}, { Job_Name: request.name, exec_host: "n7/0-3+n8/0", ...started }) },
     });

@@ -1,4 +1,5 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { withRounds } from "../../src/capacity/daemon/assemble.js";
@@ -31,7 +32,30 @@ describe("the configuration", () => {
     expect((await load(join(folder, "risk.toml"))).state).toBe(join(folder, "var/s.json"));
   });
 
+  test("takes ~ for the home folder, and values as they are written", async () => {
+    const text = `state = "~/s.json"\n${EXAMPLE}`
+      .replace('"symphony-host"', '"~/job.sh"\nlog_dir = "~/logs"')
+      .replace("[demand]", '[demand]\ntls_ca = "~/ca.pem"')
+      .replace(/^values.*/m, "values = { python = 3.10, day = 2026-10-01, n = 4 }");
+    expect(await readConfig(fileOf("risk.toml", text))).toMatchObject({
+      state: join(homedir(), "s.json"),
+      demand: { tlsCa: join(homedir(), "ca.pem") },
+      provider: {
+        template: join(homedir(), "job.sh"),
+        logDir: join(homedir(), "logs"),
+        values: { python: "3.10", day: "2026-10-01", n: "4" },
+      },
+    });
+    const folder = folderOf({ "risk.toml": text, "~/s.json": "{}" });
+    await expect(readConfig(join(folder, "risk.toml"))).rejects.toThrow(/also a folder named ~/);
+  });
+
   test.each([
+    ["[provider]", '[provider]\nlog_dir = "$HOME/logs"', /provider\.log_dir .* Variables are not expanded/],
+    ['"/opt/ibm', '"~/ibm', /values\.egoTop .* another machine/],
+    ["{ egoTop", "{ umask = 0o027, egoTop", /values\.umask is 0o027, which as a number reads 23/],
+    ['"Risk"', "2026-10-01", /application must be text in quotes, not a date/],
+    ["version = 1", 'version = 1\nstatic_hosts = ["a, b"]', /static_hosts\[0\] must be one name/],
     ["version = 1", "", /version is missing/],
     ["version = 1", "version = 2\nnovelty = 1", /of version 2.*upgrade/],
     ["max_hosts", "max_host", /Did you mean max_hosts/],

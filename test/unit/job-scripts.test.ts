@@ -49,7 +49,7 @@ describe("placeholders", () => {
     vi.setSystemTime("2031-02-03T04:59:00Z");
     onTestFinished(() => vi.useRealTimers());
     const type = { name: "big", cores: 256, gpus: 0, memoryMiB: 4000, walltimeSeconds: 3601 };
-    expect(provider.script({ name: "ours-1", type })).toBe(
+    expect(provider.script({ name: "ours-1", type }).toString()).toBe(
       `#!/bin/sh\n${Object.values(figures).join("\n")}\n`,
     );
   });
@@ -163,7 +163,7 @@ test.each([
     const script = provider.script(
       requestOf({ name: "g", cores: 4, gpus: 2, memoryMiB: 8000, walltimeSeconds: 90_001 }),
     );
-    expect(script.match(/(?<=^#(SBATCH|\$|PBS) ).*/gm)).toEqual(expect.arrayContaining(options));
+    expect(script.toString().match(/(?<=^#(SBATCH|\$|PBS) ).*/gm)).toEqual(expect.arrayContaining(options));
     execFileSync("bash", ["-n"], { input: script });
   }
 });
@@ -178,4 +178,34 @@ test("the Symphony template shuts EGO down if the job is cancelled while it star
     timeout: 20_000,
   });
   expect(said).toBe("start\nshutdown\n");
+});
+
+describe("a template's bytes", () => {
+  // Zürich in UTF-8 and in Latin-1, bytes that Latin-1 takes for blanks or controls, and a carriage return.
+  const body = Buffer.from("#!/bin/sh\necho Z\xc3\xbcrich # Z\xfcrich \x85\xa0\ntr -d '\r'\necho ", "latin1");
+  const saved = Buffer.concat([body, Buffer.from("{desk}\n")]);
+  const scriptOf = async (template) =>
+    (await providerOf("slurm", template, { values: { desk: "Genève💀" } })).script(requestOf());
+
+  test.each([
+    ["as they are", saved],
+    [
+      "less a mark and CRLF",
+      Buffer.from(`\xef\xbb\xbf${saved.toString("latin1").replaceAll("\n", "\r\n")}`, "latin1"),
+    ],
+  ])("reach the job %s, beside values in UTF-8", async (_, template) => {
+    expect(await scriptOf(template)).toEqual(Buffer.concat([body, Buffer.from("'Genève💀'\n")]));
+  });
+
+  test("become UTF-8 from UTF-16, which no shell runs", async () => {
+    const text = "#!/bin/sh\necho Zürich\n";
+    expect(await scriptOf(Buffer.from(`\uFEFF${text}`, "utf16le"))).toEqual(Buffer.from(text));
+    await expect(scriptOf(Buffer.from(text, "utf16le"))).rejects.toThrow(/no byte-order mark/);
+  });
+
+  test("must be valid for NERSC, which takes text", async () => {
+    await expect(providerOf("superfacility", saved, { user: "u", key_file: "k" })).rejects.toThrow(
+      /line 2 is not valid UTF-8/,
+    );
+  });
 });

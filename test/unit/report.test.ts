@@ -7,6 +7,7 @@ import { madeUpLog } from "../../bench/made-up-log.js";
 import { renderPage } from "../../src/audit/page/page.js";
 import { parseLine } from "../../src/audit/parse.js";
 import { readLog } from "../../src/audit/read-log.js";
+import { SeenRecords } from "../../src/audit/seen-records.js";
 import { MOST_CAUSES, MOST_HOSTS, OTHERS, Summarizer } from "../../src/audit/summary.js";
 import { DAY, HOUR } from "../../src/audit/time-grid.js";
 import { logRecords, soleError } from "../support/checks.js";
@@ -39,7 +40,7 @@ describe("reading", () => {
     ["CRLF and a BOM", `\uFEFF${text.replaceAll("\n", "\r\n")}`],
     ["no last line end", text.trimEnd()],
     ["UTF-16LE", utf16(`\uFEFF${text}`)],
-    ["UTF-16BE without a mark", utf16(text).swap16()],
+    ["UTF-16BE", utf16(`\uFEFF${text}`).swap16()],
     ["gzipped UTF-16", gzipSync(utf16(`\uFEFF${text}`))],
     ["joined gzip files", Buffer.concat([gzipSync(text.slice(0, 9)), gzipSync(text.slice(9))])],
   ])("%s", async (_, content) => {
@@ -52,6 +53,22 @@ describe("reading", () => {
     for (let at = 1; at < cut.length - 1; at++) {
       expect(parseLine(cut.slice(0, at) + line())).toMatchObject({ tasks: [task], isDamaged: true });
     }
+  });
+
+  test("keeps the records round one that was cut within a letter", async () => {
+    const whole = Buffer.from(line({ host }));
+    const cut = whole.subarray(0, whole.indexOf("漢") + 1);
+    const found = await read(Buffer.concat([whole, cut, whole, cut, Buffer.from("\n"), whole, cut]));
+    expect([found.tasks.map((each) => each.host), found.firstLines]).toEqual([
+      [host, host, host],
+      [2, 3, 5],
+    ]);
+  });
+
+  test("names a line that is not UTF-8, and guesses no encoding", async () => {
+    const found = await read(Buffer.from(line() + line({ host: "Zürich" }), "latin1"));
+    expect(found).toMatchObject({ tasks: { length: 2 }, undecodedLine: 2 });
+    await expect(read(utf16(line()))).rejects.toThrow(/line 1 has zero bytes, as in UTF-16/);
   });
 
   test("counts damage, but not blank lines or unknown fields", async () => {
@@ -78,6 +95,51 @@ describe("reading", () => {
     const { tasks } = await read(["a", "b"].map((end) => line({ host: "x".repeat(9000) + end })).join(""));
     expect(tasks[0].host).toHaveLength(120);
     expect(tasks[0].host).not.toBe(tasks[1].host);
+  });
+});
+
+describe("copies", () => {
+  test("are told from other tasks, and from other runs of one task", () => {
+    const changes = [
+      {},
+      { task: "0" },
+      { client: "c" },
+      { application: "a" },
+      { session: "9" },
+      { symphonyTask: "9" },
+      { host: "h" },
+      { outcome: "canceled" },
+      { ended: "2026-03-03T00:00:00Z" },
+    ];
+    const tasks = changes.flatMap((change) => parseLine(line(change)).tasks);
+    for (let index = 1; index <= 50_000; index++) tasks.push({ ...task, task: index.toString(16) });
+    const seen = new SeenRecords();
+    expect([tasks.every((each) => seen.add(each)), tasks.some((each) => seen.add(each))]).toEqual([
+      true,
+      false,
+    ]);
+  });
+
+  test("are still told once memory is full, of the records before that", () => {
+    const seen = new SeenRecords(2);
+    expect([..."abcac"].map((id) => seen.add({ ...task, task: id }))).toEqual([
+      true,
+      true,
+      true,
+      false,
+      true,
+    ]);
+    expect(seen).toMatchObject({ copies: 1, forgotten: 2 });
+  });
+
+  test("leave the page as the whole log gives it", async () => {
+    const records = [...madeUpLog({ tasks: 90, hosts: 3, batches: 1, batchMinutes: 1 })];
+    const lines = records.map((each) => line(each));
+    const respaced = lines.slice(30).map((each) => each.replaceAll('":', '": ').replace("\n", "\r\n"));
+    const report = (some) => cli(["report", fileOf("tasks.jsonl", some.join(""))]);
+    const overlapping = await report([...lines.slice(0, 60), ...respaced]);
+    expect(overlapping.stdout).toBe((await report(lines)).stdout);
+    expect(overlapping.stderr).toContain("Left out 30 repeated records");
   });
 });
 

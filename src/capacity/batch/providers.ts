@@ -16,7 +16,7 @@ export async function createProvider(
   site: Site & { hostTypes: HostType[] },
 ): Promise<HostProvider> {
   const template = await readTemplate(settings, site.folder);
-  const script = (request: HostRequest): string => jobScript(template, settings, site, request);
+  const script = (request: HostRequest): Buffer => jobScript(template, settings, site, request);
   for (const type of site.hostTypes) script({ name: "trial", type });
 
   const { system, timeoutSeconds } = settings;

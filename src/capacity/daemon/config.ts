@@ -4,11 +4,12 @@ import { z } from "zod";
 import { invalid } from "../../errors.js";
 import { parseAddress } from "../../scaler/address.js";
 import { readTextFile } from "../../support/text-file.js";
-import { parseToml } from "../../support/toml.js";
+import { type Literal, parseToml } from "../../support/toml.js";
 import { providerSettings, queueKeys } from "../batch/settings.js";
 import { hostFactorySettings } from "../hostfactory/settings.js";
 import { checkPolicy, hostTypeSchema, MAX_CORES, MAX_MEMORY_MIB, policySchema } from "../planner/policy.js";
 import { checkShape, seconds, section, snakeCase, wholeNumber } from "../planner/schema.js";
+import { resolvePaths } from "./config-paths.js";
 
 const VERSION = 1;
 const DAY_SECONDS = 86_400;
@@ -77,7 +78,9 @@ const configSchema = section({
   unconfirmedSeconds: period(1).default(300),
   onStop: z.enum(["release", "keep"]).default("release"),
   stopSeconds: period(1).default(60),
-  staticHosts: z.array(text).default([]),
+  staticHosts: z
+    .array(text.regex(/^[^\s,]*$/, { error: "must be one name, with no blank or comma" }))
+    .default([]),
   demand: demandSchema.optional(),
   provider: providerSettings.optional(),
   hostTypes: z.array(hostTypeSchema, { error: "must be one or more [[host_types]] tables" }),
@@ -85,7 +88,9 @@ const configSchema = section({
   hostfactory: hostFactorySettings,
 });
 
-export type Config = z.output<typeof configSchema> & {
+export type Written = z.output<typeof configSchema>;
+
+export type Config = Written & {
   file: string;
   /** What relative paths start from. */
   folder: string;
@@ -95,7 +100,11 @@ export type Config = z.output<typeof configSchema> & {
 
 /** [demand] and [provider] are optional here, since a HostFactory plug-in has only one of them. */
 export async function readConfig(file: string): Promise<Config> {
-  const table = parseToml(await readTextFile(file, "configuration", 1), file);
+  const table = parseToml(await readTextFile(file, "configuration", 1), file, (literal, path) =>
+    path[0] === "provider" && path[1] === "values"
+      ? placeholderText(literal, `${file}: ${path.join(".")}`)
+      : literal.plain,
+  );
   if (typeof table.version === "bigint" && table.version > VERSION)
     throw invalid(
       `${file} is of version ${table.version}. This soam-bridge reads version ${VERSION}: upgrade it.`,
@@ -103,8 +112,20 @@ export async function readConfig(file: string): Promise<Config> {
   const config = checkShape(configSchema, table, file, snakeCase);
   checkPolicy(config.hostTypes, config.policy, file, snakeCase);
   const folder = dirname(resolve(file));
-  const state = resolve(folder, config.state ?? `${resolve(file).replace(/\.toml$/i, "")}.state.json`);
-  return { ...config, file, folder, state };
+  const { state = `${resolve(file).replace(/\.toml$/i, "")}.state.json`, ...rest } = resolvePaths(
+    config,
+    folder,
+    file,
+  );
+  return { ...rest, file, folder, state };
+}
+
+/** 3.10 stays 3.10. With 64_000 or 0o027, either the text or the number could be meant. */
+function placeholderText({ value, written }: Literal, place: string): string {
+  if (value instanceof Date || /^-?\d+(\.\d+)?$/.test(written)) return written;
+  throw invalid(
+    `${place} is ${written}, which as a number reads ${value}. Write the one that you mean, in quotes.`,
+  );
 }
 
 export function tableOf<Key extends "demand" | "provider">(

@@ -46,6 +46,7 @@ export function section<Shape extends z.ZodRawShape>(shape: Shape) {
 
 function shown(value: unknown): string {
   if (Array.isArray(value)) return value.length === 0 ? "an empty list" : `a list of ${value.length}`;
+  if (value instanceof Date) return "a date or a time";
   if (typeof value === "object" && value !== null) return "a table of keys";
   const text = typeof value === "string" ? JSON.stringify(value) : String(value);
   return text.length > MAX_SHOWN_LENGTH ? `${text.slice(0, MAX_SHOWN_LENGTH)}...` : text;

@@ -4,9 +4,10 @@ import { invalid } from "../../../errors.js";
 import { shipped, stateFolder } from "../../../support/files.js";
 import { findProgram } from "../../../support/programs.js";
 import { didYouMean } from "../../../support/suggest.js";
-import { readTextFile } from "../../../support/text-file.js";
+import { decodeText, readFileAs } from "../../../support/text-file.js";
 import type { HostRequest } from "../../model.js";
 import type { ProviderSettings } from "../settings.js";
+import { holdBytes, restoreBytes } from "./bytes.js";
 import { DIALECTS } from "./directives.js";
 import { jobFigures } from "./figures.js";
 import { DIRECTIVES, fillTemplate, type Template } from "./fill.js";
@@ -18,7 +19,7 @@ export interface Site {
   owner: string;
 }
 
-const SHIPPED = ["symphony-host", "scaler-worker"];
+export const SHIPPED = ["symphony-host", "scaler-worker"];
 const JOB_NAME = /^[A-Za-z][\w-]{0,62}$/;
 /** All the lines that sbatch reads: those before the first command. */
 const HEADER = /^(?:[ \t]*(?:#.*)?\n)*/;
@@ -30,9 +31,14 @@ export async function readTemplate(
   const file = SHIPPED.includes(template)
     ? shipped(`job-templates/${template}.sh`)
     : resolve(folder, template);
-  const text = await readTextFile(file, "job template", 1).catch((error: Error) => {
+  // NERSC takes a script as text, so there it must be valid.
+  const decode = (bytes: Buffer): string =>
+    holdBytes(system === "superfacility" ? Buffer.from(decodeText(bytes)) : bytes);
+  const text = await readFileAs(decode, file, "job template", 1).catch((error: Error) => {
     throw invalid(error.message + didYouMean(template, SHIPPED));
   });
+  if (text.includes("\0"))
+    throw invalid(`${file} has a zero byte, as in UTF-16 with no byte-order mark. Save it as UTF-8.`);
   if (!text.startsWith("#!"))
     throw invalid(`${file}:1: A job template must start with a line such as #!/bin/bash.`);
   const { prefix, forbidden } = DIALECTS[system];
@@ -63,7 +69,7 @@ export function jobScript(
   site: Site,
   request: HostRequest,
   now = new Date(),
-): string {
+): Buffer {
   if (!JOB_NAME.test(request.name)) {
     throw invalid(
       `${JSON.stringify(request.name)} cannot name a job. Use up to 63 letters, digits, - and _, from a letter.`,
@@ -78,9 +84,9 @@ export function jobScript(
     prefix,
     directives,
   });
-  if (settings.system !== "superfacility") return script;
+  if (settings.system !== "superfacility") return restoreBytes(script);
   // The API takes no options. The last directive wins, so the job has our name whatever the template says.
-  return script.replace(HEADER, (header) => `${header}#SBATCH --job-name=${request.name}\n`);
+  return restoreBytes(script.replace(HEADER, (header) => `${header}#SBATCH --job-name=${request.name}\n`));
 }
 
 function shellOf({ text }: Template): string {

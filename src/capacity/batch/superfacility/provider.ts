@@ -55,7 +55,7 @@ export class SuperfacilityProvider implements HostProvider {
     let isSent = false;
     let ticket: string | undefined;
     try {
-      const form = { job: this.script(request), isPath: "false" };
+      const form = { job: this.script(request).toString(), isPath: "false" };
       if (await this.#isDown(signal)) {
         return {
           outcome: "refused",

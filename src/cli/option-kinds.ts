@@ -1,0 +1,17 @@
+// What an option's value is, which decides how one from a file or a variable is read.
+import type { Option } from "commander";
+
+/** A `list` is names with commas between. */
+export type Kind = "text" | "number" | "path" | "list";
+
+const KINDS = new WeakMap<object, Kind>();
+
+/** Declares the kind of every option that has this parser. */
+export function ofKind<Parser extends object>(kind: Kind, parser: Parser): Parser {
+  KINDS.set(parser, kind);
+  return parser;
+}
+
+export function kindOf({ parseArg }: Option): Kind {
+  return (parseArg && KINDS.get(parseArg)) ?? "text";
+}
