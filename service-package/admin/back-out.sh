@@ -1,4 +1,6 @@
 [ -d "$BACKUP" ] || fail "There is no $BACKUP, so install.sh has not run here. If it kept that elsewhere, set BACKUP."
+trap unlock EXIT
+lock
 look_up
 # With no record of the state, install.sh stopped before it changed the profile.
 before=$(cat -- "$BACKUP/state" 2>/dev/null) || before=unchanged
@@ -14,7 +16,8 @@ case $before in
   disabled) soamreg "$BACKUP/profile.xml" -f -d ;;
   absent) soamunreg "$APP" -f ;;
 esac
-[ ! -e "$BACKUP/added-package" ] || soamdeploy remove "$PACKAGE" -c "$CONSUMER" -f
+# The change that install.sh lost to may have the same package.
+[ ! -e "$BACKUP/added-package" ] || soamview app "$APP" -p 2>/dev/null | grep -qF -- "$PACKAGE" || soamdeploy remove "$PACKAGE" -c "$CONSUMER" -f
 rm -f -- "$BACKUP/profile.xml" "$BACKUP/installed.xml" "$BACKUP/state" "$BACKUP/added-package"
 rmdir -- "$BACKUP"
 echo "$APP is as it was before install.sh."

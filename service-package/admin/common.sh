@@ -8,7 +8,34 @@ fail() {
   exit 1
 }
 
-case $* in '' | --force) force=$* ;; *) fail "Usage: $0 [--force]" ;; esac
+force=
+reset=
+for option in "$@"; do
+  case $option in --force) force=1 ;; --reset) reset=1 ;; *) fail "Usage: $0 [--force] [--reset]" ;; esac
+done
+
+# Lets one change at a time register a profile, as deploy does: by adding a package as a claim, and listing the others.
+claim=
+lock() {
+  name=$LOCK$(date +%s)_$(printf %08x $$)
+  tar -czf "$BACKUP/lock.tar.gz" SHA256SUMS && soamdeploy add "$name" -p "$BACKUP/lock.tar.gz" -c "$CONSUMER" </dev/null >/dev/null &&
+    claim=$name || echo "Cannot add a package to $CONSUMER, so a change that somebody makes at this moment may be lost." >&2
+  rm -f -- "$BACKUP/lock.tar.gz"
+  for turn in 1 2 3 4 5 6 7 8 9 10; do
+    # A claim of 10 minutes ago was left by a process that was killed.
+    first=$(soamdeploy view -c "$CONSUMER" 2>/dev/null | awk -v start="$LOCK" -v own="$name" -v now="$(date +%s)" '
+      index($1, start) == 1 && $1 != own && substr($1, length(start) + 1, 10) + 600 > now { print ($1 < own ? "earlier" : "later") }')
+    case $first in '') return 0 ;; *earlier*) break ;; esac
+    sleep "$turn"
+  done
+  fail "Somebody else is changing $APP right now, and this change lost to theirs. Run it again."
+}
+
+unlock() {
+  [ -z "$claim" ] || soamdeploy remove "$claim" -c "$CONSUMER" -f >/dev/null || true
+  claim=
+}
+trap 'exit 130' HUP INT TERM
 
 # Sets $state to enabled, disabled or absent.
 look_up() {

@@ -46,8 +46,15 @@ export function printPlan({ commands, difference, refusal }: Plan): void {
 
 /** `how` completes "APP ... as PACKAGE". */
 export function printDeployment(deployed: Deployment, how: string): void {
-  const { application, consumer, changed, test, plan } = deployed;
+  const { application, consumer, changed, test, plan, kept = [] } = deployed;
   const where = `${deployed.package ? ` as ${deployed.package}` : ""} in ${consumer}`;
+  if (kept.length > 0)
+    print(
+      [
+        "Kept from the registered profile (--reset starts from the defaults):",
+        ...kept.map((each) => `  ${printable(each)}`),
+      ].join("\n"),
+    );
   if (!changed) print(`${application} was already deployed${where}.${plan ? "" : " Nothing was changed."}`);
   if (plan) {
     printPlan(plan);

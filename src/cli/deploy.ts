@@ -22,7 +22,7 @@ export function addDeploy(program: Command): void {
         deploy(
           commands,
           application,
-          (consumer) => makeRelease({ shim, signal, log }, scratch, consumer),
+          (registered) => makeRelease({ shim, signal, log }, scratch, registered),
           changeOptions(flags, access, scratch),
         ),
       );

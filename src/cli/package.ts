@@ -1,6 +1,8 @@
 import { join } from "node:path";
 import type { Command } from "commander";
+import { droppedParts } from "../deploy/dropped.js";
 import { writeRelease } from "../deploy/release-folder.js";
+import { SoamError } from "../errors.js";
 import { withScratch } from "../support/files.js";
 import { createLog } from "../support/log.js";
 import { readProfileFile } from "../support/text-file.js";
@@ -30,14 +32,19 @@ export function addPackage(program: Command): void {
       const [log, signal] = [createLog(), watchSignals().stop];
       const base = flags.into === undefined ? undefined : await readProfileFile(flags.into);
       const shim = (): Promise<string> => shimFor(findInstall(), buildOptions(signal, log));
-      const manifest = await withScratch("soam-bridge-package-", async (scratch) =>
-        writeRelease(await makeRelease({ output: flags.out, shim, signal, log }, scratch), flags.out, base),
-      );
+      const { manifest, leftOut } = await withScratch("soam-bridge-package-", async (scratch) => {
+        const registered = base !== undefined && flags.addService ? { xml: base, isOurs: false } : undefined;
+        const release = await makeRelease({ output: flags.out, shim, signal, log }, scratch, registered);
+        const dropped = droppedParts(release, release.earlier?.record?.parts ?? []);
+        if (dropped) throw new SoamError("REFUSED", dropped);
+        if (release.kept.length > 0) log.info(`Kept from ${flags.into}: ${release.kept.join(", ")}`);
+        return { manifest: await writeRelease(release, flags.out, base), leftOut: release.leftOut };
+      });
       const [archive, profile] = [
         manifest.archive && join(flags.out, manifest.archive),
         join(flags.out, manifest.profile),
       ];
-      if (flags.json) printJson({ application, package: manifest.package, archive, profile });
+      if (flags.json) printJson({ application, package: manifest.package, archive, profile, leftOut });
       else print([archive, profile].filter(Boolean).join("\n"));
     });
 }

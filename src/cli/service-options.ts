@@ -1,12 +1,14 @@
 // The options that say what a service and its profile are, for `deploy`, `package` and `profile generate`.
 import { resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
+import { findDeployed, keptChoices, type Registered } from "../deploy/earlier-deploy.js";
 import { prepareRelease, type Recipe, type Release } from "../deploy/release.js";
 import { readRelease } from "../deploy/release-folder.js";
 import { parseKinds, type ServiceChoices, specOf } from "../deploy/service-spec.js";
 import { RUNNER_SERVICE, runnerVariable, setting } from "../deploy/templates.js";
 import { messageOf } from "../errors.js";
 import { checkConsumer } from "../profile/names.js";
+import { readProfile } from "../profile/read.js";
 import { parseAssignment, parseRemoval, parseSettings, type Setting } from "../profile/settings.js";
 import { SYMPHONY_VARIABLES } from "../profile/traps.js";
 import { readTextFile } from "../support/text-file.js";
@@ -22,6 +24,7 @@ export interface SettingFlags {
 
 export interface ReleaseFlags extends ServiceChoices, SettingFlags, HostFlags {
   from?: string;
+  reset?: boolean;
 }
 
 /** What decides the archive, or the profile that goes with it. */
@@ -121,6 +124,7 @@ export function withServiceOptions(command: Command): Command {
       `add it to the application's own services (default name: ${RUNNER_SERVICE})`,
       present,
     )
+    .option("--reset", "start from the defaults, and drop the earlier deploy's settings and files")
     .addOption(
       new Option("--from <folder>", "take exactly the archive that package wrote there").conflicts(
         PACKAGING_FLAGS,
@@ -147,7 +151,7 @@ export async function settingsFrom({
   ];
 }
 
-/** Reports misuse at once. The result makes the release in `scratch`, given the consumer that APP is in now. */
+/** Reports misuse at once. The result makes the release in `scratch`, given how APP is registered now. */
 export async function releaseMaker(
   application: string,
   flags: ReleaseFlags,
@@ -156,11 +160,13 @@ export async function releaseMaker(
   (
     tools: Pick<Recipe, "shim" | "signal" | "log" | "output">,
     scratch: string,
-    consumer?: string,
+    registered?: Registered,
   ) => Promise<Release>
 > {
   const { from, python, node, profile, include = [], setupScript } = flags;
   const hostSettings = hostSettingsFrom(flags);
+  const consumerOf = (registered?: Registered): string | undefined =>
+    registered && readProfile(registered.xml).consumer;
   if (from !== undefined) {
     if (python) hostSettings.push(runnerVariable("PYTHON", python, "--python"));
     if (node)
@@ -169,19 +175,24 @@ export async function releaseMaker(
         runnerVariable("NODE_FALLBACK", undefined, "--node"),
       );
     const settings = await settingsFrom(flags);
-    return (_, scratch, consumer) =>
-      readRelease(from, application, { settings, hostSettings }, scratch, consumer);
+    return (_, scratch, registered) =>
+      readRelease(
+        from,
+        application,
+        { settings, hostSettings },
+        scratch,
+        consumerOf(registered),
+        flags.reset ? undefined : registered,
+      );
   }
-  let spec: Recipe["spec"];
   try {
-    spec = specOf(flags);
+    specOf(flags);
   } catch (error) {
     command.error(messageOf(error));
   }
   const addService = flags.addService === true ? RUNNER_SERVICE : flags.addService;
   const recipe = {
     application,
-    spec,
     profile,
     include,
     libraries: flags,
@@ -190,5 +201,16 @@ export async function releaseMaker(
     hostSettings,
   };
   const settings = await settingsFrom(flags);
-  return (tools, scratch, consumer) => prepareRelease({ ...recipe, ...tools, settings }, scratch, consumer);
+  return async (tools, scratch, registered) => {
+    const earlier = flags.reset ? undefined : findDeployed(registered, addService);
+    const choices = earlier ? keptChoices(flags, earlier.service) : {};
+    const spec = specOf({ ...flags, ...choices });
+    const release = await prepareRelease(
+      { ...recipe, ...tools, spec, settings, earlier },
+      scratch,
+      consumerOf(registered),
+    );
+    const kept = Object.entries(choices).map(([option, value]) => `--${option} ${value}`);
+    return { ...release, kept: [...kept, ...release.kept] };
+  };
 }

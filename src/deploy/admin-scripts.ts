@@ -5,10 +5,10 @@ import { quoteForShell } from "../support/programs.js";
 
 /**
  * Empty where there is none. `BASE` is a file with the profile that must be the registered one. With `STEM`, only services
- * whose packages soam-bridge named so may be replaced.
+ * whose packages soam-bridge named so may be replaced. `LOCK` starts the name of a claim on the application.
  */
 export type ScriptValues = Record<
-  "APP" | "CONSUMER" | "PACKAGE" | "ARCHIVE" | "PROFILE" | "BASE" | "STEM",
+  "APP" | "CONSUMER" | "PACKAGE" | "ARCHIVE" | "PROFILE" | "BASE" | "LOCK" | "STEM",
   string
 >;
 
@@ -22,7 +22,7 @@ export async function adminScripts(values: ScriptValues): Promise<[name: string,
   const assignments = Object.entries(values).map(([name, value]) => `${name}=${quoteForShell(value)}\n`);
   return Promise.all(
     Object.entries(PURPOSES).map(async ([name, purpose]): Promise<[string, string]> => {
-      const head = `#!/bin/sh\n# ${purpose}\n# It needs Symphony's commands and a logon. --force goes ahead even if that ends open sessions or drops a service.\n`;
+      const head = `#!/bin/sh\n# ${purpose}\n# It needs Symphony's commands and a logon. --force goes ahead even if that ends open sessions or drops a service.\n# --reset lets install.sh drop the settings and files of an earlier deploy.\n`;
       return [name, [head + assignments.join(""), await part("common.sh"), await part(name)].join("\n")];
     }),
   );

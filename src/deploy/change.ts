@@ -2,7 +2,7 @@
 
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf, SoamError } from "../errors.js";
+import { hasCode, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile, profileDifference } from "../profile/compare.js";
 import { readProfile } from "../profile/read.js";
 import { chooseService } from "../runner/choose-service.js";
@@ -13,8 +13,16 @@ import { ignore } from "../support/waits.js";
 import { findApplication, listOpenSessions, type RegisteredApplication } from "../symphony/applications.js";
 import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { requireUsableConsumer } from "../symphony/consumers.js";
-import { addPackageCommand, removePackageCommand } from "../symphony/packages.js";
-import { asEarlier, type EarlierProfile, type History, historyFile, writeHistory } from "./history.js";
+import { addPackageCommand, listPackages, removePackageCommand } from "../symphony/packages.js";
+import { LostRaceError, withChangeLock } from "./change-lock.js";
+import {
+  asEarlier,
+  type EarlierProfile,
+  type History,
+  historyFile,
+  readHistory,
+  writeHistory,
+} from "./history.js";
 import type { ServicePackage } from "./package.js";
 import { runTestTask, type TestOptions, type TestResult } from "./test-task.js";
 
@@ -44,7 +52,7 @@ export interface Change {
 export interface Plan {
   commands: string[];
   difference: string[];
-  /** Why it would be refused without --force. */
+  /** Why it would be refused without --force or --reset. */
   refusal: string | null;
 }
 
@@ -56,6 +64,9 @@ export interface Deployment {
   /** False if exactly this was deployed already. */
   changed: boolean;
   test: TestResult | null;
+  /** Only from `deploy`: the earlier settings that it kept, and the private files that it did not package. */
+  kept?: string[];
+  leftOut?: string[];
   /** Only with `--dry-run`. */
   plan?: Plan;
 }
@@ -137,21 +148,14 @@ export async function makeChange(
   }
   if (refusal) throw new SoamError("REFUSED", refusal);
 
-  if (adding) {
-    await run(commands, adding);
-    log.info(`Added the package ${added.name} to ${consumer}`);
-  }
+  const isAdded = added !== undefined && (await addPackage(commands, added, consumer));
+  if (isAdded) log.info(`Added the package ${added.name} to ${consumer}`);
   const traces: Traces = {};
-  try {
+  const register = async (): Promise<void> => {
+    await requireUnchanged(commands, application, previous);
     // A client may have come during the transfer.
-    const late = adding && !force ? await workInTheWay(commands, previous) : undefined;
+    const late = force ? undefined : await workInTheWay(commands, previous);
     if (late) throw new SoamError("REFUSED", late);
-    const latest = await findApplication(commands, application);
-    if (!isSame(latest, previous))
-      throw new SoamError(
-        "REFUSED",
-        `Somebody else has changed ${application} meanwhile. Look at it, and run this again.`,
-      );
     traces.hasTriedToRegister = true;
     // First, so that the previous profile outlasts a crash of this process.
     if (previous)
@@ -162,20 +166,31 @@ export async function makeChange(
         log,
       );
     await removeStartLogs(commands.install, readProfile(xml));
-    const said = await run(commands, registering);
+    const said = await run(commands, registering).catch(async (error: unknown) => {
+      if (!previous && hasCode(error, "COMMAND_FAILED"))
+        await requireUnchanged(commands, application, previous);
+      throw error;
+    });
     const current = await findApplication(commands, application);
+    if (current && !looksLike(current, xml)) throw changedMeanwhile(application);
     traces.registered = current && {
       sent: digestOfProfile(xml),
       seen: digestOfProfile(current.xml),
       ours: change.ours,
     };
     if (!current || (enabled && !current.enabled)) throw stayedDisabled(application, consumer, said);
+  };
+  try {
+    // Without -f, soamreg itself refuses the second of two first deploys.
+    await (previous ? withChangeLock(commands, previous.profile, log, register) : register());
     log.info(`Registered ${application}`);
     const test = enabled
       ? await runTestTask(commands.install, readProfile(xml), options, (id) => {
           traces.testSession = id;
         })
       : null;
+    if (test && (await registeredDigest(commands, application)) !== traces.registered?.seen)
+      throw changedMeanwhile(application);
     await keepHistory(
       commands,
       application,
@@ -184,7 +199,10 @@ export async function makeChange(
     );
     return { ...described, changed: true, test };
   } catch (cause) {
-    const undone = await undo(commands.uninterruptible(), change, options, traces).catch(
+    // The winner of a race may be about to register the very same package.
+    const isRemovable = isAdded && !(cause instanceof LostRaceError && cause.isUnderWay);
+    const done = { ...change, package: isRemovable ? added : undefined };
+    const undone = await undo(commands.uninterruptible(), done, options, traces, cause).catch(
       (error: unknown) =>
         `Undoing the change failed too: ${messageOf(error)}\nSee: soam-bridge status ${quoteForShell(application)}`,
     );
@@ -194,6 +212,56 @@ export async function makeChange(
       { cause },
     );
   }
+}
+
+/** False if another deploy has added the same package meanwhile. */
+async function addPackage(
+  commands: Commands,
+  { name, archive }: ServicePackage,
+  consumer: string,
+): Promise<boolean> {
+  try {
+    await run(commands, addPackageCommand(name, archive, consumer));
+    return true;
+  } catch (error) {
+    if (!hasCode(error, "COMMAND_FAILED")) throw error;
+    if ((await listPackages(commands, consumer).catch(ignore))?.includes(name)) return false;
+    throw error;
+  }
+}
+
+export async function requireUnchanged(
+  commands: Commands,
+  application: string,
+  previous: RegisteredApplication | undefined,
+): Promise<void> {
+  if (!isSame(await findApplication(commands, application), previous)) throw changedMeanwhile(application);
+}
+
+function changedMeanwhile(application: string): SoamError {
+  return new LostRaceError(
+    `Somebody else has changed ${application} meanwhile, and this change lost to theirs. Look at it, and run this again.`,
+    false,
+  );
+}
+
+async function registeredDigest(commands: Commands, application: string): Promise<string> {
+  return digestOfProfile(await commands.run("soamview", ["app", application, "-p"]));
+}
+
+/** A grid may give a profile back with changes of its own, but not to its packages or to our variables. */
+function looksLike({ profile }: RegisteredApplication, xml: string): boolean {
+  return readProfile(xml).services.every(({ name, packageName, env }) => {
+    const twin = profile.services.find((each) => each.name === name);
+    const ours = Object.keys(env).filter(
+      (each) => each.startsWith("SOAM_BRIDGE_") && !env[each]?.includes("${"),
+    );
+    return (
+      twin !== undefined &&
+      twin.packageName === packageName &&
+      ours.every((each) => twin.env[each] === env[each])
+    );
+  });
 }
 
 function isSame(one: RegisteredApplication | undefined, other: RegisteredApplication | undefined): boolean {
@@ -227,15 +295,24 @@ async function undo(
   change: Change,
   { force, scratch, log }: ChangeOptions,
   { hasTriedToRegister, testSession, registered }: Traces,
+  cause: unknown,
 ): Promise<string> {
   const { previous, package: added } = change;
   const { application, consumer } = describeProfile(change.xml);
   const current = await findApplication(commands, application);
   const isUnchanged = !hasTriedToRegister || isSame(current, previous);
   if (!isUnchanged) {
-    if (registered && registered.seen !== (current && digestOfProfile(current.xml))) {
-      await keepHistory(commands, application, { earlier: change.earlier, registered }, log);
-      return `Somebody else has changed ${application} meanwhile, so it is left as it is now.`;
+    const isOurs = registered
+      ? registered.seen === (current && digestOfProfile(current.xml))
+      : !(cause instanceof LostRaceError) && (!current || looksLike(current, change.xml));
+    if (!isOurs) {
+      // A change from this machine has kept its own history.
+      const { registered: theirs } = await readHistory(historyFile(commands.install, application));
+      if (registered && !theirs)
+        await keepHistory(commands, application, { earlier: change.earlier, registered }, log);
+      return cause instanceof LostRaceError
+        ? `${application} is left as it is now.`
+        : `Somebody else has changed ${application} meanwhile, and this change lost to theirs, so it is left as it is now.`;
     }
     if (!force && (await workInTheWay(commands, current, testSession))) {
       const next = `soam-bridge ${previous ? "rollback" : "undeploy"} ${quoteForShell(application)} --force`;

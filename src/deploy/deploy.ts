@@ -7,21 +7,23 @@ import { findApplication } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { listPackages } from "../symphony/packages.js";
 import { type ChangeOptions, type Deployment, describeProfile, makeChange, workInTheWay } from "./change.js";
+import { refusalToDrop, replacedKeys } from "./dropped.js";
+import type { Registered } from "./earlier-deploy.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
 import type { Release } from "./release.js";
 import { runTestTask } from "./test-task.js";
 
-/** `prepare` is told the consumer that the application is in now. */
+/** `prepare` is told how the application is registered now. */
 export async function deploy(
   commands: Commands,
   application: string,
-  prepare: (consumer: string | undefined) => Promise<Release>,
+  prepare: (registered: Registered | undefined) => Promise<Release>,
   given: ChangeOptions,
 ): Promise<Deployment> {
   const previous = await findApplication(commands, application);
   const history = await readHistory(historyFile(commands.install, application));
-  const release = await prepare(previous?.profile.consumer);
-  const { isAddition } = release;
+  const release = await prepare(previous && { xml: previous.xml, isOurs: isOurs(previous, history) });
+  const { isAddition, earlier, kept, leftOut } = release;
   if (isAddition && !previous?.enabled) {
     const state = previous ? "disabled" : "not registered";
     throw new SoamError(
@@ -42,7 +44,7 @@ export async function deploy(
   const isAsLeft = seen !== undefined && history.registered?.seen === seen;
   const isSame = [seen, isAsLeft && history.registered?.sent].includes(digestOfProfile(xml));
   if (previous?.enabled && isSame && hasPackage !== false) {
-    const unchanged = { ...describeProfile(xml, options.service), changed: false };
+    const unchanged = { ...describeProfile(xml, options.service), changed: false, kept, leftOut };
     if (options.dryRun)
       return { ...unchanged, test: null, plan: { commands: [], difference: [], refusal: null } };
     // A test task would only queue behind the clients' own.
@@ -56,7 +58,14 @@ export async function deploy(
     return { ...unchanged, test };
   }
 
-  if (previous && history.registered && !isAsLeft && !isAddition)
+  const needsReset = await refusalToDrop(commands.install, release, Boolean(previous?.enabled), options);
+  if (needsReset && !options.dryRun) throw new SoamError("REFUSED", needsReset);
+  const replaced = earlier ? replacedKeys(earlier, release) : [];
+  if (replaced.length > 0)
+    options.log.warn(
+      `The new profile has its own values for ${replaced.join(", ")}. rollback brings the registered ones back.`,
+    );
+  else if (previous && history.registered && !isAsLeft && !isAddition && !earlier)
     options.log.warn(
       `${application} was changed since it was last deployed from here. This replaces those changes, and rollback brings them back.`,
     );
@@ -73,7 +82,7 @@ export async function deploy(
     ? `${application} is registered with a service of its own. Choose another name, keep it with --add-service, or replace it with --force.`
     : dropped &&
       `This would drop ${dropped.name}, which was added to ${application}. Update that with --add-service, or pass --force.`;
-  return makeChange(
+  const deployment = await makeChange(
     commands,
     {
       xml,
@@ -87,4 +96,6 @@ export async function deploy(
     },
     options,
   );
+  if (deployment.plan && needsReset) deployment.plan.refusal = needsReset;
+  return { ...deployment, kept, leftOut };
 }

@@ -20,7 +20,7 @@ export interface ServicePackage {
 /** The endings that `soamdeploy` takes. */
 export const ARCHIVE_ENDING = /(\.tar)?\.(gz|zip|Z)$|\.(tar|taz|tgz|jar)$/;
 
-const RUN_BITS_SCRIPT = "soam-bridge-run-bits.sh";
+export const RUN_BITS_SCRIPT = "soam-bridge-run-bits.sh";
 // Some tar programs warn about the epoch.
 const FIXED_DATE = new Date("2000-01-01T00:00:00Z");
 
@@ -108,9 +108,10 @@ function deploymentFiles(contents: Contents): Contents {
 `;
   const files: Contents = new Map([["deployment.xml", { source: Buffer.from(xml) }]]);
   // Here it has no instance's time limit on it. If it fails, the launcher tries again and says why.
-  const unpacking = unpacks ? [`sh ./${UNPACKER} || true`] : [];
+  const unpacking = unpacks ? [`/bin/sh ./${UNPACKER} || true`] : [];
   const script = [
     "set -e",
+    "PATH=$PATH:/usr/bin:/bin",
     ...programs.map((path) => `chmod +x ${quoteForShell(`./${path}`)}`),
     ...unpacking,
     "",

@@ -1,6 +1,6 @@
 // Puts the users' Python libraries into a package, so that compute hosts need no network and no pip.
 import { stat } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { list } from "tar";
 import { invalid, messageOf, SoamError } from "../errors.js";
 import type { Profile } from "../profile/model.js";
@@ -9,8 +9,10 @@ import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { findProgram, runProgram } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
-import { addFiles, type Contents } from "./contents.js";
+import type { Contents } from "./contents.js";
+import { isEditablePointer, withoutEditables } from "./requirements.js";
 import { pythonVersionOf, runnerVariable } from "./templates.js";
+import { addFiles } from "./user-files.js";
 
 export interface LibraryChoices {
   python?: string | undefined;
@@ -42,11 +44,20 @@ export async function addLibraries(
     target,
     work,
   );
-  await addFiles(contents, [{ path: target }]);
+  await addFiles(contents, [{ path: target }], { takesAll: true });
+  // Such as one in a file that the requirements name by its URL.
+  const pointer = [...contents.keys()].find(isEditablePointer);
+  if (pointer) throw onlyPoints(choices.requirements, pointer);
   return [
     runnerVariable("LIBRARIES", onHost("site-packages"), "--requirements"),
     runnerVariable("LIBRARIES_PYTHON", version, "--requirements"),
   ];
+}
+
+function onlyPoints(source: string, pointer: string): SoamError {
+  return invalid(
+    `${source} has an editable install (${basename(pointer)}), which only points to code on this machine. Install it without -e.`,
+  );
 }
 
 /** Another Python would not see the libraries of a packed environment that has its own. */
@@ -61,7 +72,7 @@ export function requireHostsPython({ services }: Profile): void {
 async function install(
   { python, requirements, wheelhouse }: LibraryChoices & { python: string; requirements: string },
   target: string,
-  { signal, log }: { signal: AbortSignal; log: Log },
+  { scratch, signal, log }: { scratch: string; signal: AbortSignal; log: Log },
 ): Promise<string> {
   if (!/^\s*[^#\s]/m.test(await readTextFile(requirements, "requirements file")))
     throw invalid(`${requirements} names no package. List some, or leave out --requirements.`);
@@ -74,13 +85,14 @@ async function install(
     throw invalid(
       `${python} is not on this machine, so its version is unknown. Name it with its version, as in python3.11.`,
     );
+  const plain = await withoutEditables(requirements, scratch);
   const [file, ...pip] = await pipFor(python, pythonVersion, signal);
   const sources = wheelhouse ? ["--no-index", "--find-links", wheelhouse] : [];
   const quietly = ["--no-input", "--disable-pip-version-check", "--no-warn-script-location", "--quiet"];
   log.info(`Installing ${requirements} into the package, for Python ${pythonVersion}`);
   const { status, stderr } = await runProgram(
     file,
-    [...pip, ...quietly, ...sources, "--no-compile", "--target", target, "--requirement", requirements],
+    [...pip, ...quietly, ...sources, "--no-compile", "--target", target, "--requirement", plain],
     { signal, timeoutMs: PIP_TIMEOUT_MS },
   );
   if (status === 0) return pythonVersion;
@@ -112,11 +124,12 @@ async function addEnvironment(
   archive: string,
   usesItsPython: boolean,
 ): Promise<Setting[]> {
-  const found: { python?: string; libraries?: string } = {};
+  const found: { python?: string; libraries?: string; pointer?: string } = {};
   const note = (key: keyof typeof found, path: string | undefined): void => {
     if (path && path.length < (found[key]?.length ?? Number.POSITIVE_INFINITY)) found[key] = path;
   };
   const onReadEntry = ({ path }: { path: string }): void => {
+    if (isEditablePointer(path)) note("pointer", path);
     note("python", /^(?:\.\/)?((?:[^/]+\/)?bin\/python3?)$/.exec(path)?.[1]);
     note("libraries", /^(?:\.\/)?((?:[^/]+\/)*?site-packages)\/./.exec(path)?.[1]);
   };
@@ -125,6 +138,7 @@ async function addEnvironment(
       `Cannot read ${archive}: ${messageOf(cause)}. Give --python-env a .tar or .tar.gz, as conda-pack and venv-pack make.`,
     );
   });
+  if (found.pointer) throw onlyPoints(archive, found.pointer);
   if (usesItsPython && !found.python)
     throw invalid(`${archive} has no bin/python. Name the hosts' own with --python.`);
   contents.set(ENVIRONMENT_ARCHIVE, { source: archive });

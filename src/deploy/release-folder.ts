@@ -12,11 +12,14 @@ import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
 import { adminScripts } from "./admin-scripts.js";
+import { lockPrefix } from "./change-lock.js";
+import type { Registered } from "./earlier-deploy.js";
 import { checkHostSettings } from "./host-settings.js";
 import { ARCHIVE_ENDING } from "./package.js";
+import { promote } from "./promote.js";
 import { requireHostsPython } from "./python-libraries.js";
 import { type Release, requirePackageNamed, requireServiceSettings, setsConsumer } from "./release.js";
-import { makeProfile, setting } from "./templates.js";
+import { setting } from "./templates.js";
 
 export interface Manifest {
   version: number;
@@ -65,6 +68,7 @@ export async function writeRelease(
     ARCHIVE: archive ?? "",
     PROFILE: isAddition ? AFTER : PROFILE,
     BASE: isAddition ? BEFORE : "",
+    LOCK: lockPrefix(application),
     STEM: isAddition || isUsersProfile ? "" : packageStem(application),
   });
   for (const [name, text] of scripts) texts.set(name, text);
@@ -128,6 +132,7 @@ export async function readRelease(
   { settings, hostSettings }: Record<"settings" | "hostSettings", Setting[]>,
   scratch: string,
   registeredConsumer: string | undefined,
+  registered: Registered | undefined,
 ): Promise<Release> {
   const manifest = await readManifest(folder);
   if (manifest.application !== application)
@@ -151,18 +156,20 @@ export async function readRelease(
     registeredConsumer && !namesConsumer
       ? [setting("consumer", registeredConsumer, "the registered consumer")]
       : [];
-  const edits = [...staying, ...hostSettings, ...settings];
-  const packaged = await readFile(profile, "utf8");
-  if (hostSettings.some(({ source }) => source === "--python")) requireHostsPython(readProfile(packaged));
-  const xml =
-    edits.length > 0
-      ? (await makeProfile(application, { kind: "plain", file: profile }, edits)).xml
-      : packaged;
+  if (hostSettings.some(({ source }) => source === "--python"))
+    requireHostsPython(readProfile(await readFile(profile, "utf8")));
   const made = name && archive ? { name, archive: await take(archive) } : undefined;
+  const promoted = await promote(
+    { profile, package: made, isUsersProfile, isAddition },
+    [...staying, ...hostSettings, ...settings],
+    registered,
+  );
+  const { xml } = promoted;
   requirePackageNamed(xml, made);
   checkHostSettings(readProfile(xml), hostSettings);
   return {
-    xml,
+    ...promoted,
+    leftOut: [],
     package: made,
     isUsersProfile,
     namesConsumer: namesConsumer || setsConsumer(settings),

@@ -1,19 +1,25 @@
 // A release is what gets deployed: a profile, and the package that it names.
+import { basename } from "node:path";
 import { SoamError } from "../errors.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
-import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
-import { readTextFile } from "../support/text-file.js";
-import { addFiles, type Contents, contentsOf } from "./contents.js";
+import { readProfileFile } from "../support/text-file.js";
+import { type Contents, contentsOf } from "./contents.js";
+import { RECORD_VARIABLE, recordSetting } from "./deploy-record.js";
+import { type Deployed, keepSettings, listKept, recordedKeys } from "./earlier-deploy.js";
 import { checkHostSettings } from "./host-settings.js";
+import { flatKey } from "./kept-settings.js";
+import { keepOtherElements } from "./other-elements.js";
 import { ARCHIVE_ENDING, adoptArchive, type ServicePackage, writePackage } from "./package.js";
 import { addLibraries, type LibraryChoices } from "./python-libraries.js";
 import type { ServiceSpec } from "./service-spec.js";
+import { setupFiles } from "./setup-script.js";
 import { anchorStartCommand, contentsOfArchive } from "./start-command.js";
 import { makeProfile, runnerVariable, setting, type TemplateKind } from "./templates.js";
 import { runsRunner } from "./test-task.js";
+import { addFiles, describeLeftOut, type LeftOut } from "./user-files.js";
 
 export interface Release {
   xml: string;
@@ -25,6 +31,16 @@ export interface Release {
   namesConsumer: boolean;
   /** The profile's one service is all that counts, and goes into the application as it is registered. */
   isAddition: boolean;
+  /** What it holds that only the user has, as in the deploy's record. */
+  parts: string[];
+  /** The deploy that it follows, unless it starts from the defaults. */
+  earlier: Deployed | undefined;
+  /** What it keeps of that, as options. */
+  kept: string[];
+  /** The keys that it sets itself. */
+  givenKeys: string[];
+  /** The paths of the private and credential files that its folders had. */
+  leftOut: string[];
 }
 
 export interface Recipe {
@@ -42,6 +58,7 @@ export interface Recipe {
   settings: Setting[];
   /** Those that only some services take notice of. */
   hostSettings: Setting[];
+  earlier: Deployed | undefined;
   shim(): Promise<string>;
   signal: AbortSignal;
   log: Log;
@@ -56,7 +73,7 @@ const TEMPLATES: Record<ServiceSpec["kind"], TemplateKind> = {
 
 /** The archive is written into `scratch`. `consumer` is the default for a built-in template. */
 export async function prepareRelease(recipe: Recipe, scratch: string, consumer?: string): Promise<Release> {
-  const { application, spec, profile: file, addService, log } = recipe;
+  const { application, spec, profile: file, addService, earlier, log } = recipe;
   const shadowed = recipe.settings.find(({ key }) => ["python", "node", "allow"].includes(key.join(".")));
   if (shadowed && spec.kind !== "any")
     throw new SoamError(
@@ -64,19 +81,33 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
       `${shadowed.source}: here that is an option. Use --${shadowed.key[0]}.`,
     );
   if (recipe.addService) requireServiceSettings(recipe.settings);
-  const { made, contents, needs = [] } = await packageOf(recipe, scratch);
+  const { made, contents, needs = [], leftOut = [] } = await packageOf(recipe, scratch);
   const packaging = made || !file ? [setting("service.packageName", made?.name ?? null, "the package")] : [];
-  const mark = addService ? [runnerVariable("ADDED", "1", "--add-service")] : [];
-  const { xml, warnings } = await makeProfile(
+  const own = [...packaging, ...settingsFor(spec, contents), ...needs];
+  const given = [...recipe.hostSettings, ...recipe.settings];
+  const usersProfile = file === undefined ? undefined : await readProfileFile(file);
+  // A copy of a deployed profile has that deploy's settings already, as the user has since edited them.
+  const isCopy = usersProfile?.includes(RECORD_VARIABLE);
+  const kept = await keepSettings(isCopy ? undefined : earlier, given, usersProfile);
+  const ownKeys = own.map((each) => flatKey(each));
+  kept.settings = kept.settings.filter((each) => !ownKeys.includes(flatKey(each)));
+  const parts = partsOf(recipe);
+  const keys = recordedKeys(given);
+  const record = recordSetting({
+    parts,
+    settings: [...kept.record.settings, ...keys],
+    overrides: kept.record.overrides.filter((key) => !keys.includes(key) && !ownKeys.includes(key)),
+  });
+  const isProfileAlone = file && !made && keys.length === 0 && kept.settings.length === 0;
+  const generated = await makeProfile(
     application,
     { kind: TEMPLATES[spec.kind], file },
     [
-      ...packaging,
-      ...settingsFor(spec, contents),
-      ...needs,
-      ...recipe.hostSettings,
-      ...recipe.settings,
-      ...mark,
+      ...own,
+      ...kept.settings,
+      ...kept.given,
+      ...(addService ? [runnerVariable("ADDED", "1", "--add-service")] : []),
+      ...(isProfileAlone ? [] : [record]),
     ],
     {
       ...(consumer && { consumer }),
@@ -84,7 +115,11 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
       ...(addService && { serviceName: addService }),
     },
   );
-  for (const warning of warnings) log.warn(warning);
+  for (const warning of generated.warnings) log.warn(warning);
+  const { xml, names } =
+    earlier && !file
+      ? keepOtherElements(earlier.xml, generated.xml, Boolean(addService))
+      : { ...generated, names: [] };
 
   const profile = readProfile(xml);
   requirePackageNamed(xml, made);
@@ -97,7 +132,29 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
     isUsersProfile: file !== undefined,
     namesConsumer: file !== undefined || setsConsumer(recipe.settings),
     isAddition: addService !== undefined,
+    parts,
+    earlier,
+    kept: [...listKept(earlier, kept, xml), ...names],
+    givenKeys: [...ownKeys, ...keys],
+    leftOut: leftOut.map(({ path }) => path),
   };
+}
+
+function partsOf({ spec, profile, include, libraries, setupScript }: Recipe): string[] {
+  const options = {
+    "--profile": profile,
+    "--package": spec.kind === "any" && spec.files,
+    "--service": spec.kind === "node",
+    "--module": spec.kind === "runner" && spec.module,
+    "--bundle-node": "node" in spec && spec.node === "bundled",
+    "--requirements": libraries.requirements,
+    "--python-env": libraries.pythonEnv,
+    "--setup-script": setupScript,
+  };
+  return [
+    ...Object.entries(options).flatMap(([option, value]) => (value ? [option] : [])),
+    ...include.map((path) => `--include ${basename(path)}`),
+  ];
 }
 
 export function requireServiceSettings(settings: Setting[]): void {
@@ -122,7 +179,12 @@ export function requirePackageNamed(xml: string, made: ServicePackage | undefine
 async function packageOf(
   { application, spec, include, output, libraries, setupScript, shim, signal, log }: Recipe,
   scratch: string,
-): Promise<{ made?: ServicePackage; contents?: Contents | undefined; needs?: Setting[] }> {
+): Promise<{
+  made?: ServicePackage;
+  contents?: Contents | undefined;
+  needs?: Setting[];
+  leftOut?: LeftOut[];
+}> {
   const files = spec.kind === "any" ? spec.files : undefined;
   if (spec.kind === "any" && !files) return {};
   if (files && ARCHIVE_ENDING.test(files)) {
@@ -135,20 +197,17 @@ async function packageOf(
     return { made, contents: await contentsOfArchive(made.archive, files) };
   }
   const contents = await contentsOf(spec, shim);
-  if (setupScript) {
-    // Read as text, since a shell would take a carriage return or a byte order mark for part of a command.
-    contents.set("setup.sh", { source: Buffer.from(await readTextFile(setupScript, "set-up script", 1)) });
-    contents.set("set-up", { source: shipped("service-package/set-up") });
-  }
+  for (const [name, entry] of setupScript ? await setupFiles(setupScript) : []) contents.set(name, entry);
   const needs = await addLibraries(contents, libraries, { scratch, signal, log });
-  await addFiles(
+  const leftOut = await addFiles(
     contents,
     [...(files ? [{ path: files, inPlace: true }] : []), ...include.map((path) => ({ path }))],
-    output,
+    { output },
   );
+  if (leftOut.length > 0) log.warn(describeLeftOut(leftOut));
   if (contents.size === 0)
     throw new SoamError("INVALID_ARGUMENT", `${files} is empty. Give --package the service's files.`);
-  return { made: await writePackage(application, contents, scratch, signal), contents, needs };
+  return { made: await writePackage(application, contents, scratch, signal), contents, needs, leftOut };
 }
 
 /** What the flags mean for the profile. */

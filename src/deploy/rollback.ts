@@ -12,10 +12,12 @@ export async function rollback(
   options: ChangeOptions,
 ): Promise<Deployment> {
   const file = historyFile(commands.install, application);
+  // In this order, a deploy that ends in between shows as a change, and cannot make this go back two steps.
+  const previous = await findApplication(commands, application);
   const history = await readHistory(file);
   const target = history.earlier.at(-1);
-  const previous = await (target ? findApplication : requireApplication)(commands, application);
   if (!target) {
+    if (!previous) await requireApplication(commands, application);
     throw new SoamError(
       "REFUSED",
       `No earlier profile of ${application} is kept in ${file}. If it was deployed from another account or machine, ` +

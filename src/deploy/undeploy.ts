@@ -8,7 +8,16 @@ import { removeStartLogs } from "../runner/start-logs.js";
 import { applicationsUnder, requireApplication } from "../symphony/applications.js";
 import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { listPackages, removePackageCommand } from "../symphony/packages.js";
-import { type ChangeOptions, keepHistory, makeChange, type Plan, run, workInTheWay } from "./change.js";
+import {
+  type ChangeOptions,
+  keepHistory,
+  makeChange,
+  type Plan,
+  requireUnchanged,
+  run,
+  workInTheWay,
+} from "./change.js";
+import { withChangeLock } from "./change-lock.js";
 import { asEarlier, type EarlierProfile, historyFile, isOurs, readHistory } from "./history.js";
 
 /** What `undeploy --json` prints. */
@@ -51,7 +60,12 @@ export async function undeploy(
   }
   if (refusal) throw new SoamError("REFUSED", refusal);
 
-  await run(commands, unregistering);
+  await withChangeLock(commands, current.profile, log, async () => {
+    await requireUnchanged(commands, application, current);
+    const late = force ? undefined : await workInTheWay(commands, current);
+    if (late) throw new SoamError("REFUSED", late);
+    await run(commands, unregistering);
+  });
   await removeStartLogs(commands.install, current.profile);
   const earlier = stillUsable([...history.earlier, asEarlier(current, history)], packages);
   await keepHistory(commands, application, { earlier, registered: null }, log);
