@@ -17,7 +17,7 @@ done
 # Lets one change at a time register a profile, as deploy does: by adding a package as a claim, and listing the others.
 claim=
 lock() {
-  name=$LOCK$(date +%s)_$(printf %08x $$)
+  name=$LOCK$(date +%s)999_$(printf %08x $$)
   tar -czf "$BACKUP/lock.tar.gz" SHA256SUMS && soamdeploy add "$name" -p "$BACKUP/lock.tar.gz" -c "$CONSUMER" </dev/null >/dev/null &&
     claim=$name || echo "Cannot add a package to $CONSUMER, so a change that somebody makes at this moment may be lost." >&2
   rm -f -- "$BACKUP/lock.tar.gz"

@@ -23,7 +23,7 @@ require_nothing_dropped() {
       ;;
     *) return 0 ;;
   esac
-  dropped=$(printf '%s\n' "$registered" | given_in | grep -vxF -e "$(given_in <"$PROFILE")" | sed 's/^[a-z]*://; s/+/ /g' | tr '\n' ,)
+  dropped=$(printf '%s\n' "$registered" | given_in | grep -vxF -e "$(given_in <"$PROFILE")" | sed 's/^[a-z]*://; s/+/ /g; s/%2a/*/g' | tr '\n' ,)
   [ -z "$dropped" ] ||
     fail "This would drop what $APP was deployed with: $(printf %s "${dropped%,}" | sed 's/,/, /g'). Package again with that, use soam-bridge deploy --from, which keeps settings, or pass --reset."
 }

@@ -30,7 +30,7 @@ export class LostRaceError extends SoamError {
   }
 }
 
-/** The time in seconds, an underscore and a random word follow. */
+/** The time in milliseconds, an underscore and a random word follow. */
 export function lockPrefix(application: string): string {
   return `${packageStem(application)}_lock_`;
 }
@@ -42,7 +42,7 @@ export async function withChangeLock<T>(
   work: () => Promise<T>,
 ): Promise<T> {
   const prefix = lockPrefix(application);
-  const claim = `${prefix}${Math.floor(Date.now() / 1000)}_${randomBytes(4).toString("hex")}`;
+  const claim = `${prefix}${Date.now()}_${randomBytes(4).toString("hex")}`;
   const run = ([name, ...args]: CommandLine, through = commands): Promise<string> => through.run(name, args);
   const remove = (name: string): Promise<unknown> =>
     run(removePackageCommand(name, consumer), commands.uninterruptible()).catch(ignore);
@@ -54,7 +54,7 @@ export async function withChangeLock<T>(
       for (const name of (await listPackages(commands, consumer).catch(unlessCommandFailed)) ?? []) {
         const made = name.startsWith(prefix) && /^(\d+)_\w{8}$/.exec(name.slice(prefix.length))?.[1];
         if (!made || name === claim) continue;
-        if (Date.now() / 1000 - Number(made) > EXPIRY_SECONDS) await remove(name);
+        if (Date.now() - Number(made) > EXPIRY_SECONDS * 1000) await remove(name);
         else rivals.push(name);
       }
       const [first] = rivals.sort();

@@ -15,6 +15,7 @@ import { type CommandLine, type Commands, unlessCommandFailed } from "../symphon
 import { requireUsableConsumer } from "../symphony/consumers.js";
 import { addPackageCommand, listPackages, removePackageCommand } from "../symphony/packages.js";
 import { LostRaceError, withChangeLock } from "./change-lock.js";
+import { RECORD_VARIABLE } from "./deploy-record.js";
 import {
   asEarlier,
   type EarlierProfile,
@@ -141,7 +142,9 @@ export async function makeChange(
     );
     const plan = {
       commands: shown,
-      difference: profileDifference(previous?.xml, xml),
+      difference: profileDifference(previous?.xml, xml).filter(
+        (line) => !line.includes(`[${RECORD_VARIABLE}]`),
+      ),
       refusal: refusal ?? null,
     };
     return { ...described, changed: true, test: null, plan };

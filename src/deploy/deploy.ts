@@ -58,7 +58,7 @@ export async function deploy(
     return { ...unchanged, test };
   }
 
-  const needsReset = await refusalToDrop(commands.install, release, Boolean(previous?.enabled), options);
+  const needsReset = await refusalToDrop(commands, release, previous, options);
   if (needsReset && !options.dryRun) throw new SoamError("REFUSED", needsReset);
   const replaced = earlier ? replacedKeys(earlier, release) : [];
   if (replaced.length > 0)

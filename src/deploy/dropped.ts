@@ -1,7 +1,8 @@
 // What a deploy would take away from the registered one.
 import { readProfile } from "../profile/read.js";
-import type { Install } from "../symphony/install.js";
-import type { ChangeOptions } from "./change.js";
+import type { RegisteredApplication } from "../symphony/applications.js";
+import type { Commands } from "../symphony/commands.js";
+import { type ChangeOptions, workInTheWay } from "./change.js";
 import type { Deployed } from "./earlier-deploy.js";
 import { covers, flatten, isSetByDeploy, variableKey } from "./kept-settings.js";
 import { listDeployedPackage } from "./list-package.js";
@@ -20,23 +21,30 @@ export function droppedParts({ xml, parts }: Release, had: string[]): string | u
 
 /** Why the release may not replace the earlier deploy without --reset, if it may not. */
 export async function refusalToDrop(
-  install: Install,
+  commands: Commands,
   release: Release,
-  isEnabled: boolean,
+  previous: RegisteredApplication | undefined,
   options: ChangeOptions,
 ): Promise<string | undefined> {
   const { earlier } = release;
   if (!earlier) return undefined;
   const { service, record } = earlier;
   const profile = readProfile(earlier.xml);
-  const isSamePackage = service.packageName === release.package?.name;
+  const isSamePackage = readProfile(release.xml).services.some(
+    ({ packageName }) => packageName === service.packageName,
+  );
   if (record) return droppedParts(release, record.parts);
   if (isSamePackage) return undefined;
   // The user's own profile may name a package that is in the grid already.
   if (!usesLauncher(service))
     return release.isUsersProfile ? undefined : droppedParts(release, inferParts(service));
 
-  const names = isEnabled ? await listDeployedPackage(install, profile, service, options) : undefined;
+  // The question would only queue behind the clients' tasks.
+  const busy = options.force ? undefined : await workInTheWay(commands, previous);
+  if (busy) return busy;
+  const names = previous?.enabled
+    ? await listDeployedPackage(commands.install, profile, service, options)
+    : undefined;
   const refusal = droppedParts(release, inferParts(service, names));
   if (refusal || names || options.force) return refusal;
   return (

@@ -147,9 +147,11 @@ export async function keepSettings(
   const renamed = given
     .filter(({ key, value }) => key.length === 3 && key[2] === "name" && key[1] !== value)
     .flatMap(({ key, value }) => [key[1], value].map((name) => formatKey([key[0] as string, String(name)])));
-  const settings = settingsFor([...recorded.filter(isPart), ...inferred], flat).filter(
-    (each) => !renamed.some((member) => covers(member, keyOf(each))),
-  );
+  // What a placeholder filled gives way to its new value.
+  const fillsPlaceholder = given.some((each) => !isPart(keyOf(each)));
+  const settings = settingsFor([...recorded.filter(isPart), ...inferred], flat)
+    .filter((each) => !renamed.some((member) => covers(member, keyOf(each))))
+    .filter((each) => !(fillsPlaceholder && each.value === defaults.get(keyOf(each))));
   const isDone = (key: string): boolean =>
     recorded.includes(key) || settings.some((each) => each.value === null && covers(keyOf(each), key));
   return {

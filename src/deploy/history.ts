@@ -1,6 +1,6 @@
 // The profiles that deploys have replaced. Symphony keeps only the current one, so these are kept here.
 import { createHash, randomUUID } from "node:crypto";
-import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
+import { mkdir, readFile, rename, stat, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { errnoOf, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile } from "../profile/compare.js";
@@ -62,9 +62,11 @@ export async function writeHistory(file: string, { earlier, registered }: Histor
   const draft = `${file}.${randomUUID()}`;
   // A profile's variables may hold secrets. A folder that exists keeps its mode, so a team can share one.
   await mkdir(dirname(file), { recursive: true, mode: 0o700 });
+  const isOpenToAll = ((await stat(dirname(file))).mode & 0o001) !== 0;
   await writeFile(
     draft,
     JSON.stringify({ version: FORMAT_VERSION, earlier: earlier.slice(-MAX_EARLIER), registered }),
+    { mode: isOpenToAll ? 0o660 : 0o666 },
   );
   await rename(draft, file);
 }

@@ -13,6 +13,7 @@ import { checkHostSettings } from "./host-settings.js";
 import { flatKey } from "./kept-settings.js";
 import { keepOtherElements } from "./other-elements.js";
 import { ARCHIVE_ENDING, adoptArchive, type ServicePackage, writePackage } from "./package.js";
+import { inferParts } from "./package-parts.js";
 import { addLibraries, type LibraryChoices } from "./python-libraries.js";
 import type { ServiceSpec } from "./service-spec.js";
 import { setupFiles } from "./setup-script.js";
@@ -86,12 +87,14 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   const own = [...packaging, ...settingsFor(spec, contents), ...needs];
   const given = [...recipe.hostSettings, ...recipe.settings];
   const usersProfile = file === undefined ? undefined : await readProfileFile(file);
+  const kept = await keepSettings(earlier, given, usersProfile);
+  const ownKeys = own.map((each) => flatKey(each));
   // A copy of a deployed profile has that deploy's settings already, as the user has since edited them.
   const isCopy = usersProfile?.includes(RECORD_VARIABLE);
-  const kept = await keepSettings(isCopy ? undefined : earlier, given, usersProfile);
-  const ownKeys = own.map((each) => flatKey(each));
-  kept.settings = kept.settings.filter((each) => !ownKeys.includes(flatKey(each)));
-  const parts = partsOf(recipe);
+  kept.settings = isCopy ? [] : kept.settings.filter((each) => !ownKeys.includes(flatKey(each)));
+  const packageName = earlier?.service.packageName;
+  const keepsPackage = earlier && packageName && !made && usersProfile?.includes(packageName);
+  const parts = keepsPackage ? (earlier.record?.parts ?? inferParts(earlier.service)) : partsOf(recipe);
   const keys = recordedKeys(given);
   const record = recordSetting({
     parts,

@@ -75,6 +75,26 @@ describe("the scripts of package --out", () => {
     expect((await script(folder, "install.sh", "--force")).status).toBe(0);
   });
 
+  it("drop an earlier deploy's settings and files only with --reset", async () => {
+    await grid.json([
+      "deploy",
+      "Set",
+      "--allow",
+      "exec",
+      "--task-timeout",
+      "5",
+      "--include",
+      fileOf("a b", ""),
+      "--json",
+    ]);
+    const { folder, profile } = await pack("Set", "--allow", "exec");
+    expect(await script(folder, "install.sh", "--force")).toMatchObject(
+      refusedWith(/would drop .*: --include a b, service\.env\.SOAM_BRIDGE_TASK_TIMEOUT\. .*--reset/),
+    );
+    expect((await script(folder, "install.sh", "--reset")).status).toBe(0);
+    expect(await registered("Set")).toBe(readFileSync(profile, "utf8"));
+  });
+
   it("refuse altered files, and change nothing", async () => {
     const { folder, archive } = await version("3");
     appendFileSync(archive, "x");

@@ -33,6 +33,8 @@ it("adds a package named by its content, registers a profile, and runs a test ta
     consumer: "/Risk",
     package: expect.stringMatching(/^Risk_[\da-f]{16}$/),
     changed: true,
+    kept: [],
+    leftOut: [],
     test: {
       host: "local-01",
       node: process.versions.node,

@@ -125,7 +125,7 @@ describe.each(["node", "python"])("with --runner %s", (runner) => {
     const refusal = async (...more) =>
       soleError(await grid.cli(["deploy", "Unshared", "--python", python, ...flags, ...more]));
     expect(await refusal("--setup-script", fileOf("a.sh", "modul load python"))).toMatch(
-      /On local-0.: The set-up script ended with status 127.*modul: command not found/s,
+      /On local-0.: The set-up script failed at line 1 \(modul\), with status 127.*modul: command not found/s,
     );
     expect(await refusal("--preload", "nmupy")).toMatch(/On local-0.: Cannot preload nmupy/);
   });

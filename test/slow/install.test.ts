@@ -8,17 +8,36 @@ import {
   letNpmReachItsRegistry,
   seedBuildCache,
 } from "../support/checkout.js";
+import { folderOf } from "../support/files.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
+import { blocksOf, nameBlocks, needsNetworkNamespace, runIsolated, substitute } from "../support/printed.js";
 import { root, run, scratch, succeed } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
 
 letNpmReachItsRegistry();
 
-/** Runs an install line of the README's, with its last word replaced, and returns the installed command. */
-async function installAsTheReadmeSays(line, source) {
-  const [, ...args] = line.exec(readFileSync(join(root, "README.md"), "utf8"))[0].split(" ");
+const readme = nameBlocks(blocksOf("README.md"), {
+  // demo.test.ts runs the first line. The second is what runs this file.
+  scripts: /^scripts\/demo +#.*\nscripts\/test +#.*\n$/,
+  fromGit: /^npm install .* git\+/,
+  fromTarball: /^npm install .*\.tgz/,
+  grid: /^soam-bridge local start/,
+  bridge: /^soam-bridge deploy Risk/,
+  scaler: /^scaler_object_storage_server/,
+  module: /^\/\/ pricing\.ts/,
+  program: /^\/\/ main\.mts/,
+  capacity: /^soam-bridge capacity/,
+});
+const walkthrough = blocksOf("docs/deploy.md", "From a bare Symphony host to a first result");
+const HOSTS_PYTHON = { "/opt/venv/bin/python": pythonOf("newest") };
+
+/** Runs an install block of the README's, with `source` for its last word, and returns the installed command. */
+async function installAsTheReadmeSays(block, source) {
   const prefix = scratch("prefix");
-  await succeed("npm", [...args.slice(0, -1), source, "--prefix", prefix], { cwd: scratch() });
+  await succeed("bash", ["-ec", substitute(block, { [block.trim().split(" ").at(-1)]: source })], {
+    cwd: scratch(),
+    env: { npm_config_prefix: prefix },
+  });
   return join(prefix, "bin/soam-bridge");
 }
 
@@ -32,7 +51,7 @@ async function expectTheJobToRun(installed) {
 
 it("runs the job when installed from a git URL", { timeout: 900_000 }, async () => {
   const checkout = await freshCheckout();
-  const installed = await installAsTheReadmeSays(/^npm install .* git\+\S+/m, `git+file://${checkout}`);
+  const installed = await installAsTheReadmeSays(readme.fromGit, `git+file://${checkout}`);
   rmSync(checkout, { recursive: true });
   await expectTheJobToRun(installed);
 });
@@ -40,32 +59,81 @@ it("runs the job when installed from a git URL", { timeout: 900_000 }, async () 
 describe("installed from npm pack's tarball", () => {
   let tarball: string;
   let installed: string;
+  let project: string;
 
   beforeAll(async () => {
     const [checkout, folder] = [await freshCheckout(), scratch()];
     const name = await succeed("npm", ["pack", "--silent", "--pack-destination", folder], { cwd: checkout });
     tarball = join(folder, name.trim());
     rmSync(checkout, { recursive: true });
-    installed = await installAsTheReadmeSays(/^npm install .* \S+\.tgz/m, tarball);
+    installed = await installAsTheReadmeSays(readme.fromTarball, tarball);
+    // With tsx, which npx would otherwise fetch, in a network that has no registry.
+    project = folderOf({ "package.json": '{"type":"module"}' });
+    await succeed("npm", ["install", tarball, "tsx@4"], { cwd: project });
   });
 
-  it("runs the job", async () => {
-    await expectTheJobToRun(installed);
-  });
+  describe("in a network of its own", () => {
+    needsNetworkNamespace();
 
-  it("deploys a user's module, with the bundler that it installed", async () => {
-    const project = scratch();
-    writeFileSync(join(project, "one.ts"), "export const one = (): number => 1;");
-    const deploy = [installed, "deploy", "One", "--module", "one.ts"];
-    expect(await succeed(installed, ["local", "exec", "--", ...deploy], { cwd: project })).toMatch(
-      /test task passed/,
-    );
+    /** With the install and Scaler's virtualenv on PATH, and a home for the local grid that nothing else has. */
+    const asUser = (script, { env, input } = {}) =>
+      runIsolated(script, {
+        cwd: project,
+        input,
+        env: {
+          PATH: [dirname(installed), dirname(pythonOf("newest")), process.env.PATH].join(":"),
+          XDG_STATE_HOME: scratch(),
+          ...env,
+        },
+      });
+
+    it("runs the README's commands as they are printed", async () => {
+      const text = readFileSync(join(root, "README.md"), "utf8");
+      symlinkSync(join(dirname(realpathSync(installed)), "../examples"), join(project, "examples"));
+      const commandsIn = (block) => {
+        const [, file, command] = /^\/\/ (\S+), \w+ with: (.*)/.exec(block);
+        writeFileSync(join(project, file), block);
+        return command;
+      };
+      const stdout = await asUser(
+        [
+          readme.grid,
+          readme.scaler,
+          // As in a second terminal, since it runs until it is stopped. If it fails, so does the test.
+          `{ trap 'kill $$' ERR\n${substitute(readme.bridge, HOSTS_PYTHON)}} &`,
+          /try `(python .*?)`/.exec(text)[1],
+          commandsIn(readme.module),
+          commandsIn(readme.program),
+          // This watches until it is stopped, so it is stopped once it has said so.
+          "mkfifo said",
+          `{ exec ${readme.capacity}} 2>said &`,
+          'exec 3<said; grep -m 1 "Dry run" <&3; kill $!; wait $!',
+          /# until: (.*)/.exec(readme.grid)[1],
+          "scaler_symphony_cluster --help",
+        ].join("\n"),
+      );
+      expectTheWholeJob(stdout);
+      expect(stdout).toMatch(/Bonds is deployed.*test task passed.*\n\[ 20, 40, 60 \]\n/s);
+      expect(stdout).toMatch(/Dry run: watching scaler.*from slurm/);
+      expect(stdout).toMatch(/^Usage: soam-bridge cluster/m);
+    });
+
+    it("runs the walkthrough of docs/deploy.md as it is printed", async () => {
+      const home = join(scratch(), "grid");
+      const steps = substitute(walkthrough.join(""), {
+        ...HOSTS_PYTHON,
+        "/opt/ibm/spectrumcomputing": home,
+        // conformance.test.ts runs every check, which takes 40 s.
+        "--conformance": "--conformance --only profile",
+      });
+      // A grid that wants a logon, and has no /Risk until step 2. The input answers soamlogon and then `read`.
+      const start = `SOAM_LOCAL_LOGON=risk:made-up soam-bridge local start --dir ${home} --consumers /Other </dev/null`;
+      const stdout = await asUser(`${start}\n${steps}`, { input: "risk\nmade-up\nmade-up\n" });
+      expect(stdout).toMatch(/Risk is deployed.*^1024$/ms);
+    });
   });
 
   it("is a typed library that shows only its public names", async () => {
-    const project = scratch();
-    writeFileSync(join(project, "package.json"), '{"type":"module"}');
-    await succeed("npm", ["install", tarball], { cwd: project });
     const source = `import * as soam from "soam-bridge";
       export async function echo(text: string): Promise<Buffer> {
         await using connection = await soam.connect("Echo");

@@ -1,5 +1,5 @@
 // What deploy does about the grid's state, and rollback, undeploy and status.
-import { readFileSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
@@ -64,7 +64,7 @@ describe("deploy", () => {
     expect(await grid.status("Dry run")).toMatchObject({ sessions: 1 });
   });
 
-  it("changes nothing the second time on a grid that adds to a profile, but does undo an edit", async () => {
+  it("changes nothing the second time on a grid that adds to a profile, and undoes an edit only with --reset", async () => {
     const env = withCommands(grid, {
       soamview: `out=$(${real("soamview")} "$@") || exit; echo "$out" | sed 's/<SIM /<SIM added="1" /'`,
     });
@@ -76,7 +76,8 @@ describe("deploy", () => {
       fileOf("edited.xml", (await registered("Added")).replace('"96"', '"1"')),
       "-f",
     );
-    expect((await cli(version("Added", "1"), { env })).stderr).toMatch(
+    expect(await changed()).toBe(false);
+    expect((await cli([...version("Added", "1"), "--reset"], { env })).stderr).toMatch(
       /was changed since it was last deployed.*Registered Added/s,
     );
   });
@@ -110,7 +111,7 @@ describe("deploy", () => {
     await deploy("Late", "1");
     const gate = await openGate();
     const env = withCommands(grid, {
-      soamdeploy: `[ $1 != add ] || ${heldAt(gate)}; exec ${real("soamdeploy")} "$@"`,
+      soamdeploy: `case $1$2 in *_lock_*) ;; add*) ${heldAt(gate)} ;; esac; exec ${real("soamdeploy")} "$@"`,
     });
     const deploying = cli(version("Late", "2"), { env });
     const [transfer] = await gate.several(1);
@@ -124,7 +125,7 @@ describe("deploy", () => {
     await grid.registerService("Edited");
     const gate = await openGate();
     const env = withCommands(grid, {
-      soamdeploy: `[ $1 != add ] || ${heldAt(gate)}; exec ${real("soamdeploy")} "$@"`,
+      soamdeploy: `case $1$2 in *_lock_*) ;; add*) ${heldAt(gate)} ;; esac; exec ${real("soamdeploy")} "$@"`,
     });
     const deploying = cli([...version("Edited", "1"), "--add-service"], { env });
     const [transfer] = await gate.several(1);
@@ -133,6 +134,66 @@ describe("deploy", () => {
     transfer.release();
     expect(soleError(await deploying)).toMatch(/Somebody else has changed Edited.*Nothing was registered/s);
     expect([await registered("Edited"), await packagesOf("/Edited")]).toEqual([theirs, []]);
+  });
+
+  it("keeps settings and guards files for a colleague with no history, also after a rollback", async () => {
+    const script = ["--setup-script", fileOf("site.sh", "true")];
+    await deploy("Team", "1", ...script, "--task-timeout", "50");
+    const colleague = (...flags) =>
+      grid.cli([...version("Team", "1"), ...flags], { SOAM_BRIDGE_STATE: scratch() });
+    const refusal = /would drop what Team was deployed with: --setup-script\. .*--reset/;
+    expect(soleError(await colleague("--force"))).toMatch(refusal);
+    expect(await deploy("Team", "1", "--reset")).toMatchObject({ changed: true, kept: [] });
+    expect(await registered("Team")).not.toContain("TASK_TIMEOUT");
+    await grid.json(["rollback", "Team", "--json"]);
+    expect((await colleague(...script)).stdout).toMatch(
+      /^Kept .*\n {2}--task-timeout 50\nTeam was already deployed/,
+    );
+
+    // As soam-bridge 0.1.0 left it, so that only the service can say what its package has.
+    const unrecorded = (await registered("Team")).replace(/<env name="SOAM_BRIDGE_DEPLOYED">.*/, "");
+    await grid.command("soamreg", fileOf("earlier.xml", unrecorded), "-f");
+    expect(JSON.parse((await colleague("--dry-run", "--json")).stdout)).toMatchObject({
+      kept: ["--task-timeout 50"],
+      plan: { refusal: expect.stringMatching(refusal) },
+    });
+  });
+
+  it("lets one of two changes at once win, from any machine, and tells the other", async () => {
+    for (const text of ["1", "2"]) await deploy("Race", text);
+    const gate = await openGate();
+    const env = withCommands(grid, { soamreg: `${heldAt(gate)}; exec ${real("soamreg")} "$@"` });
+    const winning = cli([...version("Race", "2"), "--set", "service.env.WINNER=1"], { env });
+    const [registering] = await gate.several(1);
+    const losers = await Promise.all([
+      grid.cli([...version("Race", "2"), "--set", "service.env.LOSER=1", "--force"], {
+        SOAM_BRIDGE_STATE: scratch(),
+      }),
+      grid.cli(["rollback", "Race"]),
+    ]);
+    registering.release();
+    for (const loser of losers)
+      expect(soleError(loser)).toMatch(/changing Race right now, and this change lost/);
+    expect((await winning).status).toBe(0);
+    expect(await registered("Race")).toMatch(/^(?!.*LOSER).*WINNER/s);
+
+    // The claim of a process that was killed long ago.
+    const archive = join(grid.home, "repository", readdirSync(join(grid.home, "repository"))[0]);
+    await grid.command("soamdeploy", "add", "Race_lock_1000000000000_00000000", "-p", archive, "-c", "/Race");
+    await grid.json(["rollback", "Race", "--json"]);
+    expect(await packagesOf("/Race")).toHaveLength(2);
+  });
+
+  it("leaves the winner of two first deploys registered, with the package that they share", async () => {
+    const gate = await openGate();
+    const env = withCommands(grid, { soamreg: `${heldAt(gate)}; exec ${real("soamreg")} "$@"` });
+    const losing = cli(version("First", "1"), { env });
+    const [registering] = await gate.several(1);
+    await deploy("First", "1", "--set", "service.env.WINNER=1");
+    registering.release();
+    expect(soleError(await losing)).toMatch(/this change lost/);
+    expect(await registered("First")).toContain("WINNER");
+    expect(await packagesOf("/First")).toHaveLength(1);
   });
 
   it("goes back after Ctrl-C, unless a client has come meanwhile", async () => {

@@ -6,7 +6,7 @@ import { soleError } from "../support/checks.js";
 import { fileOf, folderOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
-import { root, scratch, succeed } from "../support/processes.js";
+import { command, root, scratch, succeed } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
@@ -75,6 +75,37 @@ it("makes the same package again, and says when the hosts' Python is not the one
   ).toMatch(/soam-bridge: The service cannot start.*libraries are for Python 3\.99/s);
 });
 
+it("ships the code of an editable requirement, also from a nested file", async () => {
+  // A made-up build backend, which needs nothing from an index.
+  const backend = `import zipfile
+def build_wheel(folder, *rest, **named):
+    with zipfile.ZipFile(folder + "/lib-1-py3-none-any.whl", "w") as wheel:
+        wheel.write("desk.py")
+        wheel.writestr("lib-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: lib\\nVersion: 1\\n")
+        wheel.writestr("lib-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr("lib-1.dist-info/RECORD", "")
+    return "lib-1-py3-none-any.whl"
+`;
+  const cwd = folderOf({
+    "r.txt": "-r more/ours.txt",
+    "more/ours.txt": "--editable=lib",
+    "lib/desk.py": "RATE = 7",
+    "lib/backend.py": backend,
+    "lib/pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+  });
+  const flags = [
+    "--runner",
+    "python",
+    "--python",
+    pythonOf("newest"),
+    "--requirements",
+    "r.txt",
+    ...wheelhouse,
+  ];
+  const printed = await succeed(command, ["package", "Own", "--out", scratch(), ...flags], { cwd });
+  expect(await succeed("tar", ["xzOf", printed.split("\n")[0], "site-packages/desk.py"])).toBe("RATE = 7");
+});
+
 it.each([
   ["no-such-library", wheelhouse, /pip could not install.*Put a wheel.*no-such-library/s],
   ["# nothing", [], /names no package/],
@@ -127,6 +158,16 @@ it("takes only the libraries from an archive when the hosts' Python is named", a
   );
   expect(soleError(await grid.cli(["deploy", "Loose", "--python-env", archive]))).toMatch(
     /has no bin\/python/,
+  );
+  await succeed("tar", [
+    "cf",
+    archive,
+    "-C",
+    folderOf({ "site-packages/__editable__.lib-1.pth": "/lib" }),
+    ".",
+  ]);
+  expect(soleError(await grid.cli(["deploy", "Loose", "--python-env", archive]))).toMatch(
+    /only points to code/,
   );
   const notTar = fileOf("env.zip", "PK".padEnd(2000, "x"));
   expect(soleError(await grid.cli(["deploy", "Loose", "--python-env", notTar]))).toMatch(

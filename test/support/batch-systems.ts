@@ -28,13 +28,17 @@ function whyNot(system) {
 export function needs(system) {
   const reason = whyNot(system);
   if (reason === undefined) return true;
+  skipUnlessInCi(`real ${system}`, reason);
+  return false;
+}
+
+export function skipUnlessInCi(lacking, reason) {
   beforeEach(({ task, skip }) => {
-    const message = `There is no real ${system} for "${task.name}": ${reason}.`;
+    const message = `There is no ${lacking} for "${task.name}": ${reason}.`;
     if (process.env.CI && process.env.CI !== "false") throw new Error(`${message} In CI, that is a failure.`);
     process.stderr.write(`Skipped. ${message}\n`);
     skip(message);
   });
-  return false;
 }
 
 /**
