@@ -7,6 +7,7 @@ import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
+import { Consumers } from "./consumers.js";
 import { localInstall } from "./home.js";
 import { ServicePool } from "./pool.js";
 import { hasQuirk } from "./quirks.js";
@@ -53,6 +54,7 @@ export class Grid {
   readonly settings: GridSettings;
   readonly store: Store;
   readonly slots: Slots;
+  readonly consumers: Consumers;
   readonly applications = new Map<string, Application>();
   loggedOn = false;
   #lastSessionId = 0;
@@ -62,6 +64,9 @@ export class Grid {
     this.settings = settings;
     this.store = new Store(settings.home);
     this.slots = new Slots(settings, localInstall(settings.home), this.store, log);
+    this.consumers = new Consumers(this.store, settings.consumers, () =>
+      [...this.applications.values()].map(({ profile }) => profile.consumer),
+    );
     const symping = { xml: readFileSync(shipped("native/local-sdk/symping.xml"), "utf8"), enabled: true };
     for (const { xml, enabled } of [symping, ...this.store.applications])
       this.#add(xml, readProfile(xml), enabled);
@@ -79,20 +84,6 @@ export class Grid {
     return application;
   }
 
-  /** Every level of the tree. Where any consumer is accepted, those that are in use. */
-  get consumers(): string[] {
-    const leaves =
-      this.settings.consumers ?? [...this.applications.values()].map(({ profile }) => profile.consumer);
-    const levels = (leaf: string): string[] =>
-      [...leaf.matchAll(/(?<=.)(?=\/|$)/g)].map(({ index }) => leaf.slice(0, index));
-    return [...new Set(this.settings.consumers ? leaves.flatMap(levels) : leaves)].sort();
-  }
-
-  requireConsumer(consumer: string): void {
-    if (this.settings.consumers && consumer !== "/" && !this.consumers.includes(consumer))
-      throw new Error(`There is no consumer ${consumer}.`);
-  }
-
   sessionsOf({ pools }: Application): GridSession[] {
     return pools
       .flatMap((pool) => [...pool.sessions])
@@ -103,8 +94,7 @@ export class Grid {
   register(xml: string, enable: boolean): Application {
     refuseErrors("profile", checkProfile(parseXml(xml, "profile")));
     const profile = readProfile(xml);
-    if (this.settings.consumers?.includes(profile.consumer) === false)
-      throw new Error(`${profile.consumer} is not a leaf consumer.`);
+    this.consumers.requireLeaf(profile.consumer);
     for (const { packageName } of profile.services) {
       if (packageName && !this.store.findPackage(packageName, profile.consumer)) {
         throw new Error(
@@ -127,7 +117,7 @@ export class Grid {
     this.#save();
   }
 
-  /** Enabling has no effect while the consumer has another enabled application. */
+  /** Enabling has no effect while the consumer has another enabled application, or lacks a resource group. */
   setEnabled(application: Application, enabled: boolean): void {
     if (enabled) this.#enable(application);
     else this.#disable(application, "disabled");
@@ -192,6 +182,7 @@ export class Grid {
 
   #enable(application: Application): void {
     const { profile } = application;
+    if (this.consumers.missingGroups(profile.consumer).length > 0) return;
     if (
       [...this.applications.values()].some(
         (other) => other.enabled && other.profile.consumer === profile.consumer,

@@ -1,4 +1,4 @@
-// What the local grid keeps from one start to the next: packages, and applications' profiles.
+// What the local grid keeps from one start to the next: packages, applications' profiles and added consumers.
 import { randomUUID } from "node:crypto";
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { copyFile, mkdir, mkdtemp, rename, rm } from "node:fs/promises";
@@ -19,10 +19,16 @@ export interface StoredApplication {
   enabled: boolean;
 }
 
+export interface StoredConsumer {
+  path: string;
+  groups: string[];
+}
+
 interface Contents {
   version: number;
   packages: StoredPackage[];
   applications: StoredApplication[];
+  consumers?: StoredConsumer[];
 }
 
 const FORMAT_VERSION = 1;
@@ -47,6 +53,15 @@ export class Store {
 
   saveApplications(applications: StoredApplication[]): void {
     this.#contents.applications = applications.map(({ xml, enabled }) => ({ xml, enabled }));
+    this.#save();
+  }
+
+  get consumers(): StoredConsumer[] {
+    return this.#contents.consumers ?? [];
+  }
+
+  saveConsumer(consumer: StoredConsumer): void {
+    this.#contents.consumers = [...this.consumers.filter(({ path }) => path !== consumer.path), consumer];
     this.#save();
   }
 

@@ -18,6 +18,8 @@ export interface CommandResult {
   text: string;
   /** Nothing was done: ask this, and on a yes send the request again. */
   question?: string;
+  /** Nothing was done: ask for the value of each option, and send the request again with them. */
+  prompts?: { option: string; text: string; secret: boolean }[];
 }
 
 export type Command = (grid: Grid, request: CommandRequest, signal: AbortSignal) => string | Promise<string>;

@@ -1,8 +1,11 @@
 import { DEFAULT_COMPUTE_GROUP } from "../../profile/model.js";
 import { table } from "../../support/table.js";
+import { MANAGEMENT_GROUP } from "../consumers.js";
 import type { Grid } from "../grid.js";
 import { type Command, usage } from "./command.js";
+import { CONSUMER_FORMS, consumer } from "./consumers.js";
 import { changeHosts, shutDownHost } from "./hosts.js";
+import { soamlogon } from "./logon.js";
 
 /** It runs nothing, but like a real cluster's it is listed among the hosts. */
 export const MANAGEMENT_HOST = "local-management";
@@ -27,13 +30,16 @@ function groupsOf(grid: Grid): Map<string, Resource[]> {
         closed,
       })),
     ],
-    ["ManagementHosts", [{ name: MANAGEMENT_HOST, slots: 1, used: 0 }]],
+    [MANAGEMENT_GROUP, [{ name: MANAGEMENT_HOST, slots: 1, used: 0 }]],
   ]);
 }
 
-export const egosh: Command = (grid, { args, host }) => {
+export const egosh: Command = (grid, request, signal) => {
+  const { args, host } = request;
   const groups = groupsOf(grid);
   const [subject, second, ...options] = args;
+  if (subject === "consumer") return consumer(grid, request, signal);
+  if (subject === "user" && second === "logon") return soamlogon(grid, request, signal);
   if (subject === "resource" && (second === "close" || second === "open" || second === "remove"))
     return changeHosts(grid, second, options);
   if (/^ego shutdown( -f)?$/.test(args.join(" "))) return shutDownHost(grid, host);
@@ -58,18 +64,9 @@ export const egosh: Command = (grid, { args, host }) => {
       options,
     );
   }
-  if (subject === "consumer" && second === "list")
-    return table([
-      ["NAME", "PATH"],
-      ...grid.consumers.map((path) => [path.slice(path.lastIndexOf("/") + 1), path]),
-    ]);
-  if (subject === "consumer" && second === "view" && options[0]) {
-    grid.requireConsumer(options[0]);
-    return `Consumer: ${options[0]}\n`;
-  }
   throw usage(
-    "egosh consumer list",
-    "egosh consumer view PATH",
+    ...CONSUMER_FORMS,
+    "egosh user logon [-u USER] [-x PASSWORD]",
     "egosh ego start|shutdown [-f]",
     "egosh rg [GROUP]",
     "egosh resource close [-reclaim] HOST...",

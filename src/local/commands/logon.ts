@@ -1,6 +1,6 @@
 // Like Developer Edition, the grid wants no logon, unless it was started with SOAM_LOCAL_LOGON=USER:PASSWORD.
 import type { Grid } from "../grid.js";
-import { type Command, type CommandRequest, parseCommand } from "./command.js";
+import { type Command, CommandExit, type CommandRequest, parseCommand } from "./command.js";
 
 function check({ args }: CommandRequest): boolean {
   const given = (option: string): string | undefined =>
@@ -16,8 +16,14 @@ export function requireLogon(grid: Grid, request: CommandRequest): void {
 }
 
 export const soamlogon: Command = (grid, request) => {
-  parseCommand(request.args, "t");
-  if (!check(request)) throw new Error("The local grid does not prompt. Give -u USER -x PASSWORD.");
+  const { has } = parseCommand(request.args, "t");
+  if (!check(request)) {
+    const prompts = [
+      ...(has("u") ? [] : [{ option: "-u", text: "user account:", secret: false }]),
+      { option: "-x", text: "password:", secret: true },
+    ];
+    throw new CommandExit({ status: 1, text: "No user and password were given.\n", prompts });
+  }
   grid.loggedOn = true;
-  return "You are logged on.\n";
+  return "Logged on successfully\n";
 };

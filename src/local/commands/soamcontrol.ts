@@ -41,8 +41,12 @@ function controlApplication(grid: Grid, request: CommandRequest, parsed: Parsed)
     grid.setEnabled(application, enable);
     if (application.enabled === enable)
       return `The application ${application.profile.application} is ${action}d.\n`;
+    const { consumer } = application.profile;
+    const missing = grid.consumers.missingGroups(consumer).join(",");
     throw new Error(
-      `${application.profile.consumer} already has an enabled application. Disable that first.`,
+      missing
+        ? `${consumer} lacks a resource group. Run: egosh consumer addrg ${consumer} -g ${missing}`
+        : `${consumer} already has an enabled application. Disable that first.`,
     );
   };
   return applications.map(change).join("");

@@ -10,7 +10,7 @@ export const soamdeploy: Command = async (grid, request) => {
   const [action, name] = parsed.words;
   const { c: consumer, p: file } = parsed.values;
   if (consumer && consumer !== "/") checkConsumer(consumer);
-  if (consumer) grid.requireConsumer(consumer);
+  if (consumer) grid.consumers.require(consumer);
   const packages = consumer ? store.packagesOf(consumer) : [];
   const existing = packages.find((stored) => stored.name === name);
 
