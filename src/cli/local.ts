@@ -18,6 +18,7 @@ interface Flags {
   slots: number;
   latency: number;
   consumers?: string[];
+  pythonApi?: string[];
   dir?: string;
   json?: boolean;
 }
@@ -39,11 +40,21 @@ function withSize(command: Command): Command {
       "--consumers <paths>",
       "accept only these consumers, with commas (default: any)",
       checked((paths) => paths.split(",").map(checkConsumer)),
+    )
+    .option(
+      "--python-api <versions>",
+      "also have soamapi for these versions of Python, with commas (7.3.2 lacks 3.11, 3.13 and 3.14)",
+      checked((versions) => versions.split(",").map(checkPythonVersion)),
     );
 }
 
-function sizeOf({ hosts, slots, latency, consumers }: Flags): Omit<GridSettings, "home"> {
-  return { hosts, slots, latencyMs: latency, consumers };
+function checkPythonVersion(version: string): string {
+  if (/^3\.([6-9]|[1-9]\d)(\.\d{1,3})?$/.test(version)) return version;
+  throw new Error("Give a version of Python from 3.6 on, such as 3.11 or 3.11.7.");
+}
+
+function sizeOf({ hosts, slots, latency, consumers, pythonApi }: Flags): Omit<GridSettings, "home"> {
+  return { hosts, slots, latencyMs: latency, consumers, pythonApis: pythonApi };
 }
 
 /** `resize` also answers with the status. */

@@ -1,6 +1,8 @@
 // What the local grid's soamview, soamreg and the rest run. The broker does their work.
 import { createInterface } from "node:readline";
 import { Writable } from "node:stream";
+import type { CommandResult } from "./commands/command.js";
+import { usageOf } from "./commands/usage.js";
 import { askGrid } from "./remote.js";
 
 const SESSION_DIRECTOR_DOWN = 85;
@@ -37,23 +39,27 @@ async function confirm(question: string): Promise<boolean> {
   return /^\s*y/i.test(answer);
 }
 
-const [home = "", name = "", ...args] = process.argv.slice(2);
-const request = { name, args, cwd: process.cwd(), confirmed: false, host: process.env.SOAM_BRIDGE_REQUEST };
-let result = /^egosh ego start( -f)?$/.test([name, ...args].join(" "))
-  ? await (await import("./start-host.js")).startHost(home)
-  : await askGrid(home, request);
-if (result?.question && (await confirm(result.question)))
-  result = await askGrid(home, { ...request, confirmed: true });
-if (result?.prompts) {
-  const { prompts } = result;
-  const answers = await ask(prompts);
-  const given = prompts.flatMap(({ option }, index) => [option, answers[index] ?? ""]);
-  if (answers.length === prompts.length)
-    result = await askGrid(home, { ...request, args: [...args, ...given] });
+async function runOnGrid(home: string, name: string, args: string[]): Promise<CommandResult | undefined> {
+  if (/^egosh ego start( -f)?$/.test([name, ...args].join(" ")))
+    return (await import("./start-host.js")).startHost(home);
+  const request = { name, args, cwd: process.cwd(), confirmed: false, host: process.env.SOAM_BRIDGE_REQUEST };
+  const result = await askGrid(home, request);
+  if (result?.question && (await confirm(result.question)))
+    return askGrid(home, { ...request, confirmed: true });
+  if (!result?.prompts) return result;
+  const answers = await ask(result.prompts);
+  if (answers.length < result.prompts.length) return result;
+  const given = result.prompts.flatMap(({ option }, index) => [option, answers[index] as string]);
+  return askGrid(home, { ...request, args: [...args, ...given] });
 }
-result ??= {
-  status: SESSION_DIRECTOR_DOWN,
-  text: `Cannot connect to grid or grid simulation component. No local grid is running in ${home}.\n`,
-};
-(result.status === 0 ? process.stdout : process.stderr).write(result.text);
-process.exitCode = result.status;
+
+const [home = "", name = "", ...args] = process.argv.slice(2);
+if (args[0] === "-h") (name === "egosh" ? process.stderr : process.stdout).write(`${usageOf(name)}\n`);
+else {
+  const { status, text } = (await runOnGrid(home, name, args)) ?? {
+    status: SESSION_DIRECTOR_DOWN,
+    text: `Cannot connect to grid or grid simulation component. No local grid is running in ${home}.\n`,
+  };
+  (status === 0 ? process.stdout : process.stderr).write(text);
+  process.exitCode = status;
+}

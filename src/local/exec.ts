@@ -18,7 +18,7 @@ export async function execInGrid(
 ): Promise<number> {
   const built = await buildLocalSdk(options);
   return withScratch("soam-local-", async (home) => {
-    await layOutHome(home, built);
+    await layOutHome({ ...size, home }, built);
     const broker = await Broker.start({ ...size, home }, options.log);
     // The command may stop the grid itself, to see what its clients do.
     const finished = deferred();

@@ -1,5 +1,6 @@
 // The local grid's applications and their sessions.
 import { readFileSync } from "node:fs";
+import { dirname } from "node:path";
 import { checkProfile } from "../profile/check.js";
 import { refuseErrors } from "../profile/findings.js";
 import { BUILT_IN_SESSION_TYPE, type Profile } from "../profile/model.js";
@@ -9,8 +10,9 @@ import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { Consumers } from "./consumers.js";
 import { localInstall } from "./home.js";
-import { ServicePool } from "./pool.js";
+import type { ServicePool } from "./pool.js";
 import { hasQuirk } from "./quirks.js";
+import { PlannedPool } from "./resource-plan.js";
 import { GridSession, type SessionSettings } from "./session.js";
 import { Slots } from "./slots.js";
 import { Store } from "./store.js";
@@ -23,6 +25,8 @@ export interface GridSettings {
   latencyMs: number;
   /** The leaves of the consumer tree. Without them any consumer is accepted, as on Developer Edition. */
   consumers?: string[] | undefined;
+  /** Versions of Python to have soamapi for, besides the usual ones. */
+  pythonApis?: string[] | undefined;
 }
 
 export interface Application {
@@ -191,7 +195,14 @@ export class Grid {
       return;
     application.enabled = true;
     application.doneTasks = 0;
-    application.pools = profile.services.map((service) => new ServicePool(profile, service));
+    // IBM's own sample finds the SDK's libraries with no search path in its profile.
+    const LD_LIBRARY_PATH = dirname(localInstall(this.settings.home).library);
+    application.pools = profile.services.map(
+      (service) =>
+        new PlannedPool(profile, { ...service, env: { LD_LIBRARY_PATH, ...service.env } }, () =>
+          this.store.spreadsInstances ? this.slots.hosts : undefined,
+        ),
+    );
     for (const pool of application.pools) this.slots.pools.add(pool);
     this.slots.rebalance();
   }

@@ -7,18 +7,11 @@ import { digestFiles, listFiles, shipped } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { type BuildOptions, buildCached } from "../symphony/compiler.js";
 import { type Install, installAt } from "../symphony/install.js";
+import { minorOf, pythonApiFolder, USUAL_PYTHON_APIS } from "../symphony/python-api.js";
 import { sdkNameSource } from "../symphony/stamp.js";
+import { COMMAND_NAMES } from "./commands/usage.js";
+import type { GridSettings } from "./grid.js";
 
-const COMMANDS = [
-  "egosh",
-  "soamcontrol",
-  "soamdeploy",
-  "soamlogon",
-  "soamreg",
-  "soamunreg",
-  "soamview",
-  "symping",
-];
 const MARKER = ".soam-bridge-local";
 
 export function localInstall(home: string): Install {
@@ -37,7 +30,7 @@ function settingsOf(home: string): { plain: Record<string, string>; searchPaths:
     searchPaths: {
       PATH: bin,
       LD_LIBRARY_PATH: dirname(library),
-      PYTHONPATH: join(dirname(library), "pythonapi"),
+      PYTHONPATH: [join(dirname(library), "pythonapi"), dirname(library)].join(delimiter),
     },
   };
 }
@@ -105,7 +98,7 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
 }
 
 /** Makes the folder private and puts the install in it. Packages and applications from before stay. */
-export async function layOutHome(home: string, built: string): Promise<void> {
+export async function layOutHome({ home, pythonApis = [] }: GridSettings, built: string): Promise<void> {
   if (/[:;\n]|\$/.test(home)) {
     const message = `The local grid cannot live in ${home}: search paths cannot hold ":", ";" or "$". Choose another folder.`;
     throw new SoamError("INVALID_ARGUMENT", message);
@@ -132,20 +125,32 @@ export async function layOutHome(home: string, built: string): Promise<void> {
   for (const folder of ["include", "src"]) {
     await copyFolder(shipped(`native/local-sdk/${folder}`), join(sdk, folder));
   }
-  const pythonApi = join(dirname(library), "pythonapi");
-  await copyFolder(shipped("native/local-sdk/python"), pythonApi);
-  // IBM has a folder for each version of Python, and profiles name them.
-  for (let minor = 6; minor <= 15; minor++) await symlink("pythonapi", `${pythonApi}_3.${minor}.0`);
+  await layOutPythonApis(dirname(library), pythonApis);
+  // A site edits it, so it is not replaced.
+  const plan = join(home, "kernel/conf/ConsumerTrees.xml");
+  if (!existsSync(plan)) await copy(shipped("native/local-sdk/ConsumerTrees.xml"), plan, 0o644);
   await copy(join(built, "libsoambase.so"), library, 0o755);
   await copy(join(built, "sympingservice"), join(bin, "sympingservice"), 0o755);
   for (const script of ["conf/profile.soam", "profile.platform"])
     await writeFile(join(home, script), gridEnvironmentScript(home));
-  for (const name of COMMANDS) {
+  for (const name of COMMAND_NAMES) {
     const words = [process.execPath, shipped("dist/local/command-main.js"), home, name].map(quoteForShell);
     // Node reads those certificates as it starts, which can take longer than all else that a command does.
     const script = `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${words.join(" ")} "$@"\n`;
     await writeFile(join(bin, name), script, { mode: 0o755 });
   }
+}
+
+/** IBM has a folder for each version of Python, and profiles name them. Here they are links to one. */
+async function layOutPythonApis(lib64: string, added: string[]): Promise<void> {
+  await copyFolder(shipped("native/local-sdk/python/soamapi"), join(lib64, "pythonapi/soamapi"));
+  await copy(shipped("native/local-sdk/python/soamapiversion.py"), join(lib64, "soamapiversion.py"), 0o644);
+  const folders = new Map(USUAL_PYTHON_APIS.map((version) => [minorOf(version), version]));
+  for (const version of added) {
+    const minor = minorOf(version);
+    folders.set(minor, version === minor ? (folders.get(minor) ?? `${minor}.0`) : version);
+  }
+  for (const version of folders.values()) await symlink("pythonapi", join(lib64, pythonApiFolder(version)));
 }
 
 /** Modes are not copied: those of a read-only install would keep the grid from removing its own files. */

@@ -36,6 +36,7 @@ const OUTPUT_QUIRKS: Record<string, [command: RegExp, from: RegExp, to: string]>
   "partial-profile": [/^soamview app .* -p/, /<Control>[\s\S]*?<\/Control>/g, ""],
   "no-consumer-column": [/^soamview app$/, / +\/.*/g, ""],
   "other-session-states": [/^soamview session/, /closed/g, "ended"],
+  "hostless-tasks": [/^soamview task/, /local-\d+/g, "-"],
   "numbered-packages": [/^soamdeploy view/, /\n(?=.)/g, "\n1  "],
   "no-consumer-paths": [/^egosh consumer list/, / +\/.*/g, ""],
   "other-group-layout": [/^egosh rg ./, /Resource List:/, "Members:"],

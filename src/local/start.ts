@@ -24,7 +24,7 @@ export function chooseHome(named: string | undefined): string {
 export async function startGrid(settings: GridSettings, build: BuildOptions): Promise<void> {
   const { home } = settings;
   await refuseIfRunning(home);
-  await layOutHome(home, await buildLocalSdk(build));
+  await layOutHome(settings, await buildLocalSdk(build));
   const logFile = join(home, "logs", "grid.log");
   const log = await open(logFile, "a");
   const daemon = fork(shipped("dist/local/daemon-main.js"), [JSON.stringify(settings)], {

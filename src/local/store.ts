@@ -1,10 +1,12 @@
-// What the local grid keeps from one start to the next: packages, applications' profiles and added consumers.
+// What the local grid keeps from one start to the next: packages, applications' profiles, added consumers and the plan.
 import { randomUUID } from "node:crypto";
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { copyFile, mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { list } from "tar";
+import { create, list } from "tar";
 import { messageOf, SoamError } from "../errors.js";
+import { withScratch } from "../support/files.js";
+import { findProgram, runProgram } from "../support/programs.js";
 import { unpackInto } from "./unpack.js";
 
 export interface StoredPackage {
@@ -29,9 +31,11 @@ interface Contents {
   packages: StoredPackage[];
   applications: StoredApplication[];
   consumers?: StoredConsumer[];
+  spreadsInstances?: boolean;
 }
 
 const FORMAT_VERSION = 1;
+const UNZIP_TIMEOUT_MS = 600_000;
 
 export class Store {
   readonly #home: string;
@@ -65,6 +69,15 @@ export class Store {
     this.#save();
   }
 
+  get spreadsInstances(): boolean {
+    return this.#contents.spreadsInstances ?? false;
+  }
+
+  savePlan(spreadsInstances: boolean): void {
+    this.#contents.spreadsInstances = spreadsInstances;
+    this.#save();
+  }
+
   packagesOf(consumer: string): StoredPackage[] {
     return this.#contents.packages.filter((stored) => stored.consumer === consumer);
   }
@@ -80,9 +93,12 @@ export class Store {
 
   async addPackage(name: string, consumer: string, archive: string): Promise<void> {
     const added = { name, consumer, id: randomUUID() };
-    await list({ file: archive, strict: true });
     await mkdir(join(this.#home, "repository"), { recursive: true });
-    await copyFile(archive, this.#archiveOf(added));
+    if (/\.(zip|jar)$/.test(archive)) await zipToTar(archive, this.#archiveOf(added));
+    else {
+      await list({ file: archive, strict: true });
+      await copyFile(archive, this.#archiveOf(added));
+    }
     const replaced = this.packagesOf(consumer).find((stored) => stored.name === name);
     this.#contents.packages.push(added);
     if (replaced) await this.removePackage(replaced);
@@ -128,6 +144,19 @@ export class Store {
     writeFileSync(`${this.#file}.new`, JSON.stringify(this.#contents, null, 2));
     renameSync(`${this.#file}.new`, this.#file);
   }
+}
+
+/** Like Symphony, this needs the matching tool on PATH. */
+async function zipToTar(zip: string, tar: string): Promise<void> {
+  const unzip = findProgram("unzip");
+  if (!unzip) throw new Error("it needs unzip, which is not on the grid's PATH");
+  await withScratch("soam-local-zip-", async (folder) => {
+    const { status, stderr } = await runProgram(unzip, ["-qo", zip, "-d", folder], {
+      timeoutMs: UNZIP_TIMEOUT_MS,
+    });
+    if (status !== 0) throw new Error(`unzip said: ${stderr.trim().slice(0, 500)}`);
+    await create({ file: tar, cwd: folder }, ["."]);
+  });
 }
 
 function readContents(file: string): Contents {

@@ -4,7 +4,7 @@ import { delimiter, dirname, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { logRecords, soleError } from "../support/checks.js";
 import { freePort } from "../support/gate.js";
-import { pythonOf, startGrid, withCommands } from "../support/grid.js";
+import { pythonOf, pythonVersion, startGrid, withCommands } from "../support/grid.js";
 import { root, scratch, start } from "../support/processes.js";
 import { flagsInHelp, launch, programOf, startBridge, startScaler } from "../support/scaler.js";
 import { setUpByHand } from "../support/site-service.js";
@@ -16,7 +16,7 @@ let grid: Awaited<ReturnType<typeof startGrid>>;
 let byHand: Awaited<ReturnType<typeof setUpByHand>>;
 
 beforeAll(async () => {
-  grid = await startGrid({ hosts: 2, slots: 2 });
+  grid = await startGrid({ pythonApi: pythonVersion(), hosts: 2, slots: 2 });
   byHand = await setUpByHand(grid, "PickleRunner", pythonOf("1.9.9"));
 });
 afterAll(() => grid.stop());

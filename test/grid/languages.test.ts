@@ -6,7 +6,7 @@ import { TextMessage } from "soam-bridge";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { EXTREMES, Order } from "../fixtures/messages.js";
 import { eventually } from "../support/checks.js";
-import { startGrid } from "../support/grid.js";
+import { pythonVersion, startGrid } from "../support/grid.js";
 import { fixture, scratch, start, succeed } from "../support/processes.js";
 import { connectTo } from "../support/services.js";
 
@@ -14,7 +14,7 @@ let grid: Awaited<ReturnType<typeof startGrid>>;
 const programs = scratch();
 
 beforeAll(async () => {
-  grid = await startGrid();
+  grid = await startGrid({ pythonApi: pythonVersion() });
   process.env.SOAM_HOME = grid.home;
   const sdk = join(grid.home, "7.3.2");
   const lib = join(sdk, "linux-x86_64/lib64");
@@ -40,7 +40,7 @@ beforeAll(async () => {
   await grid.register({
     name: "Python",
     startCmd: `python3 "${fixture("python_service.py")}"`,
-    env: { PYTHONPATH: `${lib}/pythonapi_3.8.0` },
+    env: { PYTHONPATH: `${lib}/pythonapi_${pythonVersion()}` },
   });
   await grid.registerService("Orders");
   await grid.registerService("Echo", { env: { ECHO: "default-message" } });
@@ -101,6 +101,26 @@ it("serves a C++ client", async () => {
   );
 });
 
+it("runs a program in C++98, linked in the order of IBM's makefiles, with no search path in its profile", async () => {
+  const [sdk, program] = [join(grid.home, "7.3.2"), join(programs, "old")];
+  await succeed(process.env.CXX ?? "g++", [
+    ...["-std=gnu++98", "-Wall", "-Werror", "-pthread", `-I${sdk}/include`, fixture("old_style.cpp")],
+    ...[
+      "-Wl,--as-needed",
+      `-L${sdk}/linux-x86_64/lib64`,
+      "-lsoambase",
+      `${sdk}/src/SoamSrc.cpp`,
+      "-o",
+      program,
+    ],
+  ]);
+  await grid.register({ name: "Old", startCmd: `"${program}"` });
+  expect(await grid.command(program, "by name")).toBe("1 0 established curves+vols closed\n");
+  expect(await grid.command("soamview", "session", "Old", "-s", "all", "-l")).toMatch(
+    /by name\nType: +NoRetries/,
+  );
+});
+
 it("calls a Python service", async () => {
   const { session } = await (await connectTo("Python")).open({ commonData: new TextMessage() });
   const ask = async (label, bytes) => {
@@ -152,4 +172,26 @@ it("shows a bundled service's own source in its stack", async () => {
   await expect(session.submit(new TextMessage("bug"), new TextMessage())).rejects.toThrow(
     /a bug in TypeScript\n.*texts\.ts:6:/,
   );
+});
+
+it("runs no more of a Python client's tasks at once than set_max_services allows", async () => {
+  const source = `import soamapi, struct
+soamapi.initialize()
+attributes = soamapi.SessionCreationAttributes()
+attributes.set_max_services(1)
+session = soamapi.connect("symping7.3.2", None).create_session(attributes)
+class Duration(soamapi.Message):
+    def on_serialize(self, stream):
+        stream._write(4, struct.pack("<i", 600_000))
+task = soamapi.TaskSubmissionAttributes()
+task.set_task_input(Duration())
+for _ in range(3):
+    session.send_task_input(task)
+print("sent", flush=True)
+input()`;
+  const client = start("python3", ["-c", source], { env: grid.env });
+  onTestFinished(() => client.stop());
+  await client.printed(/sent/);
+  await eventually(() => grid.command("soamview", "service", "symping7.3.2")).toMatch(/STATUS\n.* busy\n$/);
+  expect(await grid.status("symping7.3.2")).toMatchObject({ running: 1, pending: 2 });
 });

@@ -50,6 +50,9 @@ describe("local exec", () => {
       /Cannot run no-such-program/,
     );
     expect(soleError(await cli(["local", "exec", "--hosts", "0", "--", "true"]), 2)).toMatch(/from 1 to 256/);
+    expect(soleError(await cli(["local", "exec", "--python-api", "../3", "true"]), 2)).toMatch(
+      /such as 3\.11/,
+    );
   });
 });
 
@@ -88,6 +91,24 @@ describe("local start", () => {
     expect((await local("start")).status).toBe(0);
     await local("stop");
     await eventually(() => processesUnder(TMPDIR)).toEqual([]);
+  });
+
+  it("opens a registry that has no consumers or plan, and keeps those that are added", async () => {
+    const dir = scratch();
+    const local = (verb) => succeed(command, ["local", verb, "--dir", dir]);
+    const ibm = (name, ...args) => succeed(join(dir, "7.3.2/linux-x86_64/bin", name), args);
+    const xml = readFileSync(writeProfile({ name: "Earlier", startCmd: "true" }), "utf8");
+    writeFileSync(join(dir, ".soam-bridge-local"), "");
+    mkdirSync(join(dir, "conf"));
+    const registry = { version: 1, packages: [], applications: [{ xml, enabled: true }] };
+    writeFileSync(join(dir, "conf/registry.json"), JSON.stringify(registry));
+    onTestFinished(() => local("stop"));
+    await local("start");
+    await ibm("egosh", "consumer", "add", "/Added");
+    await local("stop");
+    await local("start");
+    expect(await ibm("soamview", "app")).toMatch(/Earlier +enabled/);
+    expect(await ibm("egosh", "consumer", "list")).toMatch(/\/Added/);
   });
 
   it("leaves alone a folder that holds other files, and a registry of a later format", async () => {

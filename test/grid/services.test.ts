@@ -4,7 +4,7 @@ import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { fibonacciOn, HOSTS_ONLY, itRunsTasks } from "../support/behaviour.js";
 import { soleError } from "../support/checks.js";
 import { freePort } from "../support/gate.js";
-import { barePython, pythonOf, startGrid } from "../support/grid.js";
+import { barePython, pythonOf, pythonVersion, startGrid } from "../support/grid.js";
 import { fixture } from "../support/processes.js";
 import { launchBridge, shareCluster, startBridge, startScaler } from "../support/scaler.js";
 import { setUpByHand } from "../support/site-service.js";
@@ -13,7 +13,7 @@ let grid: Awaited<ReturnType<typeof startGrid>>;
 let nowhere: string;
 
 beforeAll(async () => {
-  grid = await startGrid({ hosts: 2, slots: 2 });
+  grid = await startGrid({ pythonApi: pythonVersion(), hosts: 2, slots: 2 });
   nowhere = `tcp://127.0.0.1:${await freePort()}`;
 });
 afterAll(() => grid.stop());
@@ -79,7 +79,12 @@ describe("where Python's bytes are the shim's second encoding", () => {
   let picky: typeof grid;
 
   beforeAll(async () => {
-    picky = await startGrid({ hosts: 1, slots: 1, env: { SOAM_LOCAL_QUIRKS: "python-data-blocks" } });
+    picky = await startGrid({
+      pythonApi: pythonVersion(),
+      hosts: 1,
+      slots: 1,
+      env: { SOAM_LOCAL_QUIRKS: "python-data-blocks" },
+    });
     const settings = ["sessionTypes.RecoverableAllHistoricalData.abortSessionIfTaskFail=true"];
     await setUpByHand(picky, "PickleRunner", pythonOf("newest"), { settings });
   });

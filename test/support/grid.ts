@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { cpSync, mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gridEnvironment } from "../../src/local/home.js";
@@ -6,10 +7,22 @@ import { cli, command, fixture, root, scratch, start, succeed } from "./processe
 
 export const pythonOf = (release) => join(root, ".venv", `scaler-${release}`, "bin/python");
 
+/** This machine's, such as 3.11.7. A grid that runs Python services on it needs it as `pythonApi`. */
+export const pythonVersion = () =>
+  execFileSync(pythonOf("newest"), ["--version"], { encoding: "utf8" }).match(/\d+\.\d+\.\d+/)[0];
+
 /** A throwaway grid. It ends with its input, so it cannot outlive the test process. */
-export async function startGrid({ hosts = 2, slots = 2, latency = 0, consumers, env: extra = {} } = {}) {
+export async function startGrid({
+  hosts = 2,
+  slots = 2,
+  latency = 0,
+  consumers,
+  pythonApi,
+  env: extra = {},
+} = {}) {
   const size = ["--hosts", hosts, "--slots", slots, "--latency", latency].map(String);
   if (consumers) size.push("--consumers", consumers);
+  if (pythonApi) size.push("--python-api", pythonApi);
   const script = 'echo "home=$SOAM_HOME"; read -r _';
   const exec = start(process.execPath, [command, "local", "exec", ...size, "--", "/bin/sh", "-c", script], {
     env: extra,

@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { folderOf } from "./files.js";
+import { pythonVersion } from "./grid.js";
 import { command, fixture, root, succeed } from "./processes.js";
 
 /** Sets a Python service up by hand, step by step as Scaler's guide has it. Returns what the steps printed. */
@@ -21,6 +22,8 @@ export async function setUpByHand(
     `python="${python}"`,
     `script=${script}`,
     `service.packageName=${name}Service`,
+    // The guide's is for Python 3.8.
+    `service.env.PYTHONPATH=\${SOAM_DEPLOY_DIR}:${grid.env.LD_LIBRARY_PATH.split(":")[0]}/pythonapi_${pythonVersion()}`,
     ...settings,
   ];
   const guides = ["--template", "python", "--settings", join(root, "examples/pickle-runner.toml")];

@@ -10,6 +10,13 @@ namespace {
 enum ApiState { Fresh, Initialized, Finished };
 std::atomic<int> apiState(Fresh);
 
+// A client of IBM's library is reported to die so, however carefully it has closed.
+struct AbortAtExit {
+  ~AbortAtExit() {
+    if (apiState != Fresh && hasQuirk("aborts-at-exit")) std::abort();
+  }
+} abortAtExit;
+
 class LocalInputHandle : public TaskInputHandle {
  public:
   LocalInputHandle(std::shared_ptr<Link> link, std::shared_ptr<Request> request, bool stuck)
@@ -109,8 +116,8 @@ class LocalSession : public Session {
     }
     if (has(ReceiveAsync) && !wishes.callback) throw Internals::error("ReceiveAsync needs a callback.");
     fields.push_back(fetchesDirectly() ? "0" : "1");
-    const std::string data = wishes.commonData ? LocalOutputStream::serialize(*wishes.commonData) : "";
-    id_ = link_->answerTo(link_->ask(verb, fields, data, has(ReceiveAsync) ? wishes.callback : &inbox_));
+    SessionCallback* const callback = has(ReceiveAsync) ? wishes.callback : &inbox_;
+    id_ = link_->answerTo(link_->ask(verb, fields, wishes.commonData.bytes, callback));
   }
   ~LocalSession() {
     try {
@@ -142,8 +149,8 @@ class LocalSession : public Session {
 
   void update(SessionUpdateAttributes& attributes) throw(SoamException) override {
     refuseInsideCallback("Session::update");
-    Message* data = Internals::commonData(attributes);
-    if (data) link_->answerTo(link_->ask("update", {id_}, LocalOutputStream::serialize(*data)));
+    const CommonBytes& data = Internals::commonData(attributes);
+    if (data.isSet) link_->answerTo(link_->ask("update", {id_}, data.bytes));
   }
 
   void close(unsigned long flags) throw(SoamException) override {
@@ -188,12 +195,17 @@ class LocalConnection : public Connection {
 
   const char* getId() const throw(SoamException) override { return id_.c_str(); }
 
+  ConnectionState getState() const throw(SoamException) override {
+    if (link_->wasClosed()) return CLOSED;
+    return link_->hasEnded() ? INVALID : ESTABLISHED;
+  }
+
   Session* createSession(SessionCreationAttributes& attributes) throw(SoamException) override {
     const SessionWishes& wishes = Internals::wishes(attributes);
     return new LocalSession(link_, wishes, "create",
                             {wishes.name, wishes.type, wishes.tag, wishes.service,
                              std::to_string(wishes.priority), wishes.compress ? "1" : "0",
-                             wishes.commonData ? "1" : "0", "0"});
+                             wishes.commonData.isSet ? "1" : "0", "0"});
   }
 
   Session* openSession(const SessionOpenAttributes& attributes) throw(SoamException) override {
@@ -222,6 +234,11 @@ extern "C" void soambase_initialize() {
 extern "C" void soambase_uninitialize() {
   refuseInsideCallback("uninitialize");
   apiState = Finished;
+  if (hasQuirk("aborts-in-uninitialize")) std::abort();
+}
+
+extern "C" void soambase_serialize(Message* message, std::string* bytes) {
+  *bytes = LocalOutputStream::serialize(*message);
 }
 
 extern "C" Connection* soambase_connect(const char* application, const char* logon) {

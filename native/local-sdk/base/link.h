@@ -105,6 +105,8 @@ class Link {
     reader_.join();
   }
 
+  bool wasClosed() const { return closing_; }
+
   bool hasEnded() {
     std::lock_guard<std::mutex> lock(mutex_);
     return ended_;

@@ -95,6 +95,9 @@ struct LocalTaskContext : TaskContext {
   const char* getSessionId() const throw(SoamException) override { return loan.frame().text(1).c_str(); }
   const char* getTaskId() const throw(SoamException) override { return loan.frame().text(2).c_str(); }
   void populateTaskInput(Message& message) const throw(SoamException) override {
+    static const bool once = hasQuirk("input-read-once");
+    if (once && wasRead) throw Internals::error("The task's input has been read already.");
+    wasRead = true;
     LocalInputStream::deserialize(loan.payload(), message);
   }
   void discardInputMessage() throw(SoamException) override { loan.discard(); }
@@ -105,6 +108,7 @@ struct LocalTaskContext : TaskContext {
 
   Loan loan;
   std::string output;
+  mutable bool wasRead = false;
 };
 
 class Instance {

@@ -1,15 +1,25 @@
 // The local grid's SOAM API. It is not IBM's header: it declares the publicly attested calls, and is
-// as strict as they are, so that code which compiles here has a fair chance of compiling there.
+// as strict as they are, so that code which compiles here has a fair chance of compiling there. It and
+// SoamSrc.cpp keep to C++98, the default of the compiler that IBM builds its sample with.
 #ifndef SOAM_LOCAL_SOAM_H
 #define SOAM_LOCAL_SOAM_H
 
-#include <atomic>
+#include <assert.h>
+#include <string.h>
+
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <vector>
 
+#define SOAM_ASSERT(condition) assert(condition)
 #define SOAM_NULL_PTR 0
 #define globalConst(name) (::soam::constants::name)
+
+// IBM's makefiles name libsoambase before SoamSrc.o. A linker that drops unused libraries would drop it, if
+// the program's own objects did not refer to it.
+extern "C" void soambase_initialize();
+static void (*const soambase_needed)() __attribute__((used)) = soambase_initialize;
 
 namespace soam {
 
@@ -38,7 +48,7 @@ class Counted {
  private:
   template <class T>
   friend class SoamSmartPtr;
-  std::atomic<long> references_;
+  long references_;
 };
 
 // No get(), reset() or conversion to bool: none of them is attested.
@@ -49,7 +59,7 @@ class SoamSmartPtr {
   SoamSmartPtr(const SoamSmartPtr& other) : target_(other.target_) { retain(); }
   ~SoamSmartPtr() {
     Counted* counted = target_;
-    if (counted && --counted->references_ == 0) delete counted;
+    if (counted && __atomic_sub_fetch(&counted->references_, 1, __ATOMIC_ACQ_REL) == 0) delete counted;
   }
   SoamSmartPtr& operator=(SoamSmartPtr other) {
     std::swap(target_, other.target_);
@@ -57,10 +67,14 @@ class SoamSmartPtr {
   }
   T* operator->() const { return target_; }
   bool isNull() const { return target_ == 0; }
+  friend bool operator==(const SoamSmartPtr& one, const SoamSmartPtr& other) {
+    return one.target_ == other.target_;
+  }
+  friend bool operator!=(const SoamSmartPtr& one, const SoamSmartPtr& other) { return !(one == other); }
 
  private:
   void retain() {
-    if (target_) ++static_cast<Counted*>(target_)->references_;
+    if (target_) __atomic_add_fetch(&static_cast<Counted*>(target_)->references_, 1, __ATOMIC_RELAXED);
   }
   T* target_;
 };

@@ -4,9 +4,9 @@
 #include "soam.h"
 
 extern "C" {
-void soambase_initialize();
 void soambase_uninitialize();
 soam::Connection* soambase_connect(const char* applicationName, const char* logon);
+void soambase_serialize(soam::Message* message, std::string* bytes);
 void soambase_serve(soam::ServiceContainer* container);
 }
 
@@ -23,6 +23,12 @@ Connection* SoamFactory::connect(const char* applicationName, ConnectionSecurity
 
 DefaultSecurityCallback::DefaultSecurityCallback(const char* user, const char* password) {
   logon_ = std::string(user) + ":" + password;
+}
+
+void CommonBytes::set(Message* message) {
+  if (message) soambase_serialize(message, &bytes);
+  else bytes.clear();
+  isSet = message != 0;
 }
 
 void SessionCreationAttributes::setSessionName(const char* name) throw(SoamException) { wishes_.name = name; }
@@ -53,7 +59,7 @@ void SessionCreationAttributes::setSessionCallback(SessionCallback* callback) th
 }
 
 void SessionCreationAttributes::setCommonData(Message* commonData) throw(SoamException) {
-  wishes_.commonData = commonData;
+  wishes_.commonData.set(commonData);
 }
 
 void SessionOpenAttributes::setSessionId(const char* id) throw(SoamException) { wishes_.id = id; }
@@ -62,11 +68,9 @@ void SessionOpenAttributes::setSessionFlags(const SoamUInt32 flags) throw(SoamEx
   wishes_.flags = flags;
 }
 
-SessionUpdateAttributes::SessionUpdateAttributes() : commonData_(0) {}
-
 #ifndef SOAM_LOCAL_ATTESTED_ONLY
 void SessionUpdateAttributes::setCommonData(Message* commonData) throw(SoamException) {
-  commonData_ = commonData;
+  commonData_.set(commonData);
 }
 #endif
 

@@ -51,10 +51,6 @@ export function parseCommand(args: string[], withValue: string, flags = ""): Par
   return { words: positionals, values: values as Parsed["values"], has: (flag) => flag in values };
 }
 
-export function usage(...forms: string[]): Error {
-  return new Error(`The local grid offers:\n${forms.map((form) => `  ${form}`).join("\n")}`);
-}
-
 export function applicationNamed(grid: Grid, name: string): Application {
   const application = grid.applications.get(name);
   if (application) return application;

@@ -1,19 +1,16 @@
 // The egosh commands that show and change the consumer tree.
+import { resolve } from "node:path";
 import { table } from "../../support/table.js";
-import { type Command, parseCommand, usage } from "./command.js";
+import { readTextFile } from "../../support/text-file.js";
+import { spreadsInstances } from "../resource-plan.js";
+import { type Command, parseCommand } from "./command.js";
 import { requireLogon } from "./logon.js";
-
-export const CONSUMER_FORMS = [
-  "egosh consumer list",
-  "egosh consumer view PATH",
-  "egosh consumer add PATH [-g GROUP,...] [-a ADMINISTRATOR] [-u USER] [-e OS_USER]",
-  "egosh consumer addrg PATH -g GROUP,...",
-];
+import { usage } from "./usage.js";
 
 /** The users that `add` names change nothing: every instance runs as the grid's own user. */
-export const consumer: Command = (grid, request) => {
+export const consumer: Command = async (grid, request) => {
   const { consumers } = grid;
-  const { words, values } = parseCommand(request.args, "gae");
+  const { words, values } = parseCommand(request.args, "gae", "f");
   const [, action, path] = words;
   const groups = values.g?.split(",");
   if (action === "list") {
@@ -34,5 +31,10 @@ export const consumer: Command = (grid, request) => {
     consumers.addGroups(path, groups);
     return `The consumer ${path} has ${consumers.groupsOf(path).join(" and ")}.\n`;
   }
-  throw usage(...CONSUMER_FORMS);
+  if (action === "applyresplan" && path) {
+    requireLogon(grid, request);
+    grid.store.savePlan(spreadsInstances(await readTextFile(resolve(request.cwd, path), "resource plan")));
+    return "The resource plan is applied. Instances that are running stay where they are.\n";
+  }
+  throw usage("egosh");
 };

@@ -2,10 +2,11 @@ import { DEFAULT_COMPUTE_GROUP } from "../../profile/model.js";
 import { table } from "../../support/table.js";
 import { MANAGEMENT_GROUP } from "../consumers.js";
 import type { Grid } from "../grid.js";
-import { type Command, usage } from "./command.js";
-import { CONSUMER_FORMS, consumer } from "./consumers.js";
+import type { Command } from "./command.js";
+import { consumer } from "./consumers.js";
 import { changeHosts, shutDownHost } from "./hosts.js";
 import { soamlogon } from "./logon.js";
+import { usage } from "./usage.js";
 
 /** It runs nothing, but like a real cluster's it is listed among the hosts. */
 export const MANAGEMENT_HOST = "local-management";
@@ -42,6 +43,13 @@ export const egosh: Command = (grid, request, signal) => {
   if (subject === "user" && second === "logon") return soamlogon(grid, request, signal);
   if (subject === "resource" && (second === "close" || second === "open" || second === "remove"))
     return changeHosts(grid, second, options);
+  if (subject === "ego" && second === "info") {
+    return table([
+      ["Cluster name", ": soam-bridge-local"],
+      ["EGO primary host name", `: ${MANAGEMENT_HOST}`],
+      ["EGO primary version", ": 3.9"],
+    ]);
+  }
   if (/^ego shutdown( -f)?$/.test(args.join(" "))) return shutDownHost(grid, host);
   if (subject === "rg" && !second) {
     return table([
@@ -64,15 +72,7 @@ export const egosh: Command = (grid, request, signal) => {
       options,
     );
   }
-  throw usage(
-    ...CONSUMER_FORMS,
-    "egosh user logon [-u USER] [-x PASSWORD]",
-    "egosh ego start|shutdown [-f]",
-    "egosh rg [GROUP]",
-    "egosh resource close [-reclaim] HOST...",
-    "egosh resource open|remove HOST...",
-    "egosh resource list [-ll] [-o COLUMN,...] [-R select(!mg)]",
-  );
+  throw usage("egosh");
 };
 
 function groupRow(name: string, hosts: Resource[]): (string | number)[] {

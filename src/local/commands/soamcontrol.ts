@@ -6,8 +6,8 @@ import {
   type Parsed,
   parseCommand,
   requireConsent,
-  usage,
 } from "./command.js";
+import { usage } from "./usage.js";
 
 export const soamcontrol: Command = (grid, request) => {
   const parsed = parseCommand(request.args, "mr", "f");
@@ -23,12 +23,7 @@ export const soamcontrol: Command = (grid, request) => {
     grid.slots.rebalance();
     return `The hosts are unblocked for ${target}.\n`;
   }
-  throw usage(
-    "soamcontrol app enable APP",
-    "soamcontrol app disable APP|all [-f]",
-    "soamcontrol session kill|suspend|resume APP[:ID,...] [-m COMMENT]",
-    "soamcontrol service unblock APP -r HOST,...",
-  );
+  throw usage("soamcontrol");
 };
 
 function controlApplication(grid: Grid, request: CommandRequest, parsed: Parsed): string {

@@ -2,7 +2,8 @@ import { resolve } from "node:path";
 import { messageOf } from "../../errors.js";
 import { checkConsumer, isPackageName } from "../../profile/names.js";
 import { table } from "../../support/table.js";
-import { type Command, parseCommand, requireConsent, usage } from "./command.js";
+import { type Command, parseCommand, requireConsent } from "./command.js";
+import { usage } from "./usage.js";
 
 export const soamdeploy: Command = async (grid, request) => {
   const { store } = grid;
@@ -23,7 +24,7 @@ export const soamdeploy: Command = async (grid, request) => {
     if (existing) requireConsent(request, parsed, `Overwrite the package ${name}?`);
     await store.addPackage(name, consumer, resolve(request.cwd, file)).catch((error: unknown) => {
       throw new Error(
-        `Cannot take ${file}: ${messageOf(error)}. The local grid reads .tar and .tar.gz archives.`,
+        `Cannot take ${file}: ${messageOf(error)}. The local grid reads .tar, .tar.gz, .zip and .jar archives.`,
       );
     });
     return `The package ${name} is deployed in ${consumer}.\n`;
@@ -34,9 +35,5 @@ export const soamdeploy: Command = async (grid, request) => {
     await store.removePackage(existing);
     return `The package ${name} is removed.\n`;
   }
-  throw usage(
-    "soamdeploy add PACKAGE -p FILE -c CONSUMER [-f]",
-    "soamdeploy view -c CONSUMER",
-    "soamdeploy remove PACKAGE -c CONSUMER [-f]",
-  );
+  throw usage("soamdeploy");
 };

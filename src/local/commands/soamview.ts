@@ -1,9 +1,10 @@
 import { table } from "../../support/table.js";
 import type { Application, Grid } from "../grid.js";
 import type { GridSession, GridTask } from "../session.js";
-import { applicationNamed, type Command, type Parsed, parseCommand, usage } from "./command.js";
+import { applicationNamed, type Command, type Parsed, parseCommand } from "./command.js";
 import { MANAGEMENT_HOST } from "./egosh.js";
 import { statusOf } from "./status.js";
+import { usage } from "./usage.js";
 
 type Row = (string | number)[];
 
@@ -12,17 +13,13 @@ export const soamview: Command = (grid, { args }) => {
   const [subject, target] = parsed.words;
   const [name = "", sessionId] = target?.split(":") ?? [];
   if (subject === "app" && !(parsed.has("p") && !name)) return viewApplications(grid, name, parsed);
+  if (subject === "service" && name) return viewInstances(applicationNamed(grid, name));
   if (subject === "session" && name)
     return viewSessions(grid, applicationNamed(grid, name), sessionId, parsed);
   if (subject === "task" && sessionId && /^\d*$/.test(parsed.values.n ?? "")) {
     return viewTasks(sessionNamed(grid, applicationNamed(grid, name), sessionId), parsed);
   }
-  throw usage(
-    "soamview app [APP] [-s enabled|disabled] [-l]",
-    "soamview app APP -p",
-    "soamview session APP[:SESSION] [-s open|suspended|closed|aborted|all] [-l]",
-    "soamview task APP:SESSION [-s pending|running|done|error|canceled|all] [-n COUNT]",
-  );
+  throw usage("soamview");
 };
 
 function viewApplications(grid: Grid, name: string, { values, has }: Parsed): string {
@@ -39,17 +36,29 @@ function viewApplications(grid: Grid, name: string, { values, has }: Parsed): st
   }
   const details = (application: Application): string => {
     const status = statusOf(grid, application);
+    const sessions = (wanted: string): GridSession[] =>
+      grid.sessionsOf(application).filter(({ state }) => state === wanted);
     return table([
       ["Application name:", status.name],
       ["Status:", stateOf(application)],
       ["SSM host:", status.enabled ? MANAGEMENT_HOST : "-"],
       ["Consumer:", status.consumer],
-      ["Pending tasks:", status.pending],
+      ["Open sessions:", sessions("open").length],
+      ["Suspended sessions:", sessions("suspended").length],
+      ["Pending tasks in open sessions:", sessions("open").reduce((sum, { pending }) => sum + pending, 0)],
       ["Running tasks:", status.running],
       ["Done tasks:", status.done],
     ]);
   };
   return shown.map(details).join("\n");
+}
+
+function viewInstances({ pools }: Application): string {
+  const rows = pools.flatMap(({ service, instances }) =>
+    [...instances].map(({ host, state }) => [service.name, host, state]),
+  );
+  if (rows.length === 0) return "No service instances found.\n";
+  return table([["SERVICE", "HOST", "STATUS"], ...rows.sort()]);
 }
 
 function sessionNamed(grid: Grid, application: Application, id: string): GridSession {

@@ -1,7 +1,8 @@
 import { table } from "../../support/table.js";
 import { deferred, waitFor } from "../../support/waits.js";
 import { SYMPING_APPLICATION } from "../grid.js";
-import { type Command, parseCommand, usage } from "./command.js";
+import { type Command, parseCommand } from "./command.js";
+import { usageOf } from "./usage.js";
 
 const MAX_TASKS = 100_000;
 const INT_TAG = 4;
@@ -19,7 +20,7 @@ export const symping: Command = async (grid, { args }, signal) => {
   const { m = "20", r = "50" } = values;
   const tasks = Number(m);
   if (words.length > 0 || !/^\d+$/.test(m) || !/^\d{1,9}$/.test(r) || tasks < 1 || tasks > MAX_TASKS) {
-    throw usage(`symping [-m TASKS] [-r MILLISECONDS], with 1 to ${MAX_TASKS} tasks`);
+    throw new Error(`${usageOf("symping")}, with 1 to ${MAX_TASKS} tasks`);
   }
 
   const tasksByHost = new Map<string, number>();

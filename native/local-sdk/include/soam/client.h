@@ -66,17 +66,25 @@ class TaskSubmissionAttributes {
   std::string tag_;
 };
 
+// Not part of the API. Common data is serialized as it is set, since its message may go before it is sent.
+struct CommonBytes {
+  CommonBytes() : isSet(false) {}
+  void set(Message* message);
+
+  bool isSet;
+  std::string bytes;
+};
+
 // SOAM_LOCAL_ATTESTED_ONLY hides a call that is likely but unattested, to test an SDK without it.
 class SessionUpdateAttributes {
  public:
-  SessionUpdateAttributes();
 #ifndef SOAM_LOCAL_ATTESTED_ONLY
   void setCommonData(Message* commonData) throw(SoamException);
 #endif
 
  private:
   friend struct Internals;
-  Message* commonData_;
+  CommonBytes commonData_;
 };
 
 class Session : public Counted {
@@ -105,18 +113,22 @@ typedef SoamSmartPtr<Session> SessionPtr;
 
 // Not part of the API.
 struct SessionWishes {
+  SessionWishes() : priority(0), compress(false), flags(Session::AliasSync), callback(0) {}
+
   std::string id, name, type, tag, service;
-  SoamInt32 priority = 0;
-  bool compress = false;
-  SoamUInt32 flags = Session::AliasSync;
-  SessionCallback* callback = 0;
-  Message* commonData = 0;
+  SoamInt32 priority;
+  bool compress;
+  SoamUInt32 flags;
+  SessionCallback* callback;
+  CommonBytes commonData;
 };
 
 class SessionCreationAttributes {
  public:
   void setSessionName(const char* name) throw(SoamException);
+  void setSessionName(const std::string& name) throw(SoamException) { setSessionName(name.c_str()); }
   void setSessionType(const char* type) throw(SoamException);
+  void setSessionType(const std::string& type) throw(SoamException) { setSessionType(type.c_str()); }
   void setSessionFlags(const SoamUInt32 flags) throw(SoamException);
   void setSessionCallback(SessionCallback* callback) throw(SoamException);
   void setCommonData(Message* commonData) throw(SoamException);
@@ -143,6 +155,10 @@ class SessionOpenAttributes {
 
 class Connection : public Counted {
  public:
+  // The local grid connects before connect returns and never reconnects, so it gives only the last three.
+  enum ConnectionState { CONNECTING, RECONNECTING, ESTABLISHED, CLOSED, INVALID };
+
+  virtual ConnectionState getState() const throw(SoamException) = 0;
   virtual const char* getId() const throw(SoamException) = 0;
   virtual Session* createSession(SessionCreationAttributes& attributes) throw(SoamException) = 0;
   virtual Session* openSession(const SessionOpenAttributes& attributes) throw(SoamException) = 0;

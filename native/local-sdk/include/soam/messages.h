@@ -89,8 +89,8 @@ class DefaultByteArrayMessage : public Message {
   DefaultByteArrayMessage(const void* bytes, SoamUInt length, SoamBool shouldCopy = false);
   void setByteArray(const void* bytes, SoamUInt length, SoamBool shouldCopy = false);
   void getByteArray(char*& bytes, SoamUInt& length, SoamBool shouldCopy = false) const;
-  void onSerialize(OutputStreamPtr& stream) throw(SoamException) override;
-  void onDeserialize(InputStreamPtr& stream) throw(SoamException) override;
+  void onSerialize(OutputStreamPtr& stream) throw(SoamException);
+  void onDeserialize(InputStreamPtr& stream) throw(SoamException);
 
  private:
   const char* borrowed_;

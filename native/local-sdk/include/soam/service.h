@@ -34,6 +34,8 @@ class TaskContext : public Counted {
   virtual void populateTaskInput(Message& message) const throw(SoamException) = 0;
   virtual void discardInputMessage() throw(SoamException) = 0;
   virtual void setTaskOutput(Message& message) throw(SoamException) = 0;
+  // The older name.
+  void setOutputMessage(Message& message) throw(SoamException) { setTaskOutput(message); }
 };
 typedef SoamSmartPtr<TaskContext> TaskContextPtr;
 

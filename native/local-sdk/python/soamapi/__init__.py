@@ -1,5 +1,6 @@
 """The local grid's Python SOAM API. It is not IBM's: it has the names that public code is seen to use."""
 
+from . import _version  # noqa: F401
 from ._client import (
     Connection,
     DefaultSecurityCallback,

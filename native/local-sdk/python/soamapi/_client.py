@@ -1,10 +1,12 @@
 """Connections and sessions."""
 
+import atexit
+import os
 import threading
 from typing import List, Optional
 
 from ._link import Link, News, TaskOutputHandle
-from ._messages import Message, serialize
+from ._messages import QUIRKS, Message, serialize
 from ._wire import SoamException
 
 _api_state = "fresh"
@@ -14,6 +16,8 @@ def initialize() -> None:
     global _api_state
     if _api_state == "finished":
         raise SoamException("The API cannot be initialized again after uninitialize.")
+    if "aborts-at-exit" in QUIRKS:
+        atexit.register(os.abort)
     _api_state = "initialized"
 
 

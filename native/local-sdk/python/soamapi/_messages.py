@@ -9,9 +9,9 @@ from ._wire import SoamException
 
 _HEAD = struct.Struct("<BI")
 _STRING = 10
-_QUIRKS = os.environ.get("SOAM_LOCAL_QUIRKS", "").split(",")
+QUIRKS = os.environ.get("SOAM_LOCAL_QUIRKS", "").split(",")
 # 11 is a SoamDataBlock.
-_BYTE_ARRAY = 11 if "python-data-blocks" in _QUIRKS else 13
+_BYTE_ARRAY = 11 if "python-data-blocks" in QUIRKS else 13
 _NAMES = {_STRING: "a string", _BYTE_ARRAY: "a byte array"}
 
 
@@ -75,7 +75,7 @@ class DefaultTextMessage(Message):
         return self._text
 
     def on_serialize(self, stream: OutputStream) -> None:
-        if "headed-text" in _QUIRKS:
+        if "headed-text" in QUIRKS:
             stream.write_string("text/plain")
         stream.write_string(self._text)
 
