@@ -46,7 +46,8 @@ export function withGrid<T>({ slots, latencyMs = 0 }: GridSize, use: (grid: Grid
     };
     try {
       const size = ["--hosts", slots / 4, "--slots", 4, "--latency", latencyMs].map(String);
-      await cli("local", "start", "--dir", home, ...size);
+      // Scaler's own Symphony worker needs soamapi, whichever Python this machine has.
+      await cli("local", "start", "--dir", home, ...size, "--python-api", "3.11,3.13,3.14");
       return await use({ home, env, pid: (await status()).pid, cli, holds });
     } finally {
       await stopGrid(home);

@@ -15,7 +15,7 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vites
 import { readProfile } from "../../src/profile/read.js";
 import { soleError } from "../support/checks.js";
 import { fileOf, folderOf } from "../support/files.js";
-import { barePython, pythonOf, startGrid } from "../support/grid.js";
+import { barePython, pythonOf, pythonVersion, startGrid } from "../support/grid.js";
 import { cli, command, run, scratch, succeed } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
 
@@ -24,7 +24,7 @@ const python = pythonOf("newest");
 
 beforeAll(async () => {
   // So only a package's deployment.xml can give its programs their run bits.
-  grid = await startGrid({ env: { SOAM_LOCAL_QUIRKS: "drops-run-bits" } });
+  grid = await startGrid({ pythonApi: pythonVersion(), env: { SOAM_LOCAL_QUIRKS: "drops-run-bits" } });
   process.env.SOAM_HOME = grid.home;
 });
 afterAll(() => grid.stop());
