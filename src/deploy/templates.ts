@@ -1,7 +1,8 @@
 // Loads the built-in templates from profiles/, or a user's own file.
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { hasCode, SoamError } from "../errors.js";
+import { hasCode, invalid, SoamError } from "../errors.js";
+import { textOf } from "../profile/apply.js";
 import { type Generated, generateProfile, type Template } from "../profile/generate.js";
 import { packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
@@ -10,7 +11,15 @@ import { shipped } from "../support/files.js";
 import { findProgram, runProgram } from "../support/programs.js";
 import { didYouMean } from "../support/suggest.js";
 import { readProfileFile } from "../support/text-file.js";
-import { findInstall } from "../symphony/install.js";
+import { findInstall, type Install } from "../symphony/install.js";
+import {
+  minorOf,
+  missingPythonApi,
+  pythonApiFolder,
+  pythonApiFor,
+  pythonApisOf,
+  USUAL_PYTHON_APIS,
+} from "../symphony/python-api.js";
 
 export const RUNNER_SERVICE = "SoamBridgeRunner";
 export const TEMPLATE_NAMES = ["runner", "node", "python"] as const;
@@ -55,22 +64,50 @@ export async function makeProfile(
   defaults: Record<string, string> = {},
 ): Promise<Generated> {
   const template = await loadTemplate(choice, { ...usualValues(application, choice.kind), ...defaults });
-  const given = (name: string): Setting | undefined => settings.findLast(({ key }) => key.join(".") === name);
-  if (choice.kind === "python" && !given("pythonVersion"))
-    Object.assign(
-      template.defaults,
-      await pythonVersionOf(String(given("python")?.value ?? template.defaults.python)),
-    );
+  const python = choice.kind === "python" ? await withPythonApi(template, settings) : undefined;
   const generated = generateProfile(template, [
     setting("consumer.applicationName", application, "APP"),
-    ...settings,
+    ...(python?.settings ?? settings),
   ]);
+  generated.warnings.push(...(python?.warnings ?? []));
   const { application: named } = readProfile(generated.xml);
   if (named === application) return generated;
   throw new SoamError(
     "INVALID_ARGUMENT",
     `A setting names the application ${named}, not ${application}. Leave it out.`,
   );
+}
+
+/** Fills the python template's folder of soamapi, which `pythonVersion` serves only to choose. */
+async function withPythonApi(
+  { defaults }: Template,
+  all: Setting[],
+): Promise<{ settings: Setting[]; warnings: string[] }> {
+  const given = (name: string): Setting | undefined => all.findLast(({ key }) => key.join(".") === name);
+  const settings = all.filter(({ key }) => key.join(".") !== "pythonVersion");
+  if (given("pythonApi") || given("service.env.PYTHONPATH")) return { settings, warnings: [] };
+  const named = given("pythonVersion");
+  const python = String(given("python")?.value ?? defaults.python);
+  const version = named ? textOf(named) : (await pythonVersionOf(python)).pythonVersion;
+  if (!version || !/^\d+\.\d+(\.\d+)?$/.test(version))
+    throw invalid(`Cannot tell which version of Python ${python} is. Give --set pythonVersion=X.Y.`);
+
+  const byName = "name the hosts' folder with --set pythonApi=pythonapi_X.Y.Z.";
+  const install = installIfAny();
+  const missing = install && (await missingPythonApi(install, version));
+  if (missing) throw new SoamError("REFUSED", `${missing} Set python to one of those, or ${byName}`);
+  const found = pythonApiFor(version, [
+    ...USUAL_PYTHON_APIS,
+    ...(install ? await pythonApisOf(install) : []),
+  ]);
+  const pythonApi = pythonApiFolder(found ?? `${minorOf(version)}.0`);
+  const guess =
+    `Symphony 7.3.2 has no soamapi for Python ${version}, so ${pythonApi} is a guess. It has one for ` +
+    `${USUAL_PYTHON_APIS.map(minorOf).join(", ")}. Set python to one of those, or ${byName}`;
+  return {
+    settings: [setting("pythonApi", pythonApi, "the python template"), ...settings],
+    warnings: found ? [] : [guess],
+  };
 }
 
 async function loadTemplate(
@@ -90,7 +127,7 @@ async function loadTemplate(
 }
 
 function usualValues(application: string, kind: TemplateKind): Record<string, string> {
-  const { version, platform } = installOrTarget();
+  const { version, platform } = installIfAny() ?? { version: "7.3.2", platform: "linux-x86_64" };
   return {
     application,
     consumer: `/${application}`,
@@ -106,11 +143,11 @@ function usualValues(application: string, kind: TemplateKind): Record<string, st
 }
 
 /** A profile can be written on a machine that has no Symphony. */
-function installOrTarget(): { version: string; platform: string } {
+function installIfAny(): Install | undefined {
   try {
     return findInstall();
   } catch (error) {
-    if (hasCode(error, "NO_INSTALL")) return { version: "7.3.2", platform: "linux-x86_64" };
+    if (hasCode(error, "NO_INSTALL")) return undefined;
     throw error;
   }
 }
