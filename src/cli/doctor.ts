@@ -82,11 +82,12 @@ async function conform(consumer: string, flags: Flags): Promise<void> {
     if (!flags.json) printLine(status, id, status === "holds" ? assumption : `${assumption}\n${detail}`);
     else if (status === "fails") log.info(`${id} fails`);
   };
-  const results = await withScratch("soam-bridge-doctor-", (scratch) =>
+  const findings = await withScratch("soam-bridge-doctor-", (scratch) =>
     testConformance(commands, {
       consumer,
       python,
       checks,
+      survey: !flags.only,
       credentials,
       scratch,
       onResult,
@@ -97,7 +98,8 @@ async function conform(consumer: string, flags: Flags): Promise<void> {
       checkTimeoutMs: checkTimeout * 1000,
     }),
   );
-  const total = (status: Result["status"]): number => results.filter((each) => each.status === status).length;
+  const total = (status: Result["status"]): number =>
+    findings.results.filter((each) => each.status === status).length;
   const { home, version, platform } = commands.install;
   const report = {
     version: REPORT_VERSION,
@@ -106,7 +108,7 @@ async function conform(consumer: string, flags: Flags): Promise<void> {
     soamBridge: ownVersion(),
     node: process.versions.node,
     grid: { kind: isLocalHome(home) ? "local" : "symphony", version, platform },
-    results,
+    ...findings,
   };
   await writeFile(file, `${JSON.stringify(report, null, 2)}\n`).catch(unwritable);
   process.exitCode = report.ok ? 0 : 1;

@@ -12,6 +12,8 @@ export interface CommandSettings {
   refusals?: { count: number };
   /** What the user knows the timeout as, if not as --command-timeout. */
   timeoutName?: string;
+  /** Hears of each command that has ended, as it would be typed but for its logon. */
+  onFinished?: (command: string, finished: Finished) => void;
 }
 
 export type CommandLine = [name: string, ...args: string[]];
@@ -67,7 +69,8 @@ export class Commands {
   async attempt(name: string, args: string[]): Promise<Finished> {
     const logon = await this.#logonOptions(name);
     const finished = await this.#start(name, args, logon);
-    const { refusals } = this.settings;
+    const { refusals, onFinished } = this.settings;
+    onFinished?.(typed(name, args), finished);
     if (refusals && logon.length > 0 && isPasswordRefusal(this.failure(name, args, finished)))
       refusals.count++;
     return finished;

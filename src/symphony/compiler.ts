@@ -30,6 +30,9 @@ const FLAGS = ["-std=gnu++11", "-O2", "-fPIC", "-pthread", "-Wno-deprecated", "-
 const MAX_CACHED_BUILDS = 32;
 const COMPILE_TIMEOUT_MS = 600_000;
 
+const compilerName = (): string => process.env.CXX || "g++";
+const allFlags = (): string[] => [...FLAGS, ...words(process.env.SOAM_BRIDGE_CXXFLAGS)];
+
 function cacheFolder(): string {
   const base = process.env.XDG_CACHE_HOME || join(homedir(), ".cache");
   return resolve(process.env.SOAM_BRIDGE_CACHE || join(base, "soam-bridge"));
@@ -38,7 +41,7 @@ function cacheFolder(): string {
 /** Returns the folder that holds a recipe's results, building them first if the cache lacks them. */
 export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOptions): Promise<string> {
   const compiler = findCompiler(recipe.description);
-  const flags = [...FLAGS, ...words(process.env.SOAM_BRIDGE_CXXFLAGS)];
+  const flags = allFlags();
   const compile = async (args: string[]): Promise<string> => {
     const wait = { signal, timeoutMs: COMPILE_TIMEOUT_MS };
     const { status, stdout, stderr } = await runProgram(compiler, [...flags, ...args], wait);
@@ -88,6 +91,14 @@ export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOp
   return entry;
 }
 
+/** Whether a source passes the compiler's checks, with the flags of a build. False too if there is no compiler. */
+export async function compiles(source: string, include: string, { signal }: BuildOptions): Promise<boolean> {
+  const compiler = findProgram(compilerName());
+  if (!compiler) return false;
+  const args = [...allFlags(), "-fsyntax-only", "-isystem", include, source];
+  return (await runProgram(compiler, args, { signal, timeoutMs: COMPILE_TIMEOUT_MS })).status === 0;
+}
+
 /** Its path, and the first line of what it calls itself. */
 export async function describeCompiler({ signal }: BuildOptions): Promise<string> {
   const compiler = findCompiler("the native shim");
@@ -103,7 +114,7 @@ export async function describeCompiler({ signal }: BuildOptions): Promise<string
 }
 
 function findCompiler(what: string): string {
-  const name = process.env.CXX || "g++";
+  const name = compilerName();
   const compiler = findProgram(name);
   if (compiler) return compiler;
   throw new SoamError(

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { describe, it } from "vitest";
 import { CHECKS, STEPS } from "../../src/deploy/conformance/checks.js";
 import { redactor } from "../../src/deploy/conformance/redact.js";
-import { startGrid } from "../support/grid.js";
+import { pythonVersion, startGrid } from "../support/grid.js";
 import { command, root, scratch, start } from "../support/processes.js";
 
 const IDS = [...Object.keys(STEPS), ...CHECKS.map(({ id }) => id)].sort();
@@ -13,6 +13,9 @@ const CONSUMER = "/Desks/Scratch";
 const WITH_BYTE_ARRAY_CALLS = {
   SOAM_BRIDGE_CXXFLAGS: "-DSOAM_LOCAL_BYTE_ARRAY_CALLS -DSOAM_LOCAL_ATTESTED_ONLY",
 };
+
+// A service that cannot start is given up after an eighth of this.
+const GIVES_UP_SOONER = { flags: ["--test-timeout", "32"] };
 
 const inSdk = (grid, path) => join(grid.home, "7.3.2", path);
 const refusing = (name, when) => (grid) => {
@@ -38,7 +41,8 @@ const BREAKAGES = {
   removal: [refusing("soamdeploy", "remove"), /soamdeploy remove .*Made-up refusal.*by hand/s],
   connect: ["crashes-on-connect", /killed by SIGKILL/],
   signals: ["resets-signals", /killed by SIGTERM/],
-  "run-off-main-thread": ["main-thread-only", /must be called on the main thread/],
+  "clean-exit": ["aborts-at-exit", /killed by SIGABRT.*\n.*exits with its own status/],
+  "run-off-main-thread": ["main-thread-only", /must be called on the main thread/, GIVES_UP_SOONER],
   "view-unknown": ["plain-statuses", /status was 1/],
   "view-status": ["other-status-label", /State: +enabled/],
   "view-profile": ["partial-profile", /lacks or changes:\n- .*Control/],
@@ -70,10 +74,13 @@ const BREAKAGES = {
   "python-service": [
     (grid) => rmSync(inSdk(grid, "linux-x86_64/lib64/pythonapi"), { recursive: true }),
     /No module named 'soamapi'/,
+    GIVES_UP_SOONER,
   ],
   "python-bytes": ["python-data-blocks", /that match: data-block\.$/],
   "python-text": ["headed-text", /found 'text\/plain'/],
   "child-process": ["no-fork", /Command failed/],
+  "reread-input": ["input-read-once", /read already/],
+  "view-tasks": ["hostless-tasks", /host of a running task is not seen/],
   "enter-needs-data": ["enters-always", /expected 0, but found 1/],
   "every-update": ["latest-update-only", /found \[ '1', '3' \]/],
   interrupt: ["no-interrupts", /ran on/],
@@ -87,8 +94,21 @@ const BREAKAGES = {
   "register-disabled": ["ignores-disabled", /expected false, but found true/],
 };
 
+/** Breakages that do not touch one another's checks share a grid and a run. Those that wait longest come first. */
+const SHARED = [
+  ["interrupt", "view-profile", "vem-resources", "egosh-groups"],
+  ["grace-unit", "view-packages", "egosh-consumers", "stream-errors", "python-bytes"],
+  ["collect-later", "view-unknown", "view-applications", "symping"],
+  ["python-service", "egosh-resources", "view-sessions", "register-disabled", "every-update", "detach"],
+  ["suspension-is-free", "view-tasks", "reread-input", "run-bits", "timeout-unit", "read-after-close"],
+  ["interrupt-kind", "clean-exit", "signals", "byte-encodings", "path", "empty-message", "stream-types"],
+  ["overlapped-sends", "session-update", "send-while-fetching", "embedded-exception", "large-message"],
+  ["python-text", "child-process", "enter-needs-data", "variables", "view-status", "removal"],
+];
+const RUNS = [...SHARED, ...IDS.filter((id) => !SHARED.flat().includes(id)).map((id) => [id])];
+
 async function gridFor({ onTestFinished }, env) {
-  const grid = await startGrid({ env, consumers: CONSUMER });
+  const grid = await startGrid({ pythonApi: pythonVersion(), env, consumers: CONSUMER });
   onTestFinished(grid.stop);
   const file = join(scratch(), "report.json");
   const launch = (flags, more = {}) =>
@@ -139,30 +159,49 @@ describe.concurrent("doctor --conformance", () => {
     expect(stdout).toMatch(/says nothing of IBM's software/);
     expect(JSON.parse(report())).toMatchObject({ version: 1, ok: true, grid: { kind: "local" } });
     expect(report()).toMatch(/Client HOST\d at ADDRESS in FOLDER: -m 2 -r 500 -u USER -x PASSWORD/);
-    for (const secret of [password, user, grid.home, CONSUMER, "local-01", `Client ${hostname()}`])
+    const { commands, help, declarations } = JSON.parse(report());
+    const printed = (pattern) => commands.find((each) => pattern.test(each.command)).stdout;
+    expect(printed(/^soamview app \w+[\da-f] -l$/)).toMatch(/Running tasks: +1/);
+    expect(printed(/^soamview task/)).toMatch(/running .* HOST\d/);
+    expect(printed(/^soamview app$/)).toMatch(/^APPLICATION.*enabled +\/XxxXxxxxxx\/Xxxxxxx/s);
+    expect(printed(/^egosh rg ./)).toMatch(/Resource List: HOST\d HOST\d/);
+    expect([help.length, help[0].stdout, help[0].stderr]).toEqual([8, "", expect.stringMatching(/egosh rg/)]);
+    expect(declarations[2]).toMatchObject({ compiles: { "task.setPriorityTask(true)": false } });
+    for (const secret of [
+      "SymTesting",
+      password,
+      user,
+      grid.home,
+      CONSUMER,
+      "local-01",
+      `Client ${hostname()}`,
+    ])
       expect(report()).not.toContain(secret);
     expect(stdout + stderr).not.toContain(password);
     await grid.command("soamlogon", "-u", user, "-x", password);
     expect([await leftOver(), readdirSync(join(grid.home, "work"))]).toEqual([[], []]);
   });
 
-  it.for(Object.entries(BREAKAGES))(
-    "fails %s when the local grid breaks it",
-    async ([id, [breakage, message, options = {}]], context) => {
+  it.for(RUNS.map((ids) => [ids.join(", "), ids]))(
+    "fails %s when the local grid breaks that",
+    async ([, ids], context) => {
       const { expect } = context;
-      const isQuirk = typeof breakage === "string";
-      const { grid, launch, leftOver, report } = await gridFor(
-        context,
-        isQuirk ? { SOAM_LOCAL_QUIRKS: breakage } : {},
-      );
-      if (!isQuirk) breakage(grid);
-      const { status } = await launch(["--only", id, ...(options.flags ?? [])], options.env).finished;
-      expect([status, idsThat(report(), "fails")], report()).toEqual([
+      const breakages = ids.map((id) => BREAKAGES[id][0]);
+      const options = ids.map((id) => BREAKAGES[id][2] ?? {});
+      const quirks = breakages.filter((each) => typeof each === "string");
+      const { grid, launch, leftOver, report } = await gridFor(context, { SOAM_LOCAL_QUIRKS: quirks.join() });
+      for (const change of breakages.filter((each) => typeof each === "function")) change(grid);
+      const { status } = await launch(
+        ["--only", ids.join(), ...options.flatMap(({ flags = [] }) => flags)],
+        Object.assign({}, ...options.map(({ env }) => env)),
+      ).finished;
+      const { results } = JSON.parse(report());
+      expect([status, idsThat(report(), "fails").sort()], JSON.stringify(results, null, 1)).toEqual([
         1,
-        [id, ...(options.also ? [options.also] : [])],
+        [...ids, ...options.flatMap(({ also = [] }) => also)].sort(),
       ]);
-      expect(JSON.parse(report()).results.find((each) => each.id === id).detail).toMatch(message);
-      expect(await leftOver()).toHaveLength(id === "removal" ? 1 : 0);
+      for (const id of ids) expect(results.find((each) => each.id === id).detail).toMatch(BREAKAGES[id][1]);
+      expect(await leftOver()).toHaveLength(ids.includes("removal") ? 1 : 0);
     },
   );
 

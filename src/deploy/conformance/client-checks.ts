@@ -1,10 +1,14 @@
 // Assumptions about the client API.
+import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { TaskFailedError } from "../../soam/exceptions.js";
 import { BytesMessage } from "../../soam/message.js";
 import type { Session } from "../../soam/session.js";
+import { shipped } from "../../support/files.js";
+import { describeExit } from "../../support/programs.js";
+import { ignore } from "../../support/waits.js";
 import { type Description, THROWN } from "./orders.js";
 import { SESSION_TYPES } from "./scratch-application.js";
 import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./trial.js";
@@ -12,6 +16,7 @@ import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./t
 export const WATCHED_SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
 const LARGE_BYTES = 64 * 2 ** 20;
+const EXIT_STATUS = 7;
 
 async function echo(session: Session, text: string): Promise<string> {
   return (await session.submit(bytesOf(text), new BytesMessage())).payload.toString();
@@ -39,6 +44,25 @@ async function reopened(
   return (await trial.connect()).openSession(session.id);
 }
 
+/** Runs exit-main.ts. Undefined if it exits with its own status, and otherwise how it ended. */
+async function wrongExit({ settings, signal }: Trial, isGuarded: boolean): Promise<string | undefined> {
+  const client = [process.execPath, shipped("dist/deploy/conformance/exit-main.js"), String(EXIT_STATUS)];
+  const child = spawn("/bin/sh", ["-c", 'ulimit -c 0; exec "$@"', "sh", ...client], {
+    env: { ...process.env, SOAM_BRIDGE_KEEP_ABORT: isGuarded ? "" : "1" },
+    stdio: ["pipe", "ignore", "pipe"],
+    signal,
+    killSignal: "SIGKILL",
+  });
+  // By its input, since the settings hold the password.
+  child.stdin.on("error", ignore).end(JSON.stringify(settings));
+  let lastWords = "";
+  child.stderr.on("data", (chunk: Buffer) => {
+    lastWords = (lastWords + chunk).slice(-1000);
+  });
+  const [status, killedBy] = (await once(child, "close")) as [number | null, NodeJS.Signals | null];
+  return status === EXIT_STATUS ? undefined : `${describeExit(status, killedBy)}. ${lastWords}`.trim();
+}
+
 export const CONNECTING_CHECKS: Check[] = [
   {
     id: "connect",
@@ -55,6 +79,19 @@ export const CONNECTING_CHECKS: Check[] = [
       await trial.session();
       for (const name of WATCHED_SIGNALS)
         await Promise.all([once(process, name), process.kill(process.pid, name)]);
+    },
+  },
+  {
+    id: "clean-exit",
+    assumption: "The SDK lets a client exit without aborting.",
+    needs: ["connect"],
+    async run(trial) {
+      const bare = await wrongExit(trial, false);
+      if (!bare) return;
+      const guarded = await wrongExit(trial, true);
+      throw new Error(
+        `Without soam-bridge's guard, a client ${bare}\nWith it, which is the default, it ${guarded ?? "exits with its own status."}`,
+      );
     },
   },
   {

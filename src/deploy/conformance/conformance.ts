@@ -7,7 +7,7 @@ import { hasCode, messageOf } from "../../errors.js";
 import { readProfile } from "../../profile/read.js";
 import { removeStartLogs } from "../../runner/start-logs.js";
 import { ignore } from "../../support/waits.js";
-import type { CommandLine, Commands } from "../../symphony/commands.js";
+import { type CommandLine, Commands } from "../../symphony/commands.js";
 import type { BuildOptions } from "../../symphony/compiler.js";
 import { requireUsableConsumer } from "../../symphony/consumers.js";
 import { parseResourceList, vemInventory } from "../../symphony/inventory.js";
@@ -18,18 +18,30 @@ import type { TestOptions } from "../test-task.js";
 import { STEPS } from "./checks.js";
 import { redactor } from "./redact.js";
 import { buildScratchApplication } from "./scratch-application.js";
+import { type Declarations, surveyDeclarations, surveyHelp } from "./survey.js";
+import { type Printed, printedBy, redactPrinted, Transcript } from "./transcript.js";
 import type { Check } from "./trial.js";
-import { TrialProcess, type Verdict } from "./trial-process.js";
+import { type Outcome, TrialProcess, type Verdict } from "./trial-process.js";
 
 export interface Result extends Verdict {
   id: string;
   assumption: string;
 }
 
+export interface Findings {
+  results: Result[];
+  /** What the commands that the checks ran printed. */
+  commands: Printed[];
+  help: Printed[];
+  declarations: Declarations[];
+}
+
 export interface ConformanceOptions extends TestOptions {
   consumer: string;
   python: string;
   checks: Check[];
+  /** Whether to look for `help` and `declarations`. */
+  survey: boolean;
   checkTimeoutMs: number;
   build: BuildOptions;
   scratch: string;
@@ -37,17 +49,23 @@ export interface ConformanceOptions extends TestOptions {
   onResult(result: Result): void;
 }
 
-/** The results are free of credentials and of the site's names. */
-export async function testConformance(commands: Commands, options: ConformanceOptions): Promise<Result[]> {
+/** The findings are free of credentials and of the site's names. */
+export async function testConformance(site: Commands, options: ConformanceOptions): Promise<Findings> {
   const { consumer, python, credentials, scratch, signal, log } = options;
-  const { install } = commands;
+  const { install } = site;
   const application = `SoamBridgeCheck${randomBytes(4).toString("hex")}`;
   // A grid that is down, or a missing logon, would otherwise show as many wrong assumptions.
-  const view = await commands.attempt("soamview", ["app"]);
+  const view = await site.attempt("soamview", ["app"]);
   if (view.status !== 0 && !/No applications found/.test(view.stdout + view.stderr))
-    throw commands.failure("soamview", ["app"], view);
-  await requireUsableConsumer(commands, consumer, application);
-  const redact = await siteRedactor(commands, options);
+    throw site.failure("soamview", ["app"], view);
+  await requireUsableConsumer(site, consumer, application);
+  const redact = await siteRedactor(site, options);
+  // Only from here on, since the commands above may print the profiles of the site's own applications.
+  const transcript = new Transcript();
+  const commands = new Commands(install, {
+    ...site.settings,
+    onFinished: (command, finished) => transcript.add(printedBy(command, finished)),
+  });
   const password = passwordOf(options);
 
   const results: Result[] = [];
@@ -79,10 +97,10 @@ export async function testConformance(commands: Commands, options: ConformanceOp
     archive,
     xml,
   } = await buildScratchApplication({ application, consumer, python }, install, shim, scratch, signal);
-  const profileFile = join(scratch, "profile.xml");
+  const profileFile = join(scratch, `${application}.xml`);
   await writeFile(profileFile, xml);
   const trials = new TrialProcess({
-    ...{ install, credentials, application, consumer, packageName, profileFile, xml },
+    ...{ install, credentials, application, consumer, python, packageName, profileFile, xml },
     commands: { timeoutMs: commands.settings.timeoutMs, logon: commands.settings.logon },
     startTimeoutMs: options.testTimeoutMs,
   });
@@ -103,23 +121,30 @@ export async function testConformance(commands: Commands, options: ConformanceOp
       );
       await create(["soamreg", profileFile], ["soamunreg", application, "-f"]);
     });
+    const whySkipped = new Map<string, string>();
     for (const { id, assumption, needs, startsService } of options.checks) {
       const unmet = needs.find((need) => results.find((each) => each.id === need)?.status !== "holds");
       const timeoutMs = startsService ? options.testTimeoutMs : options.checkTimeoutMs;
-      record(
-        id,
-        assumption,
-        unmet
-          ? { status: "skipped", detail: `It needs ${unmet}.` }
-          : await trials.run(id, { signal, timeoutMs }),
-      );
+      const { printed = [], ...verdict }: Outcome = unmet
+        ? { status: "skipped", detail: `It needs ${unmet}. ${whySkipped.get(unmet) ?? ""}`.trim() }
+        : await trials.run(id, { signal, timeoutMs });
+      if (!unmet && verdict.status === "skipped") whySkipped.set(id, verdict.detail);
+      for (const each of printed) transcript.add(each);
+      record(id, assumption, verdict);
     }
   } finally {
     await trials.stop();
     await step("removal", () => remove(commands.uninterruptible(), removals));
     await removeStartLogs(install, readProfile(xml));
   }
-  return results;
+  const redacted = (all: Printed[]): Printed[] => all.map((each) => redactPrinted(each, application, redact));
+  const include = join(install.sdk, "include");
+  return {
+    results,
+    commands: redacted(transcript.entries),
+    help: options.survey ? redacted(await surveyHelp(site)) : [],
+    declarations: options.survey ? await surveyDeclarations(include, scratch, options.build) : [],
+  };
 }
 
 async function remove(commands: Commands, removals: { line: CommandLine; needed: boolean }[]): Promise<void> {

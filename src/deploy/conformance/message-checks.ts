@@ -6,6 +6,8 @@ import { TextMessage } from "../../soam/ready-made.js";
 import type { Session } from "../../soam/session.js";
 import type { ByteEncoding, InputStream } from "../../soam/streams.js";
 import { ignore } from "../../support/waits.js";
+import { missingPythonApi } from "../../symphony/python-api.js";
+import { pythonVersionOf } from "../templates.js";
 import { EVERY_BYTE, SAMPLE_VALUES, Values } from "./orders.js";
 import { PYTHON_SERVICES } from "./scratch-application.js";
 import { type Check, confirm, confirmEqual, NotApplicable, orderOf, type Trial } from "./trial.js";
@@ -89,6 +91,10 @@ export const MESSAGE_CHECKS: Check[] = [
     needs: ["connect"],
     startsService: true,
     async run(trial) {
+      const { install, python } = trial.settings;
+      const { pythonVersion } = await pythonVersionOf(python);
+      const missing = pythonVersion && (await missingPythonApi(install, pythonVersion));
+      if (missing) throw new NotApplicable(`${missing} Give --python one of those.`);
       const serviceName = PYTHON_SERVICES.ping;
       const session = await trial.session({ serviceName });
       // The reply is left unread, since how its bytes travel is another check.

@@ -3,7 +3,7 @@ import { Message } from "../../soam/message.js";
 import type { ByteEncoding, InputStream, OutputStream } from "../../soam/streams.js";
 
 export type Order =
-  | { op: "describe" | "spawn" | "throw" | "write-values" }
+  | { op: "describe" | "reread" | "spawn" | "throw" | "write-values" }
   | { op: "write-bytes"; encoding: ByteEncoding }
   /** Keeps its slot. `mark` names it in later descriptions. */
   | { op: "hold"; ms: number; mark?: string; onInterrupt: "return" | "throw" | "outlast" };

@@ -3,6 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode, messageOf } from "../../errors.js";
 import type { Session } from "../../soam/session.js";
 import { ignore } from "../../support/waits.js";
+import { viewApplication } from "../../symphony/applications.js";
+import { listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
 import type { Description, Order } from "./orders.js";
 import { GRACE_PERIOD, SESSION_TYPES, TIMED_SERVICE } from "./scratch-application.js";
 import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./trial.js";
@@ -43,6 +45,29 @@ export const SERVICE_CHECKS: Check[] = [
     needs,
     run: async (trial) =>
       confirmEqual("Its output", await ask(await trial.session(), { op: "spawn" }), "child"),
+  },
+  {
+    id: "reread-input",
+    assumption: "A task's input can be read again, also after a read as the wrong message.",
+    needs,
+    async run(trial) {
+      const order = { op: "reread" } as const;
+      confirmEqual("The last read", await ask(await trial.session(), order), JSON.stringify(order));
+    },
+  },
+  {
+    id: "view-tasks",
+    assumption: "soamview task -s running has a row for each task, with its host.",
+    needs: [...needs, "view-sessions", "egosh-resources"],
+    async run(trial) {
+      const { commands, settings } = trial;
+      const hosts = new Set((await listResources(commands)).map(({ name }) => shortHostName(name)));
+      await startHolding(trial, { onInterrupt: "return" });
+      // For the report, which then shows the counts of an application that is at work.
+      await viewApplication(commands, settings.application);
+      const located = await locateRunningTasks(commands, settings.application, hosts);
+      confirm(located?.length === 1, "The host of a running task is not seen.");
+    },
   },
   {
     id: "enter-needs-data",

@@ -13,6 +13,16 @@ import { type Description, EVERY_BYTE, type Order, PROGRAM, THROWN, Values } fro
 
 const json = (value: unknown): Message => new BytesMessage(Buffer.from(JSON.stringify(value)));
 
+/** The shim reads ahead as bytes, so a task may be read as the wrong message before the right one. */
+function readAgain(task: TaskContext): string {
+  try {
+    task.populateTaskInput({ onSerialize: ignore, onDeserialize: (stream) => void stream.readInt8() });
+  } catch {
+    // Whether a wrong read is noticed is another check.
+  }
+  return task.populateTaskInput(new BytesMessage()).payload.toString();
+}
+
 class Witness extends ServiceContainer {
   #deployDirectory = "";
   #commonData: { sessionId: string; texts: string[] } | undefined;
@@ -47,6 +57,8 @@ class Witness extends ServiceContainer {
     switch (order.op) {
       case "describe":
         return json(this.#describe(task));
+      case "reread":
+        return json(readAgain(task));
       case "spawn":
         return json((await promisify(execFile)("/bin/sh", ["-c", "printf child"])).stdout);
       case "throw":

@@ -26,5 +26,5 @@ process.on("message", async ({ id, settings }: { id: string; settings: TrialSett
     }),
   );
   await trial.end();
-  if (process.connected) process.send?.(verdict);
+  if (process.connected) process.send?.({ ...verdict, printed: trial.transcript.entries });
 });

@@ -3,12 +3,16 @@ import { hasCode } from "../../errors.js";
 import { shipped } from "../../support/files.js";
 import { describeExit } from "../../support/programs.js";
 import { ignore, type WaitOptions, waitFor } from "../../support/waits.js";
+import type { Printed } from "./transcript.js";
 import type { TrialSettings } from "./trial.js";
 
 export interface Verdict {
   status: "holds" | "fails" | "skipped";
   detail: string;
 }
+
+/** A check that ends its process leaves no record of its commands. */
+export type Outcome = Verdict & { printed?: Printed[] };
 
 const EXIT_MS = 3000;
 
@@ -21,10 +25,10 @@ export class TrialProcess {
     this.#settings = settings;
   }
 
-  async run(id: string, wait: WaitOptions): Promise<Verdict> {
+  async run(id: string, wait: WaitOptions): Promise<Outcome> {
     this.#running ??= start();
     const { child, ended } = this.#running;
-    const answered = new Promise<Verdict>((resolve) => child.once("message", resolve));
+    const answered = new Promise<Outcome>((resolve) => child.once("message", resolve));
     // By its channel, since the settings hold the password.
     child.send({ id, settings: this.#settings }, ignore);
     const outcome = await waitFor(Promise.race([answered, ended]), "the check to end", wait).catch(

@@ -14,6 +14,7 @@ import type { Install } from "../../symphony/install.js";
 import { unlessStartFails } from "../test-task.js";
 import type { Order } from "./orders.js";
 import { SESSION_TYPES } from "./scratch-application.js";
+import { printedBy, Transcript } from "./transcript.js";
 
 export interface Check {
   /** As docs/compatibility.md names it. */
@@ -36,6 +37,7 @@ export interface TrialSettings {
   credentials: Pick<ConnectOptions, "user" | "password">;
   application: string;
   consumer: string;
+  python: string;
   packageName: string;
   profileFile: string;
   xml: string;
@@ -66,11 +68,18 @@ export async function ask<Answer>(session: Session, order: Order): Promise<Answe
 export class Trial {
   readonly settings: TrialSettings;
   readonly commands: Commands;
+  readonly transcript = new Transcript();
+  readonly signal: AbortSignal;
   readonly #connections: Connection[] = [];
 
   constructor(settings: TrialSettings, signal: AbortSignal) {
     this.settings = settings;
-    this.commands = new Commands(settings.install, { ...settings.commands, signal });
+    this.signal = signal;
+    this.commands = new Commands(settings.install, {
+      ...settings.commands,
+      signal,
+      onFinished: (command, finished) => this.transcript.add(printedBy(command, finished)),
+    });
   }
 
   async connect(): Promise<Connection> {
