@@ -1,4 +1,4 @@
-"""The runner for hosts with no Node. It is also a PickleRunner, so Scaler's own worker can use it."""
+"""The runner for hosts with no Node. It is also a PickleRunner, for Scaler's own worker up to 2.9."""
 
 import os
 import sys
