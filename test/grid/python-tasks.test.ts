@@ -5,7 +5,7 @@ import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { logRecords } from "../support/checks.js";
 import { folderOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
-import { pythonOf, startGrid } from "../support/grid.js";
+import { pythonOf, pythonVersion, startGrid } from "../support/grid.js";
 import { root } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
 import { setUpByHand } from "../support/site-service.js";
@@ -30,7 +30,7 @@ const endings = [];
 
 beforeAll(async () => {
   [grid, scaler] = await Promise.all([
-    startGrid({ hosts: 1, slots: 2 }),
+    startGrid({ hosts: 1, slots: 2, pythonApi: pythonVersion() }),
     startScaler("newest", { atEnd: (end) => endings.unshift(end) }),
   ]);
 });
