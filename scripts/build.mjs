@@ -45,8 +45,11 @@ const { metafile } = await build({
     runner: "dist/runner/main.js",
     "js-executor": "dist/runner/js-executor-main.js",
     conformance: "dist/deploy/conformance/service-main.js",
-    sdk: "dist/index.js",
+    "soam-bridge-sdk/index": "dist/index.js",
   },
+  // So that a package holds the SDK once, for the runner and for users' code.
+  splitting: true,
+  chunkNames: "soam-bridge-sdk/[name]-[hash]",
   outdir: "dist/bundle",
   outExtension: { ".js": ".mjs" },
   bundle: true,

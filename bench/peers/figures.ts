@@ -1,5 +1,6 @@
 // What the rounds have measured, and its medians.
-export type Note = (measure: string, value: number) => void;
+/** `peer` is for a trial that measures several side by side. */
+export type Note = (measure: string, value: number, peer?: string) => void;
 
 /** One peer's turn in a round. */
 export interface Trial {

@@ -22,7 +22,7 @@ async function measure(trials: Trial[], rounds: number): Promise<Figures> {
     // Every other round goes backwards, so that a drift of the machine favours no peer.
     for (const { peer, run } of round % 2 === 1 ? trials : trials.toReversed()) {
       console.error(`== Round ${round} of ${rounds}: ${peer}`);
-      await run((name, value) => figures.add(name, peer, value));
+      await run((name, value, other = peer) => figures.add(name, other, value));
     }
   }
   return figures;

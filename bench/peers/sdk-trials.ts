@@ -10,6 +10,7 @@ export const SDK_MEASURES = {
   rate: (work: string) => `${work}: tasks/s`,
   cpu: (work: string, part: string) => `${work}: CPU µs a task, ${part}`,
   memory: (work: string) => `${work}: peak MB, client`,
+  start: "One no-op's time, ms",
 };
 export const [ECHO, CALLS] = ["64-byte echo", "Tiny calls"];
 
@@ -76,6 +77,23 @@ function trial(peer: string, work: string, pair: Pair, count = COUNT): Trial {
   return { peer, run };
 }
 
+const PYTHON = resolve(".venv/scaler-newest/bin/python");
+export const STARTS = { cold: "cold instance", warm: "warm instance", bare: "bare Node and Python" };
+
+const coldStart: Trial = {
+  peer: STARTS.cold,
+  run: (note) =>
+    withGrid({ slots: 4 }, (grid) =>
+      withPrograms(grid.env, async (start) => {
+        await grid.cli("deploy", "Bench", "--python", PYTHON);
+        const client = start(process.execPath, ".cache/peers/cold-start.js", PYTHON);
+        const times = await client.answer<Record<keyof typeof STARTS, number[]>>();
+        for (const kind of ["cold", "warm", "bare"] as const)
+          for (const time of times[kind]) note(SDK_MEASURES.start, time, STARTS[kind]);
+      }),
+    ),
+};
+
 const TINY = ["--module", "bench/peers/tiny.ts"];
 
 export const SDK_TRIALS: Record<string, Trial[]> = {
@@ -84,6 +102,7 @@ export const SDK_TRIALS: Record<string, Trial[]> = {
     trial("Session.submit", ECHO, onCppService),
     trial("Session.submit, Node service", ECHO, inNode("submit", "--service", "examples/echo/service.ts")),
   ],
+  cold: [coldStart],
   pool: [
     trial("Pool.call", CALLS, inNode("call", ...TINY)),
     trial("Pool.map", CALLS, inNode("map", ...TINY)),

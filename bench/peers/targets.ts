@@ -1,7 +1,7 @@
 // The targets, each judged on medians.
 import { type Figures, rounded } from "./figures.js";
 import { SCALER_MEASURES as M } from "./scaler-trials.js";
-import { CALLS, ECHO, SDK_MEASURES as S } from "./sdk-trials.js";
+import { CALLS, ECHO, SDK_MEASURES as S, STARTS } from "./sdk-trials.js";
 
 type Target = [what: string, value: number, relation: "≥" | "≤", bound: number];
 
@@ -38,6 +38,7 @@ function targetsFor(figures: Figures): Target[] {
     ["500 MB argument, bridge memory against its size", median(M.largeMemory, bridge) / 500, "≤", 3],
     ["Session.submit, against the C++ pair", ratio(S.rate(ECHO), submit, "C++ pair"), "≥", 0.7],
     ["The same with a Node service", ratio(S.rate(ECHO), `${submit}, Node service`, "C++ pair"), "≥", 0.7],
+    ["A cold start, against a bare Node and Python", ratio(S.start, STARTS.cold, STARTS.bare), "≤", 1.25],
     ["Pool.map, against unbatched calls", ratio(S.rate(CALLS), map, "Pool.call"), "≥", 10],
     ["Pool.map, time at 1,000,000 against 100,000", 10 * ratio(S.rate(CALLS), map, longMap), "≤", 10],
     ["Pool.map, memory at 1,000,000 against 100,000", ratio(S.memory(CALLS), longMap, map), "≤", 10],

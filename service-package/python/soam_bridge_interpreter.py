@@ -26,6 +26,9 @@ RAISED, OUTDATED, SPENT = 1, 2, 4
 
 _POLL_SECONDS = 0.2
 _CLOCK_BOOTTIME = 7
+_USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
+# A Python that was started by a bare name, with no PATH, does not know its own.
+_PYTHON = sys.executable or os.readlink("/proc/self/exe")
 
 _CHILD = """import json, os, sys
 requests = open(descriptor, "rb")
@@ -59,7 +62,7 @@ class InterpreterDied(Exception):
             how = f"was killed by {names.get(os.WTERMSIG(status), os.WTERMSIG(status))}"
         else:
             how = f"exited with status {os.WEXITSTATUS(status)}"
-        super().__init__(f"On {os.environ['SOAM_BRIDGE_HOST']}, {sys.executable} {how}.")
+        super().__init__(f"On {os.environ['SOAM_BRIDGE_HOST']}, {_PYTHON} {how}.")
         self.status = status
 
 
@@ -73,7 +76,7 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env={"PATH": os.environ.get("PATH", "") + ":/usr/bin:/bin"},
+            env={"PATH": _USUAL_PATH},
             start_new_session=True,
         )
         self._socket, theirs = socket.socketpair()
@@ -97,6 +100,8 @@ class _Child:
             if self._guard.stdin:
                 self._guard.stdin.close()
             os.environ["SOAM_BRIDGE_TREE"] = mark
+            # A site's own service has no launcher to do this.
+            os.environ["PATH"] = os.environ.get("PATH") or _USUAL_PATH
             channel.setblocking(True)
             descriptor = channel.detach()
             source = f"descriptor = {descriptor}\n{_CHILD}"
@@ -104,7 +109,7 @@ class _Child:
                 exec(source, {})
             else:
                 os.set_inheritable(descriptor, True)
-                os.execv(sys.executable, [sys.executable, "-u", "-c", source])
+                os.execv(_PYTHON, [_PYTHON, "-u", "-c", source])
         except BaseException:
             traceback.print_exc()
         finally:

@@ -8,6 +8,9 @@ import { SHIM_FILE } from "../symphony/shim.js";
 import { bundle } from "./bundle.js";
 import type { ServiceSpec } from "./service-spec.js";
 
+/** The SDK, in the parts that it shares with the runner. scripts/build.mjs makes it. */
+export const SDK_FOLDER = "soam-bridge-sdk";
+
 /** `source` is a file to copy, or the content. */
 export type Entry = { source: string | Uint8Array; runs?: boolean } | "folder";
 /** By path in the package. */
@@ -56,7 +59,11 @@ export async function sdkFiles(shim: string): Promise<[string, Entry][]> {
   return [
     [SHIM_FILE, { source: shim }],
     ["LICENSES.txt", { source: shipped("dist/bundle/LICENSES.txt") }],
-    ["node_modules/soam-bridge/index.mjs", { source: shipped("dist/bundle/sdk.mjs") }],
+    ...(await filesOf(shipped(`dist/bundle/${SDK_FOLDER}`), SDK_FOLDER, /\.mjs$/)),
+    [
+      "node_modules/soam-bridge/index.mjs",
+      { source: Buffer.from(`export * from "../../${SDK_FOLDER}/index.mjs";\n`) },
+    ],
     [
       "node_modules/soam-bridge/package.json",
       { source: Buffer.from('{"name":"soam-bridge","exports":"./index.mjs"}\n') },

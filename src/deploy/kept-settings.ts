@@ -23,6 +23,7 @@ const SET_BY_DEPLOY = [
     "ADDED",
     "ALLOW",
     "PYTHON",
+    "PATH",
     "PYTHON_SERVICE",
     "NODE",
     "NODE_FALLBACK",

@@ -1,6 +1,7 @@
 // The parts of a deploy that only its user has, such as a set-up script. No command gives a package back, so a later
 // deploy cannot keep them, and must not drop them unasked.
 import type { Service } from "../profile/model.js";
+import { SDK_FOLDER } from "./contents.js";
 import { RUN_BITS_SCRIPT } from "./package.js";
 import { ENVIRONMENT_ARCHIVE, UNPACKER } from "./python-libraries.js";
 import { SETUP_READERS, SETUP_SCRIPT } from "./setup-script.js";
@@ -8,7 +9,7 @@ import { SETUP_READERS, SETUP_SCRIPT } from "./setup-script.js";
 /** What soam-bridge puts at the top of any package, and what comes to lie there on a host. */
 const OWN_FILES = [
   ...["start-service", "service.mjs", "main.mjs", "js-executor.mjs", "python", "node_modules"],
-  ...["libsoambridge.so", "LICENSES.txt", "deployment.xml", RUN_BITS_SCRIPT, "__pycache__"],
+  ...["libsoambridge.so", "LICENSES.txt", "deployment.xml", RUN_BITS_SCRIPT, "__pycache__", SDK_FOLDER],
 ];
 
 export function usesLauncher(service: Service): boolean {

@@ -1,10 +1,11 @@
 // A release is what gets deployed: a profile, and the package that it names.
-import { basename } from "node:path";
+import { basename, dirname, resolve } from "node:path";
 import { SoamError } from "../errors.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import type { Log } from "../support/log.js";
+import { findProgram, USUAL_PATH } from "../support/programs.js";
 import { readProfileFile } from "../support/text-file.js";
 import { type Contents, contentsOf } from "./contents.js";
 import { RECORD_VARIABLE, recordSetting } from "./deploy-record.js";
@@ -213,6 +214,17 @@ async function packageOf(
   return { made: await writePackage(application, contents, scratch, signal), contents, needs, leftOut };
 }
 
+/** A bare name is also looked for where it is on this machine, since the hosts may have no PATH. */
+function pythonSettings(python: string | undefined): Setting[] {
+  const found = python && !python.includes("/") ? findProgram(python) : undefined;
+  const folder = found && resolve(dirname(found));
+  const isUsual = !folder || USUAL_PATH.split(":").includes(folder);
+  return [
+    runnerVariable("PYTHON", python, "--python"),
+    runnerVariable("PATH", isUsual ? undefined : folder, "--python"),
+  ];
+}
+
 /** What the flags mean for the profile. */
 function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting[] {
   const env = runnerVariable;
@@ -225,7 +237,7 @@ function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting
   if (spec.kind === "python-runner")
     return [
       env("NODE", undefined, "--runner"),
-      env("PYTHON", spec.python, "--python"),
+      ...pythonSettings(spec.python),
       env("PYTHON_SERVICE", "soam_bridge_service", "--runner"),
     ];
   const { node } = spec;
@@ -238,7 +250,7 @@ function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting
       "--node",
     ),
     env("NODE_FALLBACK", node ? undefined : "node", "--node"),
-    env("PYTHON", runner?.python, "--python"),
+    ...pythonSettings(runner?.python),
     env("ALLOW", runner?.allow.join(","), "--allow"),
   ];
 }

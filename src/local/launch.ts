@@ -1,6 +1,7 @@
 // Turns a profile's service into a command line and an environment.
-import { delimiter, join } from "node:path";
+import { join } from "node:path";
 import type { Service } from "../profile/model.js";
+import { findProgram, USUAL_PATH } from "../support/programs.js";
 import type { Install } from "../symphony/install.js";
 import { hasQuirk } from "./quirks.js";
 import type { Launch } from "./service-process.js";
@@ -14,12 +15,7 @@ export interface Placement {
   logFile: string;
 }
 
-/**
- * What Symphony's instances inherit is not documented, so these inherit next to nothing. A service that
- * works here has asked for what it needs in its profile.
- */
-const INHERITED = ["PATH", "HOME", "TMPDIR", "LANG", "SOAM_LOCAL_QUIRKS"];
-
+/** On Symphony an instance may have an empty PATH and none of its host's variables, so here it always has. */
 export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS.ProcessEnv): Launch {
   const { install, host, deployDirectory, token, logFile } = placement;
   const variables = new Map([
@@ -32,17 +28,18 @@ export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS
   const expand = (text: string): string =>
     text.replace(/\$\{(\w+)\}/g, (_, name) => variables.get(name) ?? "");
 
-  const env: NodeJS.ProcessEnv = Object.fromEntries(INHERITED.map((name) => [name, gridEnv[name]]));
-  for (const [name, value] of Object.entries(service.env)) {
-    env[name] = name === "PATH" && env.PATH ? expand(value) + delimiter + env.PATH : expand(value);
-  }
+  const env: NodeJS.ProcessEnv = { PATH: "", SOAM_LOCAL_QUIRKS: gridEnv.SOAM_LOCAL_QUIRKS };
+  for (const [name, value] of Object.entries(service.env)) env[name] = expand(value);
   if (hasQuirk("no-path")) delete env.PATH;
   if (hasQuirk("unexpanded-variables"))
     for (const [name, value] of Object.entries(service.env))
       if (value.includes("DEPLOY_DIR")) env[name] = value;
+  // Split first, so that a blank in a variable's value does not start a new word.
+  const [program = "", ...args] = splitCommand(service.startCmd).map(expand);
+  // Public profiles name a bare python3 or java and set no PATH, so Symphony finds the system's programs.
+  const found = program.includes("/") ? program : findProgram(program, `${env.PATH ?? ""}:${USUAL_PATH}`);
   return {
-    // Split first, so that a blank in a variable's value does not start a new word.
-    argv: splitCommand(service.startCmd).map(expand),
+    argv: [found ?? program, ...args],
     env: { ...env, SOAM_BRIDGE_HOST: host, SOAM_LOCAL_GRID: install.home, SOAM_LOCAL_INSTANCE: token },
     cwd: service.workDir ? expand(service.workDir) : join(install.home, "work"),
     logFile,

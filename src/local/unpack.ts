@@ -8,7 +8,7 @@ import { extract } from "tar";
 import { parseXml } from "../profile/parse.js";
 import { linuxOsType } from "../profile/read.js";
 import { listFiles } from "../support/files.js";
-import { describeExit } from "../support/programs.js";
+import { describeExit, USUAL_PATH } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
 import { splitCommand } from "./launch.js";
 import { hasQuirk } from "./quirks.js";
@@ -32,6 +32,7 @@ export async function unpackInto(folder: string, archive: string): Promise<void>
   const timeout = 1000 * (Number(install.get("timeout")) || DEFAULT_INSTALL_SECONDS);
   const child = spawn(existsSync(join(folder, program)) ? join(folder, program) : program, args, {
     cwd: folder,
+    env: { PATH: USUAL_PATH },
     stdio: "ignore",
     timeout,
     killSignal: "SIGKILL",

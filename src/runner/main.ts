@@ -2,14 +2,14 @@
 import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { fileURLToPath } from "node:url";
-import type { Engine } from "./engine.js";
+import { ignore } from "../support/waits.js";
+import { type Engine, NO_SESSION } from "./engine.js";
 import type { CallKind } from "./envelope.js";
 import { hostSettingsOf } from "./host-settings.js";
 import { JsEngine } from "./js-engine.js";
 import { Guardian } from "./process-tree.js";
 import { ProgramEngine } from "./program-engine.js";
 import { PythonEngine } from "./python-engine.js";
-import { Runner } from "./service.js";
 
 const beside = (file: string): string => fileURLToPath(new URL(file, import.meta.url));
 
@@ -52,6 +52,11 @@ function logStart(problem?: string): void {
     // The reason also goes to the grid, or to the client.
   }
 }
+
+// Python starts while the SDK loads and the instance registers. A failure shows again when it is needed.
+if (allowed.includes("scaler") && !settings.problem)
+  engines.scaler.probe({ sessionId: NO_SESSION }).catch(ignore);
+const { Runner } = await import("./service.js");
 
 await new Runner({
   ...settings,

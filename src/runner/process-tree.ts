@@ -2,7 +2,7 @@
 import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
 import { randomInt } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
-import { killGroup, readProcessIds } from "../support/programs.js";
+import { killGroup, readProcessIds, USUAL_PATH } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 
 // A mark is a number in this variable. Python also makes it its limit on file locks, which a child keeps even
@@ -12,7 +12,7 @@ const MARKS_PER_GUARDIAN = 10 ** 6;
 
 // Each line replaces the list of process groups. The input ends when the runner does, however it dies.
 // What has left those groups is found by its mark, which starts with $1.
-const GUARD = `PATH=$PATH:/usr/bin:/bin
+const GUARD = `PATH=${USUAL_PATH}
 while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups
 for file in $(grep -lsaE "(${MARK}=|^Max file locks +)$1" /proc/[0-9]*/environ /proc/[0-9]*/limits)
 do file=\${file#/proc/}; kill -s KILL "\${file%/*}"; done`;

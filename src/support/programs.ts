@@ -15,7 +15,10 @@ export interface Finished {
 const MAX_OUTPUT_BYTES = 32 * 2 ** 20;
 const TERMINATE_MS = 2000;
 
-export function findProgram(name: string, path: string = process.env.PATH ?? ""): string | undefined {
+/** For a process that has no PATH, as a Symphony instance may not. service-package/start-service has it too. */
+export const USUAL_PATH = "/usr/local/bin:/usr/bin:/bin";
+
+export function findProgram(name: string, path: string = process.env.PATH || USUAL_PATH): string | undefined {
   const folders = path.split(delimiter).filter(Boolean);
   return (name.includes("/") ? [name] : folders.map((folder) => join(folder, name))).find(isProgram);
 }

@@ -4,7 +4,7 @@ import { mkdir, mkdtemp, readdir, rename, rm, stat, utimes, writeFile } from "no
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { messageOf, SoamError } from "../errors.js";
-import { findProgram, runProgram } from "../support/programs.js";
+import { findProgram, runProgram, USUAL_PATH } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 
 export interface BuildOptions {
@@ -43,7 +43,9 @@ export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOp
   const compiler = findCompiler(recipe.description);
   const flags = allFlags();
   const compile = async (args: string[]): Promise<string> => {
-    const wait = { signal, timeoutMs: COMPILE_TIMEOUT_MS };
+    // The compiler finds its assembler and linker on PATH.
+    const env = { ...process.env, PATH: process.env.PATH || USUAL_PATH };
+    const wait = { signal, env, timeoutMs: COMPILE_TIMEOUT_MS };
     const { status, stdout, stderr } = await runProgram(compiler, [...flags, ...args], wait);
     if (status === 0) return stdout;
     throw new SoamError(

@@ -60,9 +60,13 @@ export const cli = (args, options) => run(process.execPath, [command, ...args], 
 
 /** The live processes whose TMPDIR lies in a folder. Even service instances inherit that variable. */
 export function processesUnder(folder) {
+  // An instance inherits nothing, but is told where its grid is.
+  const marks = ["TMPDIR", "SOAM_LOCAL_GRID"].map((name) => `\0${name}=${folder}`);
   return readdirSync("/proc").flatMap((pid) => {
     try {
-      const inside = `\0${readFileSync(`/proc/${pid}/environ`, "latin1")}`.includes(`\0TMPDIR=${folder}`);
+      const inside = marks.some((mark) =>
+        `\0${readFileSync(`/proc/${pid}/environ`, "latin1")}`.includes(mark),
+      );
       return inside && Number(pid)
         ? [`${pid} ${readFileSync(`/proc/${pid}/cmdline`, "utf8").replaceAll("\0", " ")}`]
         : [];

@@ -10,7 +10,7 @@ export type Order =
 
 /** The answer to `describe`. */
 export interface Description {
-  hasPath: boolean;
+  hasProfilePath: boolean;
   /** The values of the profile's variables, and what the service's context says that they should be. */
   variables: { home: string; deployDirectory: string; version: string };
   deployDirectory: string;
@@ -21,6 +21,8 @@ export interface Description {
   interrupts: Record<string, { type: string; gracePeriod: number }>;
 }
 
+/** What the scratch profile gives as PATH. */
+export const PROFILE_PATH = "/soam-bridge-check";
 export const THROWN = { text: "Thrown on purpose.", code: 4242 };
 export const PROGRAM = "run-bit-test";
 export const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));

@@ -4,7 +4,7 @@ import type { Install } from "../../symphony/install.js";
 import { type Contents, launcher, ourService, pythonFiles, sdkFiles } from "../contents.js";
 import { type ServicePackage, writePackage } from "../package.js";
 import { makeProfile, setting } from "../templates.js";
-import { PROGRAM } from "./orders.js";
+import { PROFILE_PATH, PROGRAM } from "./orders.js";
 
 export const PYTHON_SERVICES = { bytes: "PythonBytes", text: "PythonText", ping: "PythonPing" } as const;
 export const TIMED_SERVICE = { name: "Timed", seconds: 3 };
@@ -62,6 +62,7 @@ function settingsOf(packageName: string, python: string, { version, platform }: 
     ...under(`sessionTypes.${SESSION_TYPES.kept}`, { ...usualType, abortSessionIfClientDisconnect: "false" }),
     ...under(`sessionTypes.${SESSION_TYPES.brief}`, { ...usualType, suspendGracePeriod: 1000 }),
     ...under("service.env", {
+      PATH: PROFILE_PATH,
       CHECK_HOME: `\${SOAM_HOME}`,
       CHECK_DEPLOY_DIR: `\${SOAM_DEPLOY_DIR}`,
       CHECK_VERSION: `v\${VERSION_NUM}`,

@@ -170,10 +170,13 @@ export const SERVICE_CHECKS: Check[] = [
   },
   {
     id: "path",
-    assumption: "Instances inherit a PATH.",
+    assumption: "An instance gets the PATH that its profile sets.",
     needs,
     run: async (trial) =>
-      confirm((await describe(await trial.session())).hasPath, "The instance has no PATH."),
+      confirm(
+        (await describe(await trial.session())).hasProfilePath,
+        "The instance has no PATH from its profile.",
+      ),
   },
   {
     id: "run-bits",

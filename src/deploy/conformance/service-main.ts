@@ -9,7 +9,7 @@ import { BytesMessage, type Message } from "../../soam/message.js";
 import { ServiceContainer } from "../../soam/service.js";
 import { findProgram } from "../../support/programs.js";
 import { ignore } from "../../support/waits.js";
-import { type Description, EVERY_BYTE, type Order, PROGRAM, THROWN, Values } from "./orders.js";
+import { type Description, EVERY_BYTE, type Order, PROFILE_PATH, PROGRAM, THROWN, Values } from "./orders.js";
 
 const json = (value: unknown): Message => new BytesMessage(Buffer.from(JSON.stringify(value)));
 
@@ -89,14 +89,14 @@ class Witness extends ServiceContainer {
 
   #describe({ sessionId }: TaskContext): Description {
     const {
-      PATH,
+      PATH = "",
       CHECK_HOME = "",
       CHECK_DEPLOY_DIR = "",
       CHECK_VERSION = "",
       SOAM_BRIDGE_PACKAGE = "",
     } = process.env;
     return {
-      hasPath: Boolean(PATH),
+      hasProfilePath: PATH.split(":").includes(PROFILE_PATH),
       variables: { home: CHECK_HOME, deployDirectory: CHECK_DEPLOY_DIR, version: CHECK_VERSION },
       deployDirectory: this.#deployDirectory,
       canRunProgram: findProgram(join(SOAM_BRIDGE_PACKAGE, PROGRAM)) !== undefined,
