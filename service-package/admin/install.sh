@@ -2,12 +2,21 @@ sha256sum --quiet -c SHA256SUMS || fail "A file has changed since it was package
 [ ! -e "$BACKUP" ] || fail "This was installed from here already. Run back-out.sh, or move $BACKUP away."
 
 # One to a line: the words of the record that a deploy leaves in a profile, and the names of the other variables.
+# A service that was added has a check of its own.
 given_in() {
   tr '\t\r\n<' '   \n' | awk '
-    /^([[:alnum:]]+:)?env / {
+    /^([A-Za-z0-9]+:)?env / {
       split($0, quoted, /["\047]/)
-      if (quoted[2] !~ /^SOAM_BRIDGE_(DEPLOYED|NODE_FALLBACK)$/) print "set:service.env." quoted[2]
-      if (quoted[2] == "SOAM_BRIDGE_DEPLOYED") for (i = 1; i <= NF; i++) if (sub(/^override:/, "set:", $i) || $i ~ /^(part|set):/) print $i
+      has[quoted[2]] = 1
+      if (quoted[2] !~ /^SOAM_BRIDGE_(DEPLOYED|NODE_FALLBACK)$/) words = words "set:service.env." quoted[2] "\n"
+      if (quoted[2] == "SOAM_BRIDGE_DEPLOYED")
+        for (i = 1; i <= NF; i++) if (sub(/^override:/, "set:", $i) || $i ~ /^(part|set):/) words = words $i "\n"
+    }
+    /^\/([A-Za-z0-9]+:)?Service *>/ {
+      if (has["SOAM_BRIDGE_NODE"] && !has["SOAM_BRIDGE_NODE_FALLBACK"]) words = words "set:--node\n"
+      if (!has["SOAM_BRIDGE_ADDED"]) printf "%s", words
+      words = ""
+      split("", has)
     }' | sort -u
 }
 

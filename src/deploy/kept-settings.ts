@@ -1,6 +1,7 @@
 // Works out which settings of the registered profile a new deploy keeps. Pure.
 // They are those that earlier deploys were given, and whatever else differs from the built-in template.
 import { isAdded } from "../profile/graft.js";
+import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
@@ -30,6 +31,9 @@ const SET_BY_DEPLOY = [
     "LIBRARIES_PYTHON",
   ].map(variableKey),
 ];
+
+/** What the template has gained since 0.1.0. A profile lacks it by its age, unless its record says that it was unset. */
+const NEWER_DEFAULTS = [`sessionTypes.${COLLECT_LATER_TYPE}`];
 
 const SHORT_KEYS = new Map([
   ["consumer", "consumer.consumerId"],
@@ -76,7 +80,7 @@ export function covers(pattern: string, key: string): boolean {
 export function differingKeys(profile: FlatProfile, defaults: FlatProfile): string[] {
   const changed = [...profile].filter(([key, value]) => value !== null && defaults.get(key) !== value);
   return [...changed.map(([key]) => key), ...missingKeys(profile, defaults)].filter(
-    (key) => !isSetByDeploy(key),
+    (key) => !isSetByDeploy(key) && !NEWER_DEFAULTS.includes(key),
   );
 }
 

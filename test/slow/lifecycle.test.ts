@@ -180,7 +180,7 @@ describe("deploy", () => {
     // The claim of a process that was killed long ago.
     const archive = join(grid.home, "repository", readdirSync(join(grid.home, "repository"))[0]);
     await grid.command("soamdeploy", "add", "Race_lock_1000000000000_00000000", "-p", archive, "-c", "/Race");
-    await grid.json(["rollback", "Race", "--json"]);
+    await grid.json(["rollback", "Race", "--force", "--json"]);
     expect(await packagesOf("/Race")).toHaveLength(2);
   });
 

@@ -75,6 +75,9 @@ describe("a deploy", () => {
       "--task-timeout 50",
     ]);
     expect(replacedKeys(next.earlier, next)).toEqual([]);
+    expect(next.xml).toContain('name="CollectLater"');
+    const without = await release({ python: "/opt/python", unset: ["sessionTypes.CollectLater"] }, next);
+    expect((await release({ python: "/opt/python" }, without)).xml).not.toContain('name="CollectLater"');
   });
 
   it("lets a new value win, also a placeholder's, and an unset be repeated", async () => {
