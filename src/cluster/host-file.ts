@@ -44,11 +44,20 @@ export function parseHostFile(text: string, file: string, only?: SizeSource): Ho
 }
 
 function rowsOf(text: string, file: string): ResourceRow[] {
+  let rows: ResourceRow[];
   try {
-    return parseSavedResources(text);
+    rows = parseSavedResources(text);
   } catch (error) {
     throw invalid(`${file} is not valid CSV (${messageOf(error)}). Mend its quotes, or save the list again.`);
   }
+  // With no digit, as in egosh's own "-", the figure is merely unknown.
+  const unclear = rows.find(
+    ({ resource: { ok, cpus }, ncpus }) => ok && cpus === null && /\p{Nd}/u.test(ncpus),
+  );
+  if (!unclear) return rows;
+  throw invalid(
+    `${file}:${unclear.line}: ncpus is ${JSON.stringify(unclear.ncpus)}. Write a whole number, in plain digits.`,
+  );
 }
 
 const isCutShort = ({ resource }: ResourceRow): boolean => resource.name.endsWith("*");

@@ -11,6 +11,8 @@ export interface EgoResource {
 
 export interface ResourceRow {
   resource: EgoResource;
+  /** As it is written. */
+  ncpus: string;
   line: number;
   /** Counts the headers above it, since a file may hold several lists. */
   list: number;
@@ -78,8 +80,10 @@ function resourcesIn(rows: Cells[]): ResourceRow[] {
     const status = words[columns.indexOf("status")];
     if (!name || status === undefined) return [];
     const closed = status.startsWith("closed") && { closed: true as const };
-    const cpus = wholeNumber(cells[columns.indexOf("ncpus")]);
-    return [{ resource: { name, ok: status === "ok", ...closed, cpus }, line, list }];
+    const ncpus = cells[columns.indexOf("ncpus")] ?? "";
+    return [
+      { resource: { name, ok: status === "ok", ...closed, cpus: wholeNumber(ncpus) }, ncpus, line, list },
+    ];
   });
 }
 

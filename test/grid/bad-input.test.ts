@@ -157,7 +157,7 @@ it("reads a password from a file, and shows it nowhere", async () => {
   expect(soleError(await grid.cli(args))).toMatch(/is empty/);
   writeFileSync(file, "made-up\0secret\r\n");
   const refused = await grid.cli(args, { SOAM_BRIDGE_LOG_LEVEL: "debug" });
-  expect(refused.stderr).toMatch(/password must be a string/);
+  expect(refused.stderr).toMatch(/password file .*line 1 has a zero byte/);
   writeFileSync(file, "made-up secret\r\n");
   const accepted = await grid.cli(args, {
     SOAM_BRIDGE_LOG_LEVEL: "debug",

@@ -144,7 +144,7 @@ it.each([
   [["-ll", "LOUD"], undefined, /DEBUG, INFO/],
   [[], "[scheduler]", /a\.toml: it has 0 \[\[worker_manager\]\] tables with type = "symphony"/],
   [[], ONE + ONE, /it has 2 /],
-  [[], `${ONE}service_name = ["a"]`, /service_name must be text/],
+  [[], `${ONE}service_name = ["a"]`, /service_name is .* Give one value, not a list/],
   [[], ONE, /Give the scheduler's address/],
 ])("treats %j with the file %j as misuse", async (args, toml, message) => {
   const config = toml ? ["--config", fileOf("a.toml", toml)] : [];

@@ -127,6 +127,7 @@ describe("saved output", () => {
   it.each([
     [`${clean}a,ok,32\n`, /file:5: a is ok with ncpus 32, but on line 2 it is ok with ncpus 16/],
     [`${clean}c,ok,4\n`, /file:5: c is ok .* on line 4 it is not ok/],
+    [`${clean}d,ok,1.000\n`, /file:5: ncpus is "1.000"/],
     [`${clean}"d,ok,4\n`, /not valid CSV/],
     ["NAME status\nrisk-co* ok\n".repeat(2), /more than once, and cuts names short/],
     ["AGENT: 1:desk:5:6:X:1\nAGENT: 1:desk:5:8:X:1", /AGENT lines for desk that differ/],
