@@ -2,6 +2,7 @@
 #include "soam_bridge.h"
 
 #include "client.h"
+#include "exit_guard.h"
 #include "messages.h"
 #include "service.h"
 
@@ -88,7 +89,8 @@ int32_t sb_drain(sb_hub* hub, void* buffer, uint32_t capacity) {
 
 const char* sb_error(sb_hub* hub) { return hub->error.c_str(); }
 
-void sb_uninitialize(void) {
+void sb_uninitialize(int32_t exit_status) {
+  exitGuard::start(exit_status);
   attempt([] { Api::instance().endIfUnused(); });
 }
 
@@ -96,6 +98,7 @@ int32_t sb_connect(sb_hub* hub, uint64_t connection, const char* application, co
                    const char* password) {
   return guard(hub, [&] {
     const auto opened = std::make_shared<Connection>(hub->events);
+    exitGuard::startAtExit();
     opened->open(connection, textOf(application), textOf(user), textOf(password));
     hub->connections[connection] = opened;
   });

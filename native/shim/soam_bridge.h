@@ -74,8 +74,9 @@ int32_t sb_wake_descriptor(sb_hub* hub);
 /* Moves whole events into the buffer, of at least 256 KiB, and returns their size. Call until it gives 0. */
 int32_t sb_drain(sb_hub* hub, void* buffer, uint32_t capacity);
 const char* sb_error(sb_hub* hub);
-/* Ends the client API for the whole process if no connection is open. Waits two seconds at most. */
-void sb_uninitialize(void);
+/* Ends the client API for the whole process if no connection is open. Waits two seconds at most.
+ * Call it last of all: from then on an abort makes the process exit with the given status. */
+void sb_uninitialize(int32_t exit_status);
 
 int32_t sb_connect(sb_hub* hub, uint64_t connection, const char* application, const char* user,
                    const char* password);

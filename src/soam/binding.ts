@@ -9,7 +9,7 @@ export interface Binding {
   wakeDescriptor(): number;
   drain(buffer: Uint8Array, capacity: number): number;
   error(): string;
-  uninitialize(): void;
+  uninitialize(exitStatus: number): void;
   connect(connection: number, application: string, user: string, password: string): number;
   connectionClose(connection: number, request: number): number;
   sessionStart(
@@ -86,7 +86,7 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
     wakeDescriptor: onHub("wake_descriptor"),
     drain: onHub("drain", bytes, size),
     error: shim.func("sb_error", text, ["void*"]).bind(null, hub),
-    uninitialize: shim.func("void sb_uninitialize()"),
+    uninitialize: shim.func("void sb_uninitialize(int32_t exit_status)"),
     connect: onHub("connect", id, text, text, text),
     connectionClose: onHub("connection_close", id, id),
     sessionStart: onHub(

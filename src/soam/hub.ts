@@ -7,6 +7,7 @@ import { shimFor } from "../symphony/shim.js";
 import { DRAIN_BYTES, decodeEvents, EventKind, type ShimEvent, Source } from "./abi.js";
 import { type Binding, loadBinding } from "./binding.js";
 import { type ErrorClass, errorFrom } from "./exceptions.js";
+import { lastOnExit } from "./last-on-exit.js";
 
 let shared: Promise<Hub> | undefined;
 
@@ -50,7 +51,7 @@ export class Hub {
       onread: { buffer: Buffer.alloc(256), callback },
     };
     this.#wake = new Socket(settings).unref();
-    if (isMainThread) process.once("exit", () => native.uninitialize());
+    if (isMainThread) lastOnExit(native.uninitialize);
   }
 
   newId(): number {
