@@ -8,6 +8,7 @@ import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { listPackages } from "../symphony/packages.js";
 import { type ChangeOptions, type Deployment, describeProfile, makeChange, workInTheWay } from "./change.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
+import { requirePythonApi } from "./python-api.js";
 import type { Release } from "./release.js";
 import { runTestTask } from "./test-task.js";
 
@@ -33,6 +34,7 @@ export async function deploy(
     isAddition && previous ? graftService(previous.xml, release.xml, RUNNER_SESSION_TYPE) : release.xml;
   const options = isAddition ? { ...given, service: readProfile(release.xml).services[0]?.name } : given;
   const profile = readProfile(xml);
+  await requirePythonApi(commands.install, readProfile(release.xml));
   const packages =
     release.package && (await listPackages(commands, profile.consumer).catch(unlessCommandFailed));
   const hasPackage = packages?.includes(release.package?.name ?? "");

@@ -116,6 +116,13 @@ it("has the python template name the install's own folder, or refuse", async () 
   expect((await generate("pythonApi=pythonapi_3.13.2")).stdout).toContain("lib64/pythonapi_3.13.2:");
 });
 
+it("refuses --runner python before a deploy that cannot work", async () => {
+  const args = ["deploy", "Risk", "--runner", "python", "--python", "/hosts/python3.13", "--dry-run"];
+  expect(soleError(await grid.cli(args))).toMatch(
+    /no soamapi for Python 3\.13.*has one for 2\.7.*3\.12\..*Node runner.*--python-api 3\.13/s,
+  );
+});
+
 it("skips the conformance checks of a Python that has no soamapi, and says why", async () => {
   await grid.command("egosh", "consumer", "add", "/Scratch", "-g", "ComputeHosts,ManagementHosts");
   const flags = ["--consumer", "/Scratch", "--python", "/hosts/python3.13", "--report", join(scratch(), "r")];
