@@ -10,6 +10,7 @@ import { type ChangeOptions, type Deployment, describeProfile, makeChange, workI
 import { refusalToDrop, replacedKeys } from "./dropped.js";
 import type { Registered } from "./earlier-deploy.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
+import { requirePythonApi } from "./python-api.js";
 import type { Release } from "./release.js";
 import { runTestTask } from "./test-task.js";
 
@@ -35,6 +36,7 @@ export async function deploy(
     isAddition && previous ? graftService(previous.xml, release.xml, RUNNER_SESSION_TYPE) : release.xml;
   const options = isAddition ? { ...given, service: readProfile(release.xml).services[0]?.name } : given;
   const profile = readProfile(xml);
+  await requirePythonApi(commands.install, readProfile(release.xml));
   const packages =
     release.package && (await listPackages(commands, profile.consumer).catch(unlessCommandFailed));
   const hasPackage = packages?.includes(release.package?.name ?? "");
