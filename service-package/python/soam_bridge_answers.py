@@ -113,7 +113,8 @@ class _Answers:
         if request["op"] == "probe":
             versions = {"node": None, "python": platform.python_version(), "cloudpickle": self._cloudpickle}
             listed = {"packages": installed_packages()} if request.get("packages") else {}
-            return {"status": "ready", "versions": {**versions, **listed}, "allow": ["scaler"]}, []
+            ready = {"status": "ready", "allow": ["scaler"], "abilities": ["shared-inputs"]}
+            return {**ready, "versions": {**versions, **listed}}, []
         if request["kind"] != "scaler":
             raise ValueError(f'This application runs only Scaler\'s tasks, not "{request["kind"]}" calls.')
         scaler = request.get("scaler") or {}

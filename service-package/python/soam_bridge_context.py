@@ -26,6 +26,11 @@ class _Processor:
         return _address(self._call["scheduler"])
 
     def object_storage_address(self) -> Any:
+        if not self._call.get("storage"):
+            raise RuntimeError(
+                "A client inside a task has no safe address for Scaler's storage. "
+                "Start the bridge with --worker-object-storage-address."
+            )
         return _address(self._call["storage"])
 
 

@@ -35,6 +35,7 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   coresPerTask: number;
   sizeFrom?: SizeSource;
   nestedDepth: number;
+  shareInputs?: boolean;
   capabilities?: Capabilities;
   sessionType: string;
   sessionName?: string;
@@ -142,6 +143,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     )
     .addOption(coresPerTaskOption())
     .addOption(sizeFromOption())
+    .option("--share-inputs", "load each argument once in each interpreter; tasks must then not change it")
     .option(
       "--nested-depth <levels>",
       "keep slots free for tasks that tasks submit, to this depth",

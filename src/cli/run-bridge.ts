@@ -23,7 +23,7 @@ async function bridgeOptions(
     application,
     baseConcurrency,
     coresPerTask,
-    shareInputs: false,
+    shareInputs: flags.shareInputs ?? false,
     sizeFrom,
     nestedDepth,
     byteEncoding,

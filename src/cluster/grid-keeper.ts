@@ -1,7 +1,7 @@
 // Keeps the worker supplied with a session on the grid, making another whenever one ends.
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import type { Service } from "../profile/model.js";
-import { NO_USAGE } from "../runner/envelope.js";
+import { NO_USAGE, SHARES_INPUTS } from "../runner/envelope.js";
 import { type Identified, identifyService } from "../runner/identify.js";
 import { BYTE_ENCODINGS } from "../soam/arguments.js";
 import { type Connection, type ConnectOptions, connect } from "../soam/connection.js";
@@ -188,12 +188,18 @@ export class GridKeeper {
       );
       const { service, encoding, runner } = identified;
       this.#encodings = [...new Set([encoding, ...BYTE_ENCODINGS])];
-      const { host, instance, versions, allow } = await runner.probe(wait);
+      const { host, instance, versions, allow, abilities } = await runner.probe(wait);
       if (!allow.includes("scaler"))
         throw new SoamError(
           "BAD_MESSAGE",
           `It is the soam-bridge runner, but allows only ${allow.join(", ")}.`,
         );
+      if (!abilities?.includes(SHARES_INPUTS)) {
+        log.warn(
+          `${application} has the runner of an earlier release, on which a name imported from a random module repeats ` +
+            "its numbers, an edited module may not be seen, and --share-inputs does nothing. Deploy it again.",
+        );
+      }
       this.#worker.activity.noteInstance(host, instance, NO_USAGE);
       log.info(
         { host, service, encoding, ...versions },

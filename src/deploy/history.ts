@@ -1,4 +1,5 @@
 // The profiles that deploys have replaced. Symphony keeps only the current one, so these are kept here.
+
 import { createHash, randomUUID } from "node:crypto";
 import { mkdir, readFile, rename, stat, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
@@ -6,6 +7,7 @@ import { errnoOf, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile } from "../profile/compare.js";
 import { isPackageOf } from "../profile/names.js";
 import { stateFolder } from "../support/files.js";
+import { expandHome } from "../support/paths.js";
 import type { RegisteredApplication } from "../symphony/applications.js";
 import type { Install } from "../symphony/install.js";
 
@@ -35,7 +37,7 @@ export function historyFile({ home }: Install, application: string): string {
     .update([home, EGO_CONFDIR, EGO_MASTER_LIST, application].join("\0"))
     .digest("hex");
   const name = `${application.replace(/\W/g, "_").slice(0, 100)}-${key.slice(0, 16)}.json`;
-  return resolve(SOAM_BRIDGE_STATE || resolve(stateFolder(), "history"), name);
+  return resolve(expandHome(SOAM_BRIDGE_STATE || resolve(stateFolder(), "history")), name);
 }
 
 export async function readHistory(file: string): Promise<History> {

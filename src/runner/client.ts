@@ -15,7 +15,6 @@ import {
   type RunRequest,
   sealInParts,
   unseal,
-  type Versions,
 } from "./envelope.js";
 import { type Input, InputPolicy, MAX_MISSES } from "./input-policy.js";
 
@@ -95,7 +94,7 @@ export class RunnerClient {
   }
 
   /** The test task: it passes only if an instance starts, and so does each executor that it may use. */
-  async probe(wait: WaitOptions): Promise<Origin & { versions: Versions; allow: string[] }> {
+  async probe(wait: WaitOptions): Promise<Extract<Reply, { status: "ready" }>> {
     try {
       const { reply } = await this.#exchange({ op: "probe" }, [], wait);
       if (reply.status !== "ready") throw unexpected(reply);

@@ -92,6 +92,9 @@ export interface Versions {
   packages?: Record<string, string>;
 }
 
+/** The runner honours a ScalerCall's `client` and `sharedIds`. soam_bridge_answers.py says so too. */
+export const SHARES_INPUTS = "shared-inputs";
+
 export type Answer =
   /** One result and one blob for each call that was started, and at least one. */
   | { status: "ran"; results: CallOutcome[] }
@@ -99,7 +102,8 @@ export type Answer =
   | { status: "missing"; ids: string[] }
   /** Nothing ran, because this host cannot start an executor. */
   | { status: "unavailable"; reason: string }
-  | { status: "ready"; versions: Versions; allow: string[] }
+  /** A runner that soam-bridge 0.1.0 deployed gives no `abilities`. */
+  | { status: "ready"; versions: Versions; allow: string[]; abilities?: string[] }
   | { status: "refused"; reason: string };
 
 export interface Origin {

@@ -12,6 +12,7 @@ import {
   type InputRef,
   type Request,
   type RunRequest,
+  SHARES_INPUTS,
   seal,
   unseal,
 } from "./envelope.js";
@@ -126,7 +127,7 @@ export class Runner extends ServiceContainer {
       { node: process.versions.node, python: null, cloudpickle: null },
       ...found,
     );
-    return { answer: { status: "ready", versions, allow: [...engines.keys()] } };
+    return { answer: { status: "ready", versions, allow: [...engines.keys()], abilities: [SHARES_INPUTS] } };
   }
 
   async #run(sessionId: string, request: Request & RunRequest, blobs: Buffer[]): Promise<Outgoing> {

@@ -4,6 +4,7 @@ import { mkdir, mkdtemp, readdir, rename, rm, stat, utimes, writeFile } from "no
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { messageOf, SoamError } from "../errors.js";
+import { expandHome } from "../support/paths.js";
 import { findProgram, runProgram, USUAL_PATH } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 
@@ -35,7 +36,7 @@ const allFlags = (): string[] => [...FLAGS, ...words(process.env.SOAM_BRIDGE_CXX
 
 function cacheFolder(): string {
   const base = process.env.XDG_CACHE_HOME || join(homedir(), ".cache");
-  return resolve(process.env.SOAM_BRIDGE_CACHE || join(base, "soam-bridge"));
+  return resolve(expandHome(process.env.SOAM_BRIDGE_CACHE || join(base, "soam-bridge")));
 }
 
 /** Returns the folder that holds a recipe's results, building them first if the cache lacks them. */

@@ -38,7 +38,8 @@ class Greeter(soamapi.ServiceContainer):
         task.set_task_output(message)
 Greeter().run()
 `;
-const START = '#!/bin/sh\nPYTHONPATH=$LD_LIBRARY_PATH/pythonapi exec python3 "$(dirname "$0")/greeter.py"\n';
+// An instance has no PATH, so the script names its Python in full.
+const START = `#!/bin/sh\nPYTHONPATH=$LD_LIBRARY_PATH/pythonapi exec '${pythonOf("newest")}' "\${0%/*}/greeter.py"\n`;
 const greeter = () => folderOf({ "greeter.py": GREETER, "start.sh": START });
 const packaged = (name, ...flags) => grid.json(["package", name, "--out", scratch(), "--json", ...flags]);
 
@@ -123,6 +124,7 @@ describe("an archive", () => {
     const refusal = async (...flags) =>
       soleError(await grid.cli(["package", "Bad", "--out", scratch(), ...flags]));
     const looped = folderOf({ a: "" });
+    chmodSync(looped, 0o755);
     symlinkSync(".", join(looped, "again"));
     expect(await refusal("--allow", "exec", "--include", "/no/such/file")).toMatch(
       /Cannot package \/no\/such\/file: ENOENT/,
@@ -350,7 +352,7 @@ describe("--runner python", () => {
       show([f.result() for f in [client.submit(lambda data, n: data[n], shared, n) for n in range(30)]] == list(big[:30]))
       show(failure(client.submit(os._exit, 3))["type"])
       show(client.submit(pow, 2, 5).result())`);
-    expect(await program.shown()).toEqual([7, 44_850, "ZeroDivisionError", true, "RuntimeError", 32]);
+    expect(await program.shown()).toEqual([7, 44_850, "ZeroDivisionError", true, "ProcessorDiedError", 32]);
     expect(soleError(await grid.cli(["run", "Plain", "--", "true"]))).toMatch(/only Scaler's tasks/);
   });
 

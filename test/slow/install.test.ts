@@ -1,14 +1,13 @@
 import { cpSync, readFileSync, realpathSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { findProgram } from "../../src/support/programs.js";
 import {
   expectTheWholeJob,
   freshCheckout,
   letNpmReachItsRegistry,
   seedBuildCache,
 } from "../support/checkout.js";
-import { folderOf } from "../support/files.js";
+import { fileOf, folderOf } from "../support/files.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
 import { blocksOf, nameBlocks, needsNetworkNamespace, runIsolated, substitute } from "../support/printed.js";
 import { root, run, scratch, succeed } from "../support/processes.js";
@@ -168,10 +167,14 @@ describe("installed from npm pack's tarball", () => {
   });
 
   it("makes a package that needs no checkout, shim cache or compiler on its hosts", async () => {
-    // Instances inherit the grid's PATH, so it goes through a link that can be pointed elsewhere later.
-    const [tools, bareTools, HOME] = [join(scratch(), "bin"), scratch(), scratch()];
-    symlinkSync(dirname(findProgram(process.env.CXX ?? "g++")), tools);
-    const grid = await startGrid({ env: { PATH: tools, HOME } });
+    // The launcher always gives the usual PATH, so the hosts are told of a compiler that only leaves a trace.
+    const HOME = scratch();
+    const compiler = fileOf("g++", `#!/bin/sh\n: >${HOME}/compiled\nexit 1\n`);
+    const hosts = [`HOME=${HOME}`, `PATH=${dirname(compiler)}`].flatMap((each) => [
+      "--set",
+      `service.env.${each}`,
+    ]);
+    const grid = await startGrid();
     onTestFinished(grid.stop);
 
     // Copies, since both are removed below.
@@ -179,12 +182,11 @@ describe("installed from npm pack's tarball", () => {
     cpSync(dirname(dirname(installed)), prefix, { recursive: true, verbatimSymlinks: true });
     const env = { ...grid.env, PATH: process.env.PATH };
     const python = await barePython({ cloudpickle: true });
-    await succeed(join(prefix, "bin/soam-bridge"), ["deploy", "Alone", "--python", python], {
+    await succeed(join(prefix, "bin/soam-bridge"), ["deploy", "Alone", "--python", python, ...hosts], {
       env: { ...env, SOAM_BRIDGE_CACHE },
     });
 
-    for (const gone of [prefix, SOAM_BRIDGE_CACHE, tools]) rmSync(gone, { recursive: true });
-    symlinkSync(bareTools, tools);
+    for (const gone of [prefix, SOAM_BRIDGE_CACHE]) rmSync(gone, { recursive: true });
     // Ends the instance that ran the test task, so that every later one starts without them.
     await grid.command("soamcontrol", "app", "disable", "Alone", "-f");
     await grid.command("soamcontrol", "app", "enable", "Alone");
@@ -197,13 +199,13 @@ describe("installed from npm pack's tarball", () => {
           import shutil
           maps = open(f"/proc/{os.getppid()}/maps").read() + open("/proc/self/maps").read()
           return {
-              "compilers": [name for name in ("g++", "c++", "cc", "npm") if shutil.which(name)],
+              "compilers": [shutil.which("g++")],
               "loaded": sorted({line.split(None, 5)[5] for line in maps.splitlines() if "/" in line}),
               "environment": str(os.environ) + str(sys.path),
           }
       show(client.submit(look).result())`)
       .shown();
-    expect(compilers).toEqual([]);
+    expect(compilers).toEqual([compiler]);
     expect(loaded.filter((file) => /koffi|soambridge/.test(file))).toEqual([
       expect.stringMatching(`^${realpathSync(grid.home)}/deploy/.*/libsoambridge.so$`),
       expect.stringMatching(`^${realpathSync(grid.home)}/deploy/.*/koffi.node$`),
