@@ -26,7 +26,7 @@ require_nothing_dropped() {
   registered=$(soamview app "$APP" -p)
   case $registered in
     *SOAM_BRIDGE_DEPLOYED*) ;;
-    *SOAM_BRIDGE_START_LOG*)
+    *SOAM_BRIDGE_START_LOG* | *"${LOCK%lock_}"????????????????\"*)
       ! grep -q SOAM_BRIDGE_DEPLOYED "$PROFILE" ||
         fail "An earlier soam-bridge deployed $APP, and left no record of its settings and files, which this may drop. Use soam-bridge deploy --from, which finds them, or pass --reset."
       ;;

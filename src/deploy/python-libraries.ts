@@ -1,5 +1,5 @@
 // Puts the users' Python libraries into a package, so that compute hosts need no network and no pip.
-import { stat } from "node:fs/promises";
+import { stat, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { list } from "tar";
 import { invalid, messageOf, SoamError } from "../errors.js";
@@ -86,6 +86,9 @@ async function install(
       `${python} is not on this machine, so its version is unknown. Name it with its version, as in python3.11.`,
     );
   const plain = await withoutEditables(requirements, scratch);
+  // setuptools would otherwise ship its last build of a local folder's file, if the file's date has gone back.
+  const DIST_EXTRA_CONFIG = join(scratch, "setuptools.cfg");
+  await writeFile(DIST_EXTRA_CONFIG, "[build]\nforce = 1\n");
   const [file, ...pip] = await pipFor(python, pythonVersion, signal);
   const sources = wheelhouse ? ["--no-index", "--find-links", wheelhouse] : [];
   const quietly = ["--no-input", "--disable-pip-version-check", "--no-warn-script-location", "--quiet"];
@@ -93,7 +96,7 @@ async function install(
   const { status, stderr } = await runProgram(
     file,
     [...pip, ...quietly, ...sources, "--no-compile", "--target", target, "--requirement", plain],
-    { signal, timeoutMs: PIP_TIMEOUT_MS },
+    { signal, timeoutMs: PIP_TIMEOUT_MS, env: { DIST_EXTRA_CONFIG, ...process.env } },
   );
   if (status === 0) return pythonVersion;
   const next = wheelhouse
