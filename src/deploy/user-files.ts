@@ -56,6 +56,7 @@ export async function addFiles(
       throw refusal(path, `${messageOf(cause)}. Check the path, and what it links to`);
     });
     const real = await realpath(path);
+    if (within.includes(real)) throw refusal(path, "it links to a folder that holds it. Remove the link");
     if (within[0] !== undefined && real === realOutput) return;
     if (within[0] !== undefined && !takesAll) {
       const isPrivate = byMode && (found.mode & OTHERS_READ) === 0;
@@ -81,7 +82,6 @@ export async function addFiles(
       return;
     }
     if (!found.isDirectory()) throw refusal(path, "it is neither a file nor a folder. Move it away");
-    if (within.includes(real)) throw refusal(path, "it links to a folder that holds it. Remove the link");
     if (real === realOutput) throw refusal(path, "it is also the --out folder. Choose another");
     if (target) contents.set(target, "folder");
     for (const name of (await readdir(path)).sort()) {

@@ -5,7 +5,7 @@ import { Pool } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { eventually, soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
-import { pythonOf, startGrid } from "../support/grid.js";
+import { pythonOf, pythonVersion, startGrid } from "../support/grid.js";
 import { cli, scratch } from "../support/processes.js";
 import { metricsOf, startBridge, startScaler } from "../support/scaler.js";
 
@@ -13,7 +13,7 @@ let grid: Awaited<ReturnType<typeof startGrid>>;
 const python = pythonOf("newest");
 
 beforeAll(async () => {
-  grid = await startGrid({ hosts: 2, slots: 1 });
+  grid = await startGrid({ hosts: 2, slots: 1, pythonApi: pythonVersion() });
   process.env.SOAM_HOME = grid.home;
 });
 afterAll(() => grid.stop());

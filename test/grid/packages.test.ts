@@ -350,7 +350,7 @@ describe("--runner python", () => {
       show([f.result() for f in [client.submit(lambda data, n: data[n], shared, n) for n in range(30)]] == list(big[:30]))
       show(failure(client.submit(os._exit, 3))["type"])
       show(client.submit(pow, 2, 5).result())`);
-    expect(await program.shown()).toEqual([7, 44_850, "ZeroDivisionError", true, "RuntimeError", 32]);
+    expect(await program.shown()).toEqual([7, 44_850, "ZeroDivisionError", true, "ProcessorDiedError", 32]);
     expect(soleError(await grid.cli(["run", "Plain", "--", "true"]))).toMatch(/only Scaler's tasks/);
   });
 

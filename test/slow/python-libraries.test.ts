@@ -5,7 +5,7 @@ import { afterAll, beforeAll, expect, it } from "vitest";
 import { soleError } from "../support/checks.js";
 import { fileOf, folderOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
-import { barePython, pythonOf, startGrid } from "../support/grid.js";
+import { barePython, pythonOf, pythonVersion, startGrid } from "../support/grid.js";
 import { command, root, scratch, succeed } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
 
@@ -13,7 +13,7 @@ let grid: Awaited<ReturnType<typeof startGrid>>;
 const wheelhouse = ["--wheelhouse", join(root, ".cache/wheels")];
 
 beforeAll(async () => {
-  grid = await startGrid({ hosts: 2, slots: 2 });
+  grid = await startGrid({ hosts: 2, slots: 2, pythonApi: pythonVersion() });
 });
 afterAll(() => grid.stop());
 
