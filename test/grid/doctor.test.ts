@@ -147,7 +147,7 @@ it("doubts the Node of a user's own service, and forgets a host's failure once i
   expect(await doctor(["Own"])).toMatchObject(
     says({ hosts: /^warning: .*\/no\/node/, "local-02": /^failed: Made up/ }),
   );
-  await deploy();
+  await deploy("--reset");
   expect(await doctor(["Own"])).not.toHaveProperty("local-02");
 });
 
