@@ -13,7 +13,14 @@ from collections import OrderedDict
 from typing import IO, Any, Dict, List, Optional, Tuple
 
 from soam_bridge_envelope import seal, unseal
-from soam_bridge_host import hide_credentials, installed_packages, mark_descendants, see_package, use_threads
+from soam_bridge_host import (
+    hide_credentials,
+    installed_packages,
+    mark_descendants,
+    revive_thread_pools,
+    see_package,
+    use_threads,
+)
 from soam_bridge_interpreter import HEAD, OUTDATED, PICKLED_CALL, RAISED, RESENT, SPENT
 from soam_bridge_modules import file_changed_after
 
@@ -48,7 +55,9 @@ class _Outdated(Exception):
 
 
 class _Answers:
-    def __init__(self) -> None:
+    def __init__(self, outdated_file: Optional[str]) -> None:
+        """`outdated_file` is that of a module which a site's service loaded, and which has since changed."""
+        self._outdated_file = outdated_file
         self._cache = _Cache()
         self._origin = {
             "host": os.environ["SOAM_BRIDGE_HOST"],
@@ -107,6 +116,13 @@ class _Answers:
     def _answer(self, request: Dict[str, Any], blobs: List[bytes], is_resent: bool) -> Answer:
         if request.get("holdMs"):
             time.sleep(min(request["holdMs"], _MAX_HOLD_MS) / 1000)
+        if self._outdated_file and request.get("restart"):
+            # The service then ends too, and Symphony starts another. This task was sent to bear that.
+            os._exit(0)
+        if self._outdated_file and request["op"] == "run":
+            time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
+            reason = f"{self._outdated_file} has changed since the service loaded it, so it must start again."
+            return {"status": "unavailable", "reason": reason, "mustRestart": True}, []
         if self._problem:
             time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
             return {"status": "unavailable", "reason": self._problem}, []
@@ -141,23 +157,22 @@ class _Answers:
         return self._cache.get(reference["id"]) if blob is None else blobs[blob]
 
 
-def serve(requests: IO[bytes], replies: IO[bytes], inherited_at: Optional[float], is_packaged: bool) -> None:
-    """`inherited_at` is when the service started, if this process is a fork with all of its modules."""
+def serve(requests: IO[bytes], replies: IO[bytes], inherited_at: Optional[float]) -> None:
+    """`inherited_at` is when a site's service had loaded its modules, if this process is a fork of one."""
 
     def send(flags: int, content: bytes) -> None:
         replies.write(HEAD.pack(len(content), flags))
         replies.write(content)
         replies.flush()
 
-    changed = inherited_at and file_changed_after(inherited_at)
-    if changed:
-        return send(OUTDATED, changed.encode(errors="replace"))
     mark_descendants()
     hide_credentials()
     use_threads(1)
-    if is_packaged:
+    if inherited_at is None:
         see_package()
-    answers = _Answers()
+    else:
+        revive_thread_pools()
+    answers = _Answers(None if inherited_at is None else file_changed_after(inherited_at))
     send(0, (answers.start_problem or "").encode(errors="replace"))
     for head in iter(lambda: requests.read(HEAD.size), b""):
         length, flags = HEAD.unpack(head)

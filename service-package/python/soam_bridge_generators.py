@@ -5,12 +5,13 @@ client's, and every task would draw the same numbers. Such methods are pointed a
 """
 
 import contextlib
+import functools
 import gc
 import os
 import pickle
 import sys
 import types
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 _METHODS = (types.MethodType, types.BuiltinMethodType)
 _CELL = type(((lambda value: lambda: value)(0).__closure__ or ())[0])
@@ -20,6 +21,8 @@ _WORDS = 624
 _MASK = 2**32 - 1
 _UNUSED_FIRST_WORD = 2**31
 _MAX_SEED_WORDS = 128
+
+State = Tuple[int, ...]
 
 
 class _Reference(NamedTuple):
@@ -50,24 +53,45 @@ def _reseed(generator: Any) -> None:
         generator.seed(sys.modules["numpy"].frombuffer(os.urandom(4 * _WORDS), "uint32"))
 
 
-def use_module_generators(loaded: Any, is_function: bool) -> Tuple[Any, List[Any]]:
-    """Returns what to use in place of `loaded`, and the generators that are its own."""
-    modules = _module_generators()
-    root = [loaded]
-    found: Dict[int, Tuple[Any, List[_Reference]]] = {}
-    for generator, reference in _find(root) if modules else ():
-        if generator is not modules.get(type(generator)):
-            found.setdefault(id(generator), (generator, []))[1].append(reference)
-    own = []
-    for generator, references in found.values():
-        if type(generator) in modules and _is_module_generator(generator, references, is_function):
-            # For a holder that cannot be changed, such as a tuple.
-            _reseed(generator)
-            for reference in references:
-                _redirect(reference, modules[type(generator)])
-        else:
-            own.append(generator)
-    return root[0], own
+class Generators:
+    """The generators in one unpickled value. Those of the client's modules are replaced by the host's.
+
+    A pickle does not say whose generator a method belongs to, so that is told from how it is named and was
+    seeded. `known` has the states that the same task has shown to be those of the client's modules.
+    """
+
+    def __init__(self, root: List[Any], known: Collection[State] = ()) -> None:
+        self.own: List[Any] = []
+        self.replaced: List[State] = []
+        self._doubtful: List[Tuple[Any, List[_Reference], State]] = []
+        modules = _module_generators()
+        found: Dict[int, Tuple[Any, List[_Reference]]] = {}
+        for generator, reference in _find(root) if modules else ():
+            if generator is not modules.get(type(generator)):
+                found.setdefault(id(generator), (generator, []))[1].append(reference)
+        for generator, references in found.values():
+            is_hidden = type(generator) in modules and all(value is not generator for _, value in references)
+            state = _twister_state(generator) if is_hidden else None
+            if state and (state in known or _is_imported_generator(references, state)):
+                self._replace(generator, references, state)
+                continue
+            self.own.append(generator)
+            if state:
+                self._doubtful.append((generator, references, state))
+
+    def replace_doubtful(self) -> None:
+        """For a function that several tasks run. Its own stream would only repeat in each interpreter."""
+        for generator, references, state in self._doubtful:
+            self.own.remove(generator)
+            self._replace(generator, references, state)
+        self._doubtful = []
+
+    def _replace(self, generator: Any, references: List[_Reference], state: State) -> None:
+        self.replaced.append(state)
+        # For a holder that cannot be changed, such as a tuple.
+        _reseed(generator)
+        for reference in references:
+            _redirect(reference, _module_generators()[type(generator)])
 
 
 def fingerprint(generator: Any) -> str:
@@ -120,25 +144,19 @@ def _is_imported(value: Any) -> bool:
     return issubclass(kind, types.ModuleType)
 
 
-def _is_module_generator(generator: Any, references: List[_Reference], is_function: bool) -> bool:
-    """A pickle does not say whose generator it holds, so this goes by how it is named and was seeded."""
-    if any(value is generator for _, value in references):
-        return False
+def _is_imported_generator(references: List[_Reference], state: State) -> bool:
     named = [each for each in references if type(each.holder) is dict and "__builtins__" in each.holder]
     if any(type(value) not in _METHODS or names.get(value.__name__) is value for names, value in named):
         return True
-    words = _twister_words(generator)
-    if words is None or _is_freshly_seeded(words):
-        return False
     # One that was neither seeded nor used has no stream that anybody could want again.
-    return is_function or bool(named) or words[0] == _UNUSED_FIRST_WORD
+    return not _is_freshly_seeded(state) and (bool(named) or state[0] == _UNUSED_FIRST_WORD)
 
 
-def _twister_words(generator: Any) -> Optional[Sequence[int]]:
+def _twister_state(generator: Any) -> Optional[State]:
     if hasattr(generator, "getstate"):
-        return list(generator.getstate()[1])
+        return tuple(generator.getstate()[1][:_WORDS])
     state = _numpy_state(generator)
-    return list(state["state"]["key"].tolist()) if state["bit_generator"] == "MT19937" else None
+    return tuple(state["state"]["key"].tolist()) if state["bit_generator"] == "MT19937" else None
 
 
 def _is_freshly_seeded(words: Sequence[int]) -> bool:
@@ -173,6 +191,8 @@ def _redirect(reference: _Reference, generator: Any) -> None:
         holder.update({key: method for key, each in holder.items() if each is value})
     elif type(holder) is list:
         holder[:] = [method if each is value else each for each in holder]
+    elif type(holder) is functools.partial and holder.func is value:
+        holder.__setstate__((method, holder.args, holder.keywords, vars(holder)))  # type: ignore[attr-defined]
     elif type(holder) is _CELL:
         # Python 3.6 cannot set a cell.
         with contextlib.suppress(AttributeError):

@@ -1,6 +1,7 @@
 """What a Python does about the host that it shares: libraries, threads, credentials and children."""
 
 import contextlib
+import gc
 import importlib
 import os
 import re
@@ -8,7 +9,7 @@ import resource
 import site
 import sys
 import traceback
-from typing import Dict, Optional
+from typing import Any, Dict, Optional
 
 # src/runner/host-settings.ts has the same two.
 _CREDENTIAL = re.compile(r"(SOAM|EGO)_(\w*_)?(USER(NAME)?$|PASSW|CRED|TOKEN|SECRET)")
@@ -66,6 +67,16 @@ def mark_descendants() -> None:
     with contextlib.suppress(KeyError, OSError, ValueError):
         mark = int(os.environ["SOAM_BRIDGE_TREE"])
         resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def revive_thread_pools() -> None:
+    """After a fork, a pool still counts the threads that it had, and would wait for them for ever."""
+    module: Any = sys.modules.get("concurrent.futures.thread")
+    for each in gc.get_objects() if module else ():
+        if issubclass(type(each), module.ThreadPoolExecutor):
+            each._threads = set()
+            each._work_queue = type(each._work_queue)()
+            each._idle_semaphore = module.threading.Semaphore(0)
 
 
 def installed_packages() -> Dict[str, str]:

@@ -3,17 +3,19 @@
 import functools
 import importlib
 import io
+import itertools
 import pickle
 from collections import OrderedDict
-from typing import Any, List, Optional, Sequence
+from typing import Any, List, Optional, Sequence, Tuple
 
 import cloudpickle
-from soam_bridge_generators import fingerprint, use_module_generators
+from soam_bridge_generators import Generators, fingerprint
 from soam_bridge_versions import checking_versions
 
 _DEFAULT_SERIALIZER = ("scaler.client.serializer.default", "DefaultSerializer")
 _SERIALIZER_BASE = ("scaler.client.serializer.mixins", "Serializer")
 
+_MAX_FINGERPRINTS = 8
 _MAX_KEPT = 256
 _MAX_KEPT_BYTES = 2**30
 # An argument under this size that holds a generator is never shared, so that it stays reproducible.
@@ -58,27 +60,38 @@ def load_serializer(payload: bytes) -> Any:
 
 def load_call(pickled: bytes) -> List[Any]:
     """A function and its arguments in one pickle, as Scaler's own Symphony worker sends them."""
-    return list(Input(_Cloudpickle(), pickled, is_function=False).value)
+    return list(Input(_Cloudpickle(), pickled, None).value)
 
 
 class Input:
-    """A function or an argument that has been loaded."""
+    """A function, or an argument of one, that has been loaded."""
 
-    def __init__(self, serializer: Any, payload: bytes, is_function: bool) -> None:
+    def __init__(self, serializer: Any, payload: bytes, function: Optional["Input"]) -> None:
         with checking_versions():
             if isinstance(serializer, _Cloudpickle):
                 unpickler = _Unpickler(io.BytesIO(payload))
-                self.value = unpickler.load()
-                may_hold_generator = is_function or unpickler.names_generator
+                self._root = [unpickler.load()]
+                may_hold_generator = function is None or unpickler.names_generator
             else:
-                self.value = serializer.deserialize(payload)
+                self._root = [serializer.deserialize(payload)]
                 may_hold_generator = True
-        self.generators: List[Any] = []
-        if may_hold_generator:
-            self.value, self.generators = use_module_generators(self.value, is_function)
+        # Scaler sends a function's default values as arguments, so these can repeat its generators.
+        known = function.generators.replaced if function else ()
+        self.generators: Generators = Generators(self._root if may_hold_generator else [], known)
         self.size = len(payload)
-        # Set if later tasks carry on with a generator that this holds.
-        self.generator: Optional[str] = None
+        self._fingerprints: List[Tuple[Any, str]] = []
+
+    @property
+    def value(self) -> Any:
+        return self._root[0]
+
+    def share(self) -> None:
+        """Later tasks will carry on with its generators."""
+        self._fingerprints = [(each, fingerprint(each)) for each in self.generators.own[:_MAX_FINGERPRINTS]]
+
+    def shared_generator(self) -> Optional[str]:
+        """Identifies one of them by its state when it was loaded."""
+        return next((text for each, text in self._fingerprints if each in self.generators.own), None)
 
 
 class Inputs:
@@ -88,22 +101,24 @@ class Inputs:
         self._kept: OrderedDict[str, Input] = OrderedDict()
         self._bytes = 0
 
-    def load(self, serializer: Any, payloads: Sequence[bytes], shared_ids: Sequence[str]) -> List[Input]:
+    def load(
+        self, serializer: Any, payloads: Sequence[bytes], shared_ids: Sequence[str], is_repeated: bool
+    ) -> List[Input]:
         """The function comes first. `shared_ids` name as many of the first payloads as may be kept."""
-        return [
-            self._load(serializer, payload, at == 0, shared_ids[at] if at < len(shared_ids) else None)
-            for at, payload in enumerate(payloads)
-        ]
+        keys = itertools.chain(shared_ids, itertools.repeat(None))
+        function = self._load(serializer, payloads[0], None, next(keys))
+        if is_repeated:
+            function.generators.replace_doubtful()
+        return [function, *(self._load(serializer, each, function, next(keys)) for each in payloads[1:])]
 
-    def _load(self, serializer: Any, payload: bytes, is_function: bool, key: Optional[str]) -> Input:
+    def _load(self, serializer: Any, payload: bytes, function: Optional[Input], key: Optional[str]) -> Input:
         if key is not None and key in self._kept:
             self._kept.move_to_end(key)
             return self._kept[key]
-        loaded = Input(serializer, payload, is_function)
-        if key is None or (loaded.generators and not is_function and loaded.size < _SMALL_BYTES):
+        loaded = Input(serializer, payload, function)
+        if key is None or (function and loaded.generators.own and loaded.size < _SMALL_BYTES):
             return loaded
-        if loaded.generators:
-            loaded.generator = fingerprint(loaded.generators[0])
+        loaded.share()
         self._kept[key] = loaded
         self._bytes += loaded.size
         return loaded

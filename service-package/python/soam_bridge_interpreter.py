@@ -26,6 +26,8 @@ RAISED, OUTDATED, SPENT = 1, 2, 4
 
 _POLL_SECONDS = 0.2
 _CLOCK_BOOTTIME = 7
+# How long a profile usually gives a service to start.
+_START_SECONDS = 60
 _USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 # A Python that was started by a bare name, with no PATH, does not know its own.
 _PYTHON = sys.executable or os.readlink("/proc/self/exe")
@@ -38,7 +40,7 @@ for name, source in sources:
     module = sys.modules[name] = type(sys)(name)
     exec(compile(source, name + ".py", "exec"), vars(module))
 import soam_bridge_answers
-soam_bridge_answers.serve(requests, open(os.dup(descriptor), "wb"), inherited_at, not sources)"""
+soam_bridge_answers.serve(requests, open(os.dup(descriptor), "wb"), inherited_at)"""
 
 # Its input ends when the service does, however that dies. src/runner/process-tree.ts does the same for Node.
 _GUARD = """read -r _
@@ -67,9 +69,9 @@ class InterpreterDied(Exception):
 
 
 class _Child:
-    """One child process. If it inherits, it is a fork of the service, and otherwise a new Python."""
+    """One child process. With `inherited_at` it is a fork of the service, and otherwise a new Python."""
 
-    def __init__(self, sources: Sequence[Tuple[str, str]], inherits: bool) -> None:
+    def __init__(self, sources: Sequence[Tuple[str, str]], inherited_at: Optional[float]) -> None:
         mark = str(10**17 + int.from_bytes(os.urandom(7), "little"))
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, "soam-bridge-guard", mark],
@@ -87,10 +89,9 @@ class _Child:
                 stream.flush()
         self._pid = os.fork()
         if self._pid == 0:
-            self._become_child(theirs, mark, inherits)
+            self._become_child(theirs, mark, inherited_at is not None)
         theirs.close()
         self._socket.settimeout(_POLL_SECONDS)
-        inherited_at = _start_time() if inherits else None
         self._send(json.dumps([list(map(str, sys.path)), sources, inherited_at]).encode() + b"\n")
         self.greeting = self._receive()
 
@@ -178,9 +179,8 @@ class _Child:
 
 
 def _start_time() -> float:
-    """A moment after this process started, before it could have imported a site's modules."""
     with open("/proc/self/stat", "rb") as stat:
-        ticks = int(stat.read().rpartition(b")")[2].split()[19]) + 2
+        ticks = int(stat.read().rpartition(b")")[2].split()[19])
     return time.time() - time.clock_gettime(_CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
 
 
@@ -188,14 +188,15 @@ class Interpreter:
     """A service's interpreter, which is replaced whenever it has to be.
 
     A site's own service gives the `sources` of our modules, since its host has no files of ours. Its child is
-    a fork, so that tasks find all that the service has set up, until one of the service's modules changes.
+    a fork, so that tasks find all that the service has set up.
     """
 
     def __init__(self, sources: Sequence[Tuple[str, str]] = ()) -> None:
         os.environ.setdefault("SOAM_BRIDGE_HOST", socket.gethostname())
         os.environ.setdefault("SOAM_BRIDGE_INSTANCE", str(os.getpid()))
         self._sources = sources
-        self._inherits = bool(sources)
+        # A service may write a module as it starts, so only a change after that makes its own copy old.
+        self._inherited_at = min(time.time(), _start_time() + _START_SECONDS) if sources else None
         self._child: Optional[_Child] = None
 
     def start(self) -> Optional[str]:
@@ -234,11 +235,5 @@ class Interpreter:
     def _running(self) -> _Child:
         if self._child is None or self._child.has_ended():
             self.stop()
-            self._child = _Child(self._sources, self._inherits)
-            if self._child.greeting.flags & OUTDATED:
-                changed = self._child.greeting.content.decode()
-                os.write(2, f"soam-bridge: {changed} has changed, so tasks get a new Python.\n".encode())
-                self.stop()
-                self._inherits = False
-                return self._running()
+            self._child = _Child(self._sources, self._inherited_at)
         return self._child

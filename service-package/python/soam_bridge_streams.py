@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -57,6 +58,14 @@ class _Descriptor(io.FileIO):
     def close(self) -> None:
         """Logging handlers and later tasks still need it."""
 
+    # It stands where Python has a buffer, so it has what tasks expect of one.
+    @property
+    def raw(self) -> "_Descriptor":
+        return self
+
+    def read1(self, size: int = -1) -> bytes:
+        return self.read(size if size >= 0 else io.DEFAULT_BUFFER_SIZE)
+
 
 class _Standard:
     """One of the three streams. It is the same object for every task, since logging handlers keep it."""
@@ -72,11 +81,20 @@ class _Standard:
         self._chosen = None if current is getattr(sys, f"__{self._name}__") else current
 
     def _open(self) -> Any:
-        return io.TextIOWrapper(self.descriptor, "utf-8", "backslashreplace", write_through=True)
+        stream: Any = io.TextIOWrapper(self.descriptor, "utf-8", "backslashreplace", write_through=True)
+        stream.mode = "w" if self._number else "r"
+        return stream
+
+    def is_replaced(self) -> bool:
+        current = getattr(sys, self._name, None)
+        return current is not self._stream and current is not self._chosen
+
+    def reopen(self) -> None:
+        os.dup2(self._saved, self._number)
 
     def restore(self, is_collected: bool) -> None:
-        os.dup2(self._saved, self._number)
         if not _is_open(self._stream) or self._stream.encoding != "utf-8" or not self._is_unbuffered():
+            self.reopen()
             self._stream = self._open()
         use_chosen = self._chosen is not None and not is_collected and _is_open(self._chosen)
         setattr(sys, f"__{self._name}__", self._stream)
@@ -107,8 +125,14 @@ class Streams:
     @contextlib.contextmanager
     def for_task(self, is_collected: bool) -> Iterator[Printed]:
         printed = Printed()
+        was_replaced = any(each.is_replaced() for each in self._standard)
         for each in self._standard:
             each.restore(is_collected)
+        # A stream that a task made with os.fdopen closes the descriptor as it goes, so it must go first.
+        if was_replaced:
+            gc.collect()
+        for each in self._standard:
+            each.reopen()
             each.descriptor.printed = printed if is_collected else None
         try:
             yield printed

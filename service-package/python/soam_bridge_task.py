@@ -111,10 +111,10 @@ class Tasks:
         try:
             with self._memory.limited(before):
                 serializer = load_serializer(inputs[0])
-                loaded = self._inputs.load(serializer, inputs[1:], call.get("sharedIds") or ())
-                for each in loaded:
-                    if each.generator:
-                        outcome.setdefault("generator", each.generator)
+                shared_ids = call.get("sharedIds") or ()
+                loaded = self._inputs.load(serializer, inputs[1:], shared_ids, bool(call.get("isRepeated")))
+                for generator in filter(None, (each.shared_generator() for each in loaded)):
+                    outcome.setdefault("generator", generator)
                 doing = "on the compute host"
                 function, *arguments = [each.value for each in loaded]
                 value = function(*arguments)

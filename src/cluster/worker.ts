@@ -234,7 +234,8 @@ export class Worker implements Member {
     const client = task.source.toString();
     // The serializer comes first.
     const sharedIds = inputs.slice(1, shareInputs ? undefined : 2).map(({ id }) => id as string);
-    const scaler = { priority, streamOutput, cores, client, sharedIds, ...addresses };
+    const isRepeated = this.#repeatedStreams.isRepeated(sharedIds[0] as string, attempt.key);
+    const scaler = { priority, streamOutput, cores, client, sharedIds, isRepeated, ...addresses };
     const sent: Journey["sent"] = { at: Date.now(), session: grid.sessionId, package: grid.package };
     journey.sent = sent;
     journey.attempts++;

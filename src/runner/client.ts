@@ -31,6 +31,7 @@ export const RUNNER_SESSION_TYPE = "RecoverableAllHistoricalData";
 
 /** How often a call may land on a host that cannot start an executor. Each time takes a second. */
 const MAX_UNAVAILABLE = 10;
+const MAX_RESTART_PROBES = 8;
 
 /** A host could not start an executor, so nothing ran. */
 export class HostUnavailable extends SoamError {
@@ -87,6 +88,7 @@ export class RunnerClient {
   readonly #carriage: Carriage;
   readonly #policy = new InputPolicy();
   readonly #since = performance.now();
+  #restartProbes = 1;
 
   constructor(session: Pick<Session, "submit">, carriage: Carriage = {}) {
     this.#carriage = carriage;
@@ -128,6 +130,7 @@ export class RunnerClient {
         const results = blobs.map((output, index) => ({ ok: false, output, ...reply.results[index] }));
         return { host, instance, runMs, results: results as Ran["results"] };
       }
+      if (reply.status === "unavailable" && reply.mustRestart) this.#askToRestart();
       if (reply.status === "missing") {
         if (++misses > MAX_MISSES) throw unexpected(reply);
         attempt = this.#policy.afterMiss(inputs, attempt, {
@@ -138,6 +141,13 @@ export class RunnerClient {
       } else if (reply.status !== "unavailable" || ++refusals >= maxUnavailable) throw unexpected(reply);
       stopResending?.throwIfAborted();
     }
+  }
+
+  /** No task can choose its instance. Idle ones take turns, so a fixed number of these could always miss it. */
+  #askToRestart(): void {
+    this.#restartProbes = (this.#restartProbes % MAX_RESTART_PROBES) + 1;
+    for (let sent = 0; sent < this.#restartProbes; sent++)
+      this.#exchange({ op: "probe", restart: true }, [], {}).catch(ignore);
   }
 
   /** Not async, since that would keep the envelope for as long as the task takes. */

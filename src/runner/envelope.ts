@@ -46,13 +46,19 @@ export interface ScalerCall {
   client?: string;
   /** The ids of the function, and of any arguments after it, that an interpreter loads once for all tasks. */
   sharedIds?: string[];
+  /** An earlier task had the same function, so a generator in that cannot have been seeded for one task. */
+  isRepeated?: boolean;
 }
 
 /** What a task printed, in order. */
 export type Printed = [stream: "stdout" | "stderr", text: string][];
 
-/** A probe with `holdMs` keeps its slot for that long, so that others spread over the hosts. `packages` asks for Python's. */
-export type Request = ({ op: "probe"; holdMs?: number; packages?: boolean } | RunRequest) & {
+/** A probe with `holdMs` keeps its slot for that long, so that others spread over the hosts. `packages` asks for Python's.
+ * With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry to that. */
+export type Request = (
+  | { op: "probe"; holdMs?: number; packages?: boolean; restart?: boolean }
+  | RunRequest
+) & {
   sessionAgeMs?: number;
 };
 
@@ -101,7 +107,7 @@ export type Answer =
   /** Nothing ran, for want of these cached inputs. */
   | { status: "missing"; ids: string[] }
   /** Nothing ran, because this host cannot start an executor. */
-  | { status: "unavailable"; reason: string }
+  | { status: "unavailable"; reason: string; mustRestart?: boolean }
   /** A runner that soam-bridge 0.1.0 deployed gives no `abilities`. */
   | { status: "ready"; versions: Versions; allow: string[]; abilities?: string[] }
   | { status: "refused"; reason: string };

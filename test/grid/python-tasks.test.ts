@@ -21,7 +21,7 @@ cache = []
 class Margin(Exception): pass
 def fail(): raise Margin("rates is short")
 `,
-  "desk.py": "RATE = None\n",
+  "desk.py": 'RATE = "first"\n',
 };
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
@@ -54,7 +54,10 @@ const runner = (name, path, ...flags) =>
 const siteService = (path) => `import sys
 sys.path += ${JSON.stringify(path)}
 import desk
-desk.RATE = "set by the service"
+from concurrent.futures import ThreadPoolExecutor
+desk.RATE += ", and set up"
+desk.POOL = ThreadPoolExecutor(1)
+desk.POOL.submit(abs, 0).result()
 import scaler_service
 `;
 
@@ -108,8 +111,15 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
           show(distinct(lambda n, f: f(), [lambda: gauss(0, 1) + normal()] * 20))
           show(len({f.result() for f in [client.submit(functools.partial(lambda n: gauss(0, 1), n)) for n in range(20)]}))
           random.seed(1), numpy.random.seed(1)
-      random.random()
-      show([distinct(lambda n: bell(0, 1)), distinct(local())])
+      def by_default(n, draw=gauss): return draw(0, 1)
+      submitted = lambda: len({client.submit(by_default, n).result() for n in range(20)})
+      for seed, check in enumerate([lambda: distinct(lambda n: bell(0, 1)), lambda: distinct(local()), submitted]):
+          random.seed(10 + seed)
+          seeded = check()
+          random.random()
+          show([seeded, check()])
+      unit = functools.partial(gauss, 0, 1)
+      show(client.submit(lambda: (random.seed(7), gauss, unit())[2]).result() == random.Random(7).gauss(0, 1))
       show(client.submit(lambda: (random.seed(7), numpy.random.seed(7), gauss(0, 1), normal())[2:]).result()
            == (random.Random(7).gauss(0, 1), numpy.random.RandomState(7).normal()))
       def after_seed(n):
@@ -120,7 +130,17 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
       { setup },
     );
     const round = [[20, 20, 20], 20, 20];
-    expect(await program.shown()).toEqual([20, 20, 20, ...round, ...round, [20, 20], true, [20, 20]]);
+    expect(await program.shown()).toEqual([
+      20,
+      20,
+      20,
+      ...round,
+      ...round,
+      ...Array(3).fill([20, 20]),
+      true,
+      true,
+      [20, 20],
+    ]);
     expect(program.output.stderr).toBe("");
   });
 
@@ -132,6 +152,9 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
           show(set(client.map(lambda draw: draw(), [make().random] * 6)) == {make().random()})
       unseeded = Random()
       show(set(client.map(lambda rng: rng.random(), [unseeded] * 6)) == {unseeded.random()})
+      for used in (Random(9), RandomState(9)):
+          used.random()
+          show(client.submit(lambda draw=used.random: draw()).result() == used.random())
       def for_one_task(seed):
           gauss = Random(seed).gauss
           return lambda: gauss(0, 1)
@@ -140,7 +163,7 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
         setup: `${WITH_SCIENCE}\nfrom random import Random\nfrom numpy.random import RandomState, default_rng`,
       },
     );
-    expect(await program.shown()).toEqual(Array(10).fill(true));
+    expect(await program.shown()).toEqual(Array(12).fill(true));
     expect(program.output.stderr).toBe("");
   });
 
@@ -199,6 +222,9 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
     const body = `
       def sound(n):
           print(n), print(n, file=sys.stderr), sys.stdout.buffer.write(b"raw\\n"), sys.stdin.read()
+          sys.stdout.mode, sys.stdout.buffer.raw, sys.stdin.buffer.read1(1)
+          with open(os.devnull) as file:
+              assert file.fileno() > 2
           return [os.getcwd(), os.write(1, b""), os.write(2, b""), signal.alarm(0)]
       def leave_folder():
           with tempfile.TemporaryDirectory() as folder:
@@ -206,7 +232,8 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
       def rewrap():
           sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
           sys.stderr = io.TextIOWrapper(sys.stderr.detach())
-      harms = [leave_folder, rewrap, lambda: [each.close() for each in (sys.stdin, sys.stdout, sys.stderr)],
+      harms = [leave_folder, rewrap, lambda: setattr(sys, "stdout", os.fdopen(sys.stdout.fileno(), "w", 1)),
+               lambda: [each.close() for each in (sys.stdin, sys.stdout, sys.stderr)],
                lambda: [os.close(1), os.close(2)], lambda: setattr(sys, "stdout", None), lambda: signal.alarm(1000)]
       first = client.submit(sound, 0).result()
       for harm in harms:
@@ -216,8 +243,8 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
     const setup = "import faulthandler, io, signal, tempfile";
     for (const options of ["", "stream_output=True"]) {
       const program = client(body, { setup, options });
-      expect(await program.shown()).toEqual(Array(7).fill(true));
-      expect(program.output.stdout.match(/^raw$/gm)?.length).toBe(options ? 25 : undefined);
+      expect(await program.shown()).toEqual(Array(8).fill(true));
+      expect(program.output.stdout.match(/^raw$/gm)?.length).toBe(options ? 29 : undefined);
     }
   });
 
@@ -317,12 +344,14 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
   });
 
   if (name === "SiteService")
-    it("lets tasks see what the service has set up, until one of its modules is edited", async () => {
+    it("lets tasks use what the service has set up, and starts it again when one of its modules is edited", async () => {
       const rates = () =>
-        client('show(sorted(set(client.map(lambda n: __import__("desk").RATE, range(12)))))').shown();
-      expect(await rates()).toEqual([["set by the service"]]);
+        client(
+          'show(sorted(set(client.map(lambda n: sys.modules["desk"].POOL.submit(str, sys.modules["desk"].RATE).result(), range(12)))))',
+        ).shown();
+      expect(await rates()).toEqual([["first, and set up"]]);
       writeFileSync(join(folder, "desk.py"), 'RATE = "edited"\n');
-      expect(await rates()).toEqual([["edited"]]);
+      expect(await rates()).toEqual([["edited, and set up"]]);
     });
 
   if (name === "NodeRunner")
@@ -330,10 +359,11 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
       const program = client(
         `
         numpy.random.seed(1)
-        show(len(set(client.map(lambda n: norm.rvs(), range(20)))))`,
+        frozen = norm(0, 1)
+        show([len(set(client.map(draw, range(20)))) for draw in (lambda n: norm.rvs(), lambda n: frozen.rvs())])`,
         { setup: `${WITH_SCIENCE}\nimport numpy\nfrom scipy.stats import norm` },
       );
-      expect([await program.shown(), program.output.stderr]).toEqual([[20], ""]);
+      expect([await program.shown(), program.output.stderr]).toEqual([[[20, 20]], ""]);
     });
 
   it("loads arguments once too under --share-inputs, but for a generator", async () => {
