@@ -26,8 +26,6 @@ RAISED, OUTDATED, SPENT = 1, 2, 4
 
 _POLL_SECONDS = 0.2
 _CLOCK_BOOTTIME = 7
-# How long a profile usually gives a service to start.
-_START_SECONDS = 60
 _USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 # A Python that was started by a bare name, with no PATH, does not know its own.
 _PYTHON = sys.executable or os.readlink("/proc/self/exe")
@@ -178,9 +176,12 @@ class _Child:
             raise InterpreterDied(self._status or 0)
 
 
-def _start_time() -> float:
-    with open("/proc/self/stat", "rb") as stat:
-        ticks = int(stat.read().rpartition(b")")[2].split()[19])
+def _ready_time() -> float:
+    """When the service's newest thread started. Symphony's API is taken to start one as it begins to serve."""
+    ticks = 0
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/stat", "rb") as stat:
+            ticks = max(ticks, int(stat.read().rpartition(b")")[2].split()[19]) + 1)
     return time.time() - time.clock_gettime(_CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
 
 
@@ -196,7 +197,7 @@ class Interpreter:
         os.environ.setdefault("SOAM_BRIDGE_INSTANCE", str(os.getpid()))
         self._sources = sources
         # A service may write a module as it starts, so only a change after that makes its own copy old.
-        self._inherited_at = min(time.time(), _start_time() + _START_SECONDS) if sources else None
+        self._inherited_at = _ready_time() if sources else None
         self._child: Optional[_Child] = None
 
     def start(self) -> Optional[str]:
