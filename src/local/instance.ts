@@ -73,8 +73,9 @@ export class Instance {
 
   /** Takes the slot back. A running task gets its grace period, and if it needs more runs again elsewhere. */
   reclaim(): void {
-    this.#interrupt("suspended");
-    void this.retire(RETIRE_MS + (this.#task?.session.settings.type.suspendGracePeriodMs ?? 0));
+    const graceMs = (this.#task?.session.settings.type.reclaimGracePeriodSeconds ?? 0) * 1000;
+    this.#interrupt("suspended", graceMs);
+    void this.retire(RETIRE_MS + graceMs);
   }
 
   retire(withinMs = RETIRE_MS): Promise<void> {
@@ -187,12 +188,13 @@ export class Instance {
     await this.#call("SessionLeave", []);
   }
 
-  #interrupt(type: "killed" | "suspended"): void {
+  #interrupt(type: "killed" | "suspended", reclaimMs?: number): void {
     if (!this.#task || this.#interruption?.type === type || this.#interruption?.type === "killed") return;
     const { taskCleanupPeriodMs, suspendGracePeriodMs } = this.#task.session.settings.type;
     const graceMs =
+      reclaimMs ??
       (type === "killed" ? taskCleanupPeriodMs : suspendGracePeriodMs) *
-      (hasQuirk("grace-in-seconds") ? 1000 : 1);
+        (hasQuirk("grace-in-seconds") ? 1000 : 1);
     if (!hasQuirk("no-interrupts"))
       this.#process?.interrupt(hasQuirk("always-killed") ? "killed" : type, graceMs);
     clearTimeout(this.#interruption?.timer);

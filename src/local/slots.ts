@@ -15,7 +15,7 @@ export interface GridHost {
   readonly name: string;
   slots: number;
   readonly instances: Set<Instance>;
-  /** It finishes the tasks that it has, and takes no more. */
+  /** It grants no more slots. Those that it has granted go on taking tasks until they are given back. */
   closed: boolean;
   /** Only for a host that joined the running grid: resolved when it leaves. */
   readonly left?: Deferred<void>;
@@ -86,7 +86,11 @@ export class Slots {
   close(host: GridHost, reclaim: boolean): void {
     host.closed = true;
     for (const instance of host.instances) {
-      if (instance.state !== "retiring" && (reclaim || instance.state !== "busy")) instance.reclaim();
+      if (
+        instance.state !== "retiring" &&
+        (reclaim || (instance.state === "idle" && instance.pool.pending === 0))
+      )
+        instance.reclaim();
     }
   }
 
@@ -179,9 +183,10 @@ export class Slots {
           context: [service.name, profile.application, profile.consumer, deployDirectory, logs],
         };
       },
-      shouldYield: () => host.closed || this.#hasBetterClaim(pool, host),
+      shouldYield: () => (host.closed ? pool.pending === 0 : this.#hasBetterClaim(pool, host)),
       onIdle: () => {
         pool.onIdle(instance);
+        if (host.closed) void instance.retire();
         this.rebalance();
       },
       onStartFailure: (fault) => {

@@ -20,6 +20,7 @@ export interface SessionType {
   sessionRetryLimit: number;
   taskCleanupPeriodMs: number;
   suspendGracePeriodMs: number;
+  reclaimGracePeriodSeconds: number;
   abortSessionIfTaskFail: boolean;
   abortSessionIfClientDisconnect: boolean;
   persistTaskHistory: string;
@@ -72,6 +73,7 @@ export const BUILT_IN_SESSION_TYPE: SessionType = {
   sessionRetryLimit: 3,
   taskCleanupPeriodMs: 100,
   suspendGracePeriodMs: 100,
+  reclaimGracePeriodSeconds: 0,
   abortSessionIfTaskFail: false,
   abortSessionIfClientDisconnect: true,
   persistTaskHistory: "all",

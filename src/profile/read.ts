@@ -49,6 +49,7 @@ function readSessionType(type: XmlElement): SessionType {
     sessionRetryLimit: integer(type, "sessionRetryLimit", defaults.sessionRetryLimit),
     taskCleanupPeriodMs: integer(type, "taskCleanupPeriod", defaults.taskCleanupPeriodMs),
     suspendGracePeriodMs: integer(type, "suspendGracePeriod", defaults.suspendGracePeriodMs),
+    reclaimGracePeriodSeconds: integer(type, "reclaimGracePeriod", defaults.reclaimGracePeriodSeconds),
     abortSessionIfTaskFail: flag(type, "abortSessionIfTaskFail"),
     abortSessionIfClientDisconnect: flag(
       type,

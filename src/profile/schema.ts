@@ -108,6 +108,7 @@ const sessionType: ElementRule = {
     sessionRetryLimit: amount,
     suspendGracePeriod: amount,
     taskCleanupPeriod: amount,
+    reclaimGracePeriod: amount,
     transientDisconnectionTimeout: amount,
     persistTaskHistory: choice("all", "error", "none"),
     persistIncompleteAttemptHistory: text,

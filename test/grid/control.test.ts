@@ -266,13 +266,14 @@ describe("instances", () => {
   it("are reclaimed by a resize: a task may finish in its grace period, or else runs again", async () => {
     await grid.command("soamcontrol", "app", "disable", "all", "-f");
     await eventually(async () => (await grid.json(["local", "status", "--json"])).hosts[0].instances).toBe(0);
-    const types = '<Type name="Brief" taskRetryLimit="0" suspendGracePeriod="1"/>';
+    const types = `<Type name="Brief" taskRetryLimit="0" suspendGracePeriod="60000"/>
+      <Type name="Patient" taskRetryLimit="0" reclaimGracePeriod="60"/>`;
     const [{ name, open, journal }, gate] = [await service({ types }), await openGate()];
     await grid.cli(["local", "resize", "--hosts", "3"]);
     const [asked, held] = [[], []];
     for (const [type, label] of [
       ["NoRetries", "stays"],
-      ["NoRetries", "finishes"],
+      ["Patient", "finishes"],
       ["Brief", "moves"],
     ]) {
       asked.push((await open({ type })).ask("hold", { port: gate.port, label, stubborn: true }));
@@ -291,6 +292,32 @@ describe("instances", () => {
     expect(await Promise.all(asked)).toEqual(["stays", "finishes", "moves"]);
     expect([gate.arrivals(), await blocked(name)]).toEqual([4, []]);
     expect(soleError(await grid.cli(["local", "resize"]), 2)).toMatch(/--hosts/);
+  });
+
+  it("go on taking tasks on a closed host until none is pending, or its slots are reclaimed", async () => {
+    const [{ name, open }, gate] = [await service(), await openGate()];
+    const egosh = (...args) => grid.command("egosh", "resource", ...args, "local-01");
+    onTestFinished(() => egosh("open"));
+    const { ask } = await open({ type: "NoRetries" });
+    const hold = (label) => ask("hold", { port: gate.port, label, stubborn: true });
+    const backlog = [1, 2].map(hold);
+    const first = await gate.next();
+    await egosh("close");
+    first.release();
+    (await gate.next()).release();
+    expect(await Promise.all(backlog)).toEqual([1, 2]);
+    await eventually(() => grid.command("egosh", "rg")).toMatch(/ComputeHosts +1 +1 +1 +0/);
+
+    const later = hold(3);
+    await eventually(() => grid.status(name)).toMatchObject({ pending: 1, running: 0 });
+    await egosh("open");
+    const reclaimed = await gate.next();
+    await egosh("close", "-reclaim");
+    await reclaimed.gone;
+    await eventually(() => grid.status(name)).toMatchObject({ pending: 1, running: 0 });
+    await egosh("open");
+    (await gate.next()).release();
+    expect(await later).toBe(3);
   });
 
   it("take no more tasks on a host that has been blocked", async () => {
