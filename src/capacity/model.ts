@@ -41,21 +41,36 @@ export interface DemandSource {
 /** A host as the system that gives it work sees it. */
 export interface Member {
   name: string;
-  /** `closed` takes no new work. `unavailable` has not joined yet, or has stopped answering. */
+  /** `closed` gets no new work, unless its system has `reclaim`. `unavailable` has not joined yet, or has stopped answering. */
   state: "open" | "closed" | "unavailable";
   cores: number;
   /** Used or reserved. */
   usedCores: number;
   usedGpus?: number | undefined;
   usedMemoryMiB?: number | undefined;
+  /** Only where the system has `reclaim`: an id for each running task. Absent if it may have any that are not seen. */
+  tasks?: string[] | undefined;
+}
+
+export function isBusy(member: Member | undefined): boolean {
+  return member !== undefined && (member.usedCores > 0 || (member.usedGpus ?? 0) > 0);
+}
+
+/** Whether a host can go without costing a task: it never joined, has gone, or was seen closed and idle. */
+export function isDrained(member: Member | undefined): boolean {
+  return !member || member.state === "unavailable" || (member.state === "closed" && !isBusy(member));
 }
 
 /** The system that borrowed hosts join: Symphony, Scaler or a batch cluster. Every call may be repeated. */
 export interface Membership {
   /** Rejects if the query fails. */
   list(signal: AbortSignal): Promise<Member[]>;
-  /** Stops new work from reaching the host. */
+  /** Stops new work from reaching the host or, if there is `reclaim`, at least new claims on it. */
   close(host: string, signal: AbortSignal): Promise<void>;
+  /** For a system whose closed hosts go on taking work. Closes the host, and has its tasks run again elsewhere. */
+  reclaim?(host: string, signal: AbortSignal): Promise<void>;
+  /** Logs whether this user may close hosts, as far as that can be told without touching one. */
+  checkPermission?(signal: AbortSignal): Promise<void>;
   open(host: string, signal: AbortSignal): Promise<void>;
   /** Forgets a host that is closed and idle. */
   remove(host: string, signal: AbortSignal): Promise<void>;

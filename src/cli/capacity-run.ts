@@ -52,6 +52,7 @@ export function addCapacityRun(capacity: Command): void {
           `${flags.dryRun ? "Dry run: watching" : "Watching"} ${config.demand?.system}, to borrow up to ` +
             `${count(config.policy.maxHosts, "host")} from ${config.provider?.system}. ${config.state} has ${held()}.`,
         );
+        await rounds.checkPermission(stop);
         const succeeded = await runRounds(rounds, pace, Boolean(flags.once));
         if (flags.once) process.exitCode = succeeded ? 0 : 1;
         if (flags.once || flags.dryRun) return;
@@ -73,8 +74,9 @@ export function addCapacityRelease(capacity: Command): void {
     .option("--force", "do not wait for work, which must then run again")
     .option("--timeout <seconds>", "give up after this long (default: wait for ever)", seconds)
     .action((file: string, flags: Flags) =>
-      withDaemon(file, flags, (rounds, _, pace) =>
-        handBack(
+      withDaemon(file, flags, async (rounds, _, pace) => {
+        if (rounds.requests.live.length > 0) await rounds.checkPermission(pace.stop);
+        await handBack(
           rounds,
           { ...pace, stopNow: pace.stop },
           {
@@ -82,7 +84,7 @@ export function addCapacityRelease(capacity: Command): void {
             timeoutSeconds: flags.timeout,
             advice: `Try again${flags.force ? "" : ", or do not wait for their work"}: ${releaseCommand(file)} --force`,
           },
-        ),
-      ),
+        );
+      }),
     );
 }

@@ -41,12 +41,17 @@ export async function viewApplication(
   if (view.status === NO_SUCH_APPLICATION || /^\s*No applications found/.test(view.stdout)) return undefined;
   if (view.status !== 0) throw commands.failure("soamview", args, view);
   const figure = (label: string): number | null => {
-    const digits = new RegExp(`^\\s*${label} tasks[^:\\n]*:\\s*(\\d+)`, "im").exec(view.stdout)?.[1];
+    const digits = new RegExp(`^\\s*${label}[^:\\n]*:\\s*(\\d+)`, "im").exec(view.stdout)?.[1];
     return digits ? Number(digits) : null;
   };
   return {
     enabled: !/^\s*Status\s*:\s*disabled/im.test(view.stdout),
-    tasks: { pending: figure("Pending"), running: figure("Running"), done: figure("Done") },
+    tasks: {
+      // Those of suspended sessions may have a line too, and wait for no slot.
+      pending: figure("Pending tasks in open sessions") ?? figure("Pending tasks(?! in suspended)"),
+      running: figure("Running tasks"),
+      done: figure("Done tasks"),
+    },
   };
 }
 

@@ -1,9 +1,21 @@
 // Which hosts run tasks, and closing, opening and removing them.
+import { randomBytes } from "node:crypto";
 import { listOpenSessions, type OpenSession } from "./applications.js";
 import type { Commands } from "./commands.js";
 import { type EgoResource, parseResourceList, RESOURCE_LIST } from "./inventory.js";
 
 const MAX_TASK_ROWS = 1_000_000;
+const NO_SUCH_HOST = /No resource found/;
+/** IBM has published no refusal, so these are the words that one is likely to have. */
+const REFUSAL =
+  /authori[sz]|authenticat|permi(?:ssion|tted)|privilege|denied|administrator|\blog(?:ged)? ?(?:on|in)\b|user account|credential/i;
+
+export interface RunningTask {
+  /** APPLICATION:SESSION:TASK */
+  id: string;
+  /** Its short name. */
+  host: string;
+}
 
 /** Management hosts too. A cluster always has one, so a list with no host is one that was misread. */
 export async function listResources(commands: Commands): Promise<EgoResource[]> {
@@ -21,8 +33,22 @@ export async function changeResource(
 ): Promise<void> {
   const args = ["resource", ...action, host];
   const done = await commands.attempt("egosh", args);
-  if (done.status !== 0 && !/No resource found/.test(done.stdout + done.stderr))
+  if (done.status !== 0 && !NO_SUCH_HOST.test(done.stdout + done.stderr))
     throw commands.failure("egosh", args, done);
+}
+
+/**
+ * Asks to close a host that no cluster has, which touches nothing. `not-refused` is no proof of permission, since
+ * egosh may look for the host first.
+ */
+export async function tryClosingNoHost(
+  commands: Commands,
+): Promise<{ answer: "refused" | "not-refused" | "unclear"; said: string }> {
+  const name = `soam-bridge-check-${randomBytes(5).toString("hex")}`;
+  const { stdout, stderr } = await commands.attempt("egosh", ["resource", "close", name]);
+  const said = `${stderr}\n${stdout}`.trim().replace(/\s+/g, " ").slice(0, 500) || "(nothing)";
+  if (REFUSAL.test(said)) return { answer: "refused", said };
+  return { answer: NO_SUCH_HOST.test(said) ? "not-refused" : "unclear", said };
 }
 
 /** A host's name as different programs would agree on it. */
@@ -31,38 +57,40 @@ export function shortHostName(name: string): string {
 }
 
 /**
- * The short name of the host of each row of `soamview task`. Which column has it is not published, so it is
- * recognised by name. Undefined unless every row names exactly one of `hosts`.
+ * The number and host of each row of `soamview task`. No column for the host has been published, so it is recognised
+ * by name, also if a process id is joined to it. Undefined unless every row names exactly one of `hosts`.
  */
-export function hostsOfTasks(text: string, hosts: Set<string>): string[] | undefined {
+export function parseTasks(text: string, hosts: Set<string>): RunningTask[] | undefined {
   if (!/^\s*TASK\s/m.test(text)) return /^\s*No\b.*\btask/im.test(text) ? [] : undefined;
-  const named = (text.match(/^ *\d+\s.*/gm) ?? []).map((row) =>
-    row
-      .split(/\s+/)
-      .map(shortHostName)
-      .filter((word) => hosts.has(word)),
-  );
-  return named.every((names) => names.length === 1) ? named.flat() : undefined;
+  const tasks: RunningTask[] = [];
+  for (const [, id = "", rest = ""] of text.matchAll(/^ *(\d+)[ \t]+(.*)/gm)) {
+    // A number is a time or a process id, even if a host has such a name.
+    const words = rest.split(/[\s:@()]+/).filter((word) => !/^\d*$/.test(word));
+    const [host, another] = words.map(shortHostName).filter((word) => hosts.has(word));
+    if (host === undefined || another !== undefined) return undefined;
+    tasks.push({ id, host });
+  }
+  return tasks;
 }
 
-/** An application's running tasks, as the short names of their hosts. Undefined unless all are accounted for. */
+/** An application's running tasks. Undefined unless all are accounted for. */
 export async function locateRunningTasks(
   commands: Commands,
   application: string,
   hosts: Set<string>,
-): Promise<string[] | undefined> {
-  const located: string[][] = [];
+): Promise<RunningTask[] | undefined> {
+  const located: RunningTask[][] = [];
   const short: { before: OpenSession; missing: number }[] = [];
   for (const session of await listOpenSessions(commands, application)) {
     if (session.running === null) return undefined;
     if (session.running === 0) continue;
     const args = ["task", `${application}:${session.id}`, "-s", "running", "-n", String(MAX_TASK_ROWS)];
     const { stdout, stderr } = await commands.attempt("soamview", args);
-    const found = hostsOfTasks(`${stdout}\n${stderr}`, hosts);
+    const found = parseTasks(`${stdout}\n${stderr}`, hosts);
     if (!found) return undefined;
     if (found.length < session.running)
       short.push({ before: session, missing: session.running - found.length });
-    located.push(found);
+    located.push(found.map(({ id, host }) => ({ id: `${application}:${session.id}:${id}`, host })));
   }
   // Unless the missing tasks have ended meanwhile, a list was not whole.
   const later = short.length > 0 ? await listOpenSessions(commands, application) : [];

@@ -10,7 +10,7 @@ import { eventually, soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
 import { startGrid, withCommands } from "../support/grid.js";
-import { command, fixture, run, start } from "../support/processes.js";
+import { cli, command, fixture, run, scratch, start } from "../support/processes.js";
 import { launch } from "../support/scaler.js";
 
 describe("Symphony", () => {
@@ -28,8 +28,8 @@ describe("Symphony", () => {
   const lend = (name) =>
     launch(grid, process.execPath, command, "local", "join", "--name", name, "--slots", "1");
 
-  test("a host joins, shows its work, finishes that when closed, and goes when removed", async () => {
-    const membership = new SymphonyMembership(commandsIn(grid.env), 1, log);
+  test("a host joins, shows its work, takes more when closed, puts that back when reclaimed, and goes when removed", async () => {
+    const membership = new SymphonyMembership(commandsIn(grid.env), "Calls", 1, log);
     const waiting = waitingIn(symphonyDemand(commandsIn(grid.env), "Calls", ONE_CORE));
     const [gate, pool] = [await openGate(), await Pool.connect("Calls")];
     onTestFinished(() => pool.close());
@@ -42,14 +42,20 @@ describe("Symphony", () => {
 
     await membership.close("borrowed", NEVER);
     const borrowed = async () => (await membership.list(NEVER)).find(({ name }) => name === "borrowed");
-    expect(await borrowed()).toEqual({ name: "borrowed", state: "closed", cores: 1, usedCores: 1 });
+    const busy = await borrowed();
+    const tasks = [expect.stringMatching(/^Calls:\d+:\d+$/)];
+    expect(busy).toEqual({ name: "borrowed", state: "closed", cores: 1, usedCores: 1, tasks });
     second.release();
-    await eventually(borrowed).toMatchObject({ usedCores: 0 });
+    const interrupted = await gate.next();
+    expect(interrupted.host).toBe("borrowed");
+    expect((await borrowed()).tasks).not.toEqual(busy.tasks);
+    await membership.reclaim("borrowed", NEVER);
+    await eventually(borrowed).toMatchObject({ usedCores: 0, tasks: [] });
     expect(await waiting()).toBe(1);
 
     for (const answer of ["printf 'TASK STAT\\n1 running\\n'", "exit 1"]) {
       const soamview = `if [ "$1" = task ]; then ${answer}; else exec "$0-real" "$@"; fi`;
-      const blind = new SymphonyMembership(commandsIn(withCommands(grid, { soamview })), 1, log);
+      const blind = new SymphonyMembership(commandsIn(withCommands(grid, { soamview })), "Calls", 1, log);
       expect((await blind.list(NEVER)).map(({ usedCores }) => usedCores)).toEqual([1, 1, 1]);
     }
     expect(log.warn.mock.calls).toEqual(Array(2).fill([expect.stringMatching(/every host counts as busy/)]));
@@ -65,10 +71,35 @@ describe("Symphony", () => {
     expect(await names()).toEqual(["local-01"]);
   });
 
+  test("a dry run and a requestor's install say that a guest may not close hosts, and close none", async () => {
+    const logOn = (user) => grid.command("egosh", "user", "logon", "-u", user, "-x", "made-up");
+    onTestFinished(() => logOn("Admin"));
+    const config = fileOf(
+      "risk.toml",
+      `version = 1
+      demand = { system = "symphony", application = "Calls" }
+      provider = { system = "slurm", template = "symphony-host", values.egoTop = "/opt/ego" }
+      hostfactory.provider = "cloud"
+      host_types = [{ name = "c1", cores = 1 }]
+      policy.max_hosts = 1`,
+    );
+    const env = { ...grid.env, SOAM_BRIDGE_LOG_LEVEL: "info", HF_CONFDIR: scratch() };
+    const dryRun = () => cli(["capacity", "run", config, "--dry-run", "--once"], { env });
+    expect((await dryRun()).stderr).toMatch(/can probably close hosts/);
+    await logOn("Guest");
+    const install = cli(["capacity", "hostfactory", "install", "requestor", config], { env });
+    const stderr = expect.stringMatching(/may not close hosts.*Guest is not authorized.*egosh user logon/);
+    expect(await Promise.all([dryRun(), install])).toMatchObject(Array(2).fill({ status: 0, stderr }));
+    expect(await run("egosh", ["resource", "close", "local-01"], grid)).toMatchObject({ status: 1 });
+    expect(await grid.command("egosh", "resource", "list")).not.toMatch(/closed/i);
+  });
+
   test("output that cannot be read is an error", async () => {
     const commands = commandsIn(withCommands(grid, { soamview: "echo Status: enabled", egosh: "echo" }));
     await expect(symphonyDemand(commands, "Calls", ONE_CORE).read(NEVER)).rejects.toThrow(/gave no counts/);
-    await expect(new SymphonyMembership(commands, 1, log).list(NEVER)).rejects.toThrow(/cannot read/);
+    await expect(new SymphonyMembership(commands, "Calls", 1, log).list(NEVER)).rejects.toThrow(
+      /cannot read/,
+    );
     await expect(symphonyDemand(commandsIn(grid.env), "Cals", ONE_CORE).read(NEVER)).rejects.toThrow(
       /Did you mean Calls/,
     );

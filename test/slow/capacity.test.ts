@@ -10,6 +10,7 @@ import { openGate } from "../support/gate.js";
 import { startGrid } from "../support/grid.js";
 import { cli, command, start } from "../support/processes.js";
 import { launch, metricsOf, programOf, startBridge, startScaler } from "../support/scaler.js";
+import { freshService } from "../support/services.js";
 import { startSlurm } from "../support/slurm.js";
 
 describe("capacity run", () => {
@@ -23,7 +24,10 @@ describe("capacity run", () => {
   });
   afterAll(() => Promise.all([slurm?.stop(), grid?.stop()]));
 
-  const configOf = (name, { top = "", demand = 'system = "symphony"', policy }) =>
+  const configOf = (
+    name,
+    { top = "", demand = 'system = "symphony"', application = "Risk", type = "", policy },
+  ) =>
     fileOf(
       "capacity.toml",
       `version = 1
@@ -32,7 +36,7 @@ describe("capacity run", () => {
       ${top}
       [demand]
       ${demand}
-      application = "Risk"
+      application = "${application}"
       [provider]
       system = "slurm"
       template = "symphony-host"
@@ -40,6 +44,7 @@ describe("capacity run", () => {
       [[host_types]]
       name = "c2"
       cores = 2
+      ${type}
       [policy]
       ${policy}`,
     );
@@ -94,6 +99,50 @@ describe("capacity run", () => {
     expect(status).toBe(0);
     expect(logRecords(stderr).filter(({ level }) => level !== "info")).toEqual([]);
     expect(stateOf(config).requests).toEqual([]);
+  });
+
+  test("under a backlog that never ends, a host goes back before its walltime and each task is answered once", async () => {
+    process.env.SOAM_HOME = grid.home;
+    const [{ name: application, open }, gate] = [await freshService(grid), await openGate()];
+    // With no retries, a task that went down with its host would fail.
+    const { ask } = await open({ type: "NoRetries" });
+    const labels = [0, 1, 2, 3, 4, 5, 6];
+    const answers = Promise.all(labels.map((label) => ask("hold", { port: gate.port, label })));
+    const onOwnHost = await gate.next();
+    const settings = { application, type: "walltime_seconds = 3600" };
+    const keeping = configOf("backlog", {
+      ...settings,
+      top: 'on_stop = "keep"',
+      policy: "max_hosts = 1\nscale_up_after_seconds = 0",
+    });
+    const first = startDaemon(keeping);
+    const [atClose] = await Promise.all([gate.several(2), first.printed(/has joined/)]);
+    await first.stop();
+
+    // For this daemon the walltime is near already, and there is to be no other host.
+    const daemon = startDaemon(
+      configOf("backlog", {
+        ...settings,
+        top: `state = "${dirname(keeping)}/capacity.state.json"`,
+        policy: "max_hosts = 0\nretire_before_seconds = 3599.9\nretire_stagger_seconds = 0",
+      }),
+    );
+    await daemon.printed(/Closing .* Its walltime ends.*Waiting for the work/s);
+    atClose[0].release();
+    const interrupted = await gate.next();
+    atClose[1].release();
+    await daemon.printed(/Reclaiming .* it is being given more.*Released/s);
+    await interrupted.gone;
+    expect([await statesOf("backlog"), await hosts()]).toEqual([["CANCELLED"], ["local-01"]]);
+    expect(await grid.status(application)).toMatchObject({ done: 2, running: 1, pending: 4 });
+
+    // One more task may have reached the gate before its instance was ended, so each arrival is let through.
+    onOwnHost.release();
+    const nextUnlessAnswered = () => Promise.race([gate.next(), answers.then(() => undefined)]);
+    for (let task = await nextUnlessAnswered(); task; task = await nextUnlessAnswered()) task.release();
+    expect(await answers).toEqual(labels);
+    expect(await grid.status(application)).toMatchObject({ done: labels.length, running: 0, pending: 0 });
+    expect(await daemon.stop()).toMatchObject({ status: 0 });
   });
 
   test("a backlog with no grid borrows Scaler's own workers, and gives them back", async () => {

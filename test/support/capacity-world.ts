@@ -59,7 +59,13 @@ export class World {
   }
 
   /** Before and after each call there is a point at which it may be killed. From `dieAt` on, it can do nothing. */
-  daemon({ policy = {}, type = {}, dieAt = Number.POSITIVE_INFINITY, ...settings } = {}) {
+  daemon({
+    policy = {},
+    type = {},
+    dieAt = Number.POSITIVE_INFINITY,
+    membership = this.#membership(),
+    ...settings
+  } = {}) {
     const life = { points: 0, isDead: false };
     const pass = () => {
       life.isDead ||= life.points++ >= dieAt;
@@ -91,11 +97,12 @@ export class World {
       hostTypes: [{ name: "c2", cores: 2, gpus: 0, ...type }],
       policy: policySchema.parse({ ...PROMPT, ...policy }),
       staticHosts: [],
+      intervalSeconds: 10,
       unconfirmedSeconds: 100,
       dryRun: false,
       demand: guarded({ read: () => backlogOf("tasks", this.waiting, ONE_CORE) }),
       provider: guarded(this.#provider()),
-      membership: guarded(this.#membership()),
+      membership: guarded(membership),
       store: { state, save: settings.dryRun ? () => {} : save },
       now: () => this.now,
       log,

@@ -1,9 +1,12 @@
 import { expect, test } from "vitest";
 import { waitingTasks } from "../../src/capacity/sources/scaler.js";
+import { SymphonyMembership } from "../../src/capacity/sources/symphony.js";
 import { writeMessage } from "../../src/scaler/capnp.js";
 import { readReport } from "../../src/scaler/monitor.js";
 import { newWorkerIdentity } from "../../src/scaler/scheduler.js";
-import { hostsOfTasks, locateRunningTasks } from "../../src/symphony/hosts.js";
+import { viewApplication } from "../../src/symphony/applications.js";
+import { locateRunningTasks, parseTasks } from "../../src/symphony/hosts.js";
+import { NEVER } from "../support/capacity-world.js";
 
 const native = (sent, busyProcessors) => ({ identity: "Worker|NAT|0f", sent, queued: 0, busyProcessors });
 const bridge = (sent, queued) => ({
@@ -44,18 +47,81 @@ test.each([
   ["TASK STAT HOST\n1 running a\n2 running compute*\n", undefined],
   ["TASK STAT HOST TAG\n1 running a b\n", undefined],
   ["TASK STAT\n1 running\n", undefined],
+  ["TASK STAT PID\n1 running 4711\n", undefined],
+  ["TASK STAT INSTANCE\r\n1 running a:4711\r\n2 running 4711@b.example.com\r\n", ["a", "b"]],
   ["No tasks found.\n", []],
   ["Unknown option\n", undefined],
 ])("the hosts of %j", (text, hosts) => {
-  expect(hostsOfTasks(text, new Set(["a", "b"]))).toEqual(hosts);
+  expect(parseTasks(text, new Set(["a", "b", "4711"]))?.map(({ host }) => host)).toEqual(hosts);
 });
 
 test.each([
-  ["has ended meanwhile", 8, ["a"]],
+  ["has ended meanwhile", 8, [{ id: "Risk:1:9", host: "a" }]],
   ["has not ended", 7, undefined],
 ])("a running task that is not listed, and %s", async (_, done, hosts) => {
   const sessions = (count) => `SESSION STAT PRI DONE RUN\n1 open 1 ${count} 2\n`;
   const answers = [sessions(7), "TASK HOST\n9 a\n", sessions(done)];
   const commands = { attempt: async () => ({ status: 0, stdout: answers.shift(), stderr: "" }) };
   expect(await locateRunningTasks(commands, "Risk", new Set(["a"]))).toEqual(hosts);
+});
+
+/** Commands that print made-up text, by the first words of their arguments. */
+function commandsSaying(answers) {
+  const commands = {
+    asked: [],
+    until: () => commands,
+    async attempt(_, args) {
+      commands.asked.push(args.join(" "));
+      const [, answer] = Object.entries(answers).find(([start]) => args.join(" ").startsWith(start));
+      if (answer instanceof Error) throw answer;
+      return { status: 0, stdout: answer, stderr: "" };
+    },
+  };
+  return commands;
+}
+
+function membershipOver(commands, logged = []) {
+  const logAt = (level) => (text) => logged.push(`${level}: ${text}`);
+  return new SymphonyMembership(commands, "Risk", 1, { info: logAt("info"), warn: logAt("warn") });
+}
+
+test.each([
+  ["Pending tasks in suspended sessions: 9\nPending tasks in open sessions:   4\nRunning tasks:  2", 4],
+  ["Pending tasks in suspended sessions: 9\nRunning tasks: 2", null],
+  ["Pending tasks: 5\nRunning tasks: 2", 5],
+])("the pending tasks of %j", async (text, pending) => {
+  const { tasks } = await viewApplication(commandsSaying({ app: text }), "Risk");
+  expect(tasks).toMatchObject({ pending, running: 2 });
+});
+
+test.each([
+  ["its own application has tasks", 1, 4],
+  ["only another application has", 0, 0],
+])("a CLOSED host, where soamview gives process ids alone and %s", async (_, pending, usedCores) => {
+  const commands = commandsSaying({
+    resource: '"NAME","status","ncpus"\n"a","CLOSED","4"\n',
+    "app Risk": `Pending tasks in open sessions: ${pending}\nRunning tasks: 0\n`,
+    app: "APPLICATION STATUS CONSUMER\nOther enabled /Other\n",
+    session: "SESSION STAT PRI DONE RUN\n1 open 1 0 1\n",
+    task: "TASK STAT PID\n1 running 4711\n",
+  });
+  expect(await membershipOver(commands).list(NEVER)).toEqual([
+    { name: "a", state: "closed", cores: 4, usedCores, tasks: undefined },
+  ]);
+});
+
+test.each([
+  ["No resource found", /^info: This logon can probably close hosts/],
+  ["Not authorized to perform this operation.", /^warn: This logon may not close hosts.*egosh user logon/],
+  ["Permission denied", /^warn: This logon may not close hosts/],
+  ["user account:", /^warn: This logon may not close hosts/],
+  ["Error 17", /^warn: Cannot tell whether.*"Error 17".*egosh user logon/],
+  ["", /^warn: Cannot tell whether/],
+  [new Error("egosh is not on PATH."), /^warn: Cannot tell whether.*not on PATH/],
+])("the check of the logon, when egosh says %j", async (answer, message) => {
+  const commands = commandsSaying({ resource: answer });
+  const logged = [];
+  await membershipOver(commands, logged).checkPermission(NEVER);
+  expect(logged).toEqual([expect.stringMatching(message)]);
+  expect(commands.asked).toEqual([expect.stringMatching(/^resource close soam-bridge-check-\w{10}$/)]);
 });

@@ -250,7 +250,7 @@ describe("machines that the batch system takes back", () => {
     const machine = await site.obtain("n1");
     expect(await site.reclaimed()).toEqual([]);
     site.now += 3300;
-    expect(await site.reclaimed([machine])).toEqual([{ machine: "n1", gracePeriod: 300 }]);
+    expect(await site.reclaimed([machine])).toEqual([{ machine: "n1", gracePeriod: 120 }]);
     expect(await site.reclaimed([{ name: "n2", machineId: "i-1" }])).toEqual([]);
     site.end(0);
     expect(await site.reclaimed()).toEqual([{ machine: "n1", gracePeriod: 0 }]);

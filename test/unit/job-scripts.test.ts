@@ -168,16 +168,29 @@ test.each([
   }
 });
 
-test("the Symphony template shuts EGO down if the job is cancelled while it starts", async () => {
-  // Made up: this egosh signals the job as it starts, and this grep finds no lim.
-  const egosh = 'egosh() { echo "$2"; [ "$2" != start ] || kill -TERM $$; }';
-  const values = { egoTop: folderOf({ "profile.platform": egosh }) };
-  const script = (await providerOf("slurm", "", { template: "symphony-host", values })).script(requestOf());
-  const said = execFileSync("bash", ["-c", `grep() { false; }\n${script}`], {
-    encoding: "utf8",
-    timeout: 20_000,
+describe("the Symphony template", () => {
+  const LEAVES = ["resource close -reclaim node", "resource remove node"];
+  test.each([
+    ["if the job is cancelled while it starts", 0, '[ "$2" != start ] || kill -TERM $PPID', LEAVES],
+    ["by itself, 30 s before its walltime", 7200, "", LEAVES],
+    [
+      "even if its logon may not close the host",
+      7200,
+      '[ "$1" != resource ]',
+      [LEAVES[0], expect.stringMatching(/^resource close -reclaim \S+$/)],
+    ],
+  ])("reclaims its host and shuts EGO down %s", async (_, walltimeSeconds, reaction, steps) => {
+    // Made up: this egosh only says what it is asked, this grep finds no lim, and the job has run for 7170 s.
+    const egoTop = folderOf({ egosh: `#!/bin/sh\necho "$*"\n${reaction}\n`, "profile.platform": "" });
+    const provider = await providerOf("slurm", "", { template: "symphony-host", values: { egoTop } });
+    const script = provider.script(requestOf({ name: "c1", cores: 1, gpus: 0, walltimeSeconds }));
+    const before = `grep() { false; }; HOSTNAME=node; SECONDS=7170; PATH="$0:$PATH"`;
+    const said = execFileSync("bash", ["-c", `${before}\n${script}`, egoTop], {
+      encoding: "utf8",
+      timeout: 20_000,
+    });
+    expect(said.trim().split("\n")).toEqual(["ego start -f", ...steps, "ego shutdown -f"]);
   });
-  expect(said).toBe("start\nshutdown\n");
 });
 
 describe("a template's bytes", () => {

@@ -84,7 +84,9 @@ export async function openWorkload(config: Config, access: Access): Promise<Work
   const grid =
     application === undefined ? undefined : { application, commands: gridCommands(access, timeoutMs) };
   const onGrid =
-    grid && joined === "symphony" ? new SymphonyMembership(grid.commands, size.cores, access.log) : undefined;
+    grid && joined === "symphony"
+      ? new SymphonyMembership(grid.commands, grid.application, size.cores, access.log)
+      : undefined;
   if (grid && onGrid && system === "symphony")
     return { demand: symphonyDemand(grid.commands, grid.application, size), membership: onGrid };
   const monitor = new Monitor({

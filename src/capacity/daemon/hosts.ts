@@ -1,5 +1,6 @@
 // The hosts that our jobs bring: seeing them join, and draining them before they go back.
-import type { Member, Membership } from "../model.js";
+import { type Clock, drainHosts, dueBeforeWalltime, type Lifetime } from "../drain.js";
+import { isDrained, type Member, type Membership } from "../model.js";
 import type { Notices } from "./notices.js";
 import { Roster, sortOutMembers } from "./ownership.js";
 import type { Requests } from "./requests.js";
@@ -14,10 +15,11 @@ export interface HostSettings {
   isStatic(member: string): boolean;
 }
 
-export function isBusy(member: Member | undefined): boolean {
-  return member !== undefined && (member.usedCores > 0 || (member.usedGpus ?? 0) > 0);
+function lifetimeOf({ startedAt, type }: Request): Lifetime {
+  return { startedAt, walltimeSeconds: type.walltimeSeconds };
 }
 
+/** Follows the hosts of our jobs, and closes, empties and removes them. */
 export class Hosts {
   readonly #settings: HostSettings;
   readonly #state: State;
@@ -97,10 +99,39 @@ export class Hosts {
     if (await this.#change("open", request.host, signal)) this.#settings.requests.enter(request, "ready");
   }
 
-  /** Whether it can go without costing a task: it never joined, has gone, or was seen closed and idle. */
+  /** Whether it is closed on a system that goes on giving it work, so that only `drain` can say when it may go. */
+  needsReclaim(request: Request): boolean {
+    const { state = "unavailable" } = this.memberOf(request) ?? {};
+    const canReclaim = this.#settings.membership.reclaim !== undefined;
+    return canReclaim && request.state === "draining" && state !== "unavailable";
+  }
+
+  /** Returns those that may now go. */
+  drain(leaving: Request[], clock: Clock, signal: AbortSignal): Promise<Request[]> {
+    return drainHosts(leaving, {
+      clock,
+      lifetimeOf,
+      memberOf: (request) => this.memberOf(request),
+      reclaim: (request, reason) => this.#reclaim(request, reason, signal),
+      lookAgain: () => this.list(signal),
+    });
+  }
+
+  /** For when nothing can be listed, since walltimes end all the same. After one, the node may be somebody else's. */
+  async reclaimUnseen(clock: Clock, signal: AbortSignal): Promise<void> {
+    const { requests, membership } = this.#settings;
+    for (const request of membership.reclaim ? requests.live : []) {
+      const due = dueBeforeWalltime(lifetimeOf(request), clock);
+      const hasJoined = request.state === "ready" || request.state === "draining";
+      if (!hasJoined || !due?.reclaim || due.left === 0 || request.drain?.reclaimedAt !== undefined) continue;
+      requests.enter(request, "draining");
+      if (await this.#reclaim(request, `Its walltime ends in ${due.left} s.`, signal))
+        request.drain = { reclaimedAt: clock.now };
+    }
+  }
+
   isDrained(request: Request): boolean {
-    const member = this.memberOf(request);
-    return !member || member.state === "unavailable" || (member.state === "closed" && !isBusy(member));
+    return isDrained(this.memberOf(request));
   }
 
   /** Removes and cancels all that are ending. A host that cannot be removed is closed, so its job goes all the same. */
@@ -124,6 +155,15 @@ export class Hosts {
       if (this.#swept.has(name) || (await this.#change("remove", name, signal))) swept.add(name);
     }
     this.#swept = swept;
+  }
+
+  #reclaim(request: Request, reason: string, signal: AbortSignal): Promise<boolean> {
+    const { name, host, jobId } = request;
+    const { notices, store } = this.#settings;
+    store.save();
+    const text = `Reclaiming the slots of ${name}. ${reason}`;
+    notices.say("info", `reclaim ${name}`, text, { request: name, job: jobId, host });
+    return this.#change("reclaim", host, signal);
   }
 
   #claim(request: Request, member: Member): void {
@@ -156,12 +196,13 @@ export class Hosts {
   }
 
   async #change(
-    action: "close" | "open" | "remove",
+    action: "close" | "reclaim" | "open" | "remove",
     host: string | undefined,
     signal: AbortSignal,
   ): Promise<boolean> {
     const { notices, membership } = this.#settings;
     if (host === undefined) return false;
-    return (await notices.attempt(`${action} ${host}`, () => membership[action](host, signal))) !== undefined;
+    const done = await notices.attempt(`${action} ${host}`, async () => membership[action]?.(host, signal));
+    return done !== undefined;
   }
 }

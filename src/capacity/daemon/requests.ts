@@ -121,7 +121,8 @@ export class Requests {
   }
 
   enter(request: Request, state: Request["state"]): void {
-    if (request.state !== state) Object.assign(request, { state, since: this.#settings.now() });
+    if (request.state === state) return;
+    Object.assign(request, { state, since: this.#settings.now(), drain: undefined });
   }
 
   record({ type }: Request, outcome: TypeEvent["outcome"]): void {

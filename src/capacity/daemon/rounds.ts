@@ -1,12 +1,14 @@
 // One round of the daemon: look, plan, act.
 import { count } from "../../support/log.js";
 import { matcherOf } from "../../support/patterns.js";
-import type { DemandSource, Membership } from "../model.js";
+import type { Clock } from "../drain.js";
+import { type DemandSource, isBusy, type Membership } from "../model.js";
+import { dueToRetire } from "../planner/deadlines.js";
 import { FAILURE_OF } from "../planner/history.js";
 import { plan } from "../planner/plan.js";
 import type { OfferedType } from "../planner/policy.js";
 import type { Decision, Host } from "../planner/types.js";
-import { Hosts, isBusy } from "./hosts.js";
+import { Hosts } from "./hosts.js";
 import { Notices } from "./notices.js";
 import { type RequestSettings, Requests } from "./requests.js";
 import type { Request, State } from "./state.js";
@@ -16,6 +18,7 @@ export interface RoundSettings extends RequestSettings {
   hostTypes: OfferedType[];
   /** Names of members that count as capacity, in which `*` stands for any text. */
   staticHosts: string[];
+  intervalSeconds: number;
   demand: DemandSource;
   membership: Membership;
   store: Store<State>;
@@ -53,6 +56,11 @@ export class Rounds {
     this.requests.dropPlanned();
   }
 
+  /** Logs whether this user may close hosts. */
+  async checkPermission(signal: AbortSignal): Promise<void> {
+    await this.#settings.membership.checkPermission?.(signal);
+  }
+
   /** False if anything failed, which has been logged. */
   async next(signals: RoundSignals): Promise<boolean> {
     const { demand: source, store, dryRun } = this.#settings;
@@ -60,7 +68,8 @@ export class Rounds {
     return this.#round(async () => {
       // The demand comes first: work that starts meanwhile then shows as a busy host, and keeps it.
       const demand = (await this.#notices.ask("read the demand", () => source.read(signal)))?.value;
-      if (!(await this.#look(signal))) return;
+      if (!(await this.#look(signal)))
+        return dryRun ? undefined : this.#hosts.reclaimUnseen(this.#clock(), signal);
       const { hostTypes, policy, now } = this.#settings;
       const { history, memory } = store.state;
       const planned = plan({ now: now(), hostTypes, policy, hosts: this.#fleet(), demand, history, memory });
@@ -73,7 +82,7 @@ export class Rounds {
       for (const decision of planned.decisions) await this.#follow(decision, byName, signal);
       if (dryRun) return;
       this.requests.send(signals.submissions);
-      await this.#letGo(signal);
+      await this.#letGo(planned.decisions, signal);
       await this.#hosts.finishReleases(signal);
       await this.#hosts.sweep(signal);
     });
@@ -92,7 +101,8 @@ export class Rounds {
         const mayGo = request.state === "requested" || (force && request.state !== "unconfirmed");
         if (mayGo && request.state !== "ending") this.#end(request, HANDED_BACK);
       }
-      if (isListed && (await this.#hosts.closeStragglers(signal))) await this.#letGo(signal);
+      if (isListed && (await this.#hosts.closeStragglers(signal))) await this.#letGo([], signal);
+      else await this.#hosts.reclaimUnseen(this.#clock(), signal);
       await this.#hosts.finishReleases(signal);
     });
   }
@@ -157,25 +167,54 @@ export class Rounds {
       });
       await this.#hosts.reopen(request, signal);
     } else if (request.state === "ready") await this.#close(request, reason, signal);
-    else if (action === "release" && this.#hosts.isDrained(request)) {
+    else if (action === "release" && !this.#hosts.needsReclaim(request) && this.#hosts.isDrained(request)) {
       const failure = FAILURE_OF[decision.cause];
       if (failure) this.requests.record(request, failure);
       this.#end(request, reason);
     }
   }
 
-  /** Moves on each request that is to go whatever the demand. */
-  async #letGo(signal: AbortSignal): Promise<void> {
+  /** Moves on each request that is to go whatever the demand, and then each host that must be emptied to go. */
+  async #letGo(decisions: Decision[], signal: AbortSignal): Promise<void> {
     for (const request of this.requests.live) {
       const { leaving, state, name } = request;
-      if (!leaving || state === "ending") continue;
+      if (!leaving || state === "ending" || this.#hosts.needsReclaim(request)) continue;
       if (state === "ready") await this.#close(request, leaving, signal);
       else if (state === "unconfirmed")
         this.#notices.say("info", `await ${name}`, `Waiting to learn whether ${name} has a job.`);
       else if (this.#hosts.isDrained(request) && !this.#mayYetFinish(request)) this.#end(request, leaving);
-      else if (isBusy(this.#hosts.memberOf(request)))
-        this.#notices.say("info", `await ${name}`, `Waiting for the work on ${name} to end.`);
+      else if (isBusy(this.#hosts.memberOf(request))) this.#sayWaiting(request);
     }
+    await this.#drain(decisions, signal);
+  }
+
+  async #drain(decisions: Decision[], signal: AbortSignal): Promise<void> {
+    const clock = this.#clock();
+    const released = new Map(
+      decisions.flatMap((each) => (each.action === "release" ? [[each.host, each.reason]] : [])),
+    );
+    const reasons = new Map<Request, string>();
+    for (const request of this.requests.live.filter((each) => this.#hosts.needsReclaim(each))) {
+      const left = dueToRetire(request, request.type.walltimeSeconds, clock.policy, clock.now);
+      const retiring = left === undefined ? undefined : `Its walltime ends in ${left} s.`;
+      const reason = request.leaving ?? released.get(request.name) ?? retiring;
+      if (reason) reasons.set(request, reason);
+    }
+    const drained = new Set(await this.#hosts.drain([...reasons.keys()], clock, signal));
+    for (const [request, reason] of reasons) {
+      const member = this.#hosts.memberOf(request);
+      if (drained.has(request)) this.#end(request, reason);
+      else if (member?.tasks?.length !== 0) this.#sayWaiting(request);
+    }
+  }
+
+  #sayWaiting({ name }: Request): void {
+    this.#notices.say("info", `await ${name}`, `Waiting for the work on ${name} to end.`);
+  }
+
+  #clock(): Clock {
+    const { now, intervalSeconds, policy } = this.#settings;
+    return { now: now(), intervalSeconds, policy };
   }
 
   /** A host that has missed a few answers, with work still listed on it, has the usual time to come back. */

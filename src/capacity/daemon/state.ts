@@ -1,5 +1,6 @@
 // What outlasts the daemon. Times are seconds since the epoch.
 import { z } from "zod";
+import { drainSchema } from "../drain.js";
 import { HOST_STATES, OUTCOMES, plannerMemorySchema } from "../planner/types.js";
 import type { Format } from "./store.js";
 
@@ -26,6 +27,8 @@ const requestSchema = z.object({
   host: z.string().optional(),
   /** Why it is to go as soon as it has no work, whatever the demand. */
   leaving: z.string().optional(),
+  /** Only while it is `draining`. */
+  drain: drainSchema.optional(),
 });
 
 export type Request = z.output<typeof requestSchema>;

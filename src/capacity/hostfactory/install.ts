@@ -20,6 +20,7 @@ export interface Installation extends Access {
   confDir: string;
   /** Further options for `serve`. */
   flags: string[];
+  signal: AbortSignal;
 }
 
 export interface Installed {
@@ -86,7 +87,7 @@ exec ${node} ${program} ${args.map(quoteForShell).join(" ")} "$@"
 const providerRegistry = (confDir: string): Promise<Registry> =>
   Registry.read(join(confDir, "providers/hostProviders.json"), "providers");
 
-/** Checks all that a call would, short of contacting anything. Returns what only a requestor's entry has. */
+/** Checks all that a call would, and changes nothing. Returns what only a requestor's entry has. */
 async function checkPlugIn(installation: Installation): Promise<Record<string, unknown>> {
   const { role, config, confDir } = installation;
   if (role === "provider") {
@@ -95,7 +96,14 @@ async function checkPlugIn(installation: Installation): Promise<Record<string, u
     return {};
   }
   const providers = [...new Set([...templatesToOrder(config).values()].map(({ prov_name }) => prov_name))];
-  await (await openWorkload(config, installation)).demand.close();
+  const { demand, membership } = await openWorkload(config, installation);
+  await demand.close();
+  if (membership.checkPermission) {
+    await membership.checkPermission(installation.signal);
+    installation.log.info(
+      "That is this shell's logon. The requestor's calls use HostFactory's, and its log says if they are refused.",
+    );
+  }
   const { names, file } = await providerRegistry(confDir);
   for (const name of providers.filter((each) => !names.includes(each)))
     installation.log.warn(

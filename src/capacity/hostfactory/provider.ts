@@ -3,9 +3,10 @@ import { randomUUID } from "node:crypto";
 import { invalid, messageOf, SoamError } from "../../errors.js";
 import { didYouMean } from "../../support/suggest.js";
 import { shortHostName } from "../../symphony/hosts.js";
+import type { Request } from "../daemon/state.js";
 import { dueToRetire } from "../planner/deadlines.js";
 import { barredTypes } from "../planner/history.js";
-import type { OfferedType } from "../planner/policy.js";
+import { type OfferedType, type Policy, retirementLead } from "../planner/policy.js";
 import type { NamedMachine } from "./contract.js";
 import { type MachineSettings, Machines } from "./machines.js";
 import { type Machine, newMachine, type Order, statusOf } from "./provider-state.js";
@@ -17,6 +18,14 @@ function isNamedBy({ machineId, name }: NamedMachine, machine: Machine): boolean
   return isShort
     ? shortHostName(name ?? "") === shortHostName(machine.name)
     : name?.toLowerCase() === machine.name.toLowerCase();
+}
+
+/** Once it is due to retire. A busy host may be kept for all of it, so it ends while the job can still be cancelled. */
+function graceOf(request: Request, policy: Policy, now: number): number | undefined {
+  const { walltimeSeconds } = request.type;
+  const left = dueToRetire(request, walltimeSeconds, policy, now);
+  if (left === undefined || walltimeSeconds === undefined) return undefined;
+  return Math.max(0, Math.floor(left - retirementLead(walltimeSeconds, policy).reclaim));
 }
 
 export class Provider {
@@ -126,11 +135,7 @@ export class Provider {
     await this.#machines.refresh();
     const machines = this.#machines.delivered.map((machine) => {
       const request = this.#machines.requestOf(machine.machineId);
-      const grace =
-        request?.state === "ready"
-          ? dueToRetire(request, request.type.walltimeSeconds, config.policy, now())
-          : 0;
-      return { machine, grace };
+      return { machine, grace: request?.state === "ready" ? graceOf(request, config.policy, now()) : 0 };
     });
     // The answer has only names, and a node's name may since have passed to a machine that is to stay.
     const staying = new Set(

@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { ledgerSchema } from "../daemon/state.js";
 import type { Format } from "../daemon/store.js";
+import { drainSchema } from "../drain.js";
 import { plannerMemorySchema } from "../planner/types.js";
 
 const grantSchema = z.object({
@@ -12,6 +13,10 @@ const grantSchema = z.object({
   since: z.number(),
   /** Closed by somebody else, so it is not ours to reopen. */
   foundClosed: z.boolean().optional(),
+  /** When it was first listed. Its walltime counts from then if it has no `launchtime`. */
+  listedAt: z.number().optional(),
+  /** Only while it is `draining`. */
+  drain: drainSchema.optional(),
 });
 
 export type Grant = z.output<typeof grantSchema>;

@@ -4,12 +4,14 @@ import { count, type Log } from "../../support/log.js";
 import { matcherOf } from "../../support/patterns.js";
 import type { Workload } from "../daemon/assemble.js";
 import type { Config } from "../daemon/config.js";
-import { isBusy } from "../daemon/hosts.js";
 import { Roster } from "../daemon/ownership.js";
 import type { Store } from "../daemon/store.js";
-import type { Demand, Member } from "../model.js";
+import { drainHosts, type Lifetime } from "../drain.js";
+import { type Demand, isBusy, isDrained, type Member } from "../model.js";
+import { dueToRetire } from "../planner/deadlines.js";
 import { FAILURE_OF, recordEvent } from "../planner/history.js";
 import { plan } from "../planner/plan.js";
+import type { OfferedType } from "../planner/policy.js";
 import type { Decision, Host, TypeEvent } from "../planner/types.js";
 import type { RequestorInput } from "./contract.js";
 import { hostsToCome, settleOrders } from "./orders.js";
@@ -29,7 +31,7 @@ export class Requestor {
   readonly #state: RequestorState;
   readonly #input: RequestorInput;
   readonly #isStatic: (name: string) => boolean;
-  readonly #types = new Map<Grant, string>();
+  readonly #types = new Map<Grant, OfferedType>();
   #roster = new Roster([]);
 
   constructor(settings: RequestorSettings, input: RequestorInput) {
@@ -72,11 +74,12 @@ export class Requestor {
   async getReturnRequests(): Promise<{ return_hosts: { hostname: string }[] }> {
     const demand = await this.#look();
     const grants = new Map(this.#state.grants.map((grant) => [grant.hostname, grant]));
-    for (const decision of this.#plan(demand))
+    const released = new Map<string, string>();
+    for (const decision of this.#plan(demand)) {
       if ("host" in decision) await this.#follow(decision, grants.get(decision.host) as Grant);
-    for (const grant of grants.values())
-      if (grant.foundClosed && grant.state === "draining")
-        await this.#giveBack(grant, "It was found closed.");
+      if (decision.action === "release") released.set(decision.host, decision.reason);
+    }
+    await this.#drain(released);
     this.#settings.store.save();
     // Named for as long as it is listed, in case an answer was lost.
     const ending = this.#state.grants.filter(({ state }) => state === "ending");
@@ -102,6 +105,17 @@ export class Requestor {
     return this.#roster.candidateFor({ name: hostname, node: hostname });
   }
 
+  #typeOf(grant: Grant): OfferedType {
+    return this.#types.get(grant) as OfferedType;
+  }
+
+  #lifetimeOf(grant: Grant): Lifetime {
+    return {
+      startedAt: grant.launchtime || grant.listedAt,
+      walltimeSeconds: this.#typeOf(grant).walltimeSeconds,
+    };
+  }
+
   #updateGrants(): void {
     const { config, now } = this.#settings;
     const known = new Map(this.#state.grants.map((grant) => [keyOf(grant), grant]));
@@ -109,15 +123,16 @@ export class Requestor {
     this.#state.grants = [];
     for (const host of listed.values()) {
       const { hostname, launchtime } = host;
-      const grant = known.get(keyOf(host)) ?? {
+      const grant: Grant = known.get(keyOf(host)) ?? {
         hostname,
         launchtime: launchtime ?? undefined,
         state: "starting",
         since: now,
       };
       if (this.#isStatic(hostname) || this.#isStatic(this.#memberOf(grant)?.name ?? hostname)) continue;
+      grant.listedAt ??= grant.since;
       this.#state.grants.push(grant);
-      this.#types.set(grant, nearestType(config.hostTypes, host).name);
+      this.#types.set(grant, nearestType(config.hostTypes, host));
       this.#observe(grant);
     }
   }
@@ -129,7 +144,7 @@ export class Requestor {
     } else if (grant.state === "ending") {
       if (isBusy(member)) this.#enter(grant, "draining");
     } else if (grant.state !== "draining" || (grant.foundClosed && member.state === "open")) {
-      if (grant.state === "starting") this.#record(this.#types.get(grant) as string, "started");
+      if (grant.state === "starting") this.#record(this.#typeOf(grant).name, "started");
       grant.foundClosed = member.state === "closed";
       this.#enter(grant, grant.foundClosed ? "draining" : "ready");
     }
@@ -139,15 +154,15 @@ export class Requestor {
     const { config, now, log } = this.#settings;
     const { grants, history, memory } = this.#state;
     const granted = grants.map((grant): Host => {
-      const { hostname: name, state, since, launchtime, foundClosed } = grant;
+      const { hostname: name, state, since, foundClosed } = grant;
       const { usedCores = 0, usedGpus } = this.#memberOf(grant) ?? {};
       const seen = foundClosed && state === "draining" ? "ending" : state;
       return {
         name,
-        type: this.#types.get(grant),
+        type: this.#typeOf(grant).name,
         state: seen,
         since,
-        startedAt: launchtime || since,
+        ...this.#lifetimeOf(grant),
         usedCores,
         usedGpus,
       };
@@ -184,16 +199,59 @@ export class Requestor {
       this.#enter(grant, "draining");
       store.save();
       await this.#change("close", grant);
-    } else if (decision.action === "release" && (await this.#giveBack(grant, decision.reason))) {
+    } else if (
+      decision.action === "release" &&
+      grant.state !== "draining" &&
+      isDrained(this.#memberOf(grant))
+    ) {
       const failure = FAILURE_OF[decision.cause];
-      if (failure) this.#record(this.#types.get(grant) as string, failure);
+      if ((await this.#giveBack(grant, decision.reason)) && failure)
+        this.#record(this.#typeOf(grant).name, failure);
+    }
+  }
+
+  /** Moves on each closed host that is to go. `released` has the planner's reasons, by host. */
+  async #drain(released: Map<string, string>): Promise<void> {
+    const { config, membership, signal, log, now } = this.#settings;
+    const { policy, intervalSeconds } = config;
+    const reasons = new Map<Grant, string>();
+    for (const grant of this.#state.grants.filter(({ state }) => state === "draining")) {
+      const { startedAt, walltimeSeconds } = this.#lifetimeOf(grant);
+      const left = dueToRetire({ name: grant.hostname, startedAt }, walltimeSeconds, policy, now);
+      const retiring = left === undefined ? undefined : `Its walltime ends in ${left} s.`;
+      const reason = grant.foundClosed ? "It was found closed." : (released.get(grant.hostname) ?? retiring);
+      if (reason) reasons.set(grant, reason);
+    }
+    const leaving = [...reasons.keys()];
+    const drained = !membership.reclaim
+      ? leaving.filter((grant) => isDrained(this.#memberOf(grant)))
+      : await drainHosts(leaving, {
+          clock: { now, intervalSeconds, policy },
+          memberOf: (grant) => this.#memberOf(grant),
+          lifetimeOf: (grant) => this.#lifetimeOf(grant),
+          reclaim: (grant, reason) => {
+            log.info({ host: grant.hostname }, `Reclaiming the slots of ${grant.hostname}. ${reason}`);
+            return this.#change("reclaim", grant);
+          },
+          lookAgain: () => this.#lookAgain(signal),
+        });
+    for (const grant of drained) await this.#giveBack(grant, reasons.get(grant) as string);
+  }
+
+  /** A failure must not lose the answer, which may name other hosts. */
+  async #lookAgain(signal: AbortSignal): Promise<boolean> {
+    const { membership, log } = this.#settings;
+    try {
+      this.#roster = new Roster(await membership.list(signal));
+      return true;
+    } catch (error) {
+      log.warn(`Cannot list the hosts again: ${messageOf(error)}`);
+      return false;
     }
   }
 
   async #giveBack(grant: Grant, reason: string): Promise<boolean> {
-    const member = this.#memberOf(grant);
-    if (member?.state === "open" || (member?.state === "closed" && isBusy(member))) return false;
-    if (member && !(await this.#change("remove", grant))) return false;
+    if (this.#memberOf(grant) && !(await this.#change("remove", grant))) return false;
     this.#settings.log.info({ host: grant.hostname }, `Returning ${grant.hostname}. ${reason}`);
     this.#enter(grant, "ending");
     this.#settings.store.save();
@@ -201,12 +259,12 @@ export class Requestor {
   }
 
   /** One host that fails is tried again in the next call, and does not hold up the others. */
-  async #change(action: "close" | "open" | "remove", grant: Grant): Promise<boolean> {
+  async #change(action: "close" | "reclaim" | "open" | "remove", grant: Grant): Promise<boolean> {
     const { membership, signal, log } = this.#settings;
     const name = this.#memberOf(grant)?.name;
     if (name === undefined || signal.aborted) return false;
     try {
-      await membership[action](name, signal);
+      await membership[action]?.(name, signal);
       return true;
     } catch (error) {
       log.warn({ host: name }, `Cannot ${action} ${name}: ${messageOf(error)}`);
@@ -215,7 +273,7 @@ export class Requestor {
   }
 
   #enter(grant: Grant, state: Grant["state"]): void {
-    if (grant.state !== state) Object.assign(grant, { state, since: this.#settings.now });
+    if (grant.state !== state) Object.assign(grant, { state, since: this.#settings.now, drain: undefined });
   }
 
   #record(type: string, outcome: TypeEvent["outcome"]): void {

@@ -18,7 +18,8 @@ function applyDeadlines(
   for (const host of ours) {
     const timeout = timedOut(host, policy, now);
     const hasJoined = host.state === "ready" || host.state === "draining";
-    const left = hasJoined ? dueToRetire(host, host.offer?.type.walltimeSeconds, policy, now) : undefined;
+    const walltime = host.walltimeSeconds ?? host.offer?.type.walltimeSeconds;
+    const left = hasJoined ? dueToRetire(host, walltime, policy, now) : undefined;
     if (timeout) {
       if (demand) decisions.push(timeout);
     } else if (left !== undefined) {

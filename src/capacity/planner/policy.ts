@@ -9,6 +9,8 @@ export const MAX_CORES = 10_000_000;
 export const MAX_MEMORY_MIB = 2 ** 40;
 const MAX_HOST_TYPES = 100;
 const LONGEST_DEFAULT_LEAD_SECONDS = 600;
+/** EGO allows 120 s for a reclaimed slot's return, and the job must then be cancelled. */
+const LONGEST_DEFAULT_RECLAIM_SECONDS = 180;
 
 export interface OfferedType extends HostType {
   /** A limit for this type, within the policy's. */
@@ -40,6 +42,8 @@ export const policySchema = section({
   unavailableSeconds: seconds(1).default(900),
   retireBeforeSeconds: seconds().optional(),
   retireStaggerSeconds: seconds().optional(),
+  reclaimBeforeSeconds: seconds().optional(),
+  drainSeconds: seconds().default(600),
   backOffAfterFailures: wholeNumber(1, 100).default(5),
   backOffSeconds: seconds().default(1800),
   forgetFailuresSeconds: seconds(1).default(10_800),
@@ -47,10 +51,22 @@ export const policySchema = section({
 
 export type Policy = z.output<typeof policySchema>;
 
-/** How long before its walltime a host is closed: `before`, and its own share of `stagger`. */
-export function retirementLead(walltime: number, policy: Policy): { before: number; stagger: number } {
+/** How long before its walltime each step is taken with a host. */
+export interface RetirementLead {
+  /** It is closed at `before`, and its own share of `stagger`. */
+  before: number;
+  stagger: number;
+  /** Its slots are reclaimed, whatever runs in them. */
+  reclaim: number;
+  /** It goes, even if reclaimed tasks are still in their grace period. */
+  release: number;
+}
+
+export function retirementLead(walltime: number, policy: Policy): RetirementLead {
   const usual = Math.min(walltime / 10, LONGEST_DEFAULT_LEAD_SECONDS);
-  return { before: policy.retireBeforeSeconds ?? usual, stagger: policy.retireStaggerSeconds ?? usual };
+  const before = policy.retireBeforeSeconds ?? usual;
+  const reclaim = policy.reclaimBeforeSeconds ?? Math.min(before / 2, LONGEST_DEFAULT_RECLAIM_SECONDS);
+  return { before, stagger: policy.retireStaggerSeconds ?? usual, reclaim, release: reclaim / 3 };
 }
 
 function contradiction(types: OfferedType[], policy: Policy, spell: Spelling): string | undefined {
@@ -64,7 +80,9 @@ function contradiction(types: OfferedType[], policy: Policy, spell: Spelling): s
     return `${spell("reservedCores")} is ${policy.reservedCores}, which leaves no host type a core for work. Lower it.`;
   for (const { name, walltimeSeconds } of types) {
     if (walltimeSeconds === undefined) continue;
-    const { before, stagger } = retirementLead(walltimeSeconds, policy);
+    const { before, stagger, reclaim } = retirementLead(walltimeSeconds, policy);
+    if (reclaim > before)
+      return `a host of type ${name} would be reclaimed before it is closed: ${spell("reclaimBeforeSeconds")} is ${reclaim}, and ${spell("retireBeforeSeconds")} is ${before}. Change one.`;
     if (before + stagger >= walltimeSeconds)
       return `a host of type ${name} could be retired as it starts: ${spell("retireBeforeSeconds")} and ${spell("retireStaggerSeconds")} come to ${before + stagger}, and its walltime is ${walltimeSeconds} s. Lower them.`;
   }

@@ -35,6 +35,8 @@ export interface Host {
   since?: number | undefined;
   /** When its walltime began. */
   startedAt?: number | undefined;
+  /** What its job asked for, since its type's may have been changed since. */
+  walltimeSeconds?: number | undefined;
   usedCores: number;
   usedGpus?: number | undefined;
   /** When it last had work. `PlannerMemory` keeps track of this for a caller that plans round after round. */
@@ -87,7 +89,7 @@ export type Decision =
   | { action: "launch"; type: string; count: number; reason: string }
   /** A host that is `ready` is first closed. If it is still idle as `draining`, a later round releases it again. */
   | { action: "release"; host: string; cause: ReleaseCause; reason: string }
-  /** Close it and let its work finish. */
+  /** Close it, and have it emptied. */
   | { action: "retire"; host: string; reason: string }
   | { action: "reopen"; host: string; reason: string }
   /** Why no more is done. `cause` stays the same from round to round, while the figures in `reason` change. */

@@ -87,7 +87,7 @@ function resourceList(hosts: Resource[], options: string[]): string {
     : ["status", ...LOAD_COLUMNS];
   const long = options.includes("-ll");
   const cell = (host: Resource, column: string): string =>
-    column === "status" ? (host.closed ? "closed" : "ok") : column === "ncpus" ? String(host.slots) : "-";
+    column === "status" ? (host.closed ? "CLOSED" : "ok") : column === "ncpus" ? String(host.slots) : "-";
   // The short form cuts names, as the real one does.
   const nameOf = ({ name }: Resource): string => (long || name.length <= 8 ? name : `${name.slice(0, 7)}*`);
   const rows = [

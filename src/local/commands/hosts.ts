@@ -1,12 +1,14 @@
 // The egosh commands by which hosts come and go.
 import type { Grid } from "../grid.js";
 import type { GridHost } from "../slots.js";
+import { requireAdministrator } from "./logon.js";
 import { usage } from "./usage.js";
 
 export function changeHosts(grid: Grid, action: "close" | "open" | "remove", args: string[]): string {
   const reclaim = action === "close" && args[0] === "-reclaim";
   const names = args.slice(Number(reclaim));
   if (names.length === 0) throw usage("egosh");
+  requireAdministrator(grid);
   for (const host of names.map((name) => hostNamed(grid, name))) {
     if (action === "close") grid.slots.close(host, reclaim);
     else if (action === "open") grid.slots.open(host);

@@ -2,6 +2,10 @@
 import type { Grid } from "../grid.js";
 import { type Command, CommandExit, type CommandRequest, parseCommand } from "./command.js";
 
+/** Like Symphony's own, this user is no cluster administrator. Every other is. */
+const GUEST = "Guest";
+const loggedOnAsGuest = new WeakSet<Grid>();
+
 function check({ args }: CommandRequest): boolean {
   const given = (option: string): string | undefined =>
     args.includes(option) ? args[args.lastIndexOf(option) + 1] : undefined;
@@ -15,8 +19,14 @@ export function requireLogon(grid: Grid, request: CommandRequest): void {
   if (!check(request) && !grid.loggedOn) throw new Error("You are not logged on.");
 }
 
+/** egosh has no options for a logon, so only the latest one counts. */
+export function requireAdministrator(grid: Grid): void {
+  if (process.env.SOAM_LOCAL_LOGON && !grid.loggedOn) throw new Error("You are not logged on.");
+  if (loggedOnAsGuest.has(grid)) throw new Error(`${GUEST} is not authorized to do this.`);
+}
+
 export const soamlogon: Command = (grid, request) => {
-  const { has } = parseCommand(request.args, "t");
+  const { has, values } = parseCommand(request.args, "t");
   if (!check(request)) {
     const prompts = [
       ...(has("u") ? [] : [{ option: "-u", text: "user account:", secret: false }]),
@@ -25,5 +35,7 @@ export const soamlogon: Command = (grid, request) => {
     throw new CommandExit({ status: 1, text: "No user and password were given.\n", prompts });
   }
   grid.loggedOn = true;
+  if (values.u === GUEST) loggedOnAsGuest.add(grid);
+  else loggedOnAsGuest.delete(grid);
   return "Logged on successfully\n";
 };

@@ -1,0 +1,125 @@
+// Empties closed hosts on a system where closing is not enough. Symphony goes on giving a closed host tasks for as
+// long as an application holds its slots, so they must be reclaimed, which puts its running tasks back in the queue.
+import { z } from "zod";
+import { isBusy, type Member } from "./model.js";
+import { type Policy, retirementLead } from "./planner/policy.js";
+
+/** How long EGO allows for a reclaimed slot's return. */
+const SLOT_RETURN_SECONDS = 120;
+
+/** What is remembered of one host while it is emptied. Losing it only starts the waits again. */
+export const drainSchema = z.object({
+  /** The tasks that it had when it was closed, and still has. They are left to finish. */
+  finishing: z.array(z.string()).optional(),
+  /** The tasks that the latest look found on it. */
+  seen: z.array(z.string()).optional(),
+  /** Since when its tasks have not been visible. */
+  hiddenSince: z.number().optional(),
+  reclaimedAt: z.number().optional(),
+});
+
+export type Drain = z.output<typeof drainSchema>;
+
+export interface Clock {
+  now: number;
+  /** How soon the next look is expected. What would be late by then is done now. */
+  intervalSeconds: number;
+  policy: Policy;
+}
+
+export interface Lifetime {
+  startedAt: number | undefined;
+  walltimeSeconds: number | undefined;
+}
+
+/** Which of the steps before its walltime a host is due for. */
+export function dueBeforeWalltime(
+  { startedAt, walltimeSeconds }: Lifetime,
+  { now, intervalSeconds, policy }: Clock,
+): { left: number; reclaim: boolean; release: boolean } | undefined {
+  if (startedAt === undefined || walltimeSeconds === undefined) return undefined;
+  const left = startedAt + walltimeSeconds - now;
+  const lead = retirementLead(walltimeSeconds, policy);
+  return {
+    left: Math.max(0, Math.round(left)),
+    reclaim: left - intervalSeconds <= lead.reclaim,
+    release: left - intervalSeconds <= lead.release,
+  };
+}
+
+const isEmpty = (member: Member): boolean => !isBusy(member) && member.tasks !== undefined;
+
+function remember(drain: Drain, { tasks }: Member, now: number): Drain {
+  if (!tasks) return { ...drain, hiddenSince: drain.hiddenSince ?? now };
+  const running = new Set(tasks);
+  const finishing = drain.finishing?.filter((task) => running.has(task)) ?? tasks;
+  return { finishing, seen: tasks, reclaimedAt: drain.reclaimedAt };
+}
+
+/** `before` is what was remembered before this look. Undefined if it is to be left for now. */
+function whyReclaim(before: Drain, member: Member, lifetime: Lifetime, clock: Clock): string | undefined {
+  const { finishing, hiddenSince } = remember(before, member, clock.now);
+  const seen = new Set(before.seen ?? member.tasks);
+  const hasTakenMore = member.tasks?.some((task) => !seen.has(task));
+  if (before.reclaimedAt !== undefined) return hasTakenMore ? "It is still being given tasks." : undefined;
+  const due = dueBeforeWalltime(lifetime, clock);
+  if (due?.reclaim) return `Its walltime ends in ${due.left} s.`;
+  if (member.state !== "closed") return undefined;
+  if (isEmpty(member)) return "It has no work.";
+  // A task that has only just begun shows both that the host will not empty by itself, and that little is wasted.
+  if (hasTakenMore && finishing?.length === 0)
+    return "The tasks that it had when it was closed have ended, and it is being given more.";
+  if (hiddenSince !== undefined && clock.now - hiddenSince >= clock.policy.drainSeconds)
+    return `Its tasks cannot be seen, and have had ${clock.policy.drainSeconds} s to end.`;
+  return undefined;
+}
+
+function mayGo(
+  { reclaimedAt, hiddenSince }: Drain,
+  member: Member,
+  lifetime: Lifetime,
+  clock: Clock,
+): boolean {
+  if (member.state !== "closed") return false;
+  if (isEmpty(member)) return true;
+  if (reclaimedAt === undefined) return false;
+  if (dueBeforeWalltime(lifetime, clock)?.release) return true;
+  return hiddenSince !== undefined && clock.now - Math.max(hiddenSince, reclaimedAt) >= SLOT_RETURN_SECONDS;
+}
+
+export interface DrainSite<Host> {
+  clock: Clock;
+  /** As of the latest listing. */
+  memberOf(host: Host): Member | undefined;
+  lifetimeOf(host: Host): Lifetime;
+  /** False if it failed. */
+  reclaim(host: Host, reason: string): Promise<boolean>;
+  /** Lists the members again. False if that failed. */
+  lookAgain(): Promise<boolean>;
+}
+
+/** Takes one step with each host that is closed and is to go. Returns those that may now be removed. */
+export async function drainHosts<Host extends { drain?: Drain | undefined }>(
+  hosts: Host[],
+  site: DrainSite<Host>,
+): Promise<Host[]> {
+  const { clock } = site;
+  let hasReclaimed = false;
+  for (const host of hosts) {
+    const member = site.memberOf(host);
+    if (!member) continue;
+    // It is only now being closed, or somebody has opened it.
+    const before = (member.state === "closed" && host.drain) || {};
+    const reason = whyReclaim(before, member, site.lifetimeOf(host), clock);
+    host.drain = remember(before, member, clock.now);
+    if (reason === undefined || !(await site.reclaim(host, reason))) continue;
+    host.drain.reclaimedAt ??= clock.now;
+    hasReclaimed = true;
+  }
+  // A task may have landed since the listing, and has its grace period.
+  if (hasReclaimed && !(await site.lookAgain())) return [];
+  return hosts.filter((host) => {
+    const member = site.memberOf(host);
+    return member && mayGo(host.drain ?? {}, member, site.lifetimeOf(host), clock);
+  });
+}
