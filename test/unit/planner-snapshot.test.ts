@@ -84,6 +84,14 @@ describe("a snapshot is refused", () => {
       },
       "could be retired as it starts",
     ],
+    [
+      "if hosts would be reclaimed before they are closed",
+      {
+        hostTypes: [{ name: "c4", cores: 4, walltimeSeconds: 600 }],
+        ...policy({ reclaimBeforeSeconds: 61 }),
+      },
+      "reclaimBeforeSeconds is 61, and retireBeforeSeconds is 60",
+    ],
   ])("%s", (_, changes, message) => {
     expect(() => parseSnapshot(changed(changes), "now.json", 0)).toThrow(message);
   });
