@@ -3,7 +3,7 @@
          xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" version="{{version}}">
   <Consumer applicationName="{{application}}" consumerId="{{consumer}}" resourceGroupName="ComputeHosts" resReq=""
             preStartApplication="false" numOfSlotsForPreloadedServices="1"
-            taskHighWaterMark="1.0" taskLowWaterMark="1.0"/>
+            taskHighWaterMark="1.0" taskLowWaterMark="1.0" enableStandbyService="true"/>
 
   <SOAM version="{{version}}">
     <SSM resReq="" workDir="${EGO_SHARED_TOP}/soam/work" startUpTimeout="60" shutDownTimeout="300">
@@ -34,19 +34,19 @@
 
   <SessionTypes>
     <Type name="RecoverableAllHistoricalData" recoverable="true" persistTaskHistory="all"
-          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="100" taskCleanupPeriod="100"
+          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="10" taskCleanupPeriod="5"
           abortSessionIfTaskFail="false" abortSessionIfClientDisconnect="true"/>
     <Type name="RecoverableNoHistoricalData" recoverable="true" persistTaskHistory="none"
-          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="100" taskCleanupPeriod="100"
+          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="10" taskCleanupPeriod="5"
           abortSessionIfTaskFail="false" abortSessionIfClientDisconnect="true"/>
     <Type name="UnrecoverableAllHistoricalData" recoverable="false" persistTaskHistory="all"
-          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="100" taskCleanupPeriod="100"
+          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="10" taskCleanupPeriod="5"
           abortSessionIfTaskFail="false" abortSessionIfClientDisconnect="true"/>
     <Type name="UnrecoverableNoHistoricalData" recoverable="false" persistTaskHistory="none"
-          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="100" taskCleanupPeriod="100"
+          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="10" taskCleanupPeriod="5"
           abortSessionIfTaskFail="false" abortSessionIfClientDisconnect="true"/>
     <Type name="CollectLater" recoverable="true" persistTaskHistory="all"
-          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="100" taskCleanupPeriod="100"
+          priority="1" taskRetryLimit="1" sessionRetryLimit="3" suspendGracePeriod="10" taskCleanupPeriod="5"
           abortSessionIfTaskFail="false" abortSessionIfClientDisconnect="false"/>
   </SessionTypes>
 

@@ -10,6 +10,7 @@ import { checkConsumer } from "../profile/names.js";
 import { count, createLog, printable } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { table } from "../support/table.js";
+import { EDITIONS, type Edition } from "../symphony/install.js";
 import { buildOptions, checked, jsonOption, print, printJson, wholeNumber } from "./shared.js";
 import { watchSignals } from "./signals.js";
 
@@ -19,6 +20,7 @@ interface Flags {
   latency: number;
   consumers?: string[];
   pythonApi?: string[];
+  edition: Edition;
   dir?: string;
   json?: boolean;
 }
@@ -45,6 +47,11 @@ function withSize(command: Command): Command {
       "--python-api <versions>",
       "also have soamapi for these versions of Python, with commas (7.3.2 lacks 3.11, 3.13 and 3.14)",
       checked((versions) => versions.split(",").map(checkPythonVersion)),
+    )
+    .addOption(
+      new Option("--edition <name>", "developer has no EGO, and ignores standby services")
+        .choices(EDITIONS)
+        .default("grid"),
     );
 }
 
@@ -53,8 +60,8 @@ function checkPythonVersion(version: string): string {
   throw new Error("Give a version of Python from 3.6 on, such as 3.11 or 3.11.7.");
 }
 
-function sizeOf({ hosts, slots, latency, consumers, pythonApi }: Flags): Omit<GridSettings, "home"> {
-  return { hosts, slots, latencyMs: latency, consumers, pythonApis: pythonApi };
+function sizeOf({ hosts, slots, latency, consumers, pythonApi, edition }: Flags): Omit<GridSettings, "home"> {
+  return { hosts, slots, latencyMs: latency, consumers, pythonApis: pythonApi, edition };
 }
 
 /** `resize` also answers with the status. */
@@ -76,8 +83,14 @@ function describe(home: string, { pid, hosts, applications }: GridStatus): strin
   return [
     `The local grid is running in ${home} (process ${pid}).\n`,
     table([
-      ["HOST", "SLOTS", "INSTANCES", "STATUS"],
-      ...hosts.map((host) => [host.name, host.slots, host.instances, host.closed ? "closed" : "ok"]),
+      ["HOST", "SLOTS", "INSTANCES", "STANDBY", "STATUS"],
+      ...hosts.map((host) => [
+        host.name,
+        host.slots,
+        host.instances,
+        host.standby,
+        host.closed ? "closed" : "ok",
+      ]),
     ]),
     table([
       ["APPLICATION", "STATUS", "SESSIONS", "PENDING", "RUNNING", "DONE", "BLOCKED HOSTS"],

@@ -1,17 +1,23 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { makeProfile, TEMPLATE_NAMES, templateNamed } from "../deploy/templates.js";
 import { checkProfile } from "../profile/check.js";
+import { coldStartFindings, coldStartWarning } from "../profile/cold-starts.js";
 import { type Finding, formatFinding, InvalidXml, refuseErrors } from "../profile/findings.js";
 import { parseXml } from "../profile/parse.js";
+import { readProfile } from "../profile/read.js";
 import { assignmentsOf, viewProfile } from "../profile/view.js";
 import { count, createLog, printable } from "../support/log.js";
 import { readProfileFile } from "../support/text-file.js";
+import { EDITIONS, type Edition, editionOf, installIfAny } from "../symphony/install.js";
 import { type SettingFlags, settingsFrom, withSettingOptions } from "./service-options.js";
 import { applicationName, checked, jsonOption, print, printJson } from "./shared.js";
 
-function findingsIn(xml: string, file: string): Finding[] {
+function findingsIn(xml: string, file: string, edition: Edition): Finding[] {
   try {
-    return checkProfile(parseXml(xml, file));
+    const document = parseXml(xml, file);
+    const findings = checkProfile(document);
+    const isReadable = findings.every(({ severity }) => severity !== "error");
+    return isReadable ? [...findings, ...coldStartFindings(xml, edition)] : findings;
   } catch (error) {
     if (error instanceof InvalidXml) return error.findings;
     throw error;
@@ -39,6 +45,8 @@ export function addProfile(program: Command): void {
         await settingsFrom(flags),
       );
       for (const warning of warnings) log.warn(warning);
+      const cold = coldStartWarning(readProfile(xml), editionOf(installIfAny()));
+      if (cold) log.warn(cold);
       print(xml);
     },
   );
@@ -47,9 +55,14 @@ export function addProfile(program: Command): void {
     .command("check")
     .description("list a profile's errors and warnings; exit 1 on errors")
     .argument("<file>")
+    .addOption(
+      new Option("--edition <name>", "where it will run (default: that of $SOAM_HOME, or else grid)").choices(
+        EDITIONS,
+      ),
+    )
     .addOption(jsonOption())
-    .action(async (file: string, { json }: { json?: boolean }) => {
-      const findings = findingsIn(await readProfileFile(file), file);
+    .action(async (file: string, { json, edition }: { json?: boolean; edition?: Edition }) => {
+      const findings = findingsIn(await readProfileFile(file), file, edition ?? editionOf(installIfAny()));
       const errors = findings.filter(({ severity }) => severity === "error").length;
       process.exitCode = errors > 0 ? 1 : 0;
       if (json)

@@ -1,11 +1,13 @@
 // What the bridge learns from the application's profile, where Symphony's commands let it.
 import { hasCode, SoamError } from "../errors.js";
+import { coldStartWarning } from "../profile/cold-starts.js";
 import type { Profile, Service } from "../profile/model.js";
 import { chooseService } from "../runner/choose-service.js";
 import type { Log } from "../support/log.js";
 import { didYouMean } from "../support/suggest.js";
 import { requireEnabled } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
+import { editionOf } from "../symphony/install.js";
 
 export interface Wishes {
   application: string;
@@ -25,6 +27,8 @@ export async function lookUpApplication(
   if (!registered) return undefined;
   const { profile } = registered;
   checkSessionType(profile, session.type, log);
+  const cold = coldStartWarning(profile, editionOf(commands.install));
+  if (cold) log.warn(cold);
   const ofType = profile.sessionTypes.find(({ name }) => name === session.type)?.serviceName;
   return { profile, service: chooseService(profile, session.serviceName, ofType) };
 }

@@ -1,6 +1,7 @@
 // The part of `doctor` that looks at one application and at its hosts.
 import { hasCode, SoamError } from "../errors.js";
 import { checkProfile } from "../profile/check.js";
+import { coldStartFindings } from "../profile/cold-starts.js";
 import { formatFinding } from "../profile/findings.js";
 import type { Profile } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
@@ -12,6 +13,7 @@ import { count } from "../support/log.js";
 import { findProgram, quoteForShell } from "../support/programs.js";
 import { type RegisteredApplication, requireEnabled } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
+import { type Edition, editionOf } from "../symphony/install.js";
 import { findInventory, groupsOf, type Host } from "../symphony/inventory.js";
 import { listPackages } from "../symphony/packages.js";
 import { compareHosts } from "./compare-hosts.js";
@@ -35,7 +37,7 @@ export async function examineApplication(
   );
   if (!registered) return examination.skip("It needs the application.", "hosts");
   const { profile } = registered;
-  examineProfile(examination, registered);
+  examineProfile(examination, registered, editionOf(commands.install));
   await examination.attempt("package", () => describePackages(commands, profile));
   if (!hasShim) return examination.skip("It needs the shim.", "connection", "hosts");
   if (!(await examination.attempt("connection", () => tryConnecting(application, options))))
@@ -43,8 +45,12 @@ export async function examineApplication(
   await examination.attempt("hosts", () => examineHosts(examination, commands, profile, options));
 }
 
-function examineProfile(examination: Examination, { xml, profile }: RegisteredApplication): void {
-  const findings = checkProfile(parseXml(xml, "profile"))
+function examineProfile(
+  examination: Examination,
+  { xml, profile }: RegisteredApplication,
+  edition: Edition,
+): void {
+  const findings = [...coldStartFindings(xml, edition), ...checkProfile(parseXml(xml, "profile"))]
     .slice(0, 10)
     .map((finding) => formatFinding("profile", finding));
   const fix = `To see it: soamview app ${quoteForShell(profile.application)} -p`;

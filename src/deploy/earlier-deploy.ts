@@ -6,6 +6,7 @@ import { readProfile } from "../profile/read.js";
 import { PROFILE_SECTION } from "../profile/sections.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
 import { CALL_KINDS } from "../runner/envelope.js";
+import { editionOf, installIfAny } from "../symphony/install.js";
 import { type DeployRecord, EMPTY_RECORD, RECORD_VARIABLE, readRecord } from "./deploy-record.js";
 import { checkHostSettings } from "./host-settings.js";
 import {
@@ -17,10 +18,12 @@ import {
   flatten,
   optionFor,
   settingsFor,
+  without,
 } from "./kept-settings.js";
 import { usesLauncher } from "./package-parts.js";
 import type { ServiceChoices } from "./service-spec.js";
 import { makeProfile, setting } from "./templates.js";
+import { unchosenKeys } from "./unchosen-values.js";
 
 export interface Registered {
   xml: string;
@@ -34,7 +37,10 @@ export interface Deployed {
   service: Service;
   /** Undefined if soam-bridge 0.1.0 deployed it. */
   record: DeployRecord | undefined;
+  /** Without the keys of `unchosen`. */
   flat: FlatProfile;
+  /** Where it differs from today's template by no choice of the user's. */
+  unchosen: string[];
 }
 
 export interface Kept {
@@ -58,7 +64,9 @@ export function findDeployed(
   );
   const record = readRecord(service?.env[RECORD_VARIABLE]);
   if (!service || !(record || isOurs || added)) return undefined;
-  return { xml, service, record, flat: flatten(xml, service.name, added !== undefined) };
+  const flat = flatten(xml, service.name, added !== undefined);
+  const unchosen = unchosenKeys(flat, record, editionOf(installIfAny()));
+  return { xml, service, record, flat: without(flat, unchosen), unchosen };
 }
 
 /** The hosts' Node, if the user named it. */
@@ -93,7 +101,7 @@ export function keptChoices(given: ServiceChoices, service: Service): ServiceCho
  * default, so that what it filled shows as a difference.
  */
 export async function defaultsOf(
-  { xml, service, flat, record }: Deployed,
+  { xml, service, flat, record, unchosen }: Deployed,
   given: string[] = [],
 ): Promise<FlatProfile> {
   const library = /^\$\{SOAM_HOME\}\/([^/:]+)\/([^/:]+)\/lib64(?::|$)/.exec(
@@ -118,7 +126,7 @@ export async function defaultsOf(
     kind === "plain" ? [setting("service.startCmd", service.startCmd, "the registered profile")] : [],
     { ...Object.fromEntries(filled), ...(service.packageName && { packageName: service.packageName }) },
   );
-  return flatten(defaults, readProfile(defaults).services[0]?.name, isAdded(service));
+  return without(flatten(defaults, readProfile(defaults).services[0]?.name, isAdded(service)), unchosen);
 }
 
 /**

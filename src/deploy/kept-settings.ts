@@ -72,6 +72,11 @@ export function covers(pattern: string, key: string): boolean {
   return wanted.every((word, at) => (word === "*" && at < words.length) || bare(word) === bare(words[at]));
 }
 
+/** The profile less those keys and their parts. */
+export function without(profile: FlatProfile, keys: string[]): FlatProfile {
+  return new Map([...profile].filter(([key]) => !keys.some((each) => covers(each, key))));
+}
+
 /** The keys in which a profile differs from the defaults. */
 export function differingKeys(profile: FlatProfile, defaults: FlatProfile): string[] {
   const changed = [...profile].filter(([key, value]) => value !== null && defaults.get(key) !== value);

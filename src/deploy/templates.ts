@@ -1,7 +1,7 @@
 // Loads the built-in templates from profiles/, or a user's own file.
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { hasCode, invalid, SoamError } from "../errors.js";
+import { invalid, SoamError } from "../errors.js";
 import { textOf } from "../profile/apply.js";
 import { type Generated, generateProfile, type Template } from "../profile/generate.js";
 import { packageStem } from "../profile/names.js";
@@ -11,7 +11,7 @@ import { shipped } from "../support/files.js";
 import { findProgram, runProgram } from "../support/programs.js";
 import { didYouMean } from "../support/suggest.js";
 import { readProfileFile } from "../support/text-file.js";
-import { findInstall, type Install } from "../symphony/install.js";
+import { installIfAny } from "../symphony/install.js";
 import {
   minorOf,
   missingPythonApi,
@@ -140,16 +140,6 @@ function usualValues(application: string, kind: TemplateKind): Record<string, st
     onStartFailure: "restartService",
     ...(kind === "plain" ? {} : { node: "node", python: "python3", allow: "scaler", script: "service.py" }),
   };
-}
-
-/** A profile can be written on a machine that has no Symphony. */
-function installIfAny(): Install | undefined {
-  try {
-    return findInstall();
-  } catch (error) {
-    if (hasCode(error, "NO_INSTALL")) return undefined;
-    throw error;
-  }
 }
 
 /** For a Python that is only on the hosts, it goes by the name. */

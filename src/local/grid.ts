@@ -8,6 +8,7 @@ import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
+import type { Edition } from "../symphony/install.js";
 import { Consumers } from "./consumers.js";
 import { localInstall } from "./home.js";
 import type { ServicePool } from "./pool.js";
@@ -27,6 +28,8 @@ export interface GridSettings {
   consumers?: string[] | undefined;
   /** Versions of Python to have soamapi for, besides the usual ones. */
   pythonApis?: string[] | undefined;
+  /** A grid by default. */
+  edition?: Edition | undefined;
 }
 
 export interface Application {
@@ -141,7 +144,7 @@ export class Grid {
 
     const onChange = (): void => {
       if (session.state === "open") pool.wakeForPending();
-      else for (const instance of pool.instances) instance.onSessionStopped(session);
+      else for (const instance of pool.everyInstance) instance.onSessionStopped(session);
       if (session.ended && pool.sessions.delete(session)) {
         application.doneTasks += session.counts.done;
         application.history = [...application.history, session].slice(-MAX_ENDED_SESSIONS);
@@ -197,9 +200,15 @@ export class Grid {
     application.doneTasks = 0;
     // IBM's own sample finds the SDK's libraries with no search path in its profile.
     const LD_LIBRARY_PATH = dirname(localInstall(this.settings.home).library);
+    const followed: Profile = {
+      ...profile,
+      ...((this.settings.edition === "developer" || hasQuirk("ignores-standby")) && { standby: false }),
+      ...(hasQuirk("always-releases") && { lowWaterMark: 1 }),
+      ...(hasQuirk("never-releases") && { lowWaterMark: 0 }),
+    };
     application.pools = profile.services.map(
       (service) =>
-        new PlannedPool(profile, { ...service, env: { LD_LIBRARY_PATH, ...service.env } }, () =>
+        new PlannedPool(followed, { ...service, env: { LD_LIBRARY_PATH, ...service.env } }, () =>
           this.store.spreadsInstances ? this.slots.hosts : undefined,
         ),
     );
@@ -212,7 +221,7 @@ export class Grid {
     for (const session of this.sessionsOf(application)) session.abort(fault);
     for (const pool of application.pools) {
       this.slots.pools.delete(pool);
-      for (const instance of pool.instances) void instance.retire();
+      for (const instance of pool.everyInstance) void instance.retire();
     }
     application.enabled = false;
     application.pools = [];

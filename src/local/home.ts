@@ -6,16 +6,22 @@ import { SoamError } from "../errors.js";
 import { digestFiles, listFiles, shipped } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { type BuildOptions, buildCached } from "../symphony/compiler.js";
-import { type Install, installAt } from "../symphony/install.js";
+import { editionOf, type Install, installAt } from "../symphony/install.js";
 import { minorOf, pythonApiFolder, USUAL_PYTHON_APIS } from "../symphony/python-api.js";
 import { sdkNameSource } from "../symphony/stamp.js";
 import { COMMAND_NAMES } from "./commands/usage.js";
 import type { GridSettings } from "./grid.js";
 
 const MARKER = ".soam-bridge-local";
+const HOST_LIST = "conf/vem_resource.conf";
 
 export function localInstall(home: string): Install {
   return installAt(home, "7.3.2", "linux-x86_64");
+}
+
+/** The name of one of the hosts that the grid has of its own. */
+export function ownHostName(index: number): string {
+  return `local-${String(index + 1).padStart(2, "0")}`;
 }
 
 export function isLocalHome(folder: string): boolean {
@@ -24,9 +30,16 @@ export function isLocalHome(folder: string): boolean {
 
 /** What Symphony's profile script would set. Search paths go in front of their present values. */
 function settingsOf(home: string): { plain: Record<string, string>; searchPaths: Record<string, string> } {
-  const { version, platform, bin, library } = localInstall(home);
+  const install = localInstall(home);
+  const { version, platform, bin, library } = install;
+  const hasEgo = editionOf(install) === "grid";
   return {
-    plain: { SOAM_HOME: home, EGO_TOP: home, SOAM_VERSION: version, BINARY_TYPE: platform },
+    plain: {
+      SOAM_HOME: home,
+      ...(hasEgo && { EGO_TOP: home }),
+      SOAM_VERSION: version,
+      BINARY_TYPE: platform,
+    },
     searchPaths: {
       PATH: bin,
       LD_LIBRARY_PATH: dirname(library),
@@ -98,7 +111,8 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
 }
 
 /** Makes the folder private and puts the install in it. Packages and applications from before stay. */
-export async function layOutHome({ home, pythonApis = [] }: GridSettings, built: string): Promise<void> {
+export async function layOutHome(settings: GridSettings, built: string): Promise<void> {
+  const { home, pythonApis = [], edition } = settings;
   if (/[:;\n]|\$/.test(home)) {
     const message = `The local grid cannot live in ${home}: search paths cannot hold ":", ";" or "$". Choose another folder.`;
     throw new SoamError("INVALID_ARGUMENT", message);
@@ -131,14 +145,37 @@ export async function layOutHome({ home, pythonApis = [] }: GridSettings, built:
   if (!existsSync(plan)) await copy(shipped("native/local-sdk/ConsumerTrees.xml"), plan, 0o644);
   await copy(join(built, "libsoambase.so"), library, 0o755);
   await copy(join(built, "sympingservice"), join(bin, "sympingservice"), 0o755);
-  for (const script of ["conf/profile.soam", "profile.platform"])
-    await writeFile(join(home, script), gridEnvironmentScript(home));
-  for (const name of COMMAND_NAMES) {
+  await layOutEdition(settings);
+  for (const name of COMMAND_NAMES.filter((each) => each !== "egosh" || edition !== "developer")) {
     const words = [process.execPath, shipped("dist/local/command-main.js"), home, name].map(quoteForShell);
     // Node reads those certificates as it starts, which can take longer than all else that a command does.
     const script = `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${words.join(" ")} "$@"\n`;
     await writeFile(join(bin, name), script, { mode: 0o755 });
   }
+}
+
+/** Developer Edition lists its hosts in a file, and lacks EGO's script. The folder may have been the other edition. */
+async function layOutEdition(settings: GridSettings): Promise<void> {
+  const { home, edition } = settings;
+  const script = join(home, "conf/profile.soam");
+  const egoScript = join(home, "profile.platform");
+  if (edition === "developer") {
+    await rm(egoScript, { force: true });
+    await listHosts(settings);
+  } else if (editionOf(localInstall(home)) === "developer") await rm(join(home, HOST_LIST));
+  // What it sets depends on the edition, which is told by its being there.
+  await writeFile(script, "");
+  for (const file of edition === "developer" ? [script] : [script, egoScript])
+    await writeFile(file, gridEnvironmentScript(home));
+}
+
+/** Writes Developer Edition's list of hosts. */
+export async function listHosts({ home, hosts, slots }: GridSettings): Promise<void> {
+  const lines = Array.from(
+    { length: hosts },
+    (_, index) => `AGENT: 8000:${ownHostName(index)}:5:${slots}:LINUX86:1\n`,
+  );
+  await writeFile(join(home, HOST_LIST), lines.join(""));
 }
 
 /** IBM has a folder for each version of Python, and profiles name them. Here they are links to one. */

@@ -1,4 +1,4 @@
-// The life of one service instance, which holds one slot: start, serve tasks, stop.
+// The life of one service instance: start, serve tasks in a slot or stand by without one, stop.
 import { messageOf } from "../errors.js";
 import type { ControlMethod } from "../profile/model.js";
 import { type Deferred, deferred, ignore, LONGEST_TIMER_MS, waitFor } from "../support/waits.js";
@@ -24,6 +24,11 @@ export interface InstanceSettings {
 const EXIT_MS = 1000;
 const RETIRE_MS = 15_000;
 
+function periodMs(seconds: number): number {
+  return Math.min(seconds * (hasQuirk("grace-in-milliseconds") ? 1 : 1000), LONGEST_TIMER_MS);
+}
+
+/** One process of a service on one host. */
 export class Instance {
   readonly pool: ServicePool;
   readonly host: string;
@@ -33,6 +38,9 @@ export class Instance {
   #process: ServiceProcess | undefined;
   #started = false;
   #retiring = false;
+  #dismissed = false;
+  #standby = false;
+  #reclaimTimer: NodeJS.Timeout | undefined;
   #task: GridTask | undefined;
   /** With how many of its updates the instance has had. */
   #entered: { session: GridSession; updates: number } | undefined;
@@ -46,10 +54,22 @@ export class Instance {
     this.ended = this.#live();
   }
 
-  get state(): "starting" | "idle" | "busy" | "retiring" {
+  get state(): "starting" | "idle" | "busy" | "standby" | "retiring" {
     if (this.#retiring) return "retiring";
     if (!this.#started) return "starting";
+    if (this.#standby) return "standby";
     return this.#task ? "busy" : "idle";
+  }
+
+  /** Whether the grid told it to stop, as opposed to its process failing or its profile restarting it. */
+  get wasDismissed(): boolean {
+    return this.#dismissed;
+  }
+
+  /** On standby it takes no task. */
+  setStandby(standby: boolean): void {
+    this.#standby = standby;
+    if (!standby) this.wake();
   }
 
   attach(peer: Peer): void {
@@ -68,17 +88,23 @@ export class Instance {
   /** Interrupts its task if that session has ended or is suspended, and leaves one that has ended. */
   onSessionStopped(session: GridSession): void {
     if (this.#entered?.session === session) this.wake();
-    if (this.#task?.session === session) this.#interrupt(session.ended ? "killed" : "suspended");
+    if (this.#task?.session !== session) return;
+    const { taskCleanupPeriodSeconds, suspendGracePeriodSeconds } = session.settings.type;
+    if (session.ended) this.#interrupt("killed", periodMs(taskCleanupPeriodSeconds));
+    else this.#interrupt("suspended", periodMs(suspendGracePeriodSeconds));
   }
 
   /** Takes the slot back. A running task gets its grace period, and if it needs more runs again elsewhere. */
   reclaim(): void {
-    const graceMs = (this.#task?.session.settings.type.reclaimGracePeriodSeconds ?? 0) * 1000;
+    const graceMs = periodMs(this.#task?.session.settings.type.reclaimGracePeriodSeconds ?? 0);
     this.#interrupt("suspended", graceMs);
-    void this.retire(RETIRE_MS + graceMs);
+    // No other interrupt, earlier or later, gives the task longer.
+    if (this.#task) this.#reclaimTimer ??= setTimeout(() => this.#process?.kill(), graceMs);
+    void this.retire(Math.min(RETIRE_MS + graceMs, LONGEST_TIMER_MS));
   }
 
   retire(withinMs = RETIRE_MS): Promise<void> {
+    this.#dismissed = true;
     this.#retiring = true;
     if (!this.#started) this.#process?.kill();
     this.wake();
@@ -119,7 +145,7 @@ export class Instance {
   async #serve(): Promise<void> {
     const process = this.#process as ServiceProcess;
     while (process.alive && !this.#retiring && !this.pool.blockedHosts.has(this.host)) {
-      const task = this.#entered?.session.ended ? undefined : this.pool.takeTask(this.host);
+      const task = this.#standby || this.#entered?.session.ended ? undefined : this.pool.takeTask(this.host);
       if (task) await this.#runTask(task);
       else if (this.#entered?.session.ended) await this.#leave();
       else {
@@ -140,6 +166,7 @@ export class Instance {
     if (!needsEntering || (await this.#enter(task))) await this.#invoke(task);
     this.#task = undefined;
     clearTimeout(this.#interruption?.timer);
+    clearTimeout(this.#reclaimTimer);
     this.#interruption = undefined;
     if (this.#settings.shouldYield()) void this.retire();
   }
@@ -188,19 +215,14 @@ export class Instance {
     await this.#call("SessionLeave", []);
   }
 
-  #interrupt(type: "killed" | "suspended", reclaimMs?: number): void {
+  #interrupt(type: "killed" | "suspended", graceMs: number): void {
     if (!this.#task || this.#interruption?.type === type || this.#interruption?.type === "killed") return;
-    const { taskCleanupPeriodMs, suspendGracePeriodMs } = this.#task.session.settings.type;
-    const graceMs =
-      reclaimMs ??
-      (type === "killed" ? taskCleanupPeriodMs : suspendGracePeriodMs) *
-        (hasQuirk("grace-in-seconds") ? 1000 : 1);
     if (!hasQuirk("no-interrupts"))
       this.#process?.interrupt(hasQuirk("always-killed") ? "killed" : type, graceMs);
     clearTimeout(this.#interruption?.timer);
     this.#interruption = {
       type,
-      timer: setTimeout(() => this.#process?.kill(), Math.min(graceMs, LONGEST_TIMER_MS)),
+      timer: setTimeout(() => this.#process?.kill(), graceMs),
     };
   }
 

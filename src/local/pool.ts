@@ -10,7 +10,10 @@ export class ServicePool {
   readonly profile: Profile;
   readonly service: Service;
   readonly sessions = new Set<GridSession>();
+  /** Those that hold a slot. */
   readonly instances = new Set<Instance>();
+  /** Those that hold none, in the order that they gave theirs back. */
+  readonly standby = new Set<Instance>();
   readonly blockedHosts = new Set<string>();
   /** Why the latest instance did not start, unless one has started since. */
   startFailure: string | undefined;
@@ -22,6 +25,10 @@ export class ServicePool {
     this.service = service;
   }
 
+  get everyInstance(): Instance[] {
+    return [...this.instances, ...this.standby];
+  }
+
   /** Tasks that could start now. */
   get pending(): number {
     let pending = 0;
@@ -31,7 +38,20 @@ export class ServicePool {
 
   /** Whether it has fewer instances than the profile starts ahead of any work. */
   get wantsPreStart(): boolean {
-    return this.service.isDefault && this.instances.size < this.profile.preStartedInstances;
+    return this.instances.size < this.#preStarted;
+  }
+
+  get #preStarted(): number {
+    return this.service.isDefault ? this.profile.preStartedInstances : 0;
+  }
+
+  /** The idle instances whose slots the low-water mark gives back. Pre-started slots are retained. */
+  get surplus(): Instance[] {
+    const { lowWaterMark } = this.profile;
+    if (lowWaterMark === 0 || this.instances.size === 0 || this.pending > 0) return [];
+    const retained = Math.max(this.#preStarted, Math.floor(this.count("busy") / lowWaterMark));
+    const idle = [...this.instances].filter(({ state }) => state === "idle");
+    return idle.slice(0, Math.max(0, this.count("starting", "idle", "busy") - retained));
   }
 
   /** How many more instances would find a task. */

@@ -1,10 +1,11 @@
-// Shares the hosts' slots between services, and starts an instance in each slot that it grants.
+// Shares the hosts' slots between services, and puts an instance in each slot that it grants.
 import { randomUUID } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Log } from "../support/log.js";
 import { type Deferred, deferred } from "../support/waits.js";
 import type { Install } from "../symphony/install.js";
+import { ownHostName } from "./home.js";
 import { Instance } from "./instance.js";
 import { launchOf } from "./launch.js";
 import type { ServicePool } from "./pool.js";
@@ -14,7 +15,10 @@ import type { Store } from "./store.js";
 export interface GridHost {
   readonly name: string;
   slots: number;
+  /** Those that hold a slot. */
   readonly instances: Set<Instance>;
+  /** A service has no more instances here, with or without a slot, than the host has slots. */
+  readonly standby: Set<Instance>;
   /** It grants no more slots. Those that it has granted go on taking tasks until they are given back. */
   closed: boolean;
   /** Only for a host that joined the running grid: resolved when it leaves. */
@@ -25,6 +29,15 @@ const MAX_JOINED_HOSTS = 256;
 const HOST_NAME = /^[a-z\d][\w.-]{0,62}$/i;
 const OWN_HOST_NAME = /^local-(\d+|management)$/;
 
+function setStandby(instance: Instance, host: GridHost, isStandby: boolean): void {
+  for (const { instances, standby } of [instance.pool, host]) {
+    (isStandby ? instances : standby).delete(instance);
+    (isStandby ? standby : instances).add(instance);
+  }
+  instance.setStandby(isStandby);
+}
+
+/** The grid's hosts, and which instance has each of their slots. */
 export class Slots {
   readonly hosts: GridHost[] = [];
   readonly pools = new Set<ServicePool>();
@@ -50,8 +63,8 @@ export class Slots {
   /** Hosts that joined stay as they are. Instances on hosts or slots that go away are reclaimed. */
   resize({ hosts, slots }: { hosts: number; slots: number }): void {
     for (let index = this.ownHosts.length; index < hosts; index++) {
-      const name = `local-${String(index + 1).padStart(2, "0")}`;
-      this.hosts.splice(index, 0, { name, slots, instances: new Set(), closed: false });
+      const name = ownHostName(index);
+      this.hosts.splice(index, 0, { name, slots, instances: new Set(), standby: new Set(), closed: false });
     }
     for (const [index, host] of this.ownHosts.entries()) {
       if (index < hosts) this.#setSlots(host, slots);
@@ -70,7 +83,14 @@ export class Slots {
       throw new Error(`The grid already has a host named ${name}. Choose another name.`);
     if (this.hosts.length - this.ownHosts.length >= MAX_JOINED_HOSTS)
       throw new Error(`At most ${MAX_JOINED_HOSTS} hosts can join the local grid.`);
-    const host = { name, slots, instances: new Set<Instance>(), closed: false, left: deferred() };
+    const host = {
+      name,
+      slots,
+      instances: new Set<Instance>(),
+      standby: new Set<Instance>(),
+      closed: false,
+      left: deferred(),
+    };
     this.hosts.push(host);
     this.rebalance();
     return host;
@@ -85,13 +105,8 @@ export class Slots {
 
   close(host: GridHost, reclaim: boolean): void {
     host.closed = true;
-    for (const instance of host.instances) {
-      if (
-        instance.state !== "retiring" &&
-        (reclaim || (instance.state === "idle" && instance.pool.pending === 0))
-      )
-        instance.reclaim();
-    }
+    if (!reclaim) return;
+    for (const instance of host.instances) instance.reclaim();
   }
 
   open(host: GridHost): void {
@@ -104,6 +119,12 @@ export class Slots {
     const staying = [...host.instances].filter(({ state }) => state !== "retiring");
     const busyFirst = staying.sort((a, b) => Number(b.state === "busy") - Number(a.state === "busy"));
     for (const instance of busyFirst.slice(slots)) instance.reclaim();
+    for (const instance of host.standby) {
+      const alike = [...host.instances, ...host.standby].filter(
+        ({ pool, state }) => pool === instance.pool && state !== "retiring",
+      );
+      if (alike.length > slots) void instance.retire();
+    }
     this.rebalance();
   }
 
@@ -121,10 +142,22 @@ export class Slots {
     this.#scheduled = true;
     setImmediate(() => {
       this.#scheduled = false;
+      for (const pool of this.pools) this.#giveBack(pool);
       while (this.#grantOne());
       this.#evictIdle();
     });
   };
+
+  #giveBack(pool: ServicePool): void {
+    for (const instance of pool.surplus) {
+      const host = this.hosts.find(({ instances }) => instances.has(instance));
+      if (host && pool.profile.standby) setStandby(instance, host, true);
+      else void instance.retire();
+    }
+    if (pool.blockedHosts.size === 0) return;
+    for (const instance of pool.standby)
+      if (instance.state === "standby" && pool.blockedHosts.has(instance.host)) void instance.retire();
+  }
 
   #hungry(): ServicePool[] {
     return [...this.pools]
@@ -137,9 +170,7 @@ export class Slots {
     const free = this.hosts.filter((host) => !host.closed && host.instances.size < host.slots);
     if (free.length === 0) return false;
     for (const pool of [...this.#hungry(), ...[...this.pools].filter((each) => each.wantsPreStart)]) {
-      const host = free.find(({ name }) => pool.mayStartOn(name));
-      if (!host) continue;
-      this.#startInstance(pool, host);
+      if (!this.#grant(pool, free)) continue;
       // To the back, so that services with equal claims take turns.
       this.pools.delete(pool);
       this.pools.add(pool);
@@ -148,11 +179,26 @@ export class Slots {
     return false;
   }
 
-  /** An instance stays alive without work until another service wants its slot. */
+  /** The instance that has stood by longest gets a slot on its own host. Only if none can is a new one started. */
+  #grant(pool: ServicePool, free: GridHost[]): boolean {
+    for (const instance of pool.standby) {
+      const host = free.find(({ standby }) => standby.has(instance));
+      if (!host || instance.state !== "standby" || pool.blockedHosts.has(host.name)) continue;
+      setStandby(instance, host, false);
+      return true;
+    }
+    const host = free.find(({ name }) => pool.mayStartOn(name));
+    if (host) this.#startInstance(pool, host);
+    return host !== undefined;
+  }
+
+  /** A slot that its application retains without work is reclaimed when another service wants it. */
   #evictIdle(): void {
     if (![...this.pools].some((pool) => pool.pending === 0 && pool.instances.size > 0)) return;
     for (const pool of this.#hungry()) {
-      const usable = this.instances.filter(({ host }) => pool.mayStartOn(host));
+      const usable = this.hosts
+        .filter(({ name, closed }) => !closed && pool.mayStartOn(name))
+        .flatMap(({ instances }) => [...instances]);
       const wanted = pool.shortfall - usable.filter(({ state }) => state === "retiring").length;
       const idle = usable.filter((instance) => instance.state === "idle" && instance.pool.pending === 0);
       for (const instance of idle.slice(0, Math.max(wanted, 0))) void instance.retire();
@@ -183,10 +229,9 @@ export class Slots {
           context: [service.name, profile.application, profile.consumer, deployDirectory, logs],
         };
       },
-      shouldYield: () => (host.closed ? pool.pending === 0 : this.#hasBetterClaim(pool, host)),
+      shouldYield: () => !host.closed && pool.pending > 0 && this.#hasBetterClaim(pool, host),
       onIdle: () => {
-        pool.onIdle(instance);
-        if (host.closed) void instance.retire();
+        if (instance.state === "idle") pool.onIdle(instance);
         this.rebalance();
       },
       onStartFailure: (fault) => {
@@ -198,10 +243,26 @@ export class Slots {
     for (const { instances } of [pool, host]) instances.add(instance);
     void instance.ended.then(() => {
       this.#byToken.delete(token);
-      for (const { instances } of [pool, host]) instances.delete(instance);
+      const heldSlot = host.instances.has(instance);
+      for (const { instances, standby } of [pool, host]) {
+        instances.delete(instance);
+        standby.delete(instance);
+      }
+      // The slot is still the application's, so closing its host does not keep a restart from it.
+      if (heldSlot && host.closed && !instance.wasDismissed && this.#mayRestart(pool, host))
+        this.#startInstance(pool, host);
       pool.wakeForPending();
       this.rebalance();
     });
+  }
+
+  #mayRestart(pool: ServicePool, host: GridHost): boolean {
+    return (
+      this.pools.has(pool) &&
+      pool.shortfall > 0 &&
+      pool.mayStartOn(host.name) &&
+      host.instances.size < host.slots
+    );
   }
 
   async #unpack({ profile, service }: ServicePool, host: GridHost): Promise<string> {

@@ -6,6 +6,10 @@ export interface Profile {
   resourceGroups: string[];
   /** How many instances of the default service start before any client comes. */
   preStartedInstances: number;
+  /** Idle slots are given back while there are fewer unfinished tasks than this for each instance. */
+  lowWaterMark: number;
+  /** An instance whose slot is given back is to live on. Developer Edition ignores it. */
+  standby: boolean;
   /** Sessions run strictly by priority, rather than in proportion to it. */
   priorityScheduling: boolean;
   sessionTypes: SessionType[];
@@ -18,8 +22,8 @@ export interface SessionType {
   priority: number;
   taskRetryLimit: number;
   sessionRetryLimit: number;
-  taskCleanupPeriodMs: number;
-  suspendGracePeriodMs: number;
+  taskCleanupPeriodSeconds: number;
+  suspendGracePeriodSeconds: number;
   reclaimGracePeriodSeconds: number;
   abortSessionIfTaskFail: boolean;
   abortSessionIfClientDisconnect: boolean;
@@ -64,15 +68,15 @@ export const DEFAULT_COMPUTE_GROUP = "ComputeHosts";
 /** The session type that outlives its client. A session with `collectLater` has it by default. */
 export const COLLECT_LATER_TYPE = "CollectLater";
 
-/** What a client gets by asking for the type "". Its values are ours: IBM's defaults are not public. */
+/** What a client gets by asking for the type "". Few of IBM's defaults are public, so most values are ours. */
 export const BUILT_IN_SESSION_TYPE: SessionType = {
   name: "",
   serviceName: undefined,
   priority: 1,
   taskRetryLimit: 1,
   sessionRetryLimit: 3,
-  taskCleanupPeriodMs: 100,
-  suspendGracePeriodMs: 100,
+  taskCleanupPeriodSeconds: 100,
+  suspendGracePeriodSeconds: 100,
   reclaimGracePeriodSeconds: 0,
   abortSessionIfTaskFail: false,
   abortSessionIfClientDisconnect: true,

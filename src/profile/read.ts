@@ -23,6 +23,8 @@ export function readProfile(xml: string, source = "profile"): Profile {
     preStartedInstances: flag(consumer, "preStartApplication")
       ? integer(consumer, "numOfSlotsForPreloadedServices", 1)
       : 0,
+    lowWaterMark: Number(consumer.get("taskLowWaterMark")?.trim() || 1),
+    standby: flag(consumer, "enableStandbyService"),
     priorityScheduling: consumer.get("policy") === "R_PriorityScheduling",
     sessionTypes: root.descend("SessionTypes", "Type").map(readSessionType),
     services: services.map((service) => readService(service, service === main)),
@@ -47,8 +49,8 @@ function readSessionType(type: XmlElement): SessionType {
     priority: integer(type, "priority", defaults.priority),
     taskRetryLimit: integer(type, "taskRetryLimit", defaults.taskRetryLimit),
     sessionRetryLimit: integer(type, "sessionRetryLimit", defaults.sessionRetryLimit),
-    taskCleanupPeriodMs: integer(type, "taskCleanupPeriod", defaults.taskCleanupPeriodMs),
-    suspendGracePeriodMs: integer(type, "suspendGracePeriod", defaults.suspendGracePeriodMs),
+    taskCleanupPeriodSeconds: integer(type, "taskCleanupPeriod", defaults.taskCleanupPeriodSeconds),
+    suspendGracePeriodSeconds: integer(type, "suspendGracePeriod", defaults.suspendGracePeriodSeconds),
     reclaimGracePeriodSeconds: integer(type, "reclaimGracePeriod", defaults.reclaimGracePeriodSeconds),
     abortSessionIfTaskFail: flag(type, "abortSessionIfTaskFail"),
     abortSessionIfClientDisconnect: flag(

@@ -30,6 +30,7 @@ const flag: ValueRule = { type: "boolean" };
 const decimal: ValueRule = { type: "decimal" };
 const integer = (lowest: number, highest: number): ValueRule => ({ type: "integer", lowest, highest });
 const amount = integer(0, Number.POSITIVE_INFINITY);
+const positive = integer(1, Number.POSITIVE_INFINITY);
 const choice = (...known: string[]): ValueRule => ({ type: "choice", known });
 
 const consumer: ElementRule = {
@@ -51,6 +52,11 @@ const consumer: ElementRule = {
     preemptionScope: text,
     resourcePreference: text,
     schedulingAffinity: text,
+    workloadType: text,
+    autoUnblockPromotedServiceBlockHost: flag,
+    collectTaskMetricsInterval: amount,
+    enableTaskBulletin: flag,
+    enablePodmanForServiceInstance: flag,
   },
 };
 
@@ -77,8 +83,12 @@ const soam: ElementRule = {
         resReq: requirement,
         resourceGroupName: text,
         workDir: text,
-        startUpTimeout: amount,
-        shutDownTimeout: amount,
+        startUpTimeout: positive,
+        shutDownTimeout: positive,
+        inactiveTimeout: amount,
+        balanceSessionAssignment: flag,
+        disableFlowControl: flag,
+        enableOptimizedHostQueue: flag,
       },
       children: { boundaryManagerConfig: { children: { boundaries: { children: { boundary } } } } },
     },
@@ -115,6 +125,8 @@ const sessionType: ElementRule = {
     resourceGroupFilter: text,
     minServices: amount,
     maxServices: amount,
+    discardResultsOnDelivery: flag,
+    serviceToSlotRatio: text,
   },
 };
 

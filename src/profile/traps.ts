@@ -15,6 +15,8 @@ export const SYMPHONY_VARIABLES = [
   ...EMPTY_IN_DEVELOPER_EDITION,
 ];
 const WITH_WORKLOAD = ["SessionEnter", "SessionUpdate", "Invoke"];
+/** A period this long was probably meant in milliseconds. */
+const LONG_PERIOD_SECONDS = 1000;
 
 export function* findTraps({ prologue, root }: XmlDocument): Generator<Finding> {
   if (/^\s+<\?xml/.test(prologue)) {
@@ -28,6 +30,7 @@ export function* findTraps({ prologue, root }: XmlDocument): Generator<Finding> 
     yield warning(origin, "Symphony rejects an ordinary application that has a MapReduce section.");
   yield* consumerTraps(root);
   yield* serviceChoiceTraps(root);
+  for (const type of root.descend("SessionTypes", "Type")) yield* periodTraps(type);
   for (const service of root.descend("Service")) yield* serviceTraps(service);
   for (const boundary of root.descend("SOAM", "SSM", "boundaryManagerConfig", "boundaries", "boundary"))
     yield* boundaryTraps(boundary);
@@ -65,6 +68,31 @@ function* consumerTraps(root: XmlElement): Generator<Finding> {
       consumer.originOf("resReq"),
       "resReq is known only as select(...), then order(...). Wrap it in select().",
     );
+  if (Number(consumer.get("taskLowWaterMark")) > 1)
+    yield warning(
+      consumer.originOf("taskLowWaterMark"),
+      "taskLowWaterMark is above 1, at which the high-water mark is fixed. Give 1.0 to release idle slots, or 0.0 to keep them.",
+    );
+  const high = Number(consumer.get("taskHighWaterMark") || 1);
+  if (high < 1 || high > 1)
+    yield warning(
+      consumer.originOf("taskHighWaterMark"),
+      "taskHighWaterMark is documented as fixed. Give 1.0.",
+    );
+}
+
+function* periodTraps(type: XmlElement): Generator<Finding> {
+  for (const [attribute, unit] of Object.entries({
+    suspendGracePeriod: "is in seconds",
+    taskCleanupPeriod: "is probably in seconds",
+  })) {
+    const seconds = Number(type.get(attribute));
+    if (seconds >= LONG_PERIOD_SECONDS)
+      yield warning(
+        type.originOf(attribute),
+        `${attribute} ${unit}, so an interrupted task may keep its slot for ${Math.round(seconds / 60)} minutes. If milliseconds were meant, give ${Math.round(seconds / 1000)}.`,
+      );
+  }
 }
 
 function* serviceChoiceTraps(root: XmlElement): Generator<Finding> {

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { SoamError } from "../errors.js";
+import { hasCode, SoamError } from "../errors.js";
 
 /** A Symphony install, or anything laid out like one. */
 export interface Install {
@@ -13,6 +13,10 @@ export interface Install {
   library: string;
   bin: string;
 }
+
+export const EDITIONS = ["grid", "developer"] as const;
+/** `grid` is any edition whose slots EGO shares out. */
+export type Edition = (typeof EDITIONS)[number];
 
 const NEXT_STEP =
   "On a Symphony host, source profile.platform (or conf/profile.soam on Developer Edition). " +
@@ -42,6 +46,27 @@ export function findInstall(env: NodeJS.ProcessEnv = process.env): Install {
   }
   const expected = `${env.SOAM_VERSION || "VERSION"}/PLATFORM/lib64/libsoambase.so`;
   throw new SoamError("NO_INSTALL", `SOAM_HOME is ${home}, which has no ${expected}. ${NEXT_STEP}`);
+}
+
+/** A profile can be written and checked on a machine that has no Symphony. */
+export function installIfAny(): Install | undefined {
+  try {
+    return findInstall();
+  } catch (error) {
+    if (hasCode(error, "NO_INSTALL")) return undefined;
+    throw error;
+  }
+}
+
+/**
+ * Developer Edition lists its hosts in a file, and has no EGO, which a grid has in or above `$SOAM_HOME`.
+ * In doubt it is a grid, since a profile that is made for Developer Edition would hold a grid's slots.
+ */
+export function editionOf(install: Install | undefined): Edition {
+  if (!install) return "grid";
+  const has = (path: string): boolean => existsSync(join(install.home, path));
+  const hasEgo = ["profile.platform", "../profile.platform"].some(has);
+  return has("conf/profile.soam") && has("conf/vem_resource.conf") && !hasEgo ? "developer" : "grid";
 }
 
 function newestFirst(folder: string): string[] {

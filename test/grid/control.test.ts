@@ -249,6 +249,59 @@ describe("instances", () => {
     ]);
   });
 
+  const allocated = async () =>
+    Number((await grid.command("egosh", "rg")).match(/ComputeHosts.* (\d+)\n/)[1]);
+  const statesOf = async (name) =>
+    (await grid.command("soamview", "service", name)).match(/(idle|standby|retiring|busy)$/gm) ?? [];
+
+  it.each([
+    ["end when idle, by default", { standby: false }, [], 0],
+    ["stand by without a slot", {}, ["standby", "standby"], 0],
+    [
+      "keep their slots at a water mark of 0",
+      { consumerAttributes: 'taskLowWaterMark="0.0"' },
+      ["idle", "idle"],
+      2,
+    ],
+    [
+      "keep only the pre-started slots",
+      { standby: false, consumerAttributes: 'preStartApplication="true" numOfSlotsForPreloadedServices="1"' },
+      ["idle"],
+      1,
+    ],
+  ])("%s", async (_, profile, states, slots) => {
+    await grid.cli(["local", "resize", "--slots", "2"]);
+    const [{ name, open, journal }, gate] = [await service(profile), await openGate()];
+    const { ask } = await open();
+    const burst = async () => {
+      const asked = [1, 2].map((label) => ask("hold", { port: gate.port, label }));
+      for (const each of await gate.several(2)) each.release();
+      await Promise.all(asked);
+    };
+    await burst();
+    await eventually(async () => [await statesOf(name), await allocated()]).toEqual([states, slots]);
+    await burst();
+    expect(journal(/create/)).toHaveLength(4 - states.length);
+    await grid.command("soamcontrol", "app", "disable", name, "-f");
+    await eventually(() => journal(/destroy/)).toHaveLength(4 - states.length);
+  });
+
+  it("on standby leave their slot to others, leave an ended session, and go with their slot", async () => {
+    await grid.cli(["local", "resize", "--slots", "2"]);
+    const [one, other, gate] = [await service(), await service(), await openGate()];
+    const { session, ask } = await one.open({ commonData: new Order("data", 1) });
+    for (const asking of [ask, (await other.open()).ask]) {
+      const asked = [1, 2].map((label) => asking("hold", { port: gate.port, label }));
+      for (const each of await gate.several(2)) each.release();
+      await Promise.all(asked);
+    }
+    await session.close();
+    await eventually(() => one.journal(/leave|destroy/)).toEqual(["leave", "leave"]);
+    expect(await statesOf(one.name)).toEqual(["standby", "standby"]);
+    await grid.cli(["local", "resize", "--slots", "1"]);
+    await eventually(() => statesOf(one.name)).toEqual(["standby"]);
+  });
+
   it("belong to the service that the session, its type or the default names", async () => {
     const { name, open } = await service({
       otherServices: ["Second", "Third"],
@@ -266,7 +319,7 @@ describe("instances", () => {
   it("are reclaimed by a resize: a task may finish in its grace period, or else runs again", async () => {
     await grid.command("soamcontrol", "app", "disable", "all", "-f");
     await eventually(async () => (await grid.json(["local", "status", "--json"])).hosts[0].instances).toBe(0);
-    const types = `<Type name="Brief" taskRetryLimit="0" suspendGracePeriod="60000"/>
+    const types = `<Type name="Brief" taskRetryLimit="0" suspendGracePeriod="60"/>
       <Type name="Patient" taskRetryLimit="0" reclaimGracePeriod="60"/>`;
     const [{ name, open, journal }, gate] = [await service({ types }), await openGate()];
     await grid.cli(["local", "resize", "--hosts", "3"]);
@@ -294,18 +347,18 @@ describe("instances", () => {
     expect(soleError(await grid.cli(["local", "resize"]), 2)).toMatch(/--hosts/);
   });
 
-  it("go on taking tasks on a closed host until none is pending, or its slots are reclaimed", async () => {
+  it("go on taking tasks on a closed host, also after a restart, until none is pending, or its slots are reclaimed", async () => {
     const [{ name, open }, gate] = [await service(), await openGate()];
     const egosh = (...args) => grid.command("egosh", "resource", ...args, "local-01");
     onTestFinished(() => egosh("open"));
     const { ask } = await open({ type: "NoRetries" });
     const hold = (label) => ask("hold", { port: gate.port, label, stubborn: true });
-    const backlog = [1, 2].map(hold);
+    const backlog = [hold(1), ask("act", { end: "exit" }).catch(({ code }) => code), hold(2)];
     const first = await gate.next();
     await egosh("close");
     first.release();
     (await gate.next()).release();
-    expect(await Promise.all(backlog)).toEqual([1, 2]);
+    expect(await Promise.all(backlog)).toEqual([1, "TASK_FAILED", 2]);
     await eventually(() => grid.command("egosh", "rg")).toMatch(/ComputeHosts +1 +1 +1 +0/);
 
     const later = hold(3);

@@ -86,7 +86,11 @@ const BREAKAGES = {
   interrupt: ["no-interrupts", /ran on/],
   "interrupt-kind": ["always-killed", /found \[ 'killed', 'killed' \]/],
   "suspension-is-free": ["suspension-costs-retry", /Thrown on purpose/],
-  "grace-unit": ["grace-in-seconds", /went on for 5 s/],
+  "grace-unit": ["grace-in-milliseconds", /ended within 1 s/],
+  "cleanup-unit": ["grace-in-milliseconds", /no instance is found/],
+  "idle-instances-end": ["never-releases", /same instance answered/],
+  "water-mark-zero": ["always-releases", /Another instance answered/],
+  standby: ["ignores-standby", /Another instance answered/],
   "timeout-unit": ["duration-in-milliseconds", /a task of 0\.1 s failed/],
   variables: ["unexpanded-variables", /found '\$\{SOAM_DEPLOY_DIR\}'/],
   path: ["no-path", /no PATH/],
@@ -97,12 +101,13 @@ const BREAKAGES = {
 /** Breakages that do not touch one another's checks share a grid and a run. Those that wait longest come first. */
 const SHARED = [
   ["interrupt", "view-profile", "vem-resources", "egosh-groups"],
-  ["grace-unit", "view-packages", "egosh-consumers", "stream-errors", "python-bytes"],
-  ["collect-later", "view-unknown", "view-applications", "symping"],
+  ["grace-unit", "cleanup-unit", "view-packages", "egosh-consumers", "stream-errors", "python-bytes"],
+  ["collect-later", "idle-instances-end", "view-unknown", "view-applications", "symping"],
   ["python-service", "egosh-resources", "view-sessions", "register-disabled", "every-update", "detach"],
   ["suspension-is-free", "view-tasks", "reread-input", "run-bits", "timeout-unit", "read-after-close"],
   ["interrupt-kind", "clean-exit", "signals", "byte-encodings", "path", "empty-message", "stream-types"],
   ["overlapped-sends", "session-update", "send-while-fetching", "embedded-exception", "large-message"],
+  ["water-mark-zero", "standby"],
   ["python-text", "child-process", "enter-needs-data", "variables", "view-status", "removal"],
 ];
 const RUNS = [...SHARED, ...IDS.filter((id) => !SHARED.flat().includes(id)).map((id) => [id])];

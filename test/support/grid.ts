@@ -18,11 +18,13 @@ export async function startGrid({
   latency = 0,
   consumers,
   pythonApi,
+  edition,
   env: extra = {},
 } = {}) {
   const size = ["--hosts", hosts, "--slots", slots, "--latency", latency].map(String);
   if (consumers) size.push("--consumers", consumers);
   if (pythonApi) size.push("--python-api", pythonApi);
+  if (edition) size.push("--edition", edition);
   const script = 'echo "home=$SOAM_HOME"; read -r _';
   const exec = start(process.execPath, [command, "local", "exec", ...size, "--", "/bin/sh", "-c", script], {
     env: extra,
@@ -57,10 +59,10 @@ export async function startGrid({
   return grid;
 }
 
-/** A made-up profile, with a session type that retries twice and one that never does. */
+/** A made-up profile, with standby services unless told otherwise, a session type that retries twice and one that never does. */
 export function writeProfile(settings) {
   const { name, consumer = `/${name}`, startCmd, packageName, env = {}, control = "" } = settings;
-  const { consumerAttributes = "", types = "", otherServices = [] } = settings;
+  const { standby = true, consumerAttributes = "", types = "", otherServices = [] } = settings;
   const variables = Object.entries(env).map(([key, value]) => `<env name="${key}">${escapeXml(value)}</env>`);
   const service = (serviceName, index) => `
     <Service name="${serviceName}" default="${index === 0}" ${packageName ? `packageName="${packageName}"` : ""}>
@@ -71,10 +73,10 @@ export function writeProfile(settings) {
   writeFileSync(
     file,
     `<Profile>
-      <Consumer applicationName="${name}" consumerId="${consumer}" ${consumerAttributes}/>
+      <Consumer applicationName="${name}" consumerId="${consumer}" enableStandbyService="${standby}" ${consumerAttributes}/>
       <SessionTypes>
-        <Type name="RecoverableAllHistoricalData" taskRetryLimit="2" sessionRetryLimit="1" taskCleanupPeriod="60000"/>
-        <Type name="NoRetries" taskRetryLimit="0" taskCleanupPeriod="100" suspendGracePeriod="60000"/>
+        <Type name="RecoverableAllHistoricalData" taskRetryLimit="2" sessionRetryLimit="1" taskCleanupPeriod="60"/>
+        <Type name="NoRetries" taskRetryLimit="0" taskCleanupPeriod="1" suspendGracePeriod="60"/>
         ${types}
       </SessionTypes>
       ${[`${name}Service`, ...otherServices].map(service).join("")}

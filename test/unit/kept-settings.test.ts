@@ -1,14 +1,17 @@
 // What one deploy keeps of the last, worked out from the profile alone.
-import { readFileSync } from "node:fs";
-import { describe, expect, it } from "vitest";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { releaseMaker } from "../../src/cli/service-options.js";
 import { droppedParts, replacedKeys } from "../../src/deploy/dropped.js";
+import { keepWarm } from "../../src/deploy/keep-warm.js";
 import { writeRelease } from "../../src/deploy/release-folder.js";
 import { profileDifference } from "../../src/profile/compare.js";
 import { graftService } from "../../src/profile/graft.js";
 import { readProfile } from "../../src/profile/read.js";
 import { parseAssignment, parseRemoval } from "../../src/profile/settings.js";
-import { fileOf } from "../support/files.js";
+import { editionOf, findInstall } from "../../src/symphony/install.js";
+import { fileOf, folderOf } from "../support/files.js";
 import { fixture, scratch } from "../support/processes.js";
 
 const tools = {
@@ -75,6 +78,70 @@ describe("a deploy", () => {
       "--task-timeout 50",
     ]);
     expect(replacedKeys(next.earlier, next)).toEqual([]);
+  });
+
+  it("gives an application of 0.1.0 today's defaults, and keeps the periods that its user chose", async () => {
+    const xml = readFileSync(fixture("profile-0.1.0.xml"), "utf8")
+      .replace('taskCleanupPeriod="100"', 'taskCleanupPeriod="250"')
+      .replace(/<Type name="UnrecoverableAll[^>]*>/, "");
+    // As when a folder that 0.1.0 packaged is deployed with a setting.
+    const recorded = xml.replace("</osType>", '<env name="SOAM_BRIDGE_DEPLOYED">1</env></osType>');
+    for (const earlier of [xml, recorded]) {
+      const next = await release({ python: "/opt/python" }, { xml: earlier });
+      const { standby, sessionTypes } = readProfile(next.xml);
+      expect(standby).toBe(true);
+      expect(
+        sessionTypes.map((each) => [
+          each.name,
+          each.suspendGracePeriodSeconds,
+          each.taskCleanupPeriodSeconds,
+        ]),
+      ).toEqual([
+        ["RecoverableAllHistoricalData", 10, 250],
+        ["RecoverableNoHistoricalData", 10, 5],
+        ["UnrecoverableNoHistoricalData", 10, 5],
+        ["CollectLater", 10, 5],
+      ]);
+      expect((await release({ python: "/opt/python" }, next)).xml).toBe(next.xml);
+    }
+  });
+
+  it("keeps the values of 0.1.0 where a user has since chosen them, or an administrator", async () => {
+    const first = await release({
+      ...PYTHON,
+      set: ["sessionTypes.*.taskCleanupPeriod=100"],
+      unset: ["sessionTypes.CollectLater"],
+    });
+    const xml = first.xml
+      .replace(' enableStandbyService="true"', "")
+      .replace('suspendGracePeriod="10"', 'suspendGracePeriod="100"');
+    expect(profileDifference(xml, (await release(PYTHON, { xml })).xml)).toEqual([]);
+  });
+
+  it("keeps slots on Developer Edition alone, and not in a release or against the user's choice", async () => {
+    const markOf = (xml) => readProfile(xml).lowWaterMark;
+    const home = folderOf({
+      "conf/profile.soam": "",
+      "conf/vem_resource.conf": "",
+      "7.3.2/linux-x86_64/lib64/libsoambase.so": "",
+    });
+    vi.stubEnv("SOAM_HOME", home);
+    onTestFinished(() => void vi.unstubAllEnvs());
+    const first = await release(PYTHON);
+    const xml = keepWarm(first, editionOf(findInstall()));
+    expect([first.xml, keepWarm(first, "grid"), xml].map(markOf)).toEqual([1, 1, 0]);
+    const second = await release(PYTHON, { xml });
+    expect([second.xml, second.kept, replacedKeys(second.earlier, second)]).toEqual([first.xml, [], []]);
+    expect(markOf(keepWarm(await release({ from: await packaged(PYTHON) }), "developer"))).toBe(0);
+    for (const flags of [
+      { ...PYTHON, set: ["consumer.taskLowWaterMark=1"] },
+      { profile: fileOf("p.xml", first.xml) },
+    ])
+      expect(markOf(keepWarm(await release(flags), "developer"))).toBe(1);
+
+    writeFileSync(join(home, "profile.platform"), "");
+    expect(editionOf(findInstall())).toBe("grid");
+    expect((await release(PYTHON, { xml })).kept).toEqual(["--set consumer.taskLowWaterMark=0"]);
   });
 
   it("lets a new value win, also a placeholder's, and an unset be repeated", async () => {

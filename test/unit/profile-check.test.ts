@@ -3,9 +3,11 @@ import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { checkProfile } from "../../src/profile/check.js";
+import { coldStartWarning } from "../../src/profile/cold-starts.js";
 import { formatFinding, InvalidXml } from "../../src/profile/findings.js";
 import { checkApplicationName, isPackageName, isPackageOf, packageNameFor } from "../../src/profile/names.js";
 import { parseXml } from "../../src/profile/parse.js";
+import { readProfile } from "../../src/profile/read.js";
 import { viewProfile } from "../../src/profile/view.js";
 import { writeXml } from "../../src/profile/xml.js";
 import { decodeText } from "../../src/support/text-file.js";
@@ -81,6 +83,15 @@ it.each([
     "",
     /^f:4:2: error: Consumer needs the attribute consumerId/,
   ],
+  [
+    "a period in milliseconds",
+    'priority="5"',
+    'suspendGracePeriod="60000"',
+    /warning: .*in seconds.*give 60\./,
+  ],
+  ["a high-water mark other than 1", "resReq=", 'taskHighWaterMark="2" resReq=', /warning: .*fixed/],
+  ["a low-water mark above 1", "resReq=", 'taskLowWaterMark="1.5" resReq=', /warning: .*above 1/],
+  ["no time for the session manager to start", "<SIM", '<SSM startUpTimeout="0"/><SIM', /error: .*1 or more/],
   ["a reserved name", '"Rates"', '"all"', /^f:4:12: error: .*reserved/],
   ["a MapReduce section", "<SessionTypes>", "<MapReduce/><SessionTypes>", /warning: .*MapReduce/],
   ["no namespace", / xmlns="[^"]*"/, "", /^f:3:1: warning: .*namespace/],
@@ -123,6 +134,18 @@ it.each([
   ["an empty file", /.*/s, "", /^f:1:1: error: The file is empty/],
 ])("finds %s", (_, from, to, message) => {
   expect(causedBy(from, to)).toEqual([expect.stringMatching(message)]);
+});
+
+it.each([
+  ["", /enableStandbyService=true/, /taskLowWaterMark=0/],
+  ['enableStandbyService="true"', /^$/, /ignores standby.*taskLowWaterMark=0/],
+  ['taskLowWaterMark="0.0"', /^$/, /^$/],
+  ['taskLowWaterMark="0.5"', /enableStandbyService=true/, /taskLowWaterMark=0/],
+  ['preStartApplication="true" numOfSlotsForPreloadedServices="4"', /beyond the 4/, /beyond the 4/],
+])("says for each edition whether instances go cold with %j", (attributes, onGrid, onDeveloper) => {
+  const profile = readProfile(site.replace("resReq=", `${attributes} resReq=`));
+  expect(coldStartWarning(profile, "grid") ?? "").toMatch(onGrid);
+  expect(coldStartWarning(profile, "developer") ?? "").toMatch(onDeveloper);
 });
 
 it("takes no notice of what is in a comment", () => {
@@ -216,7 +239,9 @@ describe("the profile commands, with no Symphony", () => {
   it("check exits with 1 on errors alone", async () => {
     expect(await cli(["profile", "check", SITE])).toMatchObject({
       status: 0,
-      stdout: expect.stringMatching(/0 errors and 2 warnings/),
+      stdout: expect.stringMatching(
+        /4:2: warning: Rates's instances are ended.*enableStandbyService="true".*0 errors and 3 warnings/s,
+      ),
     });
     const { status, stdout } = await cli(["profile", "check", broken(), "--json"]);
     const { ok, findings } = JSON.parse(stdout);

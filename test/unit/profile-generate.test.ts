@@ -74,7 +74,11 @@ it("names Symphony's API for the Python that is given, or asks for its version",
 it("gives the set-up guide's PickleRunner from the example settings", async () => {
   const settings = parseSettings(readFileSync(join(root, "examples/pickle-runner.toml"), "utf8"), "example");
   const { xml } = await makeProfile("PickleRunner", { kind: "python" }, settings);
-  const { consumer, sim, services } = view(xml);
+  const { consumer, sim, services, sessionTypes } = view(xml);
+  expect(consumer).not.toHaveProperty("enableStandbyService");
+  expect(
+    Object.values(sessionTypes).flatMap((type) => [type.suspendGracePeriod, type.taskCleanupPeriod]),
+  ).toEqual(Array(8).fill(100));
   expect([consumer.consumerId, sim.blockHostOnTimeout]).toEqual(["/PickleRunner", true]);
   const { packageName, startCmd, env, control } = services.PickleRunnerService;
   expect([packageName, Object.keys(env)]).toEqual(["PickleRunnerService", ["LD_LIBRARY_PATH", "PYTHONPATH"]]);
@@ -93,8 +97,10 @@ describe("settings", () => {
     consumer: {
       ...{ consumerId: "/Desks/Risk", resourceGroupName: "Gpu Cpu", resReq: "select(mem<8 && !mg)" },
       ...{
-        taskHighWaterMark: 2.5,
-        taskLowWaterMark: 0,
+        taskHighWaterMark: 1,
+        taskLowWaterMark: 0.5,
+        workloadType: "made-up",
+        collectTaskMetricsInterval: 30,
         preStartApplication: true,
         numOfSlotsForPreloadedServices: 8,
       },
@@ -102,6 +108,7 @@ describe("settings", () => {
     },
     ssm: {
       startUpTimeout: 30,
+      balanceSessionAssignment: false,
       boundaries: {
         AvailableMemory: { BEV_SEVERE: 30 },
         ProcessMemory: { BEV_HALT: 1, MaxSizeReference: 64, BEV_PROACTIVE: 9 },
@@ -111,7 +118,7 @@ describe("settings", () => {
     history: { path: "${EGO_SHARED_TOP}/history" },
     paging: { tasksInput: { diskSpace: 2 ** 40 }, commonDataUpdates: { blockSize: 1 } },
     sessionTypes: {
-      RecoverableNoHistoricalData: { priority: 7 },
+      RecoverableNoHistoricalData: { priority: 7, reclaimGracePeriod: 60, discardResultsOnDelivery: true },
       "v1.2": { serviceName: "Second", taskRetryLimit: 0 },
     },
     services: {
@@ -138,7 +145,7 @@ describe("settings", () => {
     expect(warnings).toEqual([
       expect.stringMatching(/^a\.json: consumer\.@siteColour: siteColour is not a known attribute/),
     ]);
-    expect(xml).toContain('taskLowWaterMark="0.0"');
+    expect(xml).toContain('taskHighWaterMark="1.0" taskLowWaterMark="0.5"');
     expect(xml).toMatch(
       /ProcessMemory">\s+<param .*\s+<event name="BEV_PROACTIVE".*\s+<event name="BEV_HALT"/,
     );

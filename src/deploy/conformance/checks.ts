@@ -4,6 +4,7 @@ import { CLIENT_CHECKS, CONNECTING_CHECKS } from "./client-checks.js";
 import { COMMAND_CHECKS, LAST_CHECK } from "./command-checks.js";
 import { MESSAGE_CHECKS } from "./message-checks.js";
 import { SERVICE_CHECKS } from "./service-checks.js";
+import { SLOT_CHECKS } from "./slot-checks.js";
 import type { Check } from "./trial.js";
 
 /** In the order that they run. Each comes after those that it needs. */
@@ -13,6 +14,7 @@ export const CHECKS: Check[] = [
   ...CLIENT_CHECKS,
   ...MESSAGE_CHECKS,
   ...SERVICE_CHECKS,
+  ...SLOT_CHECKS,
   LAST_CHECK,
 ];
 

@@ -10,6 +10,10 @@ export type Order =
 
 /** The answer to `describe`. */
 export interface Description {
+  /** Tells this process from any other. */
+  instance: string;
+  /** How often onSessionEnter has been called. */
+  entries: number;
   hasPath: boolean;
   /** The values of the profile's variables, and what the service's context says that they should be. */
   variables: { home: string; deployDirectory: string; version: string };
@@ -22,6 +26,8 @@ export interface Description {
 }
 
 export const THROWN = { text: "Thrown on purpose.", code: 4242 };
+/** How long a task that is to `outlast` an interrupt goes on after it. */
+export const OUTLAST_MS = 1000;
 export const PROGRAM = "run-bit-test";
 export const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
 export const SAMPLE_VALUES = [

@@ -8,9 +8,11 @@ import { PROGRAM } from "./orders.js";
 
 export const PYTHON_SERVICES = { bytes: "PythonBytes", text: "PythonText", ping: "PythonPing" } as const;
 export const TIMED_SERVICE = { name: "Timed", seconds: 3 };
-/** None retries a task. `kept` outlives its client, and `brief` gives a suspended task one unit of 1,000. */
+/** None retries a task. `kept` outlives its client, and `brief` has grace periods of BRIEF_PERIOD. */
 export const SESSION_TYPES = { plain: "Plain", kept: "Kept", brief: "Brief" } as const;
-export const GRACE_PERIOD = 30_000;
+/** Long enough for a task to notice an interrupt, whether in seconds or in milliseconds. */
+export const GRACE_PERIOD = 900;
+export const BRIEF_PERIOD = 20;
 
 /** Without a shim the Node service cannot start, but Symphony's commands can still be checked. */
 export async function buildScratchApplication(
@@ -58,9 +60,15 @@ function settingsOf(packageName: string, python: string, { version, platform }: 
       ...values,
     });
   return [
+    // Checks ask an instance what it saw earlier, so it must stay on any edition. The slots are held only for the run.
+    ...under("consumer", { taskLowWaterMark: 0 }),
     ...under(`sessionTypes.${SESSION_TYPES.plain}`, usualType),
     ...under(`sessionTypes.${SESSION_TYPES.kept}`, { ...usualType, abortSessionIfClientDisconnect: "false" }),
-    ...under(`sessionTypes.${SESSION_TYPES.brief}`, { ...usualType, suspendGracePeriod: 1000 }),
+    ...under(`sessionTypes.${SESSION_TYPES.brief}`, {
+      ...usualType,
+      suspendGracePeriod: BRIEF_PERIOD,
+      taskCleanupPeriod: BRIEF_PERIOD,
+    }),
     ...under("service.env", {
       CHECK_HOME: `\${SOAM_HOME}`,
       CHECK_DEPLOY_DIR: `\${SOAM_DEPLOY_DIR}`,

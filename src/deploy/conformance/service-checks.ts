@@ -5,8 +5,8 @@ import type { Session } from "../../soam/session.js";
 import { ignore } from "../../support/waits.js";
 import { viewApplication } from "../../symphony/applications.js";
 import { listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
-import type { Description, Order } from "./orders.js";
-import { GRACE_PERIOD, SESSION_TYPES, TIMED_SERVICE } from "./scratch-application.js";
+import { type Description, type Order, OUTLAST_MS } from "./orders.js";
+import { BRIEF_PERIOD, GRACE_PERIOD, SESSION_TYPES, TIMED_SERVICE } from "./scratch-application.js";
 import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./trial.js";
 
 const HOLD_MS = 20_000;
@@ -28,14 +28,19 @@ async function startHolding(
 }
 
 /** Only the instance that had the task knows, and a task cannot choose its instance. */
-async function interruptOf(trial: Trial, mark: string): Promise<Description["interrupts"][string]> {
+async function interruptOf(
+  trial: Trial,
+  mark: string,
+  rounds = Number.POSITIVE_INFINITY,
+): Promise<Description["interrupts"][string] | undefined> {
   const session = await trial.session();
-  for (;;) {
+  for (let round = 0; round < rounds; round++) {
     const answers = await Promise.all(Array.from({ length: 8 }, () => describe(session)));
     const found = answers.find(({ interrupts }) => interrupts[mark])?.interrupts[mark];
     if (found) return found;
     await sleep(200);
   }
+  return undefined;
 }
 
 export const SERVICE_CHECKS: Check[] = [
@@ -106,8 +111,8 @@ export const SERVICE_CHECKS: Check[] = [
     async run(trial) {
       await (await startHolding(trial, { mark: "kill", onInterrupt: "return" })).session.close();
       const [suspension, kill] = [await interruptOf(trial, "suspension"), await interruptOf(trial, "kill")];
-      confirmEqual("The events", [suspension.type, kill.type], ["suspended", "killed"]);
-      return `A grace period of ${GRACE_PERIOD} in the profile is given as ${suspension.gracePeriod}.`;
+      confirmEqual("The events", [suspension?.type, kill?.type], ["suspended", "killed"]);
+      return `A grace period of ${GRACE_PERIOD} in the profile is given as ${suspension?.gracePeriod}.`;
     },
   },
   {
@@ -124,7 +129,7 @@ export const SERVICE_CHECKS: Check[] = [
   },
   {
     id: "grace-unit",
-    assumption: "A session type's grace periods are in milliseconds.",
+    assumption: "suspendGracePeriod is in seconds.",
     needs: ["interrupt"],
     async run(trial) {
       const { session, interrupted } = await startHolding(
@@ -135,7 +140,21 @@ export const SERVICE_CHECKS: Check[] = [
       await trial.control("suspend", session);
       await trial.untilRunning(session, 0);
       const finished = await Promise.race([interrupted.catch(() => false), sleep(1000, false)]);
-      confirm(!finished, "With a suspendGracePeriod of 1000, a task went on for 5 s.");
+      confirm(finished, `With a suspendGracePeriod of ${BRIEF_PERIOD}, a task was ended within 1 s.`);
+    },
+  },
+  {
+    id: "cleanup-unit",
+    assumption: "taskCleanupPeriod is in seconds.",
+    needs: ["interrupt"],
+    async run(trial) {
+      const how = { mark: "cleanup", onInterrupt: "outlast" } as const;
+      await (await startHolding(trial, how, SESSION_TYPES.brief)).session.close();
+      await sleep(OUTLAST_MS);
+      confirm(
+        await interruptOf(trial, how.mark, 15),
+        `With a taskCleanupPeriod of ${BRIEF_PERIOD}, no instance is found whose task went on for 1 s.`,
+      );
     },
   },
   {

@@ -1,5 +1,6 @@
 // The scratch application's Node service. It is bundled, and runs on compute hosts.
 import { execFile } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
@@ -9,7 +10,7 @@ import { BytesMessage, type Message } from "../../soam/message.js";
 import { ServiceContainer } from "../../soam/service.js";
 import { findProgram } from "../../support/programs.js";
 import { ignore } from "../../support/waits.js";
-import { type Description, EVERY_BYTE, type Order, PROGRAM, THROWN, Values } from "./orders.js";
+import { type Description, EVERY_BYTE, type Order, OUTLAST_MS, PROGRAM, THROWN, Values } from "./orders.js";
 
 const json = (value: unknown): Message => new BytesMessage(Buffer.from(JSON.stringify(value)));
 
@@ -24,6 +25,8 @@ function readAgain(task: TaskContext): string {
 }
 
 class Witness extends ServiceContainer {
+  readonly #instance = randomUUID();
+  #entries = 0;
   #deployDirectory = "";
   #commonData: { sessionId: string; texts: string[] } | undefined;
   readonly #interrupts: Description["interrupts"] = {};
@@ -33,6 +36,7 @@ class Witness extends ServiceContainer {
   }
 
   override onSessionEnter(session: SessionContext): void {
+    this.#entries++;
     this.#commonData = { sessionId: session.sessionId, texts: [] };
     this.onSessionUpdate(session);
   }
@@ -81,9 +85,9 @@ class Witness extends ServiceContainer {
     if (this.#interrupts[mark]) return false;
     await sleep(ms, undefined, { signal }).catch(ignore);
     if (!signal.aborted) return false;
+    if (onInterrupt === "outlast") await sleep(OUTLAST_MS);
     if (mark) this.#interrupts[mark] = signal.reason;
     if (onInterrupt === "throw") throw new FailureException(THROWN.text);
-    if (onInterrupt === "outlast") await sleep(5000);
     return true;
   }
 
@@ -96,6 +100,8 @@ class Witness extends ServiceContainer {
       SOAM_BRIDGE_PACKAGE = "",
     } = process.env;
     return {
+      instance: this.#instance,
+      entries: this.#entries,
       hasPath: Boolean(PATH),
       variables: { home: CHECK_HOME, deployDirectory: CHECK_DEPLOY_DIR, version: CHECK_VERSION },
       deployDirectory: this.#deployDirectory,

@@ -54,8 +54,8 @@ function viewApplications(grid: Grid, name: string, { values, has }: Parsed): st
 }
 
 function viewInstances({ pools }: Application): string {
-  const rows = pools.flatMap(({ service, instances }) =>
-    [...instances].map(({ host, state }) => [service.name, host, state]),
+  const rows = pools.flatMap(({ service, everyInstance }) =>
+    everyInstance.map(({ host, state }) => [service.name, host, state]),
   );
   if (rows.length === 0) return "No service instances found.\n";
   return table([["SERVICE", "HOST", "STATUS"], ...rows.sort()]);

@@ -1,5 +1,6 @@
 // The answers to `soam-bridge local status` and `resize`. Symphony has no such commands.
 import type { Application, Grid } from "../grid.js";
+import { listHosts } from "../home.js";
 import type { GridSession } from "../session.js";
 import type { Command } from "./command.js";
 
@@ -18,7 +19,15 @@ export interface ApplicationStatus {
 
 export interface GridStatus {
   pid: number;
-  hosts: { name: string; slots: number; instances: number; closed: boolean; joined: boolean }[];
+  /** `instances` hold a slot each, and those on `standby` none. */
+  hosts: {
+    name: string;
+    slots: number;
+    instances: number;
+    standby: number;
+    closed: boolean;
+    joined: boolean;
+  }[];
   applications: ApplicationStatus[];
 }
 
@@ -42,10 +51,11 @@ export function statusOf(grid: Grid, application: Application): ApplicationStatu
 export const status: Command = (grid) =>
   JSON.stringify({
     pid: process.pid,
-    hosts: grid.slots.hosts.map(({ name, slots, instances, closed, left }) => ({
+    hosts: grid.slots.hosts.map(({ name, slots, instances, standby, closed, left }) => ({
       name,
       slots,
       instances: instances.size,
+      standby: standby.size,
       closed,
       joined: left !== undefined,
     })),
@@ -53,9 +63,11 @@ export const status: Command = (grid) =>
   } satisfies GridStatus);
 
 /** A count of 0 leaves that as it is. */
-export const resize: Command = (grid, request, signal) => {
+export const resize: Command = async (grid, request, signal) => {
   const [hosts, slots] = request.args.map(Number);
   const present = grid.slots.ownHosts;
-  grid.slots.resize({ hosts: hosts || present.length, slots: slots || (present[0]?.slots ?? 1) });
+  const size = { hosts: hosts || present.length, slots: slots || (present[0]?.slots ?? 1) };
+  grid.slots.resize(size);
+  if (grid.settings.edition === "developer") await listHosts({ ...grid.settings, ...size });
   return status(grid, request, signal);
 };
