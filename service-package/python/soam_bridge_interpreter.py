@@ -177,7 +177,7 @@ class _Child:
 
 
 def _ready_time() -> float:
-    """When the service's newest thread started. Symphony's API is taken to start one as it begins to serve."""
+    """When the service's newest thread started. Symphony's API is taken to start one to begin serving."""
     ticks = 0
     for thread in os.listdir("/proc/self/task"):
         with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/stat", "rb") as stat:

@@ -11,6 +11,10 @@ export type Order =
 /** The answer to `describe`. */
 export interface Description {
   hasProfilePath: boolean;
+  /** Tells this process from any other. */
+  instance: string;
+  /** How often onSessionEnter has been called. */
+  entries: number;
   /** The values of the profile's variables, and what the service's context says that they should be. */
   variables: { home: string; deployDirectory: string; version: string };
   deployDirectory: string;
@@ -24,6 +28,8 @@ export interface Description {
 /** What the scratch profile gives as PATH. */
 export const PROFILE_PATH = "/soam-bridge-check";
 export const THROWN = { text: "Thrown on purpose.", code: 4242 };
+/** How long a task that is to `outlast` an interrupt goes on after it. */
+export const OUTLAST_MS = 1000;
 export const PROGRAM = "run-bit-test";
 export const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
 export const SAMPLE_VALUES = [
