@@ -17,7 +17,8 @@ let byHand: Awaited<ReturnType<typeof setUpByHand>>;
 
 beforeAll(async () => {
   grid = await startGrid({ pythonApi: pythonVersion(), hosts: 2, slots: 2 });
-  byHand = await setUpByHand(grid, "PickleRunner", pythonOf("1.9.9"));
+  byHand = await setUpByHand(grid, "PickleRunner", pythonOf("1.9.9"), { standby: false });
+  await setUpByHand(grid, "WithStandby", pythonOf("1.9.9"));
 });
 afterAll(() => grid.stop());
 
@@ -43,7 +44,9 @@ it.each(["1.9.9", "newest"])("follows the manual route to right answers, with Sc
   expect(readlinkSync(`/proc/${bridge.child.pid}/exe`)).toBe(realpathSync(process.execPath));
   expect(await bridge.stop()).toMatchObject({
     status: 0,
-    stderr: expect.stringMatching(/a PickleRunner.*up to 4 tasks.*after 9 tasks/s),
+    stderr: expect.stringMatching(
+      /instances are ended.*enableStandbyService=true.*a PickleRunner.*up to 4 tasks.*after 9 tasks/s,
+    ),
   });
 });
 
@@ -78,7 +81,7 @@ it("takes every flag of the original, short or cut short, with one notice for th
   expect(originals.length).toBeGreaterThan(15);
   expect(await flagsInHelp(ours)).toEqual(expect.arrayContaining(originals));
 
-  const bridge = launch(grid, ours, scaler.address, "PickleRunner", ...typed);
+  const bridge = launch(grid, ours, scaler.address, "WithStandby", ...typed);
   const seen = scaler.client(
     `client.submit(abs, 0).result()\nshow(watch("${scaler.monitor}", lambda worker: worker.worker_id.decode()))`,
   );
@@ -97,7 +100,7 @@ it("ends once the scheduler has been gone for --death-timeout-seconds, and logs 
   const bridge = await startBridge(
     grid,
     scaler.address,
-    "PickleRunner",
+    "WithStandby",
     "-n",
     "1",
     "-ds",
@@ -118,7 +121,7 @@ it("needs none of Symphony's commands, as the original did not", async () => {
   const refusal = "echo Made-up: you are not logged on; exit 1";
   const env = withCommands(grid, { soamview: refusal, symping: refusal, egosh: refusal });
   const scaler = await startScaler("1.9.9");
-  const bridge = await startBridge({ env }, scaler.address, "PickleRunner", "--max-concurrency", "2");
+  const bridge = await startBridge({ env }, scaler.address, "WithStandby", "--max-concurrency", "2");
   expect(bridge.output.stderr).toMatch(
     /without PickleRunner's profile.*soamlogon.*Starting at the most.*up to 2 tasks/s,
   );
@@ -141,7 +144,7 @@ it("leaves a way back: Scaler's own worker runs on --runner python", async () =>
 
 describe("finding the transport and the dialect", () => {
   const refusal = async (address, ...flags) =>
-    soleError(await grid.cli(["cluster", address, "PickleRunner", "-n", "1", ...flags]));
+    soleError(await grid.cli(["cluster", address, "WithStandby", "-n", "1", ...flags]));
 
   it("can be told them, and says when that is wrong, with no harm to the scheduler", async () => {
     const [old, middle, newer] = await Promise.all(
@@ -168,12 +171,12 @@ describe("finding the transport and the dialect", () => {
       ].map((each) => expect.stringMatching(each)),
     );
     const told = ["--transport", "zmq", "--dialect", "1.9", "-wc", "red hat"];
-    const bridge = await startBridge(grid, old.address, "PickleRunner", "-n", "1", ...told);
+    const bridge = await startBridge(grid, old.address, "WithStandby", "-n", "1", ...told);
     expect(bridge.output.stderr).toMatch(/Capabilities .* without effect with Scaler 1\.9/);
     await startBridge(
       grid,
       newer.address,
-      "PickleRunner",
+      "WithStandby",
       "-n",
       "1",
       "--transport",
@@ -199,7 +202,7 @@ describe("finding the transport and the dialect", () => {
 
   it("loads zeromq only for a scheduler that speaks it", async () => {
     const isLoadedFor = async (release) => {
-      const bridge = await startBridge(grid, (await startScaler(release)).address, "PickleRunner", "-n", "1");
+      const bridge = await startBridge(grid, (await startScaler(release)).address, "WithStandby", "-n", "1");
       return readFileSync(`/proc/${bridge.child.pid}/maps`, "utf8").includes("node_modules/zeromq/");
     };
     expect(await Promise.all(["1.9.9", "newest"].map(isLoadedFor))).toEqual([true, false]);

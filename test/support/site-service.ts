@@ -9,7 +9,7 @@ export async function setUpByHand(
   grid,
   name,
   python,
-  { script = "pickle_runner.py", files = {}, settings = [] } = {},
+  { script = "pickle_runner.py", files = {}, settings = [], standby = true } = {},
 ) {
   const fixtures = ["pickle_runner.py", "scaler_service.py"].map((file) => [
     file,
@@ -24,6 +24,8 @@ export async function setUpByHand(
     `service.packageName=${name}Service`,
     // The guide's is for Python 3.8.
     `service.env.PYTHONPATH=\${SOAM_DEPLOY_DIR}:${grid.env.LD_LIBRARY_PATH.split(":")[0]}/pythonapi_${pythonVersion()}`,
+    // The guide's profile has none, so its instances end when they are idle.
+    ...(standby ? ["consumer.enableStandbyService=true"] : []),
     ...settings,
   ];
   const guides = ["--template", "python", "--settings", join(root, "examples/pickle-runner.toml")];
