@@ -43,7 +43,7 @@ const OUTPUT_QUIRKS: Record<string, [command: RegExp, from: RegExp, to: string]>
   "numbered-packages": [/^soamdeploy view/, /\n(?=.)/g, "\n1  "],
   "no-consumer-paths": [/^egosh consumer list/, / +\/.*/g, ""],
   "other-group-layout": [/^egosh rg ./, /Resource List:/, "Members:"],
-  "unquoted-resources": [/^egosh resource list -ll -o/, /"/g, ""],
+  "nameless-resources": [/^egosh resource list -ll -o/, /^"NAME"/, '"RESOURCE"'],
   "hostless-symping": [/^symping/, /^(HOST|local-).*\n/gm, ""],
 };
 

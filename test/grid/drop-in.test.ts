@@ -123,7 +123,7 @@ it("needs none of Symphony's commands, as the original did not", async () => {
   const scaler = await startScaler("1.9.9");
   const bridge = await startBridge({ env }, scaler.address, "WithStandby", "--max-concurrency", "2");
   expect(bridge.output.stderr).toMatch(
-    /without PickleRunner's profile.*soamlogon.*Starting at the most.*up to 2 tasks/s,
+    /without WithStandby's profile.*soamlogon.*Starting at the most.*up to 2 tasks/s,
   );
   expect(await scaler.client("show(client.submit(abs, -1).result())").shown()).toEqual([1]);
 });

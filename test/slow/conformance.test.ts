@@ -51,7 +51,7 @@ const BREAKAGES = {
   "view-packages": ["numbered-packages", /not seen/],
   "egosh-consumers": ["no-consumer-paths", /lacks the consumer's path/],
   "egosh-groups": ["other-group-layout", /no usable host/],
-  "egosh-resources": ["unquoted-resources", /NAME,status,ncpus/],
+  "egosh-resources": ["nameless-resources", /"RESOURCE","status","ncpus"/],
   "vem-resources": [
     (grid) => writeFileSync(join(grid.home, "conf/vem_resource.conf"), "HOSTS=2\n"),
     /no AGENT line/,
