@@ -1,15 +1,18 @@
 import { SoamError } from "../errors.js";
+import { coldStartWarning } from "../profile/cold-starts.js";
 import { digestOfProfile } from "../profile/compare.js";
 import { graftService, isAdded } from "../profile/graft.js";
 import { readProfile } from "../profile/read.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import { findApplication } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
+import { editionOf } from "../symphony/install.js";
 import { listPackages } from "../symphony/packages.js";
 import { type ChangeOptions, type Deployment, describeProfile, makeChange, workInTheWay } from "./change.js";
 import { refusalToDrop, replacedKeys } from "./dropped.js";
 import type { Registered } from "./earlier-deploy.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
+import { keepWarm } from "./keep-warm.js";
 import { requirePythonApi } from "./python-api.js";
 import type { Release } from "./release.js";
 import { runTestTask } from "./test-task.js";
@@ -32,11 +35,16 @@ export async function deploy(
       `${application} is ${state}, and --add-service needs an application that is enabled. See: soam-bridge status`,
     );
   }
+  const edition = editionOf(commands.install);
   const xml =
-    isAddition && previous ? graftService(previous.xml, release.xml, RUNNER_SESSION_TYPE) : release.xml;
+    isAddition && previous
+      ? graftService(previous.xml, release.xml, RUNNER_SESSION_TYPE)
+      : keepWarm(release, edition);
   const options = isAddition ? { ...given, service: readProfile(release.xml).services[0]?.name } : given;
   const profile = readProfile(xml);
   await requirePythonApi(commands.install, readProfile(release.xml));
+  const cold = (isAddition || release.isUsersProfile) && coldStartWarning(profile, edition);
+  if (cold) options.log.warn(cold);
   const packages =
     release.package && (await listPackages(commands, profile.consumer).catch(unlessCommandFailed));
   const hasPackage = packages?.includes(release.package?.name ?? "");

@@ -35,16 +35,22 @@ it("on a grid, deploy keeps instances without a slot, and doctor says when a set
   expect(await grid.doctor()).toMatch(/instances are ended.*enableStandbyService=true/);
 });
 
-it("Developer Edition has no EGO and ignores standby, and the commands name the setting for it", async () => {
+it("Developer Edition has no EGO and ignores standby, so deploy keeps its slots, and the commands name that setting", async () => {
   const grid = await gridOf("developer");
   expect([grid.env.EGO_TOP, existsSync(join(grid.home, "7.3.2/linux-x86_64/bin/egosh"))]).toEqual([
     process.env.EGO_TOP,
     false,
   ]);
+  await grid.deploy();
+  await grid.settlesAt({ instances: 1, standby: 0 });
+  expect(await grid.deploy()).toMatchObject({ changed: false, kept: [] });
   await grid.deploy("--set", "consumer.taskLowWaterMark=1");
   await grid.settlesAt({ instances: 0, standby: 0 });
   const remedy = /ignores standby.*taskLowWaterMark=0/;
   expect(await grid.doctor()).toMatch(remedy);
+  expect(
+    (await grid.succeeding("deploy", "Risk", "--allow", "shell", "--add-service", "Extra")).stderr,
+  ).toMatch(remedy);
 
   const { stdout, stderr } = await grid.succeeding("profile", "generate", "Risk");
   const file = fileOf("risk.xml", stdout);

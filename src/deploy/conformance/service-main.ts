@@ -10,7 +10,16 @@ import { BytesMessage, type Message } from "../../soam/message.js";
 import { ServiceContainer } from "../../soam/service.js";
 import { findProgram } from "../../support/programs.js";
 import { ignore } from "../../support/waits.js";
-import { type Description, EVERY_BYTE, type Order, OUTLAST_MS, PROFILE_PATH, PROGRAM, THROWN, Values } from "./orders.js";
+import {
+  type Description,
+  EVERY_BYTE,
+  type Order,
+  OUTLAST_MS,
+  PROFILE_PATH,
+  PROGRAM,
+  THROWN,
+  Values,
+} from "./orders.js";
 
 const json = (value: unknown): Message => new BytesMessage(Buffer.from(JSON.stringify(value)));
 
