@@ -1,12 +1,20 @@
 // The options that say what a service and its profile are, for `deploy`, `package` and `profile generate`.
 import { resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { findDeployed, keptChoices, type Registered } from "../deploy/earlier-deploy.js";
+import { type Deployed, findDeployed, keptChoices, type Registered } from "../deploy/earlier-deploy.js";
+import { inferParts } from "../deploy/package-parts.js";
 import { prepareRelease, type Recipe, type Release } from "../deploy/release.js";
 import { readRelease } from "../deploy/release-folder.js";
-import { parseKinds, type ServiceChoices, specOf } from "../deploy/service-spec.js";
+import {
+  namesService,
+  parseKinds,
+  runnerChoicesOf,
+  type ServiceChoices,
+  type ServiceSpec,
+  specOf,
+} from "../deploy/service-spec.js";
 import { RUNNER_SERVICE, runnerVariable, setting } from "../deploy/templates.js";
-import { messageOf } from "../errors.js";
+import { messageOf, SoamError } from "../errors.js";
 import { checkConsumer } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import { parseAssignment, parseRemoval, parseSettings, type Setting } from "../profile/settings.js";
@@ -151,6 +159,19 @@ export async function settingsFrom({
   ];
 }
 
+/** These decide what the service is, and only the user has their files. */
+const SERVICE_PARTS = ["--module", "--service", "--package", "--profile", "--python-env"];
+
+/** For a deploy that does not say what to deploy. */
+function sameRunner(application: string, { service, record }: Deployed): ServiceChoices {
+  const parts = record?.parts ?? inferParts(service);
+  if (!parts.some((part) => SERVICE_PARTS.includes(part))) return runnerChoicesOf(service.env);
+  throw new SoamError(
+    "REFUSED",
+    `${application} was deployed with ${parts.join(", ")}, and files cannot be kept. Give ${parts.length > 1 ? "them" : "it"} again.`,
+  );
+}
+
 /** Reports misuse at once. The result makes the release in `scratch`, given how APP is registered now. */
 export async function releaseMaker(
   application: string,
@@ -185,11 +206,15 @@ export async function releaseMaker(
         flags.reset ? undefined : registered,
       );
   }
-  try {
-    specOf(flags);
-  } catch (error) {
-    command.error(messageOf(error));
-  }
+  const checkedSpec = (choices: ServiceChoices): ServiceSpec => {
+    try {
+      return specOf(choices);
+    } catch (error) {
+      return command.error(messageOf(error));
+    }
+  };
+  // Otherwise it depends on what is deployed.
+  if (namesService(flags) || flags.reset) checkedSpec(flags);
   const addService = flags.addService === true ? RUNNER_SERVICE : flags.addService;
   const recipe = {
     application,
@@ -203,8 +228,9 @@ export async function releaseMaker(
   const settings = await settingsFrom(flags);
   return async (tools, scratch, registered) => {
     const earlier = flags.reset ? undefined : findDeployed(registered, addService);
-    const choices = earlier ? keptChoices(flags, earlier.service) : {};
-    const spec = specOf({ ...flags, ...choices });
+    const same = earlier && !namesService(flags) ? sameRunner(application, earlier) : {};
+    const choices = earlier ? { ...same, ...keptChoices({ ...flags, ...same }, earlier.service) } : {};
+    const spec = checkedSpec({ ...flags, ...choices });
     const release = await prepareRelease(
       { ...recipe, ...tools, spec, settings, earlier },
       scratch,

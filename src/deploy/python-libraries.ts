@@ -1,5 +1,5 @@
 // Puts the users' Python libraries into a package, so that compute hosts need no network and no pip.
-import { stat, writeFile } from "node:fs/promises";
+import { stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { list } from "tar";
 import { invalid, messageOf, SoamError } from "../errors.js";
@@ -10,6 +10,8 @@ import type { Log } from "../support/log.js";
 import { findProgram, runProgram } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
 import type { Contents } from "./contents.js";
+import { copyProject, forgetCopies } from "./local-projects.js";
+import { describeLeftOut, type LeftOut } from "./private-files.js";
 import { isEditablePointer, withoutEditables } from "./requirements.js";
 import { pythonVersionOf, runnerVariable } from "./templates.js";
 import { addFiles } from "./user-files.js";
@@ -21,6 +23,14 @@ export interface LibraryChoices {
   pythonEnv?: string | undefined;
 }
 
+interface Work {
+  /** The paths that the user named, which ship even if they are private. */
+  include: string[];
+  scratch: string;
+  signal: AbortSignal;
+  log: Log;
+}
+
 export const ENVIRONMENT_ARCHIVE = "python-env.archive";
 export const UNPACKER = "unpack-python-env";
 
@@ -30,28 +40,34 @@ const PIP_INSTALL = ["-X", "utf8", "-m", "pip", "install"];
 const ASK_TIMEOUT_MS = 60_000;
 const onHost = (path: string): string => join(`\${SOAM_DEPLOY_DIR}`, path);
 
-/** Returns what the profile must say for the hosts to use them. */
+/** `needs` is what the profile must say for the hosts to use them. */
 export async function addLibraries(
   contents: Contents,
   choices: LibraryChoices,
-  work: { scratch: string; signal: AbortSignal; log: Log },
-): Promise<Setting[]> {
-  if (choices.pythonEnv) return addEnvironment(contents, choices.pythonEnv, choices.python === undefined);
-  if (!choices.requirements) return [];
+  work: Work,
+): Promise<{ needs: Setting[]; leftOut: LeftOut[] }> {
+  if (choices.pythonEnv)
+    return {
+      needs: await addEnvironment(contents, choices.pythonEnv, choices.python === undefined),
+      leftOut: [],
+    };
+  if (!choices.requirements) return { needs: [], leftOut: [] };
   const target = join(work.scratch, "site-packages");
-  const version = await install(
+  const { version, leftOut } = await install(
     choices as LibraryChoices & { python: string; requirements: string },
     target,
     work,
   );
+  await forgetCopies(target);
   await addFiles(contents, [{ path: target }], { takesAll: true });
   // Such as one in a file that the requirements name by its URL.
   const pointer = [...contents.keys()].find(isEditablePointer);
   if (pointer) throw onlyPoints(choices.requirements, pointer);
-  return [
+  const needs = [
     runnerVariable("LIBRARIES", onHost("site-packages"), "--requirements"),
     runnerVariable("LIBRARIES_PYTHON", version, "--requirements"),
   ];
+  return { needs, leftOut };
 }
 
 function onlyPoints(source: string, pointer: string): SoamError {
@@ -68,12 +84,12 @@ export function requireHostsPython({ services }: Profile): void {
     );
 }
 
-/** Returns the version of Python that the libraries are for. */
+/** `version` is that of the Python that the libraries are for. */
 async function install(
   { python, requirements, wheelhouse }: LibraryChoices & { python: string; requirements: string },
   target: string,
-  { scratch, signal, log }: { scratch: string; signal: AbortSignal; log: Log },
-): Promise<string> {
+  { include, scratch, signal, log }: Work,
+): Promise<{ version: string; leftOut: LeftOut[] }> {
   if (!/^\s*[^#\s]/m.test(await readTextFile(requirements, "requirements file")))
     throw invalid(`${requirements} names no package. List some, or leave out --requirements.`);
   if (wheelhouse && !(await stat(wheelhouse).catch(() => undefined))?.isDirectory())
@@ -85,10 +101,18 @@ async function install(
     throw invalid(
       `${python} is not on this machine, so its version is unknown. Name it with its version, as in python3.11.`,
     );
-  const plain = await withoutEditables(requirements, scratch);
-  // setuptools would otherwise ship its last build of a local folder's file, if the file's date has gone back.
-  const DIST_EXTRA_CONFIG = join(scratch, "setuptools.cfg");
-  await writeFile(DIST_EXTRA_CONFIG, "[build]\nforce = 1\n");
+  const leftOut: LeftOut[] = [];
+  const copies = new Map<string, string>();
+  const plain = await withoutEditables(requirements, scratch, async (project) => {
+    const known = copies.get(project);
+    if (known) return known;
+    const made = await copyProject(project, join(scratch, `project-${copies.size}`), include, signal);
+    copies.set(project, made.copy);
+    leftOut.push(...made.leftOut);
+    return made.copy;
+  });
+  // Before the build, which may fail for want of one.
+  if (leftOut.length > 0) log.warn(describeLeftOut(leftOut));
   const [file, ...pip] = await pipFor(python, pythonVersion, signal);
   const sources = wheelhouse ? ["--no-index", "--find-links", wheelhouse] : [];
   const quietly = ["--no-input", "--disable-pip-version-check", "--no-warn-script-location", "--quiet"];
@@ -96,9 +120,9 @@ async function install(
   const { status, stderr } = await runProgram(
     file,
     [...pip, ...quietly, ...sources, "--no-compile", "--target", target, "--requirement", plain],
-    { signal, timeoutMs: PIP_TIMEOUT_MS, env: { DIST_EXTRA_CONFIG, ...process.env } },
+    { signal, timeoutMs: PIP_TIMEOUT_MS },
   );
-  if (status === 0) return pythonVersion;
+  if (status === 0) return { version: pythonVersion, leftOut };
   const next = wheelhouse
     ? `Put a wheel for Python ${pythonVersion} of each, and of all that they need, in ${wheelhouse}.`
     : "With no package index, give a folder of wheels with --wheelhouse.";

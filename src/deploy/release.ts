@@ -15,13 +15,14 @@ import { flatKey } from "./kept-settings.js";
 import { keepOtherElements } from "./other-elements.js";
 import { ARCHIVE_ENDING, adoptArchive, type ServicePackage, writePackage } from "./package.js";
 import { inferParts } from "./package-parts.js";
+import { describeLeftOut, type LeftOut } from "./private-files.js";
 import { addLibraries, type LibraryChoices } from "./python-libraries.js";
 import type { ServiceSpec } from "./service-spec.js";
 import { setupFiles } from "./setup-script.js";
 import { anchorStartCommand, contentsOfArchive } from "./start-command.js";
 import { makeProfile, runnerVariable, setting, type TemplateKind } from "./templates.js";
 import { runsRunner } from "./test-task.js";
-import { addFiles, describeLeftOut, type LeftOut } from "./user-files.js";
+import { addFiles } from "./user-files.js";
 
 export interface Release {
   xml: string;
@@ -155,9 +156,13 @@ function partsOf({ spec, profile, include, libraries, setupScript }: Recipe): st
     "--python-env": libraries.pythonEnv,
     "--setup-script": setupScript,
   };
+  const names = [...new Set(include)].map((path) => basename(path));
   return [
     ...Object.entries(options).flatMap(([option, value]) => (value ? [option] : [])),
-    ...include.map((path) => `--include ${basename(path)}`),
+    ...names.map((name, at) => {
+      const count = names.slice(0, at + 1).filter((each) => each === name).length;
+      return `--include ${name}${count > 1 ? ` (${count} of that name)` : ""}`;
+    }),
   ];
 }
 
@@ -202,16 +207,21 @@ async function packageOf(
   }
   const contents = await contentsOf(spec, shim);
   for (const [name, entry] of setupScript ? await setupFiles(setupScript) : []) contents.set(name, entry);
-  const needs = await addLibraries(contents, libraries, { scratch, signal, log });
-  const leftOut = await addFiles(
+  const { needs, leftOut } = await addLibraries(contents, libraries, { include, scratch, signal, log });
+  const ofFolders = await addFiles(
     contents,
     [...(files ? [{ path: files, inPlace: true }] : []), ...include.map((path) => ({ path }))],
     { output },
   );
-  if (leftOut.length > 0) log.warn(describeLeftOut(leftOut));
+  if (ofFolders.length > 0) log.warn(describeLeftOut(ofFolders));
   if (contents.size === 0)
     throw new SoamError("INVALID_ARGUMENT", `${files} is empty. Give --package the service's files.`);
-  return { made: await writePackage(application, contents, scratch, signal), contents, needs, leftOut };
+  return {
+    made: await writePackage(application, contents, scratch, signal),
+    contents,
+    needs,
+    leftOut: [...leftOut, ...ofFolders],
+  };
 }
 
 /** A bare name is also looked for where it is on this machine, since the hosts may have no PATH. */

@@ -1,8 +1,8 @@
 // pip installs an editable requirement as a pointer to its folder, which compute hosts do not have.
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { pathToFileURL } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import { invalid } from "../errors.js";
 import { quoteForShell } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
@@ -11,12 +11,20 @@ import { readTextFile } from "../support/text-file.js";
 const OPTION =
   /^\s*(?:-([ercf])|--(e)(?:d[a-z]*)?\b|--(r)equirem[a-z]*|--(c)ons[a-z]*|--(f)i[a-z-]*)[=\s]*(.+)$/s;
 const URL_START = /^[a-z][a-z\d+.-]*:/i;
+const LOCATED = /^([\w.-]+(?:\[[^\]]*\])?\s*@\s*(?=[a-z+]+:))?(.*?)((?:\[[^\]]*\])?(?:\s*;.*|\s+--.*)?)$/s;
 const MAX_FILES = 100;
 
-/** The file to give pip: `file` itself, or a copy in `scratch` in which no requirement is editable, at any depth. */
-export async function withoutEditables(file: string, scratch: string): Promise<string> {
+/**
+ * The file to give pip: `file` itself, or a copy in `scratch` in which no requirement is editable, at any depth.
+ * `buildFrom` gives the folder that stands in for a local project's.
+ */
+export async function withoutEditables(
+  file: string,
+  scratch: string,
+  buildFrom: (project: string) => Promise<string>,
+): Promise<string> {
   let copies = 0;
-  let hasEditable = false;
+  let isChanged = false;
 
   const copy = async (source: string, within: string[]): Promise<string> => {
     if (within.includes(source) || copies === MAX_FILES)
@@ -28,8 +36,16 @@ export async function withoutEditables(file: string, scratch: string): Promise<s
       const option = parts.slice(0, 5).find(Boolean);
       const value = unquoted(parts[5] ?? "");
       const beside = resolve(dirname(source), value);
-      hasEditable ||= option === "e";
-      if (option === "e") lines.push(plainRequirement(value));
+      const project =
+        option === "e" ? localProject(value, true) : !option && localProject(withVariables(line), false);
+      isChanged ||= option === "e" || Boolean(project);
+      if (project) {
+        const folder = await buildFrom(project.folder);
+        // Extras can follow only a path.
+        lines.push(
+          project.name + (project.rest.startsWith("[") ? folder : pathToFileURL(folder).href) + project.rest,
+        );
+      } else if (option === "e") lines.push(value);
       else if (!option || URL_START.test(value)) lines.push(line);
       // pip looks for these beside the file that names them, which the copy is not.
       else if (option === "f") lines.push(existsSync(beside) ? `-f ${quoteForShell(beside)}` : line);
@@ -39,7 +55,7 @@ export async function withoutEditables(file: string, scratch: string): Promise<s
     return target;
   };
   const copied = await copy(file, []);
-  return hasEditable ? copied : file;
+  return isChanged ? copied : file;
 }
 
 /** With continuations joined and comments removed. */
@@ -51,24 +67,35 @@ function logicalLines(text: string): string[] {
     .map((line) => line.replace(/\s#.*/, "").trimEnd());
 }
 
-/** pip fills in ${NAME}, and then reads an option's value as a shell would. */
-function unquoted(value: string): string {
-  return value
-    .replace(/\$\{([A-Z\d_]+)\}/g, (all, name: string) => process.env[name] || all)
-    .replace(/"([^"]*)"|'([^']*)'|\\(.)/g, "$1$2$3");
+function withVariables(text: string): string {
+  return text.replace(/\$\{([A-Z\d_]+)\}/g, (all, name: string) => process.env[name] || all);
 }
 
-/** A folder becomes a URL, since pip would look for a bare name, such as lib, on its index. */
-function plainRequirement(value: string): string {
-  const [, path = "", extras = ""] = /^(?:file:(?!\/))?(.*?)(\[[^\]]*\])?$/s.exec(value) ?? [];
-  if (URL_START.test(path) || /^\S+\s*@\s*[a-z+]+:/i.test(path)) return value;
-  const folder = resolve(path.replace(/#egg=.*/, ""));
-  if (!existsSync(folder))
-    throw invalid(
-      `There is no ${folder}, which the requirements name with -e. pip starts from the current folder.`,
-    );
-  // Extras can follow only a path.
-  return extras ? folder + extras : pathToFileURL(folder).href;
+/** pip fills in ${NAME}, and then reads an option's value as a shell would. */
+function unquoted(value: string): string {
+  return withVariables(value).replace(/"([^"]*)"|'([^']*)'|\\(.)/g, "$1$2$3");
+}
+
+/** Undefined unless the requirement is a folder of this machine. `rest` has its extras and markers. */
+function localProject(
+  requirement: string,
+  isEditable: boolean,
+): { folder: string; name: string; rest: string } | undefined {
+  const [, name = "", location = "", rest = ""] = LOCATED.exec(requirement.trim()) ?? [];
+  const [path = "", fragment] = location.split(/#(?=egg=|subdirectory=)/);
+  if (URL_START.test(path) && !path.startsWith("file:")) return undefined;
+  // Without -e, pip looks for a bare name, such as lib, on its index.
+  if (!isEditable && !/^(\.|file:)|^[^-].*\/|^\//.test(path)) return undefined;
+  const folder = resolve(
+    path.startsWith("file:/") ? fileURLToPath(path) : path.replace(/^file:/, ""),
+    new URLSearchParams(fragment).get("subdirectory") ?? "",
+  );
+  if (statSync(folder, { throwIfNoEntry: false })?.isDirectory())
+    return { folder, name, rest: (/egg=[^&[]*(\[.*?\])/.exec(fragment ?? "")?.[1] ?? "") + rest };
+  if (!isEditable) return undefined;
+  throw invalid(
+    `There is no ${folder}, which the requirements name with -e. pip starts from the current folder.`,
+  );
 }
 
 /** Whether a file of an installed environment only points to code elsewhere. */

@@ -40,14 +40,39 @@ export interface ServiceChoices {
 }
 
 const RUNNER_FLAGS = ["python", "module", "allow", "runner", "pythonEnv"] as const;
+const SERVICE_FLAGS = [
+  "python",
+  "module",
+  "allow",
+  "pythonEnv",
+  "service",
+  "package",
+  "startCmd",
+  "profile",
+] as const;
 const HOST_FLAGS = ["requirements", "setupScript"] as const;
 const NODE_FLAGS = ["node", "bundleNode"] as const;
+
+/** The flags that would deploy a service with these variables again, as far as they need no file. */
+export function runnerChoicesOf(env: Record<string, string | undefined>): ServiceChoices {
+  const { SOAM_BRIDGE_ALLOW: allowed = "", SOAM_BRIDGE_PYTHON: python } = env;
+  const allow = CALL_KINDS.filter((kind) => kind !== "call" && allowed.split(",").includes(kind));
+  return {
+    ...(allow.includes("scaler") && python && { python }),
+    ...(allow.some((kind) => kind !== "scaler") && { allow }),
+  };
+}
 
 export function parseKinds(text: string): CallKind[] {
   const names = text.split(",").map((name) => name.trim());
   const unknown = names.find((name) => !(CALL_KINDS as readonly string[]).includes(name));
   if (unknown === undefined) return CALL_KINDS.filter((kind) => names.includes(kind));
   throw invalid(`"${unknown}" is not a kind of call. List some of ${CALL_KINDS.join(", ")}, with commas.`);
+}
+
+/** False if the flags only change settings, which suits a runner that is deployed already. */
+export function namesService(given: ServiceChoices): boolean {
+  return SERVICE_FLAGS.some((flag) => given[flag]);
 }
 
 export function specOf(given: ServiceChoices): ServiceSpec {

@@ -79,6 +79,7 @@ it("ships the code of an editable requirement, also from a nested file", async (
   // A made-up build backend, which needs nothing from an index.
   const backend = `import zipfile
 def build_wheel(folder, *rest, **named):
+    open("left-behind", "w").close()
     with zipfile.ZipFile(folder + "/lib-1-py3-none-any.whl", "w") as wheel:
         wheel.write("desk.py")
         wheel.writestr("lib-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: lib\\nVersion: 1\\n")
@@ -104,6 +105,8 @@ def build_wheel(folder, *rest, **named):
   ];
   const printed = await succeed(command, ["package", "Own", "--out", scratch(), ...flags], { cwd });
   expect(await succeed("tar", ["xzOf", printed.split("\n")[0], "site-packages/desk.py"])).toBe("RATE = 7");
+  expect(readdirSync(join(cwd, "lib")).sort()).toEqual(["backend.py", "desk.py", "pyproject.toml"]);
+  expect(await succeed("tar", ["tzf", printed.split("\n")[0]])).not.toContain("direct_url.json");
 });
 
 it.each([

@@ -65,6 +65,23 @@ describe("a deploy", () => {
     });
   });
 
+  it("needs only the setting to change one of a runner, unless its files are what it runs", async () => {
+    const set = ["service.env.DESK=rates"];
+    for (const runner of [
+      PYTHON,
+      { python: "/opt/python", allow: ["scaler", "exec"], node: "/opt/node" },
+      { allow: ["shell"] },
+    ]) {
+      const first = await release(runner);
+      expect((await release({ set }, first)).xml).toBe((await release({ ...runner, set }, first)).xml);
+    }
+    const withModule = await release({
+      python: "/opt/python",
+      module: fileOf("m.js", "export const a = 1;"),
+    });
+    await expect(release({ set }, withModule)).rejects.toThrow(/deployed with --module.*Give it again/);
+  });
+
   it("finds the settings in a profile that soam-bridge 0.1.0 registered, and takes none of its defaults for one", async () => {
     const earlier = { xml: readFileSync(fixture("profile-0.1.0.xml"), "utf8") };
     const next = await release({ python: "/opt/python" }, earlier);

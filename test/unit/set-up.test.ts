@@ -57,6 +57,20 @@ describe.each(["bash", "sh"])("under %s, a script", (shell) => {
     ['eval "$(cat $SITE/hook)"\nhooked\nmodule load a', "hookeda"],
     ["read -r LOADED <<END\na\nEND\nexport \\\n  LOADED", "a"],
     ["trap 'exit 9' EXIT\nPATH=\nmodule load a\nexit 0", "a"],
+    ["set +o errexit\nmodule load missing\nset -o nounset\nfalse\nmodule load b", "b"],
+    ['add() { [ -d "$1" ] && PATH=$1:$PATH; }; add /no/dir; export B=1', ""],
+    ['add() {\n  [ -d "$1" ] && PATH=$1:$PATH\n}\nadd /no/dir\nmodule load a\nadd /no/dir', "a"],
+    ['add() {\n  [ -d "$1" ] || return\n  PATH=$1:$PATH\n}\nadd /no/dir\nmodule load a', "a"],
+    ['X=$(command -v no-nvcc)\nmodule load a\nif [ -n "$X" ]; then exit 1; fi', "a"],
+    ['X=$(cat /no/file)\nif [ -z "$X" ]; then module load a; fi', "a"],
+    ["module load missing &&\n  module load a ||\n  module load b", "b"],
+    ["module load missing && { true; true; } || module load b", "b"],
+    ["{ module load missing && module load a; } || module load b", "b"],
+    ["if true &&\n  module load missing && true\nthen exit 1; fi\nmodule load b", "b"],
+    ["try() { module load missing && true; }\nother() { module load b; }\ntry || other", "b"],
+    ["module load a 2>&1 | cat\nfalse | cat\nmodule load b", "b"],
+    ['eval "$(/no/conda hook)" || true\neval "$(/no/conda hook || true)"\nmodule load a', "a"],
+    ['export LOADED="x; module load a"', "x; module load a"],
   ])("passes: %j", async (script, loaded) => {
     expect(await outcomeOf(script, { shell })).toBe(`started ${loaded}`);
   });
@@ -76,8 +90,28 @@ describe.each(["bash", "sh"])("under %s, a script", (shell) => {
     ["set -e\ntrue\nfalse\ntrue", /at line 4 \(false\)/],
     ["PATH=\nlogon --password made-up\ntrue", /at line 3 \(logon\), with status 127\.(?!.*made-up).*logon/s],
     ["if true; then\n  true", /with status 2\. .*(end of file|EOF)/s],
+    ["set +o nounset\nset +o xtrace +o noclobber # +e\nfalse\ntrue", /at line 4 \(false\)/],
+    ['eval "$(/no/conda shell.bash hook)"', /at line 2 \(eval\), with status 127.*\/no\/conda/s],
+    ["module load missing 2>&1 | cat", /at line 2 .*Unable to locate/],
   ])("fails: %j", async (script, reason) => {
     expect(await outcomeOf(script, { shell })).toMatch(reason);
+  });
+
+  it.each([
+    "module load missing &&\n  module load a",
+    "module load missing \\\n  && module load a",
+    "module load missing && module load a # x || y",
+    "module load missing && echo 'x || y'; export A=1",
+    "load() { module load missing && module load a; true; }; load",
+    "one() { module load missing && true; }; all() { one; true; }; all",
+    "module load missing 2>&1 | tee /dev/null",
+    "load() { module load missing | cat | cat; true; }; load",
+    "main() { . /no/venv/bin/activate; export B=1; }; main",
+    'eval "$(/no/conda shell.bash hook)"',
+    'main() { eval "$(false)"; true; }; main',
+    "X=$(cat /no/file)",
+  ])("fails, although its last line would not: %j", async (script) => {
+    expect(await outcomeOf(`${script}\nexport A=1`, { shell })).toMatch(/failed at line 2 /);
   });
 });
 
@@ -91,6 +125,9 @@ describe("under bash, a script", () => {
     [". $SITE/guarded\n. /no/file\ntrue", /at line 3 /],
     [". $SITE/guarded\n. $SITE/guarded", /^started guarded$/],
     ["try() {\n  module load missing\n}\ntry || module load b", /^started b$/],
+    ["set +o pipefail\nmodule load missing\ntrue", /at line 3 /],
+    ["source <(/no/conda hook)\ntrue", /at line 2 .*status 127/],
+    ["main() {\n  /no/program\n  true\n}\nmain", /at line 3 .*status 127/],
   ])("is followed into %j", async (script, outcome) => {
     expect(await outcomeOf(script)).toMatch(outcome);
   });
