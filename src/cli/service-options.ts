@@ -213,8 +213,10 @@ export async function releaseMaker(
       return command.error(messageOf(error));
     }
   };
-  // Otherwise it depends on what is deployed.
-  if (namesService(flags) || flags.reset) checkedSpec(flags);
+  const changes = [...PACKAGING_FLAGS, "node", "set", "unset", "settings", "consumer"];
+  const isChange = hostSettings.length > 0 || changes.some((flag) => flag in flags);
+  // Whether a change alone is enough depends on what is deployed.
+  if (namesService(flags) || flags.reset || !isChange) checkedSpec(flags);
   const addService = flags.addService === true ? RUNNER_SERVICE : flags.addService;
   const recipe = {
     application,

@@ -63,7 +63,7 @@ describe("an archive", () => {
   it("has the same bytes whatever the folder, the dates and the umask, but not whatever the run bits", async () => {
     const [first, second] = [greeter(), greeter()];
     utimesSync(join(second, "greeter.py"), 5, 5);
-    chmodSync(join(second, "greeter.py"), 0o640);
+    chmodSync(join(second, "greeter.py"), 0o664);
     cpSync(folderOf({ "stale.pyc": "x" }), join(second, "__pycache__"), { recursive: true });
     const build = async (folder, umask) => {
       const args = [
@@ -87,7 +87,7 @@ describe("an archive", () => {
     expect(await succeed("tar", ["xzOf", one.archive, "deployment.xml"])).toContain(
       'startCmd="chmod +x start.sh"',
     );
-    chmodSync(join(second, "greeter.py"), 0o750);
+    chmodSync(join(second, "greeter.py"), 0o755);
     expect((await build(second, "022")).package).not.toBe(one.package);
   });
 
