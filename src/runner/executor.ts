@@ -1,5 +1,4 @@
 import type { Duplex } from "node:stream";
-import { Yallist } from "yallist";
 import { parseStream } from "../support/byte-reader.js";
 import { describeExit } from "../support/programs.js";
 import { type Deferred, deferred, ignore, waitFor } from "../support/waits.js";
@@ -25,7 +24,7 @@ export class Executor<Greeting> {
   /** Rejects with a StartFailure. */
   readonly greeting: Promise<Greeting>;
   readonly #tree: Tree;
-  readonly #frames = new Yallist<Frame>();
+  readonly #frames: Frame[] = [];
   readonly #gone = deferred();
   #changed: Deferred<void> | undefined;
   #lastWords = "";

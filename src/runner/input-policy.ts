@@ -1,6 +1,7 @@
 // Decides which inputs travel with a call, and which only by id. Pure, apart from its own memory.
 import { LRUCache } from "lru-cache";
 import { INPUT_CACHE_BYTES, type InputRef } from "./envelope.js";
+import { MIN_CACHED_BYTES } from "./kept-inputs.js";
 
 export interface Input {
   bytes: Uint8Array;
@@ -14,9 +15,6 @@ export interface Attempt {
   inputs: InputRef[];
   blobs: Uint8Array[];
 }
-
-/** Below this size, sending an input again costs less than a miss would. */
-export const MIN_CACHED_BYTES = 64 * 1024;
 
 /** A call that keeps meeting cold instances stops trying its luck. */
 export const MAX_MISSES = 8;

@@ -1,6 +1,7 @@
 // Which inputs Python keeps from one task to the next, so that they need not go through its pipe again. No I/O.
-import { MIN_CACHED_BYTES } from "./input-policy.js";
 
+/** Below this size, sending an input again costs less than a miss would. */
+export const MIN_CACHED_BYTES = 64 * 1024;
 const MAX_KEPT_BYTES = 128 * 2 ** 20;
 const NOTHING = Buffer.alloc(0);
 

@@ -6,9 +6,7 @@ import { ignore } from "../support/waits.js";
 import { type Engine, NO_SESSION } from "./engine.js";
 import type { CallKind } from "./envelope.js";
 import { hostSettingsOf } from "./host-settings.js";
-import { JsEngine } from "./js-engine.js";
 import { Guardian } from "./process-tree.js";
-import { ProgramEngine } from "./program-engine.js";
 import { PythonEngine } from "./python-engine.js";
 
 const beside = (file: string): string => fileURLToPath(new URL(file, import.meta.url));
@@ -22,6 +20,23 @@ const surroundings = {
   env: { ...settings.env, SOAM_BRIDGE_HOST: host, SOAM_BRIDGE_INSTANCE: instance },
 };
 
+const allowed = process.env.SOAM_BRIDGE_ALLOW?.split(",") ?? [];
+
+// Python starts before all else is loaded, which shortens a cold start. So import no library above this.
+// If it fails, it does so again when it is needed.
+const python = new PythonEngine(
+  process.env.SOAM_BRIDGE_PYTHON || "python3",
+  beside("python/soam_bridge_executor.py"),
+  surroundings,
+  settings,
+);
+if (allowed.includes("scaler") && !settings.problem) python.probe({ sessionId: NO_SESSION }).catch(ignore);
+
+const [{ Runner }, { JsEngine }, { ProgramEngine }] = await Promise.all([
+  import("./service.js"),
+  import("./js-engine.js"),
+  import("./program-engine.js"),
+]);
 const module = beside("module.mjs");
 const javascript = new JsEngine(
   beside("js-executor.mjs"),
@@ -30,18 +45,12 @@ const javascript = new JsEngine(
 );
 const programs = new ProgramEngine(surroundings);
 const engines: Record<CallKind, Engine> = {
-  scaler: new PythonEngine(
-    process.env.SOAM_BRIDGE_PYTHON || "python3",
-    beside("python/soam_bridge_executor.py"),
-    surroundings,
-    settings,
-  ),
+  scaler: python,
   call: javascript,
   eval: javascript,
   exec: programs,
   shell: programs,
 };
-const allowed = process.env.SOAM_BRIDGE_ALLOW?.split(",") ?? [];
 
 function logStart(problem?: string): void {
   const file = process.env.SOAM_BRIDGE_START_LOG_FILE ?? "";
@@ -52,11 +61,6 @@ function logStart(problem?: string): void {
     // The reason also goes to the grid, or to the client.
   }
 }
-
-// Python starts while the SDK loads and the instance registers. A failure shows again when it is needed.
-if (allowed.includes("scaler") && !settings.problem)
-  engines.scaler.probe({ sessionId: NO_SESSION }).catch(ignore);
-const { Runner } = await import("./service.js");
 
 await new Runner({
   ...settings,

@@ -1,6 +1,5 @@
 // Makes sure that what the runner starts can be ended, and that its process groups do not outlive it.
 import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
-import { randomInt } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { killGroup, readProcessIds, USUAL_PATH } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
@@ -26,7 +25,7 @@ export interface Tree {
 /** Starts the runner's children, and kills all that they have started when the runner ends. */
 export class Guardian {
   readonly #groups = new Set<number>();
-  readonly #id = String(randomInt(10 ** 10, 10 ** 11));
+  readonly #id = String(Math.floor((1 + 9 * Math.random()) * 10 ** 10));
   #spawned = 0;
   #guard: ChildProcess | undefined;
 
@@ -36,9 +35,9 @@ export class Guardian {
     args: readonly string[],
     options: { env: NodeJS.ProcessEnv; cwd?: string | undefined; stdio: StdioOptions },
   ): Tree {
-    this.#guard ??= this.#startGuard();
     const mark = this.#id + String(MARKS_PER_GUARDIAN + (this.#spawned++ % MARKS_PER_GUARDIAN));
     const child = spawn(file, args, { ...options, env: { ...options.env, [MARK]: mark }, detached: true });
+    this.#guard ??= this.#startGuard();
     const { pid } = child;
     if (pid !== undefined) {
       this.#groups.add(pid);

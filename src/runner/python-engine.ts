@@ -1,5 +1,4 @@
 // Scaler's tasks, on service-package/python/soam_bridge_executor.py.
-import { LRUCache } from "lru-cache";
 import { hasCode, messageOf } from "../errors.js";
 import { quoteForShell } from "../support/programs.js";
 import { type Engine, type Executed, type Job, NO_SESSION, type Sender, timedOut } from "./engine.js";
@@ -7,6 +6,8 @@ import type { CallOutcome, Versions } from "./envelope.js";
 import { Executor, StartFailure, type Surroundings } from "./executor.js";
 import { type HostSettings, threadsFor } from "./host-settings.js";
 import { KeptInputs } from "./kept-inputs.js";
+
+const MAX_SESSIONS = 1000;
 
 interface Greeting {
   python: string;
@@ -29,7 +30,7 @@ export class PythonEngine implements Engine {
   readonly #script: string;
   readonly #surroundings: Surroundings;
   readonly #settings: HostSettings;
-  readonly #sessions = new LRUCache<string, true>({ max: 1000 });
+  readonly #sessions = new Set<string>();
   #executor: Executor<Greeting> | undefined;
   #kept = new KeptInputs();
   #startedAt = 0;
@@ -101,9 +102,11 @@ export class PythonEngine implements Engine {
     // A Python that is younger than the session has none, so sessions that share instances do not restart it.
     // Nor does the one for which this instance was started, or its modules would be preloaded twice.
     const isFirst = this.#sessions.size === 1 && this.#sessions.has(NO_SESSION);
-    if (!this.#sessions.get(sessionId) && !isFirst && performance.now() - this.#startedAt > sessionAgeMs)
+    if (!this.#sessions.delete(sessionId) && !isFirst && performance.now() - this.#startedAt > sessionAgeMs)
       await this.stop();
-    this.#sessions.set(sessionId, true);
+    this.#sessions.add(sessionId);
+    if (this.#sessions.size > MAX_SESSIONS)
+      this.#sessions.delete(this.#sessions.values().next().value as string);
     // Libraries read their thread counts as they load.
     if (cores !== this.#cores) await this.stop();
     const python = this.#python;
