@@ -6,7 +6,8 @@ export default defineConfig({
     globalSetup: "test/support/global-setup.ts",
     // Native code reads the real environment, which worker threads do not share.
     pool: "forks",
-    maxWorkers: 2,
+    // One more than CI has cores, since most tests spend a fifth of their time waiting.
+    maxWorkers: 3,
     maxConcurrency: 3,
     // These only end a hang. No test depends on how fast anything is.
     testTimeout: 180_000,

@@ -34,8 +34,8 @@ export class Family {
   #isEnded = false;
 
   /**
-   * The folder must be new. It becomes each child's TMPDIR, which even the grid's instances inherit, and which
-   * still marks a descendant once its parent has been killed.
+   * The folder must be new. It becomes each child's TMPDIR, which still marks a descendant once its parent has been
+   * killed. The grid's instances inherit nothing, and are marked by the grid's home inside it.
    */
   constructor(folder: string, env: NodeJS.ProcessEnv) {
     this.folder = folder;
@@ -68,7 +68,8 @@ export class Family {
       if (!pid) return [];
       try {
         const variables = `\0${readFileSync(`/proc/${pid}/environ`, "utf8")}`;
-        if (!variables.includes(`\0TMPDIR=${this.folder}\0`)) return [];
+        const marks = [`\0TMPDIR=${this.folder}\0`, `\0SOAM_LOCAL_GRID=${this.folder}/`];
+        if (!marks.some((mark) => variables.includes(mark))) return [];
         const command = readFileSync(`/proc/${pid}/cmdline`, "utf8").replaceAll("\0", " ");
         const host = /\0SOAM_BRIDGE_HOST=([^\0]+)/.exec(variables)?.[1];
         return [{ pid, parent: readProcessIds(pid).parent, command, host }];

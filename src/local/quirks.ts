@@ -19,6 +19,7 @@ export type Quirk =
   | "never-releases"
   | "duration-in-milliseconds"
   | "drops-unfetched"
+  | "resends-fetched"
   | "detach-aborts"
   | "reopened-read-only"
   | "bare-exceptions"

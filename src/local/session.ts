@@ -240,6 +240,7 @@ export class GridSession {
       const end = this.#results.shift() as TaskEnd;
       if ("output" in end) this.#heldBytes -= end.output.length;
       this.#client.result(end);
+      if (this.#credit === 1 && hasQuirk("resends-fetched")) this.#results.unshift(end);
     }
   }
 }

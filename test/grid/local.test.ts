@@ -144,7 +144,7 @@ describe("the local grid", () => {
 
   it("starts a service out of its package, on each host's own copy", async () => {
     const folder = scratch();
-    const script = '#!/bin/sh\necho "$1 $GREETING" > "$(dirname "$0")/started"\nexit 4\n';
+    const script = '#!/bin/sh\necho "$1 $GREETING" > "$(/usr/bin/dirname "$0")/started"\nexit 4\n';
     writeFileSync(join(folder, "start"), script, { mode: 0o755 });
     await create({ cwd: folder, file: join(folder, "p.tar.gz"), gzip: true }, ["start"]);
     const profile = {

@@ -61,6 +61,7 @@ const BREAKAGES = {
   "session-update": ["drops-updates", /expected 'second', but found 'first'/],
   "send-while-fetching": ["reopened-read-only", /takes no tasks/],
   "collect-later": ["drops-unfetched", /Waited 5 s/, { flags: ["--check-timeout", "5"] }],
+  "fetch-one": ["resends-fetched", /found \[ '(one|two)', '\1' \]/],
   detach: ["detach-aborts", /no open session/],
   "read-after-close": ["close-frees-outputs", /gone with its session/],
   "embedded-exception": ["bare-exceptions", /found \[ undefined, undefined \]/],
@@ -107,7 +108,7 @@ const SHARED = [
   ["suspension-is-free", "view-tasks", "reread-input", "run-bits", "timeout-unit", "read-after-close"],
   ["interrupt-kind", "clean-exit", "signals", "byte-encodings", "path", "empty-message", "stream-types"],
   ["overlapped-sends", "session-update", "send-while-fetching", "embedded-exception", "large-message"],
-  ["water-mark-zero", "standby"],
+  ["water-mark-zero", "standby", "fetch-one"],
   ["python-text", "child-process", "enter-needs-data", "variables", "view-status", "removal"],
 ];
 const RUNS = [...SHARED, ...IDS.filter((id) => !SHARED.flat().includes(id)).map((id) => [id])];

@@ -166,6 +166,22 @@ export const CLIENT_CHECKS: Check[] = [
     },
   },
   {
+    id: "fetch-one",
+    assumption: "A fetch of one result takes only that one from the grid, and it is not sent again.",
+    needs,
+    async run(trial) {
+      const session = await reopened(trial, SESSION_TYPES.kept, async (first) => {
+        for (const text of ["one", "two"]) await first.sendTaskInput(bytesOf(text));
+        await sleep(1000);
+      });
+      const taken = await nextResult(session);
+      await session.detach();
+      const next = await (await trial.connect()).openSession(session.id);
+      confirmEqual("The results", [taken, await nextResult(next)].sort(), ["one", "two"]);
+      await next.close();
+    },
+  },
+  {
     id: "detach",
     assumption: "DetachOnClose keeps a session whose type aborts on a disconnect.",
     needs,
