@@ -1,8 +1,10 @@
 import { join } from "node:path";
 import type { Command } from "commander";
 import { droppedParts } from "../deploy/dropped.js";
+import { pythonApiWarnings } from "../deploy/python-api.js";
 import { writeRelease } from "../deploy/release-folder.js";
 import { SoamError } from "../errors.js";
+import { readProfile } from "../profile/read.js";
 import { withScratch } from "../support/files.js";
 import { createLog } from "../support/log.js";
 import { readProfileFile } from "../support/text-file.js";
@@ -37,6 +39,7 @@ export function addPackage(program: Command): void {
         const release = await makeRelease({ output: flags.out, shim, signal, log }, scratch, registered);
         const dropped = droppedParts(release, release.earlier?.record?.parts ?? []);
         if (dropped) throw new SoamError("REFUSED", dropped);
+        for (const warning of await pythonApiWarnings(readProfile(release.xml))) log.warn(warning);
         if (release.kept.length > 0) log.info(`Kept from ${flags.into}: ${release.kept.join(", ")}`);
         return { manifest: await writeRelease(release, flags.out, base), leftOut: release.leftOut };
       });

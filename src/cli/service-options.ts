@@ -1,6 +1,7 @@
 // The options that say what a service and its profile are, for `deploy`, `package` and `profile generate`.
 import { resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
+import { folderOfPython } from "../deploy/bare-python.js";
 import { type Deployed, findDeployed, keptChoices, type Registered } from "../deploy/earlier-deploy.js";
 import { inferParts } from "../deploy/package-parts.js";
 import { prepareRelease, type Recipe, type Release } from "../deploy/release.js";
@@ -189,7 +190,12 @@ export async function releaseMaker(
   const consumerOf = (registered?: Registered): string | undefined =>
     registered && readProfile(registered.xml).consumer;
   if (from !== undefined) {
-    if (python) hostSettings.push(runnerVariable("PYTHON", python, "--python"));
+    if (python) {
+      hostSettings.push(
+        runnerVariable("PYTHON", python, "--python"),
+        runnerVariable("PATH", await folderOfPython(python), "--python"),
+      );
+    }
     if (node)
       hostSettings.push(
         runnerVariable("NODE", node, "--node"),
@@ -234,7 +240,7 @@ export async function releaseMaker(
     const choices = earlier ? { ...same, ...keptChoices({ ...flags, ...same }, earlier.service) } : {};
     const spec = checkedSpec({ ...flags, ...choices });
     const release = await prepareRelease(
-      { ...recipe, ...tools, spec, settings, earlier },
+      { ...recipe, ...tools, spec, settings, earlier, keepsPython: "python" in choices },
       scratch,
       consumerOf(registered),
     );

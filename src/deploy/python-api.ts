@@ -1,29 +1,50 @@
 import { SoamError } from "../errors.js";
 import { isLocalHome } from "../local/home.js";
 import type { Profile } from "../profile/model.js";
+import { findProgram } from "../support/programs.js";
 import type { Install } from "../symphony/install.js";
-import { missingPythonApi } from "../symphony/python-api.js";
+import { minorOf, missingPythonApi, pythonApiFor, USUAL_PYTHON_APIS } from "../symphony/python-api.js";
 import { pythonVersionOf } from "./templates.js";
 
-/** Refuses a Python runner that no host could start. What cannot be told from here is left to the test task. */
-export async function requirePythonApi(install: Install, { services }: Profile): Promise<void> {
+const ADVICE = "Give --python one of those, or use the Node runner, which needs no soamapi.";
+
+/** The Pythons of a profile that need the install's soamapi, as far as their versions can be told from here. */
+async function pythonRunnersOf({ services }: Profile): Promise<{ python: string; version: string }[]> {
+  const runners = [];
   for (const { env } of services) {
     const python = env.SOAM_BRIDGE_PYTHON;
     const looksElsewhere =
       /pythonapi/.test(env.PYTHONPATH ?? "") || !/\/lib64$/.test(env.LD_LIBRARY_PATH ?? "");
     if (!env.SOAM_BRIDGE_PYTHON_SERVICE || !python || looksElsewhere) continue;
-    const { pythonVersion } = await pythonVersionOf(python);
-    const missing = pythonVersion && (await missingPythonApi(install, pythonVersion));
+    const deployed = findProgram(python, env.SOAM_BRIDGE_PATH ?? "");
+    const { pythonVersion: version } = await pythonVersionOf(deployed ?? python);
+    if (version) runners.push({ python, version });
+  }
+  return runners;
+}
+
+/** Refuses a Python runner that no host could start. What cannot be told from here is left to the test task. */
+export async function requirePythonApi(install: Install, profile: Profile): Promise<void> {
+  for (const { python, version } of await pythonRunnersOf(profile)) {
+    const missing = await missingPythonApi(install, version);
     if (!missing) continue;
-    const next = [
-      "Give --python one of those, or use the Node runner, which needs no soamapi.",
-      isLocalHome(install.home)
-        ? `Or start the local grid with --python-api ${pythonVersion}.`
-        : `If ${python} is another version on the hosts than here, give a name that ends in its version, such as python3.12.`,
-    ];
+    const next = isLocalHome(install.home)
+      ? `Or start the local grid with --python-api ${version}.`
+      : `If ${python} is another version on the hosts than here, give a name that ends in its version, such as python3.12.`;
     throw new SoamError(
       "REFUSED",
-      `--runner python cannot work with ${python}. ${missing}\n${next.join(" ")}`,
+      `--runner python cannot work with ${python}. ${missing}\n${ADVICE} ${next}`,
     );
   }
+}
+
+/** For a package, which may be installed on another grid than this machine's. */
+export async function pythonApiWarnings(profile: Profile): Promise<string[]> {
+  const usual = USUAL_PYTHON_APIS.map(minorOf).join(", ");
+  return (await pythonRunnersOf(profile))
+    .filter(({ version }) => !pythonApiFor(version, USUAL_PYTHON_APIS))
+    .map(
+      ({ version }) =>
+        `Symphony 7.3.2 has no soamapi for Python ${version}, so --runner python may not start. It has one for ${usual}. ${ADVICE}`,
+    );
 }

@@ -1,12 +1,12 @@
 // A release is what gets deployed: a profile, and the package that it names.
-import { basename, dirname, resolve } from "node:path";
+import { basename } from "node:path";
 import { SoamError } from "../errors.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import type { Log } from "../support/log.js";
-import { findProgram, USUAL_PATH } from "../support/programs.js";
 import { readProfileFile } from "../support/text-file.js";
+import { folderOfPython } from "./bare-python.js";
 import { type Contents, contentsOf } from "./contents.js";
 import { RECORD_VARIABLE, recordSetting } from "./deploy-record.js";
 import { type Deployed, keepSettings, listKept, recordedKeys } from "./earlier-deploy.js";
@@ -47,6 +47,8 @@ export interface Release {
 }
 
 export interface Recipe {
+  /** The Python is the earlier deploy's, so this machine's PATH must not choose another. */
+  keepsPython?: boolean;
   application: string;
   spec: ServiceSpec;
   /** A user's profile or template, in place of the built-in one. */
@@ -86,7 +88,10 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   if (recipe.addService) requireServiceSettings(recipe.settings);
   const { made, contents, needs = [], leftOut = [] } = await packageOf(recipe, scratch);
   const packaging = made || !file ? [setting("service.packageName", made?.name ?? null, "the package")] : [];
-  const own = [...packaging, ...settingsFor(spec, contents), ...needs];
+  const python = "python" in spec ? spec.python : undefined;
+  const folder = recipe.keepsPython ? earlier?.service.env.SOAM_BRIDGE_PATH : await folderOfPython(python);
+  const path = spec.kind === "any" ? [] : [runnerVariable("PATH", folder, "--python")];
+  const own = [...packaging, ...settingsFor(spec, contents), ...path, ...needs];
   const given = [...recipe.hostSettings, ...recipe.settings];
   const usersProfile = file === undefined ? undefined : await readProfileFile(file);
   const kept = await keepSettings(earlier, given, usersProfile);
@@ -224,17 +229,6 @@ async function packageOf(
   };
 }
 
-/** A bare name is also looked for where it is on this machine, since the hosts may have no PATH. */
-function pythonSettings(python: string | undefined): Setting[] {
-  const found = python && !python.includes("/") ? findProgram(python) : undefined;
-  const folder = found && resolve(dirname(found));
-  const isUsual = !folder || USUAL_PATH.split(":").includes(folder);
-  return [
-    runnerVariable("PYTHON", python, "--python"),
-    runnerVariable("PATH", isUsual ? undefined : folder, "--python"),
-  ];
-}
-
 /** What the flags mean for the profile. */
 function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting[] {
   const env = runnerVariable;
@@ -247,7 +241,7 @@ function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting
   if (spec.kind === "python-runner")
     return [
       env("NODE", undefined, "--runner"),
-      ...pythonSettings(spec.python),
+      env("PYTHON", spec.python, "--python"),
       env("PYTHON_SERVICE", "soam_bridge_service", "--runner"),
     ];
   const { node } = spec;
@@ -260,7 +254,7 @@ function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting
       "--node",
     ),
     env("NODE_FALLBACK", node ? undefined : "node", "--node"),
-    ...pythonSettings(runner?.python),
+    env("PYTHON", runner?.python, "--python"),
     env("ALLOW", runner?.allow.join(","), "--allow"),
   ];
 }

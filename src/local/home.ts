@@ -12,6 +12,8 @@ import { sdkNameSource } from "../symphony/stamp.js";
 import { COMMAND_NAMES } from "./commands/usage.js";
 import type { GridSettings } from "./grid.js";
 
+/** A shim loads only on an SDK of the name that it was built for. It changes only if soam.h breaks compiled code. */
+const SDK_NAME = "the local grid's SDK f0ee57c3";
 const MARKER = ".soam-bridge-local";
 const HOST_LIST = "conf/vem_resource.conf";
 
@@ -72,11 +74,6 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
   const [prebuilt, sdk] = [shipped("prebuilt/local-sdk"), shipped("native/local-sdk")];
   if (existsSync(prebuilt)) return prebuilt;
   const sources = (await listFiles(sdk)).filter((file) => /\.(h|cpp)$/.test(file));
-  // Its classes may change with any commit, so all that a shim compiles in is part of its name.
-  const api = await digestFiles(
-    sdk,
-    sources.filter((file) => /^(include|src)\//.test(file)),
-  );
   const compile = (folder: string, source: string, object: string): string[] => [
     ...["-I", join(sdk, "include"), "-c", join(sdk, source), "-o", join(folder, object)],
   ];
@@ -88,7 +85,7 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
       name: "local-sdk",
       description: "the local grid's SDK",
       inputs: [await digestFiles(sdk, sources)],
-      files: { "name.cpp": sdkNameSource(`the local grid's SDK ${api.slice(0, 8)}`) },
+      files: { "name.cpp": sdkNameSource(SDK_NAME) },
       stages: (folder) => [
         [
           compile(folder, "base/client.cpp", "client.o"),

@@ -38,8 +38,15 @@ it("finds a bare --python, runs a set-up script, and gives tasks the usual tools
   const bin = dirname(pythonOf("newest"));
   const script = fileOf("site.sh", 'export YEAR=$(date -d 2001-02-03 +%Y) PLACE="$HOME"\n');
   const flags = ["--python", "python3", "--allow", "scaler,shell", "--setup-script", script, "--json"];
-  const { stdout } = await grid.cli(["deploy", "Risk", ...flags], { PATH: `${bin}:${grid.env.PATH}` });
+  // A made-up shim of a version manager's, which works only in this shell.
+  const shim = dirname(fileOf("python3", '#!/bin/sh\nexec "$CHOSEN/python3" "$@"\n'));
+  const { stdout } = await grid.cli(["deploy", "Risk", ...flags], {
+    PATH: `${shim}:${grid.env.PATH}`,
+    CHOSEN: bin,
+  });
   expect(JSON.parse(stdout).test.cloudpickle).toMatch(/^\d/);
+  // From a shell that has another python3.
+  await grid.json(["deploy", "Risk", "--setup-script", script, "--task-timeout", "600", "--json"]);
   const said = await (await poolOf("Risk")).shell(
     'echo "$YEAR $PLACE $USER"; date -d 2002-03-04 +%Y; command -v python3',
   );
@@ -51,4 +58,10 @@ it("puts the profile's PATH first, and still has the usual tools", async () => {
   const own = dirname(fileOf("date", "#!/bin/sh\necho ours\n"));
   await grid.json(["deploy", "Own", "--allow", "shell", "--set", `service.env.PATH=${own}`, "--json"]);
   expect(String((await (await poolOf("Own")).shell("date | tr a-z A-Z")).stdout)).toBe("OURS\n");
+});
+
+it("warns of a package whose Python Symphony has no soamapi for", async () => {
+  const flags = (python) => ["package", "Py", "--out", scratch(), "--runner", "python", "--python", python];
+  expect((await grid.cli(flags("/no/python3.13"))).stderr).toMatch(/no soamapi for Python 3\.13.*3\.12/);
+  expect(await grid.cli(flags("/no/python3.12"))).toMatchObject({ status: 0, stderr: "" });
 });

@@ -116,8 +116,8 @@ class LocalSession : public Session {
     }
     if (has(ReceiveAsync) && !wishes.callback) throw Internals::error("ReceiveAsync needs a callback.");
     fields.push_back(fetchesDirectly() ? "0" : "1");
-    SessionCallback* const callback = has(ReceiveAsync) ? wishes.callback : &inbox_;
-    id_ = link_->answerTo(link_->ask(verb, fields, wishes.commonData.bytes, callback));
+    const std::string data = wishes.commonData ? LocalOutputStream::serialize(*wishes.commonData) : "";
+    id_ = link_->answerTo(link_->ask(verb, fields, data, has(ReceiveAsync) ? wishes.callback : &inbox_));
   }
   ~LocalSession() {
     try {
@@ -149,8 +149,8 @@ class LocalSession : public Session {
 
   void update(SessionUpdateAttributes& attributes) throw(SoamException) override {
     refuseInsideCallback("Session::update");
-    const CommonBytes& data = Internals::commonData(attributes);
-    if (data.isSet) link_->answerTo(link_->ask("update", {id_}, data.bytes));
+    Message* data = Internals::commonData(attributes);
+    if (data) link_->answerTo(link_->ask("update", {id_}, LocalOutputStream::serialize(*data)));
   }
 
   void close(unsigned long flags) throw(SoamException) override {
@@ -205,7 +205,7 @@ class LocalConnection : public Connection {
     return new LocalSession(link_, wishes, "create",
                             {wishes.name, wishes.type, wishes.tag, wishes.service,
                              std::to_string(wishes.priority), wishes.compress ? "1" : "0",
-                             wishes.commonData.isSet ? "1" : "0", "0"});
+                             wishes.commonData ? "1" : "0", "0"});
   }
 
   Session* openSession(const SessionOpenAttributes& attributes) throw(SoamException) override {
@@ -237,8 +237,8 @@ extern "C" void soambase_uninitialize() {
   if (hasQuirk("aborts-in-uninitialize")) std::abort();
 }
 
-extern "C" void soambase_serialize(Message* message, std::string* bytes) {
-  *bytes = LocalOutputStream::serialize(*message);
+extern "C" MessageCopy* soambase_copy(Message* message) {
+  return message ? new LocalOutputStream::Copy(*message) : nullptr;
 }
 
 extern "C" Connection* soambase_connect(const char* application, const char* logon) {

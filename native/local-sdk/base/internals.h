@@ -19,7 +19,7 @@ struct Internals {
   }
   static Message* input(const TaskSubmissionAttributes& task) { return task.input_; }
   static const std::string& tag(const TaskSubmissionAttributes& task) { return task.tag_; }
-  static const CommonBytes& commonData(const SessionUpdateAttributes& update) { return update.commonData_; }
+  static Message* commonData(const SessionUpdateAttributes& update) { return update.commonData_; }
   template <class Attributes>
   static const SessionWishes& wishes(const Attributes& session) {
     return session.wishes_;

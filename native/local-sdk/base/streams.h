@@ -55,6 +55,20 @@ class LocalOutputStream : public OutputStream {
     put(Tag::Raw, bytes, length);
   }
 
+  class Copy : public MessageCopy {
+   public:
+    explicit Copy(Message& message) : bytes_(serialize(message)) {}
+    void onSerialize(OutputStreamPtr& stream) throw(SoamException) override {
+      static_cast<LocalOutputStream*>(stream.operator->())->bytes_ = bytes_;
+    }
+    void onDeserialize(InputStreamPtr&) throw(SoamException) override {
+      throw Internals::error("A copy of common data is only sent.");
+    }
+
+   private:
+    const std::string bytes_;
+  };
+
   static std::string serialize(Message& message) {
     LocalOutputStream* stream = new LocalOutputStream();
     OutputStreamPtr pointer = stream;

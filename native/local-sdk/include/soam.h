@@ -1,6 +1,9 @@
 // The local grid's SOAM API. It is not IBM's header: it declares the publicly attested calls, and is
 // as strict as they are, so that code which compiles here has a fair chance of compiling there. It and
 // SoamSrc.cpp keep to C++98, the default of the compiler that IBM builds its sample with.
+//
+// Deployed packages and users' programs were compiled against earlier copies, and must still run. So add a
+// virtual function or a member only at the end of its class, and let the library read no member that is new.
 #ifndef SOAM_LOCAL_SOAM_H
 #define SOAM_LOCAL_SOAM_H
 

@@ -6,7 +6,7 @@
 extern "C" {
 void soambase_uninitialize();
 soam::Connection* soambase_connect(const char* applicationName, const char* logon);
-void soambase_serialize(soam::Message* message, std::string* bytes);
+soam::MessageCopy* soambase_copy(soam::Message* message);
 void soambase_serve(soam::ServiceContainer* container);
 }
 
@@ -23,12 +23,6 @@ Connection* SoamFactory::connect(const char* applicationName, ConnectionSecurity
 
 DefaultSecurityCallback::DefaultSecurityCallback(const char* user, const char* password) {
   logon_ = std::string(user) + ":" + password;
-}
-
-void CommonBytes::set(Message* message) {
-  if (message) soambase_serialize(message, &bytes);
-  else bytes.clear();
-  isSet = message != 0;
 }
 
 void SessionCreationAttributes::setSessionName(const char* name) throw(SoamException) { wishes_.name = name; }
@@ -59,7 +53,9 @@ void SessionCreationAttributes::setSessionCallback(SessionCallback* callback) th
 }
 
 void SessionCreationAttributes::setCommonData(Message* commonData) throw(SoamException) {
-  wishes_.commonData.set(commonData);
+  MessageCopy* const copy = soambase_copy(commonData);
+  commonData_ = copy;
+  wishes_.commonData = copy;
 }
 
 void SessionOpenAttributes::setSessionId(const char* id) throw(SoamException) { wishes_.id = id; }
@@ -68,9 +64,13 @@ void SessionOpenAttributes::setSessionFlags(const SoamUInt32 flags) throw(SoamEx
   wishes_.flags = flags;
 }
 
+SessionUpdateAttributes::SessionUpdateAttributes() : commonData_(0) {}
+
 #ifndef SOAM_LOCAL_ATTESTED_ONLY
 void SessionUpdateAttributes::setCommonData(Message* commonData) throw(SoamException) {
-  commonData_.set(commonData);
+  MessageCopy* const copy = soambase_copy(commonData);
+  copy_ = copy;
+  commonData_ = copy;
 }
 #endif
 

@@ -66,25 +66,21 @@ class TaskSubmissionAttributes {
   std::string tag_;
 };
 
-// Not part of the API. Common data is serialized as it is set, since its message may go before it is sent.
-struct CommonBytes {
-  CommonBytes() : isSet(false) {}
-  void set(Message* message);
-
-  bool isSet;
-  std::string bytes;
-};
+// Not part of the API. Common data is copied as it is set, since its message may go before it is sent.
+class MessageCopy : public Counted, public Message {};
 
 // SOAM_LOCAL_ATTESTED_ONLY hides a call that is likely but unattested, to test an SDK without it.
 class SessionUpdateAttributes {
  public:
+  SessionUpdateAttributes();
 #ifndef SOAM_LOCAL_ATTESTED_ONLY
   void setCommonData(Message* commonData) throw(SoamException);
 #endif
 
  private:
   friend struct Internals;
-  CommonBytes commonData_;
+  Message* commonData_;
+  SoamSmartPtr<MessageCopy> copy_;
 };
 
 class Session : public Counted {
@@ -113,14 +109,14 @@ typedef SoamSmartPtr<Session> SessionPtr;
 
 // Not part of the API.
 struct SessionWishes {
-  SessionWishes() : priority(0), compress(false), flags(Session::AliasSync), callback(0) {}
+  SessionWishes() : priority(0), compress(false), flags(Session::AliasSync), callback(0), commonData(0) {}
 
   std::string id, name, type, tag, service;
   SoamInt32 priority;
   bool compress;
   SoamUInt32 flags;
   SessionCallback* callback;
-  CommonBytes commonData;
+  Message* commonData;
 };
 
 class SessionCreationAttributes {
@@ -141,6 +137,7 @@ class SessionCreationAttributes {
  private:
   friend struct Internals;
   SessionWishes wishes_;
+  SoamSmartPtr<MessageCopy> commonData_;
 };
 
 class SessionOpenAttributes {
@@ -158,11 +155,11 @@ class Connection : public Counted {
   // The local grid connects before connect returns and never reconnects, so it gives only the last three.
   enum ConnectionState { CONNECTING, RECONNECTING, ESTABLISHED, CLOSED, INVALID };
 
-  virtual ConnectionState getState() const throw(SoamException) = 0;
   virtual const char* getId() const throw(SoamException) = 0;
   virtual Session* createSession(SessionCreationAttributes& attributes) throw(SoamException) = 0;
   virtual Session* openSession(const SessionOpenAttributes& attributes) throw(SoamException) = 0;
   virtual void close() throw(SoamException) = 0;
+  virtual ConnectionState getState() const throw(SoamException) = 0;
 };
 typedef SoamSmartPtr<Connection> ConnectionPtr;
 
