@@ -108,8 +108,12 @@ export class Store {
   async removePackage(removed: StoredPackage): Promise<void> {
     this.#contents.packages = this.#contents.packages.filter((stored) => stored !== removed);
     this.#save();
+    const folder = join(this.#home, "deploy", removed.id);
+    // A host may still be unpacking it, and an instance that is ending may still write there.
+    const unpacking = [...this.#unpacking].filter(([each]) => each.startsWith(`${folder}/`));
+    await Promise.allSettled(unpacking.map(([, done]) => done));
     await rm(this.#archiveOf(removed), { force: true });
-    await rm(join(this.#home, "deploy", removed.id), { recursive: true, force: true });
+    await rm(folder, { recursive: true, force: true, maxRetries: 5 });
   }
 
   /** Each host unpacks its own copy, when it first needs one. */
