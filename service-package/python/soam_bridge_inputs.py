@@ -37,6 +37,9 @@ class _Cloudpickle:
     def serialize(self, value: Any) -> bytes:
         return bytes(cloudpickle.dumps(value, protocol=pickle.HIGHEST_PROTOCOL))
 
+    def deserialize(self, payload: bytes) -> Any:
+        return pickle.loads(payload)
+
 
 class _SerializerLoader(pickle.Unpickler):
     """Loads a client's serializer on a host that may not have Scaler."""
@@ -68,7 +71,8 @@ class Input:
 
     def __init__(self, serializer: Any, payload: bytes, function: Optional["Input"]) -> None:
         with checking_versions():
-            if isinstance(serializer, _Cloudpickle):
+            # A client's serializer may be a subclass, with a deserialize of its own.
+            if type(serializer) is _Cloudpickle:
                 unpickler = _Unpickler(io.BytesIO(payload))
                 self._root = [unpickler.load()]
                 may_hold_generator = function is None or unpickler.names_generator

@@ -203,6 +203,20 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
     expect(await program.shown()).toEqual([[true, true], 20, [2, 2, 2, 2]]);
   });
 
+  it("uses a serializer that is built on Scaler's default one", async () => {
+    const setup = `
+      import zlib
+      from scaler.client.serializer.default import DefaultSerializer
+      class Zipped(DefaultSerializer):
+          def serialize(self, value): return zlib.compress(super().serialize(value))
+          def deserialize(self, data): return super().deserialize(zlib.decompress(data))`;
+    const program = client("show(client.submit(pow, 2, 5).result())", {
+      setup,
+      options: "serializer=Zipped()",
+    });
+    expect(await program.shown()).toEqual([32]);
+  });
+
   it("gives a new client the modules as they are now, even after an edit in the same second", async () => {
     const program = client(
       `
