@@ -60,6 +60,13 @@ async function shell(name, script) {
 }
 
 describe("an archive", () => {
+  it("holds the SDK once, for the runner and for users' code", async () => {
+    const { archive } = await packaged("Once", "--module", fileOf("m.ts", 'export * from "soam-bridge";'));
+    const code = await succeed("tar", ["xzOf", archive, "--wildcards", "*.mjs"]);
+    // Only the SDK's binding names this function of the shim's.
+    expect(code.match(/sb_abi_version\(\)/g)).toHaveLength(1);
+  });
+
   it("has the same bytes whatever the folder, the dates and the umask, but not whatever the run bits", async () => {
     const [first, second] = [greeter(), greeter()];
     utimesSync(join(second, "greeter.py"), 5, 5);
