@@ -1,5 +1,5 @@
 // Made-up task logs, for the report's benchmark and tests. The same options always give the same log.
-import type { TaskRecord } from "../dist/audit/record.js";
+import type { TaskRecord } from "../dist/observe/record.js";
 
 export interface Shape {
   tasks: number;

@@ -42,9 +42,9 @@ run(process.execPath, "node_modules/typescript/bin/tsc");
 const { build } = await import("esbuild");
 const { metafile } = await build({
   entryPoints: {
-    runner: "dist/runner/main.js",
-    "js-executor": "dist/runner/js-executor-main.js",
-    conformance: "dist/deploy/conformance/service-main.js",
+    runner: "dist/host/main.js",
+    "js-executor": "dist/host/js-interpreter-main.js",
+    conformance: "dist/doctor/conformance/service-main.js",
     "soam-bridge-sdk/index": "dist/index.js",
   },
   // So that a package holds the SDK once, for the runner and for users' code.

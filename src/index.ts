@@ -1,6 +1,7 @@
 export { AbortError, SoamError, type SoamErrorCode, TimeoutError } from "./errors.js";
-export type { Outcome } from "./runner/batching.js";
-export { Pool } from "./runner/pool.js";
+export { sharedContext } from "./host/shared-context.js";
+export type { Outcome } from "./pool/batching.js";
+export { Pool } from "./pool/pool.js";
 export {
   type CallOptions,
   MapError,
@@ -9,8 +10,7 @@ export {
   type ProgramOptions,
   type ProgramResult,
   type Progress,
-} from "./runner/pool-types.js";
-export { sharedContext } from "./runner/shared-context.js";
+} from "./pool/types.js";
 export { type Connection, type ConnectOptions, connect } from "./soam/connection.js";
 export type { InterruptEvent, ServiceContext, SessionContext, TaskContext } from "./soam/contexts.js";
 export {

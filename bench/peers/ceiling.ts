@@ -1,5 +1,5 @@
 // A Scaler worker that answers None to every task, without fetching or running anything: ceiling.js ADDRESS.
-import { NO_USAGE } from "../../dist/runner/envelope.js";
+import { NO_USAGE } from "../../dist/protocol/envelope.js";
 import { type Address, parseAddress } from "../../dist/scaler/address.js";
 import type { Task } from "../../dist/scaler/messages.js";
 import { type ObjectStore, storedInServer } from "../../dist/scaler/object-store.js";

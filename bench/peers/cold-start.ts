@@ -3,8 +3,8 @@ import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { RUNNER_SESSION_TYPE, RunnerClient } from "../../dist/dispatch/runner-client.js";
 import { connect } from "../../dist/index.js";
-import { RUNNER_SESSION_TYPE, RunnerClient } from "../../dist/runner/client.js";
 
 const STARTS = 15;
 /** For the last instance's children to end too. */

@@ -1,4 +1,4 @@
-"""Answers envelopes for a Python service, as src/runner/service.ts does, for Scaler's tasks only.
+"""Answers envelopes for a Python service, as src/host/service.ts does, for Scaler's tasks only.
 
 It runs in the child that soam_bridge_interpreter.py starts.
 """

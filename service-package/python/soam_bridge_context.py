@@ -81,7 +81,7 @@ else:
 
 @contextlib.contextmanager
 def task_context(call: Dict[str, Any]) -> Iterator[None]:
-    """`call` is the ScalerCall of src/runner/envelope.ts."""
+    """`call` is the ScalerCall of src/protocol/envelope.ts."""
     _Processor.current = _Processor(call) if call else None
     try:
         yield

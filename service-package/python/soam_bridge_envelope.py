@@ -1,4 +1,4 @@
-"""The envelope of src/runner/envelope.ts, with as much of msgpack as its header uses."""
+"""The envelope of src/protocol/envelope.ts, with as much of msgpack as its header uses."""
 
 import io
 import struct

@@ -1,6 +1,6 @@
 """The long-lived Python process of one runner instance.
 
-src/runner/python-engine.ts is its other half, and src/runner/frames.ts describes the frames.
+src/host/python-engine.ts is its other half, and src/protocol/frames.ts describes the frames.
 """
 
 import json
@@ -16,7 +16,7 @@ _REPLIES = 4
 
 
 def receive(channel: IO[bytes], kept: Dict[int, bytes]) -> Optional[Tuple[Dict[str, Any], List[bytes]]]:
-    """`kept` holds inputs from one task to the next, as src/runner/kept-inputs.ts says."""
+    """`kept` holds inputs from one task to the next, as src/host/kept-inputs.ts says."""
     prefix = channel.read(4)
     if len(prefix) < 4:
         return None

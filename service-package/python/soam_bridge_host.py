@@ -11,7 +11,7 @@ import sys
 import traceback
 from typing import Any, Dict, Optional
 
-# src/runner/host-settings.ts has the same two.
+# src/protocol/host-settings.ts has the same two.
 _CREDENTIAL = re.compile(r"(SOAM|EGO)_(\w*_)?(USER(NAME)?$|PASSW|CRED|TOKEN|SECRET)")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 

@@ -40,7 +40,7 @@ for name, source in sources:
 import soam_bridge_answers
 soam_bridge_answers.serve(requests, open(os.dup(descriptor), "wb"), inherited_at)"""
 
-# Its input ends when the service does, however that dies. src/runner/process-tree.ts does the same for Node.
+# Its input ends when the service does, however that dies. src/host/process-tree.ts does the same for Node.
 _GUARD = """read -r _
 for round in 1 2; do
   for file in $(grep -lsaE "(SOAM_BRIDGE_TREE=|^Max file locks +)$1" /proc/[0-9]*/environ /proc/[0-9]*/limits)

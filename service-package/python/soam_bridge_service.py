@@ -10,7 +10,7 @@ from soam_bridge_messages import BytesMessage
 from soam_bridge_start import log_start
 
 _PICKLE = b"\x80"
-# How src/runner/pickles.ts starts. The refusal of that pickle tells the bridge that it can send envelopes.
+# How src/protocol/pickles.ts starts. The refusal of that pickle tells the bridge that it can send envelopes.
 _BRIDGES_PICKLE = b"\x80\x03X\x0b\0\0\0soam-bridge"
 
 _interpreter = Interpreter()

@@ -31,7 +31,7 @@ _LOADING = (
 class Tasks:
     """Runs one task after another in this interpreter, so that none suffers from those before it.
 
-    A `call` is the ScalerCall of src/runner/envelope.ts.
+    A `call` is the ScalerCall of src/protocol/envelope.ts.
     """
 
     def __init__(self) -> None:

@@ -1,9 +1,9 @@
 // What `deploy`, `rollback` and `undeploy` have in common.
 import type { Command } from "commander";
 import type { ChangeOptions, Deployment, Plan } from "../deploy/change.js";
-import { describeVersions } from "../runner/envelope.js";
+import { describeVersions } from "../protocol/envelope.js";
 import { printable } from "../support/log.js";
-import { type GridAccess, type GridFlags, withGridOptions } from "./grid-options.js";
+import { type GridAccess, type GridFlags, withGridOptions } from "./options/grid.js";
 import { jsonOption, print } from "./shared.js";
 
 export interface ChangeFlags extends GridFlags {

@@ -7,21 +7,21 @@ import { interruptedStatus } from "./signals.js";
 const [FAILURE, MISUSE] = [1, 2];
 
 const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
-  deploy: async () => (await import("./deploy.js")).addDeploy,
-  rollback: async () => (await import("./rollback.js")).addRollback,
-  undeploy: async () => (await import("./undeploy.js")).addUndeploy,
-  status: async () => (await import("./status.js")).addStatus,
-  doctor: async () => (await import("./doctor.js")).addDoctor,
-  package: async () => (await import("./package.js")).addPackage,
-  profile: async () => (await import("./profile.js")).addProfile,
-  cluster: async () => (await import("./cluster.js")).addCluster,
-  manager: async () => (await import("./manager.js")).addManager,
-  report: async () => (await import("./report.js")).addReport,
-  run: async () => (await import("./run.js")).addRun,
-  nodes: async () => (await import("./nodes.js")).addNodes,
-  capacity: async () => (await import("./capacity.js")).addCapacity,
-  local: async () => (await import("./local.js")).addLocal,
-  native: async () => (await import("./native.js")).addNative,
+  deploy: async () => (await import("./commands/deploy.js")).addDeploy,
+  rollback: async () => (await import("./commands/rollback.js")).addRollback,
+  undeploy: async () => (await import("./commands/undeploy.js")).addUndeploy,
+  status: async () => (await import("./commands/status.js")).addStatus,
+  doctor: async () => (await import("./commands/doctor.js")).addDoctor,
+  package: async () => (await import("./commands/package.js")).addPackage,
+  profile: async () => (await import("./commands/profile.js")).addProfile,
+  cluster: async () => (await import("./commands/cluster.js")).addCluster,
+  manager: async () => (await import("./commands/manager.js")).addManager,
+  report: async () => (await import("./commands/report.js")).addReport,
+  run: async () => (await import("./commands/run.js")).addRun,
+  nodes: async () => (await import("./commands/nodes.js")).addNodes,
+  capacity: async () => (await import("./commands/capacity.js")).addCapacity,
+  local: async () => (await import("./commands/local.js")).addLocal,
+  native: async () => (await import("./commands/native.js")).addNative,
 };
 
 const program = new Command("soam-bridge")

@@ -1,13 +1,14 @@
 // Runs the bridge, for `cluster` and for `manager`.
-import { TaskLog } from "../audit/task-log.js";
-import { Bridge, type BridgeOptions } from "../cluster/bridge.js";
+
+import { Bridge, type BridgeOptions } from "../bridge/bridge.js";
 import { hasCode, messageOf } from "../errors.js";
+import { TaskLog } from "../observe/task-log.js";
 import { QUEUE_SIZE } from "../scaler/scheduler.js";
 import { createLog, type Log } from "../support/log.js";
 import { shimFor } from "../symphony/shim.js";
-import { type BridgeFlags, tlsSettingsOf } from "./bridge-options.js";
-import { type GridAccess, reachGrid } from "./grid-options.js";
-import { logSettingsOf } from "./scaler-flags.js";
+import { type BridgeFlags, tlsSettingsOf } from "./options/bridge.js";
+import { type GridAccess, reachGrid } from "./options/grid.js";
+import { logSettingsOf } from "./options/scaler-flags.js";
 import { buildOptions, credentialsFrom } from "./shared.js";
 import { showStatusLine } from "./status-line.js";
 
@@ -70,7 +71,7 @@ async function serve(flags: BridgeFlags, log: Log): Promise<void> {
     log.warn("Certificates are not verified, so whoever can intercept the link can run code on the grid");
   const metrics =
     flags.metrics &&
-    (await (await import("../cluster/metrics.js")).serveMetrics(flags.metrics, () => bridge.status));
+    (await (await import("../bridge/metrics.js")).serveMetrics(flags.metrics, () => bridge.status));
   if (metrics) log.info({ url: metrics.url }, `Serving ${metrics.url}/metrics and ${metrics.url}/health`);
   const statusLine = showStatusLine(() => bridge.status);
   try {

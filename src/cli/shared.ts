@@ -1,7 +1,7 @@
 // What several commands have in common.
 import { readFileSync } from "node:fs";
 import { InvalidArgumentError, Option } from "commander";
-import { SIZE_SOURCES } from "../cluster/sizing.js";
+import { SIZE_SOURCES } from "../bridge/sizing.js";
 import { messageOf } from "../errors.js";
 import { checkApplicationName } from "../profile/names.js";
 import type { ConnectOptions } from "../soam/connection.js";
@@ -10,7 +10,7 @@ import type { Log } from "../support/log.js";
 import { expandHome } from "../support/paths.js";
 import { readTextFile } from "../support/text-file.js";
 import type { BuildOptions } from "../symphony/compiler.js";
-import { ofKind } from "./option-kinds.js";
+import { ofKind } from "./options/kinds.js";
 
 /** Makes a check's failure count as misuse. */
 export function checked<T>(check: (text: string) => T): (text: string) => T {

@@ -1,4 +1,4 @@
-import type { BridgeStatus } from "../cluster/bridge.js";
+import type { BridgeStatus } from "../bridge/bridge.js";
 import { hasStatusLine, setStatusLine } from "../support/log.js";
 
 const REFRESH_MS = 1000;

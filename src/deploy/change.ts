@@ -2,11 +2,11 @@
 
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { chooseService } from "../dispatch/choose-service.js";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile, profileDifference } from "../profile/compare.js";
 import { readProfile } from "../profile/read.js";
-import { chooseService } from "../runner/choose-service.js";
-import { removeStartLogs } from "../runner/start-logs.js";
+import { removeStartLogs } from "../protocol/start-logs.js";
 import { count, type Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { ignore } from "../support/waits.js";

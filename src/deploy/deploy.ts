@@ -1,9 +1,9 @@
+import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { SoamError } from "../errors.js";
 import { coldStartWarning } from "../profile/cold-starts.js";
 import { digestOfProfile } from "../profile/compare.js";
 import { graftService, isAdded } from "../profile/graft.js";
 import { readProfile } from "../profile/read.js";
-import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import { findApplication } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { editionOf } from "../symphony/install.js";

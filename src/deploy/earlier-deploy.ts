@@ -5,7 +5,7 @@ import type { Service } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import { PROFILE_SECTION } from "../profile/sections.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
-import { CALL_KINDS } from "../runner/envelope.js";
+import { CALL_KINDS } from "../protocol/envelope.js";
 import { editionOf, installIfAny } from "../symphony/install.js";
 import { type DeployRecord, EMPTY_RECORD, RECORD_VARIABLE, readRecord } from "./deploy-record.js";
 import { checkHostSettings } from "./host-settings.js";

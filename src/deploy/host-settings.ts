@@ -1,7 +1,7 @@
+import { chooseService } from "../dispatch/choose-service.js";
 import { SoamError } from "../errors.js";
 import type { Profile } from "../profile/model.js";
 import type { Setting } from "../profile/settings.js";
-import { chooseService } from "../runner/choose-service.js";
 
 const NEED_PYTHON = ["--python", "--preload", "--task-memory", "--tasks-per-interpreter"];
 const NEED_NODE = ["--node", "--task-timeout", "--tasks-per-interpreter"];

@@ -1,7 +1,8 @@
 // Asks a deployed runner for the names at the top of its package, by whichever kind of call it allows.
+
+import { Pool } from "../pool/pool.js";
 import type { Profile, Service } from "../profile/model.js";
-import { Pool } from "../runner/pool.js";
-import { startLogPrefix } from "../runner/start-logs.js";
+import { startLogPrefix } from "../protocol/start-logs.js";
 import { opcodes, pickledText } from "../support/pickle.js";
 import { ignore } from "../support/waits.js";
 import type { Install } from "../symphony/install.js";

@@ -2,12 +2,12 @@
 import { createHash } from "node:crypto";
 import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { invalid, messageOf, type SoamError } from "../errors.js";
 import { graftService } from "../profile/graft.js";
 import { isPackageName, packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
-import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";

@@ -1,9 +1,9 @@
 // A release is what gets deployed: a profile, and the package that it names.
 import { basename } from "node:path";
+import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { SoamError } from "../errors.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
-import { RUNNER_SESSION_TYPE } from "../runner/client.js";
 import type { Log } from "../support/log.js";
 import { readProfileFile } from "../support/text-file.js";
 import { folderOfPython } from "./bare-python.js";

@@ -1,6 +1,6 @@
 // Turns the flags that say what to deploy into one consistent choice. Pure.
 import { invalid } from "../errors.js";
-import { CALL_KINDS, type CallKind } from "../runner/envelope.js";
+import { CALL_KINDS, type CallKind } from "../protocol/envelope.js";
 
 /** Where the hosts' Node comes from. Undefined means this machine's path for it, or else their PATH. */
 export type NodeChoice = { path: string } | "bundled" | undefined;

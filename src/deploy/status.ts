@@ -1,4 +1,4 @@
-import { readStartFailures, startLogPrefix } from "../runner/start-logs.js";
+import { readStartFailures, startLogPrefix } from "../protocol/start-logs.js";
 import {
   listOpenSessions,
   type RegisteredApplication,

@@ -1,11 +1,12 @@
 // Sends tasks to a service that may be unable to start.
+
+import { chooseService, isRunner } from "../dispatch/choose-service.js";
+import { identifyService } from "../dispatch/identify.js";
+import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
 import { hasCode, TimeoutError } from "../errors.js";
 import type { Profile, Service } from "../profile/model.js";
-import { chooseService, isRunner } from "../runner/choose-service.js";
-import { RUNNER_SESSION_TYPE, RunnerClient } from "../runner/client.js";
-import type { Origin, Versions } from "../runner/envelope.js";
-import { identifyService } from "../runner/identify.js";
-import { type StartFailure, startLogPrefix, watchStartFailures } from "../runner/start-logs.js";
+import type { Origin, Versions } from "../protocol/envelope.js";
+import { type StartFailure, startLogPrefix, watchStartFailures } from "../protocol/start-logs.js";
 import { type ConnectOptions, connect } from "../soam/connection.js";
 import type { Session } from "../soam/session.js";
 import type { Log } from "../support/log.js";

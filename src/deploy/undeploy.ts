@@ -1,10 +1,10 @@
+import { chooseService } from "../dispatch/choose-service.js";
 import { messageOf, SoamError } from "../errors.js";
 import { pruneService } from "../profile/graft.js";
 import type { Profile } from "../profile/model.js";
 import { isPackageOf } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
-import { chooseService } from "../runner/choose-service.js";
-import { removeStartLogs } from "../runner/start-logs.js";
+import { removeStartLogs } from "../protocol/start-logs.js";
 import { applicationsUnder, requireApplication } from "../symphony/applications.js";
 import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { listPackages, removePackageCommand } from "../symphony/packages.js";

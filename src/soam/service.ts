@@ -1,6 +1,6 @@
 import type { ServiceContext, SessionContext, TaskContext } from "./contexts.js";
-import { Dispatcher } from "./dispatcher.js";
 import { Hub } from "./hub.js";
+import { Dispatcher } from "./service-events.js";
 
 /** A Symphony service. Handlers may be async. All but `onServiceInterrupt` run one at a time. */
 export abstract class ServiceContainer {

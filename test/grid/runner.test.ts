@@ -1,7 +1,7 @@
 import { BytesMessage, connect } from "soam-bridge";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
-import { RUNNER_SESSION_TYPE, RunnerClient } from "../../src/runner/client.js";
-import { seal, unseal } from "../../src/runner/envelope.js";
+import { RUNNER_SESSION_TYPE, RunnerClient } from "../../src/dispatch/runner-client.js";
+import { seal, unseal } from "../../src/protocol/envelope.js";
 import { openGate } from "../support/gate.js";
 import { pythonOf, startGrid } from "../support/grid.js";
 import { succeed } from "../support/processes.js";

@@ -1,7 +1,7 @@
 import { readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { TaskLog } from "../../src/audit/task-log.js";
+import { TaskLog } from "../../src/observe/task-log.js";
 import { eventually, logRecords, soleError } from "../support/checks.js";
 import { startGrid } from "../support/grid.js";
 import { scratch } from "../support/processes.js";

@@ -2,8 +2,8 @@ import { appendFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { describe, it } from "vitest";
-import { CHECKS, STEPS } from "../../src/deploy/conformance/checks.js";
-import { redactor } from "../../src/deploy/conformance/redact.js";
+import { CHECKS, STEPS } from "../../src/doctor/conformance/checks.js";
+import { redactor } from "../../src/doctor/conformance/redact.js";
 import { pythonVersion, startGrid } from "../support/grid.js";
 import { command, root, scratch, start } from "../support/processes.js";
 

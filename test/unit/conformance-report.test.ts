@@ -1,7 +1,7 @@
 // The outputs and the header here are made up.
 import { expect, it } from "vitest";
-import { surveyDeclarations } from "../../src/deploy/conformance/survey.js";
-import { printedBy, redactPrinted, Transcript } from "../../src/deploy/conformance/transcript.js";
+import { surveyDeclarations } from "../../src/doctor/conformance/survey.js";
+import { printedBy, redactPrinted, Transcript } from "../../src/doctor/conformance/transcript.js";
 import { folderOf } from "../support/files.js";
 import { scratch } from "../support/processes.js";
 

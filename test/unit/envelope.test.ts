@@ -1,9 +1,9 @@
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { seal, unseal } from "../../src/runner/envelope.js";
-import { InputPolicy, MAX_MISSES } from "../../src/runner/input-policy.js";
-import { MIN_CACHED_BYTES } from "../../src/runner/kept-inputs.js";
+import { InputPolicy, MAX_MISSES } from "../../src/dispatch/input-policy.js";
+import { MIN_CACHED_BYTES } from "../../src/host/kept-inputs.js";
+import { seal, unseal } from "../../src/protocol/envelope.js";
 import { root, run } from "../support/processes.js";
 
 describe("envelopes", () => {

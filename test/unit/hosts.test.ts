@@ -1,7 +1,7 @@
 // Every command output in this file is made up. The egosh ones follow what public scripts parse.
 import { describe, expect, it } from "vitest";
-import { parseHostFile } from "../../src/cluster/host-file.js";
-import { sizeOf } from "../../src/cluster/sizing.js";
+import { parseHostFile } from "../../src/bridge/host-file.js";
+import { sizeOf } from "../../src/bridge/sizing.js";
 import {
   hostsOfGroup,
   parseGroupHosts,

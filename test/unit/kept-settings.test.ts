@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
-import { releaseMaker } from "../../src/cli/service-options.js";
+import { releaseMaker } from "../../src/cli/options/service.js";
 import { droppedParts, replacedKeys } from "../../src/deploy/dropped.js";
 import { keepWarm } from "../../src/deploy/keep-warm.js";
 import { writeRelease } from "../../src/deploy/release-folder.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { Ledger } from "../../src/cluster/ledger.js";
+import { Ledger } from "../../src/bridge/ledger.js";
 
 const id = (name) => Buffer.from(name);
 const task = (name, priority = 0) => ({ id: id(name), priority });

@@ -1,7 +1,7 @@
 // The output of soamview here is made up.
 import { afterEach, expect, it, vi } from "vitest";
-import { Activity } from "../../src/cluster/activity.js";
-import { SessionView } from "../../src/cluster/session-view.js";
+import { Activity } from "../../src/bridge/activity.js";
+import { SessionView } from "../../src/dispatch/session-view.js";
 import { Commands } from "../../src/symphony/commands.js";
 import { folderOf } from "../support/files.js";
 

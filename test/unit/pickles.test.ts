@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
-import { unwrapPickle } from "../../src/runner/pickles.js";
+import { unwrapPickle } from "../../src/protocol/pickles.js";
 import { succeed } from "../support/processes.js";
 
 const pickled = async (values) =>

@@ -2,8 +2,8 @@ import { parse } from "node:querystring";
 import { runInNewContext } from "node:vm";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { batchSize, nextEstimate, runInBatches } from "../../src/runner/batching.js";
-import { decodeValue, encodeThrown, encodeValue } from "../../src/runner/values.js";
+import { batchSize, nextEstimate, runInBatches } from "../../src/pool/batching.js";
+import { decodeValue, encodeThrown, encodeValue } from "../../src/protocol/values.js";
 import { decodeMsgpack, encodeMsgpack } from "../../src/soam/msgpack.js";
 
 const seed = 20261225;

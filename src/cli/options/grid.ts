@@ -1,0 +1,66 @@
+// The options of commands that run Symphony's own, or that send a test task.
+import type { Command } from "commander";
+import type { ConnectOptions } from "../../soam/connection.js";
+import { createLog, type Log } from "../../support/log.js";
+import { type CommandSettings, Commands, DEFAULT_COMMAND_SECONDS } from "../../symphony/commands.js";
+import { findInstall } from "../../symphony/install.js";
+import { credentialsFrom, passwordFileOption, seconds } from "../shared.js";
+import { watchSignals } from "../signals.js";
+
+export interface GridFlags {
+  commandTimeout: number;
+  passwordFile?: string;
+  passwordOnCommandLine?: boolean;
+}
+
+export interface GridAccess {
+  settings: CommandSettings;
+  credentials: Pick<ConnectOptions, "user" | "password">;
+  signal: AbortSignal;
+  stopNow: AbortSignal;
+  log: Log;
+}
+
+export function withGridOptions(command: Command): Command {
+  return withLogonOptions(
+    command.option(
+      "--command-timeout <seconds>",
+      "how long each of Symphony's commands may take",
+      seconds,
+      DEFAULT_COMMAND_SECONDS,
+    ),
+  );
+}
+
+export function withLogonOptions(command: Command): Command {
+  return command
+    .addOption(passwordFileOption())
+    .option(
+      "--password-on-command-line",
+      "with no logon, give Symphony's commands the password, which other users can then see",
+    );
+}
+
+export async function accessFrom(flags: GridFlags, log = createLog()): Promise<GridAccess> {
+  const { stop: signal, stopNow } = watchSignals();
+  const credentials = await credentialsFrom(flags.passwordFile);
+  const [user, password] = [process.env.SOAM_USER, credentials.password ?? process.env.SOAM_PASSWORD];
+  const logon = flags.passwordOnCommandLine && user && password ? { user, password } : undefined;
+  if (flags.passwordOnCommandLine && !logon)
+    throw new Error(
+      "--password-on-command-line needs a user and a password. Set SOAM_USER, and SOAM_PASSWORD or --password-file.",
+    );
+  return {
+    settings: { signal, logon, timeoutMs: flags.commandTimeout * 1000 },
+    credentials,
+    signal,
+    stopNow,
+    log,
+  };
+}
+
+export async function reachGrid(flags: GridFlags, log?: Log): Promise<GridAccess & { commands: Commands }> {
+  const install = findInstall();
+  const access = await accessFrom(flags, log);
+  return { ...access, commands: new Commands(install, access.settings) };
+}

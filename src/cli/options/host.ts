@@ -1,0 +1,61 @@
+// The options that say how the runner shares a compute host. They go in the profile, and never in the archive.
+import { type Command, InvalidArgumentError } from "commander";
+import { runnerVariable } from "../../deploy/templates.js";
+import type { Setting } from "../../profile/settings.js";
+import { seconds, wholeNumber } from "../shared.js";
+
+export interface HostFlags {
+  preload?: string[];
+  taskTimeout?: number;
+  taskMemory?: number;
+  tasksPerInterpreter?: number;
+  answerFailures?: boolean;
+}
+
+const VARIABLES = ["PRELOAD", "TASK_TIMEOUT", "TASK_MEMORY", "TASKS_PER_INTERPRETER", "ANSWER_FAILURES"];
+const MIB_PER_UNIT: Record<string, number> = { m: 1, g: 1024, t: 1024 ** 2 };
+const LEAST_MIB = 32;
+
+function modules(text: string, earlier: string[] = []): string[] {
+  const names = text.split(",").map((name) => name.trim());
+  if (names.every((name) => /^[\p{L}_][\p{L}\d_]*(\.[\p{L}_][\p{L}\d_]*)*$/u.test(name)))
+    return [...earlier, ...names];
+  throw new InvalidArgumentError("Name modules as import would, with commas: numpy,desk.curves.");
+}
+
+function mebibytes(text: string): number {
+  const [, figure, unit = "m"] = /^(\d{1,7}(?:\.\d+)?) ?(?:([mgt])(?:i?b)?)?$/.exec(text.toLowerCase()) ?? [];
+  const size = Math.round(Number(figure) * (MIB_PER_UNIT[unit] as number));
+  if (size >= LEAST_MIB) return size;
+  throw new InvalidArgumentError(`Give a size of ${LEAST_MIB}M or more, such as 512M or 4G.`);
+}
+
+export function withHostOptions(command: Command): Command {
+  return command
+    .option(
+      "--preload <modules>",
+      "import these once, before an instance takes a task; may be repeated",
+      modules,
+    )
+    .option("--task-timeout <seconds>", "kill and fail a task that runs for longer", seconds)
+    .option(
+      "--task-memory <size>",
+      "fail a Python task whose interpreter would use more, such as 4G",
+      mebibytes,
+    )
+    .option("--tasks-per-interpreter <tasks>", "start a new Python after this many", wholeNumber(1, 1e9))
+    .option(
+      "--answer-failures",
+      "have an instance whose set-up fails say why to each task, for hosts that share no folder",
+    );
+}
+
+export function hostSettingsFrom(flags: HostFlags): Setting[] {
+  const { preload, taskTimeout, taskMemory, tasksPerInterpreter, answerFailures } = flags;
+  return [preload, taskTimeout, taskMemory, tasksPerInterpreter, answerFailures && 1].flatMap(
+    (value, index) => {
+      const name = VARIABLES[index] as string;
+      return value ? runnerVariable(name, String(value), `--${name.toLowerCase().replaceAll("_", "-")}`) : [];
+    },
+  );
+}

@@ -1,0 +1,62 @@
+// Finds where the hosts' Pythons differ, since a task may run on any of them. Pure.
+import type { Versions } from "../protocol/envelope.js";
+import { count } from "../support/log.js";
+import type { Diagnosis } from "./diagnosis.js";
+
+interface Answer {
+  host: string;
+  versions: Versions;
+}
+
+const MAX_NAMED_HOSTS = 3;
+const MAX_NAMED_PACKAGES = 30;
+
+/** Nothing if all agree. The commonest value comes first. */
+function spread(answers: Answer[], read: (versions: Versions) => string): string | undefined {
+  const hostsBy = new Map<string, string[]>();
+  for (const { host, versions } of answers)
+    hostsBy.set(read(versions), [...(hostsBy.get(read(versions)) ?? []), host]);
+  if (hostsBy.size < 2) return undefined;
+  const named = (hosts: string[]): string =>
+    hosts.slice(0, MAX_NAMED_HOSTS).join(", ") +
+    (hosts.length > MAX_NAMED_HOSTS ? ` and ${hosts.length - MAX_NAMED_HOSTS} more` : "");
+  return [...hostsBy]
+    .sort((a, b) => b[1].length - a[1].length)
+    .map(([value, hosts]) => `${value} on ${named(hosts)}`)
+    .join("; ");
+}
+
+export function compareHosts(all: Answer[]): Diagnosis[] {
+  const answers = all.filter(({ versions }) => versions.python);
+  if (answers.length < 2) return [];
+  const minors = spread(answers, ({ python }) => /^\d+\.\d+/.exec(python ?? "")?.[0] ?? "");
+  const pythons = spread(answers, ({ python }) => python ?? "");
+  const names = [...new Set(answers.flatMap(({ versions }) => Object.keys(versions.packages ?? {})))].sort();
+  const differing = names.flatMap((name) => {
+    const said = spread(
+      answers,
+      ({ packages = {} }) => (Object.hasOwn(packages, name) && packages[name]) || "missing",
+    );
+    return said ? `${name}: ${said}` : [];
+  });
+  const python: Omit<Diagnosis, "check"> = minors
+    ? {
+        status: "failed",
+        detail: `The hosts have Python ${minors}. A task needs its client's minor version, so deploy with a --python that is the same everywhere.`,
+      }
+    : {
+        status: pythons ? "warning" : "ok",
+        detail: `The hosts have Python ${pythons ?? answers[0]?.versions.python}.`,
+      };
+  const detail =
+    differing.length === 0
+      ? `The hosts have the same ${count(names.length, "package")}.`
+      : [
+          `The hosts differ in ${count(differing.length, "package")}. To make them the same, deploy with --requirements or --python-env.`,
+          ...differing.slice(0, MAX_NAMED_PACKAGES),
+        ].join("\n");
+  return [
+    { check: "python", ...python },
+    { check: "libraries", status: differing.length > 0 ? "warning" : "ok", detail },
+  ];
+}

@@ -1,0 +1,79 @@
+// Assumptions about what becomes of an idle instance. Each registers the application again, so they come late.
+import { writeFile } from "node:fs/promises";
+import { setTimeout as sleep } from "node:timers/promises";
+import { makeProfile, setting } from "../../deploy/templates.js";
+import { editionOf } from "../../symphony/install.js";
+import type { Description } from "./orders.js";
+import { ask, bytesOf, type Check, confirm, NotApplicable, type Trial } from "./trial.js";
+
+const IDLE_SECONDS = 3;
+
+const needs = ["run-off-main-thread"];
+
+/** Starts one instance under these settings. `after` leaves it idle for some seconds, and then sends another task. */
+async function startInstance(
+  trial: Trial,
+  consumer: { taskLowWaterMark: number; enableStandbyService: boolean },
+): Promise<{ first: Description; after(seconds: number): Promise<Description> }> {
+  const { application, profileFile } = trial.settings;
+  const { xml } = await makeProfile(
+    application,
+    { kind: "plain", file: profileFile },
+    Object.entries(consumer).map(([key, value]) => setting(`consumer.${key}`, String(value), "the check")),
+  );
+  const file = profileFile.replace(/\.xml$/, "-idle.xml");
+  await writeFile(file, xml);
+  await trial.commands.run("soamreg", [file, "-f"]);
+  const session = await trial.session({ commonData: bytesOf("1") });
+  const describe = (): Promise<Description> => ask(session, { op: "describe" });
+  return {
+    first: await trial.starting(undefined, describe),
+    after: (seconds) => sleep(seconds * 1000).then(describe),
+  };
+}
+
+async function confirmKept(trial: Trial, consumer: Parameters<typeof startInstance>[1]): Promise<string> {
+  const { first, after } = await startInstance(trial, consumer);
+  const started = performance.now();
+  const { instance, entries } = await after(IDLE_SECONDS);
+  const tookMs = Math.round(performance.now() - started - IDLE_SECONDS * 1000);
+  confirm(instance === first.instance, `Another instance answered after ${IDLE_SECONDS} s without a task.`);
+  const session = entries > first.entries ? "entered its session again" : "was still in its session";
+  return `After ${IDLE_SECONDS} s without a task, the instance ${session}, and answered in ${tookMs} ms.`;
+}
+
+export const SLOT_CHECKS: Check[] = [
+  {
+    id: "idle-instances-end",
+    assumption: "With a taskLowWaterMark of 1 and no standby, an idle instance is ended.",
+    needs,
+    startsService: true,
+    async run(trial) {
+      const { first, after } = await startInstance(trial, {
+        taskLowWaterMark: 1,
+        enableStandbyService: false,
+      });
+      for (const seconds of [1, 2 * IDLE_SECONDS])
+        if ((await after(seconds)).instance !== first.instance) return `It was gone within ${seconds} s.`;
+      throw new Error(`The same instance answered after ${2 * IDLE_SECONDS} s without a task.`);
+    },
+  },
+  {
+    id: "water-mark-zero",
+    assumption: "With a taskLowWaterMark of 0, an idle instance stays.",
+    needs,
+    startsService: true,
+    run: (trial) => confirmKept(trial, { taskLowWaterMark: 0, enableStandbyService: false }),
+  },
+  {
+    id: "standby",
+    assumption: "With enableStandbyService, an idle instance stays, and gets the next task.",
+    needs,
+    startsService: true,
+    async run(trial) {
+      if (editionOf(trial.settings.install) === "developer")
+        throw new NotApplicable("Developer Edition ignores standby services.");
+      return confirmKept(trial, { taskLowWaterMark: 1, enableStandbyService: true });
+    },
+  },
+];

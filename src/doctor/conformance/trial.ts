@@ -1,0 +1,121 @@
+// What a conformance check is, and what it has to work with.
+import { setTimeout as sleep } from "node:timers/promises";
+import { inspect, isDeepStrictEqual } from "node:util";
+import { unlessStartFails } from "../../deploy/test-task.js";
+import { readProfile } from "../../profile/read.js";
+import { startLogPrefix } from "../../protocol/start-logs.js";
+import { type Connection, type ConnectOptions, connect } from "../../soam/connection.js";
+import { BytesMessage } from "../../soam/message.js";
+import type { Session } from "../../soam/session.js";
+import type { SessionOptions } from "../../soam/session-options.js";
+import { ignore } from "../../support/waits.js";
+import { listOpenSessions } from "../../symphony/applications.js";
+import { type CommandSettings, Commands } from "../../symphony/commands.js";
+import type { Install } from "../../symphony/install.js";
+import type { Order } from "./orders.js";
+import { SESSION_TYPES } from "./scratch-application.js";
+import { printedBy, Transcript } from "./transcript.js";
+
+export interface Check {
+  /** As docs/compatibility.md names it. */
+  id: string;
+  assumption: string;
+  /** It is skipped unless these hold. */
+  needs: string[];
+  /** It waits for an instance to start, so gets the longer timeout. */
+  startsService?: boolean;
+  /** Throws if the assumption is wrong. May return, as text, what it saw. */
+  run(trial: Trial): Promise<unknown>;
+}
+
+/** The check has nothing to test on this grid. */
+export class NotApplicable extends Error {}
+
+export interface TrialSettings {
+  install: Install;
+  commands: Omit<CommandSettings, "signal">;
+  credentials: Pick<ConnectOptions, "user" | "password">;
+  application: string;
+  consumer: string;
+  python: string;
+  packageName: string;
+  profileFile: string;
+  xml: string;
+  startTimeoutMs: number;
+}
+
+export function confirm(holds: unknown, otherwise: string): asserts holds {
+  if (!holds) throw new Error(otherwise);
+}
+
+export function confirmEqual(what: string, found: unknown, expected: unknown): void {
+  const show = (value: unknown): string =>
+    inspect(value, { breakLength: Number.POSITIVE_INFINITY }).slice(0, 500);
+  confirm(
+    isDeepStrictEqual(found, expected),
+    `${what}: expected ${show(expected)}, but found ${show(found)}.`,
+  );
+}
+
+export const bytesOf = (text: string): BytesMessage => new BytesMessage(Buffer.from(text));
+export const orderOf = (order: Order): BytesMessage => bytesOf(JSON.stringify(order));
+
+export async function ask<Answer>(session: Session, order: Order): Promise<Answer> {
+  return JSON.parse((await session.submit(orderOf(order), new BytesMessage())).payload.toString()) as Answer;
+}
+
+/** Lasts for one check. Its process is ended from outside if that takes too long. */
+export class Trial {
+  readonly settings: TrialSettings;
+  readonly commands: Commands;
+  readonly transcript = new Transcript();
+  readonly signal: AbortSignal;
+  readonly #connections: Connection[] = [];
+
+  constructor(settings: TrialSettings, signal: AbortSignal) {
+    this.settings = settings;
+    this.signal = signal;
+    this.commands = new Commands(settings.install, {
+      ...settings.commands,
+      signal,
+      onFinished: (command, finished) => this.transcript.add(printedBy(command, finished)),
+    });
+  }
+
+  async connect(): Promise<Connection> {
+    const connection = await connect(this.settings.application, this.settings.credentials);
+    this.#connections.push(connection);
+    return connection;
+  }
+
+  async session(options: SessionOptions = {}): Promise<Session> {
+    return (await this.connect()).createSession({ type: SESSION_TYPES.plain, ...options });
+  }
+
+  /** Follows the first task of a service. */
+  starting<T>(serviceName: string | undefined, work: () => Promise<T>): Promise<T> {
+    const { install, xml, startTimeoutMs } = this.settings;
+    const service = readProfile(xml).services.find(({ name, isDefault }) =>
+      serviceName ? name === serviceName : isDefault,
+    );
+    return unlessStartFails(startLogPrefix(install, service), startTimeoutMs, work);
+  }
+
+  /** No call reports that a task has started or stopped, so this asks soamview until it has. */
+  async untilRunning({ id }: Session, tasks: number): Promise<void> {
+    const running = async (): Promise<unknown> =>
+      (await listOpenSessions(this.commands, this.settings.application)).find((each) => each.id === id)
+        ?.running;
+    while ((await running()) !== tasks) await sleep(200);
+    // It counts as running a moment before its handler is called.
+    await sleep(300);
+  }
+
+  async control(action: "suspend" | "resume", { id }: Session): Promise<void> {
+    await this.commands.run("soamcontrol", ["session", action, `${this.settings.application}:${id}`]);
+  }
+
+  async end(): Promise<void> {
+    await Promise.all(this.#connections.map((connection) => connection.close().catch(ignore)));
+  }
+}

@@ -1,0 +1,119 @@
+// Checks, in the order that they depend on each other, all that must hold before a task can run.
+import { dirname } from "node:path";
+import type { TestOptions } from "../deploy/test-task.js";
+import { SoamError } from "../errors.js";
+import { Hub } from "../soam/hub.js";
+import { sha256Of } from "../support/files.js";
+import { listApplications } from "../symphony/applications.js";
+import { type CommandSettings, Commands, LOGON_ADVICE } from "../symphony/commands.js";
+import { type BuildOptions, describeCompiler } from "../symphony/compiler.js";
+import { findInstall, type Install } from "../symphony/install.js";
+import { hasPrebuiltShim } from "../symphony/prebuilt.js";
+import { shimFor } from "../symphony/shim.js";
+import { describeSdk, readStamp } from "../symphony/stamp.js";
+import { examineApplication } from "./application.js";
+import type { Examination } from "./diagnosis.js";
+
+export interface DoctorOptions extends TestOptions {
+  application: string | undefined;
+  commands: CommandSettings;
+  build: BuildOptions;
+}
+
+const NEEDED_COMMANDS = ["soamview", "soamreg", "soamunreg", "soamdeploy"];
+
+export async function examine(examination: Examination, options: DoctorOptions): Promise<void> {
+  const { application } = options;
+  const later = application === undefined ? [] : ["application", "hosts"];
+  const install = await examination.attempt("install", findInstall, (found) =>
+    describeInstall(examination, found),
+  );
+  if (!install)
+    return examination.skip("It needs an install.", "commands", "compiler", "shim", "logon", ...later);
+  const commands = new Commands(install, options.commands);
+  await examination.attempt(
+    "commands",
+    () => requireCommands(commands),
+    () => `${NEEDED_COMMANDS.join(", ")} are there.`,
+  );
+  const hasShim = await examineShim(examination, install, options.build);
+
+  const isLoggedOn = await examination.attempt(
+    "logon",
+    () => describeLogon(commands),
+    (detail) => detail,
+  );
+  if (!isLoggedOn) return examination.skip("It needs a logon.", ...later);
+  if (application !== undefined)
+    await examineApplication(examination, commands, application, hasShim, options);
+}
+
+function describeInstall(
+  examination: Examination,
+  { home, version, platform, bin, library }: Install,
+): string | undefined {
+  const { BINARY_TYPE } = process.env;
+  const found = `Version ${version} for ${platform} is in ${home}.`;
+  if (!BINARY_TYPE || BINARY_TYPE === platform) return found;
+  const cause =
+    BINARY_TYPE === "fail"
+      ? "as Symphony's profile script sets it on a kernel newer than 5.x"
+      : "which names no folder of it";
+  examination.add({
+    check: "install",
+    status: "failed",
+    detail:
+      `${found} But BINARY_TYPE is "${BINARY_TYPE}", ${cause}, so the search paths that it set are wrong. After sourcing it, run:\n` +
+      `export BINARY_TYPE=${platform} PATH="${bin}:$PATH" LD_LIBRARY_PATH="${dirname(library)}:$LD_LIBRARY_PATH"`,
+  });
+  return undefined;
+}
+
+function requireCommands(commands: Commands): void {
+  const missing = NEEDED_COMMANDS.filter((name) => !commands.find(name));
+  if (missing.length === 0) return;
+  const message = `Not on PATH or in ${commands.install.bin}: ${missing.join(", ")}. Source profile.platform, on a host with more than the client package.`;
+  throw new SoamError("COMMAND_FAILED", message);
+}
+
+async function examineShim(
+  examination: Examination,
+  install: Install,
+  build: BuildOptions,
+): Promise<boolean> {
+  if (hasPrebuiltShim()) examination.skip("The shim is compiled already.", "compiler");
+  else if (
+    !(await examination.attempt(
+      "compiler",
+      () => describeCompiler(build),
+      (detail) => detail,
+    ))
+  ) {
+    examination.skip(
+      "It needs a compiler, or SOAM_BRIDGE_SHIM set to one that was compiled elsewhere.",
+      "shim",
+    );
+    return false;
+  }
+  const load = async (): Promise<string> => {
+    const shim = await shimFor(install, build);
+    await Hub.shared();
+    const stamp = await readStamp(shim);
+    const isSameBuild = stamp.library === (await sha256Of(install.library));
+    const note = isSameBuild ? "" : " This host has another build of that libsoambase, as after a fix pack.";
+    return `${shim} loads. It was compiled against ${describeSdk(stamp)}.${note}`;
+  };
+  return (await examination.attempt("shim", load, (detail) => detail)) !== undefined;
+}
+
+async function describeLogon(commands: Commands): Promise<string> {
+  await listApplications(commands).catch((cause: unknown) => {
+    // How Symphony words a missing logon is not published, so it is the first guess for any refusal.
+    if (cause instanceof SoamError && cause.code === "COMMAND_FAILED" && !cause.message.includes("SOAM_USER"))
+      cause.message += `\n${LOGON_ADVICE}`;
+    throw cause;
+  });
+  return (await commands.needsPassword())
+    ? "There is no logon, and the grid takes the password on the command line."
+    : "The grid answers, with no password on the command line.";
+}

@@ -1,0 +1,70 @@
+// Asks the runner on as many hosts as tasks can reach whether it can work there.
+
+import { type TestOptions, withRunner } from "../deploy/test-task.js";
+import { chooseService } from "../dispatch/choose-service.js";
+import { hasCode } from "../errors.js";
+import type { Profile } from "../profile/model.js";
+import type { Versions } from "../protocol/envelope.js";
+import { startLogPrefix, watchStartFailures } from "../protocol/start-logs.js";
+import type { Install } from "../symphony/install.js";
+import type { Host } from "../symphony/inventory.js";
+
+export type HostReport = { host: string } & ({ versions: Versions } | { problem: string });
+
+/** No task can choose its host. Each holds its slot, for longer in each round, so that others go further. */
+const HOLDS_MS = [300, 1500, 4000];
+const TASKS_IF_UNKNOWN = 20;
+const MAX_TASKS = 2000;
+
+export function sameHost(one: string, other: string): boolean {
+  const [short, long] = [one, other]
+    .map((name) => `${name.toLowerCase()}.`)
+    .sort((a, b) => a.length - b.length);
+  return (long as string).startsWith(short as string);
+}
+
+/** Ends when every listed host has been heard from, or after the last round, or at the timeout. */
+export async function surveyHosts(
+  install: Install,
+  profile: Profile,
+  listed: Host[],
+  options: TestOptions,
+): Promise<HostReport[]> {
+  const reports = new Map<string, HostReport>();
+  const complete = new AbortController();
+  const record = (report: HostReport): void => {
+    // A host on which some instances fail is at fault.
+    if (!reports.has(report.host) || "problem" in report) reports.set(report.host, report);
+    const heard = [...reports.keys()];
+    if (
+      heard.length >= listed.length &&
+      listed.length > 0 &&
+      listed.every(({ name }) => heard.some((host) => sameHost(host, name)))
+    )
+      complete.abort();
+  };
+  const tasks = Math.min(
+    listed.reduce((sum, { slots }) => sum + (slots ?? 1), 0) || TASKS_IF_UNKNOWN,
+    MAX_TASKS,
+  );
+  const prefix = startLogPrefix(install, chooseService(profile, options.service));
+  const watch = await watchStartFailures(prefix, ({ host, reason }) => record({ host, problem: reason }));
+  const timer = setTimeout(() => complete.abort(), options.testTimeoutMs);
+  const signal = AbortSignal.any([options.signal, complete.signal]);
+  try {
+    await withRunner(profile, { ...options, signal }, async (runner) => {
+      const ask = async (holdMs: number): Promise<void> => {
+        const reply = await runner.survey(holdMs, { signal }, true);
+        if (reply.status === "ready") record({ host: reply.host, versions: reply.versions });
+        else if ("reason" in reply) record({ host: reply.host, problem: reply.reason });
+      };
+      for (const holdMs of HOLDS_MS) await Promise.all(Array.from({ length: tasks }, () => ask(holdMs)));
+    });
+  } catch (error) {
+    if (!hasCode(error, "ABORTED", "TIMEOUT") || options.signal.aborted) throw error;
+  } finally {
+    clearTimeout(timer);
+    await watch.stop();
+  }
+  return [...reports.values()].sort((a, b) => a.host.localeCompare(b.host, "en", { numeric: true }));
+}

@@ -1,0 +1,114 @@
+// Calls of the deployed module, and evals, on js-executor-main.ts.
+import { hasCode, messageOf } from "../errors.js";
+import type { CallOutcome } from "../protocol/envelope.js";
+import { type Engine, type Executed, faulted, type Job, timedOut } from "./engine.js";
+import { Executor, type Surroundings } from "./interpreter.js";
+
+/** The blobs are one encoded list of arguments for each call, after the context if that is "new". */
+export interface JsRequest {
+  kind: string;
+  name: string | undefined;
+  env: Record<string, string> | undefined;
+  context: "same" | "none" | "new";
+}
+
+/** One for each call, except for those that have `started` or `rest`. */
+export type JsReply = CallOutcome & {
+  /** The first call is about to run. It is left out for an executor's first request. */
+  started?: true;
+  /** The remaining calls were not started. */
+  rest?: true;
+  /** The executor will run nothing more. */
+  spent?: true;
+};
+
+/** Runs JavaScript calls in a child process. It never starts one call twice. */
+export class JsEngine implements Engine {
+  readonly #args: string[];
+  readonly #surroundings: Surroundings;
+  #executor: Executor<unknown> | undefined;
+  #context: Buffer | undefined;
+  /** Whether this executor has been sent a call. */
+  #used = false;
+  #stops = 0;
+
+  /** `module` is undefined if none was deployed. */
+  constructor(script: string, module: string | undefined, surroundings: Surroundings) {
+    this.#args = ["--enable-source-maps", script, ...(module ? [module] : [])];
+    this.#surroundings = surroundings;
+  }
+
+  async probe(): Promise<object> {
+    await this.#liveExecutor().greeting;
+    return {};
+  }
+
+  async run(job: Job): Promise<Executed[]> {
+    const { kind, name, env, timeoutMs, calls, context } = job;
+    const executor = this.#liveExecutor();
+    const stops = this.#stops;
+    await executor.greeting;
+    const news = context === this.#context ? "same" : context ? "new" : "none";
+    this.#context = context;
+    const request: JsRequest = { kind, name, env, context: news };
+    executor.send(request, [...(news === "new" ? [context as Buffer] : []), ...calls.flat()]);
+
+    // What an earlier call left behind can end or block an executor before it starts this one.
+    let hasStarted = !this.#used;
+    this.#used = true;
+
+    const executed: Executed[] = [];
+    try {
+      while (executed.length < calls.length) {
+        const { header, blobs } = await executor.next<JsReply>(timeoutMs);
+        if (header.started) {
+          hasStarted = true;
+          continue;
+        }
+        if (!header.rest) {
+          executed.push({
+            ok: header.ok,
+            ...(header.fault && { fault: header.fault }),
+            output: blobs[0] as Buffer,
+          });
+        }
+        if (header.spent) await executor.stop();
+        if (header.rest || header.spent) break;
+      }
+    } catch (error) {
+      await executor.stop();
+      // It may have started the call just before it was killed.
+      hasStarted ||= await executor.next<JsReply>().then(
+        ({ header }) => header.started === true,
+        () => false,
+      );
+      // Replies come one by one, so the first call that has none was running. Later ones go back.
+      if (hasStarted) {
+        executed.push(
+          hasCode(error, "TIMEOUT") ? timedOut(timeoutMs) : faulted("CALL_FAILED", messageOf(error)),
+        );
+      }
+    }
+    if (executed.length > 0) return executed;
+    // Nothing has run, and a fresh executor always answers.
+    return this.#stops === stops ? this.run(job) : [faulted("CALL_FAILED", "The grid interrupted the call.")];
+  }
+
+  async stop(): Promise<void> {
+    this.#stops++;
+    await this.#executor?.stop();
+  }
+
+  #liveExecutor(): Executor<unknown> {
+    if (!this.#executor?.alive) {
+      this.#executor = new Executor(
+        "The JavaScript executor",
+        [process.execPath, ...this.#args],
+        this.#surroundings,
+      );
+      this.#context = undefined;
+      this.#used = false;
+    }
+    return this.#executor;
+  }
+}

@@ -1,0 +1,114 @@
+// The exec and shell kinds: a program for each call, with its output collected.
+import { existsSync } from "node:fs";
+import { messageOf } from "../errors.js";
+import { decodeValue, encodeValue } from "../protocol/values.js";
+import { ignore, waitFor } from "../support/waits.js";
+import { type Engine, type Executed, faulted, type Job, timedOut } from "./engine.js";
+import type { Surroundings } from "./interpreter.js";
+import type { Tree } from "./process-tree.js";
+
+/** For `shell`, `command` is a script, and the arguments are its $1 and on. */
+export interface ProgramCall {
+  command: string;
+  args: readonly string[];
+  cwd: string | undefined;
+  input: Uint8Array | string | undefined;
+}
+
+export interface ProgramExit {
+  /** Null if a signal ended the program. */
+  status: number | null;
+  signal: NodeJS.Signals | null;
+  stdout: Buffer;
+  stderr: Buffer;
+}
+
+const MAX_OUTPUT_BYTES = 256 * 2 ** 20;
+const LAST_OUTPUT_TIMEOUT_MS = 2000;
+
+export class ProgramEngine implements Engine {
+  readonly #surroundings: Surroundings;
+  #running: Tree | undefined;
+
+  constructor(surroundings: Surroundings) {
+    this.#surroundings = surroundings;
+  }
+
+  async probe(): Promise<object> {
+    return {};
+  }
+
+  async run({ kind, calls, env, timeoutMs }: Job): Promise<Executed[]> {
+    const { command, args, cwd, input } = decodeValue(calls[0]?.[0] as Buffer) as ProgramCall;
+    const [file, argv] =
+      kind === "shell" ? ["/bin/sh", ["-c", "--", command, "sh", ...args]] : [command, args];
+    const cannotRun = (error: unknown): Executed =>
+      faulted(
+        "CALL_FAILED",
+        `Cannot run ${file}${cwd ? ` in ${cwd}` : ""}: ${messageOf(error)}. Check that the hosts have it.`,
+      );
+    if (cwd && !existsSync(cwd))
+      return [faulted("CALL_FAILED", `There is no folder ${cwd}. Name one that the hosts have.`)];
+    try {
+      const { guardian, env: base } = this.#surroundings;
+      this.#running = guardian.spawn(file, argv, { env: { ...base, ...env }, cwd, stdio: "pipe" });
+      return [await collect(this.#running, input, timeoutMs)];
+    } catch (error) {
+      return [cannotRun(error)];
+    } finally {
+      this.#running = undefined;
+    }
+  }
+
+  async stop(): Promise<void> {
+    this.#running?.kill();
+  }
+}
+
+async function collect(
+  tree: Tree,
+  input: ProgramCall["input"],
+  timeoutMs: number | undefined,
+): Promise<Executed> {
+  const { child } = tree;
+  const closed = new Promise((resolve) => child.on("close", resolve));
+  const exited = new Promise<Pick<ProgramExit, "status" | "signal">>((resolve, reject) => {
+    child.on("error", reject).on("exit", (status, signal) => resolve({ status, signal }));
+  });
+  let fault: Executed | undefined;
+  const abort = (reason: Executed): void => {
+    if (!fault) tree.kill();
+    fault ??= reason;
+  };
+  let size = 0;
+  const [stdout, stderr] = [child.stdout, child.stderr].map((stream) => {
+    const chunks: Buffer[] = [];
+    stream?.on("data", (chunk: Buffer) => {
+      size += chunk.length;
+      if (size <= MAX_OUTPUT_BYTES) chunks.push(chunk);
+      else
+        abort(
+          faulted(
+            "LIMIT_EXCEEDED",
+            "The program printed more than 256 MiB, and was killed. Have it write a file.",
+          ),
+        );
+    });
+    return chunks;
+  });
+  // A program need not read its input.
+  child.stdin?.on("error", ignore).end(input);
+
+  await waitFor(exited.catch(ignore), "the program", { timeoutMs }).catch(() => abort(timedOut(timeoutMs)));
+  const exit = await exited;
+  if (exit.signal && !fault) tree.kill();
+  // Something that left the process group may still hold the pipes.
+  await waitFor(closed, "its output", { timeoutMs: LAST_OUTPUT_TIMEOUT_MS }).catch(() => tree.kill());
+  for (const stream of child.stdio) stream?.destroy();
+  const result: ProgramExit = {
+    ...exit,
+    stdout: Buffer.concat(stdout ?? []),
+    stderr: Buffer.concat(stderr ?? []),
+  };
+  return { ...(fault ?? { ok: true }), output: encodeValue(result, "result") };
+}

@@ -1,0 +1,203 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { LRUCache } from "lru-cache";
+import { messageOf } from "../errors.js";
+import {
+  type Answer,
+  INPUT_CACHE_BYTES,
+  type InputRef,
+  type Request,
+  type RunRequest,
+  SHARES_INPUTS,
+  seal,
+  unseal,
+} from "../protocol/envelope.js";
+import type { HostSettings } from "../protocol/host-settings.js";
+import type { ServiceContext, SessionContext, TaskContext } from "../soam/contexts.js";
+import { FailureException } from "../soam/exceptions.js";
+import { BytesMessage } from "../soam/message.js";
+import { ServiceContainer } from "../soam/service.js";
+import { type Engine, type Job, NO_SESSION, type Sender } from "./engine.js";
+import { StartFailure } from "./interpreter.js";
+import type { Guardian } from "./process-tree.js";
+
+export interface RunnerSettings extends Pick<HostSettings, "taskTimeoutMs" | "provesItself" | "problem"> {
+  host: string;
+  instance: string;
+  /** An engine for each kind of call that may run. */
+  engines: Map<string, Engine>;
+  guardian: Guardian;
+  /** Leaves the reason where `status` finds it, or with none takes it away. */
+  logStart(problem?: string): void;
+}
+
+interface Outgoing {
+  answer: Answer;
+  blobs?: Buffer[];
+}
+
+/** An instance that turns tasks away at once would be the first to be offered every other. */
+const UNAVAILABLE_PAUSE_MS = 1000;
+const MAX_HOLD_MS = 60_000;
+
+/** The service on compute hosts. It opens envelopes and hands the calls in them to an engine. */
+export class Runner extends ServiceContainer {
+  readonly #settings: RunnerSettings;
+  readonly #cache = new LRUCache<string, Buffer>({
+    max: 10_000,
+    maxSize: INPUT_CACHE_BYTES,
+    sizeCalculation: (bytes) => bytes.length || 1,
+  });
+  #context: Buffer | undefined;
+  #killed = false;
+  #isFailing = false;
+
+  constructor(settings: RunnerSettings) {
+    super();
+    this.#settings = settings;
+  }
+
+  /** The grid gives no task to an instance that fails here. */
+  override async onCreateService(): Promise<void> {
+    const { provesItself, problem, logStart } = this.#settings;
+    if (problem) return;
+    try {
+      if (provesItself) await this.#probe({ sessionId: NO_SESSION });
+      logStart();
+    } catch (cause) {
+      logStart(messageOf(cause));
+      throw new FailureException(messageOf(cause), 0, { cause });
+    }
+  }
+
+  override onSessionEnter(session: SessionContext): void {
+    this.#context = session.populateCommonData(new BytesMessage()).payload;
+    session.discardCommonData();
+  }
+
+  override onSessionLeave(): void {
+    this.#context = undefined;
+  }
+
+  override async onInvoke(task: TaskContext): Promise<void> {
+    const started = performance.now();
+    const { host, instance } = this.#settings;
+    this.#killed = false;
+    const { answer, blobs } = await this.#answer(task);
+    if (this.#killed) throw new FailureException(`On ${host}, the grid interrupted the task.`);
+    const runMs = performance.now() - started;
+    task.setTaskOutput(new BytesMessage(seal({ host, instance, runMs, ...answer }, blobs)));
+  }
+
+  /** A suspended task gets its grace period. If it needs more, the grid ends the instance and runs it again. */
+  override async onServiceInterrupt(service: ServiceContext): Promise<void> {
+    if (service.getLastInterruptEvent()?.type !== "killed") return;
+    this.#killed = true;
+    await this.#stopEngines();
+  }
+
+  override async onDestroyService(): Promise<void> {
+    await this.#stopEngines();
+    await this.#settings.guardian.stop();
+  }
+
+  #stopEngines(): Promise<unknown> {
+    return Promise.all([...this.#settings.engines.values()].map((engine) => engine.stop()));
+  }
+
+  async #answer(task: TaskContext): Promise<Outgoing> {
+    try {
+      const { body, blobs } = unseal<Request>(task.populateTaskInput(new BytesMessage()).payload, "client");
+      const { problem } = this.#settings;
+      if (problem) return await this.#turnAway(problem);
+      if (body.op === "run") return await this.#run(task.sessionId, body, blobs);
+      if (body.holdMs) await sleep(Math.min(body.holdMs, MAX_HOLD_MS), undefined, { signal: task.signal });
+      return await this.#probe({ sessionId: task.sessionId, sessionAgeMs: body.sessionAgeMs }, body.packages);
+    } catch (error) {
+      if (error instanceof FailureException) throw error;
+      return { answer: { status: "refused", reason: messageOf(error) } };
+    }
+  }
+
+  async #probe(sender: Sender, withPackages?: boolean): Promise<Outgoing> {
+    const { engines } = this.#settings;
+    const found = await Promise.all(
+      [...new Set(engines.values())].map((engine) => engine.probe(sender, withPackages)),
+    );
+    const versions = Object.assign(
+      { node: process.versions.node, python: null, cloudpickle: null },
+      ...found,
+    );
+    return { answer: { status: "ready", versions, allow: [...engines.keys()], abilities: [SHARES_INPUTS] } };
+  }
+
+  async #run(sessionId: string, request: Request & RunRequest, blobs: Buffer[]): Promise<Outgoing> {
+    const { engines, host, taskTimeoutMs, logStart } = this.#settings;
+    const engine = engines.get(request.kind);
+    if (!engine) {
+      throw new Error(
+        `This application does not allow "${request.kind}" calls. It allows: ${[...engines.keys()].join(", ")}. ` +
+          "Deploy it again with --allow.",
+      );
+    }
+    const { calls, missing } = this.#findInputs(sessionId, request.calls, blobs);
+    if (missing.length > 0) return { answer: { status: "missing", ids: missing } };
+
+    try {
+      const timeoutMs = taskTimeoutMs
+        ? Math.min(taskTimeoutMs, request.timeoutMs ?? taskTimeoutMs)
+        : request.timeoutMs;
+      const { kind, name, env, scaler, sessionAgeMs } = request;
+      const executed = await engine.run({
+        kind,
+        name,
+        env,
+        scaler,
+        sessionAgeMs,
+        timeoutMs,
+        sessionId,
+        calls,
+        context: this.#context,
+      });
+      if (this.#isFailing) logStart();
+      this.#isFailing = false;
+      return {
+        answer: { status: "ran", results: executed.map(({ output: _, ...outcome }) => outcome) },
+        blobs: executed.map(({ output }) => output),
+      };
+    } catch (cause) {
+      // The fault may be this host's, so let the grid run the task again.
+      if (!(cause instanceof StartFailure))
+        throw new FailureException(`On ${host}, ${messageOf(cause)}`, 0, { cause });
+      return this.#turnAway(cause.message);
+    }
+  }
+
+  async #turnAway(reason: string): Promise<Outgoing> {
+    if (!this.#killed) {
+      if (!this.#isFailing) this.#settings.logStart(reason);
+      this.#isFailing = true;
+      await sleep(UNAVAILABLE_PAUSE_MS);
+    }
+    return { answer: { status: "unavailable", reason } };
+  }
+
+  #findInputs(
+    sessionId: string,
+    refs: InputRef[][],
+    blobs: Buffer[],
+  ): { calls: Job["calls"]; missing: string[] } {
+    const missing = new Set<string>();
+    const fresh = new Map<string, Buffer>();
+    const find = ({ id, blob }: InputRef): Buffer => {
+      const bytes = blob === undefined ? this.#cache.get(`${sessionId}/${id}`) : blobs[blob];
+      if (!bytes && id === undefined) throw new Error("The envelope is damaged: an input has no content.");
+      if (!bytes) missing.add(id as string);
+      else if (id !== undefined && blob !== undefined) fresh.set(`${sessionId}/${id}`, bytes);
+      return bytes as Buffer;
+    };
+    const calls = refs.map((inputs) => inputs.map(find));
+    // After all look-ups, so that none of this envelope's inputs evicts another. The copy frees the envelope.
+    for (const [key, bytes] of fresh) this.#cache.set(key, Buffer.from(bytes));
+    return { calls, missing: [...missing] };
+  }
+}

@@ -1,0 +1,265 @@
+import { type CallSettings, RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
+import { SoamError, TimeoutError } from "../errors.js";
+import type { Executed } from "../host/engine.js";
+import type { ProgramCall, ProgramExit } from "../host/program-engine.js";
+import type { CallKind } from "../protocol/envelope.js";
+import { decodeValue, encodeValue } from "../protocol/values.js";
+import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
+import { type Connection, connect } from "../soam/connection.js";
+import { PrivateBytes } from "../soam/message.js";
+import { checkWait, ignore, type WaitOptions } from "../support/waits.js";
+import { type Outcome, runInBatches } from "./batching.js";
+import {
+  type CallOptions,
+  type CallRest,
+  type FunctionName,
+  type Items,
+  MapError,
+  type MapOptions,
+  type PoolOptions,
+  type ProgramOptions,
+  type ProgramResult,
+  type ResultOf,
+  type UntypedModule,
+} from "./types.js";
+
+const MAX_TEXT_LENGTH = 2 ** 20;
+
+/** Runs functions and programs on the grid. `M` is the type of the module that was deployed. */
+export class Pool<M = UntypedModule> implements AsyncDisposable {
+  readonly #connection: Connection;
+  readonly #runner: RunnerClient;
+
+  /** Connects to an application that `soam-bridge deploy` made. */
+  static async connect<M = UntypedModule>(application: string, options: PoolOptions = {}): Promise<Pool<M>> {
+    const {
+      context,
+      name,
+      type = RUNNER_SESSION_TYPE,
+      tag,
+      priority,
+      compression,
+      serviceName,
+      signal,
+      timeoutMs,
+    } = options;
+    const commonData = context === undefined ? undefined : new PrivateBytes(encodeValue(context, "context"));
+    const connection = await connect(application, options);
+    try {
+      const session = await connection.createSession({
+        name,
+        type,
+        tag,
+        priority,
+        compression,
+        serviceName,
+        commonData,
+        signal,
+        timeoutMs,
+      });
+      return new Pool(connection, new RunnerClient(session));
+    } catch (error) {
+      await connection.close().catch(ignore);
+      throw error;
+    }
+  }
+
+  private constructor(connection: Connection, runner: RunnerClient) {
+    this.#connection = connection;
+    this.#runner = runner;
+  }
+
+  /** Calls an export of the module. It rejects with whatever the function threw. */
+  async call<K extends FunctionName<M>>(name: K, ...rest: CallRest<M[K]>): Promise<ResultOf<M[K]>> {
+    const [args, options = {}] = rest as [unknown?, CallOptions?];
+    return (await this.#runOne(settingsOf("call", name, options), encodeArguments(args), options))
+      .value as ResultOf<M[K]>;
+  }
+
+  /** Evaluates JavaScript. If its value is a function, that is called with `args`. A promise is awaited. */
+  async eval<T = unknown>(
+    source: string,
+    args: readonly unknown[] = [],
+    options: CallOptions = {},
+  ): Promise<T> {
+    return (await this.#runOne(settingsOf("eval", source, options), encodeArguments(args), options))
+      .value as T;
+  }
+
+  /** Calls an export once for each item. If any fail, it rejects with a `MapError` after all have ended. */
+  map<K extends FunctionName<M>>(
+    name: K,
+    items: Items<M[K]>,
+    options: MapOptions & { settle: true },
+  ): Promise<PromiseSettledResult<ResultOf<M[K]>>[]>;
+  map<K extends FunctionName<M>>(
+    name: K,
+    items: Items<M[K]>,
+    options?: MapOptions & { settle?: false },
+  ): Promise<ResultOf<M[K]>[]>;
+  map<K extends FunctionName<M>>(
+    name: K,
+    items: Items<M[K]>,
+    options: MapOptions & { settle?: boolean },
+  ): Promise<ResultOf<M[K]>[] | PromiseSettledResult<ResultOf<M[K]>>[]>;
+  async map(
+    name: string,
+    items: Iterable<unknown> | AsyncIterable<unknown>,
+    options: MapOptions & { settle?: boolean } = {},
+  ): Promise<unknown[]> {
+    const results: unknown[] = [];
+    const errors = new Map<number, unknown>();
+    for await (const outcomes of this.#batches(name, items, options)) {
+      for (const outcome of outcomes) {
+        const { index } = outcome;
+        // Without gaps, which would make the array a slow one.
+        while (results.length <= index) results.push(undefined);
+        if (options.settle) results[index] = withoutIndex(outcome);
+        else if (outcome.status === "fulfilled") results[index] = outcome.value;
+        else errors.set(index, outcome.reason);
+      }
+    }
+    if (errors.size > 0) throw new MapError(errors, results);
+    return results;
+  }
+
+  /** Like `map`, but yields each item's outcome, with its index, as it comes. */
+  async *stream<K extends FunctionName<M>>(
+    name: K,
+    items: Items<M[K]>,
+    options: MapOptions = {},
+  ): AsyncGenerator<Outcome<ResultOf<M[K]>>, void> {
+    for await (const outcomes of this.#batches(name, items, options))
+      yield* outcomes as Outcome<ResultOf<M[K]>>[];
+  }
+
+  /** Runs a program, with no shell. It resolves whatever the exit status. */
+  exec(file: string, args: readonly string[] = [], options: ProgramOptions = {}): Promise<ProgramResult> {
+    return this.#runProgram("exec", file, args, options);
+  }
+
+  /** Runs a script with /bin/sh. Put untrusted text in `args`, which it sees as "$1" and on. */
+  shell(script: string, options: ProgramOptions & { args?: readonly string[] } = {}): Promise<ProgramResult> {
+    return this.#runProgram("shell", script, options.args ?? [], options);
+  }
+
+  /** Ends the calls that have not finished. */
+  close(options?: WaitOptions): Promise<void> {
+    return this.#connection.close(options);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #runOne(
+    settings: CallSettings,
+    bytes: Buffer,
+    { signal }: CallOptions,
+  ): Promise<{ value: unknown; host: string }> {
+    const { results, host } = await this.#runner.run(settings, [[{ bytes }]], { signal });
+    const outcome = settle(results[0], host);
+    if (outcome.status === "rejected") throw outcome.reason;
+    return { value: outcome.value, host };
+  }
+
+  async #runProgram(
+    kind: CallKind,
+    command: string,
+    args: readonly string[],
+    options: ProgramOptions,
+  ): Promise<ProgramResult> {
+    const { cwd, input } = options;
+    if (!Array.isArray(args)) throw wrongValue("an array of arguments", args);
+    for (const text of [command, ...args, cwd ?? ""])
+      checkText("command, argument or folder", text, MAX_TEXT_LENGTH);
+    if (!(input === undefined || typeof input === "string" || input instanceof Uint8Array))
+      throw wrongValue("text or bytes as input", input);
+    const call: ProgramCall = { command, args, cwd, input };
+    const { value, host } = await this.#runOne(
+      settingsOf(kind, "", options),
+      encodeValue(call, "program"),
+      options,
+    );
+    return { ...(value as ProgramExit), host };
+  }
+
+  async *#batches(
+    name: string,
+    items: Iterable<unknown> | AsyncIterable<unknown>,
+    options: MapOptions,
+  ): AsyncGenerator<Outcome<unknown>[], void> {
+    const settings = settingsOf("call", name, options);
+    if (!(Symbol.iterator in Object(items) || Symbol.asyncIterator in Object(items)))
+      throw wrongValue("an array or an iterable", items);
+    const progress = { done: 0, failed: 0, total: Array.isArray(items) ? items.length : undefined };
+    const batches = runInBatches(items, {
+      encode: (item, index) => encodeValue([item], `items[${index}]`, item),
+      run: async (inputs, signal) => {
+        const { results, host, runMs } = await this.#runner.run(
+          settings,
+          inputs.map((bytes) => [{ bytes }]),
+          { signal },
+        );
+        // No item would fare any better.
+        if (results[0].fault?.code === "REFUSED") throw errorOf(results[0].fault, host);
+        return { settled: results.map((result) => settle(result, host)), runMs };
+      },
+      concurrency: checkInteger("a concurrency", options.concurrency ?? 256, 1, 10_000),
+      signal: options.signal,
+    });
+    for await (const outcomes of batches) {
+      progress.done += outcomes.length;
+      progress.failed += outcomes.filter(({ status }) => status === "rejected").length;
+      options.onProgress?.({ ...progress });
+      yield outcomes;
+    }
+  }
+}
+
+function settingsOf(kind: CallKind, name: string, options: CallOptions): CallSettings {
+  const { timeoutMs, env } = options;
+  checkWait("the call", options);
+  for (const [key, value] of Object.entries(env ?? {})) {
+    if (!/^[^=\0]+$/.test(key)) throw wrongValue("the name of an environment variable", key);
+    checkText(`value of ${key}`, value, MAX_TEXT_LENGTH);
+  }
+  return {
+    kind,
+    name: checkText("name or source", name, MAX_TEXT_LENGTH),
+    timeoutMs,
+    env: env && { ...env },
+  };
+}
+
+function withoutIndex({ index: _, ...settled }: Outcome<unknown>): PromiseSettledResult<unknown> {
+  return settled;
+}
+
+function encodeArguments(args: unknown = []): Buffer {
+  if (!Array.isArray(args)) throw wrongValue("an array of arguments", args);
+  return encodeValue(args, "args");
+}
+
+function errorOf({ code, message }: NonNullable<Executed["fault"]>, host: string): SoamError {
+  return code === "TIMEOUT"
+    ? new TimeoutError(`On ${host}: ${message}`)
+    : new SoamError(code, `On ${host}: ${message}`);
+}
+
+function settle({ ok, fault, output }: Executed, host: string): PromiseSettledResult<unknown> {
+  try {
+    if (fault) {
+      const error = errorOf(fault, host);
+      if (output.length === 0) throw error;
+      // Not enumerable, so that printing the error does not print all of them.
+      const { stdout, stderr } = decodeValue(output) as ProgramExit;
+      throw Object.defineProperties(error, { stdout: { value: stdout }, stderr: { value: stderr } });
+    }
+    return ok
+      ? { status: "fulfilled", value: decodeValue(output) }
+      : { status: "rejected", reason: decodeValue(output) };
+  } catch (reason) {
+    return { status: "rejected", reason };
+  }
+}

@@ -1,0 +1,81 @@
+import { messageOf, SoamError } from "../errors.js";
+import type { ProgramExit } from "../host/program-engine.js";
+import type { ConnectOptions } from "../soam/connection.js";
+import type { SessionOptions } from "../soam/session-options.js";
+
+export interface PoolOptions
+  extends ConnectOptions,
+    Pick<SessionOptions, "name" | "type" | "tag" | "priority" | "compression" | "serviceName"> {
+  /** Sent once to each instance. Functions read it with `sharedContext()`, and evals as `context`. */
+  context?: unknown;
+}
+
+export interface CallOptions {
+  /** Abandons the wait. A call that is on the grid still runs. */
+  signal?: AbortSignal | undefined;
+  /** How long each call may run before it is killed. Time in the grid's queue does not count. */
+  timeoutMs?: number | undefined;
+  /** Added to the environment while the call runs. */
+  env?: Record<string, string> | undefined;
+}
+
+export interface Progress {
+  /** Items that have ended, well or badly. */
+  done: number;
+  failed: number;
+  /** Undefined unless the items are an array. */
+  total: number | undefined;
+}
+
+export interface MapOptions extends CallOptions {
+  /** How many tasks may be on the grid at once. Default 256; keep it above the number of slots. */
+  concurrency?: number | undefined;
+  onProgress?: ((progress: Progress) => void) | undefined;
+}
+
+export interface ProgramOptions extends CallOptions {
+  /** On the compute host. */
+  cwd?: string | undefined;
+  /** The program's standard input. The default is none. */
+  input?: Uint8Array | string | undefined;
+}
+
+export interface ProgramResult extends ProgramExit {
+  host: string;
+}
+
+export type UntypedModule = Record<string, (...args: unknown[]) => unknown>;
+export type FunctionName<M> = {
+  [K in keyof M]-?: M[K] extends (...args: never[]) => unknown ? K : never;
+}[keyof M] &
+  string;
+type ArgumentsOf<F> = F extends (...args: infer A) => unknown ? Readonly<A> : never;
+/** What follows the name in `call`. The arguments may be left out if the function needs none. */
+export type CallRest<F> = F extends () => unknown
+  ? [args?: ArgumentsOf<F>, options?: CallOptions]
+  : [args: ArgumentsOf<F>, options?: CallOptions];
+export type ResultOf<F> = F extends (...args: never[]) => infer R ? Awaited<R> : never;
+/** `map` passes one argument, so a function that needs more takes no item. */
+export type ItemOf<F> = F extends (item: infer I) => unknown ? I : never;
+export type Items<F> = Iterable<ItemOf<F>> | AsyncIterable<ItemOf<F>>;
+
+/** Some items of a `map` failed. Every item has been tried. */
+export class MapError<T = unknown> extends SoamError {
+  override name = "MapError";
+  /** By the item's index, in order. */
+  readonly errors: Map<number, unknown>;
+  /** In input order, with undefined for the items that failed. */
+  readonly results: (T | undefined)[];
+
+  constructor(errors: Map<number, unknown>, results: (T | undefined)[]) {
+    const sorted = [...errors].sort(([a], [b]) => a - b);
+    const [index, cause] = sorted[0] ?? [];
+    super(
+      "MAP_FAILED",
+      `${errors.size} of ${results.length} items failed. The first, at index ${index}: ${messageOf(cause)}`,
+      { cause },
+    );
+    this.errors = new Map(sorted);
+    this.results = results;
+  }
+}
