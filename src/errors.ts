@@ -21,6 +21,8 @@ export type SoamErrorCode =
 export class SoamError extends Error {
   override name = "SoamError";
   readonly code: SoamErrorCode;
+  /** Set on a CONNECT_FAILED or COMMAND_FAILED when trying again with the same password could lock the account. */
+  declare reason?: "PASSWORD_REJECTED";
 
   constructor(code: SoamErrorCode, message: string, options?: ErrorOptions) {
     super(message, options);

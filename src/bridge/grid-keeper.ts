@@ -10,7 +10,7 @@ import type { SessionOptions } from "../soam/session-options.js";
 import type { ByteEncoding } from "../soam/streams.js";
 import { MAX_HELD_TASKS } from "../soam/task-flow.js";
 import { BackOff, pause } from "../support/back-off.js";
-import { type Log, seldom } from "../support/log.js";
+import { type Log, oncePerMinute } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import type { Health } from "./health.js";
@@ -105,7 +105,7 @@ export class GridKeeper {
 
   async #reconnect(backOff: BackOff, signal: AbortSignal): Promise<void> {
     const { readCredentials, log } = this.#settings;
-    const isNews = seldom();
+    const isNews = oncePerMinute();
     let rejected: Credentials | undefined;
     while (!signal.aborted) {
       let credentials: Credentials | undefined;

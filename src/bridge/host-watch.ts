@@ -1,7 +1,7 @@
 // An instance that cannot start takes no task, so only its host's start log can say why.
 import { readStartFailures } from "../protocol/start-logs.js";
 import { pause } from "../support/back-off.js";
-import { type Log, seldom } from "../support/log.js";
+import { type Log, oncePerMinute } from "../support/log.js";
 import type { Trail } from "./trail.js";
 
 const POLL_MS = 3000;
@@ -13,7 +13,7 @@ export async function watchHosts(
   log: Log,
   signal: AbortSignal,
 ): Promise<void> {
-  const isNews = seldom();
+  const isNews = oncePerMinute();
   let seen = new Map<string, number>();
   for (; !signal.aborted; await pause(POLL_MS, signal)) {
     const failures = await readStartFailures(prefix());

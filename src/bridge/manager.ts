@@ -4,7 +4,7 @@ import { type ManagerLink, openManagerLink, targetFor, tooOldForManagers } from 
 import type { Incoming } from "../scaler/messages.js";
 import { type SchedulerLink, SILENCE_LIMIT_MS, type Terms } from "../scaler/scheduler.js";
 import type { Storage } from "../scaler/storage.js";
-import { type Log, seldom } from "../support/log.js";
+import { type Log, oncePerMinute } from "../support/log.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import type { Health } from "./health.js";
 import type { Worker } from "./worker.js";
@@ -24,7 +24,7 @@ export class Manager {
   readonly #settings: ManagerSettings;
   readonly #worker: Worker;
   readonly #health: Health;
-  readonly #isNews = seldom();
+  readonly #isNews = oncePerMinute();
   #link: ManagerLink | undefined;
   #unwantedSince: number | undefined;
   /** Set from when the bridge starts to drain. It fires when the bridge is wanted again. */

@@ -9,7 +9,7 @@ import { newWorkerIdentity, QUEUE_SIZE, SchedulerLink, type Terms } from "../sca
 import { Storage } from "../scaler/storage.js";
 import { chooseStorage, type StorageAddresses } from "../scaler/storage-address.js";
 import { BackOff, pause } from "../support/back-off.js";
-import { count, type Log, seldom } from "../support/log.js";
+import { count, type Log, oncePerMinute } from "../support/log.js";
 import { ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import type { Health, Troubles } from "./health.js";
 import { TaskInputs } from "./inputs.js";
@@ -63,7 +63,7 @@ export class Membership {
   async keep(signal: AbortSignal): Promise<void> {
     const { schedulerTimeoutMs = FOR_EVER, deathTimeoutMs = FOR_EVER, log } = this.#settings;
     let deadline = performance.now() + Math.min(schedulerTimeoutMs, deathTimeoutMs);
-    const [backOff, isNews] = [new BackOff(LONGEST_BACK_OFF_MS), seldom()];
+    const [backOff, isNews] = [new BackOff(LONGEST_BACK_OFF_MS), oncePerMinute()];
     try {
       while (!signal.aborted) {
         await this.#health.until(({ unwanted }) => !unwanted, signal).catch(ignore);

@@ -4,7 +4,7 @@ import type { SessionView } from "../dispatch/session-view.js";
 import { type Sample, Steering } from "../dispatch/steering.js";
 import { SoamError } from "../errors.js";
 import { pause } from "../support/back-off.js";
-import { type Log, seldom } from "../support/log.js";
+import { type Log, oncePerMinute } from "../support/log.js";
 import type { Health } from "./health.js";
 import type { GridSide, Worker } from "./worker.js";
 
@@ -32,7 +32,7 @@ export class Overseer {
   readonly #settings: OversightSettings;
   readonly #worker: Worker;
   readonly #health: Health;
-  readonly #isNews = seldom();
+  readonly #isNews = oncePerMinute();
   #steering: Steering;
   #ceiling = { value: Number.POSITIVE_INFINITY, due: 0 };
   #steerAt = 0;

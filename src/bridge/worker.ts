@@ -6,7 +6,7 @@ import { NO_USAGE, type ScalerCall } from "../protocol/envelope.js";
 import type { Incoming } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
 import type { Member, SchedulerLink } from "../scaler/scheduler.js";
-import { type Log, seldom } from "../support/log.js";
+import { type Log, oncePerMinute } from "../support/log.js";
 import { pickledDeath, pickledError } from "../support/pickle.js";
 import { type Deferred, deferred, ignore } from "../support/waits.js";
 import { Activity } from "./activity.js";
@@ -66,7 +66,7 @@ export class Worker implements Member {
   onCompletion: (completion: Completion) => void = ignore;
   readonly #settings: WorkerSettings;
   readonly #stopped = deferred<unknown>();
-  readonly #isNews = seldom();
+  readonly #isNews = oncePerMinute();
   readonly #repeatedStreams = new RepeatedStreams();
   #limit: number;
   #scaler: ScalerSide | undefined;

@@ -1,15 +1,16 @@
 // What several commands have in common.
+
 import { readFileSync } from "node:fs";
 import { InvalidArgumentError, Option } from "commander";
 import { SIZE_SOURCES } from "../bridge/sizing.js";
 import { messageOf } from "../errors.js";
 import { checkApplicationName } from "../profile/names.js";
-import type { ConnectOptions } from "../soam/connection.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { expandHome } from "../support/paths.js";
 import { readTextFile } from "../support/text-file.js";
 import type { BuildOptions } from "../symphony/compiler.js";
+import type { Credentials } from "../symphony/credentials.js";
 import { ofKind } from "./options/kinds.js";
 
 /** Makes a check's failure count as misuse. */
@@ -64,9 +65,7 @@ export const passwordFileOption = (): Option =>
     "read the password from this file instead of $SOAM_PASSWORD",
   ).argParser(filePath);
 
-export async function credentialsFrom(
-  passwordFile: string | undefined,
-): Promise<Pick<ConnectOptions, "password">> {
+export async function credentialsFrom(passwordFile: string | undefined): Promise<Credentials> {
   if (passwordFile === undefined) return {};
   const password = (await readTextFile(passwordFile, "password file"))
     .split("\n")

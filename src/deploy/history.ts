@@ -1,12 +1,12 @@
 // The profiles that deploys have replaced. Symphony keeps only the current one, so these are kept here.
 
-import { createHash, randomUUID } from "node:crypto";
-import { mkdir, readFile, rename, stat, writeFile } from "node:fs/promises";
+import { createHash } from "node:crypto";
+import { mkdir, readFile, stat } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { errnoOf, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile } from "../profile/compare.js";
 import { isPackageOf } from "../profile/names.js";
-import { stateFolder } from "../support/files.js";
+import { replaceFile, stateFolder } from "../support/files.js";
 import { expandHome } from "../support/paths.js";
 import type { RegisteredApplication } from "../symphony/applications.js";
 import type { Install } from "../symphony/install.js";
@@ -61,16 +61,14 @@ export async function readHistory(file: string): Promise<History> {
 }
 
 export async function writeHistory(file: string, { earlier, registered }: History): Promise<void> {
-  const draft = `${file}.${randomUUID()}`;
   // A profile's variables may hold secrets. A folder that exists keeps its mode, so a team can share one.
   await mkdir(dirname(file), { recursive: true, mode: 0o700 });
   const isOpenToAll = ((await stat(dirname(file))).mode & 0o001) !== 0;
-  await writeFile(
-    draft,
+  replaceFile(
+    file,
     JSON.stringify({ version: FORMAT_VERSION, earlier: earlier.slice(-MAX_EARLIER), registered }),
     { mode: isOpenToAll ? 0o660 : 0o666 },
   );
-  await rename(draft, file);
 }
 
 /** Whether soam-bridge deployed it, from here or from another machine. */

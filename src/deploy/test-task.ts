@@ -7,14 +7,15 @@ import { hasCode, TimeoutError } from "../errors.js";
 import type { Profile, Service } from "../profile/model.js";
 import type { Origin, Versions } from "../protocol/envelope.js";
 import { type StartFailure, startLogPrefix, watchStartFailures } from "../protocol/start-logs.js";
-import { type ConnectOptions, connect } from "../soam/connection.js";
+import { connect } from "../soam/connection.js";
 import type { Session } from "../soam/session.js";
 import type { Log } from "../support/log.js";
 import { deferred, ignore } from "../support/waits.js";
+import type { Credentials } from "../symphony/credentials.js";
 import type { Install } from "../symphony/install.js";
 
 export interface TestOptions {
-  credentials: Pick<ConnectOptions, "user" | "password">;
+  credentials: Credentials;
   /** Where the application has several. */
   service?: string | undefined;
   testTimeoutMs: number;

@@ -1,7 +1,8 @@
 import { hasCode, messageOf } from "../errors.js";
 import type { Log } from "../support/log.js";
 import { listOpenSessions } from "../symphony/applications.js";
-import { type Commands, isPasswordRefusal } from "../symphony/commands.js";
+import type { Commands } from "../symphony/commands.js";
+import { isPasswordRefusal } from "../symphony/credentials.js";
 import type { Sample } from "./steering.js";
 
 const RETRY_MS = 15_000;

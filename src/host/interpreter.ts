@@ -1,8 +1,9 @@
 import type { Duplex } from "node:stream";
 import { type Frame, frameParts, parseFrames, REPLIES_FD, REQUESTS_FD } from "../protocol/frames.js";
 import { parseStream } from "../support/byte-reader.js";
+import { Condition } from "../support/condition.js";
 import { describeExit } from "../support/programs.js";
-import { type Deferred, deferred, ignore, waitFor } from "../support/waits.js";
+import { deferred, ignore, waitFor } from "../support/waits.js";
 import { writeBatched } from "../support/write-batched.js";
 import type { Guardian, Tree } from "./process-tree.js";
 
@@ -26,7 +27,7 @@ export class Executor<Greeting> {
   readonly #tree: Tree;
   readonly #frames: Frame[] = [];
   readonly #gone = deferred();
-  #changed: Deferred<void> | undefined;
+  readonly #changed = new Condition("the call");
   #lastWords = "";
   #alive = true;
   #ending: string | undefined;
@@ -40,7 +41,7 @@ export class Executor<Greeting> {
       child.stdio[REPLIES_FD] as Duplex,
       parseFrames((frame) => {
         this.#frames.push(frame);
-        this.#changed?.resolve();
+        this.#changed.notify();
       }),
     );
     child.stderr?.on("data", (chunk: Buffer) => {
@@ -79,8 +80,7 @@ export class Executor<Greeting> {
   async next<Header = Record<string, unknown>>(timeoutMs?: number): Promise<Frame<Header>> {
     while (this.#frames.length === 0) {
       if (this.#ending) throw new Error(this.#ending);
-      this.#changed = deferred();
-      await waitFor(this.#changed.promise, "the call", { timeoutMs });
+      await this.#changed.wait({ timeoutMs });
     }
     return this.#frames.shift() as Frame<Header>;
   }
@@ -96,7 +96,7 @@ export class Executor<Greeting> {
     for (const stream of this.#tree.child.stdio) stream?.destroy();
     const said = this.#lastWords.trim();
     this.#ending ??= `${how}.${said && ` Its last output:\n${said}`}`;
-    this.#changed?.resolve();
+    this.#changed.notify();
     this.#gone.resolve();
   }
 }

@@ -1,11 +1,11 @@
 // What the local grid keeps from one start to the next: packages, applications' profiles, added consumers and the plan.
 import { randomUUID } from "node:crypto";
-import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { copyFile, mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { create, list } from "tar";
 import { messageOf, SoamError } from "../errors.js";
-import { withScratch } from "../support/files.js";
+import { replaceFile, withScratch } from "../support/files.js";
 import { findProgram, runProgram } from "../support/programs.js";
 import { unpackInto } from "./unpack.js";
 
@@ -145,8 +145,7 @@ export class Store {
   }
 
   #save(): void {
-    writeFileSync(`${this.#file}.new`, JSON.stringify(this.#contents, null, 2));
-    renameSync(`${this.#file}.new`, this.#file);
+    replaceFile(this.#file, JSON.stringify(this.#contents, null, 2));
   }
 }
 

@@ -1,7 +1,7 @@
 // Appends a line for each task. Whatever happens to the disk, tasks go on.
 import { type FileHandle, open } from "node:fs/promises";
 import { messageOf, SoamError } from "../errors.js";
-import { count, type Log, seldom } from "../support/log.js";
+import { count, type Log, oncePerMinute } from "../support/log.js";
 import { ignore, waitFor } from "../support/waits.js";
 import { TASK_LOG_VERSION, type TaskRecord } from "./record.js";
 
@@ -17,7 +17,7 @@ export class TaskLog {
   dropped = 0;
   readonly #file: string;
   readonly #log: Log;
-  readonly #isNews = seldom();
+  readonly #isNews = oncePerMinute();
   #waiting: Buffer[] = [];
   #waitingBytes = 0;
   #timer: NodeJS.Timeout | undefined;

@@ -1,6 +1,7 @@
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { checkWait, ignore, type WaitOptions, waitFor } from "../support/waits.js";
+import type { Credentials } from "../symphony/credentials.js";
 import { checkText, wrongValue } from "./arguments.js";
 import { ConnectionError } from "./exceptions.js";
 import { Hub } from "./hub.js";
@@ -13,12 +14,11 @@ import {
   withDefaultTimeout,
 } from "./session-options.js";
 
-export interface ConnectOptions extends WaitOptions {
-  /** The default is `$SOAM_USER`, or else Guest. */
-  user?: string | undefined;
-  /** The default is `$SOAM_PASSWORD`, or else Guest. */
-  password?: string | undefined;
-}
+export interface ConnectOptions extends Credentials, WaitOptions {}
+
+/** How Symphony words a refused logon is not published. */
+const LOGON_REFUSED =
+  /password|authenticat|credential|security error|not authori[sz]ed|account.{0,20}locked/i;
 
 /** Connects to an application on the grid that `$SOAM_HOME` names. Waits 60 s unless told otherwise. */
 export async function connect(application: string, options: ConnectOptions = {}): Promise<Connection> {
@@ -39,6 +39,12 @@ export async function connect(application: string, options: ConnectOptions = {})
     return connection;
   } catch (error) {
     connection.abandon();
+    // The cause has the SDK's own words, in which the application's name must not count.
+    if (
+      error instanceof ConnectionError &&
+      LOGON_REFUSED.test(messageOf(error.cause).replaceAll(application, ""))
+    )
+      error.reason = "PASSWORD_REJECTED";
     if (error instanceof SoamError && error.code !== "ABORTED") {
       error.message += ' Check with "soamview app" that the grid is up and the application is enabled.';
     }

@@ -1,7 +1,9 @@
 // Results that wait for `Session.results`. Their outputs stay in the shim until they are read.
+
 import { Yallist } from "yallist";
 import { SoamError } from "../errors.js";
-import { checkWait, type Deferred, deferred, type WaitOptions, waitFor } from "../support/waits.js";
+import { Condition } from "../support/condition.js";
+import { checkWait, type WaitOptions } from "../support/waits.js";
 import { populate } from "./deserialize.js";
 import type { Fetcher } from "./fetcher.js";
 import type { Hub } from "./hub.js";
@@ -49,7 +51,7 @@ export class Inbox {
   readonly #outputs = new Set<number>();
   readonly #readers = new Set<{ isWaiting: boolean }>();
   #unreadAtStart = 0;
-  #changed: Deferred<void> | undefined;
+  readonly #changed = new Condition("a result");
   #end: { failure: SoamError | undefined } | undefined;
 
   constructor(hub: Hub, fetcher: Fetcher | undefined, onChange: () => void) {
@@ -88,8 +90,7 @@ export class Inbox {
   }
 
   wake(): void {
-    this.#changed?.resolve();
-    this.#changed = undefined;
+    this.#changed.notify();
   }
 
   /** Readers get what has arrived, and then the failure if there is one. */
@@ -146,8 +147,7 @@ export class Inbox {
   }
 
   async #wait(reader: { isWaiting: boolean }, options: WaitOptions): Promise<void> {
-    this.#changed ??= deferred();
-    const changed = waitFor(this.#changed.promise, "a result", options);
+    const changed = this.#changed.wait(options);
     reader.isWaiting = true;
     this.#onChange();
     try {

@@ -1,10 +1,22 @@
-import { createHash } from "node:crypto";
-import { createReadStream } from "node:fs";
+import { createHash, randomUUID } from "node:crypto";
+import {
+  closeSync,
+  createReadStream,
+  fchmodSync,
+  fchownSync,
+  fsyncSync,
+  openSync,
+  realpathSync,
+  renameSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { mkdtemp, readdir, readFile, rm } from "node:fs/promises";
 import { homedir, tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import { SoamError } from "../errors.js";
+import { errnoOf, SoamError } from "../errors.js";
 
 /** A file that ships with soam-bridge, by its path from the package's root. */
 export function shipped(path: string): string {
@@ -35,6 +47,51 @@ export async function sha256Of(file: string): Promise<string> {
   const hash = createHash("sha256");
   for await (const chunk of createReadStream(file)) hash.update(chunk);
   return hash.digest("hex");
+}
+
+export interface ReplaceOptions {
+  /** The default lets only the owner read the file. The umask applies, except with `preserve`. */
+  mode?: number;
+  /** For a file that the site manages: a link is followed, and a file that exists keeps its owner and mode. */
+  preserve?: boolean;
+}
+
+/** Writes a file so that a reader, or a crash, finds either the old text or the new. It is on the disk on return. */
+export function replaceFile(
+  path: string,
+  text: string,
+  { mode = 0o600, preserve }: ReplaceOptions = {},
+): void {
+  const old = preserve ? statSync(path, { throwIfNoEntry: false }) : undefined;
+  const file = old ? realpathSync(path) : path;
+  const draft = `${file}.${randomUUID()}`;
+  const descriptor = openSync(draft, "wx", preserve ? 0o600 : mode);
+  try {
+    writeFileSync(descriptor, text);
+    if (old && process.getuid?.() === 0) fchownSync(descriptor, old.uid, old.gid);
+    if (preserve) fchmodSync(descriptor, old?.mode ?? mode);
+    fsyncSync(descriptor);
+    renameSync(draft, file);
+  } catch (error) {
+    rmSync(draft, { force: true });
+    throw error;
+  } finally {
+    closeSync(descriptor);
+  }
+  syncFolder(dirname(file));
+}
+
+function syncFolder(folder: string): void {
+  let descriptor: number | undefined;
+  try {
+    descriptor = openSync(folder, "r");
+    fsyncSync(descriptor);
+  } catch (error) {
+    // A shared folder may be closed to listing, and some network file systems cannot sync one.
+    if (errnoOf(error) !== "EACCES" && errnoOf(error) !== "EINVAL") throw error;
+  } finally {
+    if (descriptor !== undefined) closeSync(descriptor);
+  }
 }
 
 /** Where soam-bridge keeps what must outlast a command. */

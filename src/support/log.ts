@@ -105,8 +105,8 @@ export function count(number: number, noun: string): string {
   return `${number} ${noun}${number === 1 ? "" : "s"}`;
 }
 
-/** For what may recur without end. The result is true at most once a minute for each key. */
-export function seldom(): (key: string) => boolean {
+/** Makes a filter for messages that may repeat without end. It passes each key at most once a minute. */
+export function oncePerMinute(): (key: string) => boolean {
   const said = new LRUCache<string, true>({ max: 1000, ttl: 60_000 });
   return (key) => !said.has(key) && Boolean(said.set(key, true));
 }

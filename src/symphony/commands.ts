@@ -1,5 +1,6 @@
 import { hasCode, SoamError, TimeoutError } from "../errors.js";
 import { type Finished, findProgram, quoteForShell, runProgram } from "../support/programs.js";
+import type { PasswordLockout } from "./credentials.js";
 import type { Install } from "./install.js";
 
 export interface CommandSettings {
@@ -8,12 +9,17 @@ export interface CommandSettings {
   timeoutMs?: number | undefined;
   /** Given only if the user accepts that it shows in the process list. An existing logon is still preferred. */
   logon?: { user: string; password: string } | undefined;
-  /** For a caller that asks without end. After one refusal the password is withheld, lest the account be locked. */
-  refusals?: { count: number };
+  /** For a caller that runs commands without end. Once the password is rejected, they run without it. */
+  lockout?: PasswordLockout;
   /** What the user knows the timeout as, if not as --command-timeout. */
   timeoutName?: string;
   /** Hears of each command that has ended, as it would be typed but for its logon. */
   onFinished?: (command: string, finished: Finished) => void;
+}
+
+export interface CommandResult extends Finished {
+  /** Whether the command was given `-u` and `-x`. */
+  usedPassword?: boolean;
 }
 
 export type CommandLine = [name: string, ...args: string[]];
@@ -66,14 +72,14 @@ export class Commands {
   }
 
   /** Leaves the exit status for the caller to judge. */
-  async attempt(name: string, args: string[]): Promise<Finished> {
-    const logon = await this.#logonOptions(name);
-    const finished = await this.#start(name, args, logon);
-    const { refusals, onFinished } = this.settings;
+  async attempt(name: string, args: string[]): Promise<CommandResult> {
+    const logonOptions = await this.#logonOptions(name);
+    const finished = await this.#start(name, args, logonOptions);
+    const result = { ...finished, usedPassword: logonOptions.length > 0 };
+    const { logon, lockout, onFinished } = this.settings;
     onFinished?.(typed(name, args), finished);
-    if (refusals && logon.length > 0 && isPasswordRefusal(this.failure(name, args, finished)))
-      refusals.count++;
-    return finished;
+    if (logon && result.status !== 0) lockout?.noteFailure(logon, this.failure(name, args, result));
+    return result;
   }
 
   /** Returns the standard output of a command that must succeed. */
@@ -89,7 +95,7 @@ export class Commands {
     return typed(name, [...args, ...logon.slice(0, -1)]) + (logon.length > 0 ? ` ${HIDDEN}` : "");
   }
 
-  failure(name: string, args: string[], { status, stdout, stderr }: Finished): SoamError {
+  failure(name: string, args: string[], { status, stdout, stderr, usedPassword }: CommandResult): SoamError {
     const said = this.#hide(`${stderr}\n${stdout}`.trim()).slice(0, 2000) || "(nothing)";
     const how =
       status === 0
@@ -101,16 +107,16 @@ export class Commands {
         "CONNECT_FAILED",
         `${failed}\nStart the grid, or check that this host can reach it.`,
       );
+    if (status === 0 || !NOT_LOGGED_ON.test(said)) return new SoamError("COMMAND_FAILED", failed);
     const advice = this.settings.logon ? PASSWORD_ADVICE : LOGON_ADVICE;
-    return new SoamError(
-      "COMMAND_FAILED",
-      status !== 0 && NOT_LOGGED_ON.test(said) ? `${failed}\n${advice}` : failed,
-    );
+    const error = new SoamError("COMMAND_FAILED", `${failed}\n${advice}`);
+    if (usedPassword) error.reason = "PASSWORD_REJECTED";
+    return error;
   }
 
   async #logonOptions(name: string): Promise<string[]> {
-    const { logon, refusals } = this.settings;
-    if (refusals?.count) return [];
+    const { logon, lockout } = this.settings;
+    if (logon && lockout && !lockout.allows(logon)) return [];
     // egosh has no such options.
     return logon && name !== "egosh" && (await this.needsPassword())
       ? ["-u", logon.user, "-x", logon.password]
@@ -152,9 +158,4 @@ function typed(name: string, args: string[]): string {
 /** For a question that can do without an answer, unless the grid is down or the wait was ended. */
 export function unlessCommandFailed(error: unknown): undefined {
   if (!hasCode(error, "COMMAND_FAILED")) throw error;
-}
-
-/** Whether a command that could have been given a password was refused its logon. */
-export function isPasswordRefusal(error: unknown): boolean {
-  return hasCode(error, "COMMAND_FAILED") && error.message.endsWith(PASSWORD_ADVICE);
 }

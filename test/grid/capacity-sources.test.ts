@@ -4,6 +4,7 @@ import { Pool } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { SymphonyMembership, symphonyDemand } from "../../src/capacity/sources/symphony.js";
 import { Commands } from "../../src/symphony/commands.js";
+import { PasswordLockout } from "../../src/symphony/credentials.js";
 import { findInstall } from "../../src/symphony/install.js";
 import { NEVER, ONE_CORE, waitingIn } from "../support/capacity-world.js";
 import { eventually, soleError } from "../support/checks.js";
@@ -108,7 +109,7 @@ describe("Symphony", () => {
   test("a password that was refused is not tried again, since that would lock the account", async () => {
     const tries = fileOf("tries", "");
     const soamview = `case "$*" in *" -x "*) echo >> ${tries};; esac; echo "Wrong password" >&2; exit 1`;
-    const settings = { logon: { user: "risk", password: "stale" }, refusals: { count: 0 } };
+    const settings = { logon: { user: "risk", password: "stale" }, lockout: new PasswordLockout() };
     const commands = new Commands(findInstall(withCommands(grid, { soamview })), settings);
     const source = symphonyDemand(commands, "Calls", ONE_CORE);
     for (const _ of [1, 2, 3]) await expect(source.read(NEVER)).rejects.toThrow(/Wrong password/);

@@ -257,6 +257,7 @@ describe("failures", () => {
     const refused = await logsOnAs("night:another").catch((error) => error);
     expect(refused).toMatchObject({
       code: "CONNECT_FAILED",
+      reason: "PASSWORD_REJECTED",
       message: expect.stringMatching(/password is wrong/),
     });
     expect(refused.message).not.toMatch(/made-up/);
@@ -264,6 +265,7 @@ describe("failures", () => {
 
   it("names an unknown application or session type", async () => {
     await expect(connect("Nowhere")).rejects.toThrow(/Nowhere is not registered.*soamview app/);
+    await expect(connect("Passwords")).rejects.not.toHaveProperty("reason");
     const { connection } = await open("Orders");
     await expect(connection.createSession({ type: "Fancy" })).rejects.toThrow(/no session type Fancy/);
   });

@@ -1,4 +1,5 @@
 // Makes what a configuration describes. Nothing here contacts any system.
+
 import { resolve } from "node:path";
 import { invalid, SoamError } from "../../errors.js";
 import type { Address } from "../../scaler/address.js";
@@ -6,6 +7,7 @@ import { Monitor } from "../../scaler/monitor.js";
 import { readTlsSettings } from "../../scaler/transport.js";
 import { count, type Log } from "../../support/log.js";
 import { Commands } from "../../symphony/commands.js";
+import { PasswordLockout } from "../../symphony/credentials.js";
 import { createProvider } from "../batch/providers.js";
 import { createQueueDemand, createQueueMembership } from "../batch/queues.js";
 import type { DemandSource, HostProvider, Membership } from "../model.js";
@@ -108,7 +110,7 @@ function gridCommands(access: Access, timeoutMs: number): Commands {
   const { install, settings } = access.commands(timeoutMs);
   return new Commands(install, {
     ...settings,
-    refusals: { count: 0 },
+    lockout: new PasswordLockout(),
     timeoutName: "demand.timeout_seconds",
   });
 }

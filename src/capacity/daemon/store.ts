@@ -1,8 +1,10 @@
 // A versioned JSON file that one process at a time may change, and that a crash leaves either old or new.
-import { closeSync, fsyncSync, mkdirSync, openSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+
+import { mkdirSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import type { z } from "zod";
 import { errnoOf, messageOf, SoamError } from "../../errors.js";
+import { replaceFile } from "../../support/files.js";
 import { type LockOptions, lockState } from "./lock.js";
 
 export interface Format<State> {
@@ -17,23 +19,6 @@ export interface Store<State> {
   /** The state is on the disk when this returns. */
   save(): void;
   close(): void;
-}
-
-function sync(path: string, flags: string, text?: string): void {
-  const descriptor = openSync(path, flags, 0o600);
-  try {
-    if (text !== undefined) writeFileSync(descriptor, text);
-    fsyncSync(descriptor);
-  } finally {
-    closeSync(descriptor);
-  }
-}
-
-/** For one writer at a time. */
-export function writeDurably(file: string, text: string): void {
-  sync(`${file}.new`, "w", text);
-  renameSync(`${file}.new`, file);
-  sync(dirname(file), "r");
 }
 
 export function readState<State>(file: string, { version, schema, empty }: Format<State>): State {
@@ -82,7 +67,7 @@ export async function openStore<State>(
     const save = (): void => {
       const text = `${JSON.stringify(state)}\n`;
       try {
-        if (text !== saved) writeDurably(file, text);
+        if (text !== saved) replaceFile(file, text);
       } catch (cause) {
         throw cannotSave(cause);
       }

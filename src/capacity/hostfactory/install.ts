@@ -10,7 +10,7 @@ import { type Access, openProvider, openWorkload } from "../daemon/assemble.js";
 import type { Config } from "../daemon/config.js";
 import { lockState } from "../daemon/lock.js";
 import { OPERATIONS, type Role } from "./contract.js";
-import { Registry, replaceFile } from "./registry.js";
+import { Registry, writeSiteFile } from "./registry.js";
 import { checkOffered, templatesToOrder } from "./templates.js";
 
 export interface Installation extends Access {
@@ -135,9 +135,9 @@ async function register(installation: Installation, required: Record<string, unk
   }
 
   const environment = join(confDir, `${role}s`, name, "environment.sh");
-  if (!existsSync(environment)) replaceFile(environment, environmentScript(), 0o644);
+  if (!existsSync(environment)) writeSiteFile(environment, environmentScript(), 0o644);
   for (const operation of OPERATIONS[role])
-    replaceFile(
+    writeSiteFile(
       join(scripts, `${operation}.sh`),
       operationScript(installation, operation, environment),
       0o755,

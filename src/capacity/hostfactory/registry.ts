@@ -1,18 +1,10 @@
 // One of HostFactory's registration files, which a site's other plug-ins share.
-import {
-  chmodSync,
-  chownSync,
-  existsSync,
-  mkdirSync,
-  realpathSync,
-  renameSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from "node:fs";
+
+import { existsSync, mkdirSync } from "node:fs";
 import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import { replaceFile } from "../../support/files.js";
 import { parseJson } from "../../support/json.js";
 import { readTextFile } from "../../support/text-file.js";
 import { checkShape } from "../planner/schema.js";
@@ -20,19 +12,9 @@ import { checkShape } from "../planner/schema.js";
 export type Entry = { name: string } & Record<string, unknown>;
 
 /** In one step, since HostFactory may be reading or running it. A file that is there keeps its owner and mode. */
-export function replaceFile(path: string, text: string, mode: number): void {
+export function writeSiteFile(path: string, text: string, mode: number): void {
   mkdirSync(dirname(path), { recursive: true });
-  const old = statSync(path, { throwIfNoEntry: false });
-  const file = old ? realpathSync(path) : path;
-  const draft = `${file}.soam-bridge-new`;
-  try {
-    writeFileSync(draft, text, { mode: 0o600 });
-    if (old && process.getuid?.() === 0) chownSync(draft, old.uid, old.gid);
-    chmodSync(draft, old?.mode ?? mode);
-    renameSync(draft, file);
-  } finally {
-    rmSync(draft, { force: true });
-  }
+  replaceFile(path, text, { mode, preserve: true });
 }
 
 export class Registry {
@@ -70,6 +52,6 @@ export class Registry {
   }
 
   save(): void {
-    if (this.#isChanged) replaceFile(this.file, `${JSON.stringify(this.#content, null, 4)}\n`, 0o644);
+    if (this.#isChanged) writeSiteFile(this.file, `${JSON.stringify(this.#content, null, 4)}\n`, 0o644);
   }
 }

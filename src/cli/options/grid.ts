@@ -1,8 +1,9 @@
 // The options of commands that run Symphony's own, or that send a test task.
+
 import type { Command } from "commander";
-import type { ConnectOptions } from "../../soam/connection.js";
 import { createLog, type Log } from "../../support/log.js";
 import { type CommandSettings, Commands, DEFAULT_COMMAND_SECONDS } from "../../symphony/commands.js";
+import type { Credentials } from "../../symphony/credentials.js";
 import { findInstall } from "../../symphony/install.js";
 import { credentialsFrom, passwordFileOption, seconds } from "../shared.js";
 import { watchSignals } from "../signals.js";
@@ -15,7 +16,7 @@ export interface GridFlags {
 
 export interface GridAccess {
   settings: CommandSettings;
-  credentials: Pick<ConnectOptions, "user" | "password">;
+  credentials: Credentials;
   signal: AbortSignal;
   stopNow: AbortSignal;
   log: Log;

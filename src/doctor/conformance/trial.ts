@@ -1,16 +1,18 @@
 // What a conformance check is, and what it has to work with.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect, isDeepStrictEqual } from "node:util";
 import { unlessStartFails } from "../../deploy/test-task.js";
 import { readProfile } from "../../profile/read.js";
 import { startLogPrefix } from "../../protocol/start-logs.js";
-import { type Connection, type ConnectOptions, connect } from "../../soam/connection.js";
+import { type Connection, connect } from "../../soam/connection.js";
 import { BytesMessage } from "../../soam/message.js";
 import type { Session } from "../../soam/session.js";
 import type { SessionOptions } from "../../soam/session-options.js";
 import { ignore } from "../../support/waits.js";
 import { listOpenSessions } from "../../symphony/applications.js";
 import { type CommandSettings, Commands } from "../../symphony/commands.js";
+import type { Credentials } from "../../symphony/credentials.js";
 import type { Install } from "../../symphony/install.js";
 import type { Order } from "./orders.js";
 import { SESSION_TYPES } from "./scratch-application.js";
@@ -34,7 +36,7 @@ export class NotApplicable extends Error {}
 export interface TrialSettings {
   install: Install;
   commands: Omit<CommandSettings, "signal">;
-  credentials: Pick<ConnectOptions, "user" | "password">;
+  credentials: Credentials;
   application: string;
   consumer: string;
   python: string;
