@@ -1,7 +1,7 @@
 // Watches one session: steers the limit, and notices when the grid runs nothing or children cannot start.
 
 import type { SessionView } from "../dispatch/session-view.js";
-import { type Sample, Steering } from "../dispatch/steering.js";
+import { type Sample, Steering } from "../dispatch/core/steering.js";
 import { SoamError } from "../errors.js";
 import { pause } from "../support/back-off.js";
 import { type Log, oncePerMinute } from "../support/log.js";

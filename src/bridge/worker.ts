@@ -1,6 +1,6 @@
 import type { Input } from "../dispatch/input-policy.js";
 import { deathOf, HostUnavailable, type Ran, type RunnerClient } from "../dispatch/runner-client.js";
-import { type Completion, roomFor } from "../dispatch/steering.js";
+import { type Completion, roomFor } from "../dispatch/core/steering.js";
 import { hasCode, messageOf, type SoamError, type SoamErrorCode } from "../errors.js";
 import { NO_USAGE, type ScalerCall } from "../protocol/envelope.js";
 import type { Incoming } from "../scaler/messages.js";

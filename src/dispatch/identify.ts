@@ -7,7 +7,7 @@ import { BytesMessage } from "../soam/message.js";
 import type { Session } from "../soam/session.js";
 import type { ByteEncoding } from "../soam/streams.js";
 import { ignore, type WaitOptions } from "../support/waits.js";
-import { type Carriage, noAnswer, RunnerClient } from "./runner-client.js";
+import { type Framing, noAnswer, RunnerClient } from "./runner-client.js";
 
 /** The last two are Scaler's: one returns a pickled value, and the other a pickled pair of a tag and a value. */
 export type ServiceKind = "soam-bridge runner" | "PickleRunner" | "ScalerService";
@@ -39,8 +39,8 @@ export async function identifyService(
     const session = await createSession();
     try {
       const service = await serviceOf(session, encoding, wait);
-      const carriage: Carriage = { encoding, ...(service !== "soam-bridge runner" && IN_PICKLES) };
-      return { service, encoding, session, runner: new RunnerClient(session, carriage) };
+      const framing: Framing = { encoding, ...(service !== "soam-bridge runner" && IN_PICKLES) };
+      return { service, encoding, session, runner: new RunnerClient(session, framing) };
     } catch (cause) {
       if (hasCode(cause, "TIMEOUT")) {
         const error = noAnswer(wait, cause);
@@ -65,7 +65,7 @@ export async function identifyService(
   );
 }
 
-const IN_PICKLES: Omit<Carriage, "encoding"> = {
+const IN_PICKLES: Omit<Framing, "encoding"> = {
   wrap: wrapInPickle,
   unwrap: (reply) => unwrapPickle(reply).envelope,
 };

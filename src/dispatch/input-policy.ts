@@ -9,18 +9,30 @@ export interface Input {
   id?: string;
 }
 
-export interface Attempt {
-  /** The place of this attempt in the session's order of sending. */
+/** How one envelope carries its inputs. */
+export interface InputPlan {
+  /** The envelope's place in the session's order of sending. */
   order: number;
   inputs: InputRef[];
   blobs: Uint8Array[];
 }
 
-/** A call that keeps meeting cold instances stops trying its luck. */
+/** An instance lacked inputs that an envelope only named. */
+export interface Miss {
+  /** That envelope's `order`. */
+  order: number;
+  instance: string;
+  ids: string[];
+  /** How often this call has missed. */
+  count: number;
+}
+
+/** After this many misses, a call carries every input whatever else is on its way. */
 export const MAX_MISSES = 8;
 
 const MAX_UNASKED = 1024;
 
+/** Remembers what one session has sent, so that a large input travels once to each instance. */
 export class InputPolicy {
   readonly #sent = new LRUCache<string, true>({ max: 100_000 });
   /** The latest resend and how many there have been, by the instance that missed and the id that it lacked. */
@@ -29,23 +41,19 @@ export class InputPolicy {
   readonly #stillCold = new LRUCache<string, { instance: string; calls: number }>({ max: 10_000 });
   #order = 0;
 
-  first(inputs: Input[]): Attempt {
-    return this.#attempt(inputs, false);
+  first(inputs: Input[]): InputPlan {
+    return this.#plan(inputs, false);
   }
 
   /**
-   * A resend carries every input, so it cannot miss. If one that was sent after the missed attempt is
+   * A resend carries every input, so it cannot miss. If one that was sent after the envelope that missed is
    * already on its way for this instance, the call just queues up behind that.
    */
-  afterMiss(
-    inputs: Input[],
-    missed: Attempt,
-    miss: { instance: string; ids: string[]; count: number },
-  ): Attempt {
+  afterMiss(inputs: Input[], miss: Miss): InputPlan {
     const keys = miss.ids.map((id) => `${miss.instance}/${id}`);
-    const covered = keys.every((key) => (this.#resends.get(key)?.order ?? 0) > missed.order);
-    if (covered && miss.count < MAX_MISSES) return this.#attempt(inputs, false);
-    const resend = this.#attempt(inputs, true);
+    const covered = keys.every((key) => (this.#resends.get(key)?.order ?? 0) > miss.order);
+    if (covered && miss.count < MAX_MISSES) return this.#plan(inputs, false);
+    const resend = this.#plan(inputs, true);
     for (const id of miss.ids) {
       const key = `${miss.instance}/${id}`;
       const count = (this.#resends.get(key)?.count ?? 0) + 1;
@@ -58,10 +66,9 @@ export class InputPolicy {
   }
 
   /** That instance now has these inputs. */
-  afterRun(inputs: Input[], instance: string): void {
+  afterRun(ids: string[], instance: string): void {
     if (this.#stillCold.size === 0) return;
-    for (const { id = "" } of inputs)
-      if (this.#stillCold.get(id)?.instance === instance) this.#stillCold.delete(id);
+    for (const id of ids) if (this.#stillCold.get(id)?.instance === instance) this.#stillCold.delete(id);
   }
 
   #isOwed(id: string): boolean {
@@ -70,7 +77,7 @@ export class InputPolicy {
     return cold !== undefined;
   }
 
-  #attempt(inputs: Input[], everything: boolean): Attempt {
+  #plan(inputs: Input[], everything: boolean): InputPlan {
     const blobs: Uint8Array[] = [];
     const carried = new Map<string, InputRef>();
     const refs = inputs.map(({ id, bytes }): InputRef => {

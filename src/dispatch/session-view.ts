@@ -1,20 +1,21 @@
 import { hasCode, messageOf } from "../errors.js";
 import type { Log } from "../support/log.js";
-import { listOpenSessions } from "../symphony/applications.js";
+import { listOpenSessions, listRunningTasks, type OpenSession } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
-import { isPasswordRefusal } from "../symphony/credentials.js";
-import type { Sample } from "./steering.js";
+import { PasswordLockout } from "../symphony/credentials.js";
+import type { Sample } from "./core/steering.js";
 
 const RETRY_MS = 15_000;
 
-/** Reads a session's counts from `soamview`, and does without for a while when that fails. */
+/** Reads what `soamview` says of our sessions, and does without for a while when that fails. */
 export class SessionView {
   readonly #openCommands: () => Promise<Commands>;
   readonly #application: string;
   readonly #log: Log;
+  readonly #lockout = new PasswordLockout();
   #commands: Commands | undefined;
   #retryAt = 0;
-  #refusedPassword: string | undefined;
+  #hasWarnedOfListing = false;
 
   /** `openCommands` is called again after each failure, since the logon or the password may have changed. */
   constructor(openCommands: () => Promise<Commands>, application: string, log: Log) {
@@ -23,41 +24,66 @@ export class SessionView {
     this.#log = log;
   }
 
-  async read(sessionId: string): Promise<Sample | undefined> {
-    if (performance.now() < this.#retryAt) return undefined;
-    const commands = this.#commands ?? (await this.#openCommands());
-    const password = commands.settings.logon?.password;
-    // Each try with it would count towards locking the account.
-    if (password && password === this.#refusedPassword) return undefined;
+  async sample(sessionIds: string[]): Promise<Sample | undefined> {
     try {
-      // A suspended session is only among all of them, which may be a long list.
-      const sample =
-        (await this.#find(commands, sessionId, "open")) ?? (await this.#find(commands, sessionId, "all"));
-      [this.#commands, this.#retryAt] = [commands, 0];
-      return sample;
+      return await this.#withCommands(async (commands) => {
+        const isOurs = ({ id }: OpenSession): boolean => sessionIds.includes(id);
+        const open = await listOpenSessions(commands, this.#application, "open");
+        // A suspended session is only among all of them, which may be a long list.
+        const sessions = open.some(isOurs) ? open : await listOpenSessions(commands, this.#application, "all");
+        const sample = sampleOf(sessions.filter(isOurs), sessions.filter((each) => !isOurs(each)));
+        this.#retryAt = 0;
+        return sample && sessions !== open ? { ...sample, isSuspended: true } : sample;
+      });
     } catch (error) {
       if (hasCode(error, "ABORTED")) return undefined;
       if (this.#retryAt === 0)
         this.#log.warn(`Going by round trips, since the grid's counts cannot be read. ${messageOf(error)}`);
-      if (isPasswordRefusal(error)) this.#refusedPassword = password;
-      [this.#commands, this.#retryAt] = [undefined, performance.now() + RETRY_MS];
+      this.#retryAt = performance.now() + RETRY_MS;
       return undefined;
     }
   }
 
-  async #find(commands: Commands, sessionId: string, state: "open" | "all"): Promise<Sample | undefined> {
-    const sessions = await listOpenSessions(commands, this.#application, state);
-    const own = sessions.find(({ id }) => id === sessionId);
-    if (!own) return undefined;
-    if (own.running === null || own.pending === null)
-      throw new Error("soamview session has no RUN and PEND columns where expected.");
-    const ofOthers = (column: "running" | "pending"): number =>
-      sessions.reduce((sum, session) => sum + (session === own ? 0 : (session[column] ?? 0)), 0);
-    return {
-      running: own.running,
-      pending: own.pending,
-      othersPending: ofOthers("pending"),
-      othersRunning: ofOthers("running"),
-    };
+  async listRunning(sessionId: string, most: number): Promise<string[] | undefined> {
+    try {
+      return await this.#withCommands((commands) => listRunningTasks(commands, this.#application, sessionId, most));
+    } catch (error) {
+      if (hasCode(error, "ABORTED") || this.#hasWarnedOfListing) return undefined;
+      this.#hasWarnedOfListing = true;
+      this.#log.warn(
+        `Cannot tell which tasks are running, so others may wait behind cancelled ones until those end. ${messageOf(error)}`,
+      );
+      return undefined;
+    }
   }
+
+  async #withCommands<T>(use: (commands: Commands) => Promise<T>): Promise<T | undefined> {
+    if (performance.now() < this.#retryAt) return undefined;
+    const commands = this.#commands ?? (await this.#openCommands());
+    const credentials = commands.settings.logon ?? {};
+    if (!this.#lockout.allows(credentials)) return undefined;
+    try {
+      const found = await use(commands);
+      this.#commands = commands;
+      return found;
+    } catch (error) {
+      this.#commands = undefined;
+      this.#lockout.noteFailure(credentials, error);
+      throw error;
+    }
+  }
+}
+
+function sampleOf(ours: OpenSession[], others: OpenSession[]): Sample | undefined {
+  if (ours.length === 0) return undefined;
+  if (ours.some(({ running, pending }) => running === null || pending === null))
+    throw new Error("soamview session has no RUN and PEND columns where expected.");
+  const sum = (sessions: OpenSession[], column: "running" | "pending"): number =>
+    sessions.reduce((total, session) => total + (session[column] ?? 0), 0);
+  return {
+    running: sum(ours, "running"),
+    pending: sum(ours, "pending"),
+    othersPending: sum(others, "pending"),
+    othersRunning: sum(others, "running"),
+  };
 }

@@ -13,10 +13,12 @@ export function pause(milliseconds: number, signal: AbortSignal): Promise<void> 
 /** The first retry comes at once. Later ones wait twice as long each time, up to a limit. */
 export class BackOff {
   readonly #longestMs: number;
+  readonly #random: () => number;
   #failures = 0;
 
-  constructor(longestMs: number) {
+  constructor(longestMs: number, random = Math.random) {
     this.#longestMs = longestMs;
+    this.#random = random;
   }
 
   /** `lastedMs` is how long what has just failed had worked. */
@@ -24,6 +26,6 @@ export class BackOff {
     if (lastedMs > RECOVERED_MS) this.#failures = 0;
     if (this.#failures++ === 0) return 0;
     // Uneven, so that several bridges do not all come back together.
-    return Math.min(FIRST_MS * 2 ** (this.#failures - 2), this.#longestMs) * (0.75 + Math.random() / 4);
+    return Math.min(FIRST_MS * 2 ** (this.#failures - 2), this.#longestMs) * (0.75 + this.#random() / 4);
   }
 }

@@ -1,6 +1,6 @@
 // The grid here is arithmetic, and so is the time. scripts/bench-sizing measures the real thing.
 import { describe, expect, it } from "vitest";
-import { roomFor, Steering } from "../../src/dispatch/steering.js";
+import { roomFor, Steering } from "../../src/dispatch/core/steering.js";
 import { BackOff } from "../../src/support/back-off.js";
 
 const sampleOf = (limit, slots) => ({

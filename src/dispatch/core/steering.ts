@@ -1,12 +1,13 @@
 // How many tasks to keep on the grid. Pure: it is told the time.
 
-/** What the grid is doing with one session's tasks. */
+/** What the grid is doing with the tasks of our sessions. */
 export interface Sample {
   running: number;
   pending: number;
   /** Those of the application's other sessions. */
   othersPending: number;
   othersRunning: number;
+  isSuspended?: boolean;
 }
 
 export interface Completion {
@@ -21,6 +22,7 @@ const MARGIN = 0.25;
 /** A limit stands for this long before it may fall, since new instances take time to show as running. */
 const HOLD_MS = 4000;
 
+/** Keeps the limit a little above the slots that the grid grants, as those come and go. */
 export class Steering {
   /** `granted` is the slots that the whole application had, where the grid said. */
   #targets: { at: number; limit: number; rose?: boolean; granted?: number | undefined }[];

@@ -1,0 +1,71 @@
+import type { Attempts } from "./attempts.js";
+import type { CoreState } from "./state.js";
+import type { Lane } from "./lane.js";
+import type { Lanes } from "./lanes.js";
+import type { Attempt, Task } from "./task.js";
+
+/** An abandoned task that has been on the grid for less than this may well end by itself, which costs less. */
+export const ABANDON_GRACE_MS = 2000;
+const FIRST_LISTING_MS = 1000;
+const SLOWEST_LISTING_MS = 30_000;
+
+/** Frees the slots of abandoned tasks. Symphony can stop a task only by closing its session. */
+export class Retirement<Job> {
+  readonly #state: CoreState<Job>;
+  readonly #lanes: Lanes<Job>;
+  readonly #attempts: Attempts<Job>;
+
+  constructor(state: CoreState<Job>, lanes: Lanes<Job>, attempts: Attempts<Job>) {
+    this.#state = state;
+    this.#lanes = lanes;
+    this.#attempts = attempts;
+  }
+
+  /** Retires the lane of an abandoned task that is unlikely to end soon. */
+  retireIfDue({ lane, attempts }: Task<Job>): void {
+    const { sentAt } = attempts.at(-1) as Attempt;
+    if (lane?.state === "open" && this.#state.step.now - sentAt >= ABANDON_GRACE_MS) this.#lanes.retire(lane);
+  }
+
+  /** Closes retired lanes that hold nothing wanted, and asks about those that hold both kinds. */
+  closeOrList(): void {
+    // The successor shares the connection, and a deploy must not find the application without a session.
+    const isReplaced = !(this.#lanes.current?.state === "opening" && this.#lanes.current.isSuccessor);
+    for (const lane of this.#lanes.all.values()) {
+      if (lane.state !== "retired") continue;
+      if (lane.wanted === 0 && isReplaced) this.#close(lane);
+      else if (lane.wanted > 0 && lane.counts.abandoned > 0) this.#listIfDue(lane);
+    }
+  }
+
+  /**
+   * Wanted tasks may be pending behind abandoned ones, for as long as those run. If the grid names only
+   * abandoned tasks as running, closing the lane loses no work. Order proves nothing: a reclaim changes it.
+   */
+  onListed(lane: Lane, running: string[] | undefined): void {
+    lane.listing.isAnswered = true;
+    if (!running?.length || lane.state !== "retired" || lane.changedAt >= lane.listing.askedAt) return;
+    const abandoned = new Set(
+      this.#state.table
+        .inLane(lane)
+        .flatMap(({ state, attempts }) => (state === "abandoned" ? attempts.at(-1)?.gridTaskId : [])),
+    );
+    if (running.every((id) => abandoned.has(id))) this.#close(lane);
+  }
+
+  #listIfDue(lane: Lane): void {
+    const { settings, step } = this.#state;
+    const { askedAt, isAnswered } = lane.listing;
+    // The longer that nothing has changed, the less often.
+    const everyMs = Math.min(Math.max(askedAt - lane.changedAt, FIRST_LISTING_MS), SLOWEST_LISTING_MS);
+    if (!settings.canList || !isAnswered || step.now - Math.max(askedAt, lane.changedAt) < everyMs) return;
+    lane.listing = { askedAt: step.now, isAnswered: false };
+    const most = lane.wanted + lane.counts.abandoned;
+    step.emit({ type: "list", lane: lane.id, sessionId: lane.sessionId, most });
+  }
+
+  #close(lane: Lane): void {
+    this.#attempts.evict(lane);
+    this.#lanes.close(lane);
+  }
+}

@@ -1,0 +1,42 @@
+/** What differs between the ways in. */
+export interface CoreSettings {
+  /** The most tasks that may have a slot, to begin with. */
+  limit: number;
+  /** Whether the limit then follows what the grid grants. */
+  steers: boolean;
+  /** Keeps this many slots for tasks that tasks submit. */
+  nestedDepth: number;
+  /** For all the inputs and results that are in memory. */
+  budgetBytes: number;
+  /** Whether inputs are fetched from a store, and results put there. Tasks may then be handed back, and come again. */
+  hasStore: boolean;
+  /** How long a task waits for an input that the store lacks. */
+  inputTimeoutMs: number;
+  /** How long the grid may run nothing, or say nothing, before it counts as stalled. `Infinity` asks it nothing. */
+  stallTimeoutMs: number;
+  /** Whether the grid can be asked which tasks are running. */
+  canList: boolean;
+  /** Whether a session is kept open while no task needs one. */
+  keepsSession: boolean;
+  /** Waiting tasks fail once no session could be opened for this long. */
+  reconnectTimeoutMs: number;
+  /** A task fails once hosts that cannot start it have turned it away this often. */
+  maxRefusals: number;
+  /** From 0 up to 1. It spreads out the retries of several processes. */
+  random(): number;
+}
+
+export const DEFAULT_BUDGET_BYTES = 512 * 2 ** 20;
+
+/** How often the core must be told the time. */
+export const TICK_MS = 250;
+
+/** How the budget is shared out. The last two are never both full. */
+export const BUDGET_SHARES = {
+  /** Inputs that the grid has yet to accept, and results that the store has yet to. */
+  inTransit: 1 / 8,
+  /** Results that are kept in case their tasks are submitted again. */
+  recentResults: 1 / 2,
+  /** Inputs that are kept for later tasks. */
+  cachedInputs: 3 / 4,
+} as const;

@@ -1,0 +1,16 @@
+import type { Concurrency } from "./concurrency.js";
+import type { Results } from "./results.js";
+import type { CoreSettings } from "./settings.js";
+import type { StallWatch } from "./stall-watch.js";
+import type { Step } from "./stimuli.js";
+import type { TaskTable } from "./task-table.js";
+
+/** What the core's rules share. */
+export interface CoreState<Job> {
+  settings: CoreSettings;
+  step: Step<Job>;
+  table: TaskTable<Job>;
+  results: Results<Job>;
+  concurrency: Concurrency;
+  watch: StallWatch;
+}

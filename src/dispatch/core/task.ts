@@ -1,0 +1,129 @@
+// What the dispatcher knows of a task, and the states that it may pass through.
+import type { SoamError } from "../../errors.js";
+import type { Input, Miss } from "../input-policy.js";
+import type { CallSettings, Ran } from "../replies.js";
+import type { Lane } from "./lane.js";
+
+/** For each state, those that may follow it. docs/concepts.md draws this. */
+export const TRANSITIONS = {
+  /** It has just been submitted. */
+  new: ["queued", "answering"],
+  /** It waits for a slot, for memory, and for its owner's turn. */
+  queued: ["fetching", "ready", "answering", "forgotten"],
+  /** Its inputs are on their way from the store. From here on it has a slot. */
+  fetching: ["ready", "awaiting-input", "awaiting-memory", "answering", "forgotten"],
+  /** The store lacks one of its inputs. It has given up its slot, and will look again. */
+  "awaiting-input": ["queued", "forgotten"],
+  /** It has a large input, and those are fetched for one task at a time. */
+  "awaiting-memory": ["fetching", "forgotten"],
+  /** Its inputs are in memory, and it waits for a lane to take it. */
+  ready: ["sent", "answering", "forgotten"],
+  /** It is pending or running on the grid. Symphony does not say which. */
+  sent: ["answering", "queued", "unclaimed", "abandoned"],
+  /** It was handed back while on the grid, and may soon be submitted again. */
+  unclaimed: ["sent", "abandoned", "forgotten"],
+  /** It is on the grid, and nobody wants it. */
+  abandoned: ["sent", "forgotten"],
+  /** It has ended, and its result is on its way to its owner. */
+  answering: ["forgotten"],
+  forgotten: [],
+} as const;
+
+export type TaskState = keyof typeof TRANSITIONS;
+
+export const TASK_STATES = Object.keys(TRANSITIONS) as TaskState[];
+
+export function isOnGrid(state: TaskState): boolean {
+  return state === "sent" || state === "unclaimed" || state === "abandoned";
+}
+
+/** What a task needs of its host. */
+export interface Needs {
+  cores: number;
+  gpus: number;
+}
+
+/** What the runner is asked to do: one call, or a batch of them. */
+export interface Work {
+  settings: CallSettings;
+  /** The inputs of each call. */
+  calls: Input[][];
+}
+
+/** A task as a way in submits it. `Job` is that way in's own record of it, which the dispatcher never reads. */
+export interface Submission<Job = unknown> {
+  /** A task that is submitted again under its id gets the one answer of its first run. */
+  id: string;
+  /** One client's run. Owners take turns. */
+  owner: string;
+  /** Its function's name, where that is known. */
+  label: string | undefined;
+  /** The higher starts first. */
+  priority: number;
+  needs: Needs;
+  /** The size of `work`. If that must be fetched, the most that a first fetch may bring. */
+  bytes: number;
+  /** Undefined if it must be fetched from the store, as it then is for each attempt. */
+  work: Work | undefined;
+  job: Job;
+}
+
+/** One time that a task was sent to the grid. The grid's own retries are part of it. */
+export interface Attempt {
+  readonly sessionId: string;
+  /** The package that the lane's service runs, where that is known. */
+  readonly codeVersion: string | undefined;
+  readonly sentAt: number;
+  /** How many tasks were on the grid once this one had been sent. */
+  readonly inFlight: number;
+  /** Its envelope's place in the lane's order of sending. */
+  readonly order: number;
+  /** The inputs that its instance was asked to keep, or to find. */
+  readonly inputIds: string[];
+  gridTaskId: string | undefined;
+  host: string | undefined;
+  instance: string | undefined;
+}
+
+/** How a task ended: its calls ran, well or badly, or it could not be run. */
+export type Result = ({ ran: Ran; error?: undefined } | { ran?: undefined; error: SoamError }) & {
+  ok: boolean;
+  /** Its id in the store, once it is there. Its outputs may then be empty. */
+  storedAs?: string | undefined;
+};
+
+/** Stands for one fetch, send or store. What comes back with a ticket that the task no longer has is ignored. */
+export interface Ticket<Job = unknown> {
+  readonly task: Task<Job>;
+}
+
+export interface Task<Job = unknown> extends Submission<Job> {
+  state: TaskState;
+  readonly submittedAt: number;
+  /** When it entered its state. */
+  since: number;
+  /** The latest few. `attemptCount` counts them all. */
+  attempts: Attempt[];
+  attemptCount: number;
+  /** How often its session has ended under it, and how often a host has turned it away. */
+  lostSessions: number;
+  refusals: number;
+  /** When the store was first found to lack one of its inputs. */
+  missingSince: number | undefined;
+  /** The last time that an instance lacked an input which its envelope only named. */
+  miss: (Miss & { lane: number }) | undefined;
+  /** What it counts against the budget now. */
+  heldBytes: number;
+  ticket: Ticket<Job> | undefined;
+  lane: Lane | undefined;
+  result: Result | undefined;
+}
+
+export function sizeOfResult({ ran }: Result): number {
+  let bytes = 0;
+  for (const { output, printed = [] } of ran?.results ?? []) {
+    bytes += output.length;
+    for (const [, text] of printed) bytes += text.length;
+  }
+  return bytes;
+}

@@ -1,0 +1,212 @@
+import { SoamError } from "../errors.js";
+import { deferred, ignore, type WaitOptions } from "../support/waits.js";
+import { type CancelVerdict, Core } from "./core/core.js";
+import { FIRST_LANE } from "./core/lanes.js";
+import { type CoreSettings, TICK_MS } from "./core/settings.js";
+import type { Sample } from "./core/steering.js";
+import type { Effect, FetchResult, Stimulus } from "./core/stimuli.js";
+import type { Result, Submission, Task, Ticket } from "./core/task.js";
+import type { Observer } from "./events.js";
+import type { OpenedReply } from "./replies.js";
+import { type RunnerSession, type SessionSettings, Sessions } from "./sessions.js";
+
+export interface FetchOptions {
+  /** Without it, give up on a large input. */
+  whole: boolean;
+  /** The most to keep of inputs that later tasks may share. */
+  cacheBytes: number;
+  isWanted(): boolean;
+}
+
+/** Where a way in keeps inputs and results. Each method gives undefined if the link has failed: hand back then. */
+export interface Store<Job> {
+  fetch(task: Task<Job>, options: FetchOptions): Promise<FetchResult | undefined>;
+  put(task: Task<Job>, result: Result): Promise<{ id: string; isDurable: boolean } | undefined>;
+}
+
+/** What Symphony's commands can tell. Each method gives undefined where they cannot. */
+export interface GridView {
+  sample(sessionIds: string[]): Promise<Sample | undefined>;
+  listRunning(sessionId: string, most: number): Promise<string[] | undefined>;
+  /** The most that the limit may be. */
+  ceiling(): Promise<number>;
+}
+
+export interface DispatcherSettings<Job> extends Omit<CoreSettings, "canList" | "random">, SessionSettings {
+  view?: GridView;
+  observers: Observer[];
+  /** Called once for each task that is not cancelled or handed back. */
+  answer(task: Task<Job>, result: Result): void;
+  /** Told of a defect in this program, after which the dispatcher cannot be relied on. */
+  onDefect(error: unknown): void;
+}
+
+/** Runs tasks on the grid, for the bridge and for Pool. It does the I/O that its `Core` asks for, and no more. */
+export class Dispatcher<Job> {
+  readonly #settings: DispatcherSettings<Job>;
+  readonly #core: Core<Job>;
+  readonly #sessions: Sessions;
+  readonly #lanes = new Map<number, RunnerSession>();
+  /** Effects that wait for those before them. One may cause a stimulus, whose own must not overtake the rest. */
+  #backlog: Effect<Job>[][] | undefined;
+  #store: Store<Job> | undefined;
+  #ticks: NodeJS.Timeout | undefined;
+
+  constructor(settings: DispatcherSettings<Job>) {
+    this.#settings = settings;
+    this.#core = new Core({ ...settings, canList: settings.view !== undefined, random: Math.random });
+    this.#sessions = new Sessions(settings);
+  }
+
+  /** Opens the first session. It throws if the grid cannot be used now, since at the start that is most likely a mistake. */
+  async start(wait: WaitOptions): Promise<void> {
+    const first = await this.#sessions.open(wait);
+    this.#ticks = setInterval(() => this.#handle({ type: "tick" }), TICK_MS);
+    this.#onOpened(FIRST_LANE, first);
+  }
+
+  submit(submission: Submission<Job>): void {
+    this.#handle({ type: "submit", submission });
+  }
+
+  /** Without `force`, only a task that has not been sent is cancelled. */
+  cancel(id: string, force: boolean): CancelVerdict {
+    const verdict = this.#core.verdictOnCancel(id, force);
+    this.#handle({ type: "cancel", id, force });
+    return verdict;
+  }
+
+  /** With `hasStore`, no task starts or is answered before this. */
+  attach(store: Store<Job>): void {
+    this.#store = store;
+    this.#handle({ type: "attach" });
+  }
+
+  /** The way in has lost its tasks, which may be submitted again after the next `attach`. */
+  handBack(): void {
+    this.#store = undefined;
+    this.#handle({ type: "hand-back" });
+  }
+
+  /** Observers get `drained` once all that had started has been answered. */
+  setDraining(isDraining: boolean): void {
+    this.#handle({ type: "drain", isDraining });
+  }
+
+  /** Fails every task that is still wanted with `error`, and ends all that are on the grid. */
+  close(error: SoamError, wait: WaitOptions): Promise<void> {
+    clearInterval(this.#ticks);
+    this.#handle({ type: "close", error });
+    return this.#sessions.closeAll(wait);
+  }
+
+  #handle(stimulus: Stimulus<Job>): void {
+    const isOutermost = this.#backlog === undefined;
+    this.#backlog ??= [];
+    try {
+      this.#backlog.push(this.#core.handle(stimulus, performance.now()));
+      if (isOutermost) for (const effects of this.#backlog) for (const effect of effects) this.#perform(effect);
+    } catch (error) {
+      queueMicrotask(() => this.#settings.onDefect(error));
+    } finally {
+      if (isOutermost) this.#backlog = undefined;
+    }
+  }
+
+  #perform(effect: Effect<Job>): void {
+    switch (effect.type) {
+      case "report":
+        for (const observe of this.#settings.observers) observe(effect.event);
+        break;
+      case "send":
+        this.#send(effect);
+        break;
+      case "answer":
+        this.#settings.answer(effect.task, effect.result);
+        break;
+      case "close-lane":
+        this.#sessions.close(this.#lane(effect.lane));
+        this.#lanes.delete(effect.lane);
+        break;
+      default:
+        this.#ask(effect).then((stimulus) => stimulus && this.#handle(stimulus), this.#settings.onDefect);
+    }
+  }
+
+  /** Performs an effect that has one stimulus as its answer. */
+  async #ask(
+    effect: Exclude<Effect<Job>, { type: "report" | "send" | "answer" | "close-lane" }>,
+  ): Promise<Stimulus<Job> | undefined> {
+    const { view } = this.#settings;
+    switch (effect.type) {
+      case "fetch": {
+        const { ticket, whole, cacheBytes } = effect;
+        const isWanted = (): boolean => ticket.task.ticket === ticket;
+        const result = await this.#store?.fetch(ticket.task, { whole, cacheBytes, isWanted });
+        return result && { type: "fetched", ticket, result };
+      }
+      case "store": {
+        const stored = await this.#store?.put(effect.ticket.task, effect.result);
+        return stored && { type: "stored", ticket: effect.ticket, ...stored };
+      }
+      case "open-lane": {
+        const { lane, beside } = effect;
+        const opening = beside === undefined ? this.#sessions.open() : this.#sessions.openBeside(this.#lane(beside));
+        return opening.then(
+          (opened) => void this.#onOpened(lane, opened),
+          (error: unknown) => ({ type: "lane-refused", lane, error }),
+        );
+      }
+      case "test-lane": {
+        const accepted = deferred<boolean>();
+        const wait = { onAccepted: () => accepted.resolve(true) };
+        this.#lane(effect.lane)
+          .runner.exchange({ op: "probe" }, [], wait)
+          .then(ignore, () => accepted.resolve(false));
+        return { ...effect, type: "lane-tested", takesTasks: await accepted.promise };
+      }
+      case "sample": {
+        const ceiling = (await view?.ceiling()) ?? Number.POSITIVE_INFINITY;
+        return { type: "sampled", ceiling, sample: await view?.sample(effect.sessionIds) };
+      }
+      case "list":
+        return { type: "listed", lane: effect.lane, running: await view?.listRunning(effect.sessionId, effect.most) };
+      case "ping":
+        await this.#sessions.ping(this.#lane(effect.lane));
+        return { type: "pong" };
+    }
+  }
+
+  #send({ ticket, lane, request, blobs }: Extract<Effect<Job>, { type: "send" }>): void {
+    const { onAccepted, onReply, onFailure } = this.#handlersOf(ticket);
+    try {
+      this.#lane(lane).runner.exchange(request, blobs, { onAccepted }).then(onReply, onFailure);
+    } catch (error) {
+      onFailure(error);
+    }
+  }
+
+  /** Apart from `#send`, so that they do not keep its inputs in memory while the task runs. */
+  #handlersOf(ticket: Ticket<Job>) {
+    return {
+      onAccepted: (gridTaskId: string): void => this.#handle({ type: "accepted", ticket, gridTaskId }),
+      onReply: (opened: OpenedReply): void => this.#handle({ type: "replied", ticket, opened }),
+      onFailure: (error: unknown): void =>
+        error instanceof SoamError ? this.#handle({ type: "failed", ticket, error }) : this.#settings.onDefect(error),
+    };
+  }
+
+  #onOpened(lane: number, opened: RunnerSession): void {
+    const { session, codeVersion } = opened;
+    this.#lanes.set(lane, opened);
+    // Results that came just before the session's end are handled first, so that their tasks do not run again.
+    void session.closed().then((reason) => {
+      if (reason) setImmediate(() => this.#handle({ type: "lane-lost", lane, reason }));
+    });
+    this.#handle({ type: "lane-opened", lane, sessionId: session.id, codeVersion });
+  }
+
+  #lane(id: number): RunnerSession {
+    return this.#lanes.get(id) as RunnerSession;
+  }
+}

@@ -1,0 +1,63 @@
+// What a dispatcher tells its observers. Metrics, the task log and the bridge's log read nothing else.
+import type { SoamError } from "../errors.js";
+import type { Usage } from "../protocol/envelope.js";
+import type { Sample } from "./core/steering.js";
+import type { Attempt, Task, TaskState } from "./core/task.js";
+
+export type StallCause =
+  /** It answers, but runs none of the tasks that it was sent. */
+  | "idle"
+  /** It does not answer. */
+  | "frozen";
+
+/** Whether the grid can run tasks. */
+export type GridHealth =
+  | { state: "starting" }
+  | { state: "ready" }
+  /** The session has just been lost. Its successor usually opens at once. */
+  | { state: "reconnecting" }
+  | { state: "unreachable" }
+  | { state: "password-rejected" }
+  | { state: "stalled"; cause: StallCause; hasSession: boolean };
+
+/** `start`: an instance or its Python could not start. `died`: it ended during a task. `task`: any other failure there. */
+export type HostFailureKind = "start" | "died" | "task";
+
+/** A task's run is over, or it was cancelled before it had one. */
+export interface TaskEnded {
+  type: "task-ended";
+  task: Task;
+  at: number;
+  status: "succeeded" | "failed" | "canceled";
+  /** The latest, if it was ever sent. */
+  attempt: Attempt | undefined;
+  usage?: Usage | undefined;
+  /** For a failure: its exception's type, or a few words. Never a message or a value. */
+  cause?: string | undefined;
+  /** Why it could not be run. */
+  error?: SoamError | undefined;
+}
+
+export type DispatchEvent =
+  | { type: "transition"; task: Task; from: TaskState; to: TaskState }
+  | TaskEnded
+  | { type: "task-answered"; task: Task; ok: boolean }
+  /** Its owner was told that it is cancelled. It may still be on the grid. */
+  | { type: "task-canceled"; task: Task }
+  /** It was queued again after a fault that was not its own. */
+  | { type: "task-resent"; task: Task }
+  | { type: "host-failed"; host: string; kind: HostFailureKind; reason?: string }
+  | { type: "health"; health: GridHealth }
+  /** With the grid's counts, if the limit was steered by them. */
+  | { type: "limit"; limit: number; sample?: Sample | undefined }
+  /** `isRecovery` says that there had been no session to send tasks to. */
+  | { type: "lane-opened"; sessionId: string; isRecovery: boolean }
+  | { type: "lane-refused"; error: unknown }
+  | { type: "lane-retired"; sessionId: string; wanted: number; abandoned: number }
+  | { type: "lane-lost"; sessionId: string; reason: unknown }
+  /** Parents hold every slot while a child of this depth waits. */
+  | { type: "parents-block"; depth: number }
+  /** It is draining, and has answered or handed back all that it had started. */
+  | { type: "drained" };
+
+export type Observer = (event: DispatchEvent) => void;

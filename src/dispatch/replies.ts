@@ -1,0 +1,35 @@
+// Reads the runner's reply to a request to run calls. No I/O happens here.
+import { SoamError } from "../errors.js";
+import type { Executed } from "../host/engine.js";
+import type { Origin, Reply, RunRequest } from "../protocol/envelope.js";
+
+/** What all the calls of an envelope share. */
+export type CallSettings = Omit<RunRequest, "op" | "calls">;
+
+export interface OpenedReply {
+  reply: Reply;
+  blobs: Buffer[];
+}
+
+export interface Ran extends Origin {
+  /** In the order of the calls. It ends early if the runner left some unstarted. */
+  results: [Executed, ...Executed[]];
+}
+
+/** Undefined if nothing ran. */
+export function ranOf({ reply, blobs }: OpenedReply): Ran | undefined {
+  if (reply.status !== "ran" || blobs.length === 0) return undefined;
+  const { host, instance, runMs } = reply;
+  const results = blobs.map((output, index) => ({ ok: false, output, ...reply.results[index] }));
+  return { host, instance, runMs, results: results as Ran["results"] };
+}
+
+/** The error for a reply that is not the one that was hoped for. */
+export function errorOfReply(reply: Reply): SoamError {
+  return reply.status === "refused" || reply.status === "unavailable"
+    ? new SoamError("REFUSED", `On ${reply.host}: ${reply.reason}`)
+    : new SoamError(
+        "BAD_MESSAGE",
+        `The runner on ${reply.host} gave the unexpected answer "${reply.status}".`,
+      );
+}

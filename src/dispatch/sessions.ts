@@ -1,0 +1,112 @@
+import { type Connection, connect } from "../soam/connection.js";
+import type { Session } from "../soam/session.js";
+import type { SessionOptions } from "../soam/session-options.js";
+import { ignore, type WaitOptions } from "../support/waits.js";
+import { type Credentials, PasswordLockout } from "../symphony/credentials.js";
+import type { RunnerClient } from "./runner-client.js";
+
+/** A session that is ready for tasks. */
+export interface RunnerSession {
+  session: Session;
+  runner: RunnerClient;
+  /** What it was created with, for its successors. */
+  options: SessionOptions;
+  codeVersion: string | undefined;
+}
+
+export interface SessionSettings {
+  application: string;
+  /** Called for each connection, so that a changed password is seen. */
+  readCredentials(): Promise<Credentials>;
+  /** Makes the first session on a new connection. */
+  createSession(connection: Connection, wait: WaitOptions): Promise<RunnerSession>;
+  /** Told when a session that is no longer needed could not be closed. */
+  onCloseFailure(error: unknown): void;
+}
+
+const CLOSE_TIMEOUT_MS = 10_000;
+export const HURRIED_CLOSE_MS = 1000;
+
+/** Opens and closes the sessions of lanes. A successor shares its connection, which closes with its last session. */
+export class Sessions {
+  readonly #settings: SessionSettings;
+  readonly #lockout = new PasswordLockout();
+  readonly #closed = new AbortController();
+  /** Every connection that is not yet closed, with how many sessions are open or opening on it. */
+  readonly #users = new Map<Connection, number>();
+  readonly #connections = new WeakMap<RunnerSession, Connection>();
+  #rejection: unknown;
+
+  constructor(settings: SessionSettings) {
+    this.#settings = settings;
+  }
+
+  /** Opens one on a new connection. It tries no password that the grid has rejected. */
+  async open(wait: WaitOptions = { signal: this.#closed.signal }): Promise<RunnerSession> {
+    const { application, readCredentials, createSession } = this.#settings;
+    const credentials = await readCredentials();
+    if (!this.#lockout.allows(credentials)) throw this.#rejection;
+    const connection = await connect(application, { ...credentials, ...wait }).catch((error: unknown) => {
+      if (this.#lockout.noteFailure(credentials, error)) this.#rejection = error;
+      throw error;
+    });
+    return this.#adopt(connection, createSession(connection, wait), wait);
+  }
+
+  openBeside(other: RunnerSession): Promise<RunnerSession> {
+    const connection = this.#connections.get(other) as Connection;
+    const wait = { signal: this.#closed.signal };
+    const created = connection
+      .createSession({ ...other.options, ...wait })
+      .then((session) => ({ ...other, session, runner: other.runner.successor(session) }));
+    return this.#adopt(connection, created, wait);
+  }
+
+  /** Resolves once the session manager has answered a request, which needs no slot. A refusal is an answer too. */
+  async ping(beside: RunnerSession): Promise<void> {
+    const wait = { timeoutMs: Number.POSITIVE_INFINITY };
+    await this.#connections
+      .get(beside)
+      ?.createSession({ name: "soam-bridge ping", type: beside.options.type, ...wait })
+      .then((spare) => void spare.close(wait).catch(ignore), ignore);
+  }
+
+  close(open: RunnerSession): void {
+    const wait = { signal: this.#closed.signal, timeoutMs: CLOSE_TIMEOUT_MS };
+    const closing = this.#release(this.#connections.get(open) as Connection, wait) ?? open.session.close(wait);
+    closing.catch((error: unknown) => wait.signal.aborted || this.#settings.onCloseFailure(error));
+  }
+
+  /** Closes every connection, and ends any wait for a session. */
+  async closeAll(wait: WaitOptions): Promise<void> {
+    const connections = [...this.#users.keys()];
+    this.#users.clear();
+    this.#closed.abort();
+    const closed = await Promise.allSettled(connections.map((connection) => connection.close(wait)));
+    for (const each of closed) if (each.status === "rejected") throw each.reason;
+  }
+
+  async #adopt(
+    connection: Connection,
+    created: Promise<RunnerSession>,
+    { signal }: WaitOptions,
+  ): Promise<RunnerSession> {
+    this.#users.set(connection, (this.#users.get(connection) ?? 0) + 1);
+    try {
+      const open = await created;
+      this.#connections.set(open, connection);
+      return open;
+    } catch (error) {
+      const timeoutMs = signal?.aborted ? HURRIED_CLOSE_MS : CLOSE_TIMEOUT_MS;
+      await this.#release(connection, { timeoutMs })?.catch(ignore);
+      throw error;
+    }
+  }
+
+  /** Closes the connection if that was its last session. */
+  #release(connection: Connection, wait: WaitOptions): Promise<void> | undefined {
+    const users = (this.#users.get(connection) ?? 1) - 1;
+    this.#users.set(connection, users);
+    return users > 0 ? undefined : connection.close(wait).finally(() => this.#users.delete(connection));
+  }
+}
