@@ -43,7 +43,7 @@ const { build } = await import("esbuild");
 const { metafile } = await build({
   entryPoints: {
     runner: "dist/host/main.js",
-    "js-executor": "dist/host/js-interpreter-main.js",
+    "js-interpreter": "dist/host/js-interpreter-main.js",
     conformance: "dist/doctor/conformance/service-main.js",
     "soam-bridge-sdk/index": "dist/index.js",
   },

@@ -25,7 +25,7 @@ function workers({ family, gridPid }: Rig): { interpreter: Member; instance: Mem
   const members = family.members();
   return members.flatMap((interpreter) => {
     const instance = members.find(({ pid, parent }) => pid === interpreter.parent && parent === gridPid);
-    return instance && interpreter.command.includes("soam_bridge_executor")
+    return instance && interpreter.command.includes("soam_bridge_interpreter_main")
       ? [{ interpreter, instance }]
       : [];
   });

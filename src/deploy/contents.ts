@@ -25,7 +25,7 @@ export async function contentsOf(spec: ServiceSpec, shim: () => Promise<string>)
       ? [["service.mjs", { source: await bundle(spec.file) }]]
       : [
           ...ourService("runner"),
-          ["js-executor.mjs", { source: shipped("dist/bundle/js-executor.mjs") }],
+          ["js-interpreter.mjs", { source: shipped("dist/bundle/js-interpreter.mjs") }],
           ...(await pythonFiles()),
         ];
   if (spec.kind === "runner" && spec.module) own.push(["module.mjs", { source: await bundle(spec.module) }]);

@@ -8,8 +8,10 @@ import { SETUP_READERS, SETUP_SCRIPT } from "./setup-script.js";
 
 /** What soam-bridge puts at the top of any package, and what comes to lie there on a host. */
 const OWN_FILES = [
-  ...["start-service", "service.mjs", "main.mjs", "js-executor.mjs", "python", "node_modules"],
+  ...["start-service", "service.mjs", "main.mjs", "js-interpreter.mjs", "python", "node_modules"],
   ...["libsoambridge.so", "LICENSES.txt", "deployment.xml", RUN_BITS_SCRIPT, "__pycache__", SDK_FOLDER],
+  // What js-interpreter.mjs is called in the packages of earlier releases.
+  "js-executor.mjs",
 ];
 
 export function usesLauncher(service: Service): boolean {

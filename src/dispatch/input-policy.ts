@@ -1,7 +1,6 @@
 // Decides which inputs travel with a call, and which only by id. Pure, apart from its own memory.
 import { LRUCache } from "lru-cache";
-import { MIN_CACHED_BYTES } from "../host/kept-inputs.js";
-import { INPUT_CACHE_BYTES, type InputRef } from "../protocol/envelope.js";
+import { INPUT_CACHE_BYTES, type InputRef, MIN_CACHED_BYTES } from "../protocol/envelope.js";
 
 export interface Input {
   bytes: Uint8Array;

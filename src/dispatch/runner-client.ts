@@ -1,6 +1,6 @@
 import { hasCode, SoamError, TimeoutError } from "../errors.js";
-import type { Executed } from "../host/engine.js";
 import {
+  type Executed,
   type InputRef,
   type Origin,
   type Reply,
@@ -29,11 +29,11 @@ export interface Ran extends Origin {
 /** The type that Scaler's own Symphony worker uses, so every profile made for Scaler has it. */
 export const RUNNER_SESSION_TYPE = "RecoverableAllHistoricalData";
 
-/** How often a call may land on a host that cannot start an executor. Each time takes a second. */
+/** How often a call may land on a host that cannot start an interpreter. Each time takes a second. */
 const MAX_UNAVAILABLE = 10;
 const MAX_RESTART_PROBES = 8;
 
-/** A host could not start an executor, so nothing ran. */
+/** A host could not start an interpreter, so nothing ran. */
 export class HostUnavailable extends SoamError {
   readonly host: string;
 
@@ -95,7 +95,7 @@ export class RunnerClient {
     this.#session = session;
   }
 
-  /** The test task: it passes only if an instance starts, and so does each executor that it may use. */
+  /** The test task: it passes only if an instance starts, and so does each interpreter that it may use. */
   async probe(wait: WaitOptions): Promise<Extract<Reply, { status: "ready" }>> {
     try {
       const { reply } = await this.#exchange({ op: "probe" }, [], wait);

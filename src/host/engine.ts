@@ -1,4 +1,4 @@
-import type { CallOutcome, RunRequest, Versions } from "../protocol/envelope.js";
+import type { CallOutcome, Executed, RunRequest, Versions } from "../protocol/envelope.js";
 
 /** The session that an envelope came by. */
 export interface Sender {
@@ -16,8 +16,6 @@ export interface Job extends Omit<RunRequest, "op" | "calls">, Sender {
   /** The session's common data. */
   context: Buffer | undefined;
 }
-
-export type Executed = CallOutcome & { output: Buffer };
 
 /** Runs the calls of one or more kinds. */
 export interface Engine {

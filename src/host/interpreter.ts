@@ -4,15 +4,15 @@ import { parseStream } from "../support/byte-reader.js";
 import { describeExit } from "../support/programs.js";
 import { type Deferred, deferred, ignore, waitFor } from "../support/waits.js";
 import { writeBatched } from "../support/write-batched.js";
-import type { Guardian, Tree } from "./process-tree.js";
+import type { ProcessTree, ProcessTrees } from "./process-tree.js";
 
 /** What every kind of call needs from its instance. */
-export interface Surroundings {
-  guardian: Guardian;
+export interface SpawnContext {
+  processes: ProcessTrees;
   env: NodeJS.ProcessEnv;
 }
 
-/** The executor could not start, so nothing has run. Another host may do better. */
+/** The interpreter could not start, so nothing has run. Another host may do better. */
 export class StartFailure extends Error {}
 
 const START_TIMEOUT_MS = 120_000;
@@ -20,10 +20,10 @@ const LAST_WORDS_TIMEOUT_MS = 500;
 const LAST_WORDS_LENGTH = 2000;
 
 /** A long-lived child that runs users' code, since only a kill reliably ends a busy loop or native code. */
-export class Executor<Greeting> {
+export class Interpreter<Greeting> {
   /** Rejects with a StartFailure. */
   readonly greeting: Promise<Greeting>;
-  readonly #tree: Tree;
+  readonly #tree: ProcessTree;
   readonly #frames: Frame[] = [];
   readonly #gone = deferred();
   #changed: Deferred<void> | undefined;
@@ -32,8 +32,8 @@ export class Executor<Greeting> {
   #ending: string | undefined;
 
   /** `name` is the subject of sentences about it. */
-  constructor(name: string, [file, ...args]: [string, ...string[]], { guardian, env }: Surroundings) {
-    this.#tree = guardian.spawn(file, args, { env, stdio: ["ignore", "inherit", "pipe", "pipe", "pipe"] });
+  constructor(name: string, [file, ...args]: [string, ...string[]], { processes, env }: SpawnContext) {
+    this.#tree = processes.spawn(file, args, { env, stdio: ["ignore", "inherit", "pipe", "pipe", "pipe"] });
     const { child } = this.#tree;
     for (const stream of child.stdio) stream?.on("error", () => this.#tree.kill());
     parseStream(
@@ -75,7 +75,7 @@ export class Executor<Greeting> {
     writeBatched(this.#tree.child.stdio[REQUESTS_FD] as Duplex, frameParts(header, blobs));
   }
 
-  /** Rejects with how the executor ended if it has, or with TIMEOUT. */
+  /** Rejects with how the interpreter ended if it has, or with TIMEOUT. */
   async next<Header = Record<string, unknown>>(timeoutMs?: number): Promise<Frame<Header>> {
     while (this.#frames.length === 0) {
       if (this.#ending) throw new Error(this.#ending);

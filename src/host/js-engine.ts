@@ -1,8 +1,8 @@
-// Calls of the deployed module, and evals, on js-executor-main.ts.
+// Calls of the deployed module, and evals, on js-interpreter-main.ts.
 import { hasCode, messageOf } from "../errors.js";
-import type { CallOutcome } from "../protocol/envelope.js";
-import { type Engine, type Executed, faulted, type Job, timedOut } from "./engine.js";
-import { Executor, type Surroundings } from "./interpreter.js";
+import type { CallOutcome, Executed } from "../protocol/envelope.js";
+import { type Engine, faulted, type Job, timedOut } from "./engine.js";
+import { Interpreter, type SpawnContext } from "./interpreter.js";
 
 /** The blobs are one encoded list of arguments for each call, after the context if that is "new". */
 export interface JsRequest {
@@ -14,53 +14,53 @@ export interface JsRequest {
 
 /** One for each call, except for those that have `started` or `rest`. */
 export type JsReply = CallOutcome & {
-  /** The first call is about to run. It is left out for an executor's first request. */
+  /** The first call is about to run. It is left out for an interpreter's first request. */
   started?: true;
   /** The remaining calls were not started. */
   rest?: true;
-  /** The executor will run nothing more. */
+  /** The interpreter will run nothing more. */
   spent?: true;
 };
 
 /** Runs JavaScript calls in a child process. It never starts one call twice. */
 export class JsEngine implements Engine {
   readonly #args: string[];
-  readonly #surroundings: Surroundings;
-  #executor: Executor<unknown> | undefined;
+  readonly #spawnContext: SpawnContext;
+  #interpreter: Interpreter<unknown> | undefined;
   #context: Buffer | undefined;
-  /** Whether this executor has been sent a call. */
+  /** Whether this interpreter has been sent a call. */
   #used = false;
   #stops = 0;
 
   /** `module` is undefined if none was deployed. */
-  constructor(script: string, module: string | undefined, surroundings: Surroundings) {
+  constructor(script: string, module: string | undefined, spawnContext: SpawnContext) {
     this.#args = ["--enable-source-maps", script, ...(module ? [module] : [])];
-    this.#surroundings = surroundings;
+    this.#spawnContext = spawnContext;
   }
 
   async probe(): Promise<object> {
-    await this.#liveExecutor().greeting;
+    await this.#liveInterpreter().greeting;
     return {};
   }
 
   async run(job: Job): Promise<Executed[]> {
     const { kind, name, env, timeoutMs, calls, context } = job;
-    const executor = this.#liveExecutor();
+    const interpreter = this.#liveInterpreter();
     const stops = this.#stops;
-    await executor.greeting;
+    await interpreter.greeting;
     const news = context === this.#context ? "same" : context ? "new" : "none";
     this.#context = context;
     const request: JsRequest = { kind, name, env, context: news };
-    executor.send(request, [...(news === "new" ? [context as Buffer] : []), ...calls.flat()]);
+    interpreter.send(request, [...(news === "new" ? [context as Buffer] : []), ...calls.flat()]);
 
-    // What an earlier call left behind can end or block an executor before it starts this one.
+    // What an earlier call left behind can end or block an interpreter before it starts this one.
     let hasStarted = !this.#used;
     this.#used = true;
 
     const executed: Executed[] = [];
     try {
       while (executed.length < calls.length) {
-        const { header, blobs } = await executor.next<JsReply>(timeoutMs);
+        const { header, blobs } = await interpreter.next<JsReply>(timeoutMs);
         if (header.started) {
           hasStarted = true;
           continue;
@@ -72,13 +72,13 @@ export class JsEngine implements Engine {
             output: blobs[0] as Buffer,
           });
         }
-        if (header.spent) await executor.stop();
+        if (header.spent) await interpreter.stop();
         if (header.rest || header.spent) break;
       }
     } catch (error) {
-      await executor.stop();
+      await interpreter.stop();
       // It may have started the call just before it was killed.
-      hasStarted ||= await executor.next<JsReply>().then(
+      hasStarted ||= await interpreter.next<JsReply>().then(
         ({ header }) => header.started === true,
         () => false,
       );
@@ -90,25 +90,25 @@ export class JsEngine implements Engine {
       }
     }
     if (executed.length > 0) return executed;
-    // Nothing has run, and a fresh executor always answers.
+    // Nothing has run, and a fresh interpreter always answers.
     return this.#stops === stops ? this.run(job) : [faulted("CALL_FAILED", "The grid interrupted the call.")];
   }
 
   async stop(): Promise<void> {
     this.#stops++;
-    await this.#executor?.stop();
+    await this.#interpreter?.stop();
   }
 
-  #liveExecutor(): Executor<unknown> {
-    if (!this.#executor?.alive) {
-      this.#executor = new Executor(
-        "The JavaScript executor",
+  #liveInterpreter(): Interpreter<unknown> {
+    if (!this.#interpreter?.alive) {
+      this.#interpreter = new Interpreter(
+        "The JavaScript interpreter",
         [process.execPath, ...this.#args],
-        this.#surroundings,
+        this.#spawnContext,
       );
       this.#context = undefined;
       this.#used = false;
     }
-    return this.#executor;
+    return this.#interpreter;
   }
 }

@@ -5,11 +5,12 @@ import { Socket } from "node:net";
 import { pathToFileURL } from "node:url";
 import { inspect } from "node:util";
 import { hasCode, messageOf } from "../errors.js";
+import type { Executed } from "../protocol/envelope.js";
 import { type Frame, frameParts, parseFrames, REPLIES_FD, REQUESTS_FD } from "../protocol/frames.js";
 import { decodeValue, encodeThrown, encodeValue } from "../protocol/values.js";
 import { parseStream } from "../support/byte-reader.js";
 import { StrayErrors } from "../support/stray-errors.js";
-import { type Executed, faulted } from "./engine.js";
+import { faulted } from "./engine.js";
 import type { JsReply, JsRequest } from "./js-engine.js";
 import { setSharedContext } from "./shared-context.js";
 

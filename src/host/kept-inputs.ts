@@ -1,7 +1,7 @@
 // Which inputs Python keeps from one task to the next, so that they need not go through its pipe again. No I/O.
 
-/** Below this size, sending an input again costs less than a miss would. */
-export const MIN_CACHED_BYTES = 64 * 1024;
+import { MIN_CACHED_BYTES } from "../protocol/envelope.js";
+
 const MAX_KEPT_BYTES = 128 * 2 ** 20;
 const NOTHING = Buffer.alloc(0);
 

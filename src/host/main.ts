@@ -6,7 +6,7 @@ import type { CallKind } from "../protocol/envelope.js";
 import { hostSettingsOf } from "../protocol/host-settings.js";
 import { ignore } from "../support/waits.js";
 import { type Engine, NO_SESSION } from "./engine.js";
-import { Guardian } from "./process-tree.js";
+import { ProcessTrees } from "./process-tree.js";
 import { PythonEngine } from "./python-engine.js";
 
 const beside = (file: string): string => fileURLToPath(new URL(file, import.meta.url));
@@ -14,9 +14,9 @@ const beside = (file: string): string => fileURLToPath(new URL(file, import.meta
 const host = process.env.SOAM_BRIDGE_HOST || hostname();
 const instance = String(process.pid);
 const settings = hostSettingsOf(process.env);
-const guardian = new Guardian();
-const surroundings = {
-  guardian,
+const processes = new ProcessTrees();
+const spawnContext = {
+  processes,
   env: { ...settings.env, SOAM_BRIDGE_HOST: host, SOAM_BRIDGE_INSTANCE: instance },
 };
 
@@ -26,8 +26,8 @@ const allowed = process.env.SOAM_BRIDGE_ALLOW?.split(",") ?? [];
 // If it fails, it does so again when it is needed.
 const python = new PythonEngine(
   process.env.SOAM_BRIDGE_PYTHON || "python3",
-  beside("python/soam_bridge_executor.py"),
-  surroundings,
+  beside("python/soam_bridge_interpreter_main.py"),
+  spawnContext,
   settings,
 );
 if (allowed.includes("scaler") && !settings.problem) python.probe({ sessionId: NO_SESSION }).catch(ignore);
@@ -39,11 +39,11 @@ const [{ Runner }, { JsEngine }, { ProgramEngine }] = await Promise.all([
 ]);
 const module = beside("module.mjs");
 const javascript = new JsEngine(
-  beside("js-executor.mjs"),
+  beside("js-interpreter.mjs"),
   existsSync(module) ? module : undefined,
-  surroundings,
+  spawnContext,
 );
-const programs = new ProgramEngine(surroundings);
+const programs = new ProgramEngine(spawnContext);
 const engines: Record<CallKind, Engine> = {
   scaler: python,
   call: javascript,
@@ -67,6 +67,6 @@ await new Runner({
   logStart,
   host,
   instance,
-  guardian,
+  processes,
   engines: new Map(Object.entries(engines).filter(([kind]) => allowed.includes(kind))),
 }).run();

@@ -7,7 +7,7 @@ import { ignore } from "../support/waits.js";
 // A mark is a number in this variable. Python also makes it its limit on file locks, which a child keeps even
 // if it clears its environment.
 const MARK = "SOAM_BRIDGE_TREE";
-const MARKS_PER_GUARDIAN = 10 ** 6;
+const MAX_MARKS = 10 ** 6;
 
 // Each line replaces the list of process groups. The input ends when the runner does, however it dies.
 // What has left those groups is found by its mark, which starts with $1.
@@ -16,14 +16,14 @@ while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $
 for file in $(grep -lsaE "(${MARK}=|^Max file locks +)$1" /proc/[0-9]*/environ /proc/[0-9]*/limits)
 do file=\${file#/proc/}; kill -s KILL "\${file%/*}"; done`;
 
-export interface Tree {
+export interface ProcessTree {
   readonly child: ChildProcess;
   /** Also reaches descendants that have left the process group. */
   kill(): void;
 }
 
 /** Starts the runner's children, and kills all that they have started when the runner ends. */
-export class Guardian {
+export class ProcessTrees {
   readonly #groups = new Set<number>();
   readonly #id = String(Math.floor((1 + 9 * Math.random()) * 10 ** 10));
   #spawned = 0;
@@ -34,8 +34,8 @@ export class Guardian {
     file: string,
     args: readonly string[],
     options: { env: NodeJS.ProcessEnv; cwd?: string | undefined; stdio: StdioOptions },
-  ): Tree {
-    const mark = this.#id + String(MARKS_PER_GUARDIAN + (this.#spawned++ % MARKS_PER_GUARDIAN));
+  ): ProcessTree {
+    const mark = this.#id + String(MAX_MARKS + (this.#spawned++ % MAX_MARKS));
     const child = spawn(file, args, { ...options, env: { ...options.env, [MARK]: mark }, detached: true });
     this.#guard ??= this.#startGuard();
     const { pid } = child;

@@ -1,37 +1,23 @@
 // The exec and shell kinds: a program for each call, with its output collected.
 import { existsSync } from "node:fs";
 import { messageOf } from "../errors.js";
+import type { Executed } from "../protocol/envelope.js";
+import type { ProgramCall, ProgramExit } from "../protocol/programs.js";
 import { decodeValue, encodeValue } from "../protocol/values.js";
 import { ignore, waitFor } from "../support/waits.js";
-import { type Engine, type Executed, faulted, type Job, timedOut } from "./engine.js";
-import type { Surroundings } from "./interpreter.js";
-import type { Tree } from "./process-tree.js";
-
-/** For `shell`, `command` is a script, and the arguments are its $1 and on. */
-export interface ProgramCall {
-  command: string;
-  args: readonly string[];
-  cwd: string | undefined;
-  input: Uint8Array | string | undefined;
-}
-
-export interface ProgramExit {
-  /** Null if a signal ended the program. */
-  status: number | null;
-  signal: NodeJS.Signals | null;
-  stdout: Buffer;
-  stderr: Buffer;
-}
+import { type Engine, faulted, type Job, timedOut } from "./engine.js";
+import type { SpawnContext } from "./interpreter.js";
+import type { ProcessTree } from "./process-tree.js";
 
 const MAX_OUTPUT_BYTES = 256 * 2 ** 20;
 const LAST_OUTPUT_TIMEOUT_MS = 2000;
 
 export class ProgramEngine implements Engine {
-  readonly #surroundings: Surroundings;
-  #running: Tree | undefined;
+  readonly #spawnContext: SpawnContext;
+  #running: ProcessTree | undefined;
 
-  constructor(surroundings: Surroundings) {
-    this.#surroundings = surroundings;
+  constructor(spawnContext: SpawnContext) {
+    this.#spawnContext = spawnContext;
   }
 
   async probe(): Promise<object> {
@@ -50,8 +36,8 @@ export class ProgramEngine implements Engine {
     if (cwd && !existsSync(cwd))
       return [faulted("CALL_FAILED", `There is no folder ${cwd}. Name one that the hosts have.`)];
     try {
-      const { guardian, env: base } = this.#surroundings;
-      this.#running = guardian.spawn(file, argv, { env: { ...base, ...env }, cwd, stdio: "pipe" });
+      const { processes, env: base } = this.#spawnContext;
+      this.#running = processes.spawn(file, argv, { env: { ...base, ...env }, cwd, stdio: "pipe" });
       return [await collect(this.#running, input, timeoutMs)];
     } catch (error) {
       return [cannotRun(error)];
@@ -66,7 +52,7 @@ export class ProgramEngine implements Engine {
 }
 
 async function collect(
-  tree: Tree,
+  tree: ProcessTree,
   input: ProgramCall["input"],
   timeoutMs: number | undefined,
 ): Promise<Executed> {

@@ -1,10 +1,10 @@
-// Scaler's tasks, on service-package/python/soam_bridge_executor.py.
+// Scaler's tasks, on service-package/python/soam_bridge_interpreter_main.py.
 import { hasCode, messageOf } from "../errors.js";
-import type { CallOutcome, Versions } from "../protocol/envelope.js";
+import type { CallOutcome, Executed, Versions } from "../protocol/envelope.js";
 import { type HostSettings, threadsFor } from "../protocol/host-settings.js";
 import { quoteForShell } from "../support/programs.js";
-import { type Engine, type Executed, type Job, NO_SESSION, type Sender, timedOut } from "./engine.js";
-import { Executor, StartFailure, type Surroundings } from "./interpreter.js";
+import { type Engine, type Job, NO_SESSION, type Sender, timedOut } from "./engine.js";
+import { Interpreter, type SpawnContext, StartFailure } from "./interpreter.js";
 import { KeptInputs } from "./kept-inputs.js";
 
 const MAX_SESSIONS = 1000;
@@ -28,42 +28,42 @@ interface TaskReply extends CallOutcome {
 export class PythonEngine implements Engine {
   readonly #python: string;
   readonly #script: string;
-  readonly #surroundings: Surroundings;
+  readonly #spawnContext: SpawnContext;
   readonly #settings: HostSettings;
   readonly #sessions = new Set<string>();
-  #executor: Executor<Greeting> | undefined;
+  #interpreter: Interpreter<Greeting> | undefined;
   #kept = new KeptInputs();
   #startedAt = 0;
   #tasks = 0;
   #cores = 1;
 
-  constructor(python: string, script: string, surroundings: Surroundings, settings: HostSettings) {
+  constructor(python: string, script: string, spawnContext: SpawnContext, settings: HostSettings) {
     this.#settings = settings;
     this.#python = python;
     this.#script = script;
-    this.#surroundings = surroundings;
+    this.#spawnContext = spawnContext;
   }
 
   async probe(sender: Sender, withPackages = false): Promise<Partial<Versions>> {
-    const executor = await this.#executorFor(sender, this.#cores);
-    const { python, cloudpickle } = await executor.greeting;
+    const interpreter = await this.#interpreterFor(sender, this.#cores);
+    const { python, cloudpickle } = await interpreter.greeting;
     if (!withPackages) return { python, cloudpickle };
-    executor.send({ packages: true }, []);
-    return { python, cloudpickle, packages: (await executor.next<Versions>()).header.packages };
+    interpreter.send({ packages: true }, []);
+    return { python, cloudpickle, packages: (await interpreter.next<Versions>()).header.packages };
   }
 
   async run(job: Job): Promise<Executed[]> {
     const { calls, scaler, timeoutMs } = job;
     const cores = scaler?.cores ?? 1;
-    let executor = await this.#executorFor(job, cores);
+    let interpreter = await this.#interpreterFor(job, cores);
     const executed: Executed[] = [];
     try {
       for (const inputs of calls) {
-        let reply = await this.#exchange(executor, job, inputs);
+        let reply = await this.#exchange(interpreter, job, inputs);
         if (reply.header.isOutdated) {
           await this.stop();
-          executor = await this.#executorFor(job, cores);
-          reply = await this.#exchange(executor, job, inputs, true);
+          interpreter = await this.#interpreterFor(job, cores);
+          reply = await this.#exchange(interpreter, job, inputs, true);
         }
         const { ok, usage, printed, raised, generator, isSpent } = reply.header;
         const output = reply.blobs[0] as Buffer;
@@ -79,7 +79,7 @@ export class PythonEngine implements Engine {
         await this.stop();
         return [...executed, timedOut(timeoutMs)];
       }
-      const { python } = await executor.greeting;
+      const { python } = await interpreter.greeting;
       const hint = `\nIt is Python ${python}. A function from another minor version can crash it.`;
       throw new Error(messageOf(cause) + (/SIG(SEGV|ILL|ABRT|BUS)/.test(messageOf(cause)) ? hint : ""), {
         cause,
@@ -88,16 +88,19 @@ export class PythonEngine implements Engine {
   }
 
   async stop(): Promise<void> {
-    await this.#executor?.stop();
+    await this.#interpreter?.stop();
   }
 
-  #exchange(executor: Executor<Greeting>, job: Job, inputs: Buffer[], isResent?: true) {
+  #exchange(interpreter: Interpreter<Greeting>, job: Job, inputs: Buffer[], isResent?: true) {
     const { keep, reuse, blobs } = this.#kept.plan(inputs);
-    executor.send({ scaler: job.scaler, keep, reuse, isResent }, blobs);
-    return executor.next<TaskReply>(job.timeoutMs);
+    interpreter.send({ scaler: job.scaler, keep, reuse, isResent }, blobs);
+    return interpreter.next<TaskReply>(job.timeoutMs);
   }
 
-  async #executorFor({ sessionId, sessionAgeMs = 0 }: Sender, cores: number): Promise<Executor<Greeting>> {
+  async #interpreterFor(
+    { sessionId, sessionAgeMs = 0 }: Sender,
+    cores: number,
+  ): Promise<Interpreter<Greeting>> {
     // Instances outlive sessions. A new session must not get modules that were imported before an upgrade.
     // A Python that is younger than the session has none, so sessions that share instances do not restart it.
     // Nor does the one for which this instance was started, or its modules would be preloaded twice.
@@ -110,21 +113,24 @@ export class PythonEngine implements Engine {
     // Libraries read their thread counts as they load.
     if (cores !== this.#cores) await this.stop();
     const python = this.#python;
-    if (!this.#executor?.alive) {
+    if (!this.#interpreter?.alive) {
       this.#startedAt = performance.now();
       this.#tasks = 0;
       this.#cores = cores;
       this.#kept = new KeptInputs();
-      const env = { ...this.#surroundings.env, ...threadsFor(this.#settings.threadVariables, cores) };
-      this.#executor = new Executor(python, [python, "-u", this.#script], { ...this.#surroundings, env });
+      const env = { ...this.#spawnContext.env, ...threadsFor(this.#settings.threadVariables, cores) };
+      this.#interpreter = new Interpreter(python, [python, "-u", this.#script], {
+        ...this.#spawnContext,
+        env,
+      });
     }
-    const greeting = await this.#executor.greeting.catch((cause: unknown) => {
+    const greeting = await this.#interpreter.greeting.catch((cause: unknown) => {
       throw new StartFailure(
         `${messageOf(cause)}\nDeploy with --python set to the hosts' Python program, 3.6 or later.`,
         { cause },
       );
     });
-    if (greeting.python) return this.#executor;
+    if (greeting.python) return this.#interpreter;
     await this.stop();
     throw new StartFailure(
       greeting.problem ??

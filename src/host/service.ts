@@ -18,14 +18,14 @@ import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
 import { type Engine, type Job, NO_SESSION, type Sender } from "./engine.js";
 import { StartFailure } from "./interpreter.js";
-import type { Guardian } from "./process-tree.js";
+import type { ProcessTrees } from "./process-tree.js";
 
 export interface RunnerSettings extends Pick<HostSettings, "taskTimeoutMs" | "provesItself" | "problem"> {
   host: string;
   instance: string;
   /** An engine for each kind of call that may run. */
   engines: Map<string, Engine>;
-  guardian: Guardian;
+  processes: ProcessTrees;
   /** Leaves the reason where `status` finds it, or with none takes it away. */
   logStart(problem?: string): void;
 }
@@ -97,7 +97,7 @@ export class Runner extends ServiceContainer {
 
   override async onDestroyService(): Promise<void> {
     await this.#stopEngines();
-    await this.#settings.guardian.stop();
+    await this.#settings.processes.stop();
   }
 
   #stopEngines(): Promise<unknown> {

@@ -1,6 +1,6 @@
 import { SoamError } from "../errors.js";
 
-// A global, because the executor and the users' module each have their own copy of this file.
+// A global, because the interpreter and the users' module each have their own copy of this file.
 const SLOT = Symbol.for("soam-bridge.sharedContext");
 
 const globals = globalThis as { [SLOT]?: { value: unknown } | undefined };

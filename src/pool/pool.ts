@@ -1,8 +1,7 @@
 import { type CallSettings, RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
 import { SoamError, TimeoutError } from "../errors.js";
-import type { Executed } from "../host/engine.js";
-import type { ProgramCall, ProgramExit } from "../host/program-engine.js";
-import type { CallKind } from "../protocol/envelope.js";
+import type { CallKind, Executed } from "../protocol/envelope.js";
+import type { ProgramCall, ProgramExit } from "../protocol/programs.js";
 import { decodeValue, encodeValue } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
 import { type Connection, connect } from "../soam/connection.js";

@@ -1,5 +1,5 @@
 import { messageOf, SoamError } from "../errors.js";
-import type { ProgramExit } from "../host/program-engine.js";
+import type { ProgramExit } from "../protocol/programs.js";
 import type { ConnectOptions } from "../soam/connection.js";
 import type { SessionOptions } from "../soam/session-options.js";
 

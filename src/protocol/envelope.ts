@@ -6,6 +6,9 @@ import { checkMessageSize } from "../soam/serialize.js";
 
 const ENVELOPE_VERSION = 1;
 
+/** Below this size, sending an input again costs less than a miss would. */
+export const MIN_CACHED_BYTES = 64 * 1024;
+
 /** An instance keeps at most this much of the inputs that it was asked to cache. */
 export const INPUT_CACHE_BYTES = 512 * 2 ** 20;
 
@@ -89,6 +92,9 @@ export interface CallOutcome {
   };
 }
 
+/** A call's outcome together with its blob. */
+export type Executed = CallOutcome & { output: Buffer };
+
 /** `node` is null for the Python runner, and the others where Scaler's tasks are not allowed. */
 export interface Versions {
   node: string | null;
@@ -106,7 +112,7 @@ export type Answer =
   | { status: "ran"; results: CallOutcome[] }
   /** Nothing ran, for want of these cached inputs. */
   | { status: "missing"; ids: string[] }
-  /** Nothing ran, because this host cannot start an executor. */
+  /** Nothing ran, because this host cannot start an interpreter. */
   | { status: "unavailable"; reason: string; mustRestart?: boolean }
   /** A runner that soam-bridge 0.1.0 deployed gives no `abilities`. */
   | { status: "ready"; versions: Versions; allow: string[]; abilities?: string[] }

@@ -1,6 +1,6 @@
-// Frames between the runner and an executor: requests on descriptor 3 and replies on 4, so that nothing a
+// Frames between the runner and an interpreter: requests on descriptor 3 and replies on 4, so that nothing a
 // call prints can corrupt them. A frame is a u32 little-endian length, a JSON header of that length, and
-// blobs of the lengths in the header's "sizes". An executor starts by sending one frame as a greeting.
+// blobs of the lengths in the header's "sizes". An interpreter starts by sending one frame as a greeting.
 import type { ByteParser } from "../support/byte-reader.js";
 
 export interface Frame<Header = Record<string, unknown>> {

@@ -2,8 +2,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { InputPolicy, MAX_MISSES } from "../../src/dispatch/input-policy.js";
-import { MIN_CACHED_BYTES } from "../../src/host/kept-inputs.js";
-import { seal, unseal } from "../../src/protocol/envelope.js";
+import { MIN_CACHED_BYTES, seal, unseal } from "../../src/protocol/envelope.js";
 import { root, run } from "../support/processes.js";
 
 describe("envelopes", () => {
