@@ -1,11 +1,11 @@
 export { AbortError, SoamError, type SoamErrorCode, TimeoutError } from "./errors.js";
 export { sharedContext } from "./host/shared-context.js";
-export type { Outcome } from "./pool/batching.js";
 export { Pool } from "./pool/pool.js";
 export {
   type CallOptions,
   MapError,
   type MapOptions,
+  type Outcome,
   type PoolOptions,
   type ProgramOptions,
   type ProgramResult,

@@ -1,7 +1,6 @@
 // Reads the runner's reply to a request to run calls. No I/O happens here.
 import { SoamError } from "../errors.js";
-import type { Executed } from "../host/engine.js";
-import type { Origin, Reply, RunRequest } from "../protocol/envelope.js";
+import type { Executed, Origin, Reply, RunRequest } from "../protocol/envelope.js";
 
 /** What all the calls of an envelope share. */
 export type CallSettings = Omit<RunRequest, "op" | "calls">;
@@ -19,9 +18,9 @@ export interface Ran extends Origin {
 /** Undefined if nothing ran. */
 export function ranOf({ reply, blobs }: OpenedReply): Ran | undefined {
   if (reply.status !== "ran" || blobs.length === 0) return undefined;
-  const { host, instance, runMs } = reply;
+  const { host, instance, codeVersion, runMs } = reply;
   const results = blobs.map((output, index) => ({ ok: false, output, ...reply.results[index] }));
-  return { host, instance, runMs, results: results as Ran["results"] };
+  return { host, instance, codeVersion, runMs, results: results as Ran["results"] };
 }
 
 /** The error for a reply that is not the one that was hoped for. */

@@ -1,20 +1,24 @@
 // Runs a stream of calls in batches that are sized from how long earlier ones took.
 import { Yallist } from "yallist";
+import type { Ran } from "../dispatch/replies.js";
 import { hasCode } from "../errors.js";
-import { checkWait, type Deferred, deferred, waitFor } from "../support/waits.js";
-
-export type Outcome<T> = PromiseSettledResult<T> & { index: number };
+import type { Executed } from "../protocol/envelope.js";
+import { Condition } from "../support/condition.js";
+import { checkWait } from "../support/waits.js";
+import { DOUBLING_MS, MAX_BATCH_BYTES, MAX_UNREAD_BYTES, Pacing } from "./pacing.js";
+import type { Outcome } from "./types.js";
+import { UnreadResults } from "./unread.js";
 
 export interface BatchSettings {
   /** Throws if the item cannot travel. */
   encode(item: unknown, index: number): Buffer;
-  /** Settles the first of the inputs, and perhaps not all. */
-  run(
-    inputs: Buffer[],
-    signal: AbortSignal,
-  ): Promise<{ settled: PromiseSettledResult<unknown>[]; runMs: number }>;
+  /** Runs the first of the inputs, and perhaps not all. */
+  run(inputs: Buffer[], signal: AbortSignal): Promise<Ran>;
+  decode(result: Executed, host: string): PromiseSettledResult<unknown>;
   /** How many batches may be on the grid, or done but not yet read. */
   concurrency: number;
+  /** Whether the reader may be slow. One that only collects the results never is. */
+  isStream: boolean;
   signal: AbortSignal | undefined;
 }
 
@@ -25,25 +29,15 @@ interface Item {
   alone?: true;
 }
 
-const TARGET_BATCH_MS = 50;
-const MAX_BATCH_ITEMS = 2000;
-const MAX_BATCH_BYTES = 4 * 2 ** 20;
+/** Gives a batch's outcomes, from its outputs. */
+type Decode = (outputs: Buffer[]) => Outcome<unknown>[];
+
 const MAX_BYTES_IN_FLIGHT = 256 * 2 ** 20;
 /** A third of a second of a client's top rate. More would only sit in memory. */
 const MAX_ITEMS_IN_FLIGHT = 65_536;
 /** How long a batch that is not full waits for a slow source. */
 const LINGER_MS = 2;
-
-/** Believes bad news at once, and good news by halves. */
-export function nextEstimate(itemMs: number | undefined, measuredMs: number): number {
-  return itemMs === undefined ? measuredMs : Math.max(measuredMs, (itemMs + measuredMs) / 2);
-}
-
-export function batchSize(itemMs: number | undefined): number {
-  return itemMs === undefined
-    ? 1
-    : Math.max(1, Math.min(MAX_BATCH_ITEMS, Math.floor(TARGET_BATCH_MS / itemMs)));
-}
+const NOTHING = Buffer.alloc(0);
 
 /** Yields each batch's outcomes as it ends. The source is read no faster than they are. */
 export async function* runInBatches(
@@ -64,18 +58,23 @@ class Pipeline {
   readonly #settings: BatchSettings;
   readonly #stopped = new AbortController();
   readonly #waiting = new Yallist<Item>();
-  readonly #unread = new Yallist<Outcome<unknown>[]>();
+  readonly #unread: UnreadResults<Decode>;
+  readonly #pacing = new Pacing();
+  readonly #changed = new Condition("the calls");
   #waitingBytes = 0;
   readonly #inFlight = { batches: 0, items: 0, bytes: 0 };
-  #itemMs: number | undefined;
   #sourceEnded = false;
   /** The source's error waits for the items before it. Any other ends the run at once. */
   #failure: { error: unknown; now: boolean } | undefined;
   #linger: NodeJS.Timeout | undefined;
-  #changed: Deferred<void> | undefined;
+  /** Since when the reader has been waiting, as far as the pacing has not been told. */
+  #waitingSince: number | undefined;
+  readonly #widening: NodeJS.Timeout | undefined;
 
   constructor(settings: BatchSettings) {
     this.#settings = settings;
+    this.#unread = new UnreadResults(settings.isStream ? MAX_UNREAD_BYTES : Number.POSITIVE_INFINITY);
+    if (settings.isStream) this.#widening = setInterval(() => this.#advance(), DOUBLING_MS / 4).unref();
   }
 
   async feed(items: Iterable<unknown> | AsyncIterable<unknown>): Promise<void> {
@@ -85,7 +84,7 @@ class Pipeline {
         if (this.#stopped.signal.aborted) return;
         this.#accept(item, index++);
         while ((this.#hasFullBatch() || !this.#hasRoom()) && !this.#stopped.signal.aborted)
-          await this.#change();
+          await this.#changed.wait();
       }
     } catch (error) {
       this.#failure ??= { error, now: false };
@@ -98,27 +97,26 @@ class Pipeline {
   async next(): Promise<Outcome<unknown>[] | undefined> {
     for (;;) {
       checkWait("the calls", this.#settings);
-      const outcomes = this.#unread.shift();
-      if (outcomes) {
+      const batch = this.#unread.shift();
+      if (batch) {
         this.#advance();
-        return outcomes;
+        this.#waitingSince = undefined;
+        return batch.value(batch.outputs);
       }
       const drained = this.#sourceEnded && this.#waiting.length + this.#inFlight.batches === 0;
       if (this.#failure && (drained || this.#failure.now)) throw this.#failure.error;
       if (drained) return undefined;
-      await waitFor(this.#change(), "the calls", this.#settings);
+      this.#waitingSince ??= performance.now();
+      await this.#changed.wait({ signal: this.#settings.signal });
     }
   }
 
   stop(): void {
     this.#stopped.abort();
     clearTimeout(this.#linger);
+    clearInterval(this.#widening);
+    this.#unread.closeFile();
     this.#advance();
-  }
-
-  #change(): Promise<void> {
-    this.#changed ??= deferred();
-    return this.#changed.promise;
   }
 
   #accept(item: unknown, index: number): void {
@@ -128,25 +126,35 @@ class Pipeline {
       this.#waitingBytes += input.length;
       this.#dispatch(false);
     } catch (reason) {
-      this.#unread.push([{ index, status: "rejected", reason }]);
+      this.#reject(index, reason);
       this.#advance();
     }
   }
 
+  #reject(index: number, reason: unknown): void {
+    this.#unread.push(() => [{ index, status: "rejected", reason }], []);
+  }
+
   #hasFullBatch(): boolean {
-    return this.#waiting.length >= batchSize(this.#itemMs) || this.#waitingBytes >= MAX_BATCH_BYTES;
+    return this.#waiting.length >= this.#pacing.batchSize || this.#waitingBytes >= MAX_BATCH_BYTES;
   }
 
   #hasRoom(): boolean {
+    const { concurrency, isStream } = this.#settings;
     const { batches, items, bytes } = this.#inFlight;
-    const isLight = items < MAX_ITEMS_IN_FLIGHT && bytes < MAX_BYTES_IN_FLIGHT;
-    return isLight && batches + this.#unread.length < this.#settings.concurrency;
+    const unfinished = batches + this.#unread.length;
+    if (isStream && (unfinished >= this.#pacing.window || this.#unread.bytes >= MAX_UNREAD_BYTES)) return false;
+    return items < MAX_ITEMS_IN_FLIGHT && bytes < MAX_BYTES_IN_FLIGHT && unfinished < concurrency;
   }
 
   #advance(): void {
+    if (this.#waitingSince !== undefined) {
+      const now = performance.now();
+      this.#pacing.onReaderWaited(now - this.#waitingSince);
+      this.#waitingSince = now;
+    }
     this.#dispatch(false);
-    this.#changed?.resolve();
-    this.#changed = undefined;
+    this.#changed.notify();
   }
 
   #dispatch(lingered: boolean): void {
@@ -164,7 +172,7 @@ class Pipeline {
 
   #takeBatch(): Item[] {
     const batch: Item[] = [];
-    const size = batchSize(this.#itemMs);
+    const size = this.#pacing.batchSize;
     for (
       let bytes = 0, next = this.#waiting.head?.value;
       next && batch.length < size;
@@ -184,22 +192,32 @@ class Pipeline {
     this.#inFlight.items += batch.length;
     this.#inFlight.bytes += bytes;
     try {
-      const { settled, runMs } = await this.#settings.run(
+      const ran = await this.#settings.run(
         batch.map(({ input }) => input),
         this.#stopped.signal,
       );
-      this.#itemMs = nextEstimate(this.#itemMs, runMs / settled.length);
-      this.#unread.push(settled.map((result, at) => ({ index: (batch[at] as Item).index, ...result })));
-      this.#putBack(batch.slice(settled.length));
+      if (!this.#stopped.signal.aborted) this.#keepResults(batch, ran);
+      this.#putBack(batch.slice(ran.results.length));
     } catch (reason) {
       if (!hasCode(reason, "TASK_FAILED", "LIMIT_EXCEEDED")) this.#failure = { error: reason, now: true };
       else if (batch.length > 1) this.#putBack(batch.map((item) => ({ ...item, alone: true })));
-      else this.#unread.push([{ index: (batch[0] as Item).index, status: "rejected", reason }]);
+      else this.#reject((batch[0] as Item).index, reason);
     }
     this.#inFlight.batches--;
     this.#inFlight.items -= batch.length;
     this.#inFlight.bytes -= bytes;
     this.#advance();
+  }
+
+  #keepResults(batch: Item[], { results, host, runMs }: Ran): void {
+    const outputs = results.map(({ output }) => output);
+    const unreadBefore = this.#unread.bytes;
+    // The queue alone holds the outputs, since it may move them to disk.
+    for (const result of results) result.output = NOTHING;
+    const indexes = batch.map(({ index }) => index);
+    this.#unread.push(decoderOf(indexes, results, host, this.#settings), outputs);
+    this.#pacing.onBatchEnded(results.length, runMs, this.#unread.bytes - unreadBefore);
+    if (unreadBefore >= MAX_UNREAD_BYTES / 2) this.#pacing.onReaderBehind();
   }
 
   #putBack(items: Item[]): void {
@@ -208,4 +226,12 @@ class Pipeline {
       this.#waitingBytes += item.input.length;
     }
   }
+}
+
+function decoderOf(indexes: number[], results: Executed[], host: string, { decode }: BatchSettings): Decode {
+  return (outputs) =>
+    results.map((result, at) => {
+      result.output = outputs[at] as Buffer;
+      return { index: indexes[at] as number, ...decode(result, host) };
+    });
 }

@@ -1,13 +1,12 @@
-import { type CallSettings, RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
+import type { CallSettings, Ran } from "../dispatch/replies.js";
 import { SoamError, TimeoutError } from "../errors.js";
 import type { CallKind, Executed } from "../protocol/envelope.js";
 import type { ProgramCall, ProgramExit } from "../protocol/programs.js";
 import { decodeValue, encodeValue } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
-import { type Connection, connect } from "../soam/connection.js";
-import { PrivateBytes } from "../soam/message.js";
-import { checkWait, ignore, type WaitOptions } from "../support/waits.js";
-import { type Outcome, runInBatches } from "./batching.js";
+import { checkWait, type WaitOptions } from "../support/waits.js";
+import { runInBatches } from "./batching.js";
+import { Submitter } from "./submitter.js";
 import {
   type CallOptions,
   type CallRest,
@@ -15,6 +14,7 @@ import {
   type Items,
   MapError,
   type MapOptions,
+  type Outcome,
   type PoolOptions,
   type ProgramOptions,
   type ProgramResult,
@@ -23,49 +23,21 @@ import {
 } from "./types.js";
 
 const MAX_TEXT_LENGTH = 2 ** 20;
+const DEPLOYED_AGAIN =
+  "The application was deployed again during the map, whose results would be those of two versions of the code. Run it again.";
 
 /** Runs functions and programs on the grid. `M` is the type of the module that was deployed. */
 export class Pool<M = UntypedModule> implements AsyncDisposable {
-  readonly #connection: Connection;
-  readonly #runner: RunnerClient;
+  readonly #submitter: Submitter;
+  #maps = 0;
 
   /** Connects to an application that `soam-bridge deploy` made. */
   static async connect<M = UntypedModule>(application: string, options: PoolOptions = {}): Promise<Pool<M>> {
-    const {
-      context,
-      name,
-      type = RUNNER_SESSION_TYPE,
-      tag,
-      priority,
-      compression,
-      serviceName,
-      signal,
-      timeoutMs,
-    } = options;
-    const commonData = context === undefined ? undefined : new PrivateBytes(encodeValue(context, "context"));
-    const connection = await connect(application, options);
-    try {
-      const session = await connection.createSession({
-        name,
-        type,
-        tag,
-        priority,
-        compression,
-        serviceName,
-        commonData,
-        signal,
-        timeoutMs,
-      });
-      return new Pool(connection, new RunnerClient(session));
-    } catch (error) {
-      await connection.close().catch(ignore);
-      throw error;
-    }
+    return new Pool(await Submitter.connect(application, options));
   }
 
-  private constructor(connection: Connection, runner: RunnerClient) {
-    this.#connection = connection;
-    this.#runner = runner;
+  private constructor(submitter: Submitter) {
+    this.#submitter = submitter;
   }
 
   /** Calls an export of the module. It rejects with whatever the function threw. */
@@ -108,7 +80,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
   ): Promise<unknown[]> {
     const results: unknown[] = [];
     const errors = new Map<number, unknown>();
-    for await (const outcomes of this.#batches(name, items, options)) {
+    for await (const outcomes of this.#batches(name, items, options, false)) {
       for (const outcome of outcomes) {
         const { index } = outcome;
         // Without gaps, which would make the array a slow one.
@@ -128,7 +100,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     items: Items<M[K]>,
     options: MapOptions = {},
   ): AsyncGenerator<Outcome<ResultOf<M[K]>>, void> {
-    for await (const outcomes of this.#batches(name, items, options))
+    for await (const outcomes of this.#batches(name, items, options, true))
       yield* outcomes as Outcome<ResultOf<M[K]>>[];
   }
 
@@ -143,8 +115,8 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
   }
 
   /** Ends the calls that have not finished. */
-  close(options?: WaitOptions): Promise<void> {
-    return this.#connection.close(options);
+  close(options: WaitOptions = {}): Promise<void> {
+    return this.#submitter.close(options);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -156,7 +128,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     bytes: Buffer,
     { signal }: CallOptions,
   ): Promise<{ value: unknown; host: string }> {
-    const { results, host } = await this.#runner.run(settings, [[{ bytes }]], { signal });
+    const { results, host } = await this.#submitter.run("calls", settings, [bytes], signal);
     const outcome = settle(results[0], host);
     if (outcome.status === "rejected") throw outcome.reason;
     return { value: outcome.value, host };
@@ -187,23 +159,27 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     name: string,
     items: Iterable<unknown> | AsyncIterable<unknown>,
     options: MapOptions,
+    isStream: boolean,
   ): AsyncGenerator<Outcome<unknown>[], void> {
     const settings = settingsOf("call", name, options);
     if (!(Symbol.iterator in Object(items) || Symbol.asyncIterator in Object(items)))
       throw wrongValue("an array or an iterable", items);
     const progress = { done: 0, failed: 0, total: Array.isArray(items) ? items.length : undefined };
+    const owner = `map ${++this.#maps}`;
+    let first: Pick<Ran, "codeVersion"> | undefined;
     const batches = runInBatches(items, {
       encode: (item, index) => encodeValue([item], `items[${index}]`, item),
       run: async (inputs, signal) => {
-        const { results, host, runMs } = await this.#runner.run(
-          settings,
-          inputs.map((bytes) => [{ bytes }]),
-          { signal },
-        );
+        const ran = await this.#submitter.run(owner, settings, inputs, signal);
+        const [{ fault }] = ran.results;
         // No item would fare any better.
-        if (results[0].fault?.code === "REFUSED") throw errorOf(results[0].fault, host);
-        return { settled: results.map((result) => settle(result, host)), runMs };
+        if (fault?.code === "REFUSED") throw errorOf(fault, ran.host);
+        first ??= { codeVersion: ran.codeVersion };
+        if (ran.codeVersion !== first.codeVersion) throw new SoamError("SESSION_FAILED", DEPLOYED_AGAIN);
+        return ran;
       },
+      decode: settle,
+      isStream,
       concurrency: checkInteger("a concurrency", options.concurrency ?? 256, 1, 10_000),
       signal: options.signal,
     });

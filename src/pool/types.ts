@@ -8,10 +8,15 @@ export interface PoolOptions
     Pick<SessionOptions, "name" | "type" | "tag" | "priority" | "compression" | "serviceName"> {
   /** Sent once to each instance. Functions read it with `sharedContext()`, and evals as `context`. */
   context?: unknown;
+  /** After the session is lost, how long calls wait for another before they reject. Default 300,000. */
+  reconnectTimeoutMs?: number | undefined;
 }
 
+/** How one item of a `map` or a `stream` ended. */
+export type Outcome<T> = PromiseSettledResult<T> & { index: number };
+
 export interface CallOptions {
-  /** Abandons the wait. A call that is on the grid still runs. */
+  /** Cancels the call. One that is on the grid may run on until the pool's other calls there have ended. */
   signal?: AbortSignal | undefined;
   /** How long each call may run before it is killed. Time in the grid's queue does not count. */
   timeoutMs?: number | undefined;

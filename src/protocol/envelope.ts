@@ -121,6 +121,8 @@ export type Answer =
 export interface Origin {
   host: string;
   instance: string;
+  /** The name of the Node runner's package, which ends in a hash of its content. */
+  codeVersion?: string | undefined;
   runMs: number;
 }
 

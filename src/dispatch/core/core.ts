@@ -149,12 +149,11 @@ export class Core<Job> {
       if (!this.lanes.isHopeless) return;
       const message = `The session ended, and no other can be made. ${messageOf(stimulus.error)}`;
       this.#failWanted(new SoamError("SESSION_FAILED", message, { cause: stimulus.error }), false);
-    } else if (this.lanes.onOpened(lane, stimulus.sessionId, stimulus.codeVersion))
-      this.#monitor.onRecovered();
+    } else this.#monitor.onLaneOpened(this.lanes.onOpened(lane, stimulus.sessionId, stimulus.codeVersion));
   }
 
   #submit(submission: Submission<Job>): void {
-    const { step, table, results } = this.state;
+    const { settings, step, table, results } = this.state;
     this.#claims.onSubmit(submission.id, step.now);
     const known = table.byId.get(submission.id);
     if (known) {
@@ -165,7 +164,11 @@ export class Core<Job> {
     const result = results.recent.get(task.id);
     if (result) results.answer(task, result);
     else if (this.#closedWith) results.fail(task, this.#closedWith);
-    else table.move(task, "queued");
+    else if (table.byId.size <= settings.maxTasks) table.move(task, "queued");
+    else {
+      const message = `${settings.maxTasks} tasks are unfinished, which is the limit. Wait for some before you submit more.`;
+      results.fail(task, new SoamError("LIMIT_EXCEEDED", message));
+    }
   }
 
   #cancel(id: string, force: boolean): void {

@@ -34,9 +34,10 @@ export class GridMonitor<Job> {
     this.#hasRunSinceIdleClose = true;
   }
 
-  onRecovered(): void {
+  onLaneOpened(isRecovery: boolean): void {
     const { step, watch, concurrency } = this.#state;
     this.#isClosedIdle = false;
+    if (!isRecovery) return;
     watch.onProgress(step.now);
     concurrency.restart(step.now);
   }

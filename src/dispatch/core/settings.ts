@@ -2,6 +2,8 @@
 export interface CoreSettings {
   /** The most tasks that may have a slot, to begin with. */
   limit: number;
+  /** The most that may be held in all. One more fails at once. */
+  maxTasks: number;
   /** Whether the limit then follows what the grid grants. */
   steers: boolean;
   /** Keeps this many slots for tasks that tasks submit. */
