@@ -22,7 +22,7 @@ from soam_bridge_host import (
     use_threads,
 )
 from soam_bridge_interpreter import HEAD, OUTDATED, PICKLED_CALL, RAISED, RESENT, SPENT
-from soam_bridge_modules import file_changed_after
+from soam_bridge_modules import note_inherited
 
 Answer = Tuple[Dict[str, Any], List[bytes]]
 
@@ -121,7 +121,7 @@ class _Answers:
             os._exit(0)
         if self._outdated_file and request["op"] == "run":
             time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
-            reason = f"{self._outdated_file} has changed since the service loaded it, so it must start again."
+            reason = f"{self._outdated_file} has changed since the service started, so it must start again."
             return {"status": "unavailable", "reason": reason, "mustRestart": True}, []
         if self._problem:
             time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
@@ -157,8 +157,8 @@ class _Answers:
         return self._cache.get(reference["id"]) if blob is None else blobs[blob]
 
 
-def serve(requests: IO[bytes], replies: IO[bytes], inherited_at: Optional[float]) -> None:
-    """`inherited_at` is when a site's service had loaded its modules, if this process is a fork of one."""
+def serve(requests: IO[bytes], replies: IO[bytes], inherited: Optional[Dict[str, Any]]) -> None:
+    """`inherited` describes the modules of a site's service, if this process is a fork of one."""
 
     def send(flags: int, content: bytes) -> None:
         replies.write(HEAD.pack(len(content), flags))
@@ -168,11 +168,12 @@ def serve(requests: IO[bytes], replies: IO[bytes], inherited_at: Optional[float]
     mark_descendants()
     hide_credentials()
     use_threads(1)
-    if inherited_at is None:
+    if inherited is None:
         see_package()
     else:
         revive_thread_pools()
-    answers = _Answers(None if inherited_at is None else file_changed_after(inherited_at))
+        note_inherited(inherited["signatures"])
+    answers = _Answers(inherited["outdatedFile"] if inherited else None)
     send(0, (answers.start_problem or "").encode(errors="replace"))
     for head in iter(lambda: requests.read(HEAD.size), b""):
         length, flags = HEAD.unpack(head)

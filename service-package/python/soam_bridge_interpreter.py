@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 import traceback
-from typing import List, NamedTuple, NoReturn, Optional, Sequence, Tuple
+from typing import Any, Dict, List, NamedTuple, NoReturn, Optional, Sequence, Tuple
 
 # A frame is this head and then its content. The head has the content's length and a sum of these flags.
 HEAD = struct.Struct("<QB")
@@ -25,7 +25,6 @@ PICKLED_CALL, RESENT = 1, 2
 RAISED, OUTDATED, SPENT = 1, 2, 4
 
 _POLL_SECONDS = 0.2
-_CLOCK_BOOTTIME = 7
 _USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 # A Python that was started by a bare name, with no PATH, does not know its own.
 _PYTHON = sys.executable or os.readlink("/proc/self/exe")
@@ -33,12 +32,12 @@ _PYTHON = sys.executable or os.readlink("/proc/self/exe")
 _CHILD = """import json, os, sys
 requests = open(descriptor, "rb")
 os.set_inheritable(descriptor, False)
-sys.path[:], sources, inherited_at = json.loads(requests.readline().decode())
+sys.path[:], sources, inherited = json.loads(requests.readline().decode())
 for name, source in sources:
     module = sys.modules[name] = type(sys)(name)
     exec(compile(source, name + ".py", "exec"), vars(module))
 import soam_bridge_answers
-soam_bridge_answers.serve(requests, open(os.dup(descriptor), "wb"), inherited_at)"""
+soam_bridge_answers.serve(requests, open(os.dup(descriptor), "wb"), inherited)"""
 
 # Its input ends when the service does, however that dies. src/host/process-tree.ts does the same for Node.
 _GUARD = """read -r _
@@ -67,9 +66,9 @@ class InterpreterDied(Exception):
 
 
 class _Child:
-    """One child process. With `inherited_at` it is a fork of the service, and otherwise a new Python."""
+    """One child process. With `inherited` it is a fork of the service, and otherwise a new Python."""
 
-    def __init__(self, sources: Sequence[Tuple[str, str]], inherited_at: Optional[float]) -> None:
+    def __init__(self, sources: Sequence[Tuple[str, str]], inherited: Optional[Dict[str, Any]]) -> None:
         mark = str(10**17 + int.from_bytes(os.urandom(7), "little"))
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, "soam-bridge-guard", mark],
@@ -87,10 +86,10 @@ class _Child:
                 stream.flush()
         self._pid = os.fork()
         if self._pid == 0:
-            self._become_child(theirs, mark, inherited_at is not None)
+            self._become_child(theirs, mark, inherited is not None)
         theirs.close()
         self._socket.settimeout(_POLL_SECONDS)
-        self._send(json.dumps([list(map(str, sys.path)), sources, inherited_at]).encode() + b"\n")
+        self._send(json.dumps([list(map(str, sys.path)), sources, inherited]).encode() + b"\n")
         self.greeting = self._receive()
 
     def _become_child(self, channel: socket.socket, mark: str, inherits: bool) -> NoReturn:
@@ -176,15 +175,6 @@ class _Child:
             raise InterpreterDied(self._status or 0)
 
 
-def _ready_time() -> float:
-    """When the service's newest thread started. Symphony's API is taken to start one to begin serving."""
-    ticks = 0
-    for thread in os.listdir("/proc/self/task"):
-        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/stat", "rb") as stat:
-            ticks = max(ticks, int(stat.read().rpartition(b")")[2].split()[19]) + 1)
-    return time.time() - time.clock_gettime(_CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
-
-
 class Interpreter:
     """A service's interpreter, which is replaced whenever it has to be.
 
@@ -196,8 +186,11 @@ class Interpreter:
         os.environ.setdefault("SOAM_BRIDGE_HOST", socket.gethostname())
         os.environ.setdefault("SOAM_BRIDGE_INSTANCE", str(os.getpid()))
         self._sources = sources
-        # A service may write a module as it starts, so only a change after that makes its own copy old.
-        self._inherited_at = _ready_time() if sources else None
+        self._modules = None
+        if sources:
+            from soam_bridge_inherited import InheritedModules
+
+            self._modules = InheritedModules()
         self._child: Optional[_Child] = None
 
     def start(self) -> Optional[str]:
@@ -236,5 +229,10 @@ class Interpreter:
     def _running(self) -> _Child:
         if self._child is None or self._child.has_ended():
             self.stop()
-            self._child = _Child(self._sources, self._inherited_at)
+            self._child = _Child(self._sources, self._inherited())
         return self._child
+
+    def _inherited(self) -> Optional[Dict[str, Any]]:
+        if self._modules is None:
+            return None
+        return {"outdatedFile": self._modules.outdated_file(), "signatures": self._modules.signatures}

@@ -10,7 +10,10 @@ from typing import Any, Dict, Iterator, Optional, Tuple
 
 _INSTALLED = (os.path.dirname(os.__file__) + os.sep, os.path.join(sys.prefix, "lib", ""))
 
-_loaded: Dict[str, Optional[Tuple[int, ...]]] = {}
+# What changes whenever a file does. It is None for one that is missing.
+Signature = Optional[Tuple[int, ...]]
+
+_loaded: Dict[str, Signature] = {}
 _modules_noted = 0
 
 
@@ -40,46 +43,56 @@ def _is_bytecode_outdated(path: str) -> bool:
     return compiled < edited and compiled // 10**9 == edited // 10**9
 
 
+def remove_stale_bytecode(path: str) -> bool:
+    """Whether a plain import would take bytecode of an earlier source. If so, it tries to mend that."""
+    if not path.endswith(".py") or path.startswith(_INSTALLED) or not _is_bytecode_outdated(path):
+        return False
+    loader = importlib.machinery.SourceFileLoader("module", path)
+    with contextlib.suppress(Exception):
+        if loader.get_code("module") == loader.source_to_code(loader.get_data(path), path):
+            return False
+    with contextlib.suppress(OSError):
+        os.remove(importlib.util.cache_from_source(path))
+    return True
+
+
+def note_inherited(signatures: Dict[str, Any]) -> None:
+    """For modules that a site's service loaded, as its own check found them. Each has come as JSON."""
+    _loaded.update((path, each and tuple(each)) for path, each in signatures.items())
+
+
 def note_modules() -> None:
     """For those with no source file, such as extensions and modules in a zip."""
     global _modules_noted
     if len(sys.modules) != _modules_noted:
         _modules_noted = len(sys.modules)
-        for path in _module_files():
+        for _, path in module_files():
             _note(path)
 
 
 def changed_file() -> Optional[str]:
     importlib.invalidate_caches()
-    return next((path for path, noted in list(_loaded.items()) if _signature(path) != noted), None)
-
-
-def file_changed_after(time: float) -> Optional[str]:
-    """For modules that were loaded before this one could watch."""
-    for path in _module_files():
-        with contextlib.suppress(OSError):
-            if os.stat(path).st_ctime > time:
-                return path
-    return None
+    return next((path for path, noted in list(_loaded.items()) if signature_of(path) != noted), None)
 
 
 def _note(path: str) -> None:
     path = os.path.abspath(path)
     if path not in _loaded:
-        _loaded[path] = _signature(path)
+        _loaded[path] = signature_of(path)
 
 
-def _module_files() -> Iterator[str]:
+def module_files() -> Iterator[Tuple[str, str]]:
+    """The name and the absolute path of each loaded module that has a file."""
     for name, module in list(sys.modules.items()):
-        # A lazy module would load if it were asked for an attribute.
-        with contextlib.suppress(AttributeError):
+        # A lazy module would load if it were asked for an attribute. The current folder may have gone.
+        with contextlib.suppress(AttributeError, OSError):
             names = object.__getattribute__(module, "__dict__")
             path = getattr(names.get("__loader__"), "archive", None) or names.get("__file__")
-            if isinstance(path, str) and name != "__main__":
-                yield path
+            if isinstance(path, str):
+                yield name, os.path.abspath(path)
 
 
-def _signature(path: str) -> Optional[Tuple[int, ...]]:
+def signature_of(path: str) -> Signature:
     try:
         # NFS answers stat from its cache until a file is opened. Installed files are too many to open.
         if not path.startswith(_INSTALLED):

@@ -6,11 +6,11 @@ import { SoamError } from "../errors.js";
 import { shipped } from "../support/files.js";
 import { opcodes, pickledBytesHead, pickledText, readPickle } from "../support/pickle.js";
 
-/** The service's own process loads only the first. Each imports only those before it. */
-const MODULES =
-  "interpreter envelope host modules memory streams context versions generators failure inputs task answers"
-    .split(" ")
-    .map((name) => `soam_bridge_${name}`);
+/** Python modules, each of which imports only those before it. The service's own process loads just these. */
+const SERVICE_MODULES = ["modules", "inherited", "interpreter"];
+/** Its interpreter loads these as well. */
+const INTERPRETER_MODULES =
+  "envelope host memory streams context versions generators failure inputs task answers".split(" ");
 
 // An instance loads the modules once. They come with every task, so that none has to be sent again.
 const ENTRY = `def enter(packed, envelope):
@@ -21,9 +21,9 @@ const ENTRY = `def enter(packed, envelope):
         if hasattr(module, "packed"):
             module.running.stop()
         sources = json.loads(zlib.decompress(packed).decode())
-        name, source = sources[0]
-        module = sys.modules[name] = type(sys)(name)
-        exec(compile(source, name + ".py", "exec"), vars(module))
+        for name, source in sources[:${SERVICE_MODULES.length}]:
+            module = sys.modules[name] = type(sys)(name)
+            exec(compile(source, name + ".py", "exec"), vars(module))
         module.running = module.Interpreter(sources)
         module.packed = packed
     return module.running.ask_or_exit(envelope)`;
@@ -34,9 +34,9 @@ const MARK = "soam-bridge";
 let head: Buffer | undefined;
 
 function buildHead(): Buffer {
-  const sources = MODULES.map((name) => [
-    name,
-    readFileSync(shipped(`service-package/python/${name}.py`), "utf8"),
+  const sources = [...SERVICE_MODULES, ...INTERPRETER_MODULES].map((name) => [
+    `soam_bridge_${name}`,
+    readFileSync(shipped(`service-package/python/soam_bridge_${name}.py`), "utf8"),
   ]);
   const packed = deflateSync(JSON.stringify(sources));
   const makeEntry = `(lambda names: exec(${JSON.stringify(ENTRY)}, names) or names["enter"])({})`;
