@@ -174,6 +174,7 @@ export class Bridge {
     } = this.#options;
     let measured = baseConcurrency ?? (await this.#measure(resourceGroups));
     this.#worker.limit = Math.min(measured, maxConcurrency);
+    this.#worker.slots = this.#worker.limit;
     if (this.#worker.limit <= nestedDepth) {
       const message = `A concurrency of ${this.#worker.limit} leaves no slot for parents with --nested-depth ${nestedDepth}. Lower the depth, or use a larger grid.`;
       throw new SoamError("INVALID_ARGUMENT", message);

@@ -69,7 +69,7 @@ export class Ledger {
   }
 
   /** A task that comes again gets the one answer of its first run. */
-  add(task: Task): void {
+  add(task: Task, received = Date.now()): void {
     const key = keyOf(task.id);
     const known = this.#entries.get(key);
     if (known) {
@@ -83,7 +83,7 @@ export class Ledger {
       state: "queued",
       owed: true,
       setbacks: { missingInput: 0, lostSession: 0 },
-      journey: { received: Date.now(), attempts: 0 },
+      journey: { received, attempts: 0 },
       place: undefined,
       attempt: undefined,
       outcome: undefined,

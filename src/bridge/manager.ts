@@ -1,12 +1,12 @@
-// The bridge as a worker manager. The scheduler's targets count workers, and the bridge is one or none.
 import type { SoamError } from "../errors.js";
 import { type ManagerLink, openManagerLink, targetFor, tooOldForManagers } from "../scaler/manager.js";
 import type { Incoming } from "../scaler/messages.js";
-import { type SchedulerLink, SILENCE_LIMIT_MS, type Terms } from "../scaler/scheduler.js";
+import type { SchedulerLink, Terms } from "../scaler/scheduler.js";
 import type { Storage } from "../scaler/storage.js";
 import { type Log, seldom } from "../support/log.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import type { Health } from "./health.js";
+import { judgeEchoes, ManagerPolicy } from "./manager-policy.js";
 import type { Worker } from "./worker.js";
 
 export interface ManagerSettings extends Pick<Terms, "capabilities" | "heartbeatMs"> {
@@ -17,23 +17,23 @@ export interface ManagerSettings extends Pick<Terms, "capabilities" | "heartbeat
 }
 
 const FIRST_ANSWER_MS = 3000;
-/** The scheduler forgets a manager after 10 s of silence, and until then ignores another with its id. */
-const FORGET_MS = 10_000;
 
+/** The bridge as a worker manager: it offers the scheduler the grid's slots, and stands by while none is wanted. */
 export class Manager {
   readonly #settings: ManagerSettings;
   readonly #worker: Worker;
   readonly #health: Health;
   readonly #isNews = seldom();
+  readonly #policy: ManagerPolicy;
   #link: ManagerLink | undefined;
-  #unwantedSince: number | undefined;
-  /** Set from when the bridge starts to drain. It fires when the bridge is wanted again. */
-  #standingDown: AbortController | undefined;
+  /** Aborting it ends the drain, so that tasks start again. */
+  #drain: AbortController | undefined;
 
   constructor(settings: ManagerSettings, worker: Worker, health: Health) {
     this.#settings = settings;
     this.#worker = worker;
     this.#health = health;
+    this.#policy = new ManagerPolicy(settings.cooldownMs);
   }
 
   /** Call on each join. The link stays when the worker leaves, so that the bridge hears when to come back. */
@@ -44,8 +44,9 @@ export class Manager {
   ): Promise<{ ended: Promise<SoamError> }> {
     if (this.#link) return this.#link;
     const { id, capabilities, heartbeatMs, log } = this.#settings;
-    const [opened, answered] = [performance.now(), deferred<Error | undefined>()];
-    let [echoes, echoedAt] = [0, opened];
+    const answered = deferred<Error | undefined>();
+    let echoes = 0;
+    let echoedAt = performance.now();
     const onMessage = (message: Incoming): void => {
       if (message.type === "targets") this.#follow(targetFor(message.targets, capabilities));
       else if (message.type === "managerOrder") {
@@ -58,21 +59,22 @@ export class Manager {
     };
     const link = await openManagerLink(scheduler, storage, onMessage, wait);
     const beat = (): void => {
-      const silentMs = performance.now() - echoedAt - heartbeatMs;
-      if (echoes === 0 && silentMs > FORGET_MS && this.#isNews("taken"))
+      const now = performance.now();
+      const verdict = judgeEchoes(echoes, now - echoedAt - heartbeatMs);
+      if (verdict === "ignored" && this.#isNews("taken"))
         log.warn(
           `The scheduler ignores this manager, most likely because another has the id ${id}. It runs tasks all the same. Change --worker-manager-id.`,
         );
-      if (echoes > 0 && silentMs > SILENCE_LIMIT_MS) link.destroy(new Error("it has fallen silent"));
-      // With none on offer, a waterfall policy turns to its next manager.
-      link.beat({ id, capabilities, maxWorkers: this.#health.troubles.grid ? 0 : 1 });
+      if (verdict === "silent") link.destroy(new Error("it has fallen silent"));
+      const maxWorkers = this.#policy.offer(this.#worker.slots, !this.#health.troubles.grid, now);
+      link.beat({ id, capabilities, maxWorkers });
     };
     const timer = setInterval(beat, heartbeatMs);
     this.#link = link;
     void link.ended.then(() => {
       clearInterval(timer);
       this.#link = undefined;
-      this.#resume();
+      if (this.#policy.onLinkLost()) this.#resume();
     });
     // Any command comes between the two echoes, and its form tells the scheduler's age.
     beat();
@@ -91,26 +93,24 @@ export class Manager {
 
   #follow(target: number): void {
     const { cooldownMs, log } = this.#settings;
-    if (target > 0) {
-      if (this.#standingDown) log.info("The scheduler wants a worker again");
+    const action = this.#policy.onTarget(target, performance.now());
+    if (action === "resume") {
+      log.info("The scheduler wants a worker again");
       this.#resume();
-      return;
+    } else if (action === "drain") {
+      log.info(
+        `The scheduler has wanted no worker for ${cooldownMs / 1000} s, so the bridge finishes its tasks and stands by`,
+      );
+      this.#drain = new AbortController();
+      const { signal } = this.#drain;
+      void this.#worker.drain(signal).then(() => {
+        if (!signal.aborted && this.#policy.onDrained()) this.#health.report({ unwanted: true });
+      });
     }
-    this.#unwantedSince ??= performance.now();
-    if (this.#standingDown || performance.now() - this.#unwantedSince < cooldownMs) return;
-    log.info(
-      `The scheduler has wanted no worker for ${cooldownMs / 1000} s, so the bridge finishes its tasks and stands by`,
-    );
-    this.#standingDown = new AbortController();
-    const { signal } = this.#standingDown;
-    void this.#worker.drain(signal).then(() => signal.aborted || this.#health.report({ unwanted: true }));
   }
 
   #resume(): void {
-    this.#unwantedSince = undefined;
-    if (!this.#standingDown) return;
-    this.#standingDown.abort();
-    this.#standingDown = undefined;
+    this.#drain?.abort();
     this.#health.report({ unwanted: false });
   }
 }

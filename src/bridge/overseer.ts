@@ -57,7 +57,7 @@ export class Overseer {
       if (!grid) continue;
       if (watched !== grid) {
         [watched, this.#ping, this.#inspectAt, this.#wasIdle] = [grid, undefined, 0, false];
-        this.#steering = new Steering(this.#worker.limit, performance.now());
+        this.#steering = new Steering(this.#worker.limit, performance.now(), this.#worker.slots);
       }
       // One look serves both.
       let looking: Promise<Sample | undefined> | undefined;
@@ -69,6 +69,7 @@ export class Overseer {
 
   async #steer(look: () => Promise<Sample | undefined>): Promise<void> {
     const worker = this.#worker;
+    worker.slots = Math.min(this.#steering.slots, this.#ceiling.value);
     if (worker.ledger.queued === 0) return this.#steering.onSlack(performance.now());
     if (performance.now() < this.#steerAt) return;
     if (performance.now() >= this.#ceiling.due)

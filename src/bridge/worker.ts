@@ -5,7 +5,7 @@ import { hasCode, messageOf, type SoamError, type SoamErrorCode } from "../error
 import { NO_USAGE, type ScalerCall } from "../protocol/envelope.js";
 import type { Incoming } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
-import type { Member, SchedulerLink } from "../scaler/scheduler.js";
+import type { Member, WorkerGroup } from "../scaler/worker-group.js";
 import { type Log, seldom } from "../support/log.js";
 import { pickledDeath, pickledError } from "../support/pickle.js";
 import { type Deferred, deferred, ignore } from "../support/waits.js";
@@ -17,7 +17,7 @@ import type { Journey, Trail } from "./trail.js";
 
 /** The bridge's links to Scaler, from joining until leaving. */
 export interface ScalerSide {
-  scheduler: SchedulerLink;
+  scheduler: WorkerGroup;
   objects: ObjectStore;
   inputs: TaskInputs;
   /** For clients made inside tasks. */
@@ -63,6 +63,8 @@ const CAUSES: Partial<Record<SoamErrorCode, string>> = {
 export class Worker implements Member {
   readonly activity = new Activity();
   readonly ledger = new Ledger();
+  /** How many tasks the grid runs at once, which is less than the limit while that keeps some pending. */
+  slots = 0;
   onCompletion: (completion: Completion) => void = ignore;
   readonly #settings: WorkerSettings;
   readonly #stopped = deferred<unknown>();
@@ -143,16 +145,17 @@ export class Worker implements Member {
     };
   }
 
-  onMessage(message: Incoming, from: SchedulerLink): void {
-    if (message.type === "task") this.ledger.add(message.task);
+  onMessage(message: Incoming, from: WorkerGroup): void {
+    if (message.type === "task") this.ledger.add(message.task, message.receivedAt);
     else if (message.type === "deleted") this.#scaler?.inputs.forget(message.objectIds);
     else if (message.type === "shutdown") this.#stop(undefined);
     else if (message.type === "cancel") {
       const unsent = this.ledger.unsent(message.taskId);
       const answer = this.ledger.cancel(message.taskId, message.force);
-      if (unsent) this.#settings.trail.noteEnd(unsent.task, unsent.journey, { outcome: "canceled" });
-      if (answer === "canceled") this.activity.totals.canceled++;
-      from.send(...from.dialect.cancelAnswer(message, answer));
+      from.answerCancel(message, answer, () => {
+        if (unsent) this.#settings.trail.noteEnd(unsent.task, unsent.journey, { outcome: "canceled" });
+        if (unsent || message.force) this.activity.totals.canceled++;
+      });
     }
     this.#advance();
   }
@@ -338,11 +341,11 @@ export class Worker implements Member {
     const { scheduler, objects } = scaler;
     this.#storing++;
     try {
-      const { objectId, kept } = await objects.put(source, result);
+      const { objectId, created, kept } = await objects.put(source, result);
       if (this.ledger.answered(attempt, { ok, usage, printed, result: kept })) {
-        scheduler.send(...scheduler.dialect.result({ taskId: id, ok, objectId, usage, printed }));
+        scheduler.answer({ taskId: id, ok, objectId, usage, printed }, created);
         this.activity.totals[ok ? "succeeded" : "failed"]++;
-      }
+      } else scheduler.send(created);
     } catch (error) {
       if (!hasCode(error, "CONNECT_FAILED")) throw error;
       if (this.#scaler === scaler) this.#scaler = undefined;

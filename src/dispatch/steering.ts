@@ -29,14 +29,23 @@ export class Steering {
   #recent = emptyTally();
   #recentSince: number;
   #hasShortTasks = false;
+  readonly #initialSlots: number;
+  #slots: number;
 
-  constructor(initial: number, now: number) {
+  constructor(initial: number, now: number, initialSlots = initial) {
+    this.#initialSlots = initialSlots;
+    this.#slots = initialSlots;
     this.#targets = [{ at: now, limit: initial }];
     this.#recentSince = now;
   }
 
   get limit(): number {
     return Math.max(...this.#targets.map(({ limit }) => limit));
+  }
+
+  /** How many tasks the grid runs at once. While none waits, it is taken to have at least its first size. */
+  get slots(): number {
+    return this.#slots;
   }
 
   /** Whether the grid has lately been granting more, and so may go on to. */
@@ -55,6 +64,7 @@ export class Steering {
 
   /** Nothing can be learnt while the limit holds no task back, so it stays as it is. */
   onSlack(now: number): void {
+    this.#slots = Math.max(this.#slots, this.#initialSlots);
     this.#targets = [{ at: now, limit: this.limit }];
     this.#recent = emptyTally();
     this.#recentSince = now;
@@ -70,6 +80,7 @@ export class Steering {
     const travelling =
       count > 0 ? Math.round((count / Math.max(now - this.#recentSince, 1)) * this.#travelMs) : 0;
     const steady = Math.floor(running * (1 + MARGIN)) + 1 + travelling;
+    this.#slots = Math.max(Math.round(running), pending < 1 ? this.#slots : 1);
     // With nothing pending, the grid has granted all that was asked, and may have more.
     const isGranted = pending < 1 && othersPending === 0;
     // So it may while it grants more than it lately has, though tasks are then pending for instances to start.

@@ -13,7 +13,7 @@ interface Target {
   shape: number;
 }
 
-/** Null pointers, and fields past a struct's stated size, read as zero or empty. Damage throws. */
+/** Reads one struct of a message. Null pointers, and fields past its size, read as zero or empty. Damage throws. */
 export class StructReader {
   readonly #segments: Buffer[];
   readonly #segment: Buffer;
@@ -86,7 +86,8 @@ export class StructReader {
     let { segment, offset, length } = this.#list(pointer, isPointers ? Element.pointer : Element.struct);
     let shape = 1 << 16;
     if (!isPointers && length > 0) {
-      [length, shape] = [segment.readUInt32LE(offset) >>> 2, segment.readUInt32LE(offset + 4)];
+      length = segment.readUInt32LE(offset) >>> 2;
+      shape = segment.readUInt32LE(offset + 4);
       offset += WORD;
     }
     const stride = WORD * ((shape & 0xffff) + (shape >>> 16));
@@ -104,7 +105,8 @@ export class StructReader {
   }
 
   #follow(pointer: number, kind: number): Target {
-    let [segment, at] = [this.#segment, this.#pointersAt + WORD * pointer];
+    let segment = this.#segment;
+    let at = this.#pointersAt + WORD * pointer;
     if (pointer >= this.#pointers || (segment.readInt32LE(at) | segment.readInt32LE(at + 4)) === 0) {
       return { segment: NOTHING, offset: 0, shape: 0 };
     }
@@ -113,7 +115,10 @@ export class StructReader {
       const isDouble = (segment.readUInt8(at) & 4) !== 0;
       ({ segment, offset: at } = this.#landing(segment, at));
       // A double landing pad gives the content's place in one word, and describes it in the next.
-      if (isDouble) [content, at] = [this.#landing(segment, at), at + WORD];
+      if (isDouble) {
+        content = this.#landing(segment, at);
+        at += WORD;
+      }
     }
     const low = segment.readInt32LE(at);
     if ((low & 3) !== kind) throw new Error("a pointer is of the wrong kind");

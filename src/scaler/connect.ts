@@ -4,7 +4,7 @@ import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js
 import { type Address, formatAddress } from "./address.js";
 import { type Dialect, decode } from "./dialects/dialect.js";
 import { DIALECTS } from "./dialects/index.js";
-import type { Link, LinkSettings, TransportName } from "./link.js";
+import type { Greeting, Link, LinkSettings, TransportName } from "./link.js";
 import { CERTIFICATE_ADVICE, isCertificateError, type TlsSettings } from "./transport.js";
 import { SpeaksZeromq, YmqLink } from "./ymq.js";
 import { ZmqLink } from "./zmq.js";
@@ -17,7 +17,7 @@ export interface Endpoint {
   dialect?: Dialect | undefined;
 }
 
-/** The scheduler is not there or not ready yet, as opposed to something that is not a scheduler. */
+/** Thrown when the scheduler is not there or not ready yet, so that waiting may help. */
 export class SchedulerAbsent extends SoamError {}
 
 const MAX_FRAME_BYTES = 256 * 2 ** 20;
@@ -47,6 +47,24 @@ export async function connectToScheduler(
   }
 }
 
+/** Opens another link to a scheduler that has been met, so its dialect needs no probe. */
+export async function connectAgain(
+  endpoint: Endpoint,
+  met: Greeting,
+  identity: string,
+  wait: WaitOptions,
+): Promise<Link> {
+  const link = await openLink({ ...endpoint, identity }, met.transport, wait).catch((error: unknown) => {
+    throw hasCode(error, "ABORTED") ? error : notAScheduler(endpoint.address, error);
+  });
+  if (link.peer.identity === met.identity) return link;
+  link.destroy();
+  throw new SchedulerAbsent(
+    "CONNECT_FAILED",
+    `The scheduler at ${formatAddress(endpoint.address)} has restarted.`,
+  );
+}
+
 async function openLink(
   settings: LinkSettings,
   transport: Endpoint["transport"],
@@ -66,21 +84,21 @@ async function dialectOf(
 ): Promise<Dialect> {
   const { version } = link.peer;
   const greeted = DIALECTS.find(({ greetings }) => greetings.some((each) => each === version));
-  const unlessOther = (found: Dialect): Dialect => {
+  const checkChoice = (found: Dialect): Dialect => {
     if (!chosen || chosen === found) return found;
     throw new SoamError(
       "BAD_MESSAGE",
       `it speaks dialect ${found.name}, not dialect ${chosen.name}. Leave out --dialect`,
     );
   };
-  if (greeted) return unlessOther(greeted);
+  if (greeted) return checkChoice(greeted);
   if (version !== undefined && !chosen) {
     const advice = "Upgrade soam-bridge, use an earlier Scaler, or try --dialect";
     throw new SoamError("BAD_MESSAGE", `it speaks version ${version} of Scaler's protocol. ${advice}`);
   }
   // An answer to the last probe proves nothing unless the others went unanswered.
   const candidates = chosen && chosen !== DIALECTS.at(-1) ? [chosen] : DIALECTS;
-  return probe(link, candidates, wait).then(unlessOther, (cause: unknown) => {
+  return probe(link, candidates, wait).then(checkChoice, (cause: unknown) => {
     if (!hasCode(cause, "TIMEOUT")) throw cause;
     if (chosen)
       throw new SoamError("BAD_MESSAGE", `it does not answer in dialect ${chosen.name}. Leave out --dialect`);

@@ -37,7 +37,8 @@ export interface Target {
 }
 
 export type Incoming =
-  | { type: "task"; task: Task }
+  /** `receivedAt` is when the bridge first had it, under any of its workers, by the wall clock. */
+  | { type: "task"; task: Task; receivedAt?: number }
   | ({ type: "cancel" } & Cancel)
   | { type: "deleted"; objectIds: Buffer[] }
   /** The answer to a request for objects: the chunks of each that the scheduler has. */
@@ -52,17 +53,21 @@ export type Incoming =
   | { type: "managerOrder" }
   | { type: "other" };
 
-export interface Heartbeat {
-  queueSize: number;
+/** How busy a worker is. */
+export interface Load {
   queuedTasks: number;
   full: boolean;
+  processors: Processor[];
+}
+
+export interface Heartbeat extends Load {
+  queueSize: number;
   latencyMicroseconds: number;
   cpuPercent: number;
   residentBytes: number;
   freeBytes: number;
   totalBytes: number;
   hostname: string;
-  processors: Processor[];
   capabilities: Capabilities;
   managerId?: string | undefined;
 }

@@ -42,7 +42,8 @@ const MAX_FRAME_BYTES = 256 * 2 ** 20;
 /** Undefined for any other message. Damage throws. */
 export function readReport(frame: Buffer): SchedulerReport | undefined {
   const root = StructReader.rootOf(frame);
-  const [tag, body] = [root.uint16(0), root.struct(0)];
+  const tag = root.uint16(0);
+  const body = root.struct(0);
   // Each tag means something else in other releases, but only a report has structs in these places.
   if (!Object.values(REPORT_TAGS).includes(tag) || !body.isStruct(4) || !body.isStruct(5)) return undefined;
   const workers = body
@@ -57,18 +58,20 @@ export function readReport(frame: Buffer): SchedulerReport | undefined {
   const tasks = body.struct(4);
   if (tag === REPORT_TAGS["1.9"]) {
     // While it waits for a first worker, it holds one task that is counted only among its client's.
-    const [queued, clients] = [tasks.uint32(0), body.struct(2).structs(0)];
+    const queued = tasks.uint32(0);
+    const clients = body.struct(2).structs(0);
     const holdsOne =
       workers.length === 0 && clients.reduce((sum, client) => sum + client.uint32(0), 0) > queued;
     return { inactive: queued + Number(holdsOne), running: tasks.uint32(4), workers };
   }
   const counts = new Map(tasks.structs(0).map((pair) => [pair.uint16(0) & 0xff, pair.uint32(4)]));
-  const [inactive, running] = [counts.get(State.inactive), counts.get(State.running)];
+  const inactive = counts.get(State.inactive);
+  const running = counts.get(State.running);
   if (inactive === undefined || running === undefined) throw new Error("a report has no counts of tasks");
   return { inactive, running: running + (counts.get(State.beingMoved) ?? 0), workers };
 }
 
-/** It connects when it is first asked, and again after any failure. */
+/** Reads the scheduler's reports. It connects when it is first asked, and again after any failure. */
 export class Monitor {
   readonly #settings: MonitorSettings;
   readonly #closed = new AbortController();

@@ -18,8 +18,8 @@ export interface ObjectStore {
   get(objectId: Buffer, wait: Withdrawal): Promise<Buffer>;
   /** An earlier `get` that is still open after this is for a missing object. */
   ping(): Promise<void>;
-  /** `kept` is what to give next time, should the task's answer be lost. */
-  put(owner: Uint8Array, result: Storable): Promise<{ objectId: Buffer; kept: Storable }>;
+  /** The caller must send `created` to the scheduler. `kept` is what to give next time, should the answer be lost. */
+  put(owner: Uint8Array, result: Storable): Promise<{ objectId: Buffer; created: Buffer; kept: Storable }>;
 }
 
 const ASK_AGAIN_MS = 1000;
@@ -35,8 +35,7 @@ export function storedInServer(storage: Storage, scheduler: SchedulerLink): Obje
       const objectId = typeof result === "string" ? Buffer.from(result, "hex") : dialect.newObjectId(owner);
       // Were the write lost, the client would wait for the object for ever. So the result waits for it.
       if (typeof result !== "string") await storage.set(objectId, result);
-      scheduler.send(dialect.objectCreated(owner, objectId));
-      return { objectId, kept: objectId.toString("hex") };
+      return { objectId, created: dialect.objectCreated(owner, objectId), kept: objectId.toString("hex") };
     },
   };
 }
@@ -76,8 +75,7 @@ export function storedInScheduler(scheduler: SchedulerLink): ObjectStore {
       if (failure) throw failure;
       const objectId = dialect.newObjectId(owner);
       // Only a storage server gives an id to keep, and a scheduler that has one never sends those tasks here.
-      scheduler.send(dialect.objectCreated(owner, objectId, result as Buffer));
-      return { objectId, kept: result };
+      return { objectId, created: dialect.objectCreated(owner, objectId, result as Buffer), kept: result };
     },
   };
 }

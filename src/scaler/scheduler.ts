@@ -1,16 +1,19 @@
-import { randomUUID } from "node:crypto";
 import { freemem, hostname, totalmem } from "node:os";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, formatAddress } from "./address.js";
-import { connectToScheduler, type Endpoint, probe, SchedulerAbsent } from "./connect.js";
-import { type Dialect, decode } from "./dialects/dialect.js";
+import { connectAgain, connectToScheduler, type Endpoint, probe, SchedulerAbsent } from "./connect.js";
+import { type Dialect, decode, tagOf } from "./dialects/dialect.js";
 import type { Greeting, Link } from "./link.js";
-import type { Heartbeat, Incoming } from "./messages.js";
+import { Liveness } from "./liveness.js";
+import type { Heartbeat, Incoming, Load } from "./messages.js";
 
-export interface Member {
-  onMessage(message: Incoming, from: SchedulerLink): void;
-  load(): Pick<Heartbeat, "queuedTasks" | "full" | "processors">;
+/** What a worker's link reports to, and asks before each heartbeat. */
+export interface LinkListener {
+  onMessage(message: Incoming): void;
+  load(): Load;
+  /** Of a process's workers, just one reports its CPU and memory, and reads the deletions that all are sent. */
+  speaksForProcess(): boolean;
 }
 
 /** What a worker says of itself. The scheduler fixes it on joining. */
@@ -21,23 +24,10 @@ export interface Terms extends Pick<Heartbeat, "queueSize" | "capabilities" | "m
 /** The queue caps all that the scheduler assigns, so this is far above any concurrency. */
 export const QUEUE_SIZE = 1_000_000;
 
-/** By then a scheduler with its usual settings has written the worker off. */
-export const SILENCE_LIMIT_MS = 60_000;
 const FIRST_ECHO_TIMEOUT_MS = 30_000;
 const LEAVE_TIMEOUT_MS = 2000;
 
-/** Scaler's own workers end their identities with a random UUID, whose thirteenth digit is always 4. */
-const BRIDGE_MARK = "50a3b21d9e000";
-
-export function newWorkerIdentity(name = `soam-bridge@${hostname()}`): string {
-  return `Worker|${name}|${BRIDGE_MARK}${randomUUID().replaceAll("-", "").slice(BRIDGE_MARK.length)}`;
-}
-
-export function isBridgeIdentity(identity: string): boolean {
-  return identity.startsWith(`|${BRIDGE_MARK}`, identity.lastIndexOf("|"));
-}
-
-/** A worker's link to the scheduler, from connecting through heartbeats to leaving. */
+/** One worker's link to the scheduler, from connecting through heartbeats to leaving. */
 export class SchedulerLink {
   /** With the transport and the dialect that were found. */
   readonly endpoint: Endpoint;
@@ -50,16 +40,18 @@ export class SchedulerLink {
   announcesScheme = false;
   readonly #link: Link;
   #heartbeats: NodeJS.Timeout | undefined;
-  #unansweredSince: number | undefined;
-  #silence = { received: 0, ms: 0 };
-  #tickedAt: number | undefined;
-  #latencyMs = 0;
   #lastCpu = { at: performance.now(), usage: process.cpuUsage() };
 
   /** Connects without joining: no task is assigned until `join`. */
   static async open(endpoint: Endpoint, identity: string, wait: WaitOptions): Promise<SchedulerLink> {
     const { link, dialect } = await connectToScheduler(endpoint, identity, wait);
     return new SchedulerLink(endpoint, identity, link, dialect);
+  }
+
+  /** Connects to the same scheduler under another identity, also without joining. */
+  async openSibling(identity: string, wait: WaitOptions): Promise<SchedulerLink> {
+    const link = await connectAgain(this.endpoint, this.peer, identity, wait);
+    return new SchedulerLink(this.endpoint, identity, link, this.dialect);
   }
 
   private constructor(endpoint: Endpoint, identity: string, link: Link, dialect: Dialect) {
@@ -81,20 +73,23 @@ export class SchedulerLink {
   }
 
   /** Resolves with the address of the object storage, if one is announced. Tasks may arrive before that. */
-  async join(member: Member, terms: Terms, signal: AbortSignal): Promise<Address | undefined> {
+  async join(listener: LinkListener, terms: Terms, signal: AbortSignal): Promise<Address | undefined> {
     const joined = deferred<Address | undefined>();
+    const liveness = new Liveness(terms.heartbeatMs);
     this.#link.onFrame = (frame) => {
+      if (!listener.speaksForProcess() && tagOf(frame) === this.dialect.objectInstructionTag) return;
       const message = decode(frame, this.dialect);
       if (message.type === "echo") {
-        this.#onEcho();
+        liveness.onEcho(performance.now());
         this.announcesScheme = message.hasScheme ?? false;
         joined.resolve(message.storage);
       } else if (message.type === "objects") this.onObjects(message.contents);
-      else member.onMessage(message, this);
+      else listener.onMessage(message);
     };
     void this.ended.then(joined.reject);
-    this.#heartbeats = setInterval(() => this.#beat(member, terms), terms.heartbeatMs).unref();
-    this.#beat(member, terms);
+    const beat = (): void => this.#beat(listener, terms, liveness);
+    this.#heartbeats = setInterval(beat, terms.heartbeatMs).unref();
+    beat();
     return waitFor(joined.promise, "an echo", { signal, timeoutMs: FIRST_ECHO_TIMEOUT_MS }).catch(
       (cause: unknown) => {
         if (hasCode(cause, "ABORTED")) throw cause;
@@ -117,14 +112,14 @@ export class SchedulerLink {
   }
 
   /** The scheduler gives every unanswered task to another worker at once. False if it may not have heard. */
-  async leave(worker = this.identity): Promise<boolean> {
+  async leave(worker = this.identity, timeoutMs = LEAVE_TIMEOUT_MS): Promise<boolean> {
     const link = this.#link;
     // A later heartbeat would register this worker again.
     clearInterval(this.#heartbeats);
     link.onFrame = ignore;
     link.send(this.dialect.leave(worker));
     if (link.close) return link.close();
-    const heard = await probe(link, [this.dialect], { timeoutMs: LEAVE_TIMEOUT_MS }).catch(ignore);
+    const heard = await probe(link, [this.dialect], { timeoutMs }).catch(ignore);
     link.destroy();
     return heard !== undefined;
   }
@@ -133,33 +128,19 @@ export class SchedulerLink {
     this.#link.destroy();
   }
 
-  #beat(member: Member, { heartbeatMs, ...terms }: Terms): void {
-    const now = performance.now();
-    // The scheduler never says that it has written a worker off, and given its tasks to others.
-    const gapMs = now - (this.#tickedAt ?? now);
-    this.#tickedAt = now;
-    if (gapMs - heartbeatMs > SILENCE_LIMIT_MS / 2)
-      this.#link.destroy(new Error(`this process was paused for ${Math.round(gapMs / 1000)} s`));
-    // A scheduler that is behind with its echoes, but is still sending, is not silent.
-    const received = this.#link.bytesReceived;
-    this.#silence = {
-      received,
-      ms: received === this.#silence.received ? this.#silence.ms + heartbeatMs : 0,
-    };
-    if (this.#silence.ms >= SILENCE_LIMIT_MS)
-      this.#link.destroy(new Error(`it has been silent for ${SILENCE_LIMIT_MS / 1000} s`));
-    if (this.#unansweredSince !== undefined) return;
-    const { user, system } = process.cpuUsage(this.#lastCpu.usage);
-    const cpuPercent = (user + system) / 10 / Math.max(now - this.#lastCpu.at, 1);
-    this.#lastCpu = { at: now, usage: process.cpuUsage() };
-    this.#unansweredSince = now;
+  #beat(listener: LinkListener, { heartbeatMs: _, ...terms }: Terms, liveness: Liveness): void {
+    const verdict = liveness.onTick(performance.now(), this.#link.bytesReceived);
+    if (verdict.type === "paused")
+      this.#link.destroy(new Error(`this process was paused for ${Math.round(verdict.forMs / 1000)} s`));
+    if (verdict.type === "silent")
+      this.#link.destroy(new Error(`it has been silent for ${verdict.forMs / 1000} s`));
+    if (verdict.type !== "beat") return;
     this.send(
       this.dialect.heartbeat({
-        ...member.load(),
+        ...listener.load(),
         ...terms,
-        latencyMicroseconds: this.#latencyMs * 1000,
-        cpuPercent,
-        residentBytes: process.memoryUsage.rss(),
+        ...(listener.speaksForProcess() ? this.#usage() : { cpuPercent: 0, residentBytes: 0 }),
+        latencyMicroseconds: liveness.latencyMs * 1000,
         freeBytes: freemem(),
         totalBytes: totalmem(),
         hostname: hostname(),
@@ -167,9 +148,11 @@ export class SchedulerLink {
     );
   }
 
-  #onEcho(): void {
-    if (this.#unansweredSince !== undefined)
-      this.#latencyMs = (performance.now() - this.#unansweredSince) / 2;
-    this.#unansweredSince = undefined;
+  #usage(): Pick<Heartbeat, "cpuPercent" | "residentBytes"> {
+    const now = performance.now();
+    const { user, system } = process.cpuUsage(this.#lastCpu.usage);
+    const cpuPercent = (user + system) / 10 / Math.max(now - this.#lastCpu.at, 1);
+    this.#lastCpu = { at: now, usage: process.cpuUsage() };
+    return { cpuPercent, residentBytes: process.memoryUsage.rss() };
   }
 }

@@ -10,6 +10,7 @@ import type { Greeting, Link, LinkSettings } from "./link.js";
 import { closedByPeer, openTransport, type Transport, waitForGreeting } from "./transport.js";
 import { ZEROMQ_FIRST_BYTE } from "./zmq.js";
 
+/** Thrown when a server greets in ZeroMQ, so that the caller can try that transport. */
 export class SpeaksZeromq extends SoamError {}
 
 const MAGIC = Buffer.from("YMQ");
@@ -41,6 +42,7 @@ function frameLength(prefix: Buffer, limit: number): number {
   throw new SoamError("LIMIT_EXCEEDED", `it sent a frame of ${length} bytes, over the limit of ${limit}`);
 }
 
+/** A connection to one of Scaler's servers over YMQ. */
 export class YmqLink implements Link {
   peer: Greeting = { transport: "ymq", identity: "" };
   readonly ended: Promise<string>;

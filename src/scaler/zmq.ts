@@ -52,8 +52,8 @@ export function* parseZmtp(onReady: (properties: Map<string, string>) => void): 
   for (;;) yield MAX_READY_BYTES;
 }
 
-/** Also gives the address that answered, so that the library has no name to look up. */
-async function meet(
+/** Reads a server's identity, and the address that answered, so that the library has no name to look up. */
+async function readGreeting(
   address: Address,
   expected: keyof typeof WRONG_PORT,
   wait: WaitOptions,
@@ -90,7 +90,7 @@ async function loadLibrary(): Promise<typeof import("zeromq")> {
 
 /** Hears all that a publisher sends from now on. */
 export async function subscribe(address: Address, wait: WaitOptions): Promise<Subscription> {
-  const { reached } = await meet(address, "PUB", wait);
+  const { reached } = await readGreeting(address, "PUB", wait);
   const { Subscriber } = await loadLibrary();
   const socket = new Subscriber({ ipv6: isIPv6(reached.host), linger: 0, reconnectInterval: NEVER_MS });
   const ended = deferred<string>();
@@ -112,6 +112,7 @@ export async function subscribe(address: Address, wait: WaitOptions): Promise<Su
   return subscription;
 }
 
+/** A connection to the scheduler over ZeroMQ. */
 export class ZmqLink implements Link {
   readonly peer: Greeting;
   bytesReceived = 0;
@@ -122,7 +123,7 @@ export class ZmqLink implements Link {
   #isSending = false;
 
   static async open({ address, identity }: LinkSettings, wait: WaitOptions): Promise<ZmqLink> {
-    const { identity: theirs, reached } = await meet(address, "ROUTER", wait);
+    const { identity: theirs, reached } = await readGreeting(address, "ROUTER", wait);
     const { Dealer } = await loadLibrary();
     const socket = new Dealer({
       routingId: identity,
@@ -188,7 +189,7 @@ export class ZmqLink implements Link {
     }
   }
 
-  /** News of a break overtakes the messages before it, such as a client's order to shut down. */
+  /** The library reports a break before the last messages are read, such as a client's order to shut down. */
   async #endOnceRead(): Promise<void> {
     do await new Promise((resolve) => setImmediate(resolve));
     while (!this.#socket.closed && this.#socket.readable);

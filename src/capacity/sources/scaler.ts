@@ -1,16 +1,29 @@
 // Demand from Scaler's backlog, and Scaler as the system that borrowed hosts join.
+import { bridgeOf } from "../../scaler/identity.js";
 import type { Monitor, SchedulerReport, WorkerReport } from "../../scaler/monitor.js";
-import { isBridgeIdentity } from "../../scaler/scheduler.js";
 import type { DemandSource, Member, Membership } from "../model.js";
 import { backlogOf, type TaskSize } from "./backlog.js";
 import type { TaskCounts } from "./symphony.js";
 
-const isBridge = ({ identity }: WorkerReport): boolean => isBridgeIdentity(identity);
+const isBridge = ({ identity }: WorkerReport): boolean => bridgeOf(identity) !== undefined;
+
+/** A bridge joins as several workers, but counts as one. */
+function mergeBridges(workers: WorkerReport[]): WorkerReport[] {
+  const merged = new Map<string, WorkerReport>();
+  for (const worker of workers) {
+    const key = bridgeOf(worker.identity) ?? worker.identity;
+    const { sent = 0, queued = 0 } = merged.get(key) ?? {};
+    merged.set(key, { ...worker, sent: sent + worker.sent, queued: queued + worker.queued });
+  }
+  return [...merged.values()];
+}
 
 /** Tasks that are not executing. `grid` is what Symphony says of the application that the bridges use. */
 export function waitingTasks({ inactive, running, workers }: SchedulerReport, grid?: TaskCounts): number {
-  let [executing, inBridges, onGrid] = [0, 0, 0];
-  for (const worker of workers) {
+  let executing = 0;
+  let inBridges = 0;
+  let onGrid = 0;
+  for (const worker of mergeBridges(workers)) {
     if (isBridge(worker)) {
       inBridges += worker.sent;
       onGrid += Math.max(worker.sent - worker.queued, 0);
@@ -44,8 +57,9 @@ export function scalerDemand(
 }
 
 /**
- * A host is the workers whose identities begin `Worker|NAME|`. Scaler cannot keep tasks from a worker, so closing
- * is only noted here. A worker that is ended gives the scheduler back any task that has reached it since.
+ * Lists the hosts that have joined Scaler. A host is the workers whose identities begin `Worker|NAME|`.
+ * Scaler cannot keep tasks from a worker, so closing is only noted here. A worker that is ended gives the scheduler
+ * back any task that has reached it since.
  */
 export class ScalerMembership implements Membership {
   readonly #monitor: Pick<Monitor, "read">;
@@ -59,7 +73,7 @@ export class ScalerMembership implements Membership {
 
   async list(signal: AbortSignal): Promise<Member[]> {
     const members = new Map<string, Member>();
-    for (const { identity, sent } of (await this.#monitor.read(signal)).workers) {
+    for (const { identity, sent } of mergeBridges((await this.#monitor.read(signal)).workers)) {
       const name = identity.split("|")[1] ?? identity;
       const state = this.#closed.has(name) ? "closed" : "open";
       const member = members.get(name) ?? { name, state, cores: 0, usedCores: 0 };

@@ -15,6 +15,8 @@ export interface Dialect {
   leavesByName: boolean;
   /** Whether a heartbeat carries the worker's capabilities and queue size. */
   statesTerms: boolean;
+  /** That of the message which lists deleted objects. */
+  objectInstructionTag: number;
   read(tag: number, body: StructReader): Incoming;
   heartbeat(beat: Heartbeat): Buffer;
   result(result: Result): Buffer[];
@@ -28,10 +30,17 @@ export interface Dialect {
   managerHeartbeat?(beat: ManagerHeartbeat): Buffer;
 }
 
+export function tagOf(frame: Buffer): number {
+  return readRoot(frame, (root) => root.uint16(0));
+}
+
 export function decode(frame: Buffer, dialect: Dialect): Incoming {
+  return readRoot(frame, (root) => dialect.read(root.uint16(0), root.struct(0)));
+}
+
+function readRoot<T>(frame: Buffer, read: (root: StructReader) => T): T {
   try {
-    const root = StructReader.rootOf(frame);
-    return dialect.read(root.uint16(0), root.struct(0));
+    return read(StructReader.rootOf(frame));
   } catch (cause) {
     throw new SoamError("BAD_MESSAGE", `it sent a message that cannot be read (${messageOf(cause)})`, {
       cause,

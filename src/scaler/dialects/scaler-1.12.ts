@@ -75,6 +75,7 @@ export const SCALER_1_12: Dialect = {
   probe: [leave()],
   leavesByName: true,
   statesTerms: true,
+  objectInstructionTag: Tag.objectInstruction,
   leave,
 
   read(tag, body) {

@@ -48,6 +48,7 @@ export const SCALER_1_9: Dialect = {
   probe: [leave()],
   leavesByName: true,
   statesTerms: false,
+  objectInstructionTag: Tag.objectInstruction,
   leave,
 
   read(tag, body) {

@@ -4,7 +4,8 @@ import { LRUCache } from "lru-cache";
 import { type Struct, type StructList, type StructReader, writeMessage } from "../capnp.js";
 import type { Heartbeat, Incoming, Processor, Result } from "../messages.js";
 
-const [CREATE_OBJECTS, DELETE_OBJECTS] = [0, 1];
+const CREATE_OBJECTS = 0;
+const DELETE_OBJECTS = 1;
 const SHUTDOWN = 1;
 const PLAIN_OBJECT = Uint16Array.of(1);
 const RESULT_NAME = Buffer.from("result");
