@@ -3,6 +3,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { ranOf } from "../../dist/dispatch/replies.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../../dist/dispatch/runner-client.js";
 import { connect } from "../../dist/index.js";
 
@@ -16,7 +17,7 @@ from scaler.client.serializer.default import DefaultSerializer
 print(cloudpickle.dumps(DefaultSerializer()).hex(), cloudpickle.dumps(lambda: None).hex())`;
 const inputs = execFileSync(python, ["-c", NO_OP], { encoding: "utf8" })
   .split(" ")
-  .map((hex) => ({ bytes: Buffer.from(hex, "hex") }));
+  .map((hex) => Buffer.from(hex, "hex"));
 
 async function timed<T>(times: number[], action: () => T): Promise<Awaited<T>> {
   const started = performance.now();
@@ -28,9 +29,10 @@ async function timed<T>(times: number[], action: () => T): Promise<Awaited<T>> {
 const connection = await connect("Bench");
 const client = new RunnerClient(await connection.createSession({ type: RUNNER_SESSION_TYPE }));
 const call = async (): Promise<number> => {
-  const { results, instance } = await client.run({ kind: "scaler" }, [inputs]);
-  if (!results[0].ok) throw new Error("The task failed.");
-  return Number(instance);
+  const calls = [inputs.map((_, blob) => ({ blob }))];
+  const ran = ranOf(await client.exchange({ op: "run", kind: "scaler", calls }, inputs, {}));
+  if (!ran?.results[0].ok) throw new Error("The task failed.");
+  return Number(ran.instance);
 };
 
 const times = { cold: [] as number[], warm: [] as number[], bare: [] as number[] };

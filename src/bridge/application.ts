@@ -10,7 +10,7 @@ import { requireEnabled } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
 import { editionOf } from "../symphony/install.js";
 
-export interface Wishes {
+export interface ApplicationQuery {
   application: string;
   session: { type?: string | undefined; serviceName?: string | undefined };
   log: Log;
@@ -18,7 +18,7 @@ export interface Wishes {
 
 export async function lookUpApplication(
   commands: Commands,
-  { application, session, log }: Wishes,
+  { application, session, log }: ApplicationQuery,
 ): Promise<{ profile: Profile; service: Service | undefined } | undefined> {
   const registered = await requireEnabled(commands, application).catch((error: unknown) => {
     // The API has a logon of its own, so a site may never have given this account one for the commands.

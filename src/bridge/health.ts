@@ -1,39 +1,49 @@
-import { type Deferred, deferred, waitFor } from "../support/waits.js";
+import type { GridHealth } from "../dispatch/events.js";
+import type { Trouble } from "../observe/status.js";
+import { Condition } from "../support/condition.js";
 
-/** Why each part of the bridge cannot work, if it cannot. */
-export interface Troubles {
-  /** There is no session. */
-  session?: string | undefined;
-  /** The grid can run nothing, so the bridge must not hold tasks. */
-  grid?: string | undefined;
-  /** It is not a member of the cluster. */
-  scaler?: string | undefined;
-  stopping?: string | undefined;
+/** The state of each part of the bridge. */
+export interface HealthState {
+  grid: GridHealth;
+  scheduler: "starting" | "joined" | "scheduler-absent" | "left";
+  isStopping: boolean;
   /** The scheduler has asked for no worker, so being out of the cluster is no fault. */
-  unwanted?: boolean;
+  isUnwanted: boolean;
 }
 
+/** Why the grid can run nothing, if it cannot. The bridge must then hold no tasks. */
+export function gridOutage({ grid }: HealthState): Trouble | undefined {
+  if (grid.state === "stalled") return grid.cause;
+  return grid.state === "unreachable" || grid.state === "password-rejected" ? grid.state : undefined;
+}
+
+/** The gravest trouble, or nothing while tasks can run. */
+export function troubleOf({ grid, scheduler, isStopping, isUnwanted }: HealthState): Trouble | undefined {
+  if (isStopping) return "stopping";
+  if (grid.state !== "ready") return grid.state === "stalled" ? grid.cause : grid.state;
+  return isUnwanted || scheduler === "joined" ? undefined : scheduler;
+}
+
+/** Holds the bridge's health, and lets its parts wait for one another. */
 export class Health {
-  readonly #troubles: Troubles = { session: "starting", scaler: "starting" };
-  #changed: Deferred<void> = deferred();
+  #state: HealthState = {
+    grid: { state: "starting" },
+    scheduler: "starting",
+    isStopping: false,
+    isUnwanted: false,
+  };
+  readonly #changed = new Condition("the grid");
 
-  get troubles(): Readonly<Troubles> {
-    return this.#troubles;
+  get state(): Readonly<HealthState> {
+    return this.#state;
   }
 
-  /** The first of them, or nothing while tasks can run. */
-  get trouble(): string | undefined {
-    const { stopping, grid, session, scaler, unwanted } = this.#troubles;
-    return stopping ?? grid ?? session ?? (unwanted ? undefined : scaler);
+  report(change: Partial<HealthState>): void {
+    this.#state = { ...this.#state, ...change };
+    this.#changed.notify();
   }
 
-  report(change: Troubles): void {
-    Object.assign(this.#troubles, change);
-    this.#changed.resolve();
-    this.#changed = deferred();
-  }
-
-  async until(holds: (troubles: Troubles) => unknown, signal: AbortSignal): Promise<void> {
-    while (!holds(this.#troubles)) await waitFor(this.#changed.promise, "the grid", { signal });
+  until(holds: (state: HealthState) => boolean, signal: AbortSignal): Promise<void> {
+    return this.#changed.until(() => holds(this.#state), { signal });
   }
 }

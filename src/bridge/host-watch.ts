@@ -1,15 +1,16 @@
 // An instance that cannot start takes no task, so only its host's start log can say why.
+
+import type { Observer } from "../dispatch/events.js";
 import { readStartFailures } from "../protocol/start-logs.js";
 import { pause } from "../support/back-off.js";
 import { type Log, oncePerMinute } from "../support/log.js";
-import type { Trail } from "./trail.js";
 
 const POLL_MS = 3000;
 
 /** `prefix` is asked each time, since a deploy changes it. */
 export async function watchHosts(
   prefix: () => string | undefined,
-  trail: Trail,
+  observe: Observer,
   log: Log,
   signal: AbortSignal,
 ): Promise<void> {
@@ -19,7 +20,7 @@ export async function watchHosts(
     const failures = await readStartFailures(prefix());
     for (const { host, reason, writtenMs } of failures) {
       if (seen.get(host) === writtenMs) continue;
-      trail.noteHostFailure(host, "start");
+      observe({ type: "host-failed", host, kind: "start" });
       if (isNews(host)) log.warn({ host }, `The service cannot start on ${host}: ${reason}`);
     }
     seen = new Map(failures.map(({ host, writtenMs }) => [host, writtenMs]));

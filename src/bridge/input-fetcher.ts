@@ -4,7 +4,7 @@ import type { Input } from "../dispatch/input-policy.js";
 import { SoamError } from "../errors.js";
 import type { ObjectStore } from "../scaler/object-store.js";
 import { MAX_MESSAGE_BYTES } from "../soam/message.js";
-import { deferred } from "../support/waits.js";
+import { deferred, ignore } from "../support/waits.js";
 
 /** Storage tells an object's size only by sending it. So a first request takes no more than this. */
 export const SMALL_BYTES = 128 * 1024;
@@ -24,12 +24,17 @@ const sizeCalculation = (bytes: Buffer): number => bytes.length || 1;
 /** Fetches tasks' inputs from Scaler's storage. An object id keeps its content, so one fetch serves many tasks. */
 export class InputFetcher {
   readonly #store: ObjectStore;
-  readonly #small = new LRUCache<string, Buffer>({ max: 1000, maxSize: MAX_SMALL_CACHE_BYTES, sizeCalculation });
+  readonly #small = new LRUCache<string, Buffer>({
+    max: 1000,
+    maxSize: MAX_SMALL_CACHE_BYTES,
+    sizeCalculation,
+  });
   /** It is trimmed by hand, since one task's inputs must stay even if they are over the budget. */
   readonly #large = new LRUCache<string, Buffer>({ max: 10_000, maxSize: 2 ** 40, sizeCalculation });
   /** The least that each large object is known to have. */
-  readonly #sizes = new LRUCache<string, number>({ max: 100_000 });
+  readonly #sizes = new LRUCache<string, number>({ max: 10_000 });
   readonly #requests = new Map<string, Promise<Found>>();
+  #lastWhole: Promise<void> | undefined;
   /** Where the store sends only whole objects, all are taken for large ones until a task has had none. */
   #expectsLarge = true;
 
@@ -39,6 +44,8 @@ export class InputFetcher {
 
   /** Undefined if the task was no longer wanted. It throws if the inputs are over the limit, or the link has failed. */
   async fetch(objectIds: Buffer[], options: FetchOptions): Promise<Fetched | undefined> {
+    // The task that it was for may have been moved, and come back.
+    if (options.whole) await this.#lastWhole;
     const ids = objectIds.map((objectId) => objectId.toString("hex"));
     const found = new Map<string, Found>();
     const absent: string[] = [];
@@ -92,7 +99,7 @@ export class InputFetcher {
   }
 
   /** Its size comes ahead of its content, so a task that is over the limit is refused without waiting for that. */
-  async #fetchWhole(id: string, options: FetchOptions, inUse: Map<string, Found>): Promise<Buffer | undefined> {
+  #fetchWhole(id: string, options: FetchOptions, inUse: Map<string, Found>): Promise<Buffer | undefined> {
     const refused = deferred<never>();
     const onSize = (size: number): void => {
       if (size > SMALL_BYTES) this.#sizes.set(id, size);
@@ -104,14 +111,18 @@ export class InputFetcher {
         refused.reject(error);
       }
     };
-    const objectId = Buffer.from(id, "hex");
-    const bytes = await Promise.race([refused.promise, this.#store.get(objectId, MAX_MESSAGE_BYTES + 1, onSize)]);
-    return bytes && this.#keep(id, bytes, options, inUse);
+    const coming = this.#store.get(Buffer.from(id, "hex"), MAX_MESSAGE_BYTES + 1, onSize);
+    const kept = Promise.race([refused.promise, coming]).then(
+      (bytes) => bytes && this.#keep(id, bytes, options, inUse),
+    );
+    this.#lastWhole = Promise.allSettled([coming, kept]).then(ignore);
+    return kept;
   }
 
   #checkSum(found: Map<string, Found>): void {
     let sum = 0;
-    for (const [id, each] of found) sum += typeof each === "string" ? (this.#sizes.get(id) ?? 0) : each.length;
+    for (const [id, each] of found)
+      sum += typeof each === "string" ? (this.#sizes.get(id) ?? 0) : each.length;
     if (sum <= MAX_MESSAGE_BYTES) return;
     const message = `The task's inputs have at least ${sum} bytes, which is over the limit of 1 GiB. Split the data between tasks.`;
     throw new SoamError("LIMIT_EXCEEDED", message);

@@ -5,7 +5,7 @@ import type { SchedulerLink, Terms } from "../scaler/scheduler.js";
 import type { Storage } from "../scaler/storage.js";
 import { type Log, oncePerMinute } from "../support/log.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
-import type { Health } from "./health.js";
+import { gridOutage, type Health } from "./health.js";
 import { judgeEchoes, ManagerPolicy } from "./manager-policy.js";
 import type { Worker } from "./worker.js";
 
@@ -66,7 +66,7 @@ export class Manager {
           `The scheduler ignores this manager, most likely because another has the id ${id}. It runs tasks all the same. Change --worker-manager-id.`,
         );
       if (verdict === "silent") link.destroy(new Error("it has fallen silent"));
-      const maxWorkers = this.#policy.offer(this.#worker.slots, !this.#health.troubles.grid, now);
+      const maxWorkers = this.#policy.offer(this.#worker.slots, !gridOutage(this.#health.state), now);
       link.beat({ id, capabilities, maxWorkers });
     };
     const timer = setInterval(beat, heartbeatMs);
@@ -104,13 +104,13 @@ export class Manager {
       this.#drain = new AbortController();
       const { signal } = this.#drain;
       void this.#worker.drain(signal).then(() => {
-        if (!signal.aborted && this.#policy.onDrained()) this.#health.report({ unwanted: true });
+        if (!signal.aborted && this.#policy.onDrained()) this.#health.report({ isUnwanted: true });
       });
     }
   }
 
   #resume(): void {
     this.#drain?.abort();
-    this.#health.report({ unwanted: false });
+    this.#health.report({ isUnwanted: false });
   }
 }

@@ -1,4 +1,5 @@
 import { hasCode, messageOf } from "../errors.js";
+import { TROUBLES } from "../observe/status.js";
 import { type Address, formatAddress } from "../scaler/address.js";
 import { FAULTY_CLIENT_WARNING, mayHaveFaultyClient } from "../scaler/client-fault.js";
 import { type Endpoint, SchedulerAbsent } from "../scaler/connect.js";
@@ -12,11 +13,11 @@ import { WorkerGroup } from "../scaler/worker-group.js";
 import { pause } from "../support/back-off.js";
 import { count, type Log, oncePerMinute } from "../support/log.js";
 import { ignore, type WaitOptions, waitFor } from "../support/waits.js";
-import type { Health, Troubles } from "./health.js";
-import { TaskInputs } from "./inputs.js";
+import { gridOutage, type Health, type HealthState } from "./health.js";
 import type { Manager } from "./manager.js";
 import { RejoinPolicy, type RejoinSettings } from "./rejoin-policy.js";
-import type { ScalerSide, Worker } from "./worker.js";
+import type { ScalerLinks } from "./scaler-store.js";
+import type { Worker } from "./worker.js";
 
 export interface ScalerSettings extends RejoinSettings {
   scheduler: Endpoint;
@@ -30,14 +31,13 @@ export interface ScalerSettings extends RejoinSettings {
   /** Either is the most tasks that the bridge will ever run at once. */
   baseConcurrency: number | undefined;
   maxConcurrency: number | undefined;
-  objectTimeoutMs: number;
   log: Log;
 }
 
 const CONNECT_TIMEOUT_MS = 5000;
 const EXIT_TIMEOUT_MS = 1000;
 
-const mustStayOut = ({ grid, unwanted }: Troubles): boolean => Boolean(grid || unwanted);
+const mustStayOut = (state: HealthState): boolean => state.isUnwanted || gridOutage(state) !== undefined;
 
 /** Keeps the bridge a member of the Scaler cluster for as long as the grid can run its tasks. */
 export class Membership {
@@ -68,7 +68,7 @@ export class Membership {
     const isNews = oncePerMinute();
     try {
       while (!signal.aborted) {
-        await this.#health.until(({ unwanted }) => !unwanted, signal).catch(ignore);
+        await this.#health.until(({ isUnwanted }) => !isUnwanted, signal).catch(ignore);
         try {
           await this.#serveOnce(policy, signal);
           await pause(policy.onLeft(performance.now()), signal);
@@ -76,7 +76,7 @@ export class Membership {
           if (signal.aborted) return;
           const next = policy.onFailure(error instanceof SchedulerAbsent, performance.now());
           if (next.type === "giveUp") throw error;
-          this.#health.report({ scaler: "waiting for Scaler" });
+          this.#health.report({ scheduler: "scheduler-absent" });
           const level = policy.joins === 0 ? "info" : "warn";
           if (next.wasMember || isNews(messageOf(error)))
             this.#settings.log[level](`${messageOf(error)} Waiting for it, and trying again.`);
@@ -94,13 +94,13 @@ export class Membership {
     const { scheduler: endpoint, workerName, schedulerTimeoutMs = CONNECT_TIMEOUT_MS, log } = this.#settings;
     const wait = { signal, timeoutMs: Math.min(CONNECT_TIMEOUT_MS, Math.max(schedulerTimeoutMs, 2000)) };
     await this.#retireOldIdentities(policy, wait);
-    await this.#health.until((troubles) => !mustStayOut(troubles), signal);
+    await this.#health.until((state) => !mustStayOut(state), signal);
     const scheduler = await SchedulerLink.open(endpoint, newWorkerIdentity(workerName), wait);
     const { terms, baseConcurrency, maxConcurrency } = this.#settings;
     const workers = new WorkerGroup(scheduler, this.#worker, {
       terms,
       maxSlots: baseConcurrency ?? maxConcurrency,
-      isStopping: () => Boolean(this.#health.troubles.stopping),
+      isStopping: () => this.#health.state.isStopping,
       log,
     });
     const openStorage = (announced: Address | undefined): Promise<Storage> | undefined =>
@@ -122,23 +122,26 @@ export class Membership {
         this.#hasWarnedOfClient = true;
         log.warn(FAULTY_CLIENT_WARNING);
       }
-      this.#worker.join(this.#scalerSide(workers, objects, announced));
+      this.#worker.join(this.#linksOf(workers, objects, announced));
       // Where objects go through the scheduler, their link is the first worker's.
       const ends = [workers, storage, managing].flatMap((link) => link?.ended ?? []);
       const ended = Promise.race([...ends, this.#health.until(mustStayOut, over.signal)]);
       await waitFor(Promise.race([workers.followSlots(), ended]), "workers to join", { signal });
       policy.onJoined(performance.now());
-      this.#health.report({ scaler: undefined });
+      this.#health.report({ scheduler: "joined" });
       this.#logJoin(scheduler, announced);
       const fault = await waitFor(ended, "work", { signal });
       if (fault) throw fault;
-      const { queued, started } = this.#worker.ledger;
-      const { grid } = this.#health.troubles;
-      if (grid) log.warn(`Handing ${count(queued + started, "task")} back to the scheduler: ${grid}`);
+      const { states, started } = this.#worker.tally;
+      const outage = gridOutage(this.#health.state);
+      if (outage)
+        log.warn(
+          `Handing ${count(states.queued + started, "task")} back to the scheduler: ${TROUBLES[outage]}`,
+        );
       else log.info("Standing by until the scheduler wants a worker");
     } finally {
       over.abort();
-      this.#health.report({ scaler: "not in the cluster" });
+      this.#health.report({ scheduler: "left" });
       // Results that are on their way are already in the link, ahead of the leave.
       const left = workers.leave();
       this.#worker.leave();
@@ -151,18 +154,18 @@ export class Membership {
     return chooseStorage(announced, { ...this.#settings, scheduler: this.#settings.scheduler.address });
   }
 
-  #scalerSide(
+  #linksOf(
     scheduler: WorkerGroup,
-    objects: ScalerSide["objects"],
+    objects: ScalerLinks["objects"],
     announced: Address | undefined,
-  ): ScalerSide {
-    const { scheduler: endpoint, workerScheduler, objectTimeoutMs } = this.#settings;
+  ): ScalerLinks {
+    const { scheduler: endpoint, workerScheduler } = this.#settings;
     const storage = announced && this.#storageAddresses(announced).hosts;
     const addresses = {
       scheduler: formatAddress(workerScheduler ?? endpoint.address),
       storage: storage && formatAddress(storage),
     };
-    return { scheduler, objects, inputs: new TaskInputs(objects, objectTimeoutMs), addresses };
+    return { scheduler, objects, addresses };
   }
 
   #logJoin({ endpoint, peer, dialect, identity }: SchedulerLink, announced: Address | undefined): void {
@@ -175,7 +178,7 @@ export class Membership {
     const hasTerms = terms.capabilities.length > 0 || terms.queueSize !== QUEUE_SIZE;
     if (this.joins === 1 && hasTerms && !dialect.statesTerms)
       log.warn(`Capabilities and the queue size are without effect with Scaler ${dialect.releases}`);
-    const { limit } = this.#worker;
+    const { limit } = this.#worker.tally;
     const found = `Scaler ${dialect.releases}, over ${TRANSPORTS[transport]}`;
     log.info(
       { concurrency: limit, identity, transport, dialect: dialect.name },

@@ -25,6 +25,7 @@ async function bridgeOptions(
     baseConcurrency,
     coresPerTask,
     shareInputs: flags.shareInputs ?? false,
+    budgetBytes: flags.memoryBudget * 2 ** 20,
     sizeFrom,
     nestedDepth,
     byteEncoding,
@@ -71,7 +72,7 @@ async function serve(flags: BridgeFlags, log: Log): Promise<void> {
     log.warn("Certificates are not verified, so whoever can intercept the link can run code on the grid");
   const metrics =
     flags.metrics &&
-    (await (await import("../bridge/metrics.js")).serveMetrics(flags.metrics, () => bridge.status));
+    (await (await import("../observe/metrics.js")).serveMetrics(flags.metrics, () => bridge.status));
   if (metrics) log.info({ url: metrics.url }, `Serving ${metrics.url}/metrics and ${metrics.url}/health`);
   const statusLine = showStatusLine(() => bridge.status);
   try {

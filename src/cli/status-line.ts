@@ -1,4 +1,4 @@
-import type { BridgeStatus } from "../bridge/bridge.js";
+import { type BridgeStatus, TROUBLES } from "../observe/status.js";
 import { hasStatusLine, setStatusLine } from "../support/log.js";
 
 const REFRESH_MS = 1000;
@@ -7,12 +7,13 @@ const REFRESH_MS = 1000;
 export function showStatusLine(read: () => BridgeStatus): { stop(): void } {
   let last = { at: performance.now(), answered: 0 };
   const refresh = (): void => {
-    const { trouble, isMember, inFlight, limit, queued, totals } = read();
+    const { trouble, isMember, tally } = read();
+    const { onGrid, limit, states, totals } = tally;
     const now = { at: performance.now(), answered: totals.succeeded + totals.failed };
     const rate = Math.round(((now.answered - last.answered) * 1000) / (now.at - last.at));
     last = now;
-    const figures = `${inFlight}/${limit} on the grid | ${queued} queued | ${totals.succeeded} done, ${totals.failed} failed | ${rate}/s`;
-    setStatusLine(`${trouble ?? (isMember ? "running" : "standing by")} | ${figures}`);
+    const figures = `${onGrid}/${limit} on the grid | ${states.queued} queued | ${totals.succeeded} done, ${totals.failed} failed | ${rate}/s`;
+    setStatusLine(`${trouble ? TROUBLES[trouble] : isMember ? "running" : "standing by"} | ${figures}`);
   };
   const timer = hasStatusLine() ? setInterval(refresh, REFRESH_MS) : undefined;
   return {

@@ -1,5 +1,6 @@
 // Asks a deployed runner for the names at the top of its package, by whichever kind of call it allows.
 
+import { errorOfReply, ranOf } from "../dispatch/replies.js";
 import { Pool } from "../pool/pool.js";
 import type { Profile, Service } from "../profile/model.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
@@ -52,9 +53,13 @@ function askPython(profile: Profile, options: TestOptions): Promise<string[] | u
     Buffer.concat([opcodes("\x80\x03"), pickledText(`${IN_PYTHON}.encode().hex()`), opcodes(".")]),
   ];
   return withRunner(profile, options, async (runner) => {
-    const call = inputs.map((bytes) => ({ bytes }));
-    const [{ ok, output }] = (await runner.run({ kind: "scaler" }, [call], { signal: options.signal }))
-      .results;
+    const calls = [inputs.map((_, blob) => ({ blob }))];
+    const opened = await runner.exchange({ op: "run", kind: "scaler", calls }, inputs, {
+      signal: options.signal,
+    });
+    const ran = ranOf(opened);
+    if (!ran) throw errorOfReply(opened.reply);
+    const [{ ok, output }] = ran.results;
     const hex = /2f(?:[\da-f]{2})+/.exec(Buffer.from(output).toString("latin1"))?.[0];
     return ok && hex ? Buffer.from(hex, "hex").toString().split("/").filter(Boolean) : undefined;
   });

@@ -6,6 +6,7 @@ import { create } from "tar";
 import { messageOf, SoamError } from "../errors.js";
 import { packageNameFor } from "../profile/names.js";
 import { escapeXml } from "../profile/xml.js";
+import { PACKAGE_NAME_FILE } from "../protocol/package-name.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import type { Contents } from "./contents.js";
@@ -55,6 +56,11 @@ export async function writePackage(
     hash.update(`${path}\0${mode}\0${entry === "folder" ? "" : await sha256Of(file)}\0`);
   }
   const name = packageNameFor(application, hash.digest("hex"));
+  if (all.has("module.mjs") && all.has("js-interpreter.mjs")) {
+    await writeFile(join(tree, PACKAGE_NAME_FILE), name);
+    await chmod(join(tree, PACKAGE_NAME_FILE), 0o644);
+    paths.push(PACKAGE_NAME_FILE);
+  }
   const archive = join(scratch, `${name}.tar.gz`);
   await create(
     {

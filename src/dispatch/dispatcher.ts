@@ -5,7 +5,7 @@ import { FIRST_LANE } from "./core/lanes.js";
 import { type CoreSettings, TICK_MS } from "./core/settings.js";
 import type { Sample } from "./core/steering.js";
 import type { Effect, FetchResult, Stimulus } from "./core/stimuli.js";
-import type { Result, Submission, Task, Ticket } from "./core/task.js";
+import { isValid, type Result, type Submission, type Task, type Ticket } from "./core/task.js";
 import type { Observer } from "./events.js";
 import type { OpenedReply } from "./replies.js";
 import { type RunnerSession, type SessionSettings, Sessions } from "./sessions.js";
@@ -21,19 +21,23 @@ export interface FetchOptions {
 /** Where a way in keeps inputs and results. Each method gives undefined if the link has failed: hand back then. */
 export interface Store<Job> {
   fetch(task: Task<Job>, options: FetchOptions): Promise<FetchResult | undefined>;
-  put(task: Task<Job>, result: Result): Promise<{ id: string; isDurable: boolean } | undefined>;
+  put(
+    task: Task<Job>,
+    result: Result,
+    isWanted: () => boolean,
+  ): Promise<{ id: string; isDurable: boolean } | undefined>;
 }
 
 /** What Symphony's commands can tell. Each method gives undefined where they cannot. */
 export interface GridView {
   sample(sessionIds: string[]): Promise<Sample | undefined>;
   listRunning(sessionId: string, most: number): Promise<string[] | undefined>;
-  /** The most that the limit may be. */
-  ceiling(): Promise<number>;
 }
 
 export interface DispatcherSettings<Job> extends Omit<CoreSettings, "canList" | "random">, SessionSettings {
   view?: GridView;
+  /** The most that steering may raise the limit to. */
+  ceiling?(): Promise<number>;
   observers: Observer[];
   /** Called once for each task that is not cancelled or handed back. */
   answer(task: Task<Job>, result: Result): void;
@@ -69,11 +73,19 @@ export class Dispatcher<Job> {
     this.#handle({ type: "submit", submission });
   }
 
-  /** Without `force`, only a task that has not been sent is cancelled. */
-  cancel(id: string, force: boolean): CancelVerdict {
-    const verdict = this.#core.verdictOnCancel(id, force);
-    this.#handle({ type: "cancel", id, force });
+  /** The task gets no answer. If it is on the grid, its lane is retired in order to end it. */
+  cancel(id: string): CancelVerdict {
+    const verdict = this.#core.verdictOn("cancel", id);
+    this.#handle({ type: "cancel", id });
     return verdict;
+  }
+
+  /** Gives up a task that has not been sent. Call `onGone` if it has gone elsewhere, and will not be submitted again. */
+  release(id: string): { verdict: CancelVerdict; onGone(): void } {
+    const verdict = this.#core.verdictOn("release", id);
+    const task = this.#core.state.table.byId.get(id);
+    this.#handle({ type: "release", id });
+    return { verdict, onGone: () => task?.state === "forgotten" && this.#handle({ type: "gone", task }) };
   }
 
   /** With `hasStore`, no task starts or is answered before this. */
@@ -105,7 +117,8 @@ export class Dispatcher<Job> {
     this.#backlog ??= [];
     try {
       this.#backlog.push(this.#core.handle(stimulus, performance.now()));
-      if (isOutermost) for (const effects of this.#backlog) for (const effect of effects) this.#perform(effect);
+      if (isOutermost)
+        for (const effects of this.#backlog) for (const effect of effects) this.#perform(effect);
     } catch (error) {
       queueMicrotask(() => this.#settings.onDefect(error));
     } finally {
@@ -141,17 +154,19 @@ export class Dispatcher<Job> {
     switch (effect.type) {
       case "fetch": {
         const { ticket, whole, cacheBytes } = effect;
-        const isWanted = (): boolean => ticket.task.ticket === ticket;
+        const isWanted = (): boolean => isValid(ticket);
         const result = await this.#store?.fetch(ticket.task, { whole, cacheBytes, isWanted });
         return result && { type: "fetched", ticket, result };
       }
       case "store": {
-        const stored = await this.#store?.put(effect.ticket.task, effect.result);
-        return stored && { type: "stored", ticket: effect.ticket, ...stored };
+        const { ticket, result } = effect;
+        const stored = await this.#store?.put(ticket.task, result, () => isValid(ticket));
+        return stored && { type: "stored", ticket, ...stored };
       }
       case "open-lane": {
         const { lane, beside } = effect;
-        const opening = beside === undefined ? this.#sessions.open() : this.#sessions.openBeside(this.#lane(beside));
+        const opening =
+          beside === undefined ? this.#sessions.open() : this.#sessions.openBeside(this.#lane(beside));
         return opening.then(
           (opened) => void this.#onOpened(lane, opened),
           (error: unknown) => ({ type: "lane-refused", lane, error }),
@@ -166,11 +181,15 @@ export class Dispatcher<Job> {
         return { ...effect, type: "lane-tested", takesTasks: await accepted.promise };
       }
       case "sample": {
-        const ceiling = (await view?.ceiling()) ?? Number.POSITIVE_INFINITY;
+        const ceiling = (await this.#settings.ceiling?.()) ?? Number.POSITIVE_INFINITY;
         return { type: "sampled", ceiling, sample: await view?.sample(effect.sessionIds) };
       }
       case "list":
-        return { type: "listed", lane: effect.lane, running: await view?.listRunning(effect.sessionId, effect.most) };
+        return {
+          type: "listed",
+          lane: effect.lane,
+          running: await view?.listRunning(effect.sessionId, effect.most),
+        };
       case "ping":
         await this.#sessions.ping(this.#lane(effect.lane));
         return { type: "pong" };
@@ -192,7 +211,9 @@ export class Dispatcher<Job> {
       onAccepted: (gridTaskId: string): void => this.#handle({ type: "accepted", ticket, gridTaskId }),
       onReply: (opened: OpenedReply): void => this.#handle({ type: "replied", ticket, opened }),
       onFailure: (error: unknown): void =>
-        error instanceof SoamError ? this.#handle({ type: "failed", ticket, error }) : this.#settings.onDefect(error),
+        error instanceof SoamError
+          ? this.#handle({ type: "failed", ticket, error })
+          : this.#settings.onDefect(error),
     };
   }
 

@@ -48,8 +48,8 @@ export type DispatchEvent =
   | { type: "task-resent"; task: Task }
   | { type: "host-failed"; host: string; kind: HostFailureKind; reason?: string }
   | { type: "health"; health: GridHealth }
-  /** With the grid's counts, if the limit was steered by them. */
-  | { type: "limit"; limit: number; sample?: Sample | undefined }
+  /** `slots` is how many tasks the grid runs at once. `sample` has the grid's counts, if they caused the change. */
+  | { type: "limit"; limit: number; slots: number; sample?: Sample | undefined }
   /** `isRecovery` says that there had been no session to send tasks to. */
   | { type: "lane-opened"; sessionId: string; isRecovery: boolean }
   | { type: "lane-refused"; error: unknown }

@@ -31,13 +31,16 @@ export const MAX_MISSES = 8;
 
 const MAX_UNASKED = 1024;
 
+/** With `max`, each lane would allocate room for that many at once. */
+const upTo = (entries: number) => ({ maxSize: entries, sizeCalculation: () => 1 });
+
 /** Remembers what one session has sent, so that a large input travels once to each instance. */
 export class InputPolicy {
-  readonly #sent = new LRUCache<string, true>({ max: 100_000 });
+  readonly #sent = new LRUCache<string, true>(upTo(100_000));
   /** The latest resend and how many there have been, by the instance that missed and the id that it lacked. */
-  readonly #resends = new LRUCache<string, { order: number; count: number }>({ max: 100_000 });
+  readonly #resends = new LRUCache<string, { order: number; count: number }>(upTo(100_000));
   /** By id: an instance that resends keep passing by, and how many more calls are to carry it unasked. */
-  readonly #stillCold = new LRUCache<string, { instance: string; calls: number }>({ max: 10_000 });
+  readonly #stillCold = new LRUCache<string, { instance: string; calls: number }>(upTo(10_000));
   #order = 0;
 
   first(inputs: Input[]): InputPlan {

@@ -4,11 +4,12 @@ import { listOpenSessions, listRunningTasks, type OpenSession } from "../symphon
 import type { Commands } from "../symphony/commands.js";
 import { PasswordLockout } from "../symphony/credentials.js";
 import type { Sample } from "./core/steering.js";
+import type { GridView } from "./dispatcher.js";
 
 const RETRY_MS = 15_000;
 
 /** Reads what `soamview` says of our sessions, and does without for a while when that fails. */
-export class SessionView {
+export class SessionView implements GridView {
   readonly #openCommands: () => Promise<Commands>;
   readonly #application: string;
   readonly #log: Log;
@@ -30,8 +31,13 @@ export class SessionView {
         const isOurs = ({ id }: OpenSession): boolean => sessionIds.includes(id);
         const open = await listOpenSessions(commands, this.#application, "open");
         // A suspended session is only among all of them, which may be a long list.
-        const sessions = open.some(isOurs) ? open : await listOpenSessions(commands, this.#application, "all");
-        const sample = sampleOf(sessions.filter(isOurs), sessions.filter((each) => !isOurs(each)));
+        const sessions = open.some(isOurs)
+          ? open
+          : await listOpenSessions(commands, this.#application, "all");
+        const sample = sampleOf(
+          sessions.filter(isOurs),
+          sessions.filter((each) => !isOurs(each)),
+        );
         this.#retryAt = 0;
         return sample && sessions !== open ? { ...sample, isSuspended: true } : sample;
       });
@@ -46,7 +52,9 @@ export class SessionView {
 
   async listRunning(sessionId: string, most: number): Promise<string[] | undefined> {
     try {
-      return await this.#withCommands((commands) => listRunningTasks(commands, this.#application, sessionId, most));
+      return await this.#withCommands((commands) =>
+        listRunningTasks(commands, this.#application, sessionId, most),
+      );
     } catch (error) {
       if (hasCode(error, "ABORTED") || this.#hasWarnedOfListing) return undefined;
       this.#hasWarnedOfListing = true;

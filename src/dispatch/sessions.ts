@@ -24,7 +24,7 @@ export interface SessionSettings {
   onCloseFailure(error: unknown): void;
 }
 
-const CLOSE_TIMEOUT_MS = 10_000;
+export const CLOSE_TIMEOUT_MS = 10_000;
 export const HURRIED_CLOSE_MS = 1000;
 
 /** Opens and closes the sessions of lanes. A successor shares its connection, which closes with its last session. */
@@ -73,7 +73,8 @@ export class Sessions {
 
   close(open: RunnerSession): void {
     const wait = { signal: this.#closed.signal, timeoutMs: CLOSE_TIMEOUT_MS };
-    const closing = this.#release(this.#connections.get(open) as Connection, wait) ?? open.session.close(wait);
+    const closing =
+      this.#release(this.#connections.get(open) as Connection, wait) ?? open.session.close(wait);
     closing.catch((error: unknown) => wait.signal.aborted || this.#settings.onCloseFailure(error));
   }
 

@@ -1,9 +1,10 @@
 // The entry point of the bundle that goes to compute hosts. Its settings come from the profile.
-import { existsSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { fileURLToPath } from "node:url";
 import type { CallKind } from "../protocol/envelope.js";
 import { hostSettingsOf } from "../protocol/host-settings.js";
+import { PACKAGE_NAME_FILE } from "../protocol/package-name.js";
 import { ignore } from "../support/waits.js";
 import { type Engine, NO_SESSION } from "./engine.js";
 import { ProcessTrees } from "./process-tree.js";
@@ -67,6 +68,9 @@ await new Runner({
   logStart,
   host,
   instance,
+  codeVersion: existsSync(beside(PACKAGE_NAME_FILE))
+    ? readFileSync(beside(PACKAGE_NAME_FILE), "utf8")
+    : undefined,
   processes,
   engines: new Map(Object.entries(engines).filter(([kind]) => allowed.includes(kind))),
 }).run();

@@ -23,6 +23,7 @@ import type { ProcessTrees } from "./process-tree.js";
 export interface RunnerSettings extends Pick<HostSettings, "taskTimeoutMs" | "provesItself" | "problem"> {
   host: string;
   instance: string;
+  codeVersion: string | undefined;
   /** An engine for each kind of call that may run. */
   engines: Map<string, Engine>;
   processes: ProcessTrees;
@@ -80,12 +81,12 @@ export class Runner extends ServiceContainer {
 
   override async onInvoke(task: TaskContext): Promise<void> {
     const started = performance.now();
-    const { host, instance } = this.#settings;
+    const { host, instance, codeVersion } = this.#settings;
     this.#killed = false;
     const { answer, blobs } = await this.#answer(task);
     if (this.#killed) throw new FailureException(`On ${host}, the grid interrupted the task.`);
     const runMs = performance.now() - started;
-    task.setTaskOutput(new BytesMessage(seal({ host, instance, runMs, ...answer }, blobs)));
+    task.setTaskOutput(new BytesMessage(seal({ host, instance, codeVersion, runMs, ...answer }, blobs)));
   }
 
   /** A suspended task gets its grace period. If it needs more, the grid ends the instance and runs it again. */

@@ -143,7 +143,8 @@ class Pipeline {
     const { concurrency, isStream } = this.#settings;
     const { batches, items, bytes } = this.#inFlight;
     const unfinished = batches + this.#unread.length;
-    if (isStream && (unfinished >= this.#pacing.window || this.#unread.bytes >= MAX_UNREAD_BYTES)) return false;
+    if (isStream && (unfinished >= this.#pacing.window || this.#unread.bytes >= MAX_UNREAD_BYTES))
+      return false;
     return items < MAX_ITEMS_IN_FLIGHT && bytes < MAX_BYTES_IN_FLIGHT && unfinished < concurrency;
   }
 

@@ -54,7 +54,12 @@ export class Submitter {
       readCredentials: async () => ({ user, password }),
       async createSession(connection, wait) {
         const session = await connection.createSession({ ...sessionOptions, ...wait });
-        return { session, runner: new RunnerClient(session), options: sessionOptions, codeVersion: undefined };
+        return {
+          session,
+          runner: new RunnerClient(session),
+          options: sessionOptions,
+          codeVersion: undefined,
+        };
       },
       answer: ({ job }, { ran, error }) => (ran ? job.resolve(ran) : job.reject(error)),
       onCloseFailure: ignore,
@@ -66,7 +71,12 @@ export class Submitter {
   }
 
   /** One input for each call. Tasks of different owners take turns. The signal cancels the task. */
-  run(owner: string, settings: CallSettings, inputs: Buffer[], signal: AbortSignal | undefined): Promise<Ran> {
+  run(
+    owner: string,
+    settings: CallSettings,
+    inputs: Buffer[],
+    signal: AbortSignal | undefined,
+  ): Promise<Ran> {
     const id = String(++this.#lastId);
     const job = deferred<Ran>();
     this.#dispatcher.submit({
@@ -81,7 +91,7 @@ export class Submitter {
     });
     if (!signal) return job.promise;
     const waiting = waitFor(job.promise, "the task", { signal });
-    waiting.catch(() => this.#dispatcher.cancel(id, true));
+    waiting.catch(() => this.#dispatcher.cancel(id));
     return waiting;
   }
 

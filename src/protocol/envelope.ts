@@ -121,7 +121,7 @@ export type Answer =
 export interface Origin {
   host: string;
   instance: string;
-  /** The name of the Node runner's package, which ends in a hash of its content. */
+  /** The name of the runner's package, if that has a module. It ends in a hash of the content. */
   codeVersion?: string | undefined;
   runMs: number;
 }

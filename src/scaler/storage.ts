@@ -1,8 +1,8 @@
 // A request or response is a frame of 80 bytes, and for some a second frame with the payload.
 import { randomUUID } from "node:crypto";
+import { LRUCache } from "lru-cache";
 import { hasCode, messageOf, SoamError } from "../errors.js";
-import { type Deferred, deferred, type WaitOptions } from "../support/waits.js";
-import type { Withdrawal } from "../support/withdrawal.js";
+import { type Deferred, deferred, ignore, type WaitOptions } from "../support/waits.js";
 import { type Address, checkScheme, formatAddress } from "./address.js";
 import { isScheduler } from "./connect.js";
 import type { Greeting } from "./link.js";
@@ -14,24 +14,30 @@ const MAX_OBJECT_BYTES = 2 ** 30;
 const SILENCE_LIMIT_MS = 60_000;
 const SLOWEST_BYTES_PER_MS = 1000;
 const WATCH_MS = 5000;
+/** After this long without an object, storage is asked whether it is merely busy. */
+const DOUBT_MS = 1000;
+const MAX_MISSING = 20_000;
 
 const HEADER = Buffer.alloc(80);
 HEADER.write("00000000090000000000000003000100", 0, "hex");
 HEADER.write("0000000004000000", 40, "hex");
 const Offset = { length: 16, request: 24, type: 32, objectId: 48 } as const;
-const [SET, GET, DELETE] = [0, 1, 2];
+const SET = 0;
+const GET = 1;
+const DELETE = 2;
 const GOT = 1;
 const OBJECT_ID_BYTES = 32;
 const NOTHING = Buffer.alloc(0);
 
-export function checkObjectSize(bytes: number): void {
-  if (bytes > MAX_OBJECT_BYTES)
-    throw new SoamError("LIMIT_EXCEEDED", "An input is over the limit of 1 GiB. Split it between tasks.");
+interface Request extends Deferred<Buffer> {
+  id: number;
+  onSize?(bytes: number): void;
 }
 
 /** Joins each response's header to its payload. Throws on a frame that is neither. */
 export function storageReader(
   onResponse: (request: number, payload: Buffer) => void,
+  onSize: (request: number, bytes: number) => void = ignore,
 ): (frame: Buffer) => void {
   let expected: { request: number; length: number } | undefined;
   return (frame) => {
@@ -43,7 +49,9 @@ export function storageReader(
       return onResponse(request, frame);
     }
     if (frame.length !== HEADER.length) throw new Error(`it sent a header of ${frame.length} bytes, not 80`);
-    const [request, length] = [readUint64(frame, Offset.request), readUint64(frame, Offset.length)];
+    const request = readUint64(frame, Offset.request);
+    const length = readUint64(frame, Offset.length);
+    onSize(request, length);
     if (frame.readUInt16LE(Offset.type) === GOT && length > 0) expected = { request, length };
     else onResponse(request, NOTHING);
   };
@@ -53,11 +61,17 @@ function readUint64(bytes: Buffer, offset: number): number {
   return bytes.readUInt32LE(offset) + 2 ** 32 * bytes.readUInt32LE(offset + 4);
 }
 
+/** A link to Scaler's object storage server. */
 export class Storage {
   /** Resolves with why the link ended. */
   readonly ended: Promise<SoamError>;
   readonly #link: YmqLink;
-  readonly #requests = new Map<number, Deferred<Buffer>>();
+  readonly #requests = new Map<number, Request>();
+  /** The request that waits for each missing object, by the object's id in hex. */
+  readonly #missing = new LRUCache<string, number>({
+    max: MAX_MISSING,
+    dispose: (request, _, reason) => reason === "evict" && this.#requests.delete(request),
+  });
   #lastRequest = 0;
   #failure: SoamError | undefined;
   /** The requests that a sound server answers at once, which a get is not. */
@@ -86,7 +100,13 @@ export class Storage {
 
   private constructor(link: YmqLink, address: Address) {
     this.#link = link;
-    link.onFrame = storageReader((request, payload) => this.#requests.get(request)?.resolve(payload));
+    link.onFrame = storageReader(
+      (id, payload) => {
+        this.#requests.get(id)?.resolve(payload);
+        this.#requests.delete(id);
+      },
+      (id, bytes) => this.#requests.get(id)?.onSize?.(bytes),
+    );
     const watch = this.#watchForSilence();
     this.ended = link.ended.then((reason) => {
       clearInterval(watch);
@@ -101,26 +121,49 @@ export class Storage {
     return this.#link.peer;
   }
 
-  /** Storage never says that an object is missing: it waits for one to be set. So give this a limit. */
-  async get(objectId: Buffer, wait: Withdrawal): Promise<Buffer> {
-    const bytes = await this.#request(GET, objectId, MAX_OBJECT_BYTES + 1, [], wait);
-    checkObjectSize(bytes.length);
-    return bytes;
+  /**
+   * Undefined if the object is missing. Storage never says so, but waits for it to be set. It answers in order,
+   * though, so a get that a later request overtakes is for a missing object, and one that is merely large is not.
+   */
+  async get(
+    objectId: Buffer,
+    maxBytes: number,
+    onSize?: (bytes: number) => void,
+  ): Promise<Buffer | undefined> {
+    if (this.#failure) throw this.#failure;
+    if (this.#missing.size > 0 && this.#missing.has(objectId.toString("hex"))) return undefined;
+    const request = this.#request(GET, objectId, maxBytes, []);
+    const found = deferred<Buffer | undefined>();
+    request.promise.then(found.resolve, found.reject);
+    let isFound = false;
+    const doubt = setTimeout(async () => {
+      await this.#ping().catch(ignore);
+      if (isFound) return;
+      const key = objectId.toString("hex");
+      this.#missing.set(key, request.id);
+      request.onSize = () => this.#missing.delete(key);
+      if (!this.#failure) found.resolve(undefined);
+    }, DOUBT_MS).unref();
+    request.onSize = (bytes) => {
+      isFound = true;
+      clearTimeout(doubt);
+      onSize?.(bytes);
+    };
+    return found.promise;
   }
 
   /** Rejects only if the link ends, as it does when storage falls silent. */
-  set(objectId: Buffer, bytes: Uint8Array): Promise<void> {
-    return this.#owing(bytes.length, this.#request(SET, objectId, bytes.length, [bytes]));
-  }
-
-  /** Storage answers in order, so an earlier get that is still open after this is for a missing object. */
-  ping(): Promise<void> {
-    // No object has this id. Every release answers a delete.
-    return this.#owing(0, this.#request(DELETE, Buffer.alloc(OBJECT_ID_BYTES), 0, []));
+  async set(objectId: Buffer, bytes: Uint8Array): Promise<void> {
+    await this.#owing(bytes.length, this.#request(SET, objectId, bytes.length, [bytes]).promise);
   }
 
   close(): void {
     this.#link.destroy();
+  }
+
+  /** No object has this id. Every release answers a delete. */
+  async #ping(): Promise<void> {
+    await this.#owing(0, this.#request(DELETE, Buffer.alloc(OBJECT_ID_BYTES), 0, []).promise);
   }
 
   async #owing(bytes: number, response: Promise<Buffer>): Promise<void> {
@@ -135,7 +178,8 @@ export class Storage {
   }
 
   #watchForSilence(): NodeJS.Timeout {
-    let [received, silentMs] = [0, 0];
+    let received = 0;
+    let silentMs = 0;
     return setInterval(() => {
       silentMs = this.#owed.requests > 0 && received === this.#link.bytesReceived ? silentMs + WATCH_MS : 0;
       received = this.#link.bytesReceived;
@@ -144,13 +188,7 @@ export class Storage {
     }, WATCH_MS).unref();
   }
 
-  async #request(
-    type: number,
-    objectId: Buffer,
-    length: number,
-    payload: Uint8Array[],
-    wait?: Withdrawal,
-  ): Promise<Buffer> {
+  #request(type: number, objectId: Buffer, length: number, payload: Uint8Array[]): Request {
     if (this.#failure) throw this.#failure;
     if (objectId.length !== OBJECT_ID_BYTES) {
       throw new SoamError("BAD_MESSAGE", `An object id has ${objectId.length} bytes instead of 32.`);
@@ -163,13 +201,9 @@ export class Storage {
     // The id travels as four integers, so each group of eight bytes is reversed.
     for (let at = 0; at < OBJECT_ID_BYTES; at++) header[Offset.objectId + at] = objectId[at ^ 7] as number;
 
-    const response = deferred<Buffer>();
-    this.#requests.set(id, response);
+    const request = { id, ...deferred<Buffer>() };
+    this.#requests.set(id, request);
     this.#link.send(header, ...payload);
-    try {
-      return await (wait?.follow(response.promise) ?? response.promise);
-    } finally {
-      this.#requests.delete(id);
-    }
+    return request;
   }
 }

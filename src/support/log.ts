@@ -101,6 +101,9 @@ export function createLog({ level: chosen, paths = [] }: LogSettings = {}): Log 
   );
 }
 
+/** A log that says nothing. */
+export const QUIET: Log = { debug: ignore, info: ignore, warn: ignore, error: ignore };
+
 export function count(number: number, noun: string): string {
   return `${number} ${noun}${number === 1 ? "" : "s"}`;
 }

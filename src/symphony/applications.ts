@@ -143,7 +143,8 @@ export async function listRunningTasks(
 ): Promise<string[]> {
   const args = ["task", `${application}:${sessionId}`, "-s", "running", "-n", String(most)];
   const view = await commands.attempt("soamview", args);
-  if (view.status === 0 && /^\s*TASK\s/m.test(view.stdout)) return view.stdout.match(/(?<=^ *)\d+(?= )/gm) ?? [];
+  if (view.status === 0 && /^\s*TASK\s/m.test(view.stdout))
+    return view.stdout.match(/(?<=^ *)\d+(?= )/gm) ?? [];
   if (/^\s*No\b.*\btask/im.test(`${view.stdout}\n${view.stderr}`)) return [];
   throw commands.failure("soamview", args, view);
 }

@@ -2,7 +2,9 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect, MapError, MsgpackMessage, Pool, TimeoutError } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { deferred } from "../../src/support/waits.js";
 import { eventually, soleError } from "../support/checks.js";
+import { fileOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
 import { startGrid } from "../support/grid.js";
 import { command, fixture, root, scratch, start } from "../support/processes.js";
@@ -262,7 +264,7 @@ describe("map", () => {
     await eventually(() => closed).toBe(true);
   });
 
-  it("rejects with the source's own error, on a signal, or when the session fails", async () => {
+  it("rejects with the source's own error or on a signal, and outlives a lost session", async () => {
     const [pool, gate, controller] = [await open(), await openGate(), new AbortController()];
     async function* broken() {
       yield 1;
@@ -271,14 +273,57 @@ describe("map", () => {
     await expect(pool.map("double", broken())).rejects.toThrow("the source broke");
     await expect(pool.map("duoble", range(5000))).rejects.toMatchObject({ code: "REFUSED" });
     await expect(pool.map("double", 5)).rejects.toThrow(/an array or an iterable/);
-    const [aborted, killed] = [{ signal: controller.signal }, {}].map((options) =>
-      rejection(pool.map("held", [{ port: gate.port }], options)),
-    );
+    const aborted = rejection(pool.map("held", [{ port: gate.port }], { signal: controller.signal }));
+    const survivor = pool.map("held", [{ port: gate.port, label: "again" }]);
     await gate.several(2);
     controller.abort();
     expect(await aborted).toMatchObject({ code: "ABORTED" });
     await grid.command("soamcontrol", "session", "kill", "All");
-    expect(await killed).toMatchObject({ code: "SESSION_FAILED" });
+    (await gate.next()).release();
+    expect([await survivor, gate.arrivals()]).toEqual([["again"], 3]);
+  });
+
+  it("ends a call that was aborted, and goes on with its context", async () => {
+    const pool = await open({ context: "kept" });
+    const gate = await openGate();
+    const controller = new AbortController();
+    const aborted = rejection(pool.call("held", [{ port: gate.port }], { signal: controller.signal }));
+    const { gone } = await gate.next();
+    controller.abort();
+    await Promise.all([aborted, gone]);
+    expect(await pool.call("context", [])).toBe("kept");
+  });
+
+  it("never mixes two deploys in one map, and rejects once the application has gone", async () => {
+    const deploy = (value, ...flags) =>
+      grid.json([
+        "deploy",
+        "Edited",
+        "--module",
+        fileOf("m.ts", `export const f = () => ${value};`),
+        "--json",
+        ...flags,
+      ]);
+    await deploy(1);
+    const pool = await open({}, "Edited");
+    const impatient = await open({ reconnectTimeoutMs: 0 }, "Edited");
+    const read = deferred();
+    async function* items() {
+      yield 0;
+      await read.promise;
+      await deploy(2, "--force");
+      yield 1;
+    }
+    await expect(pool.map("f", items(), { onProgress: read.resolve })).rejects.toMatchObject({
+      code: "SESSION_FAILED",
+      message: expect.stringMatching(/deployed again/),
+    });
+    expect(await pool.call("f")).toBe(2);
+    await grid.command("soamcontrol", "app", "disable", "Edited", "-f");
+    await expect(impatient.call("f")).rejects.toMatchObject({
+      code: "SESSION_FAILED",
+      message: expect.stringMatching(/no other can be made.*Edited/),
+    });
   });
 });
 

@@ -1,10 +1,15 @@
+import { randomUUID } from "node:crypto";
 import { BytesMessage, connect } from "soam-bridge";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { Dispatcher } from "../../src/dispatch/dispatcher.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../../src/dispatch/runner-client.js";
+import { SoamError } from "../../src/errors.js";
 import { seal, unseal } from "../../src/protocol/envelope.js";
+import { deferred } from "../../src/support/waits.js";
 import { openGate } from "../support/gate.js";
 import { pythonOf, startGrid } from "../support/grid.js";
 import { succeed } from "../support/processes.js";
+import { AS_POOL } from "../support/simulated-grid.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
 
@@ -40,20 +45,34 @@ async function open() {
   const sent = [];
   const send = async (envelope) =>
     unseal((await session.submit(new BytesMessage(envelope), new BytesMessage())).payload);
-  const client = new RunnerClient({
+  const runner = new RunnerClient({
     submit: (input, ...rest) => {
       sent.push(input.payload.length);
       return session.submit(input, ...rest);
     },
   });
-  const runOne = async (inputs) => {
-    const { results, ...origin } = await client.run({ kind: "scaler" }, [inputs]);
+  const dispatcher = new Dispatcher({
+    ...AS_POOL,
+    application: "Runner",
+    observers: [],
+    readCredentials: async () => ({}),
+    createSession: async () => ({ session, runner, options: {} }),
+    answer: ({ job }, { ran, error }) => (ran ? job.resolve(ran) : job.reject(error)),
+  });
+  await dispatcher.start({});
+  const close = () =>
+    Promise.all([dispatcher.close(new SoamError("CLOSED", "Closed."), {}), session.close()]);
+  onTestFinished(close);
+  const runOne = async (inputs, kind = "scaler") => {
+    const job = deferred();
+    const work = { settings: { kind }, calls: [inputs] };
+    dispatcher.submit({ id: randomUUID(), owner: "test", priority: 0, bytes: 0, work, job });
+    const { results, ...origin } = await job.promise;
     return { ...origin, ...results[0] };
   };
   return {
     runOne,
-    session,
-    client,
+    close,
     sent,
     send,
     call: (inputs) => runOne(inputs.map((bytes) => ({ bytes }))),
@@ -89,8 +108,8 @@ it("answers each call of a batch, from one long-lived Python", async () => {
 });
 
 it("refuses a kind that is not allowed, another version, and what is no envelope", async () => {
-  const { send, client } = await open();
-  await expect(client.run({ kind: "shell" }, [[]])).rejects.toMatchObject({
+  const { send, runOne } = await open();
+  await expect(runOne([], "shell")).rejects.toMatchObject({
     code: "REFUSED",
     message: expect.stringMatching(/not allow "shell".*allows: scaler/),
   });
@@ -150,10 +169,10 @@ it("sends a large input for each instance, not for each task, and keeps sessions
 });
 
 it.each([
-  ["its session closes", ({ session }) => session.close()],
+  ["its session closes", ({ close }) => close()],
   ["its instance is killed", ({ runner }) => process.kill(runner, "SIGKILL")],
 ])("ends a task that holds the interpreter's lock, and its children, when %s", async (_, end) => {
-  const [{ session, call }, gate] = [await open(), await openGate()];
+  const [{ close, call }, gate] = [await open(), await openGate()];
   // The child shares the gate's socket, which closes only once both have gone.
   const task = `lambda: (lambda gate: (
     subprocess.Popen(["sleep", "1000"], pass_fds=[gate.fileno()]),
@@ -161,9 +180,9 @@ it.each([
     sum(range(10**15))))(socket.create_connection(("127.0.0.1", ${gate.port})))`;
   const called = call(await pickled(task)).catch((error) => error.code);
   const { runner, gone } = await gate.next();
-  await end({ session, runner });
+  await end({ close, runner });
   await gone;
-  await session.close();
+  await close();
   expect(await called).toBe("CLOSED");
 });
 

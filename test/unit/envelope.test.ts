@@ -62,7 +62,7 @@ describe("envelopes", () => {
 describe("the input policy", () => {
   const large = (id) => ({ id, bytes: Buffer.alloc(MIN_CACHED_BYTES) });
   const inputs = [{ id: "small", bytes: Buffer.alloc(1) }, large("a"), large("b")];
-  const miss = (instance, count = 1) => ({ instance, ids: ["a"], count });
+  const miss = ({ order }, instance, count = 1) => ({ order, instance, ids: ["a"], count });
 
   it("carries a large input the first time, and then names it", () => {
     const policy = new InputPolicy();
@@ -75,11 +75,11 @@ describe("the input policy", () => {
     const policy = new InputPolicy();
     const [, ...attempts] = [1, 2, 3, 4].map(() => policy.first(inputs));
     const next = ["x", "x", "y"].map((instance, index) =>
-      policy.afterMiss(inputs, attempts[index], miss(instance)),
+      policy.afterMiss(inputs, miss(attempts[index], instance)),
     );
     expect(next.map(({ blobs }) => blobs.length)).toEqual([3, 1, 3]);
     // This one queued behind the resend for x, and x is still cold, so that resend went elsewhere.
-    expect(policy.afterMiss(inputs, next[1], miss("x")).blobs).toHaveLength(3);
+    expect(policy.afterMiss(inputs, miss(next[1], "x")).blobs).toHaveLength(3);
   });
 
   it.each([2, 3, 4, 32])("warms all of %i instances that take calls in turn", (instances) => {
@@ -91,10 +91,10 @@ describe("the input policy", () => {
         carried += attempt.blobs.length;
         if (attempt.blobs.length > 0) warm.add(instance);
         if (warm.has(instance)) {
-          policy.afterRun(one, instance);
+          policy.afterRun(["a"], instance);
           break;
         }
-        attempt = policy.afterMiss(one, attempt, miss(instance, count));
+        attempt = policy.afterMiss(one, miss(attempt, instance, count));
       }
     }
     expect(warm.size).toBe(instances);
@@ -104,7 +104,7 @@ describe("the input policy", () => {
   it("does not let one call miss for ever", () => {
     const policy = new InputPolicy();
     const [, one, other] = [1, 2, 3].map(() => policy.first(inputs));
-    policy.afterMiss(inputs, one, miss("x"));
-    expect(policy.afterMiss(inputs, other, miss("x", MAX_MISSES)).blobs).toHaveLength(3);
+    policy.afterMiss(inputs, miss(one, "x"));
+    expect(policy.afterMiss(inputs, miss(other, "x", MAX_MISSES)).blobs).toHaveLength(3);
   });
 });

@@ -2,7 +2,6 @@ import { parse } from "node:querystring";
 import { runInNewContext } from "node:vm";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { batchSize, nextEstimate, runInBatches } from "../../src/pool/batching.js";
 import { decodeValue, encodeThrown, encodeValue } from "../../src/protocol/values.js";
 import { decodeMsgpack, encodeMsgpack } from "../../src/soam/msgpack.js";
 
@@ -196,47 +195,5 @@ describe("msgpack", () => {
   it("reads a number as a key, unless an entry would be lost", () => {
     expect(decodeMsgpack(Buffer.from("810102", "hex"))).toEqual({ 1: 2 });
     expect(() => decodeMsgpack(Buffer.from("820102a13103", "hex"))).toThrow(/key "1" is not unique/);
-  });
-});
-
-describe("batches", () => {
-  it("hold about 50 ms of work, and shrink at once when calls slow down", () => {
-    expect([undefined, 1000, 50, 5, 0].map(batchSize)).toEqual([1, 1, 1, 10, 2000]);
-    expect([nextEstimate(1, 100), nextEstimate(100, 2)]).toEqual([100, 51]);
-  });
-
-  it("give each item one outcome, whatever the runner leaves unstarted, within the concurrency", async () => {
-    const shares = fc.array(fc.double({ min: 0, max: 1, noNaN: true }), { minLength: 1 });
-    await fc.assert(
-      fc.asyncProperty(
-        fc.nat(300),
-        fc.integer({ min: 1, max: 5 }),
-        shares,
-        async (length, concurrency, started) => {
-          let [turn, running, most] = [0, 0, 0];
-          const run = async (inputs) => {
-            most = Math.max(most, ++running);
-            await new Promise(setImmediate);
-            running--;
-            const share = started[turn++ % started.length];
-            const settled = inputs
-              .slice(0, Math.max(1, share * inputs.length))
-              .map((input) => ({ status: "fulfilled", value: Number(input) }));
-            return { settled, runMs: 20 * share };
-          };
-          const items = Array.from({ length }, (_, index) => index);
-          const seen = [];
-          for await (const outcomes of runInBatches(items, {
-            encode: (item) => Buffer.from(String(item)),
-            run,
-            concurrency,
-          }))
-            seen.push(...outcomes);
-          expect(seen.sort((a, b) => a.index - b.index).map(({ value }) => value)).toEqual(items);
-          expect(most).toBeLessThanOrEqual(concurrency);
-        },
-      ),
-      { seed },
-    );
   });
 });

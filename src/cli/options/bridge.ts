@@ -2,6 +2,7 @@
 import { isIPv6 } from "node:net";
 import { Argument, type Command, InvalidArgumentError, Option } from "commander";
 import type { SizeSource } from "../../bridge/sizing.js";
+import { DEFAULT_BUDGET_BYTES } from "../../dispatch/core/settings.js";
 import { RUNNER_SESSION_TYPE } from "../../dispatch/runner-client.js";
 import { type Address, isEncrypted, parseAddress } from "../../scaler/address.js";
 import type { Dialect } from "../../scaler/dialects/dialect.js";
@@ -23,6 +24,7 @@ import {
   wholeNumber,
 } from "../shared.js";
 import { type GridFlags, withGridOptions } from "./grid.js";
+import { mebibytes } from "./host.js";
 import { ofKind } from "./kinds.js";
 import { type Layers, layerOptions } from "./layers.js";
 import { type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
@@ -36,6 +38,8 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   sizeFrom?: SizeSource;
   nestedDepth: number;
   shareInputs?: boolean;
+  /** In MiB. */
+  memoryBudget: number;
   capabilities?: Capabilities;
   sessionType: string;
   sessionName?: string;
@@ -144,6 +148,11 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     .addOption(coresPerTaskOption())
     .addOption(sizeFromOption())
     .option("--share-inputs", "load each argument once in each interpreter; tasks must then not change it")
+    .addOption(
+      new Option("--memory-budget <size>", "the most that the bridge holds of tasks' inputs and results")
+        .argParser(mebibytes)
+        .default(DEFAULT_BUDGET_BYTES / 2 ** 20, `${DEFAULT_BUDGET_BYTES / 2 ** 20}M`),
+    )
     .option(
       "--nested-depth <levels>",
       "keep slots free for tasks that tasks submit, to this depth",

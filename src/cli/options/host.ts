@@ -23,7 +23,7 @@ function modules(text: string, earlier: string[] = []): string[] {
   throw new InvalidArgumentError("Name modules as import would, with commas: numpy,desk.curves.");
 }
 
-function mebibytes(text: string): number {
+export function mebibytes(text: string): number {
   const [, figure, unit = "m"] = /^(\d{1,7}(?:\.\d+)?) ?(?:([mgt])(?:i?b)?)?$/.exec(text.toLowerCase()) ?? [];
   const size = Math.round(Number(figure) * (MIB_PER_UNIT[unit] as number));
   if (size >= LEAST_MIB) return size;

@@ -1,11 +1,11 @@
 import { TimeoutError } from "../../errors.js";
 import type { Attempts } from "./attempts.js";
-import type { CoreState } from "./state.js";
 import type { Lanes } from "./lanes.js";
 import { BUDGET_SHARES } from "./settings.js";
+import type { CoreState } from "./state.js";
 import { roomFor } from "./steering.js";
 import type { FetchResult } from "./stimuli.js";
-import type { Task, Ticket } from "./task.js";
+import { isValid, type Task, type Ticket } from "./task.js";
 
 /** Past this many tasks that wait for an input, no more start. */
 export const MAX_AWAITING_INPUT = 10_000;
@@ -71,7 +71,7 @@ export class Admission<Job> {
   }
 
   get #isFetchingWhole(): boolean {
-    return this.#wholeFetch !== undefined && this.#wholeFetch.task.ticket === this.#wholeFetch;
+    return this.#wholeFetch !== undefined && isValid(this.#wholeFetch);
   }
 
   #hasRoomFor({ priority }: Task<Job>): boolean {

@@ -3,8 +3,8 @@ import type { InputRef } from "../../protocol/envelope.js";
 import { type Input, MAX_MISSES } from "../input-policy.js";
 import { errorOfReply, type OpenedReply, ranOf } from "../replies.js";
 import type { Lane } from "./lane.js";
-import type { Attempt, Task, Work } from "./task.js";
 import type { CoreState } from "./state.js";
+import type { Attempt, Task, Work } from "./task.js";
 
 /** A task that has been on the grid each time that its session ended may be the cause. */
 export const MAX_LOST_SESSIONS = 10;
@@ -47,7 +47,8 @@ export class Attempts<Job> {
       host: undefined,
       instance: undefined,
     };
-    task.attempts = task.attemptCount++ === 0 ? [attempt] : [...task.attempts, attempt].slice(-MAX_KEPT_ATTEMPTS);
+    task.attempts =
+      task.attemptCount++ === 0 ? [attempt] : [...task.attempts, attempt].slice(-MAX_KEPT_ATTEMPTS);
     const request = { op: "run" as const, calls: splitLike(calls, plan.inputs), ...callSettings };
     step.emit({ type: "send", ticket: table.newTicket(task), lane: lane.id, request, blobs: plan.blobs });
   }

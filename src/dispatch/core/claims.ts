@@ -8,13 +8,18 @@ export class Claims {
   /** Those that are not on the grid too, since a long backlog comes back in no particular order. */
   #expected = new Set<string>();
   #deadline = Number.POSITIVE_INFINITY;
+  #isAway = false;
 
   onHandBack(ids: Iterable<string>, now: number): void {
+    // A join that fails half way hands back too, and must not start the wait afresh.
+    if (this.#isAway && this.#deadline !== Number.POSITIVE_INFINITY) return;
+    this.#isAway = true;
     this.#expected = new Set(ids);
     this.#deadline = now + AWAY_MS;
   }
 
   onAttach(now: number): void {
+    this.#isAway = false;
     this.#deadline = now + CLAIM_MS;
   }
 
@@ -25,7 +30,7 @@ export class Claims {
 
   /** The grid has stalled, so the way in cannot come back yet. */
   postpone(now: number): void {
-    if (this.#deadline !== Number.POSITIVE_INFINITY) this.#deadline = now + AWAY_MS;
+    if (this.#isAway) this.#deadline = now + AWAY_MS;
   }
 
   /** True once, when the wait is over. */

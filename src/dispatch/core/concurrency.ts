@@ -11,15 +11,21 @@ export class Concurrency {
   /** Undefined if the limit is fixed. */
   #steering: Steering | undefined;
   #sampleAt = 0;
+  #ceiling = Number.POSITIVE_INFINITY;
 
   constructor(limit: number, steers: boolean) {
     this.limit = limit;
     if (steers) this.#steering = new Steering(limit, 0);
   }
 
+  /** How many tasks the grid runs at once, which is less than the limit while that keeps some pending. */
+  get slots(): number {
+    return Math.min(this.#steering?.slots ?? this.limit, this.#ceiling);
+  }
+
   /** What was learnt of an earlier session's round trips may not hold. */
   restart(now: number): void {
-    this.#steering &&= new Steering(this.limit, now);
+    this.#steering &&= new Steering(this.limit, now, this.slots);
   }
 
   onCompletion({ sentAt, inFlight }: Attempt, runMs: number, now: number): void {
@@ -32,13 +38,11 @@ export class Concurrency {
     return this.#steering !== undefined && hasBacklog && now >= this.#sampleAt;
   }
 
-  /** Returns whether the limit has changed. */
-  steer(sample: Sample | undefined, ceiling: number, now: number): boolean {
-    if (!this.#steering) return false;
-    const before = this.limit;
+  steer(sample: Sample | undefined, ceiling: number, now: number): void {
+    if (!this.#steering) return;
     this.#steering.steer(sample, now);
+    this.#ceiling = ceiling;
     this.limit = Math.min(this.#steering.limit, ceiling);
     this.#sampleAt = now + (this.#steering.isRising ? RISING_MS : STEADY_MS);
-    return this.limit !== before;
   }
 }

@@ -1,8 +1,7 @@
-import { hasCode, messageOf, SoamError } from "../../errors.js";
+import { messageOf, SoamError } from "../../errors.js";
 import type { GridHealth } from "../events.js";
 import { Admission } from "./admission.js";
 import { Attempts } from "./attempts.js";
-import type { CoreState } from "./state.js";
 import { Claims } from "./claims.js";
 import { Concurrency } from "./concurrency.js";
 import { GridMonitor } from "./grid-monitor.js";
@@ -12,11 +11,12 @@ import { Results } from "./results.js";
 import { Retirement } from "./retirement.js";
 import type { CoreSettings } from "./settings.js";
 import { StallWatch } from "./stall-watch.js";
+import type { CoreState } from "./state.js";
 import { type Effect, Step, type Stimulus } from "./stimuli.js";
-import { isOnGrid, type Submission, type Task } from "./task.js";
+import { isOnGrid, isValid, type Submission, type Task } from "./task.js";
 import { TaskTable } from "./task-table.js";
 
-/** `too-late`: it has been sent, and the cancel was not forced. */
+/** `too-late`: it has been sent, so it cannot be released. */
 export type CancelVerdict = "canceled" | "too-late" | "unknown";
 
 type WithTicket<Job> = Extract<Stimulus<Job>, { ticket: unknown }>;
@@ -57,14 +57,14 @@ export class Core<Job> {
     return this.#monitor.health;
   }
 
-  /** What a cancel would do now. */
-  verdictOnCancel(id: string, force: boolean): CancelVerdict {
+  /** What a cancel or a release would do now. */
+  verdictOn(request: "cancel" | "release", id: string): CancelVerdict {
     const { table, results } = this.state;
-    const state = table.byId.get(id)?.state;
+    const task = table.byId.get(id);
     // A cancel may cross the task's answer. Scaler then drops that, and frees the task's place only on "canceled".
-    if (!state) return results.recent.has(id) ? "canceled" : "unknown";
-    const hasStarted = state === "sent" || state === "unclaimed" || state === "answering";
-    return hasStarted && !force ? "too-late" : "canceled";
+    if (!task) return results.recent.has(id) ? "canceled" : "unknown";
+    const hasRun = task.state === "sent" || task.state === "unclaimed" || task.state === "answering";
+    return hasRun && request === "release" ? "too-late" : "canceled";
   }
 
   /** `now` is in milliseconds, and never goes back. */
@@ -73,7 +73,7 @@ export class Core<Job> {
     step.now = now;
     step.effects = [];
     if (!("ticket" in stimulus)) this.#apply(stimulus);
-    else if (stimulus.ticket.task.ticket === stimulus.ticket) this.#applyToTask(stimulus);
+    else if (isValid(stimulus.ticket)) this.#applyToTask(stimulus);
     if (this.#closedWith) return step.effects;
 
     this.#admission.advance();
@@ -87,8 +87,10 @@ export class Core<Job> {
   #apply(stimulus: Exclude<Stimulus<Job>, WithTicket<Job>>): void {
     const { step, results, watch } = this.state;
     if (stimulus.type === "submit") this.#submit(stimulus.submission);
+    else if (stimulus.type === "gone") results.reportGone(stimulus.task);
     else if (this.#closedWith) return;
-    else if (stimulus.type === "cancel") this.#cancel(stimulus.id, stimulus.force);
+    else if (stimulus.type === "cancel") this.#cancel(stimulus.id);
+    else if (stimulus.type === "release") this.#release(stimulus.id);
     else if (stimulus.type === "hand-back") this.#handBack();
     else if (stimulus.type === "close") this.#close(stimulus.error);
     else if (stimulus.type === "attach") {
@@ -125,7 +127,8 @@ export class Core<Job> {
         this.#attempts.onReply(task, stimulus.opened);
         break;
       case "failed":
-        if (hasCode(stimulus.error, "SESSION_FAILED", "CLOSED")) this.#lose(task.lane as Lane, stimulus.error);
+        if (stimulus.error.code === "SESSION_FAILED" || stimulus.error.code === "CLOSED")
+          this.#lose(task.lane as Lane, stimulus.error);
         else if (stimulus.error.code !== "SEND_FAILED") this.#attempts.onFailed(task, stimulus.error);
         else {
           table.hold(task, 0);
@@ -171,10 +174,10 @@ export class Core<Job> {
     }
   }
 
-  #cancel(id: string, force: boolean): void {
+  #cancel(id: string): void {
     const { step, table, results } = this.state;
     const task = table.byId.get(id);
-    if (!task || task.state === "abandoned" || this.verdictOnCancel(id, force) !== "canceled") return;
+    if (!task || task.state === "abandoned") return;
     step.report({ type: "task-canceled", task });
     if (task.state === "answering") table.move(task, "forgotten");
     else if (!isOnGrid(task.state)) results.drop(task);
@@ -184,10 +187,19 @@ export class Core<Job> {
     }
   }
 
+  #release(id: string): void {
+    const { table } = this.state;
+    const task = table.byId.get(id);
+    if (task && !isOnGrid(task.state) && task.state !== "answering") table.move(task, "forgotten");
+  }
+
   /** Work that was done, or is being done, is kept for the tasks' return. */
   #handBack(): void {
     const { step, table, results } = this.state;
-    this.#claims.onHandBack(table.byState.sent.size + table.byState.unclaimed.size > 0 ? table.byId.keys() : [], step.now);
+    this.#claims.onHandBack(
+      table.byState.sent.size + table.byState.unclaimed.size > 0 ? table.byId.keys() : [],
+      step.now,
+    );
     results.detach();
     for (const task of table.byId.values()) {
       if (task.state === "sent") table.move(task, "unclaimed");
@@ -199,7 +211,8 @@ export class Core<Job> {
     const { step, table } = this.state;
     this.#admission.retryMissing();
     if (this.health.state === "stalled") this.#claims.postpone(step.now);
-    if (this.#claims.expire(step.now)) for (const task of table.byState.unclaimed) table.move(task, "abandoned");
+    if (this.#claims.expire(step.now))
+      for (const task of table.byState.unclaimed) table.move(task, "abandoned");
     for (const task of table.byState.abandoned) this.#retirement.retireIfDue(task);
     this.#monitor.poll();
   }

@@ -2,10 +2,10 @@ import { isDeepStrictEqual } from "node:util";
 import { SoamError } from "../../errors.js";
 import type { GridHealth } from "../events.js";
 import type { Attempts } from "./attempts.js";
-import type { CoreState } from "./state.js";
 import type { Lane } from "./lane.js";
 import type { Lanes } from "./lanes.js";
 import type { Stall } from "./stall-watch.js";
+import type { CoreState } from "./state.js";
 import type { Sample } from "./steering.js";
 import type { Attempt } from "./task.js";
 
@@ -23,6 +23,7 @@ export class GridMonitor<Job> {
   /** The lanes were closed because the grid ran nothing, and no other has passed its test task yet. */
   #isClosedIdle = false;
   #hasRunSinceIdleClose = true;
+  #reported = { limit: 0, slots: 0 };
 
   constructor(state: CoreState<Job>, lanes: Lanes<Job>, attempts: Attempts<Job>) {
     this.#state = state;
@@ -63,12 +64,12 @@ export class GridMonitor<Job> {
     const steers = this.#sampling?.steers;
     this.#sampling = undefined;
     watch.onSample(sample, step.now);
-    if (steers && concurrency.steer(sample, ceiling, step.now))
-      step.report({ type: "limit", limit: concurrency.limit, sample });
+    if (steers) concurrency.steer(sample, ceiling, step.now);
+    this.#reportLimit(sample);
     this.#checkNesting(sample);
   }
 
-  /** Acts on a stall, and reports any change of health. */
+  /** Acts on a stall, and reports any change of health or of the limit. */
   judge(): void {
     const { step, watch } = this.#state;
     const stall = this.#isWatched ? watch.stall(step.now, () => this.#oldestSentAt()) : undefined;
@@ -82,6 +83,7 @@ export class GridMonitor<Job> {
       this.#isClosedIdle = true;
       this.#closeAll();
     }
+    this.#reportLimit(undefined);
     const health = this.#healthOf(stall);
     if (isDeepStrictEqual(health, this.health)) return;
     this.health = health;
@@ -90,6 +92,13 @@ export class GridMonitor<Job> {
 
   get #isWatched(): boolean {
     return this.#state.table.onGrid > 0 && this.#state.settings.stallTimeoutMs !== Number.POSITIVE_INFINITY;
+  }
+
+  #reportLimit(sample: Sample | undefined): void {
+    const { limit, slots } = this.#state.concurrency;
+    if (limit === this.#reported.limit && slots === this.#reported.slots) return;
+    this.#reported = { limit, slots };
+    this.#state.step.report({ type: "limit", limit, slots, sample });
   }
 
   #healthOf(stall: Stall | undefined): GridHealth {
@@ -135,7 +144,8 @@ export class GridMonitor<Job> {
     const { step, table } = this.#state;
     const { depth, parents } = this.#nesting();
     // Children that have been sent may be running, or be pending behind their parents.
-    const mayRun = parents < table.byState.sent.size && (sample?.running ?? Number.POSITIVE_INFINITY) > parents;
+    const mayRun =
+      parents < table.byState.sent.size && (sample?.running ?? Number.POSITIVE_INFINITY) > parents;
     if (parents > 0 && !mayRun) step.report({ type: "parents-block", depth });
   }
 }

@@ -16,13 +16,21 @@ export function checkInvariants({ state: { settings, table, results }, lanes }: 
   for (const task of tasks) {
     const { id, state, lane, ticket } = task;
     const about = `Task ${id}, which is ${state},`;
-    assert(state === "queued" ? table.queue.has(task) : table.byState[state].has(task), `${about} is misfiled.`);
+    assert(
+      state === "queued" ? table.queue.has(task) : table.byState[state].has(task),
+      `${about} is misfiled.`,
+    );
     assert(state !== "new" && state !== "forgotten", `${about} is still held.`);
     assert.equal(lane !== undefined, isOnGrid(state), `${about} has a lane only while on the grid.`);
     assert(!lane || lanes.alive.includes(lane), `${about} is in a lane that has no session.`);
-    const awaitsWord = isOnGrid(state) || state === "fetching" || (state === "answering" && results.isAttached);
+    const awaitsWord =
+      isOnGrid(state) || state === "fetching" || (state === "answering" && results.isAttached);
     assert.equal(ticket !== undefined, awaitsWord, `${about} has a ticket only while it awaits word.`);
-    assert.equal(task.result !== undefined, state === "answering", `${about} has a result only to answer with.`);
+    assert.equal(
+      task.result !== undefined,
+      state === "answering",
+      `${about} has a result only to answer with.`,
+    );
     const hasInputs = settings.hasStore ? state === "ready" : state !== "answering";
     assert.equal(task.work !== undefined, hasInputs, `${about} holds inputs only while it needs them.`);
     assert(task.attempts.length <= MAX_KEPT_ATTEMPTS, `${about} keeps too many attempts.`);

@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { SoamError, SoamErrorCode } from "../../errors.js";
-import { NO_USAGE } from "../../protocol/envelope.js";
 import { deathOf } from "../../protocol/death.js";
+import { NO_USAGE } from "../../protocol/envelope.js";
 import type { TaskEnded } from "../events.js";
 import type { Ran } from "../replies.js";
 import { BUDGET_SHARES, type CoreSettings } from "./settings.js";
@@ -77,13 +77,22 @@ export class Results<Job> {
       attempt.host = death.host;
       this.#step.report({ type: "host-failed", host: death.host, kind: "died" });
     }
-    this.#end(task, { ok: false, error }, { error, cause: death ? `Python ${death.how}` : CAUSES[error.code] });
+    this.#end(
+      task,
+      { ok: false, error },
+      { error, cause: death ? `Python ${death.how}` : CAUSES[error.code] },
+    );
   }
 
   /** Forgets a task that nobody wants, and that is not on the grid or has just left it. */
   drop(task: Task<Job>, usage?: TaskEnded["usage"]): void {
     this.#reportEnd(task, "canceled", { usage });
     this.#table.move(task, "forgotten");
+  }
+
+  reportGone(task: Task<Job>): void {
+    this.#step.report({ type: "task-canceled", task });
+    this.#reportEnd(task, "canceled", {});
   }
 
   /** Starts to give the task's owner this result. */

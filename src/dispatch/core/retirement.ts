@@ -1,7 +1,7 @@
 import type { Attempts } from "./attempts.js";
-import type { CoreState } from "./state.js";
 import type { Lane } from "./lane.js";
 import type { Lanes } from "./lanes.js";
+import type { CoreState } from "./state.js";
 import type { Attempt, Task } from "./task.js";
 
 /** An abandoned task that has been on the grid for less than this may well end by itself, which costs less. */

@@ -17,8 +17,11 @@ export type FetchResult =
 export type Stimulus<Job> =
   // From the way in.
   | { type: "submit"; submission: Submission<Job> }
-  /** Without `force`, only a task that has not been sent is cancelled. */
-  | { type: "cancel"; id: string; force: boolean }
+  | { type: "cancel"; id: string }
+  /** Forgets a task that has not been sent, so that it can run elsewhere. It may come back, so nothing is reported. */
+  | { type: "release"; id: string }
+  /** A task that was released has not come back. */
+  | { type: "gone"; task: Task<Job> }
   /** Its store can be reached, so tasks may start and be answered. */
   | { type: "attach" }
   /** It has taken every task back, and may submit them again. */

@@ -54,7 +54,7 @@ export class TaskTable<Job> {
   }
 
   /** Move it on at once, since no task stays `new`. */
-  add({ id, owner, label, priority, needs, bytes, work, job }: Submission<Job>): Task<Job> {
+  add({ id, owner, label, priority, needs, bytes, work, waitedMs = 0, job }: Submission<Job>): Task<Job> {
     const { now } = this.#step;
     const task: Task<Job> = {
       id,
@@ -66,7 +66,7 @@ export class TaskTable<Job> {
       work,
       job,
       state: "new",
-      submittedAt: now,
+      submittedAt: now - waitedMs,
       since: now,
       attempts: NO_ATTEMPTS,
       attemptCount: 0,

@@ -65,6 +65,8 @@ export interface Submission<Job = unknown> {
   bytes: number;
   /** Undefined if it must be fetched from the store, as it then is for each attempt. */
   work: Work | undefined;
+  /** How long ago it first came, if it was released and has come back. */
+  waitedMs?: number | undefined;
   job: Job;
 }
 
@@ -97,7 +99,11 @@ export interface Ticket<Job = unknown> {
   readonly task: Task<Job>;
 }
 
-export interface Task<Job = unknown> extends Submission<Job> {
+export function isValid(ticket: Ticket): boolean {
+  return ticket.task.ticket === ticket;
+}
+
+export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs"> {
   state: TaskState;
   readonly submittedAt: number;
   /** When it entered its state. */

@@ -1,6 +1,6 @@
 // The output of soamview here is made up.
 import { afterEach, expect, it, vi } from "vitest";
-import { Activity } from "../../src/bridge/activity.js";
+import { StallWatch } from "../../src/dispatch/core/stall-watch.js";
 import { SessionView } from "../../src/dispatch/session-view.js";
 import { Commands } from "../../src/symphony/commands.js";
 import { folderOf } from "../support/files.js";
@@ -26,7 +26,7 @@ it("reads soamview again after a passing fault, but never again with a password 
   const seen = [];
   for (password of ["passing", "passing", "wrong", "wrong", "right"]) {
     clock.mockReturnValue(seen.length * 60_000);
-    seen.push([await view.read("7"), attempts.mock.calls.length]);
+    seen.push([await view.sample(["7"]), attempts.mock.calls.length]);
   }
   const none = undefined;
   expect(seen).toEqual([
@@ -40,10 +40,10 @@ it("reads soamview again after a passing fault, but never again with a password 
 
 it("counts a first task as progress, unless a host has just turned it away", () => {
   const progressAfter = (refusedAt) => {
-    const activity = new Activity();
-    activity.refusal = { at: refusedAt };
-    activity.noteSent({ sentAt: 60_000 });
-    return activity.progressAt;
+    const watch = new StallWatch(60_000);
+    watch.refusal = { at: refusedAt };
+    watch.onFirstSent(60_000);
+    return watch.progressAt;
   };
   expect([progressAfter(59_999), progressAfter(1)]).toEqual([0, 60_000]);
 });

@@ -1,11 +1,10 @@
 // Prometheus metrics and a health check, over plain HTTP.
 import { once } from "node:events";
 import { createServer } from "node:http";
-import type { AddressInfo } from "node:net";
+import { type AddressInfo, isIPv6 } from "node:net";
 import { Counter, collectDefaultMetrics, Gauge, Registry } from "prom-client";
 import { messageOf, SoamError } from "../errors.js";
-import { formatAddress } from "../scaler/address.js";
-import type { BridgeStatus } from "./bridge.js";
+import { type BridgeStatus, TROUBLES } from "./status.js";
 
 const MAX_CONNECTIONS = 64;
 const REQUEST_TIMEOUT_MS = 10_000;
@@ -40,19 +39,23 @@ function registryOf(status: () => BridgeStatus): Registry {
     "1 while the bridge is a member of the Scaler cluster.",
     ({ isMember }) => isMember,
   );
-  gauge("tasks_queued", "Tasks that wait in the bridge.", ({ queued }) => queued);
-  gauge("tasks_in_flight", "Tasks that are running or pending on the grid.", ({ inFlight }) => inFlight);
-  gauge("tasks_abandoned", "Cancelled tasks that are still on the grid.", ({ abandoned }) => abandoned);
-  gauge("concurrency", "The most tasks that may be in flight now.", ({ limit }) => limit);
+  gauge("tasks_queued", "Tasks that wait in the bridge.", ({ tally }) => tally.states.queued);
+  gauge("tasks_in_flight", "Tasks that are running or pending on the grid.", ({ tally }) => tally.onGrid);
+  gauge(
+    "tasks_abandoned",
+    "Tasks that nobody wants, and that are still on the grid.",
+    ({ tally }) => tally.states.abandoned,
+  );
+  gauge("concurrency", "The most tasks that may be in flight now.", ({ tally }) => tally.limit);
   counter(
     "tasks_resent_total",
     "Tasks that were queued again after a fault of the grid's.",
-    ({ totals }) => totals.resent,
+    ({ tally }) => tally.totals.resent,
   );
   counter(
     "grid_reconnects_total",
     "Sessions that were made to replace a lost one.",
-    ({ gridReconnects }) => gridReconnects,
+    ({ tally }) => tally.reconnects,
   );
   counter("scheduler_joins_total", "Times that the bridge has joined the scheduler.", ({ joins }) => joins);
   new Counter({
@@ -61,7 +64,7 @@ function registryOf(status: () => BridgeStatus): Registry {
     collect() {
       this.reset();
       for (const outcome of ["succeeded", "failed", "canceled"] as const)
-        this.inc({ outcome }, status().totals[outcome]);
+        this.inc({ outcome }, status().tally.totals[outcome]);
     },
   });
   new Counter({
@@ -72,7 +75,7 @@ function registryOf(status: () => BridgeStatus): Registry {
     labelNames: ["host", "kind"],
     collect() {
       this.reset();
-      for (const [host, counts] of status().hostFailures)
+      for (const [host, counts] of status().tally.hostFailures)
         for (const [kind, times] of Object.entries(counts)) this.inc({ host, kind }, times);
     },
   });
@@ -95,7 +98,7 @@ export async function serveMetrics(
     now = status();
     const { trouble } = now;
     if (path === "/metrics") return [200, await registry.metrics()];
-    if (path === "/health") return trouble ? [503, `${trouble}\n`] : [200, "ok\n"];
+    if (path === "/health") return trouble ? [503, `${TROUBLES[trouble]}\n`] : [200, "ok\n"];
     return [404, "There are /metrics and /health.\n"];
   };
   const server = createServer(
@@ -117,7 +120,7 @@ export async function serveMetrics(
   });
   const { address: host, port } = server.address() as AddressInfo;
   return {
-    url: formatAddress({ scheme: "http", host, port }),
+    url: `http://${isIPv6(host) ? `[${host}]` : host}:${port}`,
     close: () => server.close().closeAllConnections(),
   };
 }

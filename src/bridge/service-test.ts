@@ -1,0 +1,87 @@
+import { identifyService } from "../dispatch/identify.js";
+import type { RunnerSession } from "../dispatch/sessions.js";
+import { hasCode, SoamError } from "../errors.js";
+import type { Service } from "../profile/model.js";
+import { type Origin, SHARES_INPUTS } from "../protocol/envelope.js";
+import { BYTE_ENCODINGS } from "../soam/arguments.js";
+import type { Connection } from "../soam/connection.js";
+import type { SessionOptions } from "../soam/session-options.js";
+import type { ByteEncoding } from "../soam/streams.js";
+import { MAX_HELD_TASKS } from "../soam/task-flow.js";
+import type { Log } from "../support/log.js";
+import { quoteForShell } from "../support/programs.js";
+
+export interface ServiceTestSettings {
+  application: string;
+  session: Pick<SessionOptions, "type" | "name" | "tag" | "priority" | "serviceName">;
+  /** The default is to try each. */
+  byteEncoding: ByteEncoding | undefined;
+  testTimeoutMs: number;
+  log: Log;
+}
+
+/** Makes a session, and proves with a test task that its service can run Scaler's tasks. */
+export class ServiceTest {
+  readonly #settings: ServiceTestSettings;
+  /** The one that last worked comes first, since each failure may cost the service an instance. */
+  #encodings: readonly ByteEncoding[] = BYTE_ENCODINGS;
+
+  constructor(settings: ServiceTestSettings) {
+    this.#settings = settings;
+  }
+
+  /** `service` is as the profile has it, if that could be read. */
+  async run(
+    connection: Connection,
+    service: Service | undefined,
+    signal: AbortSignal | undefined,
+  ): Promise<RunnerSession & { testedOn: Origin }> {
+    const { application, session: asked, byteEncoding, testTimeoutMs, log } = this.#settings;
+    log.info(`Running a test task on ${application}`);
+    const wait = { signal, timeoutMs: testTimeoutMs };
+    // The dispatcher has a limit of its own.
+    const options = {
+      ...asked,
+      serviceName: service?.name ?? asked.serviceName,
+      maxPendingTasks: MAX_HELD_TASKS,
+    };
+    try {
+      const {
+        service: kind,
+        encoding,
+        session,
+        runner,
+      } = await identifyService(() => connection.createSession({ ...options, signal }), {
+        ...wait,
+        encodings: byteEncoding ? [byteEncoding] : this.#encodings,
+      });
+      this.#encodings = [...new Set([encoding, ...BYTE_ENCODINGS])];
+      const testedOn = await runner.probe(wait);
+      const { host, versions, allow, abilities } = testedOn;
+      if (!allow.includes("scaler"))
+        throw new SoamError(
+          "BAD_MESSAGE",
+          `It is the soam-bridge runner, but allows only ${allow.join(", ")}.`,
+        );
+      if (!abilities?.includes(SHARES_INPUTS)) {
+        log.warn(
+          `${application} has the runner of an earlier release, on which a name imported from a random module repeats ` +
+            "its numbers, an edited module may not be seen, and --share-inputs does nothing. Deploy it again.",
+        );
+      }
+      log.info(
+        { host, service: kind, encoding, ...versions },
+        `The test task passed on ${host}: a ${kind} with Python ${versions.python}, by the byte encoding ${encoding}`,
+      );
+      return { session, runner, options, codeVersion: service?.packageName ?? undefined, testedOn };
+    } catch (cause) {
+      if (!hasCode(cause, "BAD_MESSAGE", "TASK_FAILED")) throw cause;
+      throw new SoamError(
+        cause.code,
+        `${application} cannot run Scaler's tasks. ${cause.message}\n${byteEncoding ? "Leave out --byte-encoding, or deploy" : "Deploy"} ` +
+          `a service that can: soam-bridge deploy ${quoteForShell(application)} --python PATH`,
+        { cause },
+      );
+    }
+  }
+}
