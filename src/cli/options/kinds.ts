@@ -1,8 +1,8 @@
 // What an option's value is, which decides how one from a file or a variable is read.
 import type { Option } from "commander";
 
-/** A `list` is names with commas between. */
-export type Kind = "text" | "number" | "path" | "list";
+/** A `list` is one value, of names with commas between. `paths` is several values, each of which is a path. */
+export type Kind = "text" | "number" | "path" | "paths" | "list";
 
 const KINDS = new WeakMap<object, Kind>();
 

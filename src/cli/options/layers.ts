@@ -8,7 +8,7 @@ import { readTextFile } from "../../support/text-file.js";
 import { Literal, parseToml } from "../../support/toml.js";
 import { kindOf } from "./kinds.js";
 
-/** What is more likely several paths than one. */
+/** Matches text that is more likely a list of paths than one path. */
 const SEVERAL_PATHS = /,|[\s:]~?\//;
 
 export const variableOf = (option: Option): string =>
@@ -17,7 +17,7 @@ export const variableOf = (option: Option): string =>
 export interface Layers {
   /** Options that stand for the command's arguments, and have no flag of their own. */
   positionals: Option[];
-  /** For a file that was written for another program, which passes over keys that it does not know. */
+  /** For a file that was written for another program. Unknown keys are then reported, and not refused. */
   foreign?: {
     tableOf(file: Record<string, unknown>): Record<string, unknown>;
     onUnknownKey(description: string): void;
@@ -29,7 +29,7 @@ export async function layerOptions(command: Command, { positionals, foreign }: L
     if (command.processedArgs[index])
       command.setOptionValueWithSource(option.attributeName(), command.processedArgs[index], "cli");
   const options = [...command.options, ...positionals];
-  const isOpen = (option: Option): boolean =>
+  const isUnset = (option: Option): boolean =>
     (command.getOptionValueSource(option.attributeName()) ?? "default") === "default";
   const set = (option: Option, value: unknown, origin: string, folder?: string): void => {
     try {
@@ -42,7 +42,7 @@ export async function layerOptions(command: Command, { positionals, foreign }: L
       command.error(`${origin} is ${shown(value)}. ${messageOf(error)}`);
     }
   };
-  for (const option of options.filter(isOpen)) {
+  for (const option of options.filter(isUnset)) {
     const text = process.env[variableOf(option)];
     if (text) set(option, text, variableOf(option));
   }
@@ -80,7 +80,7 @@ export async function layerOptions(command: Command, { positionals, foreign }: L
     if (keys.has(option))
       command.error(`${file}: ${keys.get(option)} and ${written} are one option. Leave one out.`);
     keys.set(option, written);
-    if (isOpen(option)) set(option, value, `${file}: ${written}`, dirname(file));
+    if (isUnset(option)) set(option, value, `${file}: ${written}`, dirname(file));
   }
 }
 
@@ -93,21 +93,22 @@ function shown(value: unknown): string {
 /** The value as it would be typed after the flag. Paths in a file start from its `folder`. */
 function textsOf(option: Option, value: unknown, folder: string | undefined): string[] {
   const kind = kindOf(option);
-  if (Array.isArray(value) && !option.variadic && kind !== "list")
+  const isPath = kind === "path" || kind === "paths";
+  if (Array.isArray(value) && kind !== "paths" && kind !== "list")
     throw new Error("Give one value, not a list.");
-  if (option.variadic && typeof value === "string" && SEVERAL_PATHS.test(value))
+  if (kind === "paths" && typeof value === "string" && SEVERAL_PATHS.test(value))
     throw new Error('That would be one path. For several, use the flag, or a list in the file: ["a", "b"].');
   const texts = [value].flat().map((each) => {
     if (each instanceof Literal)
       return kind === "number" && !(each.value instanceof Date) ? String(each.value) : each.written;
     if (typeof each === "string") return each;
-    if (kind === "path") throw new Error("Give a path in quotes, or leave it out.");
+    if (isPath) throw new Error("Give a path in quotes, or leave it out.");
     if (kind === "list") throw new Error('Give a list of text, such as ["linux", "gpu=4"].');
     if (typeof each === "boolean") return String(each);
     throw new Error("Give text in quotes, a number, true or false.");
   });
   if (kind === "list") return [texts.join()];
-  return kind === "path" && folder ? texts.map((text) => resolveFrom(folder, text)) : texts;
+  return isPath && folder ? texts.map((text) => resolveFrom(folder, text)) : texts;
 }
 
 function parse(option: Option, text: string, earlier: unknown): unknown {

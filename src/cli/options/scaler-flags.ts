@@ -1,4 +1,4 @@
-// Lets a command be typed as Scaler's own was, for Python's argparse.
+// Accepts the command lines of Scaler's own commands, which Python's argparse reads.
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { LogSettings } from "../../support/log.js";
 import { filePath } from "../shared.js";
@@ -9,7 +9,6 @@ export interface LoggingFlags {
   loggingLevel?: LogSettings["level"];
 }
 
-const WITHOUT_EFFECT = "Accepted from Scaler's command, without effect:";
 const LEVELS: Record<string, LogSettings["level"]> = {
   DEBUG: "debug",
   INFO: "info",
@@ -23,7 +22,7 @@ function level(text: string): LogSettings["level"] {
   throw new InvalidArgumentError(`Give one of ${Object.keys(LEVELS).join(", ")}.`);
 }
 
-const filePaths = ofKind("path", (text: string, earlier: unknown): string[] => [
+const filePaths = ofKind("paths", (text: string, earlier: unknown): string[] => [
   ...(Array.isArray(earlier) ? earlier : []),
   filePath(text),
 ]);
@@ -43,6 +42,9 @@ export function logSettingsOf({ loggingLevel: level, loggingPaths }: LoggingFlag
   return { level, paths: Array.isArray(loggingPaths) ? loggingPaths : [] };
 }
 
+/** An option of Scaler's command that is accepted, so that its command lines keep working, and then ignored. */
+class IgnoredOption extends Option {}
+
 export function addOptionsWithoutEffect(command: Command, ...flags: string[]): void {
   for (const each of [
     "--event-loop <type>",
@@ -50,12 +52,12 @@ export function addOptionsWithoutEffect(command: Command, ...flags: string[]): v
     "--logging-config-file <path>",
     ...flags,
   ])
-    command.addOption(new Option(each).helpGroup(WITHOUT_EFFECT));
+    command.addOption(new IgnoredOption(each).helpGroup("Accepted from Scaler's command, without effect:"));
 }
 
 export function givenWithoutEffect(command: Command): string[] {
   return command.options.flatMap((option) =>
-    option.helpGroupHeading === WITHOUT_EFFECT && command.getOptionValue(option.attributeName())
+    option instanceof IgnoredOption && command.getOptionValue(option.attributeName())
       ? `--${option.name()}`
       : [],
   );
