@@ -17,22 +17,38 @@ import {
 } from "./session-options.js";
 import { type Ending, type FlowTask, MAX_HELD_TASKS, TaskFlow } from "./task-flow.js";
 
-/** A group of tasks. Closing it ends those that have not finished. */
+/**
+ * A session is open until it is detached or closed, or fails. It can still fail after either of the first two,
+ * while the grid is being told.
+ */
+type State =
+  | { name: "open" }
+  | {
+      name: "detached" | "closed" | "failed";
+      /** What further use of the session throws. */
+      error: SoamError;
+      /** Settles once the grid has been told. */
+      released: Promise<void>;
+    };
+
+/** Results come as tasks end (`streaming`), never (`collect-later`), or when they are fetched (`reopened`). */
+type Mode = "streaming" | "collect-later" | "reopened";
+
+/** A session is a group of tasks. Closing it ends those that have not finished. */
 export class Session implements AsyncDisposable {
   readonly #hub: Hub;
   readonly #handle: number;
   readonly #flow: TaskFlow;
   readonly #inbox: Inbox;
   readonly #fetcher: Fetcher | undefined;
-  readonly #kind: { reopened: boolean; collectLater: boolean; hasCommonData: boolean };
+  readonly #mode: Mode;
+  readonly #hasCommonData: boolean;
   readonly #ended = deferred<SoamError | undefined>();
+  #state: State = { name: "open" };
   #id = "";
-  /** Calls of `submit` that are waiting. */
-  #submitted = 0;
-  #refusal: SoamError | undefined;
-  #closing: Promise<void> | undefined;
-  /** The first task that the grid refused, in a session that has no results to report it in. */
-  #unreported: SoamError | undefined;
+  #waitingSubmits = 0;
+  /** With `collectLater` there is no result to report a refused task in, so `detach` throws this. */
+  #firstSendError: SoamError | undefined;
   /** @internal Settles once the grid has answered. */
   readonly started: Promise<void>;
   /** @internal False if each send waits for its acknowledgement. */
@@ -43,16 +59,15 @@ export class Session implements AsyncDisposable {
     const { texts, priority, flags, commonData, maxPendingTasks } = settings;
     const session = hub.newId();
     const collectLater = (flags & SessionOption.collectLater) !== 0;
+    const reopened = texts[0] !== "";
     this.#hub = hub;
     this.#handle = session;
-    this.#kind = {
-      reopened: texts[0] !== "",
-      collectLater,
-      hasCommonData: commonData.type !== ValueType.absent,
-    };
-    const isWanted = (): boolean => !this.#refusal && (this.#submitted > 0 || this.#inbox.isStarved);
+    this.#mode = reopened ? "reopened" : collectLater ? "collect-later" : "streaming";
+    this.#hasCommonData = commonData.type !== ValueType.absent;
+    const isWanted = (): boolean =>
+      this.#state.name === "open" && (this.#waitingSubmits > 0 || this.#inbox.isStarved);
     const onFailure = (error: SoamError): void => this.#fail(error);
-    this.#fetcher = this.#kind.reopened ? new Fetcher(hub, { session, isWanted, onFailure }) : undefined;
+    this.#fetcher = reopened ? new Fetcher(hub, { session, isWanted, onFailure }) : undefined;
     this.#inbox = new Inbox(hub, this.#fetcher, () => {
       this.#flow.advance();
       this.#fetcher?.nudge();
@@ -61,7 +76,7 @@ export class Session implements AsyncDisposable {
       session,
       maxPendingTasks,
       collectLater,
-      reopened: this.#kind.reopened,
+      reopened,
       onResult: () => this.#fetcher?.onDelivered(),
       backlog: () => this.#inbox.backlog,
     });
@@ -80,7 +95,7 @@ export class Session implements AsyncDisposable {
         bytes,
         bytes.length,
       );
-    const context = this.#kind.reopened ? `Cannot open session ${texts[0]}` : "Cannot create a session";
+    const context = reopened ? `Cannot open session ${texts[0]}` : "Cannot create a session";
     this.started = hub.request(SessionError, context, start, bytes).then((event) => {
       this.#id = event.texts[0] ?? "";
       this.overlapped = event.code === 1;
@@ -103,9 +118,9 @@ export class Session implements AsyncDisposable {
     const result = deferred<Output>();
     // Once nobody waits, a late result must not overwrite the caller's message.
     let wanted = true;
-    this.#submitted++;
+    this.#waitingSubmits++;
     const stopWaiting = (): void => {
-      if (wanted) this.#submitted--;
+      if (wanted) this.#waitingSubmits--;
       wanted = false;
     };
     const onEnded = ({ source, error }: Ending): void => {
@@ -157,9 +172,9 @@ export class Session implements AsyncDisposable {
     const onEnded = (ending: Ending): void => {
       if (ending.error) for (const each of [admitted, accepted]) each.reject(ending.error);
       // A task that ended only because the session did has no result.
-      if (ending.error && ending.error === this.#refusal) return;
+      if (this.#state.name !== "open" && ending.error === this.#state.error) return;
       this.#inbox.expected--;
-      if (this.#kind.collectLater) this.#unreported ??= ending.error;
+      if (this.#mode === "collect-later") this.#firstSendError ??= ending.error;
       else this.#inbox.put({ task: handle, ...ending });
     };
     const task = this.#add(input, options, {
@@ -172,7 +187,7 @@ export class Session implements AsyncDisposable {
       await waitFor(admitted.promise, "room for the task", options);
     } catch (error) {
       // If it was admitted just as the wait ended, it runs, and the caller must not be told otherwise.
-      if (!this.#flow.withdraw(task) && !this.#refusal) return handle;
+      if (!this.#flow.withdraw(task) && this.#state.name === "open") return handle;
       this.#inbox.expected--;
       this.#inbox.wake();
       throw error;
@@ -189,7 +204,7 @@ export class Session implements AsyncDisposable {
     const { count } = options;
     if (typeof createOutput !== "function")
       throw wrongValue("a function, such as () => new BytesMessage()", createOutput);
-    if (count === undefined && this.#kind.reopened) {
+    if (count === undefined && this.#mode === "reopened") {
       const message =
         "Symphony does not say how many results a reopened session has left. Give results() a count.";
       throw new SoamError("INVALID_ARGUMENT", message);
@@ -201,8 +216,8 @@ export class Session implements AsyncDisposable {
 
   /** Sends more common data, which each instance's `onSessionUpdate` gets before its next task. */
   async update({ commonData, ...wait }: { commonData: Message } & WaitOptions): Promise<void> {
-    if (this.#refusal) throw this.#refusal;
-    if (!this.#kind.hasCommonData && !this.#kind.reopened) {
+    this.#requireOpen();
+    if (!this.#hasCommonData && this.#mode !== "reopened") {
       throw new SoamError(
         "INVALID_ARGUMENT",
         "Only a session that was created with commonData can be updated.",
@@ -234,13 +249,13 @@ export class Session implements AsyncDisposable {
    * arrived before then stay with this object's `results`.
    */
   async detach(options: WaitOptions = {}): Promise<void> {
-    if (this.#refusal) throw this.#refusal;
+    this.#requireOpen();
     checkWait("the session to detach", options);
-    this.#refusal = new SoamError(
+    const error = new SoamError(
       "CLOSED",
       `Session ${this.#id} is detached. Use openSession to get its results.`,
     );
-    this.#closing = this.#flow.flushed().then(
+    const released = this.#flow.flushed().then(
       () => this.#release(true),
       // The session failed meanwhile.
       (failure: unknown) =>
@@ -248,9 +263,10 @@ export class Session implements AsyncDisposable {
           .catch(ignore)
           .then(() => Promise.reject(failure)),
     );
-    await waitFor(this.#closing, `session ${this.#id} to detach`, withDefaultTimeout(options));
-    if (this.#unreported) throw this.#unreported;
-    if (this.#kind.reopened && this.#inbox.unclaimed > 0) {
+    this.#state = { name: "detached", error, released };
+    await waitFor(released, `session ${this.#id} to detach`, withDefaultTimeout(options));
+    if (this.#firstSendError) throw this.#firstSendError;
+    if (this.#mode === "reopened" && this.#inbox.unclaimed > 0) {
       const message =
         `Session ${this.#id} is detached, but ${this.#inbox.unclaimed} unread results had left the grid, as they do while ` +
         "submit() waits for its own. No later collector will get them. Read them now with this session's results().";
@@ -260,32 +276,37 @@ export class Session implements AsyncDisposable {
 
   /** Detaches a session that was reopened or has `collectLater`, and closes any other. */
   [Symbol.asyncDispose](): Promise<void> {
-    return this.#isKept && !this.#closing ? this.detach() : this.close();
+    return this.#keepsResultsOnGrid && this.#state.name === "open" ? this.detach() : this.close();
   }
 
-  /** @internal As its connection closes. It rejects only if work that was to stay on the grid has not. */
+  /** @internal Called as its connection closes. It rejects only if a session could not be detached. */
   leave(): Promise<void> {
-    if (this.#isKept && !this.#closing) return this.detach({ timeoutMs: Number.POSITIVE_INFINITY });
+    if (this.#keepsResultsOnGrid && this.#state.name === "open")
+      return this.detach({ timeoutMs: Number.POSITIVE_INFINITY });
     return this.end().catch(ignore);
   }
 
   /** @internal Closes with no limit on the wait, unless that has begun already. */
   end(): Promise<void> {
-    if (!this.#closing) {
-      this.#refusal = new SoamError("CLOSED", `Session ${this.#id} is closed. Create a new one.`);
-      this.#flow.abandon(this.#refusal);
-      this.#closing = this.#release(false);
+    if (this.#state.name === "open") {
+      const error = new SoamError("CLOSED", `Session ${this.#id} is closed. Create a new one.`);
+      this.#state = { name: "closed", error, released: this.#release(false) };
+      this.#flow.abandon(error);
     }
-    return this.#closing;
+    return this.#state.released;
   }
 
-  /** Its results are on the grid on purpose, so only `close` may end it. */
-  get #isKept(): boolean {
-    return this.#kind.collectLater || this.#kind.reopened;
+  /** Such a session is detached, not closed, unless its `close` is called. */
+  get #keepsResultsOnGrid(): boolean {
+    return this.#mode !== "streaming";
+  }
+
+  #requireOpen(): void {
+    if (this.#state.name !== "open") throw this.#state.error;
   }
 
   #requireResults(method: string): void {
-    if (!this.#kind.collectLater) return;
+    if (this.#mode !== "collect-later") return;
     const message = `With collectLater, results stay on the grid, so ${method}() has none. Use sendTaskInput, then detach.`;
     throw new SoamError("INVALID_ARGUMENT", message);
   }
@@ -294,7 +315,7 @@ export class Session implements AsyncDisposable {
     checkWait("the task", options);
     const task = { tag: checkTaskTag(options.tag), input: serialize(input), queued: undefined, ...handlers };
     // After serializing, which runs the caller's code.
-    if (this.#refusal) throw this.#refusal;
+    this.#requireOpen();
     this.#flow.add(task);
     this.#fetcher?.nudge();
     return task;
@@ -305,7 +326,7 @@ export class Session implements AsyncDisposable {
       const onEnded = (ending: Ending): void => {
         if (ending.taskId) this.#inbox.put({ task: undefined, ...ending });
       };
-      if (this.#kind.reopened)
+      if (this.#mode === "reopened")
         this.#flow.adopt(Number(event.texts[0]), { input: undefined, tag: "", onEnded });
       return;
     }
@@ -314,12 +335,16 @@ export class Session implements AsyncDisposable {
 
   #fail(failure: SoamError): void {
     this.#hub.forget(this.#handle);
-    this.#refusal = failure;
+    // Only this process's link may have failed, so a session whose results are on the grid is detached.
+    // Failing to close a failed session is not reported.
+    const released =
+      this.#state.name === "open"
+        ? this.#release(this.#keepsResultsOnGrid).catch(ignore)
+        : this.#state.released;
+    this.#state = { name: "failed", error: failure, released };
     this.#flow.abandon(failure);
     this.#inbox.end(failure);
     this.#ended.resolve(failure);
-    // That a failed session cannot be closed is no news. If only this process's link failed, its work must stay.
-    this.#closing ??= this.#release(this.#isKept).catch(ignore);
   }
 
   async #release(detach: boolean): Promise<void> {
@@ -330,7 +355,7 @@ export class Session implements AsyncDisposable {
     } finally {
       this.#hub.forget(this.#handle);
       // A detaching session takes results until the last moment, since the grid will not send them again.
-      this.#flow.abandon(this.#refusal as SoamError);
+      if (this.#state.name !== "open") this.#flow.abandon(this.#state.error);
       this.#flow.onClosed();
       if (detach) this.#inbox.expected = 0;
       this.#inbox.end(undefined);
