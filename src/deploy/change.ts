@@ -16,15 +16,9 @@ import { requireUsableConsumer } from "../symphony/consumers.js";
 import { addPackageCommand, listPackages, removePackageCommand } from "../symphony/packages.js";
 import { LostRaceError, withChangeLock } from "./change-lock.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
-import {
-  asEarlier,
-  type EarlierProfile,
-  type History,
-  historyFile,
-  readHistory,
-  writeHistory,
-} from "./history.js";
+import { asEarlier, historyFile, readHistory, writeHistory } from "./history.js";
 import type { ServicePackage } from "./package.js";
+import type { EarlierProfile, History } from "./stored-formats.js";
 import { runTestTask, type TestOptions, type TestResult } from "./test-task.js";
 
 export interface ChangeOptions extends TestOptions {

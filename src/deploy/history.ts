@@ -10,22 +10,7 @@ import { replaceFile, stateFolder } from "../support/files.js";
 import { expandHome } from "../support/paths.js";
 import type { RegisteredApplication } from "../symphony/applications.js";
 import type { Install } from "../symphony/install.js";
-
-export interface EarlierProfile {
-  xml: string;
-  enabled: boolean;
-  /** False for one that the site registered itself. */
-  ours: boolean;
-  /** When it was replaced, in ISO form. */
-  replaced: string;
-}
-
-export interface History {
-  /** The latest is last. */
-  earlier: EarlierProfile[];
-  /** Digests of the last profile that was registered from here, and of how the grid gave it back. */
-  registered: { sent: string; seen: string; ours: boolean } | null;
-}
+import type { EarlierProfile, History } from "./stored-formats.js";
 
 const FORMAT_VERSION = 1;
 const MAX_EARLIER = 10;
@@ -42,14 +27,13 @@ export function historyFile({ home }: Install, application: string): string {
 
 export async function readHistory(file: string): Promise<History> {
   try {
-    const { version, earlier, registered } = JSON.parse(await readFile(file, "utf8")) as History & {
-      version: unknown;
-    };
-    if (version !== FORMAT_VERSION)
-      throw new Error(`it has format ${version}, and this soam-bridge reads ${FORMAT_VERSION}`);
-    if (!Array.isArray(earlier) || !earlier.every((each) => typeof each?.xml === "string"))
-      throw new Error("it is damaged");
-    return { earlier, registered };
+    const stored = JSON.parse(await readFile(file, "utf8"));
+    if (stored?.version !== FORMAT_VERSION)
+      throw new Error(`it has format ${stored?.version}, and this soam-bridge reads ${FORMAT_VERSION}`);
+    const { historySchema } = await import("./stored-formats.js");
+    const { data, error } = historySchema.safeParse(stored);
+    if (error) throw new Error(`it is damaged at ${error.issues[0]?.path.join(".")}`);
+    return data;
   } catch (cause) {
     if (errnoOf(cause) === "ENOENT" || errnoOf(cause) === "ENOTDIR") return { earlier: [], registered: null };
     const next = errnoOf(cause)

@@ -1,11 +1,12 @@
 // The folder that `package --out` writes and `deploy --from` reads.
+
 import { createHash } from "node:crypto";
 import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { invalid, messageOf, type SoamError } from "../errors.js";
 import { graftService } from "../profile/graft.js";
-import { isPackageName, packageStem } from "../profile/names.js";
+import { packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { sha256Of } from "../support/files.js";
@@ -19,22 +20,8 @@ import { ARCHIVE_ENDING } from "./package.js";
 import { promote } from "./promote.js";
 import { requireHostsPython } from "./python-libraries.js";
 import { type Release, requirePackageNamed, requireServiceSettings, setsConsumer } from "./release.js";
+import type { Manifest } from "./stored-formats.js";
 import { setting } from "./templates.js";
-
-export interface Manifest {
-  version: number;
-  application: string;
-  /** Null, like `archive`, for a profile alone. */
-  package: string | null;
-  archive: string | null;
-  profile: string;
-  isUsersProfile: boolean;
-  namesConsumer: boolean;
-  /** Whether `profile` has a service to add to the registered application. */
-  isAddition: boolean;
-  /** By file name. */
-  sha256: Record<string, string>;
-}
 
 const FORMAT_VERSION = 1;
 const MANIFEST = "manifest.json";
@@ -150,7 +137,7 @@ export async function readRelease(
     );
   };
   const profile = await take(manifest.profile);
-  const { package: name, archive, isUsersProfile, namesConsumer, isAddition = false } = manifest;
+  const { package: name, archive, isUsersProfile, namesConsumer, isAddition } = manifest;
   if (isAddition) requireServiceSettings(settings);
   const staying =
     registeredConsumer && !namesConsumer
@@ -180,29 +167,22 @@ export async function readRelease(
 async function readManifest(folder: string): Promise<Manifest> {
   const file = join(folder, MANIFEST);
   const next = "Use a folder that soam-bridge package wrote.";
-  const text = await readTextFile(file, "manifest").catch((cause: Error) => {
-    throw invalid(cause.message.replace("Check the path.", next));
+  const text = await readTextFile(file, "manifest").catch((error: Error) => {
+    throw invalid(`Cannot read the manifest ${file}: ${messageOf(error.cause)}. ${next}`);
   });
-  let manifest: Partial<Manifest> | undefined;
+  let stored: { version?: unknown; sha256?: unknown } | null;
   try {
-    manifest = JSON.parse(text);
+    stored = JSON.parse(text);
   } catch (cause) {
     throw invalid(`${file} is not JSON (${messageOf(cause)}). ${next}`);
   }
-  const { version, application, package: name, archive, profile, sha256 } = manifest ?? {};
-  if (typeof version === "number" && version > FORMAT_VERSION && sha256)
+  // Other programs' manifests have versions too, but no sha256.
+  if (typeof stored?.version === "number" && stored.version > FORMAT_VERSION && stored.sha256)
     throw invalid(
-      `${file} has format ${version}, and this soam-bridge reads ${FORMAT_VERSION}. Upgrade soam-bridge.`,
+      `${file} has format ${stored.version}, and this soam-bridge reads ${FORMAT_VERSION}. Upgrade soam-bridge.`,
     );
-  const isListed = (each: unknown): boolean =>
-    typeof each === "string" && /^[\w.]*\w$/.test(each) && typeof sha256?.[each] === "string";
-  const hasPackage = typeof name === "string" && isPackageName(name) && isListed(archive);
-  if (
-    version === FORMAT_VERSION &&
-    typeof application === "string" &&
-    isListed(profile) &&
-    (hasPackage || (name === null && archive === null))
-  )
-    return manifest as Manifest;
+  const { manifestSchema } = await import("./stored-formats.js");
+  const { data: manifest } = manifestSchema.safeParse(stored);
+  if (manifest?.version === FORMAT_VERSION) return manifest;
   throw invalid(`${file} is damaged, or is not soam-bridge's. ${next}`);
 }

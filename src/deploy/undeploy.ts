@@ -18,7 +18,8 @@ import {
   workInTheWay,
 } from "./change.js";
 import { withChangeLock } from "./change-lock.js";
-import { asEarlier, type EarlierProfile, historyFile, isOurs, readHistory } from "./history.js";
+import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
+import type { EarlierProfile } from "./stored-formats.js";
 
 /** What `undeploy --json` prints. */
 export interface Removal {
