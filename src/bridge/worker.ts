@@ -3,11 +3,11 @@ import { deathOf, HostUnavailable, type Ran, type RunnerClient } from "../dispat
 import { type Completion, roomFor } from "../dispatch/steering.js";
 import { hasCode, messageOf, type SoamError, type SoamErrorCode } from "../errors.js";
 import { NO_USAGE, type ScalerCall } from "../protocol/envelope.js";
+import { pickledDeath, pickledError } from "../protocol/pickle-format.js";
 import type { Incoming } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
 import type { Member, SchedulerLink } from "../scaler/scheduler.js";
 import { type Log, oncePerMinute } from "../support/log.js";
-import { pickledDeath, pickledError } from "../support/pickle.js";
 import { type Deferred, deferred, ignore } from "../support/waits.js";
 import { Activity } from "./activity.js";
 import type { TaskInputs } from "./inputs.js";

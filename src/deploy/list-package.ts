@@ -1,9 +1,10 @@
 // Asks a deployed runner for the names at the top of its package, by whichever kind of call it allows.
 
-import { Pool } from "../pool/pool.js";
 import type { Profile, Service } from "../profile/model.js";
+import type { CallKind } from "../protocol/envelope.js";
+import { opcodes, pickledText } from "../protocol/pickle-format.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
-import { opcodes, pickledText } from "../support/pickle.js";
+import { decodeValue, encodeValue } from "../protocol/values.js";
 import { ignore } from "../support/waits.js";
 import type { Install } from "../symphony/install.js";
 import { type TestOptions, unlessStartFails, withRunner } from "./test-task.js";
@@ -31,7 +32,7 @@ export async function listDeployedPackage(
     return await unlessStartFails(
       startLogPrefix(install, service),
       options.testTimeoutMs,
-      () => (asking = allow.includes("scaler") ? askPython(profile, own) : askPool(profile, allow, own)),
+      () => (asking = allow.includes("scaler") ? askPython(profile, own) : askNode(profile, allow, own)),
     );
   } catch (error) {
     if (options.signal.aborted) throw error;
@@ -60,20 +61,19 @@ function askPython(profile: Profile, options: TestOptions): Promise<string[] | u
   });
 }
 
-async function askPool(
-  { application }: Profile,
-  allow: string[],
-  { credentials, service, signal }: TestOptions,
-): Promise<string[] | undefined> {
-  const pool = await Pool.connect(application, { ...credentials, serviceName: service, signal });
-  try {
-    if (allow.includes("eval")) return (await pool.eval(IN_JAVASCRIPT, [], { signal })) as string[];
-    const { stdout } = await (allow.includes("shell")
-      ? pool.shell(IN_SHELL, { signal })
-      : pool.exec("/bin/sh", ["-c", IN_SHELL], { signal }));
-    const names = stdout.toString().split("\n").filter(Boolean);
+function askNode(profile: Profile, allow: string[], options: TestOptions): Promise<string[] | undefined> {
+  return withRunner(profile, options, async (runner) => {
+    const call = async (kind: CallKind, name: string, input: unknown): Promise<unknown> => {
+      const inputs = [{ bytes: encodeValue(input, "input") }];
+      const [{ ok, fault, output }] = (await runner.run({ kind, name }, [inputs], { signal: options.signal }))
+        .results;
+      return ok && !fault ? decodeValue(output) : undefined;
+    };
+    if (allow.includes("eval")) return (await call("eval", IN_JAVASCRIPT, [])) as string[] | undefined;
+    const exit = (await (allow.includes("shell")
+      ? call("shell", "", { command: IN_SHELL, args: [] })
+      : call("exec", "", { command: "/bin/sh", args: ["-c", IN_SHELL] }))) as { stdout: Buffer } | undefined;
+    const names = exit?.stdout.toString().split("\n").filter(Boolean) ?? [];
     return names.length > 0 ? names : undefined;
-  } finally {
-    await pool.close().catch(ignore);
-  }
+  });
 }

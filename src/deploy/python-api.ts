@@ -1,8 +1,7 @@
 import { SoamError } from "../errors.js";
-import { isLocalHome } from "../local/home.js";
 import type { Profile } from "../profile/model.js";
 import { findProgram } from "../support/programs.js";
-import type { Install } from "../symphony/install.js";
+import { type Install, isLocalHome } from "../symphony/install.js";
 import { minorOf, missingPythonApi, pythonApiFor, USUAL_PYTHON_APIS } from "../symphony/python-api.js";
 import { pythonVersionOf } from "./templates.js";
 

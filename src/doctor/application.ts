@@ -18,8 +18,8 @@ import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { type Edition, editionOf } from "../symphony/install.js";
 import { findInventory, groupsOf, type Host } from "../symphony/inventory.js";
 import { listPackages } from "../symphony/packages.js";
+import type { Examination } from "./checklist.js";
 import { compareHosts } from "./compare-hosts.js";
-import type { Examination } from "./diagnosis.js";
 import { type HostReport, sameHost, surveyHosts } from "./host-survey.js";
 
 const MAX_NAMED_HOSTS = 20;

@@ -1,7 +1,7 @@
 // Finds where the hosts' Pythons differ, since a task may run on any of them. Pure.
 import type { Versions } from "../protocol/envelope.js";
 import { count } from "../support/log.js";
-import type { Diagnosis } from "./diagnosis.js";
+import type { Diagnosis } from "./checklist.js";
 
 interface Answer {
   host: string;

@@ -12,7 +12,7 @@ import { hasPrebuiltShim } from "../symphony/prebuilt.js";
 import { shimFor } from "../symphony/shim.js";
 import { describeSdk, readStamp } from "../symphony/stamp.js";
 import { examineApplication } from "./application.js";
-import type { Examination } from "./diagnosis.js";
+import type { Examination } from "./checklist.js";
 
 export interface DoctorOptions extends TestOptions {
   application: string | undefined;

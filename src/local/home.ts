@@ -6,7 +6,7 @@ import { SoamError } from "../errors.js";
 import { digestFiles, listFiles, shipped } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { type BuildOptions, buildCached } from "../symphony/compiler.js";
-import { editionOf, type Install, installAt } from "../symphony/install.js";
+import { editionOf, type Install, installAt, isLocalHome, LOCAL_MARKER } from "../symphony/install.js";
 import { minorOf, pythonApiFolder, USUAL_PYTHON_APIS } from "../symphony/python-api.js";
 import { sdkNameSource } from "../symphony/stamp.js";
 import { COMMAND_NAMES } from "./commands/usage.js";
@@ -14,7 +14,6 @@ import type { GridSettings } from "./grid.js";
 
 /** A shim loads only on an SDK of the name that it was built for. It changes only if soam.h breaks compiled code. */
 const SDK_NAME = "the local grid's SDK f0ee57c3";
-const MARKER = ".soam-bridge-local";
 const HOST_LIST = "conf/vem_resource.conf";
 
 export function localInstall(home: string): Install {
@@ -24,10 +23,6 @@ export function localInstall(home: string): Install {
 /** The name of one of the hosts that the grid has of its own. */
 export function ownHostName(index: number): string {
   return `local-${String(index + 1).padStart(2, "0")}`;
-}
-
-export function isLocalHome(folder: string): boolean {
-  return existsSync(join(folder, MARKER));
 }
 
 /** What Symphony's profile script would set. Search paths go in front of their present values. */
@@ -126,7 +121,7 @@ export async function layOutHome(settings: GridSettings, built: string): Promise
     );
   }
   await chmod(home, 0o700).catch(cannotWrite);
-  await writeFile(join(home, MARKER), "").catch(cannotWrite);
+  await writeFile(join(home, LOCAL_MARKER), "").catch(cannotWrite);
 
   const { sdk, bin, library } = localInstall(home);
   await rm(sdk, { recursive: true, force: true });

@@ -5,10 +5,11 @@ import { SoamError } from "../errors.js";
 import { shipped, stateFolder } from "../support/files.js";
 import { waitFor } from "../support/waits.js";
 import type { BuildOptions } from "../symphony/compiler.js";
+import { isLocalHome } from "../symphony/install.js";
 import { refuseIfRunning } from "./broker.js";
 import type { DaemonReport } from "./daemon-main.js";
 import type { GridSettings } from "./grid.js";
-import { buildLocalSdk, isLocalHome, layOutHome } from "./home.js";
+import { buildLocalSdk, layOutHome } from "./home.js";
 
 const START_TIMEOUT_MS = 60_000;
 

@@ -1,5 +1,5 @@
 // Whether a profile lets Symphony end its idle instances, and the setting that would keep them. Pure.
-import type { Edition } from "../symphony/install.js";
+import type { Edition } from "./editions.js";
 import { type Finding, warning } from "./findings.js";
 import type { Profile } from "./model.js";
 import { parseXml } from "./parse.js";

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { deflateSync } from "node:zlib";
 import { SoamError } from "../errors.js";
 import { shipped } from "../support/files.js";
-import { opcodes, pickledBytesHead, pickledText, readPickle } from "../support/pickle.js";
+import { opcodes, pickledBytesHead, pickledText, readPickle } from "./pickle-format.js";
 
 /** The service's own process loads only the first. Each imports only those before it. */
 const MODULES =

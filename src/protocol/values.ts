@@ -3,7 +3,7 @@ import { inspect } from "node:util";
 import { DefaultDeserializer, serialize } from "node:v8";
 import { LRUCache } from "lru-cache";
 import { messageOf, SoamError } from "../errors.js";
-import { refuseUntravelable } from "../support/travel.js";
+import { checkSerializable } from "../soam/serializable.js";
 import { isSmallAndPlain } from "./plain-data.js";
 
 /** What a clone of an error loses. `error` is the very object inside the value, which a clone preserves. */
@@ -27,7 +27,7 @@ const prototypes = new LRUCache<string, object>({ max: 1000 });
 /** A part that cannot travel is refused by its path from `name`, which stands for `named`. */
 export function encodeValue(value: unknown, name: string, named: unknown = value): Buffer {
   if (isSmallAndPlain(value)) return Buffer.from(JSON.stringify(value));
-  return clone(value, name, refuseUntravelable(named, name, "clone"));
+  return clone(value, name, checkSerializable(named, name, "clone"));
 }
 
 function clone(value: unknown, name: string, errorsInside: Error[]): Buffer {
@@ -52,7 +52,7 @@ function clone(value: unknown, name: string, errorsInside: Error[]): Buffer {
 /** Never fails: what was thrown matters more than the parts of it that cannot travel. */
 export function encodeThrown(thrown: unknown): Buffer {
   try {
-    return clone(thrown, "error", refuseUntravelable(thrown, "error", "thrown"));
+    return clone(thrown, "error", checkSerializable(thrown, "error", "thrown"));
   } catch {
     if (!(thrown instanceof Error))
       return encodeValue(new Error(`The call threw ${inspect(thrown)}`), "error");
@@ -104,7 +104,7 @@ function recordOf(error: Error, errors: Set<Error>): ErrorRecord {
   const visible: Record<string, unknown> = Object.create(null);
   for (const [key, property] of Object.entries(error)) {
     try {
-      for (const inner of refuseUntravelable(property, key, "thrown")) errors.add(inner);
+      for (const inner of checkSerializable(property, key, "thrown")) errors.add(inner);
       visible[key] = property;
     } catch {
       // Thrown errors often hold a socket or a request. It is left behind.

@@ -1,8 +1,8 @@
 // Checks on what callers pass. JavaScript callers have no compiler to do it, and native code cannot.
 import { inspect, types } from "node:util";
 import { SoamError } from "../errors.js";
-import { hasLoneSurrogate } from "../support/travel.js";
 import { ValueType } from "./abi.js";
+import { hasLoneSurrogate } from "./serializable.js";
 import type { ByteEncoding } from "./streams.js";
 
 export const BYTE_ENCODINGS: ByteEncoding[] = [

@@ -43,3 +43,14 @@ export interface TaskContext {
   /** Serializes `message` at once. It is sent when `onInvoke` ends. */
   setTaskOutput(message: Message): void;
 }
+
+/** What the grid calls in a service. `ServiceContainer` says when. */
+export interface ServiceHandlers {
+  onCreateService(service: ServiceContext): void | Promise<void>;
+  onSessionEnter(session: SessionContext): void | Promise<void>;
+  onSessionUpdate(session: SessionContext): void | Promise<void>;
+  onInvoke(task: TaskContext): void | Promise<void>;
+  onSessionLeave(): void | Promise<void>;
+  onDestroyService(): void | Promise<void>;
+  onServiceInterrupt(service: ServiceContext): void | Promise<void>;
+}

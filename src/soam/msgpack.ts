@@ -2,7 +2,7 @@
 import { types } from "node:util";
 import { addExtension, Packr } from "msgpackr";
 import { messageOf, SoamError } from "../errors.js";
-import { refuseUntravelable } from "../support/travel.js";
+import { checkSerializable } from "./serializable.js";
 
 const packr = new Packr({
   useRecords: false,
@@ -30,7 +30,7 @@ function packNegativeZero(_: NegativeZero, allocate: Allocate): void {
 addExtension({ Class: NegativeZero, type: 0x100, pack: packNegativeZero as unknown as () => Buffer });
 
 export function encodeMsgpack(value: unknown): Buffer {
-  refuseUntravelable(value, "value", "msgpack");
+  checkSerializable(value, "value", "msgpack");
   try {
     return packr.pack(toWire(value));
   } catch (cause) {

@@ -1,9 +1,9 @@
-import type { ServiceContext, SessionContext, TaskContext } from "./contexts.js";
+import type { ServiceContext, ServiceHandlers, SessionContext, TaskContext } from "./contexts.js";
 import { Hub } from "./hub.js";
-import { Dispatcher } from "./service-events.js";
+import { ServiceInstance } from "./service-instance.js";
 
-/** A Symphony service. Handlers may be async. All but `onServiceInterrupt` run one at a time. */
-export abstract class ServiceContainer {
+/** Extend this class to write a Symphony service. Handlers may be async. All but `onServiceInterrupt` run one at a time. */
+export abstract class ServiceContainer implements ServiceHandlers {
   onCreateService(_service: ServiceContext): void | Promise<void> {}
 
   /** Called only for a session that has common data. */
@@ -24,6 +24,6 @@ export abstract class ServiceContainer {
 
   /** Serves until the grid ends this instance. Clean up in `onDestroyService`: later code may never run. */
   async run(): Promise<void> {
-    await new Dispatcher(await Hub.shared(), this).run();
+    await new ServiceInstance(await Hub.shared(), this).run();
   }
 }

@@ -1,6 +1,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { hasCode, SoamError } from "../errors.js";
+import { EDITIONS, type Edition } from "../profile/editions.js";
 
 /** A Symphony install, or anything laid out like one. */
 export interface Install {
@@ -14,9 +15,10 @@ export interface Install {
   bin: string;
 }
 
-export const EDITIONS = ["grid", "developer"] as const;
-/** `grid` is any edition whose slots EGO shares out. */
-export type Edition = (typeof EDITIONS)[number];
+export { EDITIONS, type Edition };
+
+/** The file by which the local grid's folder is told from a real install. */
+export const LOCAL_MARKER = ".soam-bridge-local";
 
 const NEXT_STEP =
   "On a Symphony host, source profile.platform (or conf/profile.soam on Developer Edition). " +
@@ -26,6 +28,10 @@ export function installAt(home: string, version: string, platform: string): Inst
   const sdk = join(home, version);
   const library = join(sdk, platform, "lib64", "libsoambase.so");
   return { home, version, platform, sdk, library, bin: join(sdk, platform, "bin") };
+}
+
+export function isLocalHome(folder: string): boolean {
+  return existsSync(join(folder, LOCAL_MARKER));
 }
 
 /** Finds the install that `$SOAM_HOME` names. Nothing else is ever used in its place. */
@@ -48,7 +54,7 @@ export function findInstall(env: NodeJS.ProcessEnv = process.env): Install {
   throw new SoamError("NO_INSTALL", `SOAM_HOME is ${home}, which has no ${expected}. ${NEXT_STEP}`);
 }
 
-/** A profile can be written and checked on a machine that has no Symphony. */
+/** For work that can do without Symphony, such as writing or checking a profile. */
 export function installIfAny(): Install | undefined {
   try {
     return findInstall();

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
+import { pickledError } from "../../src/protocol/pickle-format.js";
 import { formatAddress, parseAddress } from "../../src/scaler/address.js";
 import { decode } from "../../src/scaler/dialects/dialect.js";
 import { SCALER_1_9 } from "../../src/scaler/dialects/scaler-1.9.js";
@@ -10,7 +11,6 @@ import { storageReader } from "../../src/scaler/storage.js";
 import { parseYmq } from "../../src/scaler/ymq.js";
 import { parseZmtp } from "../../src/scaler/zmq.js";
 import { ByteReader } from "../../src/support/byte-reader.js";
-import { pickledError } from "../../src/support/pickle.js";
 import { pythonOf } from "../support/grid.js";
 import { succeed } from "../support/processes.js";
 

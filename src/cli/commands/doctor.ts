@@ -1,14 +1,14 @@
 import { access, constants, stat, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import type { Command } from "commander";
+import { Examination } from "../../doctor/checklist.js";
 import { chooseChecks } from "../../doctor/conformance/checks.js";
 import { type Result, testConformance } from "../../doctor/conformance/conformance.js";
-import { Examination } from "../../doctor/diagnosis.js";
 import { examine } from "../../doctor/doctor.js";
 import { messageOf } from "../../errors.js";
-import { isLocalHome } from "../../local/home.js";
 import { withScratch } from "../../support/files.js";
 import { count, printable } from "../../support/log.js";
+import { isLocalHome } from "../../symphony/install.js";
 import { accessFrom, type GridFlags, reachGrid, withGridOptions } from "../options/grid.js";
 import { consumerOption, hostProgram } from "../options/service.js";
 import {

@@ -1,8 +1,8 @@
 // The options that say what a service and its profile are, for `deploy`, `package` and `profile generate`.
 import { resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { folderOfPython } from "../../deploy/bare-python.js";
 import { type Deployed, findDeployed, keptChoices, type Registered } from "../../deploy/earlier-deploy.js";
+import { folderOfPython } from "../../deploy/find-python.js";
 import { inferParts } from "../../deploy/package-parts.js";
 import { prepareRelease, type Recipe, type Release } from "../../deploy/release.js";
 import { readRelease } from "../../deploy/release-folder.js";

@@ -1,11 +1,11 @@
 import { SoamError } from "../../errors.js";
 import { didYouMean } from "../../support/suggest.js";
+import type { Check } from "./check.js";
 import { CLIENT_CHECKS, CONNECTING_CHECKS } from "./client-checks.js";
 import { COMMAND_CHECKS, LAST_CHECK } from "./command-checks.js";
 import { MESSAGE_CHECKS } from "./message-checks.js";
 import { SERVICE_CHECKS } from "./service-checks.js";
 import { SLOT_CHECKS } from "./slot-checks.js";
-import type { Check } from "./trial.js";
 
 /** In the order that they run. Each comes after those that it needs. */
 export const CHECKS: Check[] = [

@@ -9,9 +9,9 @@ import type { Session } from "../../soam/session.js";
 import { shipped } from "../../support/files.js";
 import { describeExit } from "../../support/programs.js";
 import { ignore } from "../../support/waits.js";
-import { type Description, THROWN } from "./orders.js";
+import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./check.js";
+import { type Description, THROWN } from "./requests.js";
 import { SESSION_TYPES } from "./scratch-application.js";
-import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./trial.js";
 
 export const WATCHED_SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 

@@ -20,7 +20,7 @@ import {
 } from "../../symphony/inventory.js";
 import { listPackages } from "../../symphony/packages.js";
 import { parseSympingHosts, runSymping } from "../../symphony/symping.js";
-import { type Check, confirm, confirmEqual, NotApplicable } from "./trial.js";
+import { type Check, confirm, confirmEqual, NotApplicable } from "./check.js";
 
 const needs = ["profile"];
 const quoted = (output: string): string => `It printed:\n${output.trim().slice(0, 3000)}`;

@@ -15,13 +15,13 @@ import { requireUsableConsumer } from "../../symphony/consumers.js";
 import { parseResourceList, vemInventory } from "../../symphony/inventory.js";
 import { addPackageCommand, removePackageCommand } from "../../symphony/packages.js";
 import { requireSdkFiles, shimFor } from "../../symphony/shim.js";
+import type { Check } from "./check.js";
+import { type Outcome, TrialProcess, type Verdict } from "./check-process.js";
 import { STEPS } from "./checks.js";
 import { redactor } from "./redact.js";
 import { buildScratchApplication } from "./scratch-application.js";
 import { type Declarations, surveyDeclarations, surveyHelp } from "./survey.js";
 import { type Printed, printedBy, redactPrinted, Transcript } from "./transcript.js";
-import type { Check } from "./trial.js";
-import { type Outcome, TrialProcess, type Verdict } from "./trial-process.js";
 
 export interface Result extends Verdict {
   id: string;

@@ -1,8 +1,8 @@
 // A client that connects, closes in order, and exits with the status that it is given.
 import { json } from "node:stream/consumers";
 import { connect } from "../../soam/connection.js";
+import type { TrialSettings } from "./check.js";
 import { SESSION_TYPES } from "./scratch-application.js";
-import type { TrialSettings } from "./trial.js";
 
 const { application, credentials } = (await json(process.stdin)) as TrialSettings;
 const connection = await connect(application, credentials);

@@ -9,9 +9,9 @@ import type { Session } from "../../soam/session.js";
 import type { ByteEncoding, InputStream } from "../../soam/streams.js";
 import { ignore } from "../../support/waits.js";
 import { missingPythonApi } from "../../symphony/python-api.js";
-import { EVERY_BYTE, SAMPLE_VALUES, Values } from "./orders.js";
+import { type Check, confirm, confirmEqual, NotApplicable, orderOf, type Trial } from "./check.js";
+import { EVERY_BYTE, SAMPLE_VALUES, Values } from "./requests.js";
 import { PYTHON_SERVICES } from "./scratch-application.js";
-import { type Check, confirm, confirmEqual, NotApplicable, orderOf, type Trial } from "./trial.js";
 
 const reading = (onDeserialize: (stream: InputStream) => void): Message => ({
   onSerialize: ignore,

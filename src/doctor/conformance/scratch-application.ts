@@ -5,7 +5,7 @@ import { type ServicePackage, writePackage } from "../../deploy/package.js";
 import { makeProfile, setting } from "../../deploy/templates.js";
 import type { Setting } from "../../profile/settings.js";
 import type { Install } from "../../symphony/install.js";
-import { PROFILE_PATH, PROGRAM } from "./orders.js";
+import { PROFILE_PATH, PROGRAM } from "./requests.js";
 
 export const PYTHON_SERVICES = { bytes: "PythonBytes", text: "PythonText", ping: "PythonPing" } as const;
 export const TIMED_SERVICE = { name: "Timed", seconds: 3 };

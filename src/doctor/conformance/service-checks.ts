@@ -5,9 +5,9 @@ import type { Session } from "../../soam/session.js";
 import { ignore } from "../../support/waits.js";
 import { viewApplication } from "../../symphony/applications.js";
 import { listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
-import { type Description, type Order, OUTLAST_MS } from "./orders.js";
+import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./check.js";
+import { type Description, type Order, OUTLAST_MS } from "./requests.js";
 import { BRIEF_PERIOD, GRACE_PERIOD, SESSION_TYPES, TIMED_SERVICE } from "./scratch-application.js";
-import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./trial.js";
 
 const HOLD_MS = 20_000;
 

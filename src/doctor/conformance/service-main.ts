@@ -19,7 +19,7 @@ import {
   PROGRAM,
   THROWN,
   Values,
-} from "./orders.js";
+} from "./requests.js";
 
 const json = (value: unknown): Message => new BytesMessage(Buffer.from(JSON.stringify(value)));
 

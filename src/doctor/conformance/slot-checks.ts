@@ -3,8 +3,8 @@ import { writeFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { makeProfile, setting } from "../../deploy/templates.js";
 import { editionOf } from "../../symphony/install.js";
-import type { Description } from "./orders.js";
-import { ask, bytesOf, type Check, confirm, NotApplicable, type Trial } from "./trial.js";
+import { ask, bytesOf, type Check, confirm, NotApplicable, type Trial } from "./check.js";
+import type { Description } from "./requests.js";
 
 const IDLE_SECONDS = 3;
 

@@ -5,12 +5,17 @@ import { StrayErrors } from "../support/stray-errors.js";
 import { deferred } from "../support/waits.js";
 import { EventKind, Outcome, type ShimEvent, Source } from "./abi.js";
 import { checkInteger } from "./arguments.js";
-import type { InterruptEvent, ServiceContext, SessionContext, TaskContext } from "./contexts.js";
+import type {
+  InterruptEvent,
+  ServiceContext,
+  ServiceHandlers,
+  SessionContext,
+  TaskContext,
+} from "./contexts.js";
 import { populate } from "./deserialize.js";
 import { FailureException, FatalException } from "./exceptions.js";
 import type { Hub } from "./hub.js";
 import { serialize } from "./serialize.js";
-import type { ServiceContainer } from "./service.js";
 
 /** One run of one handler. */
 interface Call {
@@ -55,9 +60,9 @@ class RunningTask implements TaskContext {
 }
 
 /** Runs the handlers of one service instance, and tells the shim how each ended. */
-export class Dispatcher {
+export class ServiceInstance {
   readonly #hub: Hub;
-  readonly #container: ServiceContainer;
+  readonly #handlers: ServiceHandlers;
   readonly #probed = new Int32Array(2);
   readonly #strays = new StrayErrors<Call>({
     running: () => this.#current,
@@ -79,9 +84,9 @@ export class Dispatcher {
   #session: SessionContext | undefined;
   #lastInterrupt: InterruptEvent | undefined;
 
-  constructor(hub: Hub, container: ServiceContainer) {
+  constructor(hub: Hub, handlers: ServiceHandlers) {
     this.#hub = hub;
-    this.#container = container;
+    this.#handlers = handlers;
   }
 
   async run(): Promise<void> {
@@ -128,26 +133,26 @@ export class Dispatcher {
   }
 
   async #dispatch({ kind, texts }: ShimEvent, call: Call): Promise<void> {
-    const container = this.#container;
+    const handlers = this.#handlers;
     switch (kind) {
       case EventKind.createService:
         this.#service = this.#serviceContext(texts);
-        return container.onCreateService(this.#service);
+        return handlers.onCreateService(this.#service);
       case EventKind.sessionEnter:
         this.#session = this.#sessionContext(texts);
-        return container.onSessionEnter(this.#session);
+        return handlers.onSessionEnter(this.#session);
       case EventKind.sessionUpdate:
-        return container.onSessionUpdate(this.#session as SessionContext);
+        return handlers.onSessionUpdate(this.#session as SessionContext);
       case EventKind.invoke:
-        return container.onInvoke(this.#taskContext(texts, call));
+        return handlers.onInvoke(this.#taskContext(texts, call));
       case EventKind.sessionLeave:
         try {
-          return await container.onSessionLeave();
+          return await handlers.onSessionLeave();
         } finally {
           if (this.#current === call) this.#session = undefined;
         }
       default:
-        return container.onDestroyService();
+        return handlers.onDestroyService();
     }
   }
 
@@ -155,7 +160,7 @@ export class Dispatcher {
     this.#noteInterrupt(code, detail);
     this.#current?.interruption?.abort(this.#lastInterrupt);
     try {
-      await this.#container.onServiceInterrupt(this.#service as ServiceContext);
+      await this.#handlers.onServiceInterrupt(this.#service as ServiceContext);
     } catch (error) {
       console.error(error);
     }

@@ -3,8 +3,8 @@ import { hasCode } from "../../errors.js";
 import { shipped } from "../../support/files.js";
 import { describeExit } from "../../support/programs.js";
 import { ignore, type WaitOptions, waitFor } from "../../support/waits.js";
+import type { TrialSettings } from "./check.js";
 import type { Printed } from "./transcript.js";
-import type { TrialSettings } from "./trial.js";
 
 export interface Verdict {
   status: "holds" | "fails" | "skipped";
@@ -54,7 +54,7 @@ export class TrialProcess {
 
 function start(): { child: ChildProcess; ended: Promise<string> } {
   // In a group of its own, so that Ctrl-C reaches only the process that cleans up.
-  const child = fork(shipped("dist/doctor/conformance/trial-main.js"), {
+  const child = fork(shipped("dist/doctor/conformance/check-main.js"), {
     execArgv: [],
     detached: true,
     stdio: ["ignore", "ignore", "pipe", "ipc"],

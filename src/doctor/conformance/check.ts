@@ -14,7 +14,7 @@ import { listOpenSessions } from "../../symphony/applications.js";
 import { type CommandSettings, Commands } from "../../symphony/commands.js";
 import type { Credentials } from "../../symphony/credentials.js";
 import type { Install } from "../../symphony/install.js";
-import type { Order } from "./orders.js";
+import type { Order } from "./requests.js";
 import { SESSION_TYPES } from "./scratch-application.js";
 import { printedBy, Transcript } from "./transcript.js";
 

@@ -1,10 +1,10 @@
 // The process in which checks run, so that an SDK that crashes or hangs costs one check and not the clean-up.
 import { messageOf } from "../../errors.js";
 import { ignore } from "../../support/waits.js";
+import { type Check, NotApplicable, Trial, type TrialSettings } from "./check.js";
+import type { Verdict } from "./check-process.js";
 import { CHECKS } from "./checks.js";
 import { WATCHED_SIGNALS } from "./client-checks.js";
-import { type Check, NotApplicable, Trial, type TrialSettings } from "./trial.js";
-import type { Verdict } from "./trial-process.js";
 
 // Before the SDK is loaded, so that a check can see whether they survive it.
 for (const name of WATCHED_SIGNALS) process.on(name, ignore);

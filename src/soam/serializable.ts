@@ -26,7 +26,7 @@ export function hasLoneSurrogate(text: string): boolean {
 }
 
 /** Throws for the first part of `value` that cannot travel, by its path. Returns the errors inside it. */
-export function refuseUntravelable(value: unknown, name: string, carrier: Carrier): Error[] {
+export function checkSerializable(value: unknown, name: string, carrier: Carrier): Error[] {
   const errors: Error[] = [];
   const seen = new Set<object>();
   const isMsgpack = carrier === "msgpack";
