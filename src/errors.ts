@@ -21,8 +21,11 @@ export type SoamErrorCode =
 export class SoamError extends Error {
   override name = "SoamError";
   readonly code: SoamErrorCode;
-  /** Set on a CONNECT_FAILED or COMMAND_FAILED when trying again with the same password could lock the account. */
-  declare reason?: "PASSWORD_REJECTED";
+  /**
+   * Set on a CONNECT_FAILED or COMMAND_FAILED that was for want of a logon. After PASSWORD_REJECTED, trying again
+   * with the same password could lock the account. NOT_LOGGED_ON means that no password was sent.
+   */
+  declare reason?: "PASSWORD_REJECTED" | "NOT_LOGGED_ON";
 
   constructor(code: SoamErrorCode, message: string, options?: ErrorOptions) {
     super(message, options);

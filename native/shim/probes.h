@@ -4,6 +4,7 @@
 #define SOAM_BRIDGE_PROBES_H
 
 #include <stdexcept>
+#include <utility>
 
 #include "soam.h"
 
@@ -32,6 +33,19 @@ auto readByteArray(Stream& stream, char*& data, soam::SoamUInt& size, int)
 template <class Stream>
 void readByteArray(Stream&, char*&, soam::SoamUInt&, long) {
   throw std::runtime_error(NoByteArrayCalls);
+}
+
+template <class Output, class Input>
+auto hasByteArrayCalls(int)
+    -> decltype(std::declval<Output&>()->writeByteArray(std::declval<const char*&>(), soam::SoamUInt()),
+                std::declval<Input&>()->readByteArray(std::declval<char*&>(), std::declval<soam::SoamUInt&>()),
+                bool()) {
+  return true;
+}
+
+template <class Output, class Input>
+bool hasByteArrayCalls(long) {
+  return false;
 }
 
 template <class Attributes>

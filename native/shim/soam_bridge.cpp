@@ -74,6 +74,10 @@ Populate sourceOf(sb_hub* hub, uint64_t source) {
 
 int32_t sb_abi_version(void) { return SB_ABI_VERSION; }
 
+int32_t sb_has_byte_array_calls(void) {
+  return hasByteArrayCalls<soam::OutputStreamPtr, soam::InputStreamPtr>(0);
+}
+
 sb_hub* sb_open(int32_t copy) {
   sb_hub* hub = 0;
   attempt([&] { hub = new sb_hub(); });

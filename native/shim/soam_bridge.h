@@ -1,4 +1,4 @@
-/* The C ABI over Symphony's C++ API. src/soam/binding.ts and events.ts mirror it.
+/* The C ABI over Symphony's C++ API. src/soam/binding.ts and abi.ts mirror it.
  *
  * All calls on one hub come from one thread, and none waits for the grid. A call that returns a number
  * gives -1 on failure, with the reason in sb_error. Work that must wait ends in an event that carries
@@ -66,6 +66,8 @@ enum sb_outcome { SB_RETURN = 0, SB_FAILURE, SB_FATAL };
 typedef struct sb_hub sb_hub;
 
 int32_t sb_abi_version(void);
+/* 1 if the SDK has the calls that SB_BYTE_ARRAY needs. Not every shim of this ABI has this function. */
+int32_t sb_has_byte_array_calls(void);
 
 /* A hub lives until the process ends. Null on failure. With `copy`, it copies what it would borrow. */
 sb_hub* sb_open(int32_t copy);

@@ -1,7 +1,7 @@
 // Checks, in the order that they depend on each other, all that must hold before a task can run.
 import { dirname } from "node:path";
 import type { TestOptions } from "../deploy/test-task.js";
-import { SoamError } from "../errors.js";
+import { hasCode, SoamError } from "../errors.js";
 import { Hub } from "../soam/hub.js";
 import { sha256Of } from "../support/files.js";
 import { listApplications } from "../symphony/applications.js";
@@ -108,9 +108,8 @@ async function examineShim(
 
 async function describeLogon(commands: Commands): Promise<string> {
   await listApplications(commands).catch((cause: unknown) => {
-    // How Symphony words a missing logon is not published, so it is the first guess for any refusal.
-    if (cause instanceof SoamError && cause.code === "COMMAND_FAILED" && !cause.message.includes("SOAM_USER"))
-      cause.message += `\n${LOGON_ADVICE}`;
+    // How Symphony words a missing logon is not published, so it is the first guess for any other refusal.
+    if (hasCode(cause, "COMMAND_FAILED") && !cause.reason) cause.message += `\n${LOGON_ADVICE}`;
     throw cause;
   });
   return (await commands.needsPassword())

@@ -6,6 +6,8 @@ import { ABI_VERSION, BUILD_ADVICE, wrongAbi } from "../symphony/stamp.js";
 
 /** Each call that returns a number gives -1 on failure. */
 export interface Binding {
+  /** Whether the SDK is known to lack the calls that the `byte-array` encoding needs. */
+  lacksByteArrayCalls(): boolean;
   wakeDescriptor(): number;
   drain(buffer: Uint8Array, capacity: number): number;
   error(): string;
@@ -73,7 +75,7 @@ function load(path: string): LibraryHandle {
 export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
   if (sdkLibrary) load(sdkLibrary);
   const shim = load(shimPath);
-  const version = abiVersionOf(shim);
+  const version = callIfPresent(shim, "int32_t sb_abi_version()") ?? "none";
   if (version !== ABI_VERSION) throw wrongAbi(shimPath, version);
   // Ending a worker thread frees its buffers without notice, so the shim must not borrow those.
   const hub: unknown = shim.func("void* sb_open(int32_t copy)")(Number(!isMainThread));
@@ -83,6 +85,7 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
   const onHub = (name: string, ...parameters: string[]) =>
     shim.func(`sb_${name}`, int, ["void*", ...parameters]).bind(null, hub);
   return {
+    lacksByteArrayCalls: () => callIfPresent(shim, "int32_t sb_has_byte_array_calls()") === 0,
     wakeDescriptor: onHub("wake_descriptor"),
     drain: onHub("drain", bytes, size),
     error: shim.func("sb_error", text, ["void*"]).bind(null, hub),
@@ -123,10 +126,10 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
   };
 }
 
-function abiVersionOf(shim: LibraryHandle): number | "none" {
+function callIfPresent(shim: LibraryHandle, signature: string): number | undefined {
   try {
-    return shim.func("int32_t sb_abi_version()")() as number;
+    return shim.func(signature)() as number;
   } catch {
-    return "none";
+    return undefined;
   }
 }

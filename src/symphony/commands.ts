@@ -110,7 +110,7 @@ export class Commands {
     if (status === 0 || !NOT_LOGGED_ON.test(said)) return new SoamError("COMMAND_FAILED", failed);
     const advice = this.settings.logon ? PASSWORD_ADVICE : LOGON_ADVICE;
     const error = new SoamError("COMMAND_FAILED", `${failed}\n${advice}`);
-    if (usedPassword) error.reason = "PASSWORD_REJECTED";
+    error.reason = usedPassword ? "PASSWORD_REJECTED" : "NOT_LOGGED_ON";
     return error;
   }
 

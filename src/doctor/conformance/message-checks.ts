@@ -3,6 +3,7 @@
 import { pythonVersionOf } from "../../deploy/templates.js";
 import { hasCode, messageOf } from "../../errors.js";
 import { BYTE_ENCODINGS } from "../../soam/arguments.js";
+import { Hub } from "../../soam/hub.js";
 import { BytesMessage, type Message } from "../../soam/message.js";
 import { TextMessage } from "../../soam/ready-made.js";
 import type { Session } from "../../soam/session.js";
@@ -81,9 +82,8 @@ export const MESSAGE_CHECKS: Check[] = [
     assumption: "Where the SDK has writeByteArray and readByteArray, they carry bytes unchanged.",
     needs: ["run-off-main-thread"],
     async run(trial) {
-      await confirmEncoding(await trial.session(), "byte-array").catch((error: unknown) => {
-        throw /This SDK lacks/.test(messageOf(error)) ? new NotApplicable("This SDK lacks them.") : error;
-      });
+      if ((await Hub.shared()).native.lacksByteArrayCalls()) throw new NotApplicable("This SDK lacks them.");
+      await confirmEncoding(await trial.session(), "byte-array");
     },
   },
   {
