@@ -12,7 +12,7 @@ import { packageStem } from "../profile/names.js";
 import { withScratch } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { ignore } from "../support/waits.js";
-import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
+import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { addPackageCommand, listPackages, removePackageCommand } from "../symphony/packages.js";
 
 /** A claim lasts a few commands, so one of this age was left by a process that was killed. */
@@ -43,9 +43,8 @@ export async function withChangeLock<T>(
 ): Promise<T> {
   const prefix = lockPrefix(application);
   const claim = `${prefix}${Date.now()}_${randomBytes(4).toString("hex")}`;
-  const run = ([name, ...args]: CommandLine, through = commands): Promise<string> => through.run(name, args);
   const remove = (name: string): Promise<unknown> =>
-    run(removePackageCommand(name, consumer), commands.uninterruptible()).catch(ignore);
+    commands.uninterruptible().runLine(removePackageCommand(name, consumer)).catch(ignore);
 
   const waitForTurn = async (): Promise<void> => {
     const deadline = performance.now() + commands.settings.timeoutMs;
@@ -74,7 +73,7 @@ export async function withChangeLock<T>(
       const archive = join(folder, "lock.tar.gz");
       await writeFile(join(folder, "lock"), "");
       await create({ file: archive, cwd: folder, gzip: true, portable: true }, ["lock"]);
-      return run(addPackageCommand(claim, archive, consumer)).catch(unlessCommandFailed);
+      return commands.runLine(addPackageCommand(claim, archive, consumer)).catch(unlessCommandFailed);
     });
     // A user may be allowed to register profiles, but not to add packages.
     if (added === undefined)

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { chooseService } from "../dispatch/choose-service.js";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile, profileDifference } from "../profile/compare.js";
-import { readProfile } from "../profile/read.js";
+import type { Profile } from "../profile/model.js";
 import { removeStartLogs } from "../protocol/start-logs.js";
 import { count, type Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
@@ -30,6 +30,8 @@ export interface ChangeOptions extends TestOptions {
 
 export interface Change {
   xml: string;
+  /** What `xml` says. */
+  profile: Profile;
   enabled: boolean;
   /** False when going back to a profile that the site registered itself. */
   ours: boolean;
@@ -74,10 +76,9 @@ interface Traces {
 }
 
 export function describeProfile(
-  xml: string,
+  profile: Profile,
   service?: string,
 ): Pick<Deployment, "application" | "consumer" | "package"> {
-  const profile = readProfile(xml);
   return {
     application: profile.application,
     consumer: profile.consumer,
@@ -121,9 +122,9 @@ export async function makeChange(
   change: Change,
   options: ChangeOptions,
 ): Promise<Deployment> {
-  const { xml, enabled, package: added, previous, history } = change;
+  const { xml, profile, enabled, package: added, previous, history } = change;
   const { force, scratch, log } = options;
-  const described = describeProfile(xml, options.service);
+  const described = describeProfile(profile, options.service);
   const { application, consumer } = described;
   if (enabled && !(previous?.enabled && previous.profile.consumer === consumer))
     await requireUsableConsumer(commands, consumer, application);
@@ -162,14 +163,14 @@ export async function makeChange(
         { earlier: [...history.earlier, asEarlier(previous, history)], registered: null },
         log,
       );
-    await removeStartLogs(commands.install, readProfile(xml));
-    const said = await run(commands, registering).catch(async (error: unknown) => {
+    await removeStartLogs(commands.install, profile);
+    const said = await commands.runLine(registering).catch(async (error: unknown) => {
       if (!previous && hasCode(error, "COMMAND_FAILED"))
         await requireUnchanged(commands, application, previous);
       throw error;
     });
     const current = await findApplication(commands, application);
-    if (current && !looksLike(current, xml)) throw changedMeanwhile(application);
+    if (current && !looksLike(current, profile)) throw changedMeanwhile(application);
     traces.registered = current && {
       sent: digestOfProfile(xml),
       seen: digestOfProfile(current.xml),
@@ -182,7 +183,7 @@ export async function makeChange(
     await (previous ? withChangeLock(commands, previous.profile, log, register) : register());
     log.info(`Registered ${application}`);
     const test = enabled
-      ? await runTestTask(commands.install, readProfile(xml), options, (id) => {
+      ? await runTestTask(commands.install, profile, options, (id) => {
           traces.testSession = id;
         })
       : null;
@@ -218,7 +219,7 @@ async function addPackage(
   consumer: string,
 ): Promise<boolean> {
   try {
-    await run(commands, addPackageCommand(name, archive, consumer));
+    await commands.runLine(addPackageCommand(name, archive, consumer));
     return true;
   } catch (error) {
     if (!hasCode(error, "COMMAND_FAILED")) throw error;
@@ -247,8 +248,8 @@ async function registeredDigest(commands: Commands, application: string): Promis
 }
 
 /** A grid may give a profile back with changes of its own, but not to its packages or to our variables. */
-function looksLike({ profile }: RegisteredApplication, xml: string): boolean {
-  return readProfile(xml).services.every(({ name, packageName, env }) => {
+function looksLike({ profile }: RegisteredApplication, sent: Profile): boolean {
+  return sent.services.every(({ name, packageName, env }) => {
     const twin = profile.services.find((each) => each.name === name);
     const ours = Object.keys(env).filter(
       (each) => each.startsWith("SOAM_BRIDGE_") && !env[each]?.includes("${"),
@@ -263,10 +264,6 @@ function looksLike({ profile }: RegisteredApplication, xml: string): boolean {
 
 function isSame(one: RegisteredApplication | undefined, other: RegisteredApplication | undefined): boolean {
   return one?.xml === other?.xml && one?.enabled === other?.enabled;
-}
-
-export function run(commands: Commands, [name, ...args]: CommandLine): Promise<string> {
-  return commands.run(name, args);
 }
 
 async function registerCommand(
@@ -295,13 +292,13 @@ async function undo(
   cause: unknown,
 ): Promise<string> {
   const { previous, package: added } = change;
-  const { application, consumer } = describeProfile(change.xml);
+  const { application, consumer } = change.profile;
   const current = await findApplication(commands, application);
   const isUnchanged = !hasTriedToRegister || isSame(current, previous);
   if (!isUnchanged) {
     const isOurs = registered
       ? registered.seen === (current && digestOfProfile(current.xml))
-      : !(cause instanceof LostRaceError) && (!current || looksLike(current, change.xml));
+      : !(cause instanceof LostRaceError) && (!current || looksLike(current, change.profile));
     if (!isOurs) {
       // A change from this machine has kept its own history.
       const { registered: theirs } = await readHistory(historyFile(commands.install, application));
@@ -315,18 +312,17 @@ async function undo(
       const next = `soam-bridge ${previous ? "rollback" : "undeploy"} ${quoteForShell(application)} --force`;
       return `A client has opened a session meanwhile, so the new profile stays. To end that session and go back: ${next}`;
     }
-    await run(
-      commands,
+    await commands.runLine(
       previous
         ? await registerCommand(join(scratch, "previous-profile.xml"), previous, true)
         : ["soamunreg", application, "-f"],
     );
   }
   if (previous && hasTriedToRegister) await keepHistory(commands, application, change.history, log);
-  if (!isUnchanged) await removeStartLogs(commands.install, readProfile(change.xml));
+  if (!isUnchanged) await removeStartLogs(commands.install, change.profile);
   const isInUse =
     !hasTriedToRegister && current?.profile.services.some(({ packageName }) => packageName === added?.name);
-  if (added && !isInUse) await run(commands, removePackageCommand(added.name, consumer)).catch(ignore);
+  if (added && !isInUse) await commands.runLine(removePackageCommand(added.name, consumer)).catch(ignore);
   if (isUnchanged) return "Nothing was registered.";
   return previous
     ? `${application} has its previous profile again.`

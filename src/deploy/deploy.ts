@@ -3,6 +3,7 @@ import { SoamError } from "../errors.js";
 import { coldStartWarning } from "../profile/cold-starts.js";
 import { digestOfProfile } from "../profile/compare.js";
 import { graftService, isAdded } from "../profile/graft.js";
+import type { Profile } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import { findApplication } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
@@ -26,7 +27,8 @@ export async function deploy(
 ): Promise<Deployment> {
   const previous = await findApplication(commands, application);
   const history = await readHistory(historyFile(commands.install, application));
-  const release = await prepare(previous && { xml: previous.xml, isOurs: isOurs(previous, history) });
+  const registered = previous && { xml: previous.xml, isOurs: isOurs(previous, history) };
+  const release = await prepare(registered);
   const { isAddition, earlier, kept, leftOut } = release;
   if (isAddition && !previous?.enabled) {
     const state = previous ? "disabled" : "not registered";
@@ -40,9 +42,10 @@ export async function deploy(
     isAddition && previous
       ? graftService(previous.xml, release.xml, RUNNER_SESSION_TYPE)
       : keepWarm(release, edition);
-  const options = isAddition ? { ...given, service: readProfile(release.xml).services[0]?.name } : given;
-  const profile = readProfile(xml);
-  await requirePythonApi(commands.install, readProfile(release.xml));
+  const packaged = readProfile(release.xml);
+  const profile = xml === release.xml ? packaged : readProfile(xml);
+  const options = isAddition ? { ...given, service: packaged.services[0]?.name } : given;
+  await requirePythonApi(commands.install, packaged);
   const cold = (isAddition || release.isUsersProfile) && coldStartWarning(profile, edition);
   if (cold) options.log.warn(cold);
   const packages =
@@ -54,7 +57,7 @@ export async function deploy(
   const isAsLeft = seen !== undefined && history.registered?.seen === seen;
   const isSame = [seen, isAsLeft && history.registered?.sent].includes(digestOfProfile(xml));
   if (previous?.enabled && isSame && hasPackage !== false) {
-    const unchanged = { ...describeProfile(xml, options.service), changed: false, kept, leftOut };
+    const unchanged = { ...describeProfile(profile, options.service), changed: false, kept, leftOut };
     if (options.dryRun)
       return { ...unchanged, test: null, plan: { commands: [], difference: [], refusal: null } };
     // A test task would only queue behind the clients' own.
@@ -83,29 +86,41 @@ export async function deploy(
     options.log.warn(
       `${application} moves from ${previous.profile.consumer} to ${profile.consumer}. Its earlier packages stay there.`,
     );
-  const isForeign = previous && !isAddition && !release.isUsersProfile && !isOurs(previous, history);
-  const dropped = previous?.profile.services.find(
-    (service) =>
-      isAdded(service) && !profile.services.some((each) => each.name === service.name && isAdded(each)),
-  );
-  const objection = isForeign
-    ? `${application} is registered with a service of its own. Choose another name, keep it with --add-service, or replace it with --force.`
-    : dropped &&
-      `This would drop ${dropped.name}, which was added to ${application}. Update that with --add-service, or pass --force.`;
   const deployment = await makeChange(
     commands,
     {
       xml,
+      profile,
       enabled: true,
       ours: !isAddition,
       package: hasPackage ? undefined : release.package,
       previous,
       history,
       earlier: previous && !isSame ? [...history.earlier, asEarlier(previous, history)] : history.earlier,
-      objection,
+      objection: previous && reasonForForce(previous.profile, Boolean(registered?.isOurs), release, profile),
     },
     options,
   );
   if (deployment.plan && needsReset) deployment.plan.refusal = needsReset;
   return { ...deployment, kept, leftOut };
+}
+
+/** Why replacing the registered profile needs --force, if it does. */
+function reasonForForce(
+  previous: Profile,
+  isPreviousOurs: boolean,
+  release: Release,
+  next: Profile,
+): string | undefined {
+  const { application } = next;
+  if (!isPreviousOurs && !release.isAddition && !release.isUsersProfile)
+    return `${application} is registered with a service of its own. Choose another name, keep it with --add-service, or replace it with --force.`;
+  const dropped = previous.services.find(
+    (service) =>
+      isAdded(service) && !next.services.some((each) => each.name === service.name && isAdded(each)),
+  );
+  return (
+    dropped &&
+    `This would drop ${dropped.name}, which was added to ${application}. Update that with --add-service, or pass --force.`
+  );
 }

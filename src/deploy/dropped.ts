@@ -29,11 +29,10 @@ export async function refusalToDrop(
   const { earlier } = release;
   if (!earlier) return undefined;
   const { service, record } = earlier;
-  const profile = readProfile(earlier.xml);
+  if (record) return droppedParts(release, record.parts);
   const isSamePackage = readProfile(release.xml).services.some(
     ({ packageName }) => packageName === service.packageName,
   );
-  if (record) return droppedParts(release, record.parts);
   if (isSamePackage) return undefined;
   // The user's own profile may name a package that is in the grid already.
   if (!usesLauncher(service))
@@ -42,6 +41,7 @@ export async function refusalToDrop(
   // The question would only queue behind the clients' tasks.
   const busy = options.force ? undefined : await workInTheWay(commands, previous);
   if (busy) return busy;
+  const profile = readProfile(earlier.xml);
   const names = previous?.enabled
     ? await listDeployedPackage(commands.install, profile, service, options)
     : undefined;

@@ -19,3 +19,10 @@ export async function folderOfPython(python: string | undefined): Promise<string
   const folder = resolve(dirname(real ?? found));
   return USUAL_PATH.split(":").includes(folder) ? undefined : folder;
 }
+
+/** The version, as X.Y. For a Python that is only on the hosts, it is taken from the name. */
+export async function pythonVersionOf(python: string): Promise<string | undefined> {
+  const program = findProgram(python);
+  const said = program ? (await runProgram(program, ["--version"], { timeoutMs: 30_000 })).stdout : "";
+  return /Python (\d+\.\d+)/.exec(said)?.[1] ?? /python(\d+\.\d+)$/.exec(python)?.[1];
+}

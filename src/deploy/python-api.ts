@@ -2,8 +2,13 @@ import { SoamError } from "../errors.js";
 import type { Profile } from "../profile/model.js";
 import { findProgram } from "../support/programs.js";
 import { type Install, isLocalHome } from "../symphony/install.js";
-import { minorOf, missingPythonApi, pythonApiFor, USUAL_PYTHON_APIS } from "../symphony/python-api.js";
-import { pythonVersionOf } from "./templates.js";
+import {
+  missingPythonApi,
+  pythonApiFor,
+  USUAL_PYTHON_APIS,
+  unusualPythonWarning,
+} from "../symphony/python-api.js";
+import { pythonVersionOf } from "./find-python.js";
 
 const ADVICE = "Give --python one of those, or use the Node runner, which needs no soamapi.";
 
@@ -16,7 +21,7 @@ async function pythonRunnersOf({ services }: Profile): Promise<{ python: string;
       /pythonapi/.test(env.PYTHONPATH ?? "") || !/\/lib64$/.test(env.LD_LIBRARY_PATH ?? "");
     if (!env.SOAM_BRIDGE_PYTHON_SERVICE || !python || looksElsewhere) continue;
     const deployed = findProgram(python, env.SOAM_BRIDGE_PATH ?? "");
-    const { pythonVersion: version } = await pythonVersionOf(deployed ?? python);
+    const version = await pythonVersionOf(deployed ?? python);
     if (version) runners.push({ python, version });
   }
   return runners;
@@ -39,11 +44,7 @@ export async function requirePythonApi(install: Install, profile: Profile): Prom
 
 /** For a package, which may be installed on another grid than this machine's. */
 export async function pythonApiWarnings(profile: Profile): Promise<string[]> {
-  const usual = USUAL_PYTHON_APIS.map(minorOf).join(", ");
   return (await pythonRunnersOf(profile))
     .filter(({ version }) => !pythonApiFor(version, USUAL_PYTHON_APIS))
-    .map(
-      ({ version }) =>
-        `Symphony 7.3.2 has no soamapi for Python ${version}, so --runner python may not start. It has one for ${usual}. ${ADVICE}`,
-    );
+    .map(({ version }) => `${unusualPythonWarning(version, "--runner python may not start")} ${ADVICE}`);
 }

@@ -10,10 +10,11 @@ import type { Log } from "../support/log.js";
 import { findProgram, runProgram } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
 import type { Contents } from "./contents.js";
+import { pythonVersionOf } from "./find-python.js";
 import { copyProject, forgetCopies } from "./local-projects.js";
 import { describeLeftOut, type LeftOut } from "./private-files.js";
 import { isEditablePointer, withoutEditables } from "./requirements.js";
-import { pythonVersionOf, runnerVariable } from "./templates.js";
+import { runnerVariable } from "./templates.js";
 import { addFiles } from "./user-files.js";
 
 export interface LibraryChoices {
@@ -96,7 +97,7 @@ async function install(
     throw invalid(
       `There is no folder ${wheelhouse}. Make one with: pip download -r ${requirements} -d FOLDER`,
     );
-  const { pythonVersion } = await pythonVersionOf(python);
+  const pythonVersion = await pythonVersionOf(python);
   if (!pythonVersion)
     throw invalid(
       `${python} is not on this machine, so its version is unknown. Name it with its version, as in python3.11.`,

@@ -38,19 +38,20 @@ export async function writeRelease(
   base: string | undefined,
 ): Promise<Manifest> {
   const { xml, package: made, isUsersProfile, namesConsumer, isAddition } = release;
-  const { application } = readProfile(xml);
+  const { application, consumer } = readProfile(xml);
   if (isAddition !== (base !== undefined))
     throw invalid(
       `--add-service and --into go together. Save the application's profile with: soamview app ${quoteForShell(application)} -p`,
     );
-  if (base !== undefined && readProfile(base, "--into").application !== application)
-    throw invalid(`The profile of --into is ${readProfile(base).application}'s. Give ${application}'s.`);
+  const into = base === undefined ? undefined : readProfile(base, "--into");
+  if (into && into.application !== application)
+    throw invalid(`The profile of --into is ${into.application}'s. Give ${application}'s.`);
   const archive = made ? made.name + ARCHIVE_ENDING.exec(made.archive)?.[0] : null;
   const texts = new Map([[PROFILE, xml]]);
   if (base !== undefined) texts.set(BEFORE, base).set(AFTER, graftService(base, xml, RUNNER_SESSION_TYPE));
   const scripts = await adminScripts({
     APP: application,
-    CONSUMER: readProfile(base ?? xml).consumer,
+    CONSUMER: into?.consumer ?? consumer,
     PACKAGE: made?.name ?? "",
     ARCHIVE: archive ?? "",
     PROFILE: isAddition ? AFTER : PROFILE,
@@ -151,9 +152,9 @@ export async function readRelease(
     [...staying, ...hostSettings, ...settings],
     registered,
   );
-  const { xml } = promoted;
-  requirePackageNamed(xml, made);
-  checkHostSettings(readProfile(xml), hostSettings);
+  const promotedProfile = readProfile(promoted.xml);
+  requirePackageNamed(promotedProfile, made);
+  checkHostSettings(promotedProfile, hostSettings);
   return {
     ...promoted,
     leftOut: [],

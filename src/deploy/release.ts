@@ -1,7 +1,9 @@
 // A release is what gets deployed: a profile, and the package that it names.
+
 import { basename } from "node:path";
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { SoamError } from "../errors.js";
+import type { Profile } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import type { Log } from "../support/log.js";
@@ -91,7 +93,7 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   const python = "python" in spec ? spec.python : undefined;
   const folder = recipe.keepsPython ? earlier?.service.env.SOAM_BRIDGE_PATH : await folderOfPython(python);
   const path = spec.kind === "any" ? [] : [runnerVariable("PATH", folder, "--python")];
-  const own = [...packaging, ...settingsFor(spec, contents), ...path, ...needs];
+  const own = [...packaging, ...settingsOfSpec(spec, contents), ...path, ...needs];
   const given = [...recipe.hostSettings, ...recipe.settings];
   const usersProfile = file === undefined ? undefined : await readProfileFile(file);
   const kept = await keepSettings(earlier, given, usersProfile);
@@ -132,7 +134,7 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
       : { ...generated, names: [] };
 
   const profile = readProfile(xml);
-  requirePackageNamed(xml, made);
+  requirePackageNamed(profile, made);
   checkHostSettings(profile, recipe.hostSettings);
   if (runsRunner(profile) && !profile.sessionTypes.some(({ name }) => name === RUNNER_SESSION_TYPE))
     log.warn(`The profile has no session type ${RUNNER_SESSION_TYPE}, which cluster, run and Pool ask for.`);
@@ -182,8 +184,8 @@ export function setsConsumer(settings: Setting[]): boolean {
   return settings.some(({ key }) => /^consumer(\.@?consumerId)?$/.test(key.join(".")));
 }
 
-export function requirePackageNamed(xml: string, made: ServicePackage | undefined): void {
-  if (!made || readProfile(xml).services.some(({ packageName }) => packageName === made.name)) return;
+export function requirePackageNamed({ services }: Profile, made: ServicePackage | undefined): void {
+  if (!made || services.some(({ packageName }) => packageName === made.name)) return;
   throw new SoamError(
     "INVALID_ARGUMENT",
     "A package is named by its content, so leave out the setting of packageName.",
@@ -230,31 +232,33 @@ async function packageOf(
 }
 
 /** What the flags mean for the profile. */
-function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting[] {
-  const env = runnerVariable;
+function settingsOfSpec(spec: ServiceSpec, contents: Contents | undefined): Setting[] {
   if (spec.kind === "any") {
     const { startCmd } = spec;
     if (!startCmd) return [];
     const anchored = spec.files ? anchorStartCommand(startCmd, contents) : startCmd;
-    return [setting("service.startCmd", anchored, "--start-cmd"), env("ALLOW", undefined, "--start-cmd")];
+    return [
+      setting("service.startCmd", anchored, "--start-cmd"),
+      runnerVariable("ALLOW", undefined, "--start-cmd"),
+    ];
   }
   if (spec.kind === "python-runner")
     return [
-      env("NODE", undefined, "--runner"),
-      env("PYTHON", spec.python, "--python"),
-      env("PYTHON_SERVICE", "soam_bridge_service", "--runner"),
+      runnerVariable("NODE", undefined, "--runner"),
+      runnerVariable("PYTHON", spec.python, "--python"),
+      runnerVariable("PYTHON_SERVICE", "soam_bridge_service", "--runner"),
     ];
   const { node } = spec;
   const runner = spec.kind === "runner" ? spec : undefined;
   return [
-    env("PYTHON_SERVICE", undefined, "--runner"),
-    env(
+    runnerVariable("PYTHON_SERVICE", undefined, "--runner"),
+    runnerVariable(
       "NODE",
       node === "bundled" ? `\${SOAM_DEPLOY_DIR}/runtime/node` : (node?.path ?? process.execPath),
       "--node",
     ),
-    env("NODE_FALLBACK", node ? undefined : "node", "--node"),
-    env("PYTHON", runner?.python, "--python"),
-    env("ALLOW", runner?.allow.join(","), "--allow"),
+    runnerVariable("NODE_FALLBACK", node ? undefined : "node", "--node"),
+    runnerVariable("PYTHON", runner?.python, "--python"),
+    runnerVariable("ALLOW", runner?.allow.join(","), "--allow"),
   ];
 }

@@ -1,5 +1,6 @@
 import { SoamError } from "../errors.js";
 import { digestOfProfile } from "../profile/compare.js";
+import { readProfile } from "../profile/read.js";
 import { findApplication, requireApplication } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
 import { type ChangeOptions, type Deployment, makeChange } from "./change.js";
@@ -37,6 +38,7 @@ export async function rollback(
     commands,
     {
       xml,
+      profile: readProfile(xml),
       enabled,
       ours,
       package: undefined,

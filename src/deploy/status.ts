@@ -1,3 +1,4 @@
+import { readProfile } from "../profile/read.js";
 import { readStartFailures, startLogPrefix } from "../protocol/start-logs.js";
 import {
   listOpenSessions,
@@ -46,6 +47,6 @@ export async function statusOf(commands: Commands, application: string): Promise
     startFailures: failures.flat().map(({ host, reason }) => ({ host, reason })),
     earlier: earlier
       .toReversed()
-      .map(({ xml, replaced }) => ({ package: describeProfile(xml).package, replaced })),
+      .map(({ xml, replaced }) => ({ package: describeProfile(readProfile(xml)).package, replaced })),
   };
 }

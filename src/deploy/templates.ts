@@ -8,7 +8,6 @@ import { packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import { parseSettings, type Setting } from "../profile/settings.js";
 import { shipped } from "../support/files.js";
-import { findProgram, runProgram } from "../support/programs.js";
 import { didYouMean } from "../support/suggest.js";
 import { readProfileFile } from "../support/text-file.js";
 import { installIfAny } from "../symphony/install.js";
@@ -19,7 +18,9 @@ import {
   pythonApiFor,
   pythonApisOf,
   USUAL_PYTHON_APIS,
+  unusualPythonWarning,
 } from "../symphony/python-api.js";
+import { pythonVersionOf } from "./find-python.js";
 
 export const RUNNER_SERVICE = "SoamBridgeRunner";
 export const TEMPLATE_NAMES = ["runner", "node", "python"] as const;
@@ -88,25 +89,24 @@ async function withPythonApi(
   if (given("pythonApi") || given("service.env.PYTHONPATH")) return { settings, warnings: [] };
   const named = given("pythonVersion");
   const python = String(given("python")?.value ?? defaults.python);
-  const version = named ? textOf(named) : (await pythonVersionOf(python)).pythonVersion;
+  const version = named ? textOf(named) : await pythonVersionOf(python);
   if (!version || !/^\d+\.\d+(\.\d+)?$/.test(version))
     throw invalid(`Cannot tell which version of Python ${python} is. Give --set pythonVersion=X.Y.`);
 
-  const byName = "name the hosts' folder with --set pythonApi=pythonapi_X.Y.Z.";
+  const advice =
+    "Set python to one of those, or name the hosts' folder with --set pythonApi=pythonapi_X.Y.Z.";
   const install = installIfAny();
   const missing = install && (await missingPythonApi(install, version));
-  if (missing) throw new SoamError("REFUSED", `${missing} Set python to one of those, or ${byName}`);
+  if (missing) throw new SoamError("REFUSED", `${missing} ${advice}`);
   const found = pythonApiFor(version, [
     ...USUAL_PYTHON_APIS,
     ...(install ? await pythonApisOf(install) : []),
   ]);
   const pythonApi = pythonApiFolder(found ?? `${minorOf(version)}.0`);
-  const guess =
-    `Symphony 7.3.2 has no soamapi for Python ${version}, so ${pythonApi} is a guess. It has one for ` +
-    `${USUAL_PYTHON_APIS.map(minorOf).join(", ")}. Set python to one of those, or ${byName}`;
+  const warning = unusualPythonWarning(version, `${pythonApi} is a guess`);
   return {
     settings: [setting("pythonApi", pythonApi, "the python template"), ...settings],
-    warnings: found ? [] : [guess],
+    warnings: found ? [] : [`${warning} ${advice}`],
   };
 }
 
@@ -140,12 +140,4 @@ function usualValues(application: string, kind: TemplateKind): Record<string, st
     onStartFailure: "restartService",
     ...(kind === "plain" ? {} : { node: "node", python: "python3", allow: "scaler", script: "service.py" }),
   };
-}
-
-/** For a Python that is only on the hosts, it goes by the name. */
-export async function pythonVersionOf(python: string): Promise<{ pythonVersion?: string }> {
-  const program = findProgram(python);
-  const said = program ? (await runProgram(program, ["--version"], { timeoutMs: 30_000 })).stdout : "";
-  const pythonVersion = /Python (\d+\.\d+)/.exec(said)?.[1] ?? /python(\d+\.\d+)$/.exec(python)?.[1];
-  return pythonVersion ? { pythonVersion } : {};
 }

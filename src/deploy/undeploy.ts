@@ -14,7 +14,6 @@ import {
   makeChange,
   type Plan,
   requireUnchanged,
-  run,
   workInTheWay,
 } from "./change.js";
 import { withChangeLock } from "./change-lock.js";
@@ -65,7 +64,7 @@ export async function undeploy(
     await requireUnchanged(commands, application, current);
     const late = force ? undefined : await workInTheWay(commands, current);
     if (late) throw new SoamError("REFUSED", late);
-    await run(commands, unregistering);
+    await commands.runLine(unregistering);
   });
   await removeStartLogs(commands.install, current.profile);
   const earlier = stillUsable([...history.earlier, asEarlier(current, history)], packages);
@@ -85,11 +84,12 @@ export async function undeployService(
   chooseService(previous.profile, name);
   const history = await readHistory(historyFile(commands.install, application));
   const xml = pruneService(previous.xml, name);
-  const { consumer } = previous.profile;
+  const profile = readProfile(xml);
+  const { consumer } = profile;
   const unshared = options.keepPackages ? [] : await unsharedPackages(commands, previous.profile);
   // The other services keep their earlier packages too, for rollback.
   const services = [previous, ...history.earlier].flatMap((each) => readProfile(each.xml).services);
-  const staying = new Set(readProfile(xml).services.map((each) => each.name));
+  const staying = new Set(profile.services.map((each) => each.name));
   const packages = unshared.filter((each) => {
     const users = services.filter(({ packageName }) => packageName === each).map((user) => user.name);
     return users.includes(name) && !users.some((user) => staying.has(user));
@@ -97,14 +97,16 @@ export async function undeployService(
   const earlier = stillUsable([...history.earlier, asEarlier(previous, history)], packages);
   const change = {
     xml,
+    profile,
     enabled: previous.enabled,
     ours: false,
     package: undefined,
     previous,
     history,
     earlier,
+    objection: undefined,
   };
-  const { plan } = await makeChange(commands, { ...change, objection: undefined }, options);
+  const { plan } = await makeChange(commands, change, options);
   if (!plan) await removePackages(commands, packages, consumer, `${name} is out of ${application}`);
   else
     for (const each of packages)
@@ -124,7 +126,7 @@ async function removePackages(
   done: string,
 ): Promise<void> {
   for (const [index, name] of packages.entries()) {
-    await run(commands, removePackageCommand(name, consumer)).catch((cause: unknown) => {
+    await commands.runLine(removePackageCommand(name, consumer)).catch((cause: unknown) => {
       const left = `${done}, but ${consumer} still has ${packages.slice(index).join(", ")}.`;
       throw new SoamError(
         "COMMAND_FAILED",

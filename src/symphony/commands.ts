@@ -89,7 +89,11 @@ export class Commands {
     return finished.stdout;
   }
 
-  /** As it would be typed, but for the password. */
+  runLine([name, ...args]: CommandLine): Promise<string> {
+    return this.run(name, args);
+  }
+
+  /** The command as it would be typed, with the password hidden. */
   async show([name, ...args]: CommandLine): Promise<string> {
     const logon = await this.#logonOptions(name);
     return typed(name, [...args, ...logon.slice(0, -1)]) + (logon.length > 0 ? ` ${HIDDEN}` : "");

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
 import { SoamError } from "../errors.js";
 import { listFiles, shipped } from "../support/files.js";
-import { findInstall, type Install, installAt } from "./install.js";
+import { type Install, installAt, installIfAny } from "./install.js";
 import { BUILD_ADVICE, describeSdk, fits, readStamp, requireFit, sdkNameOf, targetOf } from "./stamp.js";
 
 /** Only a release has this folder. */
@@ -57,16 +57,8 @@ export async function libraryFor(shim: string): Promise<string | undefined> {
     return undefined;
   }
   await readStamp(shim);
+  // Without an install, the system's own search path may still have the library.
   const install = installIfAny();
   if (install) await requireFit(shim, await targetOf(install), USE_ADVICE);
   return install?.library;
-}
-
-/** Without one, the system's own search path may still have the library. */
-function installIfAny(): Install | undefined {
-  try {
-    return findInstall();
-  } catch {
-    return undefined;
-  }
 }

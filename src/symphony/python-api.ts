@@ -27,3 +27,9 @@ export async function missingPythonApi(install: Install, version: string): Promi
   const versions = [...new Set(apis.map(minorOf))].join(", ");
   return `Symphony has no soamapi for Python ${version} in ${dirname(install.library)}. It has one for ${versions}.`;
 }
+
+/** A warning about a version that is not among the usual ones. `consequence` follows "so". */
+export function unusualPythonWarning(version: string, consequence: string): string {
+  const usual = USUAL_PYTHON_APIS.map(minorOf).join(", ");
+  return `Symphony 7.3.2 has no soamapi for Python ${version}, so ${consequence}. It has one for ${usual}.`;
+}

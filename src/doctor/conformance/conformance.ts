@@ -3,7 +3,6 @@ import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { homedir, hostname } from "node:os";
 import { dirname, join, resolve } from "node:path";
-import { run } from "../../deploy/change.js";
 import type { TestOptions } from "../../deploy/test-task.js";
 import { hasCode, messageOf } from "../../errors.js";
 import { readProfile } from "../../profile/read.js";
@@ -109,7 +108,7 @@ export async function testConformance(site: Commands, options: ConformanceOption
   const create = async (line: CommandLine, removal: CommandLine): Promise<void> => {
     const entry = { line: removal, needed: false };
     removals.unshift(entry);
-    await run(commands, line);
+    await commands.runLine(line);
     entry.needed = true;
   };
   try {
@@ -150,7 +149,7 @@ export async function testConformance(site: Commands, options: ConformanceOption
 async function remove(commands: Commands, removals: { line: CommandLine; needed: boolean }[]): Promise<void> {
   const problems: string[] = [];
   for (const { line, needed } of removals)
-    await run(commands, line).catch((error) => needed && problems.push(messageOf(error)));
+    await commands.runLine(line).catch((error) => needed && problems.push(messageOf(error)));
   if (problems.length > 0)
     throw new Error(`${problems.join("\n")}\nRun that again by hand, to remove what is left.`);
 }

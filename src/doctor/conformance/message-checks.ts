@@ -1,6 +1,6 @@
 // Assumptions about streams, and about messages between C++ and Python.
 
-import { pythonVersionOf } from "../../deploy/templates.js";
+import { pythonVersionOf } from "../../deploy/find-python.js";
 import { hasCode, messageOf } from "../../errors.js";
 import { BYTE_ENCODINGS } from "../../soam/arguments.js";
 import { Hub } from "../../soam/hub.js";
@@ -93,7 +93,7 @@ export const MESSAGE_CHECKS: Check[] = [
     startsService: true,
     async run(trial) {
       const { install, python } = trial.settings;
-      const { pythonVersion } = await pythonVersionOf(python);
+      const pythonVersion = await pythonVersionOf(python);
       const missing = pythonVersion && (await missingPythonApi(install, pythonVersion));
       if (missing) throw new NotApplicable(`${missing} Give --python one of those.`);
       const serviceName = PYTHON_SERVICES.ping;
