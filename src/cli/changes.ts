@@ -1,6 +1,6 @@
 // What `deploy`, `rollback` and `undeploy` have in common.
 import type { Command } from "commander";
-import type { ChangeOptions, Deployment, Plan } from "../deploy/change.js";
+import type { ChangeOptions, Deployment, DryRun } from "../deploy/change.js";
 import { describeVersions } from "../protocol/envelope.js";
 import { printable } from "../support/log.js";
 import { type GridAccess, type GridFlags, withGridOptions } from "./options/grid.js";
@@ -32,7 +32,7 @@ export function changeOptions(
   return { force, dryRun, testTimeoutMs: testTimeout * 1000, credentials, signal, log, scratch };
 }
 
-export function printPlan({ commands, difference, refusal }: Plan): void {
+export function printPlan({ commands, difference, refusal }: DryRun): void {
   const lines = [
     ...(commands.length > 0 ? ["It would run:", ...commands.map((line) => `  ${line}`)] : []),
     ...(difference.length > 0

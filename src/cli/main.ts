@@ -4,7 +4,8 @@ import { printable } from "../support/log.js";
 import { ownVersion } from "./shared.js";
 import { interruptedStatus } from "./signals.js";
 
-const [FAILURE, MISUSE] = [1, 2];
+const FAILURE = 1;
+const MISUSE = 2;
 
 const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
   deploy: async () => (await import("./commands/deploy.js")).addDeploy,

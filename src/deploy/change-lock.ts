@@ -49,14 +49,14 @@ export async function withChangeLock<T>(
   const waitForTurn = async (): Promise<void> => {
     const deadline = performance.now() + commands.settings.timeoutMs;
     for (;;) {
-      const rivals: string[] = [];
+      const otherClaims: string[] = [];
       for (const name of (await listPackages(commands, consumer).catch(unlessCommandFailed)) ?? []) {
         const made = name.startsWith(prefix) && /^(\d+)_\w{8}$/.exec(name.slice(prefix.length))?.[1];
         if (!made || name === claim) continue;
         if (Date.now() - Number(made) > EXPIRY_SECONDS * 1000) await remove(name);
-        else rivals.push(name);
+        else otherClaims.push(name);
       }
-      const [first] = rivals.sort();
+      const [first] = otherClaims.sort();
       if (first === undefined) return;
       if (first < claim || performance.now() > deadline)
         throw new LostRaceError(

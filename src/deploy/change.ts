@@ -42,11 +42,11 @@ export interface Change {
   /** What rollback can go back to once this has worked. */
   earlier: EarlierProfile[];
   /** Why this needs --force, whatever sessions are open. */
-  objection: string | undefined;
+  forceReason: string | undefined;
 }
 
 /** What `--dry-run` finds. */
-export interface Plan {
+export interface DryRun {
   commands: string[];
   difference: string[];
   /** Why it would be refused without --force or --reset. */
@@ -65,11 +65,11 @@ export interface Deployment {
   kept?: string[];
   leftOut?: string[];
   /** Only with `--dry-run`. */
-  plan?: Plan;
+  plan?: DryRun;
 }
 
 /** What a change has done so far, by which undoing it tells its own work from others'. */
-interface Traces {
+interface StepsTaken {
   hasTriedToRegister?: boolean;
   registered?: History["registered"] | undefined;
   testSession?: string;
@@ -87,7 +87,7 @@ export function describeProfile(
 }
 
 /** Why the application's work would be ended, if it has any. */
-export async function workInTheWay(
+export async function openSessionsRefusal(
   commands: Commands,
   current: RegisteredApplication | undefined,
   except?: string,
@@ -130,7 +130,7 @@ export async function makeChange(
     await requireUsableConsumer(commands, consumer, application);
   const adding = added && addPackageCommand(added.name, added.archive, consumer);
   const registering = await registerCommand(join(scratch, "new-profile.xml"), change, previous !== undefined);
-  const refusal = force ? undefined : (change.objection ?? (await workInTheWay(commands, previous)));
+  const refusal = force ? undefined : (change.forceReason ?? (await openSessionsRefusal(commands, previous)));
   if (options.dryRun) {
     const shown = await Promise.all(
       [...(adding ? [adding] : []), registering].map((line) => commands.show(line)),
@@ -148,13 +148,13 @@ export async function makeChange(
 
   const isAdded = added !== undefined && (await addPackage(commands, added, consumer));
   if (isAdded) log.info(`Added the package ${added.name} to ${consumer}`);
-  const traces: Traces = {};
+  const steps: StepsTaken = {};
   const register = async (): Promise<void> => {
     await requireUnchanged(commands, application, previous);
     // A client may have come during the transfer.
-    const late = force ? undefined : await workInTheWay(commands, previous);
+    const late = force ? undefined : await openSessionsRefusal(commands, previous);
     if (late) throw new SoamError("REFUSED", late);
-    traces.hasTriedToRegister = true;
+    steps.hasTriedToRegister = true;
     // First, so that the previous profile outlasts a crash of this process.
     if (previous)
       await keepHistory(
@@ -171,7 +171,7 @@ export async function makeChange(
     });
     const current = await findApplication(commands, application);
     if (current && !looksLike(current, profile)) throw changedMeanwhile(application);
-    traces.registered = current && {
+    steps.registered = current && {
       sent: digestOfProfile(xml),
       seen: digestOfProfile(current.xml),
       ours: change.ours,
@@ -184,15 +184,15 @@ export async function makeChange(
     log.info(`Registered ${application}`);
     const test = enabled
       ? await runTestTask(commands.install, profile, options, (id) => {
-          traces.testSession = id;
+          steps.testSession = id;
         })
       : null;
-    if (test && (await registeredDigest(commands, application)) !== traces.registered?.seen)
+    if (test && (await registeredDigest(commands, application)) !== steps.registered?.seen)
       throw changedMeanwhile(application);
     await keepHistory(
       commands,
       application,
-      { earlier: change.earlier, registered: traces.registered ?? null },
+      { earlier: change.earlier, registered: steps.registered ?? null },
       log,
     );
     return { ...described, changed: true, test };
@@ -200,7 +200,7 @@ export async function makeChange(
     // The winner of a race may be about to register the very same package.
     const isRemovable = isAdded && !(cause instanceof LostRaceError && cause.isUnderWay);
     const done = { ...change, package: isRemovable ? added : undefined };
-    const undone = await undo(commands.uninterruptible(), done, options, traces, cause).catch(
+    const undone = await undo(commands.uninterruptible(), done, options, steps, cause).catch(
       (error: unknown) =>
         `Undoing the change failed too: ${messageOf(error)}\nSee: soam-bridge status ${quoteForShell(application)}`,
     );
@@ -288,7 +288,7 @@ async function undo(
   commands: Commands,
   change: Change,
   { force, scratch, log }: ChangeOptions,
-  { hasTriedToRegister, testSession, registered }: Traces,
+  { hasTriedToRegister, testSession, registered }: StepsTaken,
   cause: unknown,
 ): Promise<string> {
   const { previous, package: added } = change;
@@ -308,7 +308,7 @@ async function undo(
         ? `${application} is left as it is now.`
         : `Somebody else has changed ${application} meanwhile, and this change lost to theirs, so it is left as it is now.`;
     }
-    if (!force && (await workInTheWay(commands, current, testSession))) {
+    if (!force && (await openSessionsRefusal(commands, current, testSession))) {
       const next = `soam-bridge ${previous ? "rollback" : "undeploy"} ${quoteForShell(application)} --force`;
       return `A client has opened a session meanwhile, so the new profile stays. To end that session and go back: ${next}`;
     }

@@ -9,9 +9,15 @@ import { findApplication } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { editionOf } from "../symphony/install.js";
 import { listPackages } from "../symphony/packages.js";
-import { type ChangeOptions, type Deployment, describeProfile, makeChange, workInTheWay } from "./change.js";
+import {
+  type ChangeOptions,
+  type Deployment,
+  describeProfile,
+  makeChange,
+  openSessionsRefusal,
+} from "./change.js";
 import { refusalToDrop, replacedKeys } from "./dropped.js";
-import type { Registered } from "./earlier-deploy.js";
+import type { RegisteredProfile } from "./earlier-deploy.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
 import { keepWarm } from "./keep-warm.js";
 import { requirePythonApi } from "./python-api.js";
@@ -22,7 +28,7 @@ import { runTestTask } from "./test-task.js";
 export async function deploy(
   commands: Commands,
   application: string,
-  prepare: (registered: Registered | undefined) => Promise<Release>,
+  prepare: (registered: RegisteredProfile | undefined) => Promise<Release>,
   given: ChangeOptions,
 ): Promise<Deployment> {
   const previous = await findApplication(commands, application);
@@ -61,7 +67,7 @@ export async function deploy(
     if (options.dryRun)
       return { ...unchanged, test: null, plan: { commands: [], difference: [], refusal: null } };
     // A test task would only queue behind the clients' own.
-    const isInUse = await workInTheWay(commands, previous).catch(unlessCommandFailed);
+    const isInUse = await openSessionsRefusal(commands, previous).catch(unlessCommandFailed);
     const test = isInUse
       ? null
       : await runTestTask(commands.install, profile, options).catch((error: Error) => {
@@ -97,7 +103,8 @@ export async function deploy(
       previous,
       history,
       earlier: previous && !isSame ? [...history.earlier, asEarlier(previous, history)] : history.earlier,
-      objection: previous && reasonForForce(previous.profile, Boolean(registered?.isOurs), release, profile),
+      forceReason:
+        previous && reasonForForce(previous.profile, Boolean(registered?.isOurs), release, profile),
     },
     options,
   );

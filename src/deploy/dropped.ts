@@ -2,8 +2,8 @@
 import { readProfile } from "../profile/read.js";
 import type { RegisteredApplication } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
-import { type ChangeOptions, workInTheWay } from "./change.js";
-import type { Deployed } from "./earlier-deploy.js";
+import { type ChangeOptions, openSessionsRefusal } from "./change.js";
+import type { DeployedService } from "./earlier-deploy.js";
 import { covers, flatten, isSetByDeploy, variableKey } from "./kept-settings.js";
 import { listDeployedPackage } from "./list-package.js";
 import { inferParts, usesLauncher } from "./package-parts.js";
@@ -39,7 +39,7 @@ export async function refusalToDrop(
     return release.isUsersProfile ? undefined : droppedParts(release, inferParts(service));
 
   // The question would only queue behind the clients' tasks.
-  const busy = options.force ? undefined : await workInTheWay(commands, previous);
+  const busy = options.force ? undefined : await openSessionsRefusal(commands, previous);
   if (busy) return busy;
   const profile = readProfile(earlier.xml);
   const names = previous?.enabled
@@ -55,7 +55,10 @@ export async function refusalToDrop(
 }
 
 /** The keys whose values change although the deploy did not name them, as when a profile of the user's replaces them. */
-export function replacedKeys({ service, flat }: Deployed, { xml, givenKeys, isAddition }: Release): string[] {
+export function replacedKeys(
+  { service, flat }: DeployedService,
+  { xml, givenKeys, isAddition }: Release,
+): string[] {
   const next = flatten(xml, readProfile(xml).services.find(({ isDefault }) => isDefault)?.name, isAddition);
   const isChoice = (key: string): boolean => key === variableKey("PYTHON") || key === variableKey("ALLOW");
   return [...flat]

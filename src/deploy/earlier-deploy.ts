@@ -25,14 +25,14 @@ import type { ServiceChoices } from "./service-spec.js";
 import { makeProfile, setting } from "./templates.js";
 import { unchosenKeys } from "./unchosen-values.js";
 
-export interface Registered {
+export interface RegisteredProfile {
   xml: string;
   /** Whether soam-bridge deployed the application itself, and so its default service. */
   isOurs: boolean;
 }
 
 /** A service as a deploy left it, in the grid or in a release's folder. */
-export interface Deployed {
+export interface DeployedService {
   xml: string;
   service: Service;
   /** Undefined if soam-bridge 0.1.0 deployed it. */
@@ -54,9 +54,9 @@ export interface Kept {
 
 /** `added` names a service that was added to the application. Undefined if no deploy made that service. */
 export function findDeployed(
-  registered: Registered | undefined,
+  registered: RegisteredProfile | undefined,
   added: string | undefined,
-): Deployed | undefined {
+): DeployedService | undefined {
   if (!registered) return undefined;
   const { xml, isOurs } = registered;
   const service = readProfile(xml).services.find((each) =>
@@ -101,7 +101,7 @@ export function keptChoices(given: ServiceChoices, service: Service): ServiceCho
  * default, so that what it filled shows as a difference.
  */
 export async function defaultsOf(
-  { xml, service, flat, record, unchosen }: Deployed,
+  { xml, service, flat, record, unchosen }: DeployedService,
   given: string[] = [],
 ): Promise<FlatProfile> {
   const library = /^\$\{SOAM_HOME\}\/([^/:]+)\/([^/:]+)\/lib64(?::|$)/.exec(
@@ -134,7 +134,7 @@ export async function defaultsOf(
  * Then only what was given as a setting is kept, since any other difference may be an edit of that file.
  */
 export async function keepSettings(
-  earlier: Deployed | undefined,
+  earlier: DeployedService | undefined,
   given: Setting[],
   usersProfile?: string,
 ): Promise<Kept> {
@@ -179,7 +179,7 @@ export function recordedKeys(settings: Setting[]): string[] {
 
 /** Lists the kept settings that count in the new profile, and refuses one of which its service would take no notice. */
 export function listKept(
-  earlier: Deployed | undefined,
+  earlier: DeployedService | undefined,
   { settings, given, defaults }: Kept,
   xml: string,
 ): string[] {

@@ -23,9 +23,9 @@ export async function listDeployedPackage(
   const allow = service.env.SOAM_BRIDGE_ALLOW?.split(",") ?? [];
   if (allow.every((kind) => kind === "call")) return undefined;
   options.log.info(`Asking ${profile.application} what its package holds`);
-  const givenUp = new AbortController();
-  const signal = AbortSignal.any([options.signal, givenUp.signal]);
-  const timer = setTimeout(() => givenUp.abort(), options.testTimeoutMs);
+  const cancellation = new AbortController();
+  const signal = AbortSignal.any([options.signal, cancellation.signal]);
+  const timer = setTimeout(() => cancellation.abort(), options.testTimeoutMs);
   const own = { ...options, service: service.name, signal };
   let asking: Promise<string[] | undefined> | undefined;
   try {
@@ -40,7 +40,7 @@ export async function listDeployedPackage(
   } finally {
     clearTimeout(timer);
     // Its session must be closed before the deploy looks for open ones.
-    givenUp.abort();
+    cancellation.abort();
     await asking?.catch(ignore);
   }
 }

@@ -39,7 +39,8 @@ export async function writePackage(
   const hash = createHash("sha256");
   for (const path of paths) {
     if (signal.aborted) throw new SoamError("ABORTED", "Stopped packaging.");
-    const [entry = "folder", file] = [all.get(path), join(tree, path)];
+    const entry = all.get(path) ?? "folder";
+    const file = join(tree, path);
     const mode = entry === "folder" || entry.runs ? 0o755 : 0o644;
     try {
       await mkdir(entry === "folder" ? file : join(file, ".."), { recursive: true });

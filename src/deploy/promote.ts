@@ -4,13 +4,13 @@ import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { EMPTY_RECORD, recordSetting } from "./deploy-record.js";
 import {
-  type Deployed,
+  type DeployedService,
   defaultsOf,
   findDeployed,
   keepSettings,
   listKept,
   namedNode,
-  type Registered,
+  type RegisteredProfile,
   recordedKeys,
 } from "./earlier-deploy.js";
 import { covers, differingKeys, flatKey, settingsFor, variableKey } from "./kept-settings.js";
@@ -28,7 +28,7 @@ const NODE_KEYS = ["NODE", "NODE_FALLBACK"].map(variableKey);
 export async function promote(
   release: Packaged,
   given: Setting[],
-  registered: Registered | undefined,
+  registered: RegisteredProfile | undefined,
 ): Promise<Pick<Release, "xml" | "parts" | "earlier" | "kept" | "givenKeys">> {
   const { profile: file, isUsersProfile, isAddition } = release;
   const text = await readFile(file, "utf8");
@@ -54,7 +54,7 @@ export async function promote(
     const key = flatKey(each);
     const isAmong = (keys: string[]): boolean =>
       keys.some((pattern) => covers(pattern, key) || covers(key, pattern));
-    if (isAmong(own.overrides) || !fits(key, packaged)) return false;
+    if (isAmong(own.overrides) || !appliesTo(key, packaged)) return false;
     return isAmong(kept.record.overrides) || !isAmong(ownKeys);
   });
 
@@ -76,7 +76,7 @@ export async function promote(
 }
 
 /** A Python or a Node of the hosts' is no use to a release that brings its own, or needs none. */
-function fits(key: string, packaged: Deployed | undefined): boolean {
+function appliesTo(key: string, packaged: DeployedService | undefined): boolean {
   const program = NODE_KEYS.includes(key) ? variableKey("NODE") : key === variableKey("PYTHON") && key;
   if (!program) return true;
   const path = packaged?.flat.get(program);
@@ -86,7 +86,7 @@ function fits(key: string, packaged: Deployed | undefined): boolean {
 /** For a release that has no record. */
 async function partsOfArchive(
   { package: made, isUsersProfile }: Packaged,
-  packaged: Deployed | undefined,
+  packaged: DeployedService | undefined,
 ): Promise<string[]> {
   const parts = isUsersProfile ? ["--profile"] : [];
   if (!made || !packaged) return parts;

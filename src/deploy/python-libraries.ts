@@ -24,7 +24,7 @@ export interface LibraryChoices {
   pythonEnv?: string | undefined;
 }
 
-interface Work {
+interface BuildContext {
   /** The paths that the user named, which ship even if they are private. */
   include: string[];
   scratch: string;
@@ -45,7 +45,7 @@ const onHost = (path: string): string => join(`\${SOAM_DEPLOY_DIR}`, path);
 export async function addLibraries(
   contents: Contents,
   choices: LibraryChoices,
-  work: Work,
+  context: BuildContext,
 ): Promise<{ needs: Setting[]; leftOut: LeftOut[] }> {
   if (choices.pythonEnv)
     return {
@@ -53,17 +53,17 @@ export async function addLibraries(
       leftOut: [],
     };
   if (!choices.requirements) return { needs: [], leftOut: [] };
-  const target = join(work.scratch, "site-packages");
+  const target = join(context.scratch, "site-packages");
   const { version, leftOut } = await install(
     choices as LibraryChoices & { python: string; requirements: string },
     target,
-    work,
+    context,
   );
   await forgetCopies(target);
   await addFiles(contents, [{ path: target }], { takesAll: true });
   // Such as one in a file that the requirements name by its URL.
   const pointer = [...contents.keys()].find(isEditablePointer);
-  if (pointer) throw onlyPoints(choices.requirements, pointer);
+  if (pointer) throw editableRefusal(choices.requirements, pointer);
   const needs = [
     runnerVariable("LIBRARIES", onHost("site-packages"), "--requirements"),
     runnerVariable("LIBRARIES_PYTHON", version, "--requirements"),
@@ -71,7 +71,7 @@ export async function addLibraries(
   return { needs, leftOut };
 }
 
-function onlyPoints(source: string, pointer: string): SoamError {
+function editableRefusal(source: string, pointer: string): SoamError {
   return invalid(
     `${source} has an editable install (${basename(pointer)}), which only points to code on this machine. Install it without -e.`,
   );
@@ -89,7 +89,7 @@ export function requireHostsPython({ services }: Profile): void {
 async function install(
   { python, requirements, wheelhouse }: LibraryChoices & { python: string; requirements: string },
   target: string,
-  { include, scratch, signal, log }: Work,
+  { include, scratch, signal, log }: BuildContext,
 ): Promise<{ version: string; leftOut: LeftOut[] }> {
   if (!/^\s*[^#\s]/m.test(await readTextFile(requirements, "requirements file")))
     throw invalid(`${requirements} names no package. List some, or leave out --requirements.`);
@@ -137,7 +137,8 @@ async function install(
 async function pipFor(python: string, version: string, signal: AbortSignal): Promise<[string, ...string[]]> {
   const hasPip = async (program: string): Promise<boolean> =>
     (await runProgram(program, ["-c", "import pip"], { signal, timeoutMs: ASK_TIMEOUT_MS })).status === 0;
-  const [theirs, any] = [findProgram(python), findProgram("python3")];
+  const theirs = findProgram(python);
+  const any = findProgram("python3");
   if (theirs && (await hasPip(theirs))) return [theirs, ...PIP_INSTALL];
   if (any && (await hasPip(any)))
     return [any, ...PIP_INSTALL, "--python-version", version, "--only-binary=:all:"];
@@ -166,11 +167,12 @@ async function addEnvironment(
       `Cannot read ${archive}: ${messageOf(cause)}. Give --python-env a .tar or .tar.gz, as conda-pack and venv-pack make.`,
     );
   });
-  if (found.pointer) throw onlyPoints(archive, found.pointer);
+  if (found.pointer) throw editableRefusal(archive, found.pointer);
   if (usesItsPython && !found.python)
     throw invalid(`${archive} has no bin/python. Name the hosts' own with --python.`);
   contents.set(ENVIRONMENT_ARCHIVE, { source: archive });
   contents.set(UNPACKER, { source: shipped(`service-package/${UNPACKER}`) });
-  const [name, path = ""] = usesItsPython ? ["PYTHON", found.python] : ["LIBRARIES", found.libraries];
+  const name = usesItsPython ? "PYTHON" : "LIBRARIES";
+  const path = (usesItsPython ? found.python : found.libraries) ?? "";
   return [runnerVariable(name, onHost(join("python-env", path)), "--python-env")];
 }

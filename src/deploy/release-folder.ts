@@ -14,7 +14,7 @@ import { quoteForShell } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
 import { adminScripts } from "./admin-scripts.js";
 import { lockPrefix } from "./change-lock.js";
-import type { Registered } from "./earlier-deploy.js";
+import type { RegisteredProfile } from "./earlier-deploy.js";
 import { checkHostSettings } from "./host-settings.js";
 import { ARCHIVE_ENDING } from "./package.js";
 import { promote } from "./promote.js";
@@ -26,7 +26,8 @@ import { setting } from "./templates.js";
 const FORMAT_VERSION = 1;
 const MANIFEST = "manifest.json";
 const PROFILE = "profile.xml";
-const [BEFORE, AFTER] = ["application-before.xml", "application-after.xml"];
+const BEFORE = "application-before.xml";
+const AFTER = "application-after.xml";
 const SUMS = "SHA256SUMS";
 
 const sumOf = (text: string): string => createHash("sha256").update(text).digest("hex");
@@ -120,7 +121,7 @@ export async function readRelease(
   { settings, hostSettings }: Record<"settings" | "hostSettings", Setting[]>,
   scratch: string,
   registeredConsumer: string | undefined,
-  registered: Registered | undefined,
+  registered: RegisteredProfile | undefined,
 ): Promise<Release> {
   const manifest = await readManifest(folder);
   if (manifest.application !== application)

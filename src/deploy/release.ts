@@ -10,7 +10,7 @@ import type { Log } from "../support/log.js";
 import { readProfileFile } from "../support/text-file.js";
 import { type Contents, contentsOf } from "./contents.js";
 import { RECORD_VARIABLE, recordSetting } from "./deploy-record.js";
-import { type Deployed, keepSettings, listKept, recordedKeys } from "./earlier-deploy.js";
+import { type DeployedService, keepSettings, listKept, recordedKeys } from "./earlier-deploy.js";
 import { folderOfPython } from "./find-python.js";
 import { checkHostSettings } from "./host-settings.js";
 import { flatKey } from "./kept-settings.js";
@@ -39,7 +39,7 @@ export interface Release {
   /** What it holds that only the user has, as in the deploy's record. */
   parts: string[];
   /** The deploy that it follows, unless it starts from the defaults. */
-  earlier: Deployed | undefined;
+  earlier: DeployedService | undefined;
   /** What it keeps of that, as options. */
   kept: string[];
   /** The keys that it sets itself. */
@@ -48,7 +48,7 @@ export interface Release {
   leftOut: string[];
 }
 
-export interface Recipe {
+export interface ReleaseRequest {
   /** The Python is the earlier deploy's, so this machine's PATH must not choose another. */
   keepsPython?: boolean;
   application: string;
@@ -65,7 +65,7 @@ export interface Recipe {
   settings: Setting[];
   /** Those that only some services take notice of. */
   hostSettings: Setting[];
-  earlier: Deployed | undefined;
+  earlier: DeployedService | undefined;
   shim(): Promise<string>;
   signal: AbortSignal;
   log: Log;
@@ -79,22 +79,26 @@ const TEMPLATES: Record<ServiceSpec["kind"], TemplateKind> = {
 };
 
 /** The archive is written into `scratch`. `consumer` is the default for a built-in template. */
-export async function prepareRelease(recipe: Recipe, scratch: string, consumer?: string): Promise<Release> {
-  const { application, spec, profile: file, addService, earlier, log } = recipe;
-  const shadowed = recipe.settings.find(({ key }) => ["python", "node", "allow"].includes(key.join(".")));
+export async function prepareRelease(
+  request: ReleaseRequest,
+  scratch: string,
+  consumer?: string,
+): Promise<Release> {
+  const { application, spec, profile: file, addService, earlier, log } = request;
+  const shadowed = request.settings.find(({ key }) => ["python", "node", "allow"].includes(key.join(".")));
   if (shadowed && spec.kind !== "any")
     throw new SoamError(
       "INVALID_ARGUMENT",
       `${shadowed.source}: here that is an option. Use --${shadowed.key[0]}.`,
     );
-  if (recipe.addService) requireServiceSettings(recipe.settings);
-  const { made, contents, needs = [], leftOut = [] } = await packageOf(recipe, scratch);
+  if (request.addService) requireServiceSettings(request.settings);
+  const { made, contents, needs = [], leftOut = [] } = await packageOf(request, scratch);
   const packaging = made || !file ? [setting("service.packageName", made?.name ?? null, "the package")] : [];
   const python = "python" in spec ? spec.python : undefined;
-  const folder = recipe.keepsPython ? earlier?.service.env.SOAM_BRIDGE_PATH : await folderOfPython(python);
+  const folder = request.keepsPython ? earlier?.service.env.SOAM_BRIDGE_PATH : await folderOfPython(python);
   const path = spec.kind === "any" ? [] : [runnerVariable("PATH", folder, "--python")];
   const own = [...packaging, ...settingsOfSpec(spec, contents), ...path, ...needs];
-  const given = [...recipe.hostSettings, ...recipe.settings];
+  const given = [...request.hostSettings, ...request.settings];
   const usersProfile = file === undefined ? undefined : await readProfileFile(file);
   const kept = await keepSettings(earlier, given, usersProfile);
   const ownKeys = own.map((each) => flatKey(each));
@@ -103,7 +107,7 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   kept.settings = isCopy ? [] : kept.settings.filter((each) => !ownKeys.includes(flatKey(each)));
   const packageName = earlier?.service.packageName;
   const keepsPackage = earlier && packageName && !made && usersProfile?.includes(packageName);
-  const parts = keepsPackage ? (earlier.record?.parts ?? inferParts(earlier.service)) : partsOf(recipe);
+  const parts = keepsPackage ? (earlier.record?.parts ?? inferParts(earlier.service)) : partsOf(request);
   const keys = recordedKeys(given);
   const record = recordSetting({
     parts,
@@ -135,14 +139,14 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
 
   const profile = readProfile(xml);
   requirePackageNamed(profile, made);
-  checkHostSettings(profile, recipe.hostSettings);
+  checkHostSettings(profile, request.hostSettings);
   if (runsRunner(profile) && !profile.sessionTypes.some(({ name }) => name === RUNNER_SESSION_TYPE))
     log.warn(`The profile has no session type ${RUNNER_SESSION_TYPE}, which cluster, run and Pool ask for.`);
   return {
     xml,
     package: made,
     isUsersProfile: file !== undefined,
-    namesConsumer: file !== undefined || setsConsumer(recipe.settings),
+    namesConsumer: file !== undefined || setsConsumer(request.settings),
     isAddition: addService !== undefined,
     parts,
     earlier,
@@ -152,7 +156,7 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   };
 }
 
-function partsOf({ spec, profile, include, libraries, setupScript }: Recipe): string[] {
+function partsOf({ spec, profile, include, libraries, setupScript }: ReleaseRequest): string[] {
   const options = {
     "--profile": profile,
     "--package": spec.kind === "any" && spec.files,
@@ -193,7 +197,7 @@ export function requirePackageNamed({ services }: Profile, made: ServicePackage 
 }
 
 async function packageOf(
-  { application, spec, include, output, libraries, setupScript, shim, signal, log }: Recipe,
+  { application, spec, include, output, libraries, setupScript, shim, signal, log }: ReleaseRequest,
   scratch: string,
 ): Promise<{
   made?: ServicePackage;

@@ -31,7 +31,7 @@ export async function rollback(
     (history.registered
       ? history.registered.seen !== digestOfProfile(previous.xml)
       : !isOurs(previous, history));
-  const objection = isEdited
+  const forceReason = isEdited
     ? `${application} was changed since it was last deployed from here, and going back would drop those changes. See them with --dry-run, or pass --force.`
     : undefined;
   return makeChange(
@@ -45,7 +45,7 @@ export async function rollback(
       previous,
       history,
       earlier: history.earlier.slice(0, -1),
-      objection,
+      forceReason,
     },
     options,
   );

@@ -10,7 +10,7 @@ import { describeProfile } from "./change.js";
 import { historyFile, readHistory } from "./history.js";
 
 /** What `status APP --json` prints. */
-export interface Status {
+export interface ApplicationStatus {
   application: string;
   enabled: boolean;
   consumer: string;
@@ -24,7 +24,7 @@ export interface Status {
   earlier: { package: string | null; replaced: string }[];
 }
 
-export async function statusOf(commands: Commands, application: string): Promise<Status> {
+export async function statusOf(commands: Commands, application: string): Promise<ApplicationStatus> {
   const { enabled, profile, tasks } = await requireApplication(commands, application);
   const { earlier } = await readHistory(historyFile(commands.install, application));
   const failures = await Promise.all(

@@ -77,18 +77,18 @@ export async function unlessStartFails<T>(
   onFailure: (failure: StartFailure) => void = ignore,
 ): Promise<T> {
   const failures: StartFailure[] = [];
-  const givenUp = deferred<never>();
+  const cancellation = deferred<never>();
   let timer: NodeJS.Timeout | undefined;
   const watch = await watchStartFailures(prefix, (failure) => {
     failures.push(failure);
     onFailure(failure);
     timer ??= setTimeout(
-      () => givenUp.reject(new TimeoutError("No host started it.")),
+      () => cancellation.reject(new TimeoutError("No host started it.")),
       timeoutMs * SHARE_AFTER_FAILURE,
     );
   });
   try {
-    return await Promise.race([work(), givenUp.promise]).finally(watch.stop);
+    return await Promise.race([work(), cancellation.promise]).finally(watch.stop);
   } catch (cause) {
     if (!hasCode(cause, "TIMEOUT") || failures.length === 0) throw cause;
     const reasons = failures.slice(0, 5).map(({ host, reason }) => `On ${host}: ${reason}`);
@@ -108,8 +108,8 @@ export async function runTestTask(
   if (!runsRunner(profile, options.service)) return null;
   const { testTimeoutMs: timeoutMs, signal, log } = options;
   log.info(`Running a test task on ${profile.application}`);
-  const givenUp = new AbortController();
-  const own = { ...options, signal: AbortSignal.any([signal, givenUp.signal]) };
+  const cancellation = new AbortController();
+  const own = { ...options, signal: AbortSignal.any([signal, cancellation.signal]) };
   let testing: Promise<Origin & { versions: Versions }> | undefined;
   try {
     const { host, versions } = await unlessStartFails(
@@ -128,7 +128,7 @@ export async function runTestTask(
     return { host, ...versions };
   } finally {
     // Its session must be closed before anything is put back.
-    givenUp.abort();
+    cancellation.abort();
     await testing?.catch(ignore);
   }
 }

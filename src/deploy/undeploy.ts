@@ -10,11 +10,11 @@ import { type CommandLine, type Commands, unlessCommandFailed } from "../symphon
 import { listPackages, removePackageCommand } from "../symphony/packages.js";
 import {
   type ChangeOptions,
+  type DryRun,
   keepHistory,
   makeChange,
-  type Plan,
+  openSessionsRefusal,
   requireUnchanged,
-  workInTheWay,
 } from "./change.js";
 import { withChangeLock } from "./change-lock.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
@@ -26,7 +26,7 @@ export interface Removal {
   consumer: string;
   /** Those that were removed. */
   packages: string[];
-  plan?: Plan;
+  plan?: DryRun;
 }
 
 export async function undeploy(
@@ -48,7 +48,7 @@ export async function undeploy(
   const foreign = isOurs(current, history)
     ? undefined
     : `${application} was not deployed by soam-bridge. To remove it all the same, pass --force. To remove a service that was added to it, pass --service NAME.`;
-  const refusal = force ? undefined : (foreign ?? (await workInTheWay(commands, current)));
+  const refusal = force ? undefined : (foreign ?? (await openSessionsRefusal(commands, current)));
   if (dryRun) {
     const shown = await Promise.all([unregistering, ...removals].map((line) => commands.show(line)));
     return {
@@ -62,7 +62,7 @@ export async function undeploy(
 
   await withChangeLock(commands, current.profile, log, async () => {
     await requireUnchanged(commands, application, current);
-    const late = force ? undefined : await workInTheWay(commands, current);
+    const late = force ? undefined : await openSessionsRefusal(commands, current);
     if (late) throw new SoamError("REFUSED", late);
     await commands.runLine(unregistering);
   });
@@ -104,7 +104,7 @@ export async function undeployService(
     previous,
     history,
     earlier,
-    objection: undefined,
+    forceReason: undefined,
   };
   const { plan } = await makeChange(commands, change, options);
   if (!plan) await removePackages(commands, packages, consumer, `${name} is out of ${application}`);

@@ -18,36 +18,36 @@ import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { type Edition, editionOf } from "../symphony/install.js";
 import { findInventory, groupsOf, type Host } from "../symphony/inventory.js";
 import { listPackages } from "../symphony/packages.js";
-import type { Examination } from "./checklist.js";
+import type { Checklist } from "./checklist.js";
 import { compareHosts } from "./compare-hosts.js";
 import { type HostReport, sameHost, surveyHosts } from "./host-survey.js";
 
 const MAX_NAMED_HOSTS = 20;
 
 export async function examineApplication(
-  examination: Examination,
+  checklist: Checklist,
   commands: Commands,
   application: string,
   hasShim: boolean,
   options: TestOptions,
 ): Promise<void> {
-  const registered = await examination.attempt(
+  const registered = await checklist.attempt(
     "application",
     () => requireEnabled(commands, application),
     ({ profile }) => `${application} is enabled in ${profile.consumer}.`,
   );
-  if (!registered) return examination.skip("It needs the application.", "hosts");
+  if (!registered) return checklist.skip("It needs the application.", "hosts");
   const { profile } = registered;
-  examineProfile(examination, registered, editionOf(commands.install));
-  await examination.attempt("package", () => describePackages(commands, profile));
-  if (!hasShim) return examination.skip("It needs the shim.", "connection", "hosts");
-  if (!(await examination.attempt("connection", () => tryConnecting(application, options))))
-    return examination.skip("It needs a connection.", "hosts");
-  await examination.attempt("hosts", () => examineHosts(examination, commands, profile, options));
+  examineProfile(checklist, registered, editionOf(commands.install));
+  await checklist.attempt("package", () => describePackages(commands, profile));
+  if (!hasShim) return checklist.skip("It needs the shim.", "connection", "hosts");
+  if (!(await checklist.attempt("connection", () => tryConnecting(application, options))))
+    return checklist.skip("It needs a connection.", "hosts");
+  await checklist.attempt("hosts", () => examineHosts(checklist, commands, profile, options));
 }
 
 function examineProfile(
-  examination: Examination,
+  checklist: Checklist,
   { xml, profile }: RegisteredApplication,
   edition: Edition,
 ): void {
@@ -57,8 +57,8 @@ function examineProfile(
   const fix = `To see it: soamview app ${quoteForShell(profile.application)} -p`;
   // The grid has accepted it, so nothing here is more than a warning.
   if (findings.length > 0)
-    examination.add({ check: "profile", status: "warning", detail: [...findings, fix].join("\n") });
-  else examination.add({ check: "profile", status: "ok", detail: "It has none of the known traps." });
+    checklist.add({ check: "profile", status: "warning", detail: [...findings, fix].join("\n") });
+  else checklist.add({ check: "profile", status: "ok", detail: "It has none of the known traps." });
 }
 
 async function describePackages(commands: Commands, { consumer, services }: Profile): Promise<string> {
@@ -92,7 +92,7 @@ async function tryConnecting(application: string, { credentials, signal }: TestO
 }
 
 async function examineHosts(
-  examination: Examination,
+  checklist: Checklist,
   commands: Commands,
   profile: Profile,
   options: TestOptions,
@@ -100,22 +100,22 @@ async function examineHosts(
   const service = chooseService(profile, options.service);
   if (!isRunner(service) && !isScalersService(service)) {
     for (const { host, reason } of await readStartFailures(startLogPrefix(commands.install, service)))
-      examination.add({ check: "host", host, status: "failed", detail: reason });
+      checklist.add({ check: "host", host, status: "failed", detail: reason });
     const { SOAM_BRIDGE_NODE: node = "", SOAM_BRIDGE_NODE_FALLBACK: fallback } = service?.env ?? {};
     if (node.startsWith("/") && !fallback && !findProgram(node)) {
       const detail = `The service's Node, ${node}, is not on this machine. Check that the hosts have it, or deploy with another --node.`;
-      examination.add({ check: "hosts", status: "warning", detail });
+      checklist.add({ check: "hosts", status: "warning", detail });
       return undefined;
     }
-    examination.skip("The service is not the runner, so doctor has no task to send it.", "hosts");
+    checklist.skip("The service is not the runner, so doctor has no task to send it.", "hosts");
     return undefined;
   }
   const listed = await listHosts(commands, profile);
   options.log.info(`Sending test tasks to the hosts, for ${options.testTimeoutMs / 1000} s at most`);
   const reports = await surveyHosts(commands.install, profile, listed, options);
-  for (const report of reports) examination.add({ check: "host", host: report.host, ...judge(report) });
+  for (const report of reports) checklist.add({ check: "host", host: report.host, ...describeHost(report) });
   const answers = reports.flatMap((report) => ("versions" in report ? report : []));
-  for (const finding of compareHosts(answers)) examination.add(finding);
+  for (const finding of compareHosts(answers)) checklist.add(finding);
 
   const silent = listed
     .filter(({ name }) => !reports.some(({ host }) => sameHost(host, name)))
@@ -126,7 +126,7 @@ async function examineHosts(
     reports.length === 0
       ? "No host answered"
       : `${count(silent.length, "host")} did not answer (${silent.slice(0, MAX_NAMED_HOSTS).join(", ")})`;
-  examination.add({
+  checklist.add({
     check: "hosts",
     status: reports.length === 0 ? "failed" : "warning",
     detail:
@@ -136,7 +136,7 @@ async function examineHosts(
   return undefined;
 }
 
-function judge(report: HostReport): { status: "ok" | "failed"; detail: string } {
+function describeHost(report: HostReport): { status: "ok" | "failed"; detail: string } {
   return "problem" in report
     ? { status: "failed", detail: report.problem }
     : { status: "ok", detail: `${describeVersions(report.versions)}.` };

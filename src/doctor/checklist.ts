@@ -11,7 +11,7 @@ export interface Diagnosis {
 }
 
 /** Collects diagnoses, and shows each as it comes. */
-export class Examination {
+export class Checklist {
   readonly diagnoses: Diagnosis[] = [];
   readonly #show: (diagnosis: Diagnosis) => void;
 

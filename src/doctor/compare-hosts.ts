@@ -12,7 +12,7 @@ const MAX_NAMED_HOSTS = 3;
 const MAX_NAMED_PACKAGES = 30;
 
 /** Nothing if all agree. The commonest value comes first. */
-function spread(answers: Answer[], read: (versions: Versions) => string): string | undefined {
+function describeDifferences(answers: Answer[], read: (versions: Versions) => string): string | undefined {
   const hostsBy = new Map<string, string[]>();
   for (const { host, versions } of answers)
     hostsBy.set(read(versions), [...(hostsBy.get(read(versions)) ?? []), host]);
@@ -29,11 +29,11 @@ function spread(answers: Answer[], read: (versions: Versions) => string): string
 export function compareHosts(all: Answer[]): Diagnosis[] {
   const answers = all.filter(({ versions }) => versions.python);
   if (answers.length < 2) return [];
-  const minors = spread(answers, ({ python }) => /^\d+\.\d+/.exec(python ?? "")?.[0] ?? "");
-  const pythons = spread(answers, ({ python }) => python ?? "");
+  const minors = describeDifferences(answers, ({ python }) => /^\d+\.\d+/.exec(python ?? "")?.[0] ?? "");
+  const pythons = describeDifferences(answers, ({ python }) => python ?? "");
   const names = [...new Set(answers.flatMap(({ versions }) => Object.keys(versions.packages ?? {})))].sort();
   const differing = names.flatMap((name) => {
-    const said = spread(
+    const said = describeDifferences(
       answers,
       ({ packages = {} }) => (Object.hasOwn(packages, name) && packages[name]) || "missing",
     );

@@ -1,4 +1,4 @@
-// Checks, in the order that they depend on each other, all that must hold before a task can run.
+// Checks, in the request that they depend on each other, all that must hold before a task can run.
 import { dirname } from "node:path";
 import type { TestOptions } from "../deploy/test-task.js";
 import { hasCode, SoamError } from "../errors.js";
@@ -12,7 +12,7 @@ import { hasPrebuiltShim } from "../symphony/prebuilt.js";
 import { shimFor } from "../symphony/shim.js";
 import { describeSdk, readStamp } from "../symphony/stamp.js";
 import { examineApplication } from "./application.js";
-import type { Examination } from "./checklist.js";
+import type { Checklist } from "./checklist.js";
 
 export interface DoctorOptions extends TestOptions {
   application: string | undefined;
@@ -22,34 +22,33 @@ export interface DoctorOptions extends TestOptions {
 
 const NEEDED_COMMANDS = ["soamview", "soamreg", "soamunreg", "soamdeploy"];
 
-export async function examine(examination: Examination, options: DoctorOptions): Promise<void> {
+export async function examine(checklist: Checklist, options: DoctorOptions): Promise<void> {
   const { application } = options;
   const later = application === undefined ? [] : ["application", "hosts"];
-  const install = await examination.attempt("install", findInstall, (found) =>
-    describeInstall(examination, found),
+  const install = await checklist.attempt("install", findInstall, (found) =>
+    describeInstall(checklist, found),
   );
   if (!install)
-    return examination.skip("It needs an install.", "commands", "compiler", "shim", "logon", ...later);
+    return checklist.skip("It needs an install.", "commands", "compiler", "shim", "logon", ...later);
   const commands = new Commands(install, options.commands);
-  await examination.attempt(
+  await checklist.attempt(
     "commands",
     () => requireCommands(commands),
     () => `${NEEDED_COMMANDS.join(", ")} are there.`,
   );
-  const hasShim = await examineShim(examination, install, options.build);
+  const hasShim = await examineShim(checklist, install, options.build);
 
-  const isLoggedOn = await examination.attempt(
+  const isLoggedOn = await checklist.attempt(
     "logon",
     () => describeLogon(commands),
     (detail) => detail,
   );
-  if (!isLoggedOn) return examination.skip("It needs a logon.", ...later);
-  if (application !== undefined)
-    await examineApplication(examination, commands, application, hasShim, options);
+  if (!isLoggedOn) return checklist.skip("It needs a logon.", ...later);
+  if (application !== undefined) await examineApplication(checklist, commands, application, hasShim, options);
 }
 
 function describeInstall(
-  examination: Examination,
+  checklist: Checklist,
   { home, version, platform, bin, library }: Install,
 ): string | undefined {
   const { BINARY_TYPE } = process.env;
@@ -59,7 +58,7 @@ function describeInstall(
     BINARY_TYPE === "fail"
       ? "as Symphony's profile script sets it on a kernel newer than 5.x"
       : "which names no folder of it";
-  examination.add({
+  checklist.add({
     check: "install",
     status: "failed",
     detail:
@@ -76,20 +75,16 @@ function requireCommands(commands: Commands): void {
   throw new SoamError("COMMAND_FAILED", message);
 }
 
-async function examineShim(
-  examination: Examination,
-  install: Install,
-  build: BuildOptions,
-): Promise<boolean> {
-  if (hasPrebuiltShim()) examination.skip("The shim is compiled already.", "compiler");
+async function examineShim(checklist: Checklist, install: Install, build: BuildOptions): Promise<boolean> {
+  if (hasPrebuiltShim()) checklist.skip("The shim is compiled already.", "compiler");
   else if (
-    !(await examination.attempt(
+    !(await checklist.attempt(
       "compiler",
       () => describeCompiler(build),
       (detail) => detail,
     ))
   ) {
-    examination.skip(
+    checklist.skip(
       "It needs a compiler, or SOAM_BRIDGE_SHIM set to one that was compiled elsewhere.",
       "shim",
     );
@@ -103,7 +98,7 @@ async function examineShim(
     const note = isSameBuild ? "" : " This host has another build of that libsoambase, as after a fix pack.";
     return `${shim} loads. It was compiled against ${describeSdk(stamp)}.${note}`;
   };
-  return (await examination.attempt("shim", load, (detail) => detail)) !== undefined;
+  return (await checklist.attempt("shim", load, (detail) => detail)) !== undefined;
 }
 
 async function describeLogon(commands: Commands): Promise<string> {

@@ -17,10 +17,9 @@ const TASKS_IF_UNKNOWN = 20;
 const MAX_TASKS = 2000;
 
 export function sameHost(one: string, other: string): boolean {
-  const [short, long] = [one, other]
-    .map((name) => `${name.toLowerCase()}.`)
-    .sort((a, b) => a.length - b.length);
-  return (long as string).startsWith(short as string);
+  const first = `${one.toLowerCase()}.`;
+  const second = `${other.toLowerCase()}.`;
+  return first.startsWith(second) || second.startsWith(first);
 }
 
 /** Ends when every listed host has been heard from, or after the last round, or at the timeout. */

@@ -58,7 +58,8 @@ export function readPickle(pickle: Buffer): { values: (string | Buffer)[]; isWho
   let isPlain = true;
   for (let at = 0, turn = 0; at < pickle.length && turn < MAX_OPCODES; turn++) {
     const opcode = pickle.toString("latin1", at, ++at);
-    const [skip, lengthBytes] = [PASSED_OVER[opcode], BYTES[opcode] ?? TEXT[opcode]];
+    const skip = PASSED_OVER[opcode];
+    const lengthBytes = BYTES[opcode] ?? TEXT[opcode];
     if (opcode === ".") return { values, isWhole: isPlain && at === pickle.length };
     if (opcode === GLOBAL) isPlain = false;
     else if (skip !== undefined) at += skip;

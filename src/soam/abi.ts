@@ -41,7 +41,7 @@ export const ValueType = {
 
 export const Source = { taskInput: 1, commonData: 2, firstId: 3 } as const;
 
-export const Outcome = { return: 0, failure: 1, fatal: 2 } as const;
+export const HandlerStatus = { return: 0, failure: 1, fatal: 2 } as const;
 
 export const DRAIN_BYTES = 256 * 1024;
 

@@ -50,7 +50,7 @@ export interface Binding {
   serviceSetOutput(type: number, data: Uint8Array, length: number): number;
   serviceDiscard(source: number): number;
   serviceInterrupted(codeAndDetail: Int32Array): number;
-  serviceReturn(outcome: number, controlCode: number, text: string, code: number): number;
+  serviceReturn(status: number, controlCode: number, text: string, code: number): number;
 }
 
 // koffi unloads a library once its handle is collected.
@@ -77,11 +77,15 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
   const shim = load(shimPath);
   const version = callIfPresent(shim, "int32_t sb_abi_version()") ?? "none";
   if (version !== ABI_VERSION) throw wrongAbi(shimPath, version);
-  // Ending a worker thread frees its buffers without notice, so the shim must not borrow those.
+  // TaskEnd a worker thread frees its buffers without notice, so the shim must not borrow those.
   const hub: unknown = shim.func("void* sb_open(int32_t copy)")(Number(!isMainThread));
   if (!hub) throw new SoamError("LIMIT_EXCEEDED", "The shim could not open a pipe. Raise ulimit -n.");
 
-  const [id, int, size, text, bytes] = ["uint64_t", "int32_t", "uint32_t", "const char*", "void*"];
+  const id = "uint64_t";
+  const int = "int32_t";
+  const size = "uint32_t";
+  const text = "const char*";
+  const bytes = "void*";
   const onHub = (name: string, ...parameters: string[]) =>
     shim.func(`sb_${name}`, int, ["void*", ...parameters]).bind(null, hub);
   return {

@@ -147,7 +147,7 @@ export class Connection implements AsyncDisposable {
         await this.#hub.request(ConnectionError, "Cannot close the connection", (request) =>
           this.#hub.native.connectionClose(this.#handle, request),
         );
-        for (const outcome of left) if (outcome.status === "rejected") throw outcome.reason;
+        for (const result of left) if (result.status === "rejected") throw result.reason;
       },
     );
     return this.#closing;

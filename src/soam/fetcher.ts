@@ -30,7 +30,7 @@ export class Fetcher {
   }
 
   /** Call when somebody may have begun to wait. */
-  nudge(): void {
+  fetchIfWanted(): void {
     const { session, isWanted, onFailure } = this.#settings;
     if (this.#fetching || this.#undelivered > 0 || !isWanted()) return;
     this.#fetching = this.#hub
@@ -40,14 +40,14 @@ export class Fetcher {
       .then(({ code: fetched }) => {
         this.#undelivered += fetched;
         this.#fetching = undefined;
-        this.nudge();
+        this.fetchIfWanted();
       }, onFailure);
   }
 
   /** Call once a result has reached whoever takes it. */
   onDelivered(): void {
     this.#undelivered--;
-    this.nudge();
+    this.fetchIfWanted();
   }
 
   /** Waits for the fetch that is under way, since nothing can interrupt one. */

@@ -9,7 +9,7 @@ import type { Fetcher } from "./fetcher.js";
 import type { Hub } from "./hub.js";
 import type { Message } from "./message.js";
 import { checkMessage } from "./serialize.js";
-import type { Ending } from "./task-flow.js";
+import type { TaskEnd } from "./task-flow.js";
 
 /** A task that `sendTaskInput` has taken. */
 export interface TaskInputHandle {
@@ -33,10 +33,10 @@ export interface ResultsOptions extends WaitOptions {
   count?: number | undefined;
 }
 
-type Unread = Ending & { task: TaskInputHandle | undefined };
+type Unread = TaskEnd & { task: TaskInputHandle | undefined };
 
 // A detached session's results stay readable for as long as anything refers to it.
-const leftovers = new FinalizationRegistry<{ hub: Hub; outputs: Set<number> }>(({ hub, outputs }) => {
+const outputFinalizer = new FinalizationRegistry<{ hub: Hub; outputs: Set<number> }>(({ hub, outputs }) => {
   for (const source of outputs) hub.native.outputRelease(source);
 });
 
@@ -58,7 +58,7 @@ export class Inbox {
     this.#fetcher = fetcher;
     this.#hub = hub;
     this.#onChange = onChange;
-    leftovers.register(this, { hub, outputs: this.#outputs });
+    outputFinalizer.register(this, { hub, outputs: this.#outputs });
   }
 
   get unread(): number {
@@ -79,7 +79,7 @@ export class Inbox {
   }
 
   /** Whether a reader is waiting for a result that has not arrived. */
-  get isStarved(): boolean {
+  get hasWaitingReader(): boolean {
     return this.#unread.length === 0 && [...this.#readers].some(({ isWaiting }) => isWaiting);
   }
 
@@ -115,11 +115,11 @@ export class Inbox {
       return output;
     };
     // A result that left the grid for this reader is handed over even if its signal has fired since.
-    let isOwed = false;
+    let wasFetched = false;
     try {
       for (let yielded = 0; count === undefined || yielded < count; ) {
-        if (!isOwed) checkWait("a result", options);
-        isOwed = false;
+        if (!wasFetched) checkWait("a result", options);
+        wasFetched = false;
         if (this.#unread.length > 0) {
           // First, so that a fault in the caller's function costs no result.
           const output = nextOutput();
@@ -137,7 +137,7 @@ export class Inbox {
           // Before the fetch, for the same reason.
           if (this.#fetcher) spare = nextOutput();
           await this.#wait(reader, options);
-          isOwed = this.#fetcher !== undefined && this.#unread.length > 0;
+          wasFetched = this.#fetcher !== undefined && this.#unread.length > 0;
         }
       }
     } finally {

@@ -6,7 +6,7 @@ import { SoamError } from "../errors.js";
  * `clone` is what V8's structured clone carries. `thrown` is the same, but lets an error hold properties that
  * will be left behind. `msgpack` is what other languages can read too.
  */
-export type Carrier = "clone" | "thrown" | "msgpack";
+export type Serializer = "clone" | "thrown" | "msgpack";
 
 interface Place {
   value: unknown;
@@ -26,10 +26,10 @@ export function hasLoneSurrogate(text: string): boolean {
 }
 
 /** Throws for the first part of `value` that cannot travel, by its path. Returns the errors inside it. */
-export function checkSerializable(value: unknown, name: string, carrier: Carrier): Error[] {
+export function checkSerializable(value: unknown, name: string, serializer: Serializer): Error[] {
   const errors: Error[] = [];
   const seen = new Set<object>();
-  const isMsgpack = carrier === "msgpack";
+  const isMsgpack = serializer === "msgpack";
   // A list rather than recursion, since values can be deep.
   const places: Place[] = [{ value, step: name }];
   for (let place = places.pop(); place; place = places.pop()) {
@@ -50,16 +50,16 @@ export function checkSerializable(value: unknown, name: string, carrier: Carrier
     if (types.isProxy(part)) throw refusal(place, "a Proxy");
     if (!isMsgpack && (part instanceof Error || types.isNativeError(part))) {
       errors.push(part);
-      visitError(part, visit, carrier);
+      visitError(part, visit, serializer);
     } else visitBuiltIn(place, visit, isMsgpack);
   }
   return errors;
 }
 
-function visitError(error: Error, visit: Visit, carrier: Carrier): void {
+function visitError(error: Error, visit: Visit, serializer: Serializer): void {
   visit(error.cause, "cause");
   if (error instanceof AggregateError) visit(error.errors, "errors");
-  if (carrier !== "thrown") for (const [key, child] of Object.entries(error)) visit(child, key);
+  if (serializer !== "thrown") for (const [key, child] of Object.entries(error)) visit(child, key);
 }
 
 /** Refuses an instance of any other class, and a property that would be left behind. */

@@ -3,7 +3,7 @@ import { inspect } from "node:util";
 import { SoamError } from "../errors.js";
 import { StrayErrors } from "../support/stray-errors.js";
 import { deferred } from "../support/waits.js";
-import { EventKind, Outcome, type ShimEvent, Source } from "./abi.js";
+import { EventKind, HandlerStatus, type ShimEvent, Source } from "./abi.js";
 import { checkInteger } from "./arguments.js";
 import type {
   InterruptEvent,
@@ -26,6 +26,7 @@ interface Call {
   uncaught?: { error: unknown; timer: NodeJS.Timeout };
 }
 
+const RETURNED = { status: HandlerStatus.return, text: "", code: 0 };
 const MAX_ERROR_LENGTH = 16_000;
 const UNCAUGHT_GRACE_MS = 5000;
 
@@ -128,8 +129,8 @@ export class ServiceInstance {
     this.#current = undefined;
     clearTimeout(call.uncaught?.timer);
     const failure = call.uncaught ?? thrown;
-    const [outcome, text, code] = failure ? replyFor(failure.error) : [Outcome.return, "", 0];
-    this.#hub.native.serviceReturn(outcome, call.controlCode, text, code);
+    const { status, text, code } = failure ? replyFor(failure.error) : RETURNED;
+    this.#hub.native.serviceReturn(status, call.controlCode, text, code);
   }
 
   async #dispatch({ kind, texts }: ShimEvent, call: Call): Promise<void> {
@@ -183,7 +184,11 @@ export class ServiceInstance {
     const [serviceName = "", applicationName = "", consumerId = "", deployDirectory = "", logDirectory = ""] =
       texts;
     return {
-      ...{ serviceName, applicationName, consumerId, deployDirectory, logDirectory },
+      serviceName,
+      applicationName,
+      consumerId,
+      deployDirectory,
+      logDirectory,
       setControlCode: (code) => {
         if (!this.#current)
           throw new SoamError("CLOSED", "A control code can be set only while a handler runs.");
@@ -234,12 +239,12 @@ function isDeliberate(error: unknown): error is FatalException | FailureExceptio
   return error instanceof FatalException || error instanceof FailureException;
 }
 
-function replyFor(error: unknown): [outcome: number, text: string, code: number] {
+function replyFor(error: unknown): { status: number; text: string; code: number } {
   // Symphony carries only text, so an unexpected error travels with its stack.
   const text = isDeliberate(error) ? String(error.message) : inspect(error);
-  return [
-    error instanceof FatalException ? Outcome.fatal : Outcome.failure,
-    text.slice(0, MAX_ERROR_LENGTH).replaceAll("\0", "\\0"),
-    isDeliberate(error) ? Number(error.errorCode) | 0 : 0,
-  ];
+  return {
+    status: error instanceof FatalException ? HandlerStatus.fatal : HandlerStatus.failure,
+    text: text.slice(0, MAX_ERROR_LENGTH).replaceAll("\0", "\\0"),
+    code: isDeliberate(error) ? Number(error.errorCode) | 0 : 0,
+  };
 }

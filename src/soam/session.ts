@@ -15,7 +15,7 @@ import {
   type TaskOptions,
   withDefaultTimeout,
 } from "./session-options.js";
-import { type Ending, type FlowTask, MAX_HELD_TASKS, TaskFlow } from "./task-flow.js";
+import { type FlowTask, MAX_HELD_TASKS, type TaskEnd, TaskFlow } from "./task-flow.js";
 
 /**
  * A session is open until it is detached or closed, or fails. It can still fail after either of the first two,
@@ -65,12 +65,12 @@ export class Session implements AsyncDisposable {
     this.#mode = reopened ? "reopened" : collectLater ? "collect-later" : "streaming";
     this.#hasCommonData = commonData.type !== ValueType.absent;
     const isWanted = (): boolean =>
-      this.#state.name === "open" && (this.#waitingSubmits > 0 || this.#inbox.isStarved);
+      this.#state.name === "open" && (this.#waitingSubmits > 0 || this.#inbox.hasWaitingReader);
     const onFailure = (error: SoamError): void => this.#fail(error);
     this.#fetcher = reopened ? new Fetcher(hub, { session, isWanted, onFailure }) : undefined;
     this.#inbox = new Inbox(hub, this.#fetcher, () => {
       this.#flow.advance();
-      this.#fetcher?.nudge();
+      this.#fetcher?.fetchIfWanted();
     });
     this.#flow = new TaskFlow(hub, {
       session,
@@ -123,7 +123,7 @@ export class Session implements AsyncDisposable {
       if (wanted) this.#waitingSubmits--;
       wanted = false;
     };
-    const onEnded = ({ source, error }: Ending): void => {
+    const onEnded = ({ source, error }: TaskEnd): void => {
       const wasWanted = wanted;
       stopWaiting();
       if (error) {
@@ -146,7 +146,7 @@ export class Session implements AsyncDisposable {
       if (waiting === result.promise) return waiting;
       return waiting.finally(() => {
         stopWaiting();
-        this.#flow.withdraw(task);
+        this.#flow.dequeue(task);
       });
     } catch (error) {
       stopWaiting();
@@ -169,13 +169,13 @@ export class Session implements AsyncDisposable {
         return waitFor(accepted.promise, "the grid to accept the task", wait);
       },
     };
-    const onEnded = (ending: Ending): void => {
-      if (ending.error) for (const each of [admitted, accepted]) each.reject(ending.error);
+    const onEnded = (end: TaskEnd): void => {
+      if (end.error) for (const each of [admitted, accepted]) each.reject(end.error);
       // A task that ended only because the session did has no result.
-      if (this.#state.name !== "open" && ending.error === this.#state.error) return;
+      if (this.#state.name !== "open" && end.error === this.#state.error) return;
       this.#inbox.expected--;
-      if (this.#mode === "collect-later") this.#firstSendError ??= ending.error;
-      else this.#inbox.put({ task: handle, ...ending });
+      if (this.#mode === "collect-later") this.#firstSendError ??= end.error;
+      else this.#inbox.put({ task: handle, ...end });
     };
     const task = this.#add(input, options, {
       onAdmitted: admitted.resolve,
@@ -187,7 +187,7 @@ export class Session implements AsyncDisposable {
       await waitFor(admitted.promise, "room for the task", options);
     } catch (error) {
       // If it was admitted just as the wait ended, it runs, and the caller must not be told otherwise.
-      if (!this.#flow.withdraw(task) && this.#state.name === "open") return handle;
+      if (!this.#flow.dequeue(task) && this.#state.name === "open") return handle;
       this.#inbox.expected--;
       this.#inbox.wake();
       throw error;
@@ -317,14 +317,14 @@ export class Session implements AsyncDisposable {
     // After serializing, which runs the caller's code.
     this.#requireOpen();
     this.#flow.add(task);
-    this.#fetcher?.nudge();
+    this.#fetcher?.fetchIfWanted();
     return task;
   }
 
   #onEvent(event: ShimEvent): void {
     if (event.kind === EventKind.taskFound) {
-      const onEnded = (ending: Ending): void => {
-        if (ending.taskId) this.#inbox.put({ task: undefined, ...ending });
+      const onEnded = (end: TaskEnd): void => {
+        if (end.taskId) this.#inbox.put({ task: undefined, ...end });
       };
       if (this.#mode === "reopened")
         this.#flow.adopt(Number(event.texts[0]), { input: undefined, tag: "", onEnded });

@@ -8,7 +8,7 @@ import type { Hub } from "./hub.js";
 import type { Serialized } from "./serialize.js";
 
 /** How a task ended. Unless it has an error, its output waits in the shim until `source` is released. */
-export interface Ending {
+export interface TaskEnd {
   /** The grid's id. Empty if the grid never accepted the task. */
   taskId: string;
   source: number;
@@ -23,7 +23,7 @@ export interface FlowTask {
   /** It has left the queue for the shim. */
   onAdmitted?(): void;
   onAccepted?(taskId: string): void;
-  onEnded(ending: Ending): void;
+  onEnded(end: TaskEnd): void;
 }
 
 export interface FlowSettings {
@@ -72,7 +72,7 @@ export class TaskFlow {
   }
 
   /** Takes back a task that has not been admitted, and says whether it could. */
-  withdraw(task: FlowTask): boolean {
+  dequeue(task: FlowTask): boolean {
     if (!task.queued) return false;
     this.#queue.removeNode(task.queued);
     task.queued = undefined;

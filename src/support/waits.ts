@@ -64,10 +64,10 @@ export function waitFor<T>(work: Promise<T>, what: string, options: WaitOptions)
   if (!signal && timeoutMs > LONGEST_TIMER_MS) return work;
   return new Promise<T>((resolve, reject) => {
     const waits = typeof signal?.addEventListener === "function" ? waitsOn(signal) : undefined;
-    const settle = (outcome: () => void): void => {
+    const settle = (finish: () => void): void => {
       clearTimeout(timer);
       waits?.delete(abandon);
-      outcome();
+      finish();
     };
     const abandon = (): void => settle(() => reject(aborted(what, signal)));
     const expire = (): void =>

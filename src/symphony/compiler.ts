@@ -14,7 +14,7 @@ export interface BuildOptions {
   onCompile?: ((what: string) => void) | undefined;
 }
 
-export interface Recipe {
+export interface BuildSpec {
   /** Names the cache entry. */
   name: string;
   description: string;
@@ -39,9 +39,9 @@ function cacheFolder(): string {
   return resolve(expandHome(process.env.SOAM_BRIDGE_CACHE || join(base, "soam-bridge")));
 }
 
-/** Returns the folder that holds a recipe's results, building them first if the cache lacks them. */
-export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOptions): Promise<string> {
-  const compiler = findCompiler(recipe.description);
+/** Returns the folder that holds a spec's results, building them first if the cache lacks them. */
+export async function buildCached(spec: BuildSpec, { signal, onCompile }: BuildOptions): Promise<string> {
+  const compiler = findCompiler(spec.description);
   const flags = allFlags();
   const compile = async (args: string[]): Promise<string> => {
     // The compiler finds its assembler and linker on PATH.
@@ -51,32 +51,32 @@ export async function buildCached(recipe: Recipe, { signal, onCompile }: BuildOp
     if (status === 0) return stdout;
     throw new SoamError(
       "BUILD_FAILED",
-      `${compiler} could not build ${recipe.description}. Set CXX to a working g++, 4.8 or later. It said:\n` +
+      `${compiler} could not build ${spec.description}. Set CXX to a working g++, 4.8 or later. It said:\n` +
         stderr.trim().split("\n").slice(0, 20).join("\n"),
     );
   };
 
   // Paths are left out: they say where the inputs are, not what they are.
-  const stepOptions = recipe
+  const stepOptions = spec
     .stages("")
     .flat(2)
     .filter((argument) => !argument.includes("/"));
-  const { inputs, files } = recipe;
+  const { inputs, files } = spec;
   const key = JSON.stringify([await compile(["--version"]), process.arch, flags, inputs, files, stepOptions]);
   const entry = join(
     cacheFolder(),
-    `${recipe.name}-${createHash("sha256").update(key).digest("hex").slice(0, 16)}`,
+    `${spec.name}-${createHash("sha256").update(key).digest("hex").slice(0, 16)}`,
   );
   if (existsSync(entry)) {
     await utimes(entry, new Date(), new Date()).catch(ignore);
     return entry;
   }
 
-  onCompile?.(recipe.description);
-  const scratch = await makeScratch(recipe.name);
+  onCompile?.(spec.description);
+  const scratch = await makeScratch(spec.name);
   try {
     for (const [name, text] of Object.entries(files)) await writeFile(join(scratch, name), text);
-    for (const stage of recipe.stages(scratch)) {
+    for (const stage of spec.stages(scratch)) {
       // Every compiler must have ended before the scratch folder can go.
       const failed = (await Promise.allSettled(stage.map(compile))).find(
         ({ status }) => status === "rejected",

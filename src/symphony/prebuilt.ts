@@ -17,7 +17,8 @@ export function hasPrebuiltShim(): boolean {
 
 /** Refuses rather than compiles: what runs under change control must be what was approved. */
 export async function prebuiltShimFor(install: Install): Promise<string> {
-  const [named, target] = [process.env.SOAM_BRIDGE_SHIM, await targetOf(install)];
+  const named = process.env.SOAM_BRIDGE_SHIM;
+  const target = await targetOf(install);
   if (named) {
     await requireFit(named, target, USE_ADVICE);
     return named;

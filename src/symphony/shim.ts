@@ -15,7 +15,8 @@ export async function shimFor(install: Install, options: BuildOptions = {}): Pro
 }
 
 export function requireSdkFiles({ sdk }: Install): { include: string; sdkSource: string } {
-  const [include, sdkSource] = [join(sdk, "include"), join(sdk, "src", "SoamSrc.cpp")];
+  const include = join(sdk, "include");
+  const sdkSource = join(sdk, "src", "SoamSrc.cpp");
   const missing = [join(include, "soam.h"), sdkSource].find((file) => !existsSync(file));
   if (!missing) return { include, sdkSource };
   const message = `${missing} is missing. Install Symphony's C++ SDK, which comes with Developer Edition.`;

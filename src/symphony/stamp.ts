@@ -31,7 +31,8 @@ export interface Target {
 export const BUILD_ADVICE =
   "On a host that has that SDK's headers and g++, run this version's: soam-bridge native build";
 
-const [SHIM_MARK, SDK_MARK] = ["soam-bridge-shim:", "soam-bridge-sdk:"];
+const SHIM_MARK = "soam-bridge-shim:";
+const SDK_MARK = "soam-bridge-sdk:";
 
 function markSource(symbol: string, mark: string, value: object): string {
   return `extern "C" const char ${symbol}[] = ${JSON.stringify(mark + JSON.stringify(value))};\n`;

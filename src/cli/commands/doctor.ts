@@ -1,9 +1,9 @@
 import { access, constants, stat, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import type { Command } from "commander";
-import { Examination } from "../../doctor/checklist.js";
+import { Checklist } from "../../doctor/checklist.js";
 import { chooseChecks } from "../../doctor/conformance/checks.js";
-import { type Result, testConformance } from "../../doctor/conformance/conformance.js";
+import { type CheckResult, testConformance } from "../../doctor/conformance/conformance.js";
 import { examine } from "../../doctor/doctor.js";
 import { messageOf } from "../../errors.js";
 import { withScratch } from "../../support/files.js";
@@ -46,11 +46,12 @@ function printLine(status: string, name: string, text: string): void {
 
 async function diagnose(application: string | undefined, flags: Flags): Promise<void> {
   const { settings, credentials, signal, log } = await accessFrom(flags);
-  const examination = new Examination(({ status, check, host, detail }) => {
+  const checklist = new Checklist(({ status, check, host, detail }) => {
     if (!flags.json) printLine(status, host ?? check, detail);
   });
-  const [build, testTimeoutMs] = [buildOptions(signal, log), flags.testTimeout * 1000];
-  await examine(examination, {
+  const build = buildOptions(signal, log);
+  const testTimeoutMs = flags.testTimeout * 1000;
+  await examine(checklist, {
     application,
     service: flags.service,
     commands: settings,
@@ -60,13 +61,13 @@ async function diagnose(application: string | undefined, flags: Flags): Promise<
     signal,
     log,
   });
-  const failed = examination.diagnoses.filter(({ status }) => status === "failed").length;
+  const failed = checklist.diagnoses.filter(({ status }) => status === "failed").length;
   process.exitCode = failed > 0 ? 1 : 0;
-  if (flags.json) printJson({ ok: failed === 0, checks: examination.diagnoses });
+  if (flags.json) printJson({ ok: failed === 0, checks: checklist.diagnoses });
   else print(failed > 0 ? `${count(failed, "check")} failed.` : "No check failed.");
 }
 
-async function conform(consumer: string, flags: Flags): Promise<void> {
+async function runConformance(consumer: string, flags: Flags): Promise<void> {
   const { python = "python3", only: checks = chooseChecks(undefined), checkTimeout = 60 } = flags;
   const file = resolve(flags.report ?? "soam-bridge-conformance.json");
   const unwritable = (error: unknown): never => {
@@ -78,7 +79,7 @@ async function conform(consumer: string, flags: Flags): Promise<void> {
   if (earlier?.isDirectory()) unwritable("it is a folder");
   await access(earlier ? file : dirname(file), constants.W_OK).catch(unwritable);
   const { commands, credentials, signal, log } = await reachGrid(flags);
-  const onResult = ({ status, id, assumption, detail }: Result): void => {
+  const onResult = ({ status, id, assumption, detail }: CheckResult): void => {
     if (!flags.json) printLine(status, id, status === "holds" ? assumption : `${assumption}\n${detail}`);
     else if (status === "fails") log.info(`${id} fails`);
   };
@@ -98,7 +99,7 @@ async function conform(consumer: string, flags: Flags): Promise<void> {
       checkTimeoutMs: checkTimeout * 1000,
     }),
   );
-  const total = (status: Result["status"]): number =>
+  const total = (status: CheckResult["status"]): number =>
     findings.results.filter((each) => each.status === status).length;
   const { home, version, platform } = commands.install;
   const report = {
@@ -163,6 +164,6 @@ export function addDoctor(program: Command): void {
         return command.error(
           "--conformance needs --consumer: one with no enabled application, where it may deploy its own.",
         );
-      return conform(consumer, flags);
+      return runConformance(consumer, flags);
     });
 }

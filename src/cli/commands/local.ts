@@ -95,15 +95,13 @@ function describe(home: string, { pid, hosts, applications }: GridStatus): strin
     table([
       ["APPLICATION", "STATUS", "SESSIONS", "PENDING", "RUNNING", "DONE", "BLOCKED HOSTS"],
       ...applications.map(({ name, enabled, sessions, pending, running, done, blockedHosts }) => [
-        ...[
-          name,
-          enabled ? "enabled" : "disabled",
-          sessions,
-          pending,
-          running,
-          done,
-          blockedHosts.join(",") || "-",
-        ],
+        name,
+        enabled ? "enabled" : "disabled",
+        sessions,
+        pending,
+        running,
+        done,
+        blockedHosts.join(",") || "-",
       ]),
     ]),
     ...applications.flatMap(({ startFailure }) => (startFailure ? [printable(startFailure)] : [])),

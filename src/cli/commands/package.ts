@@ -31,7 +31,8 @@ export function addPackage(program: Command): void {
     .addOption(jsonOption())
     .action(async (application: string, flags: Flags) => {
       const makeRelease = await releaseMaker(application, flags, command);
-      const [log, signal] = [createLog(), watchSignals().stop];
+      const log = createLog();
+      const signal = watchSignals().stop;
       const base = flags.into === undefined ? undefined : await readProfileFile(flags.into);
       const shim = (): Promise<string> => shimFor(findInstall(), buildOptions(signal, log));
       const { manifest, leftOut } = await withScratch("soam-bridge-package-", async (scratch) => {
@@ -43,10 +44,8 @@ export function addPackage(program: Command): void {
         if (release.kept.length > 0) log.info(`Kept from ${flags.into}: ${release.kept.join(", ")}`);
         return { manifest: await writeRelease(release, flags.out, base), leftOut: release.leftOut };
       });
-      const [archive, profile] = [
-        manifest.archive && join(flags.out, manifest.archive),
-        join(flags.out, manifest.profile),
-      ];
+      const archive = manifest.archive && join(flags.out, manifest.archive);
+      const profile = join(flags.out, manifest.profile);
       if (flags.json) printJson({ application, package: manifest.package, archive, profile, leftOut });
       else print([archive, profile].filter(Boolean).join("\n"));
     });

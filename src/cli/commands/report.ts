@@ -56,7 +56,8 @@ export function addReport(program: Command): void {
       filePath,
     )
     .action(async (file: string, flags: { out?: string }, command: Command) => {
-      const [log, out] = [createLog(), await chooseOutput(file, flags.out, command)];
+      const log = createLog();
+      const out = await chooseOutput(file, flags.out, command);
       const summarizer = new Summarizer();
       const seen = new SeenRecords();
       const damage = await readLog(file, (task) => {

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { type Status, statusOf } from "../../deploy/status.js";
+import { type ApplicationStatus, statusOf } from "../../deploy/status.js";
 import { printable } from "../../support/log.js";
 import { table } from "../../support/table.js";
 import { listApplications } from "../../symphony/applications.js";
@@ -17,7 +17,7 @@ function describe({
   tasks,
   startFailures,
   earlier,
-}: Status): string {
+}: ApplicationStatus): string {
   const figures = Object.entries(tasks).map(([state, figure]) => `${figure ?? "unknown"} ${state}`);
   const rows = [
     ["Application", `${application}, ${stateOf(enabled)} in ${consumer}`],

@@ -45,7 +45,8 @@ export function withLogonOptions(command: Command): Command {
 export async function accessFrom(flags: GridFlags, log = createLog()): Promise<GridAccess> {
   const { stop: signal, stopNow } = watchSignals();
   const credentials = await credentialsFrom(flags.passwordFile);
-  const [user, password] = [process.env.SOAM_USER, credentials.password ?? process.env.SOAM_PASSWORD];
+  const user = process.env.SOAM_USER;
+  const password = credentials.password ?? process.env.SOAM_PASSWORD;
   const logon = flags.passwordOnCommandLine && user && password ? { user, password } : undefined;
   if (flags.passwordOnCommandLine && !logon)
     throw new Error(

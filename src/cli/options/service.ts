@@ -1,10 +1,15 @@
 // The options that say what a service and its profile are, for `deploy`, `package` and `profile generate`.
 import { resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { type Deployed, findDeployed, keptChoices, type Registered } from "../../deploy/earlier-deploy.js";
+import {
+  type DeployedService,
+  findDeployed,
+  keptChoices,
+  type RegisteredProfile,
+} from "../../deploy/earlier-deploy.js";
 import { folderOfPython } from "../../deploy/find-python.js";
 import { inferParts } from "../../deploy/package-parts.js";
-import { prepareRelease, type Recipe, type Release } from "../../deploy/release.js";
+import { prepareRelease, type Release, type ReleaseRequest } from "../../deploy/release.js";
 import { readRelease } from "../../deploy/release-folder.js";
 import {
   namesService,
@@ -164,7 +169,7 @@ export async function settingsFrom({
 const SERVICE_PARTS = ["--module", "--service", "--package", "--profile", "--python-env"];
 
 /** For a deploy that does not say what to deploy. */
-function sameRunner(application: string, { service, record }: Deployed): ServiceChoices {
+function sameRunner(application: string, { service, record }: DeployedService): ServiceChoices {
   const parts = record?.parts ?? inferParts(service);
   if (!parts.some((part) => SERVICE_PARTS.includes(part))) return runnerChoicesOf(service.env);
   throw new SoamError(
@@ -180,14 +185,14 @@ export async function releaseMaker(
   command: Command,
 ): Promise<
   (
-    tools: Pick<Recipe, "shim" | "signal" | "log" | "output">,
+    tools: Pick<ReleaseRequest, "shim" | "signal" | "log" | "output">,
     scratch: string,
-    registered?: Registered,
+    registered?: RegisteredProfile,
   ) => Promise<Release>
 > {
   const { from, python, node, profile, include = [], setupScript } = flags;
   const hostSettings = hostSettingsFrom(flags);
-  const consumerOf = (registered?: Registered): string | undefined =>
+  const consumerOf = (registered?: RegisteredProfile): string | undefined =>
     registered && readProfile(registered.xml).consumer;
   if (from !== undefined) {
     if (python) {
@@ -224,7 +229,7 @@ export async function releaseMaker(
   // Whether a change alone is enough depends on what is deployed.
   if (namesService(flags) || flags.reset || !isChange) checkedSpec(flags);
   const addService = flags.addService === true ? RUNNER_SERVICE : flags.addService;
-  const recipe = {
+  const request = {
     application,
     profile,
     include,
@@ -240,7 +245,7 @@ export async function releaseMaker(
     const choices = earlier ? { ...same, ...keptChoices({ ...flags, ...same }, earlier.service) } : {};
     const spec = checkedSpec({ ...flags, ...choices });
     const release = await prepareRelease(
-      { ...recipe, ...tools, spec, settings, earlier, keepsPython: "python" in choices },
+      { ...request, ...tools, spec, settings, earlier, keepsPython: "python" in choices },
       scratch,
       consumerOf(registered),
     );

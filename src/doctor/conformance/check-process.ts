@@ -3,8 +3,8 @@ import { hasCode } from "../../errors.js";
 import { shipped } from "../../support/files.js";
 import { describeExit } from "../../support/programs.js";
 import { ignore, type WaitOptions, waitFor } from "../../support/waits.js";
-import type { TrialSettings } from "./check.js";
-import type { Printed } from "./transcript.js";
+import type { CheckSettings } from "./check.js";
+import type { CommandOutput } from "./transcript.js";
 
 export interface Verdict {
   status: "holds" | "fails" | "skipped";
@@ -12,34 +12,34 @@ export interface Verdict {
 }
 
 /** A check that ends its process leaves no record of its commands. */
-export type Outcome = Verdict & { printed?: Printed[] };
+export type CheckReply = Verdict & { printed?: CommandOutput[] };
 
 const EXIT_MS = 3000;
 
-/** Runs checks in trial-main.ts, which it starts again after one has ended it. */
-export class TrialProcess {
-  readonly #settings: TrialSettings;
+/** Runs checks in check-main.ts, which it starts again after one has ended it. */
+export class CheckProcess {
+  readonly #settings: CheckSettings;
   #running: { child: ChildProcess; ended: Promise<string> } | undefined;
 
-  constructor(settings: TrialSettings) {
+  constructor(settings: CheckSettings) {
     this.#settings = settings;
   }
 
-  async run(id: string, wait: WaitOptions): Promise<Outcome> {
+  async run(id: string, wait: WaitOptions): Promise<CheckReply> {
     this.#running ??= start();
     const { child, ended } = this.#running;
-    const answered = new Promise<Outcome>((resolve) => child.once("message", resolve));
+    const answered = new Promise<CheckReply>((resolve) => child.once("message", resolve));
     // By its channel, since the settings hold the password.
     child.send({ id, settings: this.#settings }, ignore);
-    const outcome = await waitFor(Promise.race([answered, ended]), "the check to end", wait).catch(
+    const reply = await waitFor(Promise.race([answered, ended]), "the check to end", wait).catch(
       (error: unknown) => {
         if (!hasCode(error, "TIMEOUT")) throw error;
         return `${error.message} If the grid is only busy, raise --check-timeout and --test-timeout.`;
       },
     );
-    if (typeof outcome !== "string") return outcome;
+    if (typeof reply !== "string") return reply;
     await this.stop();
-    return { status: "fails", detail: outcome };
+    return { status: "fails", detail: reply };
   }
 
   async stop(): Promise<void> {
@@ -59,14 +59,14 @@ function start(): { child: ChildProcess; ended: Promise<string> } {
     detached: true,
     stdio: ["ignore", "ignore", "pipe", "ipc"],
   });
-  let lastWords = "";
+  let stderrTail = "";
   child.stderr?.on("data", (chunk: Buffer) => {
-    lastWords = (lastWords + chunk).slice(-1000);
+    stderrTail = (stderrTail + chunk).slice(-1000);
   });
   const ended = new Promise<string>((resolve) => {
     child.on("error", (error) => resolve(`The client could not be started: ${error.message}.`));
     child.on("exit", (status, signal) =>
-      resolve(`The client ${describeExit(status, signal)}. ${lastWords}`.trim()),
+      resolve(`The client ${describeExit(status, signal)}. ${stderrTail}`.trim()),
     );
   });
   return { child, ended };

@@ -14,7 +14,7 @@ import { listOpenSessions } from "../../symphony/applications.js";
 import { type CommandSettings, Commands } from "../../symphony/commands.js";
 import type { Credentials } from "../../symphony/credentials.js";
 import type { Install } from "../../symphony/install.js";
-import type { Order } from "./requests.js";
+import type { ServiceRequest } from "./requests.js";
 import { SESSION_TYPES } from "./scratch-application.js";
 import { printedBy, Transcript } from "./transcript.js";
 
@@ -27,13 +27,13 @@ export interface Check {
   /** It waits for an instance to start, so gets the longer timeout. */
   startsService?: boolean;
   /** Throws if the assumption is wrong. May return, as text, what it saw. */
-  run(trial: Trial): Promise<unknown>;
+  run(context: CheckContext): Promise<unknown>;
 }
 
 /** The check has nothing to test on this grid. */
 export class NotApplicable extends Error {}
 
-export interface TrialSettings {
+export interface CheckSettings {
   install: Install;
   commands: Omit<CommandSettings, "signal">;
   credentials: Credentials;
@@ -60,21 +60,23 @@ export function confirmEqual(what: string, found: unknown, expected: unknown): v
 }
 
 export const bytesOf = (text: string): BytesMessage => new BytesMessage(Buffer.from(text));
-export const orderOf = (order: Order): BytesMessage => bytesOf(JSON.stringify(order));
+export const requestMessage = (request: ServiceRequest): BytesMessage => bytesOf(JSON.stringify(request));
 
-export async function ask<Answer>(session: Session, order: Order): Promise<Answer> {
-  return JSON.parse((await session.submit(orderOf(order), new BytesMessage())).payload.toString()) as Answer;
+export async function ask<Answer>(session: Session, request: ServiceRequest): Promise<Answer> {
+  return JSON.parse(
+    (await session.submit(requestMessage(request), new BytesMessage())).payload.toString(),
+  ) as Answer;
 }
 
 /** Lasts for one check. Its process is ended from outside if that takes too long. */
-export class Trial {
-  readonly settings: TrialSettings;
+export class CheckContext {
+  readonly settings: CheckSettings;
   readonly commands: Commands;
   readonly transcript = new Transcript();
   readonly signal: AbortSignal;
   readonly #connections: Connection[] = [];
 
-  constructor(settings: TrialSettings, signal: AbortSignal) {
+  constructor(settings: CheckSettings, signal: AbortSignal) {
     this.settings = settings;
     this.signal = signal;
     this.commands = new Commands(settings.install, {

@@ -7,7 +7,7 @@ import { MESSAGE_CHECKS } from "./message-checks.js";
 import { SERVICE_CHECKS } from "./service-checks.js";
 import { SLOT_CHECKS } from "./slot-checks.js";
 
-/** In the order that they run. Each comes after those that it needs. */
+/** In the request that they run. Each comes after those that it needs. */
 export const CHECKS: Check[] = [
   ...CONNECTING_CHECKS,
   ...COMMAND_CHECKS,

@@ -9,7 +9,7 @@ import type { Session } from "../../soam/session.js";
 import { shipped } from "../../support/files.js";
 import { describeExit } from "../../support/programs.js";
 import { ignore } from "../../support/waits.js";
-import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./check.js";
+import { ask, bytesOf, type Check, type CheckContext, confirm, confirmEqual } from "./check.js";
 import { type Description, THROWN } from "./requests.js";
 import { SESSION_TYPES } from "./scratch-application.js";
 
@@ -32,20 +32,23 @@ async function nextResult(session: Session): Promise<string> {
 
 /** Leaves a session on the grid, and takes it over from another connection. */
 async function reopened(
-  trial: Trial,
+  context: CheckContext,
   type: string,
   prepare?: (session: Session) => Promise<void>,
 ): Promise<Session> {
-  const connection = await trial.connect();
+  const connection = await context.connect();
   const session = await connection.createSession({ type, collectLater: prepare !== undefined });
   await prepare?.(session);
   await session.detach();
   await connection.close();
-  return (await trial.connect()).openSession(session.id);
+  return (await context.connect()).openSession(session.id);
 }
 
 /** Runs exit-main.ts. Undefined if it exits with its own status, and otherwise how it ended. */
-async function wrongExit({ settings, signal }: Trial, isGuarded: boolean): Promise<string | undefined> {
+async function wrongExit(
+  { settings, signal }: CheckContext,
+  isGuarded: boolean,
+): Promise<string | undefined> {
   const client = [process.execPath, shipped("dist/doctor/conformance/exit-main.js"), String(EXIT_STATUS)];
   const child = spawn("/bin/sh", ["-c", 'ulimit -c 0; exec "$@"', "sh", ...client], {
     env: { ...process.env, SOAM_BRIDGE_KEEP_ABORT: isGuarded ? "" : "1" },
@@ -55,12 +58,12 @@ async function wrongExit({ settings, signal }: Trial, isGuarded: boolean): Promi
   });
   // By its input, since the settings hold the password.
   child.stdin.on("error", ignore).end(JSON.stringify(settings));
-  let lastWords = "";
+  let stderrTail = "";
   child.stderr.on("data", (chunk: Buffer) => {
-    lastWords = (lastWords + chunk).slice(-1000);
+    stderrTail = (stderrTail + chunk).slice(-1000);
   });
   const [status, killedBy] = (await once(child, "close")) as [number | null, NodeJS.Signals | null];
-  return status === EXIT_STATUS ? undefined : `${describeExit(status, killedBy)}. ${lastWords}`.trim();
+  return status === EXIT_STATUS ? undefined : `${describeExit(status, killedBy)}. ${stderrTail}`.trim();
 }
 
 export const CONNECTING_CHECKS: Check[] = [
@@ -69,14 +72,14 @@ export const CONNECTING_CHECKS: Check[] = [
     assumption: "The SDK loads into Node, and connects.",
     needs: ["sdk-compiles", "profile"],
     startsService: true,
-    run: (trial) => trial.connect(),
+    run: (context) => context.connect(),
   },
   {
     id: "signals",
     assumption: "The SDK leaves Node's signal handlers alone.",
     needs: ["connect"],
-    async run(trial) {
-      await trial.session();
+    async run(context) {
+      await context.session();
       for (const name of WATCHED_SIGNALS)
         await Promise.all([once(process, name), process.kill(process.pid, name)]);
     },
@@ -85,10 +88,10 @@ export const CONNECTING_CHECKS: Check[] = [
     id: "clean-exit",
     assumption: "The SDK lets a client exit without aborting.",
     needs: ["connect"],
-    async run(trial) {
-      const bare = await wrongExit(trial, false);
+    async run(context) {
+      const bare = await wrongExit(context, false);
       if (!bare) return;
-      const guarded = await wrongExit(trial, true);
+      const guarded = await wrongExit(context, true);
       throw new Error(
         `Without soam-bridge's guard, a client ${bare}\nWith it, which is the default, it ${guarded ?? "exits with its own status."}`,
       );
@@ -99,9 +102,9 @@ export const CONNECTING_CHECKS: Check[] = [
     assumption: "A Node service starts, with run() off the main thread, and answers.",
     needs: ["connect"],
     startsService: true,
-    async run(trial) {
-      const session = await trial.session();
-      confirmEqual("The echo", await trial.starting(undefined, () => echo(session, "hello")), "hello");
+    async run(context) {
+      const session = await context.session();
+      confirmEqual("The echo", await context.starting(undefined, () => echo(session, "hello")), "hello");
     },
   },
 ];
@@ -113,8 +116,8 @@ export const CLIENT_CHECKS: Check[] = [
     id: "overlapped-sends",
     assumption: "SendOverlapped works with ReceiveAsync, and results match their tasks.",
     needs,
-    async run(trial) {
-      const session = await trial.session();
+    async run(context) {
+      const session = await context.session();
       confirm(
         session.overlapped,
         "The SDK refused SendOverlapped, so each send waits for its acknowledgement.",
@@ -127,8 +130,8 @@ export const CLIENT_CHECKS: Check[] = [
     id: "session-update",
     assumption: "Common data can be updated.",
     needs,
-    async run(trial) {
-      const session = await trial.session({ commonData: bytesOf("first") });
+    async run(context) {
+      const session = await context.session({ commonData: bytesOf("first") });
       await session.update({ commonData: bytesOf("second") });
       confirmEqual(
         "The latest common data",
@@ -141,8 +144,8 @@ export const CLIENT_CHECKS: Check[] = [
     id: "send-while-fetching",
     assumption: "A reopened session can fetch on one thread while it sends on another.",
     needs,
-    async run(trial) {
-      const session = await reopened(trial, SESSION_TYPES.kept);
+    async run(context) {
+      const session = await reopened(context, SESSION_TYPES.kept);
       const slow = ask(session, { op: "hold", ms: 1000, onInterrupt: "return" });
       confirmEqual("The answers", await Promise.all([slow, sleep(200).then(() => echo(session, "late"))]), [
         false,
@@ -155,8 +158,8 @@ export const CLIENT_CHECKS: Check[] = [
     id: "collect-later",
     assumption: "Results that nobody fetches stay on the grid.",
     needs,
-    async run(trial) {
-      const session = await reopened(trial, SESSION_TYPES.kept, async (first) => {
+    async run(context) {
+      const session = await reopened(context, SESSION_TYPES.kept, async (first) => {
         await first.sendTaskInput(bytesOf("kept"));
         // Long enough for a warm instance to finish while the first client is still there.
         await sleep(1000);
@@ -169,14 +172,14 @@ export const CLIENT_CHECKS: Check[] = [
     id: "fetch-one",
     assumption: "A fetch of one result takes only that one from the grid, and it is not sent again.",
     needs,
-    async run(trial) {
-      const session = await reopened(trial, SESSION_TYPES.kept, async (first) => {
+    async run(context) {
+      const session = await reopened(context, SESSION_TYPES.kept, async (first) => {
         for (const text of ["one", "two"]) await first.sendTaskInput(bytesOf(text));
         await sleep(1000);
       });
       const taken = await nextResult(session);
       await session.detach();
-      const next = await (await trial.connect()).openSession(session.id);
+      const next = await (await context.connect()).openSession(session.id);
       confirmEqual("The results", [taken, await nextResult(next)].sort(), ["one", "two"]);
       await next.close();
     },
@@ -185,14 +188,14 @@ export const CLIENT_CHECKS: Check[] = [
     id: "detach",
     assumption: "DetachOnClose keeps a session whose type aborts on a disconnect.",
     needs,
-    run: async (trial) => (await reopened(trial, SESSION_TYPES.plain)).close(),
+    run: async (context) => (await reopened(context, SESSION_TYPES.plain)).close(),
   },
   {
     id: "read-after-close",
     assumption: "An output handle can be read on another thread, after its session has closed.",
     needs,
-    async run(trial) {
-      const session = await trial.session();
+    async run(context) {
+      const session = await context.session();
       await session.sendTaskInput(bytesOf("early"));
       while (session.unread === 0) await sleep(50);
       await session.close();
@@ -203,8 +206,8 @@ export const CLIENT_CHECKS: Check[] = [
     id: "embedded-exception",
     assumption: "A failed task carries the service's own text and code.",
     needs,
-    async run(trial) {
-      const failure = await ask(await trial.session(), { op: "throw" }).catch((error: unknown) => error);
+    async run(context) {
+      const failure = await ask(await context.session(), { op: "throw" }).catch((error: unknown) => error);
       confirm(failure instanceof TaskFailedError, `The task did not fail, but gave ${String(failure)}.`);
       confirmEqual(
         "The exception",
@@ -217,15 +220,15 @@ export const CLIENT_CHECKS: Check[] = [
     id: "empty-message",
     assumption: "A message may be empty.",
     needs,
-    run: async (trial) => confirmEqual("The echo", await echo(await trial.session(), ""), ""),
+    run: async (context) => confirmEqual("The echo", await echo(await context.session(), ""), ""),
   },
   {
     id: "large-message",
     assumption: "A message may be large. This tries 64 MiB.",
     needs,
-    async run(trial) {
+    async run(context) {
       const payload = randomBytes(LARGE_BYTES).fill(0, 0, 1);
-      const reply = await (await trial.session()).submit(new BytesMessage(payload), new BytesMessage());
+      const reply = await (await context.session()).submit(new BytesMessage(payload), new BytesMessage());
       confirm(reply.payload.equals(payload), "The echo differs from what was sent.");
     },
   },

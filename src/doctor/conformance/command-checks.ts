@@ -92,9 +92,9 @@ export const COMMAND_CHECKS: Check[] = [
     id: "view-sessions",
     assumption: "soamview session tells open sessions from finished ones, and counts their tasks.",
     needs: ["connect"],
-    async run(trial) {
-      const { commands, settings } = trial;
-      const session = await trial.session();
+    async run(context) {
+      const { commands, settings } = context;
+      const session = await context.session();
       const isListed = async (): Promise<boolean> =>
         (await listOpenSessions(commands, settings.application)).some(({ id }) => id === session.id);
       const printed = async (): Promise<string> =>

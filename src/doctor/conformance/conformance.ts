@@ -15,23 +15,23 @@ import { parseResourceList, vemInventory } from "../../symphony/inventory.js";
 import { addPackageCommand, removePackageCommand } from "../../symphony/packages.js";
 import { requireSdkFiles, shimFor } from "../../symphony/shim.js";
 import type { Check } from "./check.js";
-import { type Outcome, TrialProcess, type Verdict } from "./check-process.js";
+import { CheckProcess, type CheckReply, type Verdict } from "./check-process.js";
 import { STEPS } from "./checks.js";
 import { redactor } from "./redact.js";
 import { buildScratchApplication } from "./scratch-application.js";
 import { type Declarations, surveyDeclarations, surveyHelp } from "./survey.js";
-import { type Printed, printedBy, redactPrinted, Transcript } from "./transcript.js";
+import { type CommandOutput, printedBy, redactPrinted, Transcript } from "./transcript.js";
 
-export interface Result extends Verdict {
+export interface CheckResult extends Verdict {
   id: string;
   assumption: string;
 }
 
-export interface Findings {
-  results: Result[];
+export interface ConformanceFindings {
+  results: CheckResult[];
   /** What the commands that the checks ran printed. */
-  commands: Printed[];
-  help: Printed[];
+  commands: CommandOutput[];
+  help: CommandOutput[];
   declarations: Declarations[];
 }
 
@@ -45,11 +45,14 @@ export interface ConformanceOptions extends TestOptions {
   build: BuildOptions;
   scratch: string;
   /** Gets each result as it comes, with the site's names still in it. */
-  onResult(result: Result): void;
+  onResult(result: CheckResult): void;
 }
 
 /** The findings are free of credentials and of the site's names. */
-export async function testConformance(site: Commands, options: ConformanceOptions): Promise<Findings> {
+export async function testConformance(
+  site: Commands,
+  options: ConformanceOptions,
+): Promise<ConformanceFindings> {
   const { consumer, python, credentials, scratch, signal, log } = options;
   const { install } = site;
   const application = `SoamBridgeCheck${randomBytes(4).toString("hex")}`;
@@ -67,7 +70,7 @@ export async function testConformance(site: Commands, options: ConformanceOption
   });
   const password = passwordOf(options);
 
-  const results: Result[] = [];
+  const results: CheckResult[] = [];
   const record = (id: string, assumption: string, verdict: Verdict): void => {
     results.push({ id, assumption, ...verdict, detail: redact(verdict.detail) });
     options.onResult({
@@ -98,8 +101,15 @@ export async function testConformance(site: Commands, options: ConformanceOption
   } = await buildScratchApplication({ application, consumer, python }, install, shim, scratch, signal);
   const profileFile = join(scratch, `${application}.xml`);
   await writeFile(profileFile, xml);
-  const trials = new TrialProcess({
-    ...{ install, credentials, application, consumer, python, packageName, profileFile, xml },
+  const checkProcess = new CheckProcess({
+    install,
+    credentials,
+    application,
+    consumer,
+    python,
+    packageName,
+    profileFile,
+    xml,
     commands: { timeoutMs: commands.settings.timeoutMs, logon: commands.settings.logon },
     startTimeoutMs: options.testTimeoutMs,
   });
@@ -124,19 +134,20 @@ export async function testConformance(site: Commands, options: ConformanceOption
     for (const { id, assumption, needs, startsService } of options.checks) {
       const unmet = needs.find((need) => results.find((each) => each.id === need)?.status !== "holds");
       const timeoutMs = startsService ? options.testTimeoutMs : options.checkTimeoutMs;
-      const { printed = [], ...verdict }: Outcome = unmet
+      const { printed = [], ...verdict }: CheckReply = unmet
         ? { status: "skipped", detail: `It needs ${unmet}. ${whySkipped.get(unmet) ?? ""}`.trim() }
-        : await trials.run(id, { signal, timeoutMs });
+        : await checkProcess.run(id, { signal, timeoutMs });
       if (!unmet && verdict.status === "skipped") whySkipped.set(id, verdict.detail);
       for (const each of printed) transcript.add(each);
       record(id, assumption, verdict);
     }
   } finally {
-    await trials.stop();
+    await checkProcess.stop();
     await step("removal", () => remove(commands.uninterruptible(), removals));
     await removeStartLogs(install, readProfile(xml));
   }
-  const redacted = (all: Printed[]): Printed[] => all.map((each) => redactPrinted(each, application, redact));
+  const redacted = (all: CommandOutput[]): CommandOutput[] =>
+    all.map((each) => redactPrinted(each, application, redact));
   const include = join(install.sdk, "include");
   return {
     results,

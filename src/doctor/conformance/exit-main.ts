@@ -1,10 +1,10 @@
-// A client that connects, closes in order, and exits with the status that it is given.
+// A client that connects, closes in request, and exits with the status that it is given.
 import { json } from "node:stream/consumers";
 import { connect } from "../../soam/connection.js";
-import type { TrialSettings } from "./check.js";
+import type { CheckSettings } from "./check.js";
 import { SESSION_TYPES } from "./scratch-application.js";
 
-const { application, credentials } = (await json(process.stdin)) as TrialSettings;
+const { application, credentials } = (await json(process.stdin)) as CheckSettings;
 const connection = await connect(application, credentials);
 await (await connection.createSession({ type: SESSION_TYPES.plain })).close();
 await connection.close();

@@ -10,7 +10,14 @@ import type { Session } from "../../soam/session.js";
 import type { ByteEncoding, InputStream } from "../../soam/streams.js";
 import { ignore } from "../../support/waits.js";
 import { missingPythonApi } from "../../symphony/python-api.js";
-import { type Check, confirm, confirmEqual, NotApplicable, orderOf, type Trial } from "./check.js";
+import {
+  type Check,
+  type CheckContext,
+  confirm,
+  confirmEqual,
+  NotApplicable,
+  requestMessage,
+} from "./check.js";
 import { EVERY_BYTE, SAMPLE_VALUES, Values } from "./requests.js";
 import { PYTHON_SERVICES } from "./scratch-application.js";
 
@@ -19,13 +26,13 @@ const reading = (onDeserialize: (stream: InputStream) => void): Message => ({
   onDeserialize,
 });
 
-async function readValues<Output extends Message>(trial: Trial, output: Output): Promise<Output> {
-  return (await trial.session()).submit(orderOf({ op: "write-values" }), output);
+async function readValues<Output extends Message>(context: CheckContext, output: Output): Promise<Output> {
+  return (await context.session()).submit(requestMessage({ op: "write-values" }), output);
 }
 
 async function confirmEncoding(session: Session, encoding: ByteEncoding): Promise<void> {
   const { payload } = await session.submit(
-    orderOf({ op: "write-bytes", encoding }),
+    requestMessage({ op: "write-bytes", encoding }),
     new BytesMessage(undefined, { encoding }),
   );
   confirm(payload.equals(EVERY_BYTE), `The bytes changed on the way, with the encoding ${encoding}.`);
@@ -36,9 +43,9 @@ export const MESSAGE_CHECKS: Check[] = [
     id: "stream-off-thread",
     assumption: "A stream can be read from another thread while its own waits in onDeserialize.",
     needs: ["run-off-main-thread"],
-    run: (trial) =>
+    run: (context) =>
       readValues(
-        trial,
+        context,
         reading((stream) => stream.readBoolean()),
       ),
   },
@@ -46,23 +53,23 @@ export const MESSAGE_CHECKS: Check[] = [
     id: "stream-types",
     assumption: "Streams carry each type of the SDK manual unchanged.",
     needs: ["stream-off-thread"],
-    run: async (trial) =>
-      confirmEqual("The values", (await readValues(trial, new Values())).values, SAMPLE_VALUES),
+    run: async (context) =>
+      confirmEqual("The values", (await readValues(context, new Values())).values, SAMPLE_VALUES),
   },
   {
     id: "stream-errors",
     assumption: "Streams detect a read of the wrong type, or past the end.",
     needs: ["stream-off-thread"],
-    async run(trial) {
+    async run(context) {
       const mistakes = {
         "of the wrong type": reading((stream) => stream.readInt8()),
         "past the end": reading((stream) => [new Values().onDeserialize(stream), stream.readInt32()]),
       };
       for (const [how, message] of Object.entries(mistakes)) {
-        const outcome = await readValues(trial, message).catch((error: unknown) => error);
+        const result = await readValues(context, message).catch((error: unknown) => error);
         confirm(
-          hasCode(outcome, "BAD_MESSAGE"),
-          `A read ${how} ${outcome === message ? "gave a value" : `gave: ${messageOf(outcome)}`}.`,
+          hasCode(result, "BAD_MESSAGE"),
+          `A read ${how} ${result === message ? "gave a value" : `gave: ${messageOf(result)}`}.`,
         );
       }
     },
@@ -71,8 +78,8 @@ export const MESSAGE_CHECKS: Check[] = [
     id: "byte-encodings",
     assumption: "SoamDataBlock, and writeBytes with readBytes, carry bytes unchanged.",
     needs: ["run-off-main-thread"],
-    async run(trial) {
-      const session = await trial.session();
+    async run(context) {
+      const session = await context.session();
       for (const encoding of ["data-block", "length-prefixed"] as const)
         await confirmEncoding(session, encoding);
     },
@@ -81,9 +88,9 @@ export const MESSAGE_CHECKS: Check[] = [
     id: "byte-array-calls",
     assumption: "Where the SDK has writeByteArray and readByteArray, they carry bytes unchanged.",
     needs: ["run-off-main-thread"],
-    async run(trial) {
+    async run(context) {
       if ((await Hub.shared()).native.lacksByteArrayCalls()) throw new NotApplicable("This SDK lacks them.");
-      await confirmEncoding(await trial.session(), "byte-array");
+      await confirmEncoding(await context.session(), "byte-array");
     },
   },
   {
@@ -91,16 +98,16 @@ export const MESSAGE_CHECKS: Check[] = [
     assumption: "lib64 has a pythonapi folder for the hosts' Python, and a service on it answers.",
     needs: ["connect"],
     startsService: true,
-    async run(trial) {
-      const { install, python } = trial.settings;
+    async run(context) {
+      const { install, python } = context.settings;
       const pythonVersion = await pythonVersionOf(python);
       const missing = pythonVersion && (await missingPythonApi(install, pythonVersion));
       if (missing) throw new NotApplicable(`${missing} Give --python one of those.`);
       const serviceName = PYTHON_SERVICES.ping;
-      const session = await trial.session({ serviceName });
+      const session = await context.session({ serviceName });
       // The reply is left unread, since how its bytes travel is another check.
       await session.sendTaskInput(new BytesMessage(EVERY_BYTE));
-      const { value } = await trial.starting(serviceName, () =>
+      const { value } = await context.starting(serviceName, () =>
         session.results(() => new BytesMessage(), { count: 1 }).next(),
       );
       if (value && !value.ok && !hasCode(value.error, "BAD_MESSAGE")) throw value.error;
@@ -111,8 +118,8 @@ export const MESSAGE_CHECKS: Check[] = [
     assumption: "DefaultByteArrayMessage matches Python's write_byte_array.",
     needs: ["python-service"],
     startsService: true,
-    async run(trial) {
-      const session = await trial.session({ serviceName: PYTHON_SERVICES.bytes });
+    async run(context) {
+      const session = await context.session({ serviceName: PYTHON_SERVICES.bytes });
       const matching: string[] = [];
       for (const encoding of BYTE_ENCODINGS) {
         const reply = await session
@@ -130,8 +137,8 @@ export const MESSAGE_CHECKS: Check[] = [
     assumption: "Python's DefaultTextMessage is one string, as TextMessage is.",
     needs: ["python-service", "stream-off-thread"],
     startsService: true,
-    async run(trial) {
-      const session = await trial.session({ serviceName: PYTHON_SERVICES.text });
+    async run(context) {
+      const session = await context.session({ serviceName: PYTHON_SERVICES.text });
       confirmEqual(
         "The echo",
         (await session.submit(new TextMessage("hello"), new TextMessage())).text,

@@ -14,7 +14,7 @@ const ADDRESS =
 const DOMAIN_NAME = /(?<![\w./-])[a-z][\w-]*(?:\.[a-z][\w-]*){2,}/gi;
 
 export function redactor(secrets: Secrets): (text: string) => string {
-  const stands = new Map<string, string>();
+  const replacements = new Map<string, string>();
   const words: string[] = [];
   for (const [kind, values] of Object.entries(secrets) as [keyof Secrets, (string | undefined)[]][]) {
     for (const [index, value] of [...new Set(values)].entries()) {
@@ -22,8 +22,8 @@ export function redactor(secrets: Secrets): (text: string) => string {
       // Hosts stay apart, since which line names which host is what a reader of the report needs.
       const forms = kind === "HOST" ? [value, value.split(".")[0] as string] : [value];
       for (const form of forms.filter((each) => !/^\d*$/.test(each) || each === value)) {
-        if (!stands.has(form.toLowerCase()))
-          stands.set(form.toLowerCase(), kind === "HOST" ? `HOST${index + 1}` : kind);
+        if (!replacements.has(form.toLowerCase()))
+          replacements.set(form.toLowerCase(), kind === "HOST" ? `HOST${index + 1}` : kind);
         const literal = form.replace(
           /[^\w]/g,
           (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
@@ -37,7 +37,7 @@ export function redactor(secrets: Secrets): (text: string) => string {
   const named = new RegExp(words.sort((a, b) => b.length - a.length).join("|") || "(?!)", "gi");
   return (text) =>
     text
-      .replace(named, (found) => stands.get(found.toLowerCase()) ?? "HIDDEN")
+      .replace(named, (found) => replacements.get(found.toLowerCase()) ?? "HIDDEN")
       .replace(ADDRESS, "ADDRESS")
       .replace(DOMAIN_NAME, "HOST");
 }

@@ -2,7 +2,7 @@
 import { Message } from "../../soam/message.js";
 import type { ByteEncoding, InputStream, OutputStream } from "../../soam/streams.js";
 
-export type Order =
+export type ServiceRequest =
   | { op: "describe" | "reread" | "spawn" | "throw" | "write-values" }
   | { op: "write-bytes"; encoding: ByteEncoding }
   /** Keeps its slot. `mark` names it in later descriptions. */
@@ -67,20 +67,16 @@ export class Values extends Message {
 
   override onDeserialize(stream: InputStream): void {
     this.values = [
-      ...[
-        stream.readBoolean(),
-        stream.readInt8(),
-        stream.readInt16(),
-        stream.readUint16(),
-        stream.readInt32(),
-      ],
-      ...[
-        stream.readUint32(),
-        stream.readInt64(),
-        stream.readUint64(),
-        stream.readFloat(),
-        stream.readDouble(),
-      ],
+      stream.readBoolean(),
+      stream.readInt8(),
+      stream.readInt16(),
+      stream.readUint16(),
+      stream.readInt32(),
+      stream.readUint32(),
+      stream.readInt64(),
+      stream.readUint64(),
+      stream.readFloat(),
+      stream.readDouble(),
       stream.readString(),
     ];
   }

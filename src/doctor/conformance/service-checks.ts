@@ -5,8 +5,8 @@ import type { Session } from "../../soam/session.js";
 import { ignore } from "../../support/waits.js";
 import { viewApplication } from "../../symphony/applications.js";
 import { listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
-import { ask, bytesOf, type Check, confirm, confirmEqual, type Trial } from "./check.js";
-import { type Description, type Order, OUTLAST_MS } from "./requests.js";
+import { ask, bytesOf, type Check, type CheckContext, confirm, confirmEqual } from "./check.js";
+import { type Description, OUTLAST_MS, type ServiceRequest } from "./requests.js";
 import { BRIEF_PERIOD, GRACE_PERIOD, SESSION_TYPES, TIMED_SERVICE } from "./scratch-application.js";
 
 const HOLD_MS = 20_000;
@@ -16,24 +16,24 @@ const describe = (session: Session): Promise<Description> => ask(session, { op: 
 
 /** Returns once the task is running. `interrupted` is its result. */
 async function startHolding(
-  trial: Trial,
-  how: Pick<Extract<Order, { op: "hold" }>, "mark" | "onInterrupt">,
+  context: CheckContext,
+  how: Pick<Extract<ServiceRequest, { op: "hold" }>, "mark" | "onInterrupt">,
   type: string = SESSION_TYPES.plain,
 ): Promise<{ session: Session; interrupted: Promise<boolean> }> {
-  const session = await trial.session({ type });
+  const session = await context.session({ type });
   const interrupted = ask<boolean>(session, { op: "hold", ms: HOLD_MS, ...how });
   interrupted.catch(ignore);
-  await trial.untilRunning(session, 1);
+  await context.untilRunning(session, 1);
   return { session, interrupted };
 }
 
 /** Only the instance that had the task knows, and a task cannot choose its instance. */
 async function interruptOf(
-  trial: Trial,
+  context: CheckContext,
   mark: string,
   rounds = Number.POSITIVE_INFINITY,
 ): Promise<Description["interrupts"][string] | undefined> {
-  const session = await trial.session();
+  const session = await context.session();
   for (let round = 0; round < rounds; round++) {
     const answers = await Promise.all(Array.from({ length: 8 }, () => describe(session)));
     const found = answers.find(({ interrupts }) => interrupts[mark])?.interrupts[mark];
@@ -48,26 +48,26 @@ export const SERVICE_CHECKS: Check[] = [
     id: "child-process",
     assumption: "A service can start a child process.",
     needs,
-    run: async (trial) =>
-      confirmEqual("Its output", await ask(await trial.session(), { op: "spawn" }), "child"),
+    run: async (context) =>
+      confirmEqual("Its output", await ask(await context.session(), { op: "spawn" }), "child"),
   },
   {
     id: "reread-input",
     assumption: "A task's input can be read again, also after a read as the wrong message.",
     needs,
-    async run(trial) {
-      const order = { op: "reread" } as const;
-      confirmEqual("The last read", await ask(await trial.session(), order), JSON.stringify(order));
+    async run(context) {
+      const request = { op: "reread" } as const;
+      confirmEqual("The last read", await ask(await context.session(), request), JSON.stringify(request));
     },
   },
   {
     id: "view-tasks",
     assumption: "soamview task -s running has a row for each task, with its host.",
     needs: [...needs, "view-sessions", "egosh-resources"],
-    async run(trial) {
-      const { commands, settings } = trial;
+    async run(context) {
+      const { commands, settings } = context;
       const hosts = new Set((await listResources(commands)).map(({ name }) => shortHostName(name)));
-      await startHolding(trial, { onInterrupt: "return" });
+      await startHolding(context, { onInterrupt: "return" });
       // For the report, which then shows the counts of an application that is at work.
       await viewApplication(commands, settings.application);
       const located = await locateRunningTasks(commands, settings.application, hosts);
@@ -78,15 +78,15 @@ export const SERVICE_CHECKS: Check[] = [
     id: "enter-needs-data",
     assumption: "Enter and leave are called only with common data.",
     needs,
-    run: async (trial) =>
-      confirmEqual("Calls of onSessionEnter", (await describe(await trial.session())).commonData.length, 0),
+    run: async (context) =>
+      confirmEqual("Calls of onSessionEnter", (await describe(await context.session())).commonData.length, 0),
   },
   {
     id: "every-update",
     assumption: "An instance that enters late gets every update in turn.",
     needs: ["session-update"],
-    async run(trial) {
-      const session = await trial.session({ commonData: bytesOf("1") });
+    async run(context) {
+      const session = await context.session({ commonData: bytesOf("1") });
       for (const text of ["2", "3"]) await session.update({ commonData: bytesOf(text) });
       confirmEqual("The common data", (await describe(session)).commonData, ["1", "2", "3"]);
     },
@@ -95,12 +95,12 @@ export const SERVICE_CHECKS: Check[] = [
     id: "interrupt",
     assumption: "onServiceInterrupt comes while onInvoke is running.",
     needs: [...needs, "view-sessions"],
-    async run(trial) {
-      const { session, interrupted } = await startHolding(trial, {
+    async run(context) {
+      const { session, interrupted } = await startHolding(context, {
         mark: "suspension",
         onInterrupt: "return",
       });
-      await trial.control("suspend", session);
+      await context.control("suspend", session);
       confirm(await interrupted, "The task ran on after its session was suspended.");
     },
   },
@@ -108,9 +108,10 @@ export const SERVICE_CHECKS: Check[] = [
     id: "interrupt-kind",
     assumption: "getLastInterruptEvent tells a suspension from a kill.",
     needs: ["interrupt"],
-    async run(trial) {
-      await (await startHolding(trial, { mark: "kill", onInterrupt: "return" })).session.close();
-      const [suspension, kill] = [await interruptOf(trial, "suspension"), await interruptOf(trial, "kill")];
+    async run(context) {
+      await (await startHolding(context, { mark: "kill", onInterrupt: "return" })).session.close();
+      const suspension = await interruptOf(context, "suspension");
+      const kill = await interruptOf(context, "kill");
       confirmEqual("The events", [suspension?.type, kill?.type], ["suspended", "killed"]);
       return `A grace period of ${GRACE_PERIOD} in the profile is given as ${suspension?.gracePeriod}.`;
     },
@@ -119,11 +120,11 @@ export const SERVICE_CHECKS: Check[] = [
     id: "suspension-is-free",
     assumption: "A task that throws after a suspension runs again without using a retry.",
     needs: ["interrupt"],
-    async run(trial) {
-      const { session, interrupted } = await startHolding(trial, { mark: "free", onInterrupt: "throw" });
-      await trial.control("suspend", session);
-      await trial.untilRunning(session, 0);
-      await trial.control("resume", session);
+    async run(context) {
+      const { session, interrupted } = await startHolding(context, { mark: "free", onInterrupt: "throw" });
+      await context.control("suspend", session);
+      await context.untilRunning(session, 0);
+      await context.control("resume", session);
       await interrupted;
     },
   },
@@ -131,14 +132,14 @@ export const SERVICE_CHECKS: Check[] = [
     id: "grace-unit",
     assumption: "suspendGracePeriod is in seconds.",
     needs: ["interrupt"],
-    async run(trial) {
+    async run(context) {
       const { session, interrupted } = await startHolding(
-        trial,
+        context,
         { onInterrupt: "outlast" },
         SESSION_TYPES.brief,
       );
-      await trial.control("suspend", session);
-      await trial.untilRunning(session, 0);
+      await context.control("suspend", session);
+      await context.untilRunning(session, 0);
       const finished = await Promise.race([interrupted.catch(() => false), sleep(1000, false)]);
       confirm(finished, `With a suspendGracePeriod of ${BRIEF_PERIOD}, a task was ended within 1 s.`);
     },
@@ -147,12 +148,12 @@ export const SERVICE_CHECKS: Check[] = [
     id: "cleanup-unit",
     assumption: "taskCleanupPeriod is in seconds.",
     needs: ["interrupt"],
-    async run(trial) {
+    async run(context) {
       const how = { mark: "cleanup", onInterrupt: "outlast" } as const;
-      await (await startHolding(trial, how, SESSION_TYPES.brief)).session.close();
+      await (await startHolding(context, how, SESSION_TYPES.brief)).session.close();
       await sleep(OUTLAST_MS);
       confirm(
-        await interruptOf(trial, how.mark, 15),
+        await interruptOf(context, how.mark, 15),
         `With a taskCleanupPeriod of ${BRIEF_PERIOD}, no instance is found whose task went on for 1 s.`,
       );
     },
@@ -162,12 +163,12 @@ export const SERVICE_CHECKS: Check[] = [
     assumption: "A Timeout's duration is in seconds.",
     needs,
     startsService: true,
-    async run(trial) {
+    async run(context) {
       const { name, seconds } = TIMED_SERVICE;
-      const session = await trial.session({ serviceName: name });
+      const session = await context.session({ serviceName: name });
       const hold = (ms: number): Promise<unknown> =>
         ask(session, { op: "hold", ms, onInterrupt: "return" }).catch((error: unknown) => error);
-      const short = await trial.starting(name, () => hold(100));
+      const short = await context.starting(name, () => hold(100));
       confirm(short === false, `With a duration of ${seconds}, a task of 0.1 s failed: ${messageOf(short)}`);
       confirm(
         hasCode(await hold(HOLD_MS), "TASK_FAILED"),
@@ -179,8 +180,8 @@ export const SERVICE_CHECKS: Check[] = [
     id: "variables",
     assumption: "SOAM_HOME and SOAM_DEPLOY_DIR are substituted in a service's variables.",
     needs,
-    async run(trial) {
-      const { variables, deployDirectory } = await describe(await trial.session());
+    async run(context) {
+      const { variables, deployDirectory } = await describe(await context.session());
       const trimmed = (path: string): string => path.replace(/\/+$/, "");
       confirm(variables.home.startsWith("/"), `SOAM_HOME gave "${variables.home}".`);
       confirmEqual("SOAM_DEPLOY_DIR", trimmed(variables.deployDirectory), trimmed(deployDirectory));
@@ -191,9 +192,9 @@ export const SERVICE_CHECKS: Check[] = [
     id: "path",
     assumption: "An instance gets the PATH that its profile sets.",
     needs,
-    run: async (trial) =>
+    run: async (context) =>
       confirm(
-        (await describe(await trial.session())).hasProfilePath,
+        (await describe(await context.session())).hasProfilePath,
         "The instance has no PATH from its profile.",
       ),
   },
@@ -201,7 +202,7 @@ export const SERVICE_CHECKS: Check[] = [
     id: "run-bits",
     assumption: "A package's programs can be run, by their modes or by its deployment.xml.",
     needs,
-    run: async (trial) =>
-      confirm((await describe(await trial.session())).canRunProgram, "A program lost its run bit."),
+    run: async (context) =>
+      confirm((await describe(await context.session())).canRunProgram, "A program lost its run bit."),
   },
 ];

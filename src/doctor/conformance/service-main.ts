@@ -13,10 +13,10 @@ import { ignore } from "../../support/waits.js";
 import {
   type Description,
   EVERY_BYTE,
-  type Order,
   OUTLAST_MS,
   PROFILE_PATH,
   PROGRAM,
+  type ServiceRequest,
   THROWN,
   Values,
 } from "./requests.js";
@@ -33,7 +33,7 @@ function readAgain(task: TaskContext): string {
   return task.populateTaskInput(new BytesMessage()).payload.toString();
 }
 
-class Witness extends ServiceContainer {
+class ConformanceService extends ServiceContainer {
   readonly #instance = randomUUID();
   #entries = 0;
   #deployDirectory = "";
@@ -60,14 +60,14 @@ class Witness extends ServiceContainer {
 
   override async onInvoke(task: TaskContext): Promise<void> {
     const input = task.populateTaskInput(new BytesMessage());
-    const isOrder = input.payload.subarray(0, 1).toString() === "{";
+    const isRequest = input.payload.subarray(0, 1).toString() === "{";
     task.setTaskOutput(
-      isOrder ? await this.#obey(JSON.parse(input.payload.toString()) as Order, task) : input,
+      isRequest ? await this.#answer(JSON.parse(input.payload.toString()) as ServiceRequest, task) : input,
     );
   }
 
-  async #obey(order: Order, task: TaskContext): Promise<Message> {
-    switch (order.op) {
+  async #answer(request: ServiceRequest, task: TaskContext): Promise<Message> {
+    switch (request.op) {
       case "describe":
         return json(this.#describe(task));
       case "reread":
@@ -79,15 +79,15 @@ class Witness extends ServiceContainer {
       case "write-values":
         return new Values();
       case "write-bytes":
-        return new BytesMessage(EVERY_BYTE, { encoding: order.encoding });
+        return new BytesMessage(EVERY_BYTE, { encoding: request.encoding });
       case "hold":
-        return json(await this.#hold(order, task));
+        return json(await this.#hold(request, task));
     }
   }
 
   /** Returns whether it was interrupted. */
   async #hold(
-    { ms, mark = "", onInterrupt }: Extract<Order, { op: "hold" }>,
+    { ms, mark = "", onInterrupt }: Extract<ServiceRequest, { op: "hold" }>,
     { signal }: TaskContext,
   ): Promise<boolean> {
     // A task that runs again after an interrupt has nothing to wait for.
@@ -121,4 +121,4 @@ class Witness extends ServiceContainer {
   }
 }
 
-await new Witness().run();
+await new ConformanceService().run();

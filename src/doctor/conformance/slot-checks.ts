@@ -3,7 +3,7 @@ import { writeFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { makeProfile, setting } from "../../deploy/templates.js";
 import { editionOf } from "../../symphony/install.js";
-import { ask, bytesOf, type Check, confirm, NotApplicable, type Trial } from "./check.js";
+import { ask, bytesOf, type Check, type CheckContext, confirm, NotApplicable } from "./check.js";
 import type { Description } from "./requests.js";
 
 const IDLE_SECONDS = 3;
@@ -12,10 +12,10 @@ const needs = ["run-off-main-thread"];
 
 /** Starts one instance under these settings. `after` leaves it idle for some seconds, and then sends another task. */
 async function startInstance(
-  trial: Trial,
+  context: CheckContext,
   consumer: { taskLowWaterMark: number; enableStandbyService: boolean },
 ): Promise<{ first: Description; after(seconds: number): Promise<Description> }> {
-  const { application, profileFile } = trial.settings;
+  const { application, profileFile } = context.settings;
   const { xml } = await makeProfile(
     application,
     { kind: "plain", file: profileFile },
@@ -23,17 +23,20 @@ async function startInstance(
   );
   const file = profileFile.replace(/\.xml$/, "-idle.xml");
   await writeFile(file, xml);
-  await trial.commands.run("soamreg", [file, "-f"]);
-  const session = await trial.session({ commonData: bytesOf("1") });
+  await context.commands.run("soamreg", [file, "-f"]);
+  const session = await context.session({ commonData: bytesOf("1") });
   const describe = (): Promise<Description> => ask(session, { op: "describe" });
   return {
-    first: await trial.starting(undefined, describe),
+    first: await context.starting(undefined, describe),
     after: (seconds) => sleep(seconds * 1000).then(describe),
   };
 }
 
-async function confirmKept(trial: Trial, consumer: Parameters<typeof startInstance>[1]): Promise<string> {
-  const { first, after } = await startInstance(trial, consumer);
+async function confirmKept(
+  context: CheckContext,
+  consumer: Parameters<typeof startInstance>[1],
+): Promise<string> {
+  const { first, after } = await startInstance(context, consumer);
   const started = performance.now();
   const { instance, entries } = await after(IDLE_SECONDS);
   const tookMs = Math.round(performance.now() - started - IDLE_SECONDS * 1000);
@@ -48,8 +51,8 @@ export const SLOT_CHECKS: Check[] = [
     assumption: "With a taskLowWaterMark of 1 and no standby, an idle instance is ended.",
     needs,
     startsService: true,
-    async run(trial) {
-      const { first, after } = await startInstance(trial, {
+    async run(context) {
+      const { first, after } = await startInstance(context, {
         taskLowWaterMark: 1,
         enableStandbyService: false,
       });
@@ -63,17 +66,17 @@ export const SLOT_CHECKS: Check[] = [
     assumption: "With a taskLowWaterMark of 0, an idle instance stays.",
     needs,
     startsService: true,
-    run: (trial) => confirmKept(trial, { taskLowWaterMark: 0, enableStandbyService: false }),
+    run: (context) => confirmKept(context, { taskLowWaterMark: 0, enableStandbyService: false }),
   },
   {
     id: "standby",
     assumption: "With enableStandbyService, an idle instance stays, and gets the next task.",
     needs,
     startsService: true,
-    async run(trial) {
-      if (editionOf(trial.settings.install) === "developer")
+    async run(context) {
+      if (editionOf(context.settings.install) === "developer")
         throw new NotApplicable("Developer Edition ignores standby services.");
-      return confirmKept(trial, { taskLowWaterMark: 1, enableStandbyService: true });
+      return confirmKept(context, { taskLowWaterMark: 1, enableStandbyService: true });
     },
   },
 ];

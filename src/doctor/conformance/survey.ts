@@ -5,7 +5,7 @@ import { hasCode, messageOf } from "../../errors.js";
 import { listFiles } from "../../support/files.js";
 import { Commands } from "../../symphony/commands.js";
 import { type BuildOptions, compiles } from "../../symphony/compiler.js";
-import { type Printed, printedBy } from "./transcript.js";
+import { type CommandOutput, printedBy } from "./transcript.js";
 
 export interface Declarations {
   feature: string;
@@ -68,9 +68,9 @@ const FEATURES = [
   },
 ];
 
-export async function surveyHelp({ install, settings }: Commands): Promise<Printed[]> {
+export async function surveyHelp({ install, settings }: Commands): Promise<CommandOutput[]> {
   const commands = new Commands(install, { ...settings, logon: undefined });
-  const help: Printed[] = [];
+  const help: CommandOutput[] = [];
   for (const name of COMMANDS.filter((each) => commands.find(each))) {
     const finished = await commands.attempt(name, ["-h"]).catch((error: unknown) => {
       if (hasCode(error, "ABORTED")) throw error;

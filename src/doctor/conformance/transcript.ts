@@ -1,7 +1,7 @@
 // What Symphony's commands printed, kept so that one run on a real grid shows their layouts. Pure.
 import type { Finished } from "../../support/programs.js";
 
-export interface Printed {
+export interface CommandOutput {
   command: string;
   status: number | null;
   stdout: string;
@@ -17,7 +17,7 @@ const MAX_CHARACTERS = 16_000;
 const KNOWN_WORD =
   /^(enabled|disabled|ok|closed|unavail|ComputeHosts|ManagementHosts|InternalResourceGroup|HOST\d*|CONSUMER|USER|FOLDER|ADDRESS|PASSWORD|\d+[KMGT]?)$/;
 
-export function printedBy(command: string, { status, stdout, stderr }: Finished): Printed {
+export function printedBy(command: string, { status, stdout, stderr }: Finished): CommandOutput {
   // Whole lines only, since redaction would not know half of a name.
   const bounded = (text: string): string =>
     text.length > MAX_CHARACTERS ? text.slice(0, text.lastIndexOf("\n", MAX_CHARACTERS - 1) + 1) : text;
@@ -27,14 +27,14 @@ export function printedBy(command: string, { status, stdout, stderr }: Finished)
 
 /** Keeps one run of each command line: the one that printed most. */
 export class Transcript {
-  readonly #byCommand = new Map<string, Printed>();
+  readonly #byCommand = new Map<string, CommandOutput>();
 
-  get entries(): Printed[] {
+  get entries(): CommandOutput[] {
     return [...this.#byCommand.values()];
   }
 
-  readonly add = (printed: Printed): void => {
-    const size = ({ stdout, stderr }: Printed): number => stdout.length + stderr.length;
+  readonly add = (printed: CommandOutput): void => {
+    const size = ({ stdout, stderr }: CommandOutput): number => stdout.length + stderr.length;
     const key = printed.command.replace(/:\d+/, ":SESSION");
     const earlier = this.#byCommand.get(key);
     if (earlier ? size(printed) > size(earlier) : this.#byCommand.size < MAX_COMMANDS)
@@ -44,10 +44,10 @@ export class Transcript {
 
 /** A command that is not about the scratch application may list the site's own, which no redactor knows by name. */
 export function redactPrinted(
-  printed: Printed,
+  printed: CommandOutput,
   application: string,
   redact: (text: string) => string,
-): Printed {
+): CommandOutput {
   const { command, stdout, stderr } = printed;
   const isOurs = command.includes(application) || /^symping\b| -h$/.test(command);
   const clean = (text: string): string => (isOurs ? redact(text) : maskListing(redact(text), application));
