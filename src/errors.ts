@@ -18,6 +18,7 @@ export type SoamErrorCode =
   | "TASK_FAILED"
   | "TIMEOUT";
 
+/** Every error that soam-bridge raises on purpose is one of these. Branch on its `code`. */
 export class SoamError extends Error {
   override name = "SoamError";
   readonly code: SoamErrorCode;
@@ -42,6 +43,7 @@ export class AbortError extends SoamError {
   }
 }
 
+/** A wait went on for longer than its timeout. */
 export class TimeoutError extends SoamError {
   override name = "TimeoutError";
 

@@ -47,7 +47,7 @@ class Api {
   std::atomic<int> users_{0};
 };
 
-// Nothing says that callbacks stop once a session has closed, so this outlives the session.
+// Passes a session's callbacks on. It outlives the session, since callbacks might still come after a close.
 class Relay : public soam::SessionCallback {
  public:
   Relay(Events& events, uint64_t session, const std::shared_ptr<Submissions>& submissions)
@@ -78,6 +78,7 @@ struct SessionSettings {
   std::shared_ptr<soam::Message> commonData;
 };
 
+// One connection to an application, and the thread that opens it and creates its sessions.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   explicit Connection(Events& events) : events_(events), thread_(Jobs::onNewThread()) {}
@@ -151,6 +152,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   soam::ConnectionPtr connection_;
 };
 
+// One session, and the threads that send its tasks, watch the sends and fetch its results.
 class Session : public std::enable_shared_from_this<Session> {
  public:
   Session(Events& events, Outputs& outputs, uint64_t id, const std::shared_ptr<Connection>& connection)
@@ -252,7 +254,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::string start(uint64_t id, SessionSettings settings) {
     const auto relay = std::make_shared<Relay>(events_, id, submissions_);
     const auto create = [&] { session_ = connection_->startSession(settings, relay); };
-    // If the SDK refuses for some other reason, the plain attempt says so in its turn.
+    // Overlapped sends are tried first. If that fails for any other reason, the second try reports it.
     overlapped_ = (settings.options & SB_OVERLAP) && !attempt(create).happened;
     if (overlapped_) {
       const std::shared_ptr<Submissions> submissions = submissions_;

@@ -14,6 +14,7 @@
 
 namespace bridge {
 
+// A queue of functions that one thread runs in order.
 class Jobs {
  public:
   // The thread is detached because the SDK may block for ever, and that must not hold up an exit.
@@ -40,7 +41,7 @@ class Jobs {
     outcome.get().raise();
   }
 
-  // serve returns once what is already posted has run.
+  // Makes serve() return once the jobs that are already posted have run.
   void finish() {
     {
       std::lock_guard<std::mutex> lock(mutex_);

@@ -10,6 +10,7 @@ namespace bridge {
 // Passes a message to the SDK call that fills it, such as populateTaskInput.
 typedef std::function<void(soam::Message&)> Populate;
 
+// A message whose onSerialize calls a function.
 class Outgoing : public soam::Message {
  public:
   explicit Outgoing(std::function<void(soam::OutputStreamPtr&)> write) : write_(std::move(write)) {}
@@ -24,6 +25,7 @@ class Outgoing : public soam::Message {
   const std::function<void(soam::OutputStreamPtr&)> write_;
 };
 
+// A message whose onDeserialize calls a function.
 class Incoming : public soam::Message {
  public:
   explicit Incoming(std::function<void(soam::InputStreamPtr&)> read) : read_(std::move(read)) {}

@@ -116,7 +116,7 @@ class Service : public soam::ServiceContainer {
   void setOutput(int type, const void* data, size_t size) {
     const std::shared_ptr<Call> call = current();
     if (!call->task || type == SB_ABSENT) throw std::logic_error("Only a task can have an output.");
-    // A copy costs less than a turn on the handler's thread, so this waits until that thread goes on anyway.
+    // Copying a small output costs less than a switch to the handler's thread, which sets it when it resumes.
     const bool waits = type == SB_DEFAULT_MESSAGE && size <= MaxCopiedBytes;
     if (!waits) call->thread->call([&] { (*call->task)->setTaskOutput(*borrowMessage(type, data, size)); });
     call->output = waits ? copyMessage(type, data, size) : nullptr;
@@ -173,8 +173,8 @@ class Service : public soam::ServiceContainer {
     std::lock_guard<std::mutex> oneAtATime(handling_);
     const auto call = std::make_shared<Call>();
     call->task = task;
-    // A handler has only its session to tell it which message comes, so it will read this as it read the last.
-    // Reading it now saves a turn on this thread. After a wrong guess it is read again.
+    // The tasks of a session usually carry one kind of message, so if the last was read as bytes, so is this.
+    // Reading it now saves a thread switch. After a wrong guess it is read again.
     if (task && bytesSession_ == texts[0]) {
       const Populate populate = [task](soam::Message& message) { (*task)->populateTaskInput(message); };
       call->hasInput = !attempt([&] { call->input = readByteMessage(populate, SB_DEFAULT_MESSAGE); }).happened;

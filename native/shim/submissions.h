@@ -100,7 +100,7 @@ class Submissions {
     }
   }
 
-  // Learns the fate of overlapped sends. Runs on a thread of its own until stop().
+  // Waits for overlapped sends to be acknowledged or to fail. Runs on a thread of its own until stop().
   void watch() {
     while (const SentPtr oldest = waitForOldest()) {
       if (check(oldest, true)) continue;
@@ -213,7 +213,7 @@ class Submissions {
     else lock.unlock();
   }
 
-  // With every send identified, what is left answers tasks that an earlier client sent. Releases the lock.
+  // Once every send has its id, any result left over is for an earlier client's task. Releases the lock.
   void deliverUnclaimed(std::unique_lock<std::mutex>& lock) {
     std::map<std::string, Outputs::Handle> unclaimed;
     unclaimed.swap(early_);

@@ -13,7 +13,7 @@ import type { BuildOptions } from "../symphony/compiler.js";
 import type { Credentials } from "../symphony/credentials.js";
 import { ofKind } from "./options/kinds.js";
 
-/** Makes a check's failure count as misuse. */
+/** Turns a check into an option's parser, whose failure is a usage error with status 2. */
 export function checked<T>(check: (text: string) => T): (text: string) => T {
   return (text) => {
     try {

@@ -15,7 +15,7 @@ import { ignore } from "../support/waits.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { addPackageCommand, listPackages, removePackageCommand } from "../symphony/packages.js";
 
-/** A claim lasts a few commands, so one of this age was left by a process that was killed. */
+/** A claim is held only for a few commands, so one of this age was left by a process that was killed. */
 const EXPIRY_SECONDS = 600;
 const POLL_MS = 100;
 
@@ -30,7 +30,7 @@ export class LostRaceError extends SoamError {
   }
 }
 
-/** The time in milliseconds, an underscore and a random word follow. */
+/** The start of a claim's name. The time in milliseconds, an underscore and a random word follow it. */
 export function lockPrefix(application: string): string {
   return `${packageStem(application)}_lock_`;
 }

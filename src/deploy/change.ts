@@ -68,7 +68,7 @@ export interface Deployment {
   plan?: DryRun;
 }
 
-/** What a change has done so far, by which undoing it tells its own work from others'. */
+/** What a change has done so far. `undo` needs it to tell this change's work from somebody else's. */
 interface StepsTaken {
   hasTriedToRegister?: boolean;
   registered?: History["registered"] | undefined;
@@ -86,7 +86,7 @@ export function describeProfile(
   };
 }
 
-/** Why the application's work would be ended, if it has any. */
+/** The refusal for an application that has open sessions, other than `except`. Undefined if it has none. */
 export async function openSessionsRefusal(
   commands: Commands,
   current: RegisteredApplication | undefined,
@@ -103,7 +103,7 @@ export async function openSessionsRefusal(
     : undefined;
 }
 
-/** A home that cannot be written to must not stop a deploy. */
+/** Saves the history. A failure is only a warning, since a read-only home must not stop a deploy. */
 export async function keepHistory(
   commands: Commands,
   application: string,
@@ -155,7 +155,7 @@ export async function makeChange(
     const late = force ? undefined : await openSessionsRefusal(commands, previous);
     if (late) throw new SoamError("REFUSED", late);
     steps.hasTriedToRegister = true;
-    // First, so that the previous profile outlasts a crash of this process.
+    // The history is saved before registering, so that the previous profile survives a crash of this process.
     if (previous)
       await keepHistory(
         commands,
@@ -300,7 +300,7 @@ async function undo(
       ? registered.seen === (current && digestOfProfile(current.xml))
       : !(cause instanceof LostRaceError) && (!current || looksLike(current, change.profile));
     if (!isOurs) {
-      // A change from this machine has kept its own history.
+      // If the other change came from this machine, it has saved a history that must not be overwritten.
       const { registered: theirs } = await readHistory(historyFile(commands.install, application));
       if (registered && !theirs)
         await keepHistory(commands, application, { earlier: change.earlier, registered }, log);

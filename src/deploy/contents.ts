@@ -1,4 +1,4 @@
-// What a package holds. Ours have all that a compute host needs besides Node or Python.
+// Lists what goes into a package. Those that soam-bridge makes have all that a compute host needs besides Node or Python.
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";

@@ -5,11 +5,11 @@ import { formatKey, parseKey, type Setting } from "../profile/settings.js";
 import { runnerVariable } from "./templates.js";
 
 export interface DeployRecord {
-  /** What only the user has, as the option that gave it, such as `--include proj`. */
+  /** The files that the user supplied, each as the option that gave it, such as `--include proj`. */
   parts: string[];
   /** The keys of the settings. */
   settings: string[];
-  /** The keys of those that were given with `--from`, which stay ahead of a later release's own. */
+  /** The keys of settings that were given with `--from`. These win over a later release's own settings. */
   overrides: string[];
 }
 

@@ -24,7 +24,7 @@ import { requirePythonApi } from "./python-api.js";
 import type { Release } from "./release.js";
 import { runTestTask } from "./test-task.js";
 
-/** `prepare` is told how the application is registered now. */
+/** Deploys the release that `prepare` makes. `prepare` is told how the application is registered now. */
 export async function deploy(
   commands: Commands,
   application: string,

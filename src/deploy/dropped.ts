@@ -38,7 +38,7 @@ export async function refusalToDrop(
   if (!usesLauncher(service))
     return release.isUsersProfile ? undefined : droppedParts(release, inferParts(service));
 
-  // The question would only queue behind the clients' tasks.
+  // Listing the package takes a task, which would only queue behind the clients' tasks.
   const busy = options.force ? undefined : await openSessionsRefusal(commands, previous);
   if (busy) return busy;
   const profile = readProfile(earlier.xml);

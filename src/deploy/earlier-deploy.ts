@@ -39,14 +39,14 @@ export interface DeployedService {
   record: DeployRecord | undefined;
   /** Without the keys of `unchosen`. */
   flat: FlatProfile;
-  /** Where it differs from today's template by no choice of the user's. */
+  /** The keys in which it differs from today's template although the user never set them. */
   unchosen: string[];
 }
 
 export interface Kept {
-  /** To apply before the given ones. */
+  /** The kept settings, which are applied before the given ones. */
   settings: Setting[];
-  /** The given ones, of which a removal may now find that an earlier deploy has done its work. */
+  /** The given settings. A removal that an earlier deploy has already made is marked `mayBeAbsent`. */
   given: Setting[];
   record: DeployRecord;
   defaults?: FlatProfile;
@@ -155,7 +155,7 @@ export async function keepSettings(
   const renamed = given
     .filter(({ key, value }) => key.length === 3 && key[2] === "name" && key[1] !== value)
     .flatMap(({ key, value }) => [key[1], value].map((name) => formatKey([key[0] as string, String(name)])));
-  // What a placeholder filled gives way to its new value.
+  // If a placeholder gets a new value, the parts that its old value filled are not kept.
   const fillsPlaceholder = given.some((each) => !isPart(keyOf(each)));
   const settings = settingsFor([...recorded.filter(isPart), ...inferred], flat)
     .filter((each) => !renamed.some((member) => covers(member, keyOf(each))))

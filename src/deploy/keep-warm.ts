@@ -1,4 +1,5 @@
-// A release's profile is for a shared grid, since it may be installed anywhere. Only a deploy knows the edition.
+// Adapts a release's profile to Developer Edition. A release may be installed anywhere, so only a deploy
+// knows the edition.
 import { applySettings } from "../profile/apply.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";

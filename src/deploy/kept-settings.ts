@@ -33,7 +33,7 @@ const SET_BY_DEPLOY = [
   ].map(variableKey),
 ];
 
-/** What the template has gained since 0.1.0. A profile lacks it by its age, unless its record says that it was unset. */
+/** Keys that the template has gained since 0.1.0. Their absence is not kept as a removal, unless the record lists one. */
 const NEWER_DEFAULTS = [`sessionTypes.${COLLECT_LATER_TYPE}`];
 
 const SHORT_KEYS = new Map([
@@ -41,7 +41,7 @@ const SHORT_KEYS = new Map([
   ["resourceGroup", "consumer.resourceGroupName"],
 ]);
 
-/** With `only`, the rest of the profile is left out. Other added services always are. */
+/** Flattens a profile. With `only`, just the service is included. Other added services are always left out. */
 export function flatten(xml: string, service: string | undefined, only = false): FlatProfile {
   const { services = {}, ...rest } = viewProfile(parseXml(xml, "profile").root);
   const others = readProfile(xml).services.filter((each) => each.name !== service && !isAdded(each));
@@ -138,7 +138,10 @@ export function optionFor(key: string): string | undefined {
   return name && `--${name.toLowerCase().replaceAll("_", "-")}`;
 }
 
-/** As the user would give it. The user's own variables may be secrets, and a deploy's output ends up in logs. */
+/**
+ * A setting as the option that would give it. The values of the user's own variables are hidden, since they
+ * may be secrets.
+ */
 export function describeSetting({ key: words, value }: Setting): string {
   const key = formatKey(words);
   const option = optionFor(key);

@@ -12,7 +12,7 @@ const LEFTOVER =
 /** A build reads these, so they go even where the umask hides whether they are private. */
 const BUILD_INPUT =
   /^(pyproject\.toml|setup\.cfg|MANIFEST\.in|requirements[^/]*\.txt|\.gitignore)$|(^|\/)(README|LICEN[CS]E|CHANGE(S|LOG)|VERSION|CMakeLists|Makefile)(\.(md|rst|txt))?$/;
-/** A larger file is data that no build writes to, so a link does. */
+/** A larger file is linked and not copied, since it is data that no build writes to. */
 const MAX_COPIED_BYTES = 2 ** 23;
 const GIT_TIMEOUT_MS = 120_000;
 

@@ -16,7 +16,10 @@ export function usesLauncher(service: Service): boolean {
   return /\/start-service$/.test(service.startCmd);
 }
 
-/** For a package that has no record: what its profile shows, and what the names at its top do if they are known. */
+/**
+ * Infers the parts of a package that has no record, from its profile and from the `names` at its top, if
+ * those are known.
+ */
 export function inferParts(service: Service, names: string[] = []): string[] {
   if (!usesLauncher(service)) return service.packageName ? ["--package"] : [];
   const { SOAM_BRIDGE_ALLOW: allow, SOAM_BRIDGE_NODE: node = "" } = service.env;

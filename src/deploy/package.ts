@@ -108,7 +108,8 @@ function deploymentFiles(contents: Contents): Contents {
 </Deployment>
 `;
   const files: Contents = new Map([["deployment.xml", { source: Buffer.from(xml) }]]);
-  // Here it has no instance's time limit on it. If it fails, the launcher tries again and says why.
+  // Unpacking at install time is not subject to an instance's start timeout. If it fails, the launcher tries
+  // again and says why.
   const unpacking = unpacks ? [`/bin/sh ./${UNPACKER} || true`] : [];
   const script = [
     "set -e",

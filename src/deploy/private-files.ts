@@ -37,7 +37,7 @@ const CREDENTIAL_FILES = [
 const BACKUP_MARKS =
   /^#|(\.~\d+~|[~#]|[._-](bak|backup|old|orig|save|tmp|sw[a-p]|\d+))+$|( -)? copy| \(\d+\)/gi;
 const KEY_HEADER = /-----BEGIN [A-Z\d ]*PRIVATE KEY|^PuTTY-User-Key-File|^AGE-SECRET-KEY-1/m;
-/** Code that reads keys has the header too. */
+/** Code that reads keys has the header too, so in code only a header with a body counts. */
 const KEY_WITH_BODY = /PRIVATE KEY-----(\s|\\[rn])+[A-Za-z\d+/]{40}/;
 const START_BYTES = 2 ** 16;
 
@@ -49,7 +49,7 @@ const SETTINGS_AS_CODE = /^(secrets?|credentials|passwords?|local_settings|setti
 export async function enterFolder(path: string, parent?: Folder): Promise<Folder> {
   const real = await realpath(path);
   let usualReaders = parent?.usualReaders ?? ~process.umask() & GROUP_AND_OTHERS;
-  // Code that is more open than the umask makes it shows that the modes here were chosen.
+  // If code here is more readable than the umask would make it, somebody chose the modes, so they can be trusted.
   for (const entry of usualReaders === GROUP_AND_OTHERS ? [] : await readdir(path, { withFileTypes: true }))
     if (entry.isFile() && SOURCE.test(entry.name))
       usualReaders |= readersOf(await stat(join(path, entry.name)));
@@ -96,7 +96,10 @@ function readersOf(found: Stats): number {
   return found.mode & (found.isDirectory() ? found.mode << 2 : found.mode) & GROUP_AND_OTHERS;
 }
 
-/** Who can enter the folders above `real`, as read bits. Those that also hold `top`, such as a home, say nothing about it. */
+/**
+ * Who can enter the folders above `real`, as read bits. Those that also hold `top`, such as a home, say
+ * nothing about it.
+ */
 async function whoReaches(real: string, top: string): Promise<number> {
   let readers = GROUP_AND_OTHERS;
   for (let above = dirname(real); !`${top}/`.startsWith(join(above, "/")); above = dirname(above))

@@ -24,7 +24,7 @@ type Packaged = Pick<Release, "package" | "isUsersProfile" | "isAddition"> & { p
 
 const NODE_KEYS = ["NODE", "NODE_FALLBACK"].map(variableKey);
 
-/** A release's own settings come before those that are kept, unless these were themselves given with `--from`. */
+/** A release's own settings win over kept ones, except over those that were given with `--from`. */
 export async function promote(
   release: Packaged,
   given: Setting[],

@@ -61,7 +61,7 @@ export async function addLibraries(
   );
   await forgetCopies(target);
   await addFiles(contents, [{ path: target }], { takesAll: true });
-  // Such as one in a file that the requirements name by its URL.
+  // An editable install can still get in, from a requirements file that is included by its URL.
   const pointer = [...contents.keys()].find(isEditablePointer);
   if (pointer) throw editableRefusal(choices.requirements, pointer);
   const needs = [
@@ -133,7 +133,7 @@ async function install(
   );
 }
 
-/** The hosts' own Python chooses best, where this machine has it. */
+/** The pip command. That of the hosts' own Python is preferred, if it is here, since it picks the right wheels. */
 async function pipFor(python: string, version: string, signal: AbortSignal): Promise<[string, ...string[]]> {
   const hasPip = async (program: string): Promise<boolean> =>
     (await runProgram(program, ["-c", "import pip"], { signal, timeoutMs: ASK_TIMEOUT_MS })).status === 0;

@@ -103,7 +103,7 @@ async function earlierFiles(folder: string, application: string, wanted: string[
   if (earlier && earlier.application !== application) throw refusal(PROFILE);
   for (const name of wanted.filter((each) => present.includes(each) && !(earlier && each === SUMS)))
     if (earlier?.sha256[name] !== (await sha256Of(join(folder, name)))) throw refusal(name);
-  // Its back-out.sh must stay with what it would put back.
+  // An installed release's back-out.sh must not be replaced, since it belongs with the backup.
   const backup = earlier && present.find((name) => name.startsWith("backup-"));
   if (backup)
     throw invalid(

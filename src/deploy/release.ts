@@ -36,11 +36,11 @@ export interface Release {
   namesConsumer: boolean;
   /** The profile's one service is all that counts, and goes into the application as it is registered. */
   isAddition: boolean;
-  /** What it holds that only the user has, as in the deploy's record. */
+  /** The files that the user supplied, as in the deploy's record. */
   parts: string[];
   /** The deploy that it follows, unless it starts from the defaults. */
   earlier: DeployedService | undefined;
-  /** What it keeps of that, as options. */
+  /** The settings that it keeps from that deploy, as options. */
   kept: string[];
   /** The keys that it sets itself. */
   givenKeys: string[];
@@ -63,7 +63,7 @@ export interface ReleaseRequest {
   /** The name under which the service joins the application's others. */
   addService: string | undefined;
   settings: Setting[];
-  /** Those that only some services take notice of. */
+  /** The settings that only some kinds of service use. */
   hostSettings: Setting[];
   earlier: DeployedService | undefined;
   shim(): Promise<string>;

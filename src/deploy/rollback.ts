@@ -13,7 +13,8 @@ export async function rollback(
   options: ChangeOptions,
 ): Promise<Deployment> {
   const file = historyFile(commands.install, application);
-  // In this order, a deploy that ends in between shows as a change, and cannot make this go back two steps.
+  // The grid is read before the history. A deploy that ends in between is then noticed, and this cannot go
+  // back two steps.
   const previous = await findApplication(commands, application);
   const history = await readHistory(file);
   const target = history.earlier.at(-1);

@@ -32,7 +32,7 @@ export function runsRunner(profile: Profile, service?: string): boolean {
   return isRunner(chooseService(profile, service));
 }
 
-/** By the names that Scaler gives them. Any other service's messages are unknown, so it is sent none. */
+/** Recognises Scaler's own Python services by their file names. No task is sent to any other service but the runner. */
 export function isScalersService(service: Service | undefined): boolean {
   return /\b(pickle_runner|scaler_service)\.py\b/.test(service?.startCmd ?? "");
 }

@@ -28,7 +28,8 @@ export function unchosenKeys(
   const unrecorded = (keys: string[]): string[] => keys.filter((key) => !isRecorded(record, key));
   const absent = unrecorded(ADDED_SINCE).filter((key) => !flat.has(key));
   const periods = unrecorded(PERIODS).filter((key) => flat.get(key) === "100");
-  // A release that 0.1.0 packaged gains a record when it is deployed with settings. One sign alone is an edit.
+  // A release that 0.1.0 packaged gains a record when it is deployed with settings. It is told by both
+  // signs of the old template together, since either alone could be the user's edit.
   const isEarlierTemplate = !record || (absent.includes(COLLECT_LATER) && periods.length > 0);
   const keepsSlots = edition === "developer" && flat.get(LOW_WATER_MARK) === KEEP_SLOTS;
   return [

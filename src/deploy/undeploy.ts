@@ -24,7 +24,7 @@ import type { EarlierProfile } from "./stored-formats.js";
 export interface Removal {
   application: string;
   consumer: string;
-  /** Those that were removed. */
+  /** The packages that were removed. */
   packages: string[];
   plan?: DryRun;
 }
@@ -137,7 +137,7 @@ async function removePackages(
   }
 }
 
-/** Those that deploy made for it, less any that another application names. */
+/** The packages that deploy made for the application, less any that another application names. */
 async function unsharedPackages(
   commands: Commands,
   { application, consumer, services }: Profile,

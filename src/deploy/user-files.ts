@@ -1,4 +1,5 @@
-// Adds a user's files and folders to a package. Everybody on the grid can read a package, so secrets go only by name.
+// Adds a user's files and folders to a package. Everybody on the grid can read a package, so a secret file
+// goes in only if the user names it.
 import { readdir, realpath, stat } from "node:fs/promises";
 import { basename, join, relative } from "node:path";
 import { messageOf, SoamError } from "../errors.js";

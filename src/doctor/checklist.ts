@@ -24,7 +24,10 @@ export class Checklist {
     this.#show(diagnosis);
   }
 
-  /** Gives nothing if the check throws. Every error of ours names its next step, which is then the fix. */
+  /**
+   * Runs a check and records how it went. If it throws, the error's message is the diagnosis, and the result
+   * is undefined.
+   */
   async attempt<T>(
     check: string,
     work: () => Promise<T> | T,

@@ -11,7 +11,7 @@ interface Answer {
 const MAX_NAMED_HOSTS = 3;
 const MAX_NAMED_PACKAGES = 30;
 
-/** Nothing if all agree. The commonest value comes first. */
+/** Says which hosts have which value, the commonest first. Undefined if all agree. */
 function describeDifferences(answers: Answer[], read: (versions: Versions) => string): string | undefined {
   const hostsBy = new Map<string, string[]>();
   for (const { host, versions } of answers)

@@ -1,4 +1,4 @@
-// Checks, in the request that they depend on each other, all that must hold before a task can run.
+// Checks, in the order that they depend on each other, all that must hold before a task can run.
 import { dirname } from "node:path";
 import type { TestOptions } from "../deploy/test-task.js";
 import { hasCode, SoamError } from "../errors.js";
@@ -38,11 +38,7 @@ export async function examine(checklist: Checklist, options: DoctorOptions): Pro
   );
   const hasShim = await examineShim(checklist, install, options.build);
 
-  const isLoggedOn = await checklist.attempt(
-    "logon",
-    () => describeLogon(commands),
-    (detail) => detail,
-  );
+  const isLoggedOn = await checklist.attempt("logon", () => describeLogon(commands));
   if (!isLoggedOn) return checklist.skip("It needs a logon.", ...later);
   if (application !== undefined) await examineApplication(checklist, commands, application, hasShim, options);
 }
@@ -77,13 +73,7 @@ function requireCommands(commands: Commands): void {
 
 async function examineShim(checklist: Checklist, install: Install, build: BuildOptions): Promise<boolean> {
   if (hasPrebuiltShim()) checklist.skip("The shim is compiled already.", "compiler");
-  else if (
-    !(await checklist.attempt(
-      "compiler",
-      () => describeCompiler(build),
-      (detail) => detail,
-    ))
-  ) {
+  else if (!(await checklist.attempt("compiler", () => describeCompiler(build)))) {
     checklist.skip(
       "It needs a compiler, or SOAM_BRIDGE_SHIM set to one that was compiled elsewhere.",
       "shim",
@@ -98,7 +88,7 @@ async function examineShim(checklist: Checklist, install: Install, build: BuildO
     const note = isSameBuild ? "" : " This host has another build of that libsoambase, as after a fix pack.";
     return `${shim} loads. It was compiled against ${describeSdk(stamp)}.${note}`;
   };
-  return (await checklist.attempt("shim", load, (detail) => detail)) !== undefined;
+  return (await checklist.attempt("shim", load)) !== undefined;
 }
 
 async function describeLogon(commands: Commands): Promise<string> {

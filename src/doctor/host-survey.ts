@@ -11,7 +11,10 @@ import type { Host } from "../symphony/inventory.js";
 
 export type HostReport = { host: string } & ({ versions: Versions } | { problem: string });
 
-/** No task can choose its host. Each holds its slot, for longer in each round, so that others go further. */
+/**
+ * No task can choose its host. So each holds its slot, for longer in each round, which pushes the rest to
+ * other hosts.
+ */
 const HOLDS_MS = [300, 1500, 4000];
 const TASKS_IF_UNKNOWN = 20;
 const MAX_TASKS = 2000;

@@ -13,7 +13,7 @@ export function pickledText(text: string): Buffer {
   return Buffer.concat([sized("X", bytes.length), bytes]);
 }
 
-/** The bytes themselves follow. */
+/** The opcode and the length of a bytes object. The caller appends the bytes. */
 export function pickledBytesHead(length: number): Buffer {
   return sized("B", length);
 }

@@ -77,7 +77,7 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
   const shim = load(shimPath);
   const version = callIfPresent(shim, "int32_t sb_abi_version()") ?? "none";
   if (version !== ABI_VERSION) throw wrongAbi(shimPath, version);
-  // TaskEnd a worker thread frees its buffers without notice, so the shim must not borrow those.
+  // Ending a worker thread frees its buffers without notice, so the shim must not borrow those.
   const hub: unknown = shim.func("void* sb_open(int32_t copy)")(Number(!isMainThread));
   if (!hub) throw new SoamError("LIMIT_EXCEEDED", "The shim could not open a pipe. Raise ulimit -n.");
 

@@ -52,7 +52,7 @@ export async function connect(application: string, options: ConnectOptions = {})
   }
 }
 
-/** A connection to one application. It keeps the process alive until it is closed. */
+/** A connection links this process to one application. It keeps the process alive until it is closed. */
 export class Connection implements AsyncDisposable {
   readonly #hub: Hub;
   readonly #handle: number;
@@ -112,7 +112,7 @@ export class Connection implements AsyncDisposable {
     return this.close();
   }
 
-  /** @internal Closes in the background, should the SDK ever answer. */
+  /** @internal Closes in the background, and lets the process exit even if the SDK never answers. */
   abandon(): void {
     this.#end().catch(ignore);
     this.#hub.release(this);

@@ -34,7 +34,10 @@ export interface TaskContext {
   readonly taskId: string;
   /** Fires when the grid wants the task to stop. Its reason is an `InterruptEvent`. */
   readonly signal: AbortSignal;
-  /** The same news, for a synchronous loop, during which no signal can fire. */
+  /**
+   * Whether the grid wants the task to stop. A synchronous loop can poll this, whereas `signal` cannot fire
+   * during one.
+   */
   readonly interrupted: boolean;
   /** Fills `message` and returns it. */
   populateTaskInput<M extends Message>(message: M): M;

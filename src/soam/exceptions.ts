@@ -1,7 +1,7 @@
 import { SoamError } from "../errors.js";
 import type { ShimEvent } from "./abi.js";
 
-/** An exception of Symphony's. It is the `cause` of an error that came from the grid. */
+/** This is an exception that Symphony threw. It is the `cause` of an error that came from the grid. */
 export class SoamException extends Error {
   override name = "SoamException";
   readonly errorCode: number;
@@ -12,12 +12,12 @@ export class SoamException extends Error {
   }
 }
 
-/** Thrown by a service's handler to say that a retry may help. Any other error is treated the same way. */
+/** A service's handler throws this to say that a retry may help. Any other error is treated the same way. */
 export class FailureException extends SoamException {
   override name = "FailureException";
 }
 
-/** Thrown by a service's handler to say that a retry cannot help. */
+/** A service's handler throws this to say that a retry cannot help. */
 export class FatalException extends SoamException {
   override name = "FatalException";
 }

@@ -21,7 +21,7 @@ export class Fetcher {
   readonly #hub: Hub;
   readonly #settings: FetcherSettings;
   #fetching: Promise<void> | undefined;
-  /** Fetched, but held by the shim until it knows the ids of this process's own sends. */
+  /** Counts results that were fetched, and that the shim holds until it knows the ids of this process's own sends. */
   #undelivered = 0;
 
   constructor(hub: Hub, settings: FetcherSettings) {

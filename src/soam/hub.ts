@@ -11,7 +11,10 @@ import { lastOnExit } from "./last-on-exit.js";
 
 let shared: Promise<Hub> | undefined;
 
-/** The loaded shim. It routes the shim's events by id, and keeps the process alive only while held. */
+/**
+ * A hub is this thread's handle on the native shim. It routes the shim's events by id, and keeps the process
+ * alive only while something holds it.
+ */
 export class Hub {
   readonly native: Binding;
   readonly #wake: Socket;
@@ -30,7 +33,7 @@ export class Hub {
   }
 
   static async #load(): Promise<Hub> {
-    // Compute hosts take this way: their package brings a compiled shim.
+    // This is set on compute hosts, whose package brings a compiled shim.
     const named = process.env.SOAM_BRIDGE_SHIM;
     if (named) return new Hub(loadBinding(named, await libraryFor(named)));
     const install = findInstall();

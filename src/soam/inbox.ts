@@ -42,7 +42,7 @@ const outputFinalizer = new FinalizationRegistry<{ hub: Hub; outputs: Set<number
 
 /** Holds a session's results until a reader takes them. */
 export class Inbox {
-  /** Tasks whose results are yet to come here. */
+  /** How many results are still to come. */
   expected = 0;
   readonly #hub: Hub;
   readonly #onChange: () => void;
@@ -93,7 +93,7 @@ export class Inbox {
     this.#changed.notify();
   }
 
-  /** Readers get what has arrived, and then the failure if there is one. */
+  /** Ends the stream. Readers still get the results that have arrived, and then the failure if there is one. */
   end(failure: SoamError | undefined): void {
     this.#end ??= { failure };
     this.wake();
@@ -114,14 +114,14 @@ export class Inbox {
       checkMessage(output);
       return output;
     };
-    // A result that left the grid for this reader is handed over even if its signal has fired since.
+    // A result that was fetched for this reader is handed over even if its signal has fired since.
     let wasFetched = false;
     try {
       for (let yielded = 0; count === undefined || yielded < count; ) {
         if (!wasFetched) checkWait("a result", options);
         wasFetched = false;
         if (this.#unread.length > 0) {
-          // First, so that a fault in the caller's function costs no result.
+          // The output is made before the result is taken, so that none is lost if createOutput throws.
           const output = nextOutput();
           yielded++;
           yield this.#open(this.#unread.shift() as Unread, output);
@@ -134,7 +134,7 @@ export class Inbox {
           throw new SoamError("CLOSED", "The session was closed before all of its results had come.");
         } else if (this.#end || (count === undefined && this.expected === 0)) return;
         else {
-          // Before the fetch, for the same reason.
+          // The output is made before the fetch, for the same reason.
           if (this.#fetcher) spare = nextOutput();
           await this.#wait(reader, options);
           wasFetched = this.#fetcher !== undefined && this.#unread.length > 0;

@@ -6,13 +6,13 @@ export const MAX_MESSAGE_BYTES = 2 ** 30;
 
 const NOTHING = Buffer.alloc(0);
 
-/** What travels between a client and a service. Both methods must be synchronous. */
+/** A message carries data between a client and a service. Both methods must be synchronous. */
 export abstract class Message {
   abstract onSerialize(stream: OutputStream): void;
   abstract onDeserialize(stream: InputStream): void;
 }
 
-/** One array of bytes. */
+/** This message holds one array of bytes. */
 export class BytesMessage extends Message {
   payload: Buffer;
   readonly encoding: ByteEncoding;
@@ -32,5 +32,5 @@ export class BytesMessage extends Message {
   }
 }
 
-/** Bytes that no caller can reach, so that they can be lent to the shim without a copy. */
+/** This message holds bytes that no caller can reach, so the shim can borrow them without a copy. */
 export class PrivateBytes extends BytesMessage {}

@@ -1,4 +1,4 @@
-// Standard msgpack, which any language can read. msgpackr would change some values, so they go in another form.
+// Writes and reads standard msgpack. Values that msgpackr would change are converted first.
 import { types } from "node:util";
 import { addExtension, Packr } from "msgpackr";
 import { messageOf, SoamError } from "../errors.js";
@@ -58,7 +58,7 @@ function toWire(value: unknown): unknown {
   }
   if (typeof value === "string") return checkStart(value);
   if (typeof value !== "object" || value === null) return value;
-  // These are made anew, since msgpackr does not know another realm's.
+  // These are copied, since msgpackr does not recognise those of another realm, such as a vm context.
   if (Array.isArray(value)) return Array.from(value, toWire);
   if (types.isDate(value)) return new Date(value.getTime());
   if (types.isUint8Array(value)) return Buffer.from(value.buffer, value.byteOffset, value.length);

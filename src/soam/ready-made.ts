@@ -2,7 +2,7 @@ import { Message } from "./message.js";
 import { decodeMsgpack, encodeMsgpack } from "./msgpack.js";
 import type { InputStream, OutputStream } from "./streams.js";
 
-/** One string. */
+/** This message holds one string. */
 export class TextMessage extends Message {
   text: string;
 
@@ -20,7 +20,7 @@ export class TextMessage extends Message {
   }
 }
 
-/** One byte array that holds a value in standard msgpack: JSON's types, `Buffer`, `Date` and 64-bit `bigint`. */
+/** This message holds one value in standard msgpack: JSON's types, `Buffer`, `Date` and 64-bit `bigint`. */
 export class MsgpackMessage<T = unknown> extends Message {
   value: T;
 

@@ -25,7 +25,10 @@ export function hasLoneSurrogate(text: string): boolean {
   return !(text as string & { isWellFormed(): boolean }).isWellFormed();
 }
 
-/** Throws for the first part of `value` that cannot travel, by its path. Returns the errors inside it. */
+/**
+ * Throws, with its path, for the first part of `value` that the serializer cannot carry. Returns the Errors
+ * in `value`.
+ */
 export function checkSerializable(value: unknown, name: string, serializer: Serializer): Error[] {
   const errors: Error[] = [];
   const seen = new Set<object>();

@@ -30,7 +30,7 @@ const RETURNED = { status: HandlerStatus.return, text: "", code: 0 };
 const MAX_ERROR_LENGTH = 16_000;
 const UNCAUGHT_GRACE_MS = 5000;
 
-/** A class, since an object with getters of its own is slow to make. */
+/** The context of one task. It is a class because an object literal with getters is slow to create. */
 class RunningTask implements TaskContext {
   readonly sessionId: string;
   readonly taskId: string;
@@ -47,7 +47,7 @@ class RunningTask implements TaskContext {
     this.#isInterrupted = isInterrupted;
   }
 
-  /** Made on demand, since most tasks never look. */
+  /** Made on demand, since most tasks never read it. */
   get signal(): AbortSignal {
     const call = this.#call;
     call.interruption ??= new AbortController();
@@ -71,14 +71,14 @@ export class ServiceInstance {
       // The handler gets time to end, so that it does not overlap the next. It may also never end.
       call.uncaught ??= { error, timer: setTimeout(() => this.#finish(call), UNCAUGHT_GRACE_MS) };
     },
-    // Fatal, since the handler may have done its work and the fault is not its own.
+    // It is not retried, since the handler may have done its work, and the error was not its own.
     onStalled: (call, message) => this.#finish(call, { error: new FatalException(message) }),
     mayExit: (call) => !call.isTask,
     onLateExit: (status) => {
       this.#lateExit = { status };
     },
   });
-  /** An exit that an ended task asked for. */
+  /** Set if work that a finished task left behind has called `process.exit`. */
   #lateExit: { status: number | undefined } | undefined;
   #current: Call | undefined;
   #service: ServiceContext | undefined;
@@ -112,7 +112,7 @@ export class ServiceInstance {
   async #handle(event: ShimEvent): Promise<void> {
     const call: Call = { isTask: event.kind === EventKind.invoke, controlCode: 0 };
     this.#current = call;
-    // Only here is it certain that the last result has gone, and that the task which the grid retries has not run.
+    // This is the one safe moment to exit: the last result has been sent, and the new task has not begun.
     if (this.#lateExit && call.isTask) this.#strays.exit(this.#lateExit.status);
     try {
       await this.#strays.run(call, () => this.#dispatch(event, call));
@@ -228,7 +228,7 @@ export class ServiceInstance {
     hub.check(hub.native.serviceDiscard(source), "BAD_MESSAGE", "Cannot discard the message");
   }
 
-  /** Stops a context that was kept from reaching a later task's or session's messages. */
+  /** Throws for a context that is used after its handler, since it would reach a later task's or session's messages. */
   #hubWhile(valid: boolean): Hub {
     if (valid) return this.#hub;
     throw new SoamError("CLOSED", "This context's handler has ended. Await your work inside the handler.");

@@ -13,7 +13,10 @@ export interface OpenSessionOptions extends WaitOptions {
 export interface SessionOptions extends OpenSessionOptions {
   /** Shown by Symphony's tools. At most 256 characters. */
   name?: string | undefined;
-  /** A session type of the application's profile. The default is Symphony's built-in type, or `CollectLater` with `collectLater`. */
+  /**
+   * A session type of the application's profile. The default is Symphony's built-in type, or `CollectLater`
+   * with `collectLater`.
+   */
   type?: string | undefined;
   /** Lets Symphony's tools select sessions. At most 128 characters. */
   tag?: string | undefined;
@@ -36,7 +39,7 @@ export interface TaskOptions extends WaitOptions {
   onAccepted?: ((taskId: string) => void) | undefined;
 }
 
-/** Checked, and in the form that the shim takes. */
+/** A session's options once they are checked, in the form that the shim takes. */
 export interface SessionSettings {
   texts: [reopen: string, name: string, type: string, tag: string, service: string];
   priority: number;
@@ -62,7 +65,8 @@ export function sessionSettings(options: SessionOptions, reopen = ""): SessionSe
     ],
     priority: priority === undefined ? 0 : checkInteger("a priority", priority, 1, 10_000),
     flags:
-      // An overlapped send can stay pending for good, and where results stay on the grid none would show otherwise.
+      // An overlapped send may never be acknowledged. Its result proves that it arrived, so overlap only
+      // where results come.
       (process.env.SOAM_BRIDGE_SEND === "sync" || options.collectLater || reopen
         ? 0
         : SessionOption.overlap) |

@@ -314,7 +314,7 @@ export class Session implements AsyncDisposable {
   #add(input: Message, options: TaskOptions, handlers: Omit<FlowTask, "input" | "tag">): FlowTask {
     checkWait("the task", options);
     const task = { tag: checkTaskTag(options.tag), input: serialize(input), queued: undefined, ...handlers };
-    // After serializing, which runs the caller's code.
+    // This comes after serializing, which runs the caller's code and so could close the session.
     this.#requireOpen();
     this.#flow.add(task);
     this.#fetcher?.fetchIfWanted();

@@ -20,7 +20,7 @@ export interface FlowTask {
   input: Serialized | undefined;
   tag: string;
   queued?: Node<FlowTask> | undefined;
-  /** It has left the queue for the shim. */
+  /** Called when the task leaves the queue for the shim. */
   onAdmitted?(): void;
   onAccepted?(taskId: string): void;
   onEnded(end: TaskEnd): void;
@@ -31,7 +31,7 @@ export interface FlowSettings {
   maxPendingTasks: number;
   /** No result will come, so a task is over once the grid has it. */
   collectLater: boolean;
-  /** Results come only on demand, so waiting for tasks to finish could be waiting for ever. */
+  /** Results come only when they are fetched, so only unacknowledged tasks count against `maxPendingTasks`. */
   reopened: boolean;
   /** Called after a task has been given the grid's result. */
   onResult(): void;
@@ -71,7 +71,7 @@ export class TaskFlow {
     this.advance();
   }
 
-  /** Takes back a task that has not been admitted, and says whether it could. */
+  /** Removes a task from the queue. Returns false if it has already left for the shim. */
   dequeue(task: FlowTask): boolean {
     if (!task.queued) return false;
     this.#queue.removeNode(task.queued);

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ignore } from "./waits.js";
 
 const FIRST_MS = 250;
-/** What lasted this long had recovered, so its next failure starts afresh. */
+/** After working for this long, the delays start from the shortest again. */
 const RECOVERED_MS = 30_000;
 
 /** Ends early, and quietly, when the signal fires. */
@@ -10,7 +10,7 @@ export function pause(milliseconds: number, signal: AbortSignal): Promise<void> 
   return sleep(milliseconds, undefined, { signal }).catch(ignore);
 }
 
-/** The first retry comes at once. Later ones wait twice as long each time, up to a limit. */
+/** Gives the delay before each retry. The first comes at once. Later ones wait twice as long each time, up to a limit. */
 export class BackOff {
   readonly #longestMs: number;
   #failures = 0;
@@ -19,11 +19,11 @@ export class BackOff {
     this.#longestMs = longestMs;
   }
 
-  /** `lastedMs` is how long what has just failed had worked. */
+  /** Returns the next delay in milliseconds. `lastedMs` is how long the last attempt worked before it failed. */
   next(lastedMs = 0): number {
     if (lastedMs > RECOVERED_MS) this.#failures = 0;
     if (this.#failures++ === 0) return 0;
-    // Uneven, so that several bridges do not all come back together.
+    // With jitter, so that several bridges do not all come back together.
     return Math.min(FIRST_MS * 2 ** (this.#failures - 2), this.#longestMs) * (0.75 + Math.random() / 4);
   }
 }

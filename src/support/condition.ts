@@ -1,6 +1,6 @@
 import { type Deferred, deferred, type WaitOptions, waitFor } from "./waits.js";
 
-/** A condition variable: it lets code wait until some state changes. It allocates nothing while nobody waits. */
+/** This condition variable lets code wait until some state changes. It allocates nothing while nobody waits. */
 export class Condition {
   readonly #what: string;
   #waiters: Set<Deferred<void>> | undefined;

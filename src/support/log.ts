@@ -39,7 +39,7 @@ function readable(line: string): string {
   return `${clock} ${level === "info" ? "" : `${level}: `}${printable(msg)}\n`;
 }
 
-/** A log that cannot be written, as when its reader has gone or its disk is full, is no reason to drop work. */
+/** Once open, the writer ignores errors such as a closed pipe or a full disk, so that logging never stops work. */
 function writerTo(path: string, format: string | undefined): (line: string) => void {
   const stream = path === STDERR ? process.stderr : path === "/dev/stdout" ? process.stdout : undefined;
   const formatted = (format ?? (stream?.isTTY ? "text" : "json")) === "text" ? readable : String;

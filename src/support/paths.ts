@@ -1,4 +1,4 @@
-// Paths that no shell has seen: those in files, in variables, and after --flag=.
+// Expands paths that did not pass through a shell: those in files, in variables, and after --flag=.
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { invalid } from "../errors.js";
@@ -9,7 +9,7 @@ export function expandHome(path: string): string {
   return path.replace(/^~(?=\/|$)/, () => homedir());
 }
 
-/** A path from a configuration in `folder`. */
+/** Resolves a path that was written in a configuration file in `folder`. */
 export function resolveFrom(folder: string, path: string): string {
   if (/\$[{A-Za-z_]/.test(path))
     throw invalid("Variables are not expanded. Write the path in full, or start it with ~/.");

@@ -67,7 +67,7 @@ export async function runProgram(
   file: string,
   args: string[],
   options: WaitOptions & { timeoutMs: number; env?: NodeJS.ProcessEnv },
-  /** Filled as the program prints, so a caller that gives up still has its words. */
+  /** Filled as the program prints, so that a caller can still show the output after a timeout. */
   output = { stdout: "", stderr: "" },
 ): Promise<Finished> {
   const child = spawn(file, args, { stdio: ["ignore", "pipe", "pipe"], detached: true, env: options.env });
@@ -87,7 +87,7 @@ export async function runProgram(
   try {
     return await waitFor(finished, `${file} to finish`, options);
   } catch (error) {
-    // Gently first, so that a compiler removes its temporary files.
+    // SIGTERM comes first, so that a compiler removes its temporary files.
     killGroup(child, "SIGTERM");
     await waitFor(closed, file, { timeoutMs: TERMINATE_MS }).catch(() => killGroup(child));
     child.stdout.destroy();

@@ -47,7 +47,7 @@ export class StrayErrors<Call extends object> {
     const { exit, emit } = process;
     process.on("uncaughtException", this.#onUncaught);
     process.exit = this.#onExit as typeof exit;
-    // Any call may have left a listener on the process, so it is not the work of one that causes a warning.
+    // A listener on the process may be any call's, so it must not run as work of the call that caused the event.
     process.emit = ((...args: [string, ...unknown[]]) => {
       const send = (): boolean => Reflect.apply(emit, process, args);
       return ERROR_EVENTS.has(args[0]) ? send() : this.#owner.run(undefined, send);
@@ -62,7 +62,7 @@ export class StrayErrors<Call extends object> {
   }
 
   readonly #onUncaught = (error: unknown, origin: NodeJS.UncaughtExceptionOrigin): void => {
-    // The users' own listener decides.
+    // If the user's code has a listener of its own, that handles the error.
     if (process.listenerCount("uncaughtException") > 1) return;
     const owner = this.#owner.getStore();
     if (owner && owner === this.#settings.running()) {
@@ -78,7 +78,7 @@ export class StrayErrors<Call extends object> {
     const { running, mayExit, onLateExit } = this.#settings;
     const owner = this.#owner.getStore();
     if (!owner || owner === running() || mayExit(owner)) return this.exit(...args);
-    // Its caller does not expect it to return.
+    // This throws, since a caller of process.exit does not expect it to return.
     const error = new Error("process.exit() was called by work that an ended call left behind.");
     onLateExit?.(args[0]);
     this.#onOtherException(error);

@@ -3,7 +3,7 @@ import { createReadStream } from "node:fs";
 import { invalid, messageOf, SoamError } from "../errors.js";
 
 const MARKS = { "utf-8": "efbbbf", "utf-16le": "fffe", "utf-16be": "feff" };
-/** One that can be read as ASCII is not in UTF-16, whatever it says. */
+/** A declared UTF encoding is ignored, since a declaration that can be read as ASCII is not in UTF-16. */
 const XML_DECLARATION = /^\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w-]+)/i;
 const LINE_END = /\r\n?|\n/g;
 
@@ -13,7 +13,7 @@ export function markedEncoding(bytes: Buffer): string | undefined {
   return Object.entries(MARKS).find(([, mark]) => head.startsWith(mark))?.[0];
 }
 
-/** Decodes UTF-8, or what a byte-order mark or an XML declaration names. Lines come to end in \n. */
+/** Decodes UTF-8, or what a byte-order mark or an XML declaration names. Line ends become \n. */
 export function decodeText(bytes: Buffer): string {
   const declared = XML_DECLARATION.exec(bytes.toString("latin1", 0, 1024))?.[1];
   const encoding = markedEncoding(bytes) ?? declared ?? "UTF-8";

@@ -1,7 +1,7 @@
 import { parse, TomlError } from "smol-toml";
 import { messageOf, SoamError } from "../errors.js";
 
-/** A number or a date, with the text that it was written as: 2026.10 and 0o027 do not survive as numbers. */
+/** This is a number or a date, with the text that it was written as: 2026.10 and 0o027 do not survive as numbers. */
 export class Literal {
   readonly value: bigint | number | Date;
   readonly written: string;
@@ -24,7 +24,7 @@ const STRING = /"""(?:\\.|[^\\])*?"{3,5}|'''.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'/
 const BARE = /\d{4}-\d\d-\d\d \d\d:[\w.:+-]+|[\w.:+-]+/;
 const TOKEN = new RegExp(`${STRING.source}|#[^\\n]*|${BARE.source}|[=[\\]{}]`, "gs");
 
-/** `revive` gives what stands for each number and date. */
+/** Parses a user's TOML. `revive` converts each number and date. */
 export function parseToml(
   text: string,
   file: string,
@@ -47,7 +47,7 @@ function parseOrExplain(text: string, file: string): Record<string, unknown> {
   }
 }
 
-/** The parser keeps no source text, so it reads valid TOML once more in this form. */
+/** Puts quotes round numbers and dates. The parser keeps no source text, so it is read from this form. */
 function withLiteralsQuoted(text: string): string {
   const brackets: ("array" | "keys")[] = [];
   let followsEquals = false;

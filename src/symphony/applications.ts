@@ -31,7 +31,7 @@ export interface OpenSession {
 
 export const NO_SUCH_APPLICATION = 81;
 
-/** All that needs no profile. */
+/** Reads an application's state and task counts, without its profile. Undefined if it is not registered. */
 export async function viewApplication(
   commands: Commands,
   name: string,
@@ -47,7 +47,7 @@ export async function viewApplication(
   return {
     enabled: !/^\s*Status\s*:\s*disabled/im.test(view.stdout),
     tasks: {
-      // Those of suspended sessions may have a line too, and wait for no slot.
+      // Tasks of suspended sessions may have a line too. They are left out, since they need no slot.
       pending: figure("Pending tasks in open sessions") ?? figure("Pending tasks(?! in suspended)"),
       running: figure("Running tasks"),
       done: figure("Done tasks"),
@@ -113,7 +113,7 @@ export async function requireEnabled(commands: Commands, name: string): Promise<
   throw new SoamError("CONNECT_FAILED", `The application ${name} is disabled. ${next}`);
 }
 
-/** With `all`, suspended ones count too. */
+/** Lists the sessions that have not ended. With `all`, that includes suspended ones. */
 export async function listOpenSessions(
   commands: Commands,
   application: string,

@@ -5,15 +5,15 @@ import type { Install } from "./install.js";
 
 export interface CommandSettings {
   signal?: AbortSignal | undefined;
-  /** For each command, since they can hang when a daemon is stuck. */
+  /** The limit for each command, since one can hang when a daemon is stuck. */
   timeoutMs?: number | undefined;
   /** Given only if the user accepts that it shows in the process list. An existing logon is still preferred. */
   logon?: { user: string; password: string } | undefined;
   /** For a caller that runs commands without end. Once the password is rejected, they run without it. */
   lockout?: PasswordLockout;
-  /** What the user knows the timeout as, if not as --command-timeout. */
+  /** The name of the timeout's setting, for error messages. The default is --command-timeout. */
   timeoutName?: string;
-  /** Hears of each command that has ended, as it would be typed but for its logon. */
+  /** Called for each command that has ended, as it would be typed but for its logon. */
   onFinished?: (command: string, finished: Finished) => void;
 }
 
@@ -52,7 +52,7 @@ export class Commands {
     return this.until(undefined);
   }
 
-  /** The same commands, ended by another signal. */
+  /** A copy that `signal` aborts, in place of the original's signal. */
   until(signal: AbortSignal | undefined): Commands {
     return new Commands(this.install, { ...this.settings, signal });
   }
@@ -159,7 +159,7 @@ function typed(name: string, args: string[]): string {
   return [name, ...args].map(quoteForShell).join(" ");
 }
 
-/** For a question that can do without an answer, unless the grid is down or the wait was ended. */
+/** A `catch` handler for an optional query. It swallows COMMAND_FAILED, and rethrows anything else, such as an abort. */
 export function unlessCommandFailed(error: unknown): undefined {
   if (!hasCode(error, "COMMAND_FAILED")) throw error;
 }

@@ -10,7 +10,7 @@ import { ignore } from "../support/waits.js";
 
 export interface BuildOptions {
   signal?: AbortSignal | undefined;
-  /** Called only when the cache cannot answer. */
+  /** Called before compiling, which happens only if the result is not cached. */
   onCompile?: ((what: string) => void) | undefined;
 }
 
@@ -39,7 +39,7 @@ function cacheFolder(): string {
   return resolve(expandHome(process.env.SOAM_BRIDGE_CACHE || join(base, "soam-bridge")));
 }
 
-/** Returns the folder that holds a spec's results, building them first if the cache lacks them. */
+/** Returns the folder that holds a build's results, building them first if the cache lacks them. */
 export async function buildCached(spec: BuildSpec, { signal, onCompile }: BuildOptions): Promise<string> {
   const compiler = findCompiler(spec.description);
   const flags = allFlags();
@@ -102,7 +102,7 @@ export async function compiles(source: string, include: string, { signal }: Buil
   return (await runProgram(compiler, args, { signal, timeoutMs: COMPILE_TIMEOUT_MS })).status === 0;
 }
 
-/** Its path, and the first line of what it calls itself. */
+/** A sentence with the compiler's path and version. */
 export async function describeCompiler({ signal }: BuildOptions): Promise<string> {
   const compiler = findCompiler("the native shim");
   const { status, stdout } = await runProgram(compiler, ["--version"], {

@@ -11,7 +11,7 @@ export async function listConsumers(commands: Commands): Promise<string[]> {
   return status === 0 ? (stdout.match(/(?<=^|[\s"])\/[^\s"]+/g) ?? []) : [];
 }
 
-/** Refuses a consumer in which the application could not be enabled. What cannot be read refuses nothing. */
+/** Refuses a consumer in which the application could not be enabled. A check whose facts cannot be read is skipped. */
 export async function requireUsableConsumer(
   commands: Commands,
   consumer: string,

@@ -17,7 +17,7 @@ export interface RunningTask {
   host: string;
 }
 
-/** Management hosts too. A cluster always has one, so a list with no host is one that was misread. */
+/** Lists all hosts, management hosts too. A cluster always has one, so an empty list is an error. */
 export async function listResources(commands: Commands): Promise<EgoResource[]> {
   const list = await commands.attempt("egosh", RESOURCE_LIST);
   const resources = parseResourceList(list.stdout);
@@ -25,7 +25,7 @@ export async function listResources(commands: Commands): Promise<EgoResource[]> 
   return resources;
 }
 
-/** A host that has gone already is no error. */
+/** Closes, opens or removes a host. It is not an error if the host has gone already. */
 export async function changeResource(
   commands: Commands,
   action: ["close"] | ["close", "-reclaim"] | ["open"] | ["remove"],
@@ -51,7 +51,7 @@ export async function tryClosingNoHost(
   return { answer: NO_SUCH_HOST.test(said) ? "not-refused" : "unclear", said };
 }
 
-/** A host's name as different programs would agree on it. */
+/** A host's name in lower case and without its domain, so that names from different programs can be compared. */
 export function shortHostName(name: string): string {
   return /^[\d.]+$/.test(name) ? name : name.toLowerCase().replace(/\..*/, "");
 }
@@ -92,7 +92,7 @@ export async function locateRunningTasks(
       short.push({ before: session, missing: session.running - found.length });
     located.push(found.map(({ id, host }) => ({ id: `${application}:${session.id}:${id}`, host })));
   }
-  // Unless the missing tasks have ended meanwhile, a list was not whole.
+  // A list that is shorter than the count is incomplete, unless that many tasks have ended meanwhile.
   const later = short.length > 0 ? await listOpenSessions(commands, application) : [];
   const isExplained = short.every(({ before, missing }) => {
     const after = later.find(({ id }) => id === before.id);

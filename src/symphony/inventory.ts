@@ -103,7 +103,7 @@ export function groupsOf(resourceGroups: string[]): string[] {
   return resourceGroups.length > 0 ? resourceGroups : [DEFAULT_COMPUTE_GROUP];
 }
 
-/** From the first source that can tell, or only from the one that is named. `note` hears of each that cannot. */
+/** Reads the hosts from the first source that works, or from `only`. `note` gets the error of each source that fails. */
 export async function findInventory(
   commands: Commands,
   groups: string[],

@@ -1,6 +1,6 @@
 import type { CommandLine, Commands } from "./commands.js";
 
-/** For all that is known, this also fails for a consumer that has none. */
+/** Lists a consumer's packages. A real grid may fail this command for a consumer that has none. */
 export async function listPackages(commands: Commands, consumer: string): Promise<string[]> {
   const rows = (await commands.run("soamdeploy", ["view", "-c", consumer])).trim().split("\n");
   return rows.slice(1).map((row) => row.trim().split(/\s+/)[0] as string);

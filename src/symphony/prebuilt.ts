@@ -15,7 +15,7 @@ export function hasPrebuiltShim(): boolean {
   return Boolean(process.env.SOAM_BRIDGE_SHIM) || existsSync(shipped(PREBUILT_SHIMS));
 }
 
-/** Refuses rather than compiles: what runs under change control must be what was approved. */
+/** Throws if no shim fits. It never compiles one, since under change control only the approved binary may run. */
 export async function prebuiltShimFor(install: Install): Promise<string> {
   const named = process.env.SOAM_BRIDGE_SHIM;
   const target = await targetOf(install);

@@ -3,7 +3,10 @@ import { readdir } from "node:fs/promises";
 import { dirname } from "node:path";
 import type { Install } from "./install.js";
 
-/** Those of 7.3.2's build 603035. Only 3.6.7 and 3.8.0 have been seen on an install; the other third figures may differ. */
+/**
+ * The Python versions that build 603035 of 7.3.2 supports. Only 3.6.7 and 3.8.0 have been seen on an install;
+ * the others' patch numbers may differ.
+ */
 export const USUAL_PYTHON_APIS = ["2.7.2", "3.4.0", "3.6.7", "3.8.0", "3.9.0", "3.10.0", "3.12.0"];
 
 export const pythonApiFolder = (version: string): string => `pythonapi_${version}`;

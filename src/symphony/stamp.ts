@@ -1,4 +1,5 @@
-// What a shim says of itself. It is text in the file, so it can be read without loading the shim.
+// A stamp records which SDK and ABI a shim was built for. It is text in the file, so it can be read without
+// loading the shim.
 import { readFile } from "node:fs/promises";
 import { messageOf, SoamError } from "../errors.js";
 import type { Install } from "./install.js";
@@ -43,12 +44,12 @@ export function stampSource(stamp: Stamp): string {
   return markSource("sb_stamp", SHIM_MARK, stamp);
 }
 
-/** C++ by which a libsoambase says that it is not IBM's, whatever version its folder claims. */
+/** C++ that puts a name into a libsoambase, which marks it as not IBM's. */
 export function sdkNameSource(name: string): string {
   return markSource("soambase_name", SDK_MARK, { name });
 }
 
-/** Loading such a file would kill the process. A 64-bit ELF file ends with its table of sections. */
+/** Loading a truncated library would kill the process. A 64-bit ELF file ends with its table of sections. */
 function isCutShort(content: Buffer): boolean {
   if (content.toString("latin1", 0, 6) !== "\x7fELF\x02\x01") return false;
   if (content.length < 64) return true;

@@ -10,7 +10,7 @@ namespace {
 enum ApiState { Fresh, Initialized, Finished };
 std::atomic<int> apiState(Fresh);
 
-// A client of IBM's library is reported to die so, however carefully it has closed.
+// A client of IBM's library is reported to abort at exit, even after a clean close. This imitates that.
 struct AbortAtExit {
   ~AbortAtExit() {
     if (apiState != Fresh && hasQuirk("aborts-at-exit")) std::abort();

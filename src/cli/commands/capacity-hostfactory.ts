@@ -39,7 +39,7 @@ function logOf(role: Role): Log {
   try {
     return createLog({ level, paths: [join(folder, `soam-bridge-${role}.log`)] });
   } catch {
-    // A log that cannot be written is no reason to keep hosts from coming or going.
+    // Requests for hosts must still be served if the log cannot be written.
     return createLog({ level, paths: ["/dev/null"] });
   }
 }
@@ -60,7 +60,7 @@ function addServe(hostfactory: Command): void {
         const config = await readConfig(flags.config);
         printJson(await serve(role, { ...(await reach(flags, log)), config, operation, file }));
       } catch (error) {
-        // The contract has failures on stdout.
+        // HostFactory expects a failure's message on stdout.
         log?.error({ operation }, messageOf(error));
         printJson({ message: messageOf(error) });
         process.exitCode = 1;

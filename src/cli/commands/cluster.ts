@@ -9,7 +9,7 @@ import {
 import { runBridge } from "../run-bridge.js";
 import { applicationName } from "../shared.js";
 
-/** Those of scaler_symphony_cluster, from 1.9.0 to 1.12.3. */
+/** The long and short flags of scaler_symphony_cluster, from 1.9.0 to 1.12.3. */
 const ORIGINAL_FLAGS = {
   "--base-concurrency": "-n",
   "--worker-name": "-w",

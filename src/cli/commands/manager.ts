@@ -16,7 +16,7 @@ import {
 import { runBridge } from "../run-bridge.js";
 import { applicationName } from "../shared.js";
 
-/** Those of scaler_worker_manager symphony, from 2.3.5 to 2.9. */
+/** The long and short flags of scaler_worker_manager symphony, from 2.3.5 to 2.9. */
 const ORIGINAL_FLAGS = {
   "--config": "-c",
   "--service-name": "-sn",

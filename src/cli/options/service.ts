@@ -147,7 +147,7 @@ export function withServiceOptions(command: Command): Command {
   return withSettingOptions(withHostOptions(command));
 }
 
-/** Files first, so that the command line wins. */
+/** Gathers the settings. Those from files come first, so that the command line wins. */
 export async function settingsFrom({
   settings = [],
   unset = [],
@@ -168,7 +168,7 @@ export async function settingsFrom({
 /** These decide what the service is, and only the user has their files. */
 const SERVICE_PARTS = ["--module", "--service", "--package", "--profile", "--python-env"];
 
-/** For a deploy that does not say what to deploy. */
+/** The choices that deploy the registered runner again, for a deploy that names no service. */
 function sameRunner(application: string, { service, record }: DeployedService): ServiceChoices {
   const parts = record?.parts ?? inferParts(service);
   if (!parts.some((part) => SERVICE_PARTS.includes(part))) return runnerChoicesOf(service.env);
@@ -226,7 +226,7 @@ export async function releaseMaker(
   };
   const changes = [...PACKAGING_FLAGS, "node", "set", "unset", "settings", "consumer"];
   const isChange = hostSettings.length > 0 || changes.some((flag) => flag in flags);
-  // Whether a change alone is enough depends on what is deployed.
+  // Flags that only change settings are checked later, against what is deployed.
   if (namesService(flags) || flags.reset || !isChange) checkedSpec(flags);
   const addService = flags.addService === true ? RUNNER_SERVICE : flags.addService;
   const request = {

@@ -11,7 +11,7 @@ export interface Verdict {
   detail: string;
 }
 
-/** A check that ends its process leaves no record of its commands. */
+/** `printed` is absent if the check's process died. */
 export type CheckReply = Verdict & { printed?: CommandOutput[] };
 
 const EXIT_MS = 3000;
@@ -29,7 +29,7 @@ export class CheckProcess {
     this.#running ??= start();
     const { child, ended } = this.#running;
     const answered = new Promise<CheckReply>((resolve) => child.once("message", resolve));
-    // By its channel, since the settings hold the password.
+    // The settings hold the password, so they go by IPC and not on the command line.
     child.send({ id, settings: this.#settings }, ignore);
     const reply = await waitFor(Promise.race([answered, ended]), "the check to end", wait).catch(
       (error: unknown) => {

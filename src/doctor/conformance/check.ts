@@ -68,7 +68,7 @@ export async function ask<Answer>(session: Session, request: ServiceRequest): Pr
   ) as Answer;
 }
 
-/** Lasts for one check. Its process is ended from outside if that takes too long. */
+/** Gives one check its connections, sessions and commands. If the check takes too long, its whole process is ended. */
 export class CheckContext {
   readonly settings: CheckSettings;
   readonly commands: Commands;
@@ -96,7 +96,7 @@ export class CheckContext {
     return (await this.connect()).createSession({ type: SESSION_TYPES.plain, ...options });
   }
 
-  /** Follows the first task of a service. */
+  /** Waits for a service's first task, and fails early if the hosts report that the service cannot start. */
   starting<T>(serviceName: string | undefined, work: () => Promise<T>): Promise<T> {
     const { install, xml, startTimeoutMs } = this.settings;
     const service = readProfile(xml).services.find(({ name, isDefault }) =>

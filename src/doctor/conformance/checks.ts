@@ -7,7 +7,7 @@ import { MESSAGE_CHECKS } from "./message-checks.js";
 import { SERVICE_CHECKS } from "./service-checks.js";
 import { SLOT_CHECKS } from "./slot-checks.js";
 
-/** In the request that they run. Each comes after those that it needs. */
+/** In the order that they run. Each comes after those that it needs. */
 export const CHECKS: Check[] = [
   ...CONNECTING_CHECKS,
   ...COMMAND_CHECKS,
@@ -26,7 +26,7 @@ export const STEPS = {
   removal: "soamunreg and soamdeploy remove take an application and its package away.",
 } as const;
 
-/** Those that are named, and all that they need. */
+/** The checks that are named, and all the checks that those need. */
 export function chooseChecks(ids: string[] | undefined): Check[] {
   if (!ids) return CHECKS;
   const known = [...Object.keys(STEPS), ...CHECKS.map(({ id }) => id)];

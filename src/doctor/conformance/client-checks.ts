@@ -56,7 +56,7 @@ async function wrongExit(
     signal,
     killSignal: "SIGKILL",
   });
-  // By its input, since the settings hold the password.
+  // The settings hold the password, so they go by stdin and not on the command line.
   child.stdin.on("error", ignore).end(JSON.stringify(settings));
   let stderrTail = "";
   child.stderr.on("data", (chunk: Buffer) => {

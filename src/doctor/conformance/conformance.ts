@@ -62,7 +62,7 @@ export async function testConformance(
     throw site.failure("soamview", ["app"], view);
   await requireUsableConsumer(site, consumer, application);
   const redact = await siteRedactor(site, options);
-  // Only from here on, since the commands above may print the profiles of the site's own applications.
+  // Output is recorded only from here on, since the commands above may print the profiles of the site's own applications.
   const transcript = new Transcript();
   const commands = new Commands(install, {
     ...site.settings,
@@ -113,7 +113,7 @@ export async function testConformance(
     commands: { timeoutMs: commands.settings.timeoutMs, logon: commands.settings.logon },
     startTimeoutMs: options.testTimeoutMs,
   });
-  // Each is listed before its step, which may have worked even if it is cut short.
+  // A removal is listed before its step runs, since a step that is interrupted may still have worked.
   const removals: { line: CommandLine; needed: boolean }[] = [];
   const create = async (line: CommandLine, removal: CommandLine): Promise<void> => {
     const entry = { line: removal, needed: false };

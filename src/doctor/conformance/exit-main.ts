@@ -1,4 +1,4 @@
-// A client that connects, closes in request, and exits with the status that it is given.
+// A client that connects, closes cleanly, and exits with the status that it is given.
 import { json } from "node:stream/consumers";
 import { connect } from "../../soam/connection.js";
 import type { CheckSettings } from "./check.js";

@@ -1,6 +1,6 @@
 // Makes a report fit to leave a site. Pure.
 
-/** By the word that takes their place. */
+/** The texts to hide, by the word that replaces them. */
 export interface Secrets {
   PASSWORD: (string | undefined)[];
   USER: (string | undefined)[];

@@ -46,7 +46,7 @@ export const SAMPLE_VALUES = [
   "Zürich €",
 ] as const;
 
-/** One of each type that a stream carries. */
+/** This message holds one value of each type that a stream carries. */
 export class Values extends Message {
   values: unknown[] = [];
 

@@ -27,7 +27,7 @@ async function startHolding(
   return { session, interrupted };
 }
 
-/** Only the instance that had the task knows, and a task cannot choose its instance. */
+/** Finds the interrupt that a marked task got. Only its instance knows, so this sends tasks until one lands there. */
 async function interruptOf(
   context: CheckContext,
   mark: string,
