@@ -1,8 +1,12 @@
 // What deploy does about the grid's state, and rollback, undeploy and status.
+
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { listDeployedPackage } from "../../dist/deploy/list-package.js";
+import { readProfile } from "../../dist/profile/read.js";
+import { findInstall } from "../../dist/symphony/install.js";
 import { soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
@@ -157,6 +161,17 @@ describe("deploy", () => {
       kept: ["--task-timeout 50"],
       plan: { refusal: expect.stringMatching(refusal) },
     });
+  });
+
+  it("lists a deployed package by eval or by shell, where it may not use exec", async () => {
+    await grid.cli(["deploy", "Listed", "--allow", "eval,shell", "--include", fileOf("version", "1")]);
+    const profile = readProfile(await registered("Listed"));
+    const [service] = profile.services;
+    const options = { testTimeoutMs: 60_000, signal: new AbortController().signal, log: { info() {} } };
+    for (const kind of ["eval", "shell"]) {
+      const allowing = { ...service, env: { ...service.env, SOAM_BRIDGE_ALLOW: kind } };
+      expect(await listDeployedPackage(findInstall(), profile, allowing, options), kind).toContain("version");
+    }
   });
 
   it("lets one of two changes at once win, from any machine, and tells the other", async () => {

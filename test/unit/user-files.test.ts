@@ -3,6 +3,7 @@ import { dirname, join } from "node:path";
 import { Command } from "commander";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { bridgeFlagsOf, withBridgeOptions } from "../../src/cli/options/bridge.js";
+import { addOptionsWithoutEffect, givenWithoutEffect } from "../../src/cli/options/scaler-flags.js";
 import { credentialsFrom } from "../../src/cli/shared.js";
 import { makeProfile } from "../../src/deploy/templates.js";
 import { parseSettings } from "../../src/profile/settings.js";
@@ -133,5 +134,13 @@ describe("the bridge's options", () => {
     ['task_log = "a"\ntask-log = "b"', /are one option/],
   ])("refuse %j", async (text, message) => {
     await expect(flagsFrom(text)).rejects.toThrow(message);
+  });
+
+  it("are ignored only if they were declared so, whatever their help says", () => {
+    const command = new Command().option("--real <value>");
+    addOptionsWithoutEffect(command);
+    for (const option of command.options) option.helpGroup("Options:");
+    command.parse(["--real", "1", "--io-threads", "2"], { from: "user" });
+    expect(givenWithoutEffect(command)).toEqual(["--io-threads"]);
   });
 });
