@@ -7,7 +7,7 @@ import type { Task as ScalerTask } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
 import type { WorkerGroup } from "../scaler/worker-group.js";
 import type { Log } from "../support/log.js";
-import { pickledDeath, pickledError } from "../support/pickle.js";
+import { pickledDeath, pickledError } from "../protocol/pickle-format.js";
 import { InputFetcher } from "./input-fetcher.js";
 import { REPEATED_STREAM, type RepeatedStreams } from "./repeated-streams.js";
 

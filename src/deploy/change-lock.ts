@@ -12,10 +12,10 @@ import { packageStem } from "../profile/names.js";
 import { withScratch } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { ignore } from "../support/waits.js";
-import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
+import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { addPackageCommand, listPackages, removePackageCommand } from "../symphony/packages.js";
 
-/** A claim lasts a few commands, so one of this age was left by a process that was killed. */
+/** A claim is held only for a few commands, so one of this age was left by a process that was killed. */
 const EXPIRY_SECONDS = 600;
 const POLL_MS = 100;
 
@@ -30,7 +30,7 @@ export class LostRaceError extends SoamError {
   }
 }
 
-/** The time in milliseconds, an underscore and a random word follow. */
+/** The start of a claim's name. The time in milliseconds, an underscore and a random word follow it. */
 export function lockPrefix(application: string): string {
   return `${packageStem(application)}_lock_`;
 }
@@ -43,21 +43,20 @@ export async function withChangeLock<T>(
 ): Promise<T> {
   const prefix = lockPrefix(application);
   const claim = `${prefix}${Date.now()}_${randomBytes(4).toString("hex")}`;
-  const run = ([name, ...args]: CommandLine, through = commands): Promise<string> => through.run(name, args);
   const remove = (name: string): Promise<unknown> =>
-    run(removePackageCommand(name, consumer), commands.uninterruptible()).catch(ignore);
+    commands.uninterruptible().runLine(removePackageCommand(name, consumer)).catch(ignore);
 
   const waitForTurn = async (): Promise<void> => {
     const deadline = performance.now() + commands.settings.timeoutMs;
     for (;;) {
-      const rivals: string[] = [];
+      const otherClaims: string[] = [];
       for (const name of (await listPackages(commands, consumer).catch(unlessCommandFailed)) ?? []) {
         const made = name.startsWith(prefix) && /^(\d+)_\w{8}$/.exec(name.slice(prefix.length))?.[1];
         if (!made || name === claim) continue;
         if (Date.now() - Number(made) > EXPIRY_SECONDS * 1000) await remove(name);
-        else rivals.push(name);
+        else otherClaims.push(name);
       }
-      const [first] = rivals.sort();
+      const [first] = otherClaims.sort();
       if (first === undefined) return;
       if (first < claim || performance.now() > deadline)
         throw new LostRaceError(
@@ -74,7 +73,7 @@ export async function withChangeLock<T>(
       const archive = join(folder, "lock.tar.gz");
       await writeFile(join(folder, "lock"), "");
       await create({ file: archive, cwd: folder, gzip: true, portable: true }, ["lock"]);
-      return run(addPackageCommand(claim, archive, consumer)).catch(unlessCommandFailed);
+      return commands.runLine(addPackageCommand(claim, archive, consumer)).catch(unlessCommandFailed);
     });
     // A user may be allowed to register profiles, but not to add packages.
     if (added === undefined)

@@ -40,7 +40,8 @@ export async function writePackage(
   const hash = createHash("sha256");
   for (const path of paths) {
     if (signal.aborted) throw new SoamError("ABORTED", "Stopped packaging.");
-    const [entry = "folder", file] = [all.get(path), join(tree, path)];
+    const entry = all.get(path) ?? "folder";
+    const file = join(tree, path);
     const mode = entry === "folder" || entry.runs ? 0o755 : 0o644;
     try {
       await mkdir(entry === "folder" ? file : join(file, ".."), { recursive: true });
@@ -113,7 +114,8 @@ function deploymentFiles(contents: Contents): Contents {
 </Deployment>
 `;
   const files: Contents = new Map([["deployment.xml", { source: Buffer.from(xml) }]]);
-  // Here it has no instance's time limit on it. If it fails, the launcher tries again and says why.
+  // Unpacking at install time is not subject to an instance's start timeout. If it fails, the launcher tries
+  // again and says why.
   const unpacking = unpacks ? [`/bin/sh ./${UNPACKER} || true`] : [];
   const script = [
     "set -e",

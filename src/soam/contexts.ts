@@ -34,7 +34,10 @@ export interface TaskContext {
   readonly taskId: string;
   /** Fires when the grid wants the task to stop. Its reason is an `InterruptEvent`. */
   readonly signal: AbortSignal;
-  /** The same news, for a synchronous loop, during which no signal can fire. */
+  /**
+   * Whether the grid wants the task to stop. A synchronous loop can poll this, whereas `signal` cannot fire
+   * during one.
+   */
   readonly interrupted: boolean;
   /** Fills `message` and returns it. */
   populateTaskInput<M extends Message>(message: M): M;
@@ -42,4 +45,15 @@ export interface TaskContext {
   discardInputMessage(): void;
   /** Serializes `message` at once. It is sent when `onInvoke` ends. */
   setTaskOutput(message: Message): void;
+}
+
+/** What the grid calls in a service. `ServiceContainer` says when. */
+export interface ServiceHandlers {
+  onCreateService(service: ServiceContext): void | Promise<void>;
+  onSessionEnter(session: SessionContext): void | Promise<void>;
+  onSessionUpdate(session: SessionContext): void | Promise<void>;
+  onInvoke(task: TaskContext): void | Promise<void>;
+  onSessionLeave(): void | Promise<void>;
+  onDestroyService(): void | Promise<void>;
+  onServiceInterrupt(service: ServiceContext): void | Promise<void>;
 }

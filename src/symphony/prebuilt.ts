@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
 import { SoamError } from "../errors.js";
 import { listFiles, shipped } from "../support/files.js";
-import { findInstall, type Install, installAt } from "./install.js";
+import { type Install, installAt, installIfAny } from "./install.js";
 import { BUILD_ADVICE, describeSdk, fits, readStamp, requireFit, sdkNameOf, targetOf } from "./stamp.js";
 
 /** Only a release has this folder. */
@@ -15,9 +15,10 @@ export function hasPrebuiltShim(): boolean {
   return Boolean(process.env.SOAM_BRIDGE_SHIM) || existsSync(shipped(PREBUILT_SHIMS));
 }
 
-/** Refuses rather than compiles: what runs under change control must be what was approved. */
+/** Throws if no shim fits. It never compiles one, since under change control only the approved binary may run. */
 export async function prebuiltShimFor(install: Install): Promise<string> {
-  const [named, target] = [process.env.SOAM_BRIDGE_SHIM, await targetOf(install)];
+  const named = process.env.SOAM_BRIDGE_SHIM;
+  const target = await targetOf(install);
   if (named) {
     await requireFit(named, target, USE_ADVICE);
     return named;
@@ -57,16 +58,8 @@ export async function libraryFor(shim: string): Promise<string | undefined> {
     return undefined;
   }
   await readStamp(shim);
+  // Without an install, the system's own search path may still have the library.
   const install = installIfAny();
   if (install) await requireFit(shim, await targetOf(install), USE_ADVICE);
   return install?.library;
-}
-
-/** Without one, the system's own search path may still have the library. */
-function installIfAny(): Install | undefined {
-  try {
-    return findInstall();
-  } catch {
-    return undefined;
-  }
 }

@@ -3,7 +3,10 @@ import { readdir } from "node:fs/promises";
 import { dirname } from "node:path";
 import type { Install } from "./install.js";
 
-/** Those of 7.3.2's build 603035. Only 3.6.7 and 3.8.0 have been seen on an install; the other third figures may differ. */
+/**
+ * The Python versions that build 603035 of 7.3.2 supports. Only 3.6.7 and 3.8.0 have been seen on an install;
+ * the others' patch numbers may differ.
+ */
 export const USUAL_PYTHON_APIS = ["2.7.2", "3.4.0", "3.6.7", "3.8.0", "3.9.0", "3.10.0", "3.12.0"];
 
 export const pythonApiFolder = (version: string): string => `pythonapi_${version}`;
@@ -26,4 +29,10 @@ export async function missingPythonApi(install: Install, version: string): Promi
   if (apis.length === 0 || pythonApiFor(version, apis)) return undefined;
   const versions = [...new Set(apis.map(minorOf))].join(", ");
   return `Symphony has no soamapi for Python ${version} in ${dirname(install.library)}. It has one for ${versions}.`;
+}
+
+/** A warning about a version that is not among the usual ones. `consequence` follows "so". */
+export function unusualPythonWarning(version: string, consequence: string): string {
+  const usual = USUAL_PYTHON_APIS.map(minorOf).join(", ");
+  return `Symphony 7.3.2 has no soamapi for Python ${version}, so ${consequence}. It has one for ${usual}.`;
 }

@@ -3,14 +3,19 @@ import { inspect } from "node:util";
 import { SoamError } from "../errors.js";
 import { StrayErrors } from "../support/stray-errors.js";
 import { deferred } from "../support/waits.js";
-import { EventKind, Outcome, type ShimEvent, Source } from "./abi.js";
+import { EventKind, HandlerStatus, type ShimEvent, Source } from "./abi.js";
 import { checkInteger } from "./arguments.js";
-import type { InterruptEvent, ServiceContext, SessionContext, TaskContext } from "./contexts.js";
+import type {
+  InterruptEvent,
+  ServiceContext,
+  ServiceHandlers,
+  SessionContext,
+  TaskContext,
+} from "./contexts.js";
 import { populate } from "./deserialize.js";
 import { FailureException, FatalException } from "./exceptions.js";
 import type { Hub } from "./hub.js";
 import { serialize } from "./serialize.js";
-import type { ServiceContainer } from "./service.js";
 
 /** One run of one handler. */
 interface Call {
@@ -21,10 +26,11 @@ interface Call {
   uncaught?: { error: unknown; timer: NodeJS.Timeout };
 }
 
+const RETURNED = { status: HandlerStatus.return, text: "", code: 0 };
 const MAX_ERROR_LENGTH = 16_000;
 const UNCAUGHT_GRACE_MS = 5000;
 
-/** A class, since an object with getters of its own is slow to make. */
+/** The context of one task. It is a class because an object literal with getters is slow to create. */
 class RunningTask implements TaskContext {
   readonly sessionId: string;
   readonly taskId: string;
@@ -41,7 +47,7 @@ class RunningTask implements TaskContext {
     this.#isInterrupted = isInterrupted;
   }
 
-  /** Made on demand, since most tasks never look. */
+  /** Made on demand, since most tasks never read it. */
   get signal(): AbortSignal {
     const call = this.#call;
     call.interruption ??= new AbortController();
@@ -55,9 +61,9 @@ class RunningTask implements TaskContext {
 }
 
 /** Runs the handlers of one service instance, and tells the shim how each ended. */
-export class Dispatcher {
+export class ServiceInstance {
   readonly #hub: Hub;
-  readonly #container: ServiceContainer;
+  readonly #handlers: ServiceHandlers;
   readonly #probed = new Int32Array(2);
   readonly #strays = new StrayErrors<Call>({
     running: () => this.#current,
@@ -65,23 +71,23 @@ export class Dispatcher {
       // The handler gets time to end, so that it does not overlap the next. It may also never end.
       call.uncaught ??= { error, timer: setTimeout(() => this.#finish(call), UNCAUGHT_GRACE_MS) };
     },
-    // Fatal, since the handler may have done its work and the fault is not its own.
+    // It is not retried, since the handler may have done its work, and the error was not its own.
     onStalled: (call, message) => this.#finish(call, { error: new FatalException(message) }),
     mayExit: (call) => !call.isTask,
     onLateExit: (status) => {
       this.#lateExit = { status };
     },
   });
-  /** An exit that an ended task asked for. */
+  /** Set if work that a finished task left behind has called `process.exit`. */
   #lateExit: { status: number | undefined } | undefined;
   #current: Call | undefined;
   #service: ServiceContext | undefined;
   #session: SessionContext | undefined;
   #lastInterrupt: InterruptEvent | undefined;
 
-  constructor(hub: Hub, container: ServiceContainer) {
+  constructor(hub: Hub, handlers: ServiceHandlers) {
     this.#hub = hub;
-    this.#container = container;
+    this.#handlers = handlers;
   }
 
   async run(): Promise<void> {
@@ -106,7 +112,7 @@ export class Dispatcher {
   async #handle(event: ShimEvent): Promise<void> {
     const call: Call = { isTask: event.kind === EventKind.invoke, controlCode: 0 };
     this.#current = call;
-    // Only here is it certain that the last result has gone, and that the task which the grid retries has not run.
+    // This is the one safe moment to exit: the last result has been sent, and the new task has not begun.
     if (this.#lateExit && call.isTask) this.#strays.exit(this.#lateExit.status);
     try {
       await this.#strays.run(call, () => this.#dispatch(event, call));
@@ -123,31 +129,31 @@ export class Dispatcher {
     this.#current = undefined;
     clearTimeout(call.uncaught?.timer);
     const failure = call.uncaught ?? thrown;
-    const [outcome, text, code] = failure ? replyFor(failure.error) : [Outcome.return, "", 0];
-    this.#hub.native.serviceReturn(outcome, call.controlCode, text, code);
+    const { status, text, code } = failure ? replyFor(failure.error) : RETURNED;
+    this.#hub.native.serviceReturn(status, call.controlCode, text, code);
   }
 
   async #dispatch({ kind, texts }: ShimEvent, call: Call): Promise<void> {
-    const container = this.#container;
+    const handlers = this.#handlers;
     switch (kind) {
       case EventKind.createService:
         this.#service = this.#serviceContext(texts);
-        return container.onCreateService(this.#service);
+        return handlers.onCreateService(this.#service);
       case EventKind.sessionEnter:
         this.#session = this.#sessionContext(texts);
-        return container.onSessionEnter(this.#session);
+        return handlers.onSessionEnter(this.#session);
       case EventKind.sessionUpdate:
-        return container.onSessionUpdate(this.#session as SessionContext);
+        return handlers.onSessionUpdate(this.#session as SessionContext);
       case EventKind.invoke:
-        return container.onInvoke(this.#taskContext(texts, call));
+        return handlers.onInvoke(this.#taskContext(texts, call));
       case EventKind.sessionLeave:
         try {
-          return await container.onSessionLeave();
+          return await handlers.onSessionLeave();
         } finally {
           if (this.#current === call) this.#session = undefined;
         }
       default:
-        return container.onDestroyService();
+        return handlers.onDestroyService();
     }
   }
 
@@ -155,7 +161,7 @@ export class Dispatcher {
     this.#noteInterrupt(code, detail);
     this.#current?.interruption?.abort(this.#lastInterrupt);
     try {
-      await this.#container.onServiceInterrupt(this.#service as ServiceContext);
+      await this.#handlers.onServiceInterrupt(this.#service as ServiceContext);
     } catch (error) {
       console.error(error);
     }
@@ -178,7 +184,11 @@ export class Dispatcher {
     const [serviceName = "", applicationName = "", consumerId = "", deployDirectory = "", logDirectory = ""] =
       texts;
     return {
-      ...{ serviceName, applicationName, consumerId, deployDirectory, logDirectory },
+      serviceName,
+      applicationName,
+      consumerId,
+      deployDirectory,
+      logDirectory,
       setControlCode: (code) => {
         if (!this.#current)
           throw new SoamError("CLOSED", "A control code can be set only while a handler runs.");
@@ -218,7 +228,7 @@ export class Dispatcher {
     hub.check(hub.native.serviceDiscard(source), "BAD_MESSAGE", "Cannot discard the message");
   }
 
-  /** Stops a context that was kept from reaching a later task's or session's messages. */
+  /** Throws for a context that is used after its handler, since it would reach a later task's or session's messages. */
   #hubWhile(valid: boolean): Hub {
     if (valid) return this.#hub;
     throw new SoamError("CLOSED", "This context's handler has ended. Await your work inside the handler.");
@@ -229,12 +239,12 @@ function isDeliberate(error: unknown): error is FatalException | FailureExceptio
   return error instanceof FatalException || error instanceof FailureException;
 }
 
-function replyFor(error: unknown): [outcome: number, text: string, code: number] {
+function replyFor(error: unknown): { status: number; text: string; code: number } {
   // Symphony carries only text, so an unexpected error travels with its stack.
   const text = isDeliberate(error) ? String(error.message) : inspect(error);
-  return [
-    error instanceof FatalException ? Outcome.fatal : Outcome.failure,
-    text.slice(0, MAX_ERROR_LENGTH).replaceAll("\0", "\\0"),
-    isDeliberate(error) ? Number(error.errorCode) | 0 : 0,
-  ];
+  return {
+    status: error instanceof FatalException ? HandlerStatus.fatal : HandlerStatus.failure,
+    text: text.slice(0, MAX_ERROR_LENGTH).replaceAll("\0", "\\0"),
+    code: isDeliberate(error) ? Number(error.errorCode) | 0 : 0,
+  };
 }

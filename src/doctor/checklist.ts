@@ -11,7 +11,7 @@ export interface Diagnosis {
 }
 
 /** Collects diagnoses, and shows each as it comes. */
-export class Examination {
+export class Checklist {
   readonly diagnoses: Diagnosis[] = [];
   readonly #show: (diagnosis: Diagnosis) => void;
 
@@ -24,7 +24,10 @@ export class Examination {
     this.#show(diagnosis);
   }
 
-  /** Gives nothing if the check throws. Every error of ours names its next step, which is then the fix. */
+  /**
+   * Runs a check and records how it went. If it throws, the error's message is the diagnosis, and the result
+   * is undefined.
+   */
   async attempt<T>(
     check: string,
     work: () => Promise<T> | T,

@@ -14,7 +14,7 @@ import { listOpenSessions } from "../../symphony/applications.js";
 import { type CommandSettings, Commands } from "../../symphony/commands.js";
 import type { Credentials } from "../../symphony/credentials.js";
 import type { Install } from "../../symphony/install.js";
-import type { Order } from "./orders.js";
+import type { ServiceRequest } from "./requests.js";
 import { SESSION_TYPES } from "./scratch-application.js";
 import { printedBy, Transcript } from "./transcript.js";
 
@@ -27,13 +27,13 @@ export interface Check {
   /** It waits for an instance to start, so gets the longer timeout. */
   startsService?: boolean;
   /** Throws if the assumption is wrong. May return, as text, what it saw. */
-  run(trial: Trial): Promise<unknown>;
+  run(context: CheckContext): Promise<unknown>;
 }
 
 /** The check has nothing to test on this grid. */
 export class NotApplicable extends Error {}
 
-export interface TrialSettings {
+export interface CheckSettings {
   install: Install;
   commands: Omit<CommandSettings, "signal">;
   credentials: Credentials;
@@ -60,21 +60,23 @@ export function confirmEqual(what: string, found: unknown, expected: unknown): v
 }
 
 export const bytesOf = (text: string): BytesMessage => new BytesMessage(Buffer.from(text));
-export const orderOf = (order: Order): BytesMessage => bytesOf(JSON.stringify(order));
+export const requestMessage = (request: ServiceRequest): BytesMessage => bytesOf(JSON.stringify(request));
 
-export async function ask<Answer>(session: Session, order: Order): Promise<Answer> {
-  return JSON.parse((await session.submit(orderOf(order), new BytesMessage())).payload.toString()) as Answer;
+export async function ask<Answer>(session: Session, request: ServiceRequest): Promise<Answer> {
+  return JSON.parse(
+    (await session.submit(requestMessage(request), new BytesMessage())).payload.toString(),
+  ) as Answer;
 }
 
-/** Lasts for one check. Its process is ended from outside if that takes too long. */
-export class Trial {
-  readonly settings: TrialSettings;
+/** Gives one check its connections, sessions and commands. If the check takes too long, its whole process is ended. */
+export class CheckContext {
+  readonly settings: CheckSettings;
   readonly commands: Commands;
   readonly transcript = new Transcript();
   readonly signal: AbortSignal;
   readonly #connections: Connection[] = [];
 
-  constructor(settings: TrialSettings, signal: AbortSignal) {
+  constructor(settings: CheckSettings, signal: AbortSignal) {
     this.settings = settings;
     this.signal = signal;
     this.commands = new Commands(settings.install, {
@@ -94,7 +96,7 @@ export class Trial {
     return (await this.connect()).createSession({ type: SESSION_TYPES.plain, ...options });
   }
 
-  /** Follows the first task of a service. */
+  /** Waits for a service's first task, and fails early if the hosts report that the service cannot start. */
   starting<T>(serviceName: string | undefined, work: () => Promise<T>): Promise<T> {
     const { install, xml, startTimeoutMs } = this.settings;
     const service = readProfile(xml).services.find(({ name, isDefault }) =>
