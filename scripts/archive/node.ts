@@ -2,9 +2,9 @@
 import { existsSync } from "node:fs";
 import { cp } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { SoamError } from "../errors.js";
+import { SoamError } from "../../dist/errors.js";
 import { librariesOf } from "./binaries.js";
-import type { Steps } from "./tools.js";
+import type { BuildContext } from "./tools.js";
 
 export const NODE_PROGRAM = "runtime/bin/node";
 export const NODE_LICENCE = "runtime/LICENSE";
@@ -12,14 +12,14 @@ export const NODE_LICENCE = "runtime/LICENSE";
 const LICENCE_PLACES = ["", "share/doc/nodejs", "share/doc/node", "share/licenses/nodejs"];
 const ON_EVERY_HOST = /^(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so/;
 
-export async function addNode(tree: string, steps: Steps): Promise<void> {
+export async function addNode(tree: string, context: BuildContext): Promise<void> {
   const { execPath } = process;
   const refusal = (problem: string): SoamError =>
     new SoamError(
       "BUILD_FAILED",
       `${execPath} cannot be shipped: ${problem}. Put a Node from nodejs.org first on PATH, or leave out --with-node.`,
     );
-  const others = (await librariesOf(execPath, steps)).filter((name) => !ON_EVERY_HOST.test(name));
+  const others = (await librariesOf(execPath, context)).filter((name) => !ON_EVERY_HOST.test(name));
   if (others.length > 0) throw refusal(`it needs this system's ${others.join(", ")}`);
   const licence = LICENCE_PLACES.map((place) => resolve(execPath, "../..", place, "LICENSE")).find(
     existsSync,

@@ -2,10 +2,10 @@
 import { existsSync } from "node:fs";
 import { copyFile, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { SoamError } from "../errors.js";
-import { listFiles, shipped } from "../support/files.js";
+import { SoamError } from "../../dist/errors.js";
+import { listFiles, shipped } from "../../dist/support/files.js";
 import { type Dependency, readManifest } from "./contents.js";
-import { runTool, type Steps } from "./tools.js";
+import { type BuildContext, runTool } from "./tools.js";
 
 interface Locked {
   dev?: boolean;
@@ -24,10 +24,10 @@ const UNUSED = [
 const REGISTRY_ADVICE = "Check that npm can reach a registry, or has these packages in its cache.";
 
 /** A fresh install, so that npm checks each package against the lock file's hash. */
-export async function installDependencies(tree: string, steps: Steps): Promise<Dependency[]> {
+export async function installDependencies(tree: string, context: BuildContext): Promise<Dependency[]> {
   for (const file of ["package.json", "package-lock.json"]) await copyFile(shipped(file), join(tree, file));
   const flags = ["--omit=dev", "--include=optional", "--ignore-scripts", "--prefer-offline", "--no-audit"];
-  await runTool(["npm", "ci", ...flags, "--no-fund", "--prefix", tree], REGISTRY_ADVICE, steps);
+  await runTool(["npm", "ci", ...flags, "--no-fund", "--prefix", tree], REGISTRY_ADVICE, context);
   await rm(join(tree, "package-lock.json"));
 
   const lock = await readFile(shipped("package-lock.json"), "utf8");
@@ -52,7 +52,7 @@ async function prune(modules: string): Promise<void> {
   }
 }
 
-/** The one that zeromq's loader tries first. It uses Node-API, so it serves every version of Node. */
+/** The addon that zeromq's loader tries first. It uses Node-API, so it serves every version of Node. */
 async function zeromqAddon(modules: string): Promise<string> {
   const manifest = await readFile(join(modules, "zeromq/build/manifest.json"), "utf8");
   const [first] = Object.entries(JSON.parse(manifest) as Record<string, string>)

@@ -5,9 +5,9 @@ import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { createGzip } from "node:zlib";
 import { create } from "tar";
-import { messageOf, SoamError } from "../errors.js";
-import { listFiles, sha256Of } from "../support/files.js";
-import type { Steps } from "./tools.js";
+import { messageOf, SoamError } from "../../dist/errors.js";
+import { listFiles, sha256Of } from "../../dist/support/files.js";
+import type { BuildContext } from "./tools.js";
 
 const SUMS = "SHA256SUMS";
 
@@ -34,7 +34,7 @@ export async function writeArchive(
   tree: string,
   name: string,
   out: string,
-  { signal }: Steps,
+  { signal }: BuildContext,
 ): Promise<string> {
   let sums = "";
   for (const file of await listFiles(tree)) sums += await sumLine(tree, file);

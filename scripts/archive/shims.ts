@@ -2,10 +2,10 @@
 import { cp, mkdir } from "node:fs/promises";
 import { machine } from "node:os";
 import { join } from "node:path";
-import { shipped } from "../support/files.js";
-import { findInstall } from "../symphony/install.js";
-import { PREBUILT_SHIMS } from "../symphony/prebuilt.js";
-import { SHIM_FILE } from "../symphony/shim.js";
+import { shipped } from "../../dist/support/files.js";
+import { findInstall } from "../../dist/symphony/install.js";
+import { PREBUILT_SHIMS } from "../../dist/symphony/prebuilt.js";
+import { SHIM_FILE } from "../../dist/symphony/shim.js";
 import {
   describeSdk,
   fits,
@@ -14,8 +14,8 @@ import {
   requireFit,
   type Stamp,
   targetOf,
-} from "../symphony/stamp.js";
-import { runTool, type Steps } from "./tools.js";
+} from "../../dist/symphony/stamp.js";
+import { type BuildContext, runTool } from "./tools.js";
 
 export interface GivenShim {
   file: string;
@@ -38,25 +38,29 @@ export async function checkGivenShim(file: string, symphony: string | undefined)
   return { file, stamp: await requireFit(file, target, next) };
 }
 
-export async function addShims(tree: string, given: GivenShim | undefined, steps: Steps): Promise<void> {
+export async function addShims(
+  tree: string,
+  given: GivenShim | undefined,
+  context: BuildContext,
+): Promise<void> {
   const add = async (folder: string, { file, stamp }: GivenShim): Promise<void> => {
     await cp(file, join(tree, PREBUILT_SHIMS, folder, SHIM_FILE), { dereference: true });
-    steps.say(`Added a shim for ${describeSdk(stamp)}`);
+    context.say(`Added a shim for ${describeSdk(stamp)}`);
   };
-  steps.say("Building the local grid's SDK and shim");
-  const local = await addLocalSdk(join(tree, "prebuilt/local-sdk"), steps);
+  context.say("Building the local grid's SDK and shim");
+  const local = await addLocalSdk(join(tree, "prebuilt/local-sdk"), context);
   const isGivenLocal = given !== undefined && fits(given.stamp, local.stamp);
   await add("local", isGivenLocal ? given : local);
   if (given && !isGivenLocal) await add("symphony", given);
-  else steps.say("There is no shim for Symphony in this release. To add one: --shim FILE");
+  else context.say("There is no shim for Symphony in this release. To add one: --shim FILE");
 }
 
-/** Through the command line, which alone knows the local grid. Returns the shim for it. */
-async function addLocalSdk(folder: string, steps: Steps): Promise<GivenShim> {
+/** Builds the local grid's SDK through the command line, and returns the shim for it. */
+async function addLocalSdk(folder: string, context: BuildContext): Promise<GivenShim> {
   await mkdir(folder, { recursive: true });
   const command = [process.execPath, shipped("bin/soam-bridge.js")];
   const inGrid = ["/bin/sh", "-c", `(${COPY_SDK}) && exec "$@"`, folder, ...command, "native", "build"];
   const next = "A release needs a compiler for the local grid's SDK.";
-  const file = (await runTool([...command, "local", "exec", "--", ...inGrid], next, steps)).trim();
+  const file = (await runTool([...command, "local", "exec", "--", ...inGrid], next, context)).trim();
   return { file, stamp: await readStamp(file) };
 }

@@ -1,16 +1,20 @@
 // What compiled files need of a host, read from the files themselves.
 import { open } from "node:fs/promises";
 import { join } from "node:path";
-import { listFiles } from "../support/files.js";
-import { PREBUILT_SHIMS } from "../symphony/prebuilt.js";
-import { readStamp } from "../symphony/stamp.js";
+import { listFiles } from "../../dist/support/files.js";
+import { PREBUILT_SHIMS } from "../../dist/symphony/prebuilt.js";
+import { readStamp } from "../../dist/symphony/stamp.js";
 import type { Binary } from "./contents.js";
-import { runTool, type Steps } from "./tools.js";
+import { type BuildContext, runTool } from "./tools.js";
 
-function readelf(option: string, file: string, steps: Steps): Promise<string> {
+function readelf(option: string, file: string, context: BuildContext): Promise<string> {
   // Its words are translated in other locales.
   const command = ["env", "LC_ALL=C", "readelf", "--wide", option, file];
-  return runTool(command, "A release needs readelf (apt install binutils, or dnf install binutils).", steps);
+  return runTool(
+    command,
+    "A release needs readelf (apt install binutils, or dnf install binutils).",
+    context,
+  );
 }
 
 function captures(text: string, pattern: RegExp): string[] {
@@ -23,8 +27,8 @@ export function newest(versions: (string | undefined)[]): string | undefined {
     .sort((a, b) => b.localeCompare(a, "en", { numeric: true }))[0];
 }
 
-export async function librariesOf(file: string, steps: Steps): Promise<string[]> {
-  return captures(await readelf("--dynamic", file, steps), /\(NEEDED\).*\[(.+)\]/g);
+export async function librariesOf(file: string, context: BuildContext): Promise<string[]> {
+  return captures(await readelf("--dynamic", file, context), /\(NEEDED\).*\[(.+)\]/g);
 }
 
 async function isElf(path: string): Promise<boolean> {
@@ -36,12 +40,12 @@ async function isElf(path: string): Promise<boolean> {
   }
 }
 
-export async function findBinaries(tree: string, steps: Steps): Promise<Binary[]> {
+export async function findBinaries(tree: string, context: BuildContext): Promise<Binary[]> {
   const binaries: Binary[] = [];
   for (const path of await listFiles(tree)) {
     const file = join(tree, path);
     if (!(await isElf(file))) continue;
-    const [, wanted = ""] = (await readelf("--version-info", file, steps)).split("Version needs section");
+    const [, wanted = ""] = (await readelf("--version-info", file, context)).split("Version needs section");
     const of = (family: string): string | undefined =>
       newest(captures(wanted, new RegExp(`Name: ${family}_([\\d.]+)`, "g")));
     binaries.push({

@@ -1,7 +1,8 @@
-import { SoamError } from "../errors.js";
-import { findProgram, runProgram } from "../support/programs.js";
+import { SoamError } from "../../dist/errors.js";
+import { findProgram, runProgram } from "../../dist/support/programs.js";
 
-export interface Steps {
+/** What every step of a build is given. */
+export interface BuildContext {
   signal: AbortSignal;
   /** Reports progress. */
   say(text: string): void;
@@ -13,7 +14,7 @@ const TIMEOUT_MS = 900_000;
 export async function runTool(
   [name = "", ...args]: string[],
   next: string,
-  { signal }: Steps,
+  { signal }: BuildContext,
 ): Promise<string> {
   const program = findProgram(name);
   if (!program) throw new SoamError("COMMAND_FAILED", `${name} was not found. ${next}`);

@@ -1,6 +1,6 @@
 // A CycloneDX bill of materials. It has no date or serial number, so equal content gives equal bytes.
 import { join } from "node:path";
-import { sha256Of } from "../support/files.js";
+import { sha256Of } from "../../dist/support/files.js";
 import type { Binary, Contents, Dependency, Manifest } from "./contents.js";
 import { linkedInto } from "./linked.js";
 import { NODE_PROGRAM } from "./node.js";
@@ -41,7 +41,7 @@ async function fileOf(tree: string, { path, stamp }: Binary): Promise<object> {
   };
 }
 
-/** Finds each as Node would: in the nearest node_modules at or above the folder. */
+/** Finds each dependency as Node would: in the nearest node_modules at or above the folder. */
 function usedBy(folder: string, manifest: Manifest, all: Dependency[]): string[] {
   return Object.keys({ ...manifest.dependencies, ...manifest.optionalDependencies }).flatMap((name) => {
     const ending = `node_modules/${name}`;

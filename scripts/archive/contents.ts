@@ -1,7 +1,7 @@
 // What a release holds, as its SBOM, licences and requirements need to know it.
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { Stamp } from "../symphony/stamp.js";
+import type { Stamp } from "../../dist/symphony/stamp.js";
 
 /** The fields of a package.json that a release reads. */
 export interface Manifest {

@@ -1,7 +1,7 @@
 // Puts a release together. Its folder is the npm package, with its dependencies and binaries in place.
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { withScratch } from "../support/files.js";
+import { withScratch } from "../../dist/support/files.js";
 import { prepareOutput, writeArchive } from "./archive.js";
 import { findBinaries } from "./binaries.js";
 import { installDependencies } from "./dependencies.js";
@@ -11,9 +11,9 @@ import { addProduct } from "./product.js";
 import { requirementsOf } from "./requirements.js";
 import { sbomOf } from "./sbom.js";
 import { addShims, checkGivenShim } from "./shims.js";
-import type { Steps } from "./tools.js";
+import type { BuildContext } from "./tools.js";
 
-export interface ReleaseOptions extends Steps {
+export interface ReleaseOptions extends BuildContext {
   out: string;
   withNode?: boolean;
   shim?: string;

@@ -1,8 +1,8 @@
 // The command line of scripts/release.
 import { resolve } from "node:path";
 import { Command, InvalidArgumentError } from "commander";
-import { messageOf } from "../errors.js";
-import { shipped } from "../support/files.js";
+import { messageOf } from "../../dist/errors.js";
+import { shipped } from "../../dist/support/files.js";
 import { buildRelease, type ReleaseOptions } from "./release.js";
 
 function parseVersion(text: string): string {

@@ -1,8 +1,8 @@
 // LICENSES.txt: the licence of everything in a release, in one file.
 import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { SoamError } from "../errors.js";
-import { listFiles } from "../support/files.js";
+import { SoamError } from "../../dist/errors.js";
+import { listFiles } from "../../dist/support/files.js";
 import type { Contents, Dependency } from "./contents.js";
 import { linkedInto } from "./linked.js";
 import { NODE_LICENCE } from "./node.js";
@@ -33,7 +33,7 @@ export async function licencesOf({ tree, product, dependencies, withNode }: Cont
   if (withNode) sections.push(`== node ${process.versions.node} ==`, await read(NODE_LICENCE));
   for (const each of dependencies) {
     const { name, version } = each.manifest;
-    sections.push(`== ${name} ${version} ==`, own.get(each) ?? (await standIn(each, own)));
+    sections.push(`== ${name} ${version} ==`, own.get(each) ?? (await substituteLicence(each, own)));
     for (const { name: library, author, license } of linkedInto(name)) {
       const terms = (await termsOf(license, own)) ?? "Its package does not include the text.";
       sections.push(`-- ${library}, by ${author}, is linked into its binary, under ${license}`, terms);
@@ -42,7 +42,7 @@ export async function licencesOf({ tree, product, dependencies, withNode }: Cont
   return sections.map((text) => `${text.trimEnd()}\n`).join("\n");
 }
 
-/** From another package that has this licence, or else from the system. */
+/** A licence's standard terms, taken from another package that has it, or else from the system. */
 async function termsOf(license: string, own: Texts): Promise<string | undefined> {
   for (const [{ manifest }, text] of own) {
     const terms = manifest.license === license && TERMS[license]?.exec(text)?.[0];
@@ -51,8 +51,8 @@ async function termsOf(license: string, own: Texts): Promise<string | undefined>
   return readFile(join(SYSTEM_TEXTS, license), "utf8").catch(() => undefined);
 }
 
-/** For a package that comes with no licence file. */
-async function standIn({ manifest }: Dependency, own: Texts): Promise<string> {
+/** The licence text for a package that comes with no licence file. */
+async function substituteLicence({ manifest }: Dependency, own: Texts): Promise<string> {
   const { name, version, license, author } = manifest;
   for (const [{ manifest: parent }, text] of own) {
     const isItsBinary = parent.optionalDependencies?.[name] === version && parent.license === license;

@@ -1,8 +1,8 @@
 // REQUIREMENTS.md: what each kind of host needs for this very release.
 import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { SoamError } from "../errors.js";
-import { describeSdk, IBM_SDK } from "../symphony/stamp.js";
+import { SoamError } from "../../dist/errors.js";
+import { describeSdk, IBM_SDK } from "../../dist/symphony/stamp.js";
 import { newest } from "./binaries.js";
 import type { Binary, Contents, Needs } from "./contents.js";
 import { NODE_PROGRAM } from "./node.js";

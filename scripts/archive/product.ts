@@ -1,7 +1,7 @@
 // soam-bridge's own files: those of its npm package, and a launcher for each command.
 import { chmod, copyFile, cp, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { shipped } from "../support/files.js";
+import { shipped } from "../../dist/support/files.js";
 import { type Manifest, readManifest } from "./contents.js";
 
 const LEFT_OUT = ["__pycache__", "node_modules"];
@@ -13,7 +13,7 @@ export async function addProduct(tree: string): Promise<Manifest> {
     await cp(shipped(path), join(tree, path), {
       recursive: true,
       dereference: true,
-      filter: (source) => source !== shipped("dist/release") && !LEFT_OUT.includes(basename(source)),
+      filter: (source) => !LEFT_OUT.includes(basename(source)),
     });
   }
   for (const command of Object.keys(manifest.bin ?? {})) {
