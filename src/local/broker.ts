@@ -1,4 +1,3 @@
-// Listens on the local grid's socket, and hands each peer to what serves its kind.
 import { once } from "node:events";
 import { rm } from "node:fs/promises";
 import { createServer, type Server } from "node:net";
@@ -6,11 +5,13 @@ import { messageOf, SoamError } from "../errors.js";
 import type { Log } from "../support/log.js";
 import { deferred } from "../support/waits.js";
 import { ClientLink } from "./client-link.js";
-import type { CommandRequest } from "./commands/command.js";
 import { runCommand } from "./commands/index.js";
-import { Grid, type GridSettings } from "./grid.js";
+import type { CommandRequest } from "./commands/messages.js";
+import { Grid } from "./grid.js";
+import type { LocalGridSettings } from "./settings.js";
 import { dial, Peer, socketAddress } from "./wire.js";
 
+/** Listens on the local grid's socket, and serves the clients, instances, commands and hosts that connect to it. */
 export class Broker {
   readonly #grid: Grid;
   readonly #server: Server;
@@ -19,7 +20,7 @@ export class Broker {
   readonly #address: ReturnType<typeof socketAddress>;
 
   /** The folder must have been laid out. */
-  static async start(settings: GridSettings, log: Log): Promise<Broker> {
+  static async start(settings: LocalGridSettings, log: Log): Promise<Broker> {
     await refuseIfRunning(settings.home);
     const broker = new Broker(new Grid(settings, log));
     // A grid that was killed leaves its socket behind.
@@ -68,7 +69,7 @@ export class Broker {
     };
   }
 
-  /** The host stays for as long as the link. */
+  /** Adds a host, which stays for as long as its link is open. */
   #join(peer: Peer, [, name = "", slots]: string[]): void {
     try {
       const host = this.#grid.slots.join(name, Number(slots));

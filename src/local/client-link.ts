@@ -1,8 +1,7 @@
-// Serves one SOAM client's connection.
 import { messageOf } from "../errors.js";
 import type { Grid } from "./grid.js";
 import { hasQuirk } from "./quirks.js";
-import type { Fault, GridSession, SessionClient } from "./session.js";
+import type { GridFault, GridSession, SessionClient } from "./session.js";
 import type { FrameHandler, Peer } from "./wire.js";
 
 type Field = string | number;
@@ -10,10 +9,11 @@ type Field = string | number;
 /** See native/local-sdk/base/streams.h. */
 const VALUE_HEAD_BYTES = 5;
 
-function fieldsOf({ text, thrown }: Fault): Field[] {
+function fieldsOf({ text, thrown }: GridFault): Field[] {
   return [text, 0, thrown?.type ?? "", thrown?.text ?? "", thrown?.code ?? 0];
 }
 
+/** Serves one SOAM client's connection. */
 export class ClientLink implements SessionClient {
   readonly #grid: Grid;
   readonly #peer: Peer;
@@ -35,7 +35,7 @@ export class ClientLink implements SessionClient {
     else this.#peer.send(["failed", ...ids, ...fieldsOf(end.fault)]);
   };
 
-  lost({ settings: { id } }: GridSession, fault: Fault): void {
+  lost({ settings: { id } }: GridSession, fault: GridFault): void {
     this.#sessions.delete(id);
     this.#peer.send(["aborted", id, ...fieldsOf(fault)]);
   }
@@ -50,7 +50,7 @@ export class ClientLink implements SessionClient {
     try {
       const value = this.#perform(verb, fields, payload);
       answer("ok", request, value);
-      // Only now, since the client learns whose results these are from the answer.
+      // Results start only after the answer, which tells the client the session's id.
       if ((verb === "create" || verb === "open") && fields.at(-1) === "1")
         this.#session(value).askFor(Number.POSITIVE_INFINITY);
     } catch (error) {
@@ -68,7 +68,7 @@ export class ClientLink implements SessionClient {
         const [name = "", type = "", tag = "", service = "", priority, compression, hasData, maxServices] =
           fields;
         const commonData = hasData === "1" ? payload : undefined;
-        const wishes = {
+        const requested = {
           name,
           type,
           tag,
@@ -78,12 +78,12 @@ export class ClientLink implements SessionClient {
           compression: compression === "1",
           commonData,
         };
-        return this.#hold(this.#grid.createSession(this.#application, wishes));
+        return this.#attach(this.#grid.createSession(this.#application, requested));
       }
       case "open":
         if (this.#sessions.has(first)) throw new Error(`This connection has session ${first} open already.`);
         this.#reopened = first;
-        return this.#hold(this.#grid.liveSession(this.#application, first));
+        return this.#attach(this.#grid.liveSession(this.#application, first));
       case "submit":
         this.#refuseByQuirk(first, payload);
         return this.#session(first).submit(payload, second).id;
@@ -111,7 +111,7 @@ export class ClientLink implements SessionClient {
     if (hasQuirk("small-messages") && length > 2 ** 20) throw new Error("The message is over 1 MiB.");
   }
 
-  #hold(session: GridSession): string {
+  #attach(session: GridSession): string {
     session.attach(this);
     this.#sessions.set(session.settings.id, session);
     return session.settings.id;

@@ -1,7 +1,7 @@
 // What the local grid's soamview, soamreg and the rest run. The broker does their work.
 import { createInterface } from "node:readline";
 import { Writable } from "node:stream";
-import type { CommandResult } from "./commands/command.js";
+import type { CommandResult } from "./commands/messages.js";
 import { usageOf } from "./commands/usage.js";
 import { askGrid } from "./remote.js";
 

@@ -1,19 +1,19 @@
 import { DEFAULT_COMPUTE_GROUP } from "../profile/model.js";
 import { checkConsumer } from "../profile/names.js";
-import type { Store } from "./store.js";
+import type { GridStore } from "./store.js";
 
 export const MANAGEMENT_GROUP = "ManagementHosts";
 
 const GROUPS = [DEFAULT_COMPUTE_GROUP, MANAGEMENT_GROUP];
 
-/** The local grid's consumers: those that it was started with, and those that `egosh consumer add` made. */
+/** Keeps the consumer tree: the consumers that the grid was started with, and those that `egosh` added. */
 export class Consumers {
-  readonly #store: Store;
+  readonly #store: GridStore;
   /** Without them any consumer is accepted, as on Developer Edition. */
   readonly #givenLeaves: string[] | undefined;
   readonly #inUse: () => string[];
 
-  constructor(store: Store, givenLeaves: string[] | undefined, inUse: () => string[]) {
+  constructor(store: GridStore, givenLeaves: string[] | undefined, inUse: () => string[]) {
     this.#store = store;
     this.#givenLeaves = givenLeaves;
     this.#inUse = inUse;

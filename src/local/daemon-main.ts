@@ -2,7 +2,7 @@
 import { messageOf } from "../errors.js";
 import { createLog } from "../support/log.js";
 import { Broker } from "./broker.js";
-import type { GridSettings } from "./grid.js";
+import type { LocalGridSettings } from "./settings.js";
 
 export interface DaemonReport {
   error?: string;
@@ -14,7 +14,7 @@ function report(message: DaemonReport): void {
 
 try {
   const signalled = new Promise((resolve) => process.on("SIGTERM", resolve).on("SIGINT", resolve));
-  const broker = await Broker.start(JSON.parse(process.argv[2] ?? "") as GridSettings, createLog());
+  const broker = await Broker.start(JSON.parse(process.argv[2] ?? "") as LocalGridSettings, createLog());
   report({});
   await Promise.race([broker.stopRequested, signalled]);
   await broker.stop();

@@ -7,13 +7,13 @@ import { readProcessIds, shellStatus } from "../support/programs.js";
 import { checkWait, deferred } from "../support/waits.js";
 import type { BuildOptions } from "../symphony/compiler.js";
 import { Broker } from "./broker.js";
-import type { GridSettings } from "./grid.js";
 import { buildLocalSdk, gridEnvironment, layOutHome } from "./home.js";
+import type { LocalGridSettings } from "./settings.js";
 
 /** Runs a command inside a throwaway grid, and returns its exit status as a shell would. */
 export async function execInGrid(
   argv: string[],
-  size: Omit<GridSettings, "home">,
+  size: Omit<LocalGridSettings, "home">,
   options: BuildOptions & { log: Log },
 ): Promise<number> {
   const built = await buildLocalSdk(options);

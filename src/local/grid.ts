@@ -1,4 +1,3 @@
-// The local grid's applications and their sessions.
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { checkProfile } from "../profile/check.js";
@@ -8,45 +7,33 @@ import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
-import type { Edition } from "../symphony/install.js";
+import { Allocation } from "./allocation.js";
 import { Consumers } from "./consumers.js";
 import { localInstall } from "./home.js";
-import type { ServicePool } from "./pool.js";
+import { InstanceLauncher } from "./launcher.js";
 import { hasQuirk } from "./quirks.js";
-import { PlannedPool } from "./resource-plan.js";
-import { GridSession, type SessionSettings } from "./session.js";
+import { GridSession, type GridSessionSettings } from "./session.js";
+import type { LocalGridSettings } from "./settings.js";
 import { Slots } from "./slots.js";
-import { Store } from "./store.js";
-
-export interface GridSettings {
-  home: string;
-  hosts: number;
-  slots: number;
-  /** Added to each acknowledgement of a task. */
-  latencyMs: number;
-  /** The leaves of the consumer tree. Without them any consumer is accepted, as on Developer Edition. */
-  consumers?: string[] | undefined;
-  /** Versions of Python to have soamapi for, besides the usual ones. */
-  pythonApis?: string[] | undefined;
-  /** A grid by default. */
-  edition?: Edition | undefined;
-}
+import { GridStore } from "./store.js";
 
 export interface Application {
   readonly xml: string;
   readonly profile: Profile;
   enabled: boolean;
   /** One for each service, while enabled. */
-  pools: ServicePool[];
-  /** Of sessions that have ended, since it was enabled. */
+  allocations: Allocation[];
+  /** The tasks done by sessions that have ended since it was enabled. */
   doneTasks: number;
   /** The latest sessions to have ended. */
   history: GridSession[];
 }
 
 /** What a client asks for. An empty text or a priority of 0 leaves the default. */
-export interface SessionWishes
-  extends Partial<Pick<SessionSettings, "tag" | "priority" | "maxServices" | "compression" | "commonData">> {
+export interface SessionRequest
+  extends Partial<
+    Pick<GridSessionSettings, "tag" | "priority" | "maxServices" | "compression" | "commonData">
+  > {
   name: string;
   type?: string;
   service?: string;
@@ -57,9 +44,10 @@ export const SYMPING_APPLICATION = "symping7.3.2";
 const STOP_MS = 3000;
 const MAX_ENDED_SESSIONS = 100;
 
+/** Registers and enables the local grid's applications, and creates their sessions. */
 export class Grid {
-  readonly settings: GridSettings;
-  readonly store: Store;
+  readonly settings: LocalGridSettings;
+  readonly store: GridStore;
   readonly slots: Slots;
   readonly consumers: Consumers;
   readonly applications = new Map<string, Application>();
@@ -67,10 +55,11 @@ export class Grid {
   #lastSessionId = 0;
   #stopping = false;
 
-  constructor(settings: GridSettings, log: Log) {
+  constructor(settings: LocalGridSettings, log: Log) {
     this.settings = settings;
-    this.store = new Store(settings.home);
-    this.slots = new Slots(settings, localInstall(settings.home), this.store, log);
+    this.store = new GridStore(settings.home);
+    const launcher = new InstanceLauncher(localInstall(settings.home), this.store, log);
+    this.slots = new Slots(settings, launcher, () => this.store.spreadsInstances);
     this.consumers = new Consumers(this.store, settings.consumers, () =>
       [...this.applications.values()].map(({ profile }) => profile.consumer),
     );
@@ -91,9 +80,9 @@ export class Grid {
     return application;
   }
 
-  sessionsOf({ pools }: Application): GridSession[] {
-    return pools
-      .flatMap((pool) => [...pool.sessions])
+  sessionsOf({ allocations }: Application): GridSession[] {
+    return allocations
+      .flatMap((allocation) => [...allocation.queue.sessions])
       .sort((a, b) => Number(a.settings.id) - Number(b.settings.id));
   }
 
@@ -131,32 +120,34 @@ export class Grid {
     this.#save();
   }
 
-  createSession(name: string, wishes: SessionWishes): GridSession {
+  createSession(name: string, requested: SessionRequest): GridSession {
     const application = this.enabledApplication(name);
     const { sessionTypes } = application.profile;
-    const type = wishes.type ? sessionTypes.find((each) => each.name === wishes.type) : BUILT_IN_SESSION_TYPE;
-    if (!type) throw new Error(`The profile of ${name} defines no session type ${wishes.type}.`);
-    const serviceName = wishes.service || type.serviceName;
-    const pool = application.pools.find(({ service }) =>
+    const type = requested.type
+      ? sessionTypes.find((each) => each.name === requested.type)
+      : BUILT_IN_SESSION_TYPE;
+    if (!type) throw new Error(`The profile of ${name} defines no session type ${requested.type}.`);
+    const serviceName = requested.service || type.serviceName;
+    const allocation = application.allocations.find(({ service }) =>
       serviceName ? service.name === serviceName : service.isDefault,
     );
-    if (!pool) throw new Error(`${name} has no service ${serviceName}.`);
+    if (!allocation) throw new Error(`${name} has no service ${serviceName}.`);
 
     const onChange = (): void => {
-      if (session.state === "open") pool.wakeForPending();
-      else for (const instance of pool.everyInstance) instance.onSessionStopped(session);
-      if (session.ended && pool.sessions.delete(session)) {
+      if (session.state === "open") allocation.wakeForPending();
+      else for (const instance of allocation.everyInstance) instance.onSessionStopped(session);
+      if (session.ended && allocation.queue.sessions.delete(session)) {
         application.doneTasks += session.counts.done;
         application.history = [...application.history, session].slice(-MAX_ENDED_SESSIONS);
       }
       this.slots.rebalance();
     };
     const session = new GridSession({
-      ...{ tag: "", maxServices: 0, compression: false, commonData: undefined, ...wishes },
-      ...(hasQuirk("enters-always") && { commonData: wishes.commonData ?? Buffer.alloc(0) }),
-      ...{ id: String(++this.#lastSessionId), type, priority: wishes.priority || type.priority, onChange },
+      ...{ tag: "", maxServices: 0, compression: false, commonData: undefined, ...requested },
+      ...(hasQuirk("enters-always") && { commonData: requested.commonData ?? Buffer.alloc(0) }),
+      ...{ id: String(++this.#lastSessionId), type, priority: requested.priority || type.priority, onChange },
     });
-    pool.sessions.add(session);
+    allocation.queue.sessions.add(session);
     return session;
   }
 
@@ -170,7 +161,7 @@ export class Grid {
   async stop(): Promise<void> {
     this.#stopping = true;
     // Otherwise pre-started instances would be replaced as they go.
-    this.slots.pools.clear();
+    this.slots.allocations.clear();
     for (const application of this.applications.values()) {
       for (const session of this.sessionsOf(application))
         session.abort({ text: "The local grid is stopping." });
@@ -181,7 +172,14 @@ export class Grid {
   #add(xml: string, profile: Profile, enable: boolean): Application {
     const replaced = this.applications.get(profile.application);
     if (replaced) this.#disable(replaced, "registered again");
-    const application: Application = { xml, profile, enabled: false, pools: [], doneTasks: 0, history: [] };
+    const application: Application = {
+      xml,
+      profile,
+      enabled: false,
+      allocations: [],
+      doneTasks: 0,
+      history: [],
+    };
     this.applications.set(profile.application, application);
     if (enable) this.#enable(application);
     return application;
@@ -206,25 +204,22 @@ export class Grid {
       ...(hasQuirk("always-releases") && { lowWaterMark: 1 }),
       ...(hasQuirk("never-releases") && { lowWaterMark: 0 }),
     };
-    application.pools = profile.services.map(
-      (service) =>
-        new PlannedPool(followed, { ...service, env: { LD_LIBRARY_PATH, ...service.env } }, () =>
-          this.store.spreadsInstances ? this.slots.hosts : undefined,
-        ),
+    application.allocations = profile.services.map(
+      (service) => new Allocation(followed, { ...service, env: { LD_LIBRARY_PATH, ...service.env } }),
     );
-    for (const pool of application.pools) this.slots.pools.add(pool);
+    for (const allocation of application.allocations) this.slots.allocations.add(allocation);
     this.slots.rebalance();
   }
 
   #disable(application: Application, how: string): void {
     const fault = { text: `The application ${application.profile.application} was ${how}.` };
     for (const session of this.sessionsOf(application)) session.abort(fault);
-    for (const pool of application.pools) {
-      this.slots.pools.delete(pool);
-      for (const instance of pool.everyInstance) void instance.retire();
+    for (const allocation of application.allocations) {
+      this.slots.allocations.delete(allocation);
+      for (const instance of allocation.everyInstance) void instance.retire();
     }
     application.enabled = false;
-    application.pools = [];
+    application.allocations = [];
   }
 
   #save(): void {

@@ -10,7 +10,7 @@ import { editionOf, type Install, installAt } from "../symphony/install.js";
 import { minorOf, pythonApiFolder, USUAL_PYTHON_APIS } from "../symphony/python-api.js";
 import { sdkNameSource } from "../symphony/stamp.js";
 import { COMMAND_NAMES } from "./commands/usage.js";
-import type { GridSettings } from "./grid.js";
+import type { LocalGridSettings } from "./settings.js";
 
 /** A shim loads only on an SDK of the name that it was built for. It changes only if soam.h breaks compiled code. */
 const SDK_NAME = "the local grid's SDK f0ee57c3";
@@ -71,7 +71,8 @@ export function gridEnvironmentScript(home: string): string {
 
 /** Returns the folder that holds libsoambase and symping's service. A release has them compiled already. */
 export async function buildLocalSdk(options: BuildOptions): Promise<string> {
-  const [prebuilt, sdk] = [shipped("prebuilt/local-sdk"), shipped("native/local-sdk")];
+  const prebuilt = shipped("prebuilt/local-sdk");
+  const sdk = shipped("native/local-sdk");
   if (existsSync(prebuilt)) return prebuilt;
   const sources = (await listFiles(sdk)).filter((file) => /\.(h|cpp)$/.test(file));
   const compile = (folder: string, source: string, object: string): string[] => [
@@ -108,7 +109,7 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
 }
 
 /** Makes the folder private and puts the install in it. Packages and applications from before stay. */
-export async function layOutHome(settings: GridSettings, built: string): Promise<void> {
+export async function layOutHome(settings: LocalGridSettings, built: string): Promise<void> {
   const { home, pythonApis = [], edition } = settings;
   if (/[:;\n]|\$/.test(home)) {
     const message = `The local grid cannot live in ${home}: search paths cannot hold ":", ";" or "$". Choose another folder.`;
@@ -145,14 +146,14 @@ export async function layOutHome(settings: GridSettings, built: string): Promise
   await layOutEdition(settings);
   for (const name of COMMAND_NAMES.filter((each) => each !== "egosh" || edition !== "developer")) {
     const words = [process.execPath, shipped("dist/local/command-main.js"), home, name].map(quoteForShell);
-    // Node reads those certificates as it starts, which can take longer than all else that a command does.
+    // Node reads NODE_EXTRA_CA_CERTS as it starts, which can take longer than all else that a command does.
     const script = `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${words.join(" ")} "$@"\n`;
     await writeFile(join(bin, name), script, { mode: 0o755 });
   }
 }
 
 /** Developer Edition lists its hosts in a file, and lacks EGO's script. The folder may have been the other edition. */
-async function layOutEdition(settings: GridSettings): Promise<void> {
+async function layOutEdition(settings: LocalGridSettings): Promise<void> {
   const { home, edition } = settings;
   const script = join(home, "conf/profile.soam");
   const egoScript = join(home, "profile.platform");
@@ -160,14 +161,14 @@ async function layOutEdition(settings: GridSettings): Promise<void> {
     await rm(egoScript, { force: true });
     await listHosts(settings);
   } else if (editionOf(localInstall(home)) === "developer") await rm(join(home, HOST_LIST));
-  // What it sets depends on the edition, which is told by its being there.
+  // editionOf looks for this script, and the script's text depends on the edition. So it is first made empty.
   await writeFile(script, "");
   for (const file of edition === "developer" ? [script] : [script, egoScript])
     await writeFile(file, gridEnvironmentScript(home));
 }
 
 /** Writes Developer Edition's list of hosts. */
-export async function listHosts({ home, hosts, slots }: GridSettings): Promise<void> {
+export async function listHosts({ home, hosts, slots }: LocalGridSettings): Promise<void> {
   const lines = Array.from(
     { length: hosts },
     (_, index) => `AGENT: 8000:${ownHostName(index)}:5:${slots}:LINUX86:1\n`,

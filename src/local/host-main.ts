@@ -2,7 +2,7 @@
 // one ends with the shell that ran the command.
 import { readFileSync } from "node:fs";
 import { messageOf } from "../errors.js";
-import type { CommandResult } from "./commands/command.js";
+import type { CommandResult } from "./commands/messages.js";
 import { lendHost } from "./remote.js";
 
 const WATCH_MS = 200;

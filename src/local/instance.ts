@@ -1,23 +1,27 @@
 // The life of one service instance: start, serve tasks in a slot or stand by without one, stop.
 import { messageOf } from "../errors.js";
-import type { ControlMethod } from "../profile/model.js";
+import type { ControlMethod, Service } from "../profile/model.js";
 import { type Deferred, deferred, ignore, LONGEST_TIMER_MS, waitFor } from "../support/waits.js";
 import { type Reaction, reactionTo, timeoutSecondsOf } from "./control.js";
-import type { ServicePool } from "./pool.js";
 import { hasQuirk } from "./quirks.js";
 import { type CallEnd, type Launch, ServiceProcess } from "./service-process.js";
-import type { Fault, GridSession, GridTask } from "./session.js";
+import type { ServiceQueue } from "./service-queue.js";
+import type { GridFault, GridSession, GridTask } from "./session.js";
 import type { Peer } from "./wire.js";
 
 export interface InstanceSettings {
-  pool: ServicePool;
+  service: Service;
+  queue: ServiceQueue;
   host: string;
+  /** The hosts that the service may not use. The profile can tell an instance to add its own. */
+  blockedHosts: Set<string>;
   /** Unpacks the package, and gives the launch and the fields of the CreateService call. */
   prepare(): Promise<{ launch: Launch; context: string[] }>;
   /** Whether the slot is to be given up, now that a task has ended. */
   shouldYield(): boolean;
+  onStarted(): void;
   onIdle(): void;
-  onStartFailure(fault: Fault): void;
+  onStartFailure(fault: GridFault): void;
 }
 
 /** How long a process gets to exit by itself, and a retiring one to finish its handlers. */
@@ -28,9 +32,9 @@ function periodMs(seconds: number): number {
   return Math.min(seconds * (hasQuirk("grace-in-milliseconds") ? 1 : 1000), LONGEST_TIMER_MS);
 }
 
-/** One process of a service on one host. */
-export class Instance {
-  readonly pool: ServicePool;
+/** Runs one process of a service on one host, and feeds it tasks from the service's queue. */
+export class ServiceInstance {
+  readonly queue: ServiceQueue;
   readonly host: string;
   /** Resolves once the process has gone and the slot is free. */
   readonly ended: Promise<void>;
@@ -42,14 +46,14 @@ export class Instance {
   #standby = false;
   #reclaimTimer: NodeJS.Timeout | undefined;
   #task: GridTask | undefined;
-  /** With how many of its updates the instance has had. */
+  /** The session that the instance has entered, and how many of its updates the instance has had. */
   #entered: { session: GridSession; updates: number } | undefined;
   #idle: Deferred<void> | undefined;
   #interruption: { type: "killed" | "suspended"; timer: NodeJS.Timeout } | undefined;
 
   constructor(settings: InstanceSettings) {
     this.#settings = settings;
-    this.pool = settings.pool;
+    this.queue = settings.queue;
     this.host = settings.host;
     this.ended = this.#live();
   }
@@ -77,7 +81,7 @@ export class Instance {
     else peer.destroy();
   }
 
-  /** Returns whether it had been asleep. */
+  /** Makes an idle instance look for a task. Returns whether it was idle. */
   wake(): boolean {
     const idle = this.#idle;
     this.#idle = undefined;
@@ -138,14 +142,14 @@ export class Instance {
       }
     }
     this.#started = true;
-    this.pool.onStarted(this.host);
+    this.#settings.onStarted();
     return true;
   }
 
   async #serve(): Promise<void> {
     const process = this.#process as ServiceProcess;
-    while (process.alive && !this.#retiring && !this.pool.blockedHosts.has(this.host)) {
-      const task = this.#standby || this.#entered?.session.ended ? undefined : this.pool.takeTask(this.host);
+    while (process.alive && !this.#retiring && !this.#settings.blockedHosts.has(this.host)) {
+      const task = this.#standby || this.#entered?.session.ended ? undefined : this.queue.takeTask(this.host);
       if (task) await this.#runTask(task);
       else if (this.#entered?.session.ended) await this.#leave();
       else {
@@ -231,9 +235,9 @@ export class Instance {
     method: ControlMethod,
     fields: string[],
     payload?: Buffer,
-  ): Promise<{ reaction: Reaction; end: CallEnd; fault?: Fault }> {
+  ): Promise<{ reaction: Reaction; end: CallEnd; fault?: GridFault }> {
     const process = this.#process as ServiceProcess;
-    const { service } = this.pool;
+    const { service } = this.#settings;
     const end = await process.call(
       method === "Register" ? [] : [method, ...fields],
       payload,
@@ -247,14 +251,15 @@ export class Instance {
     const ordered = this.#retiring || this.#interruption !== undefined;
     if (died || reaction.instance !== "keepAlive") this.#retiring = true;
     if (ordered || !this.#retiring) return { reaction, end };
-    if (reaction.instance === "blockHost") this.pool.blockedHosts.add(this.host);
+    if (reaction.instance === "blockHost") this.#settings.blockedHosts.add(this.host);
     return { reaction, end, fault: this.#faultOf(method, end) };
   }
 
-  #faultOf(method: ControlMethod, { what, thrown }: CallEnd): Fault {
+  #faultOf(method: ControlMethod, { what, thrown, exitStatus }: CallEnd): GridFault {
     return {
       text: `The service on ${this.host} ${what} during ${method}.`,
       thrown: hasQuirk("bare-exceptions") ? undefined : thrown,
+      hint: method === "Register" && exitStatus === 0 ? "Does it call run()?" : undefined,
     };
   }
 }

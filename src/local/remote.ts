@@ -1,12 +1,12 @@
 // Speaks to a running local grid from another process.
 import { SoamError } from "../errors.js";
 import { type WaitOptions, waitFor } from "../support/waits.js";
-import type { CommandRequest, CommandResult } from "./commands/command.js";
+import type { CommandRequest, CommandResult } from "./commands/messages.js";
 import { dial } from "./wire.js";
 
 const STOP_TIMEOUT_MS = 30_000;
 
-/** Undefined if no grid is running in the folder, or if it stopped meanwhile. */
+/** Runs a command on the grid. Undefined if no grid is running in the folder, or if it stopped meanwhile. */
 export async function askGrid(
   home: string,
   request: CommandRequest,

@@ -1,10 +1,9 @@
-// One process started from a profile, and the calls that the broker makes on it.
 import { type ChildProcess, spawn } from "node:child_process";
 import { closeSync, openSync } from "node:fs";
 import type { ControlEvent } from "../profile/model.js";
 import { describeExit, killGroup } from "../support/programs.js";
 import { deferred, LONGEST_TIMER_MS } from "../support/waits.js";
-import type { Fault } from "./session.js";
+import type { GridFault } from "./session.js";
 import type { Peer } from "./wire.js";
 
 export interface Launch {
@@ -14,15 +13,19 @@ export interface Launch {
   logFile: string;
 }
 
+/** How a call of one of the service's methods ended. */
 export interface CallEnd {
   event: ControlEvent;
   /** Completes "the service ...". */
   what: string;
   controlCode?: number;
-  thrown?: Fault["thrown"];
+  /** For the event "exit", unless a signal ended the process. */
+  exitStatus?: number | undefined;
+  thrown?: GridFault["thrown"];
   output?: Buffer;
 }
 
+/** Starts a service's process, and calls its methods over the link that it opens. */
 export class ServiceProcess {
   readonly #child: ChildProcess;
   readonly #exited = deferred();
@@ -38,7 +41,9 @@ export class ServiceProcess {
       closeSync(log);
     }
     this.#child.on("error", (error) => this.#onExit(`could not be started in ${cwd} (${error.message})`));
-    this.#child.on("exit", (status, signal) => this.#onExit(describeExit(status, signal)));
+    this.#child.on("exit", (status, signal) =>
+      this.#onExit(describeExit(status, signal), status ?? undefined),
+    );
   }
 
   get exited(): Promise<void> {
@@ -98,10 +103,10 @@ export class ServiceProcess {
     if (!this.#exit) killGroup(this.#child);
   }
 
-  #onExit(what: string): void {
+  #onExit(what: string, exitStatus?: number): void {
     // What the service started goes with it.
     this.kill();
-    this.#exit ??= { event: "exit", what };
+    this.#exit ??= { event: "exit", what, exitStatus };
     this.#peer?.destroy();
     this.#onEnd?.(this.#exit);
     this.#exited.resolve();

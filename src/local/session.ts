@@ -3,9 +3,11 @@ import type { SessionType } from "../profile/model.js";
 import { hasQuirk } from "./quirks.js";
 
 /** The grid's words for a failure, and what the service threw if it did. */
-export interface Fault {
+export interface GridFault {
   text: string;
   thrown?: { type: string; text: string; code: number } | undefined;
+  /** A likely cause, for the grid's own log and status. Clients do not get it. */
+  hint?: string | undefined;
 }
 
 export interface GridTask {
@@ -21,15 +23,15 @@ export interface GridTask {
   ended: number | undefined;
 }
 
-export type TaskEnd = { task: GridTask } & ({ output: Buffer } | { fault: Fault });
+export type TaskEnd = { task: GridTask } & ({ output: Buffer } | { fault: GridFault });
 
 export interface SessionClient {
   result(end: TaskEnd): void;
   /** The session is over, or is no longer this client's. */
-  lost(session: GridSession, fault: Fault): void;
+  lost(session: GridSession, fault: GridFault): void;
 }
 
-export interface SessionSettings {
+export interface GridSessionSettings {
   id: string;
   name: string;
   tag: string;
@@ -49,9 +51,9 @@ const MAX_UPDATES = 10_000;
 const MAX_HISTORY = 1000;
 const NOTHING = Buffer.alloc(0);
 
-/** A session's tasks, their retry rules, and the results that no client has taken. */
+/** Holds a session's tasks and the results that no client has taken, and applies the retry rules. */
 export class GridSession {
-  readonly settings: SessionSettings;
+  readonly settings: GridSessionSettings;
   readonly created = Date.now();
   readonly counts = { done: 0, error: 0, canceled: 0 };
   readonly running = new Set<GridTask>();
@@ -68,7 +70,7 @@ export class GridSession {
   #lastTaskId = 0;
   #enterRetries = 0;
 
-  constructor(settings: SessionSettings) {
+  constructor(settings: GridSessionSettings) {
     this.settings = settings;
   }
 
@@ -117,7 +119,7 @@ export class GridSession {
   }
 
   submit(input: Buffer, tag = ""): GridTask {
-    this.#hold(input, this.#pending.length + this.#results.length < MAX_HELD_TASKS);
+    this.#reserve(input, this.#pending.length + this.#results.length < MAX_HELD_TASKS);
     const task: GridTask = {
       id: String(++this.#lastTaskId),
       session: this,
@@ -137,7 +139,7 @@ export class GridSession {
 
   update(commonData: Buffer): void {
     if (!this.settings.commonData) throw new Error("Only a session that has common data can be updated.");
-    this.#hold(commonData, this.updates.length < MAX_UPDATES);
+    this.#reserve(commonData, this.updates.length < MAX_UPDATES);
     if (hasQuirk("latest-update-only")) this.updates.length = 0;
     if (!hasQuirk("drops-updates")) this.updates.push(commonData);
   }
@@ -157,7 +159,7 @@ export class GridSession {
   }
 
   /** The task's own run went wrong. */
-  fail(task: GridTask, fault: Fault, mayRetry: boolean): void {
+  fail(task: GridTask, fault: GridFault, mayRetry: boolean): void {
     const { type } = this.settings;
     if (mayRetry && task.retries < type.taskRetryLimit) {
       task.retries++;
@@ -169,7 +171,7 @@ export class GridSession {
   }
 
   /** An instance could not take the common data, so the task has not run. */
-  failToEnter(task: GridTask, fault: Fault, mayRetry: boolean): void {
+  failToEnter(task: GridTask, fault: GridFault, mayRetry: boolean): void {
     this.putBack(task);
     if (!mayRetry || this.#enterRetries++ >= this.settings.type.sessionRetryLimit) this.abort(fault);
   }
@@ -185,7 +187,7 @@ export class GridSession {
     this.settings.onChange();
   }
 
-  abort(fault: Fault): void {
+  abort(fault: GridFault): void {
     if (!this.ended) this.#client?.lost(this, fault);
     this.#end("aborted");
   }
@@ -207,7 +209,7 @@ export class GridSession {
     this.settings.onChange();
   }
 
-  #hold(bytes: Buffer, hasRoom: boolean): void {
+  #reserve(bytes: Buffer, hasRoom: boolean): void {
     if (!hasRoom || this.#heldBytes + bytes.length > MAX_HELD_BYTES) {
       throw new Error("A local session holds at most 1,000,000 tasks, 10,000 updates and 8 GiB.");
     }

@@ -1,24 +1,17 @@
-// Shares the hosts' slots between services, and puts an instance in each slot that it grants.
 import { randomUUID } from "node:crypto";
-import { readFile } from "node:fs/promises";
-import { join } from "node:path";
-import type { Log } from "../support/log.js";
 import { type Deferred, deferred } from "../support/waits.js";
-import type { Install } from "../symphony/install.js";
+import type { Allocation } from "./allocation.js";
 import { ownHostName } from "./home.js";
-import { Instance } from "./instance.js";
-import { launchOf } from "./launch.js";
-import type { ServicePool } from "./pool.js";
-import type { Fault } from "./session.js";
-import type { Store } from "./store.js";
+import { ServiceInstance } from "./instance.js";
+import type { InstanceLauncher } from "./launcher.js";
 
 export interface GridHost {
   readonly name: string;
   slots: number;
-  /** Those that hold a slot. */
-  readonly instances: Set<Instance>;
+  /** The instances that hold a slot. */
+  readonly instances: Set<ServiceInstance>;
   /** A service has no more instances here, with or without a slot, than the host has slots. */
-  readonly standby: Set<Instance>;
+  readonly standby: Set<ServiceInstance>;
   /** It grants no more slots. Those that it has granted go on taking tasks until they are given back. */
   closed: boolean;
   /** Only for a host that joined the running grid: resolved when it leaves. */
@@ -29,33 +22,39 @@ const MAX_JOINED_HOSTS = 256;
 const HOST_NAME = /^[a-z\d][\w.-]{0,62}$/i;
 const OWN_HOST_NAME = /^local-(\d+|management)$/;
 
-function setStandby(instance: Instance, host: GridHost, isStandby: boolean): void {
-  for (const { instances, standby } of [instance.pool, host]) {
+function setStandby(
+  instance: ServiceInstance,
+  allocation: Allocation,
+  host: GridHost,
+  isStandby: boolean,
+): void {
+  for (const { instances, standby } of [allocation, host]) {
     (isStandby ? instances : standby).delete(instance);
     (isStandby ? standby : instances).add(instance);
   }
   instance.setStandby(isStandby);
 }
 
-/** The grid's hosts, and which instance has each of their slots. */
+/** Shares the hosts' slots between services, and puts an instance in each slot that it grants. */
 export class Slots {
   readonly hosts: GridHost[] = [];
-  readonly pools = new Set<ServicePool>();
-  readonly #install: Install;
-  readonly #store: Store;
-  readonly #log: Log;
-  readonly #byToken = new Map<string, Instance>();
-  #started = 0;
+  readonly allocations = new Set<Allocation>();
+  readonly #launcher: InstanceLauncher;
+  readonly #spreadsInstances: () => boolean;
+  readonly #byToken = new Map<string, ServiceInstance>();
   #scheduled = false;
 
-  constructor(size: { hosts: number; slots: number }, install: Install, store: Store, log: Log) {
-    this.#install = install;
-    this.#store = store;
-    this.#log = log;
+  constructor(
+    size: { hosts: number; slots: number },
+    launcher: InstanceLauncher,
+    spreadsInstances: () => boolean,
+  ) {
+    this.#launcher = launcher;
+    this.#spreadsInstances = spreadsInstances;
     this.resize(size);
   }
 
-  /** Those that the grid has of its own, as opposed to those that joined it. */
+  /** The hosts that the grid has of its own, as opposed to those that joined it. */
   get ownHosts(): GridHost[] {
     return this.hosts.filter((host) => !host.left);
   }
@@ -86,8 +85,8 @@ export class Slots {
     const host = {
       name,
       slots,
-      instances: new Set<Instance>(),
-      standby: new Set<Instance>(),
+      instances: new Set<ServiceInstance>(),
+      standby: new Set<ServiceInstance>(),
       closed: false,
       left: deferred(),
     };
@@ -121,18 +120,18 @@ export class Slots {
     for (const instance of busyFirst.slice(slots)) instance.reclaim();
     for (const instance of host.standby) {
       const alike = [...host.instances, ...host.standby].filter(
-        ({ pool, state }) => pool === instance.pool && state !== "retiring",
+        ({ queue, state }) => queue === instance.queue && state !== "retiring",
       );
       if (alike.length > slots) void instance.retire();
     }
     this.rebalance();
   }
 
-  get instances(): Instance[] {
+  get instances(): ServiceInstance[] {
     return [...this.#byToken.values()];
   }
 
-  instanceFor(token: string): Instance | undefined {
+  instanceFor(token: string): ServiceInstance | undefined {
     return this.#byToken.get(token);
   }
 
@@ -142,26 +141,27 @@ export class Slots {
     this.#scheduled = true;
     setImmediate(() => {
       this.#scheduled = false;
-      for (const pool of this.pools) this.#giveBack(pool);
+      for (const allocation of this.allocations) this.#giveBack(allocation);
       while (this.#grantOne());
       this.#evictIdle();
     });
   };
 
-  #giveBack(pool: ServicePool): void {
-    for (const instance of pool.surplus) {
+  #giveBack(allocation: Allocation): void {
+    for (const instance of allocation.surplus) {
       const host = this.hosts.find(({ instances }) => instances.has(instance));
-      if (host && pool.profile.standby) setStandby(instance, host, true);
+      if (host && allocation.profile.standby) setStandby(instance, allocation, host, true);
       else void instance.retire();
     }
-    if (pool.blockedHosts.size === 0) return;
-    for (const instance of pool.standby)
-      if (instance.state === "standby" && pool.blockedHosts.has(instance.host)) void instance.retire();
+    if (allocation.blockedHosts.size === 0) return;
+    for (const instance of allocation.standby)
+      if (instance.state === "standby" && allocation.blockedHosts.has(instance.host)) void instance.retire();
   }
 
-  #hungry(): ServicePool[] {
-    return [...this.pools]
-      .filter((pool) => pool.shortfall > 0)
+  /** The allocations that need more instances, the smallest first. */
+  #wantingSlots(): Allocation[] {
+    return [...this.allocations]
+      .filter((allocation) => allocation.shortfall > 0)
       .sort((a, b) => a.instances.size - b.instances.size);
   }
 
@@ -169,116 +169,117 @@ export class Slots {
     // Like Symphony's default policy, this fills one host before it uses the next.
     const free = this.hosts.filter((host) => !host.closed && host.instances.size < host.slots);
     if (free.length === 0) return false;
-    for (const pool of [...this.#hungry(), ...[...this.pools].filter((each) => each.wantsPreStart)]) {
-      if (!this.#grant(pool, free)) continue;
+    for (const allocation of [
+      ...this.#wantingSlots(),
+      ...[...this.allocations].filter((each) => each.wantsPreStart),
+    ]) {
+      if (!this.#grant(allocation, free)) continue;
       // To the back, so that services with equal claims take turns.
-      this.pools.delete(pool);
-      this.pools.add(pool);
+      this.allocations.delete(allocation);
+      this.allocations.add(allocation);
       return true;
     }
     return false;
   }
 
   /** The instance that has stood by longest gets a slot on its own host. Only if none can is a new one started. */
-  #grant(pool: ServicePool, free: GridHost[]): boolean {
-    for (const instance of pool.standby) {
+  #grant(allocation: Allocation, free: GridHost[]): boolean {
+    for (const instance of allocation.standby) {
       const host = free.find(({ standby }) => standby.has(instance));
-      if (!host || instance.state !== "standby" || pool.blockedHosts.has(host.name)) continue;
-      setStandby(instance, host, false);
+      if (!host || instance.state !== "standby" || allocation.blockedHosts.has(host.name)) continue;
+      setStandby(instance, allocation, host, false);
       return true;
     }
-    const host = free.find(({ name }) => pool.mayStartOn(name));
-    if (host) this.#startInstance(pool, host);
+    const host = free.find(({ name }) => this.#mayStartOn(allocation, name));
+    if (host) this.#startInstance(allocation, host);
     return host !== undefined;
+  }
+
+  /** While the resource plan spreads instances, each starts on a host with the most free slots. */
+  #mayStartOn(allocation: Allocation, host: string): boolean {
+    if (!allocation.mayStartOn(host)) return false;
+    if (!this.#spreadsInstances()) return true;
+    const usable = this.hosts.filter(({ name, closed }) => !closed && allocation.mayStartOn(name));
+    const own = usable.find(({ name }) => name === host);
+    const free = ({ slots, instances }: GridHost): number => Math.max(0, slots - instances.size);
+    return !own || usable.every((other) => free(other) <= free(own));
   }
 
   /** A slot that its application retains without work is reclaimed when another service wants it. */
   #evictIdle(): void {
-    if (![...this.pools].some((pool) => pool.pending === 0 && pool.instances.size > 0)) return;
-    for (const pool of this.#hungry()) {
+    if (
+      ![...this.allocations].some(
+        (allocation) => allocation.queue.pending === 0 && allocation.instances.size > 0,
+      )
+    )
+      return;
+    for (const allocation of this.#wantingSlots()) {
       const usable = this.hosts
-        .filter(({ name, closed }) => !closed && pool.mayStartOn(name))
+        .filter(({ name, closed }) => !closed && this.#mayStartOn(allocation, name))
         .flatMap(({ instances }) => [...instances]);
-      const wanted = pool.shortfall - usable.filter(({ state }) => state === "retiring").length;
-      const idle = usable.filter((instance) => instance.state === "idle" && instance.pool.pending === 0);
+      const wanted = allocation.shortfall - usable.filter(({ state }) => state === "retiring").length;
+      const idle = usable.filter((instance) => instance.state === "idle" && instance.queue.pending === 0);
       for (const instance of idle.slice(0, Math.max(wanted, 0))) void instance.retire();
     }
   }
 
-  #hasBetterClaim(pool: ServicePool, host: GridHost): boolean {
-    return [...this.pools].some((other) => {
-      if (other === pool || other.shortfall === 0 || !other.mayStartOn(host.name)) return false;
-      const theirs = other.instances.size + pool.count("retiring");
-      return theirs === 0 || pool.count("starting", "idle", "busy") - theirs > 1;
+  /** Whether another service should have a slot that this one holds on the host. */
+  #isOwedToAnother(allocation: Allocation, host: GridHost): boolean {
+    return [...this.allocations].some((other) => {
+      if (other === allocation || other.shortfall === 0 || !this.#mayStartOn(other, host.name)) return false;
+      const theirs = other.instances.size + allocation.count("retiring");
+      return theirs === 0 || allocation.count("starting", "idle", "busy") - theirs > 1;
     });
   }
 
-  #startInstance(pool: ServicePool, host: GridHost): void {
-    const { profile, service } = pool;
+  #startInstance(allocation: Allocation, host: GridHost): void {
+    const { profile, service, queue, blockedHosts } = allocation;
     const token = randomUUID();
-    const logs = join(this.#install.home, "logs");
-    const logFile = join(logs, `${profile.application}.${host.name}.${++this.#started}.log`);
-    const instance = new Instance({
-      pool,
+    const logFile = this.#launcher.newLogFile(profile.application, host.name);
+    const start = { profile, service, host: host.name, token, logFile };
+    const instance = new ServiceInstance({
+      service,
+      queue,
+      blockedHosts,
       host: host.name,
-      prepare: async () => {
-        const deployDirectory = await this.#unpack(pool, host);
-        const placement = { install: this.#install, host: host.name, deployDirectory, token, logFile };
-        return {
-          launch: launchOf(service, placement, process.env),
-          context: [service.name, profile.application, profile.consumer, deployDirectory, logs],
-        };
-      },
-      shouldYield: () => !host.closed && pool.pending > 0 && this.#hasBetterClaim(pool, host),
+      prepare: () => this.#launcher.prepare(start),
+      onStarted: () => allocation.onStarted(host.name),
+      shouldYield: () =>
+        !host.closed && allocation.queue.pending > 0 && this.#isOwedToAnother(allocation, host),
       onIdle: () => {
-        if (instance.state === "idle") pool.onIdle(instance);
+        if (instance.state === "idle") allocation.onIdle(instance);
         this.rebalance();
       },
       onStartFailure: (fault) => {
-        pool.backOff(host.name, this.rebalance);
-        void this.#reportStartFailure(pool, fault, logFile);
+        allocation.backOff(host.name, this.rebalance);
+        void this.#launcher.reportFailure(start, fault).then((report) => {
+          allocation.startFailure = report;
+        });
       },
     });
     this.#byToken.set(token, instance);
-    for (const { instances } of [pool, host]) instances.add(instance);
+    for (const { instances } of [allocation, host]) instances.add(instance);
     void instance.ended.then(() => {
       this.#byToken.delete(token);
       const heldSlot = host.instances.has(instance);
-      for (const { instances, standby } of [pool, host]) {
+      for (const { instances, standby } of [allocation, host]) {
         instances.delete(instance);
         standby.delete(instance);
       }
       // The slot is still the application's, so closing its host does not keep a restart from it.
-      if (heldSlot && host.closed && !instance.wasDismissed && this.#mayRestart(pool, host))
-        this.#startInstance(pool, host);
-      pool.wakeForPending();
+      if (heldSlot && host.closed && !instance.wasDismissed && this.#mayRestart(allocation, host))
+        this.#startInstance(allocation, host);
+      allocation.wakeForPending();
       this.rebalance();
     });
   }
 
-  #mayRestart(pool: ServicePool, host: GridHost): boolean {
+  #mayRestart(allocation: Allocation, host: GridHost): boolean {
     return (
-      this.pools.has(pool) &&
-      pool.shortfall > 0 &&
-      pool.mayStartOn(host.name) &&
+      this.allocations.has(allocation) &&
+      allocation.shortfall > 0 &&
+      this.#mayStartOn(allocation, host.name) &&
       host.instances.size < host.slots
     );
-  }
-
-  async #unpack({ profile, service }: ServicePool, host: GridHost): Promise<string> {
-    if (!service.packageName) return "";
-    const stored = this.#store.findPackage(service.packageName, profile.consumer);
-    if (!stored) throw new Error(`the package ${service.packageName} is no longer deployed.`);
-    return this.#store.unpack(stored, host.name);
-  }
-
-  /** A throwaway grid takes its log files with it, so their last words are shown here. */
-  async #reportStartFailure(pool: ServicePool, { text, thrown }: Fault, logFile: string): Promise<void> {
-    const logged = (await readFile(logFile, "utf8").catch(() => "")).trim().slice(-1000);
-    const hint = /status 0 during Register/.test(text) && "Does it call run()?";
-    pool.startFailure = [`${pool.profile.application}: ${text}`, hint, thrown?.text, logged]
-      .filter(Boolean)
-      .join("\n");
-    this.#log.warn(pool.startFailure);
   }
 }

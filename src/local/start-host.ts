@@ -1,7 +1,7 @@
 // The local grid's `egosh ego start`. Like the real one, it leaves a process behind that stands for the host.
 import { fork } from "node:child_process";
 import { shipped } from "../support/files.js";
-import type { CommandResult } from "./commands/command.js";
+import type { CommandResult } from "./commands/messages.js";
 
 /** Undefined if no grid is running. */
 export async function startHost(home: string): Promise<CommandResult | undefined> {

@@ -7,12 +7,12 @@ import { waitFor } from "../support/waits.js";
 import type { BuildOptions } from "../symphony/compiler.js";
 import { refuseIfRunning } from "./broker.js";
 import type { DaemonReport } from "./daemon-main.js";
-import type { GridSettings } from "./grid.js";
 import { buildLocalSdk, isLocalHome, layOutHome } from "./home.js";
+import type { LocalGridSettings } from "./settings.js";
 
 const START_TIMEOUT_MS = 60_000;
 
-/** The folder that was named; else the local grid that this shell is in; else the user's own. */
+/** Chooses the folder that was named, or else this shell's local grid, or else the user's default one. */
 export function chooseHome(named: string | undefined): string {
   const { SOAM_HOME } = process.env;
   if (named) return resolve(named);
@@ -21,7 +21,7 @@ export function chooseHome(named: string | undefined): string {
 }
 
 /** Starts a grid that outlives this process. */
-export async function startGrid(settings: GridSettings, build: BuildOptions): Promise<void> {
+export async function startGrid(settings: LocalGridSettings, build: BuildOptions): Promise<void> {
   const { home } = settings;
   await refuseIfRunning(home);
   await layOutHome(settings, await buildLocalSdk(build));

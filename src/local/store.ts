@@ -37,7 +37,8 @@ interface Contents {
 const FORMAT_VERSION = 1;
 const UNZIP_TIMEOUT_MS = 600_000;
 
-export class Store {
+/** Reads and writes the grid's registry, and keeps the archives of its packages. */
+export class GridStore {
   readonly #home: string;
   readonly #file: string;
   readonly #contents: Contents;

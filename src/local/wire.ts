@@ -10,6 +10,7 @@
 //             and unasked: interrupt killed|suspended GRACE
 //   command   command (JSON)  ->  result (JSON)
 //   host      join NAME SLOTS  ->  joined, or refused TEXT; and unasked: removed
+import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { connect, type Socket } from "node:net";
 import { type ByteParser, parseStream } from "../support/byte-reader.js";
@@ -22,6 +23,7 @@ const MAX_HEAD_BYTES = 2 ** 20;
 const MAX_PAYLOAD_BYTES = 2_000_000_000;
 const NOTHING = Buffer.alloc(0);
 
+/** Sends and receives frames on one connection to the grid's socket. */
 export class Peer {
   /** An error thrown here ends the link. */
   onFrame: FrameHandler = ignore;
@@ -48,7 +50,8 @@ export class Peer {
   *#frames(): ByteParser {
     for (;;) {
       const lengths = yield 8;
-      const [headBytes, payloadBytes] = [lengths.readUInt32LE(0), lengths.readUInt32LE(4)];
+      const headBytes = lengths.readUInt32LE(0);
+      const payloadBytes = lengths.readUInt32LE(4);
       if (headBytes > MAX_HEAD_BYTES || payloadBytes > MAX_PAYLOAD_BYTES) throw new Error("Oversized frame.");
       const body = yield headBytes + payloadBytes;
       this.onFrame(body.toString("utf8", 0, headBytes - 1).split("\0"), body.subarray(headBytes));
@@ -68,7 +71,7 @@ export async function dial(home: string): Promise<Peer | undefined> {
   try {
     address = socketAddress(home);
     const socket = connect(address.path);
-    await new Promise((resolve, reject) => socket.once("connect", resolve).once("error", reject));
+    await once(socket, "connect");
     return new Peer(socket);
   } catch {
     return undefined;

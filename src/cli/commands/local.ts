@@ -2,9 +2,9 @@ import { type Command, Option } from "commander";
 import { SoamError } from "../../errors.js";
 import type { GridStatus } from "../../local/commands/status.js";
 import { execInGrid } from "../../local/exec.js";
-import type { GridSettings } from "../../local/grid.js";
 import { gridEnvironmentScript } from "../../local/home.js";
 import { askGrid, lendHost, stopGrid } from "../../local/remote.js";
+import type { LocalGridSettings } from "../../local/settings.js";
 import { chooseHome, startGrid } from "../../local/start.js";
 import { checkConsumer } from "../../profile/names.js";
 import { count, createLog, printable } from "../../support/log.js";
@@ -60,7 +60,14 @@ function checkPythonVersion(version: string): string {
   throw new Error("Give a version of Python from 3.6 on, such as 3.11 or 3.11.7.");
 }
 
-function sizeOf({ hosts, slots, latency, consumers, pythonApi, edition }: Flags): Omit<GridSettings, "home"> {
+function sizeOf({
+  hosts,
+  slots,
+  latency,
+  consumers,
+  pythonApi,
+  edition,
+}: Flags): Omit<LocalGridSettings, "home"> {
   return { hosts, slots, latencyMs: latency, consumers, pythonApis: pythonApi, edition };
 }
 

@@ -2,28 +2,11 @@
 // is made up, within what public scripts are known to parse.
 import { parseArgs } from "node:util";
 import type { Application, Grid } from "../grid.js";
-
-export interface CommandRequest {
-  name: string;
-  args: string[];
-  cwd: string;
-  /** The user has answered yes to the question. */
-  confirmed: boolean;
-  /** The host that the caller's `egosh ego start` would have added. */
-  host?: string | undefined;
-}
-
-export interface CommandResult {
-  status: number;
-  text: string;
-  /** Nothing was done: ask this, and on a yes send the request again. */
-  question?: string;
-  /** Nothing was done: ask for the value of each option, and send the request again with them. */
-  prompts?: { option: string; text: string; secret: boolean }[];
-}
+import type { CommandRequest, CommandResult } from "./messages.js";
 
 export type Command = (grid: Grid, request: CommandRequest, signal: AbortSignal) => string | Promise<string>;
 
+/** Thrown to end a command early with this result. */
 export class CommandExit extends Error {
   readonly result: CommandResult;
 
@@ -35,20 +18,20 @@ export class CommandExit extends Error {
 
 const NO_SUCH_APPLICATION = 81;
 
-export interface Parsed {
+export interface ParsedCommand {
   words: string[];
   values: Record<string, string | undefined>;
   has(flag: string): boolean;
 }
 
 /** Each letter is an option. Every command also takes -u and -x, and like Developer Edition ignores them. */
-export function parseCommand(args: string[], withValue: string, flags = ""): Parsed {
+export function parseCommand(args: string[], withValue: string, flags = ""): ParsedCommand {
   const options = Object.fromEntries([
     ...[...`${withValue}ux`].map((letter) => [letter, { type: "string", short: letter }]),
     ...[...flags].map((letter) => [letter, { type: "boolean", short: letter }]),
   ]);
   const { positionals, values } = parseArgs({ args, options, allowPositionals: true });
-  return { words: positionals, values: values as Parsed["values"], has: (flag) => flag in values };
+  return { words: positionals, values: values as ParsedCommand["values"], has: (flag) => flag in values };
 }
 
 export function applicationNamed(grid: Grid, name: string): Application {
@@ -60,7 +43,7 @@ export function applicationNamed(grid: Grid, name: string): Application {
   });
 }
 
-export function requireConsent(request: CommandRequest, parsed: Parsed, question: string): void {
+export function requireConsent(request: CommandRequest, parsed: ParsedCommand, question: string): void {
   if (!parsed.has("f") && !request.confirmed)
     throw new CommandExit({ status: 1, text: "Nothing was changed.\n", question });
 }

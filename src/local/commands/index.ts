@@ -1,10 +1,11 @@
 import { messageOf } from "../../errors.js";
 import type { Grid } from "../grid.js";
-import { withQuirks } from "../quirks.js";
 import { soamreg, soamunreg } from "./applications.js";
-import { type Command, CommandExit, type CommandRequest, type CommandResult } from "./command.js";
+import { type Command, CommandExit } from "./command.js";
 import { egosh } from "./egosh.js";
 import { requireLogon, soamlogon } from "./logon.js";
+import type { CommandRequest, CommandResult } from "./messages.js";
+import { withQuirks } from "./output-quirks.js";
 import { soamcontrol } from "./soamcontrol.js";
 import { soamdeploy } from "./soamdeploy.js";
 import { soamview } from "./soamview.js";

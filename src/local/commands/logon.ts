@@ -1,12 +1,14 @@
 // Like Developer Edition, the grid wants no logon, unless it was started with SOAM_LOCAL_LOGON=USER:PASSWORD.
 import type { Grid } from "../grid.js";
-import { type Command, CommandExit, type CommandRequest, parseCommand } from "./command.js";
+import { type Command, CommandExit, parseCommand } from "./command.js";
+import type { CommandRequest } from "./messages.js";
 
 /** Like Symphony's own, this user is no cluster administrator. Every other is. */
 const GUEST = "Guest";
 const loggedOnAsGuest = new WeakSet<Grid>();
 
-function check({ args }: CommandRequest): boolean {
+/** Whether the request needs no earlier logon. Throws if it gives a wrong password. */
+function isAuthenticated({ args }: CommandRequest): boolean {
   const given = (option: string): string | undefined =>
     args.includes(option) ? args[args.lastIndexOf(option) + 1] : undefined;
   const required = process.env.SOAM_LOCAL_LOGON;
@@ -16,7 +18,7 @@ function check({ args }: CommandRequest): boolean {
 }
 
 export function requireLogon(grid: Grid, request: CommandRequest): void {
-  if (!check(request) && !grid.loggedOn) throw new Error("You are not logged on.");
+  if (!isAuthenticated(request) && !grid.loggedOn) throw new Error("You are not logged on.");
 }
 
 /** egosh has no options for a logon, so only the latest one counts. */
@@ -27,7 +29,7 @@ export function requireAdministrator(grid: Grid): void {
 
 export const soamlogon: Command = (grid, request) => {
   const { has, values } = parseCommand(request.args, "t");
-  if (!check(request)) {
+  if (!isAuthenticated(request)) {
     const prompts = [
       ...(has("u") ? [] : [{ option: "-u", text: "user account:", secret: false }]),
       { option: "-x", text: "password:", secret: true },

@@ -2,11 +2,11 @@ import type { Grid } from "../grid.js";
 import {
   applicationNamed,
   type Command,
-  type CommandRequest,
-  type Parsed,
+  type ParsedCommand,
   parseCommand,
   requireConsent,
 } from "./command.js";
+import type { CommandRequest } from "./messages.js";
 import { usage } from "./usage.js";
 
 export const soamcontrol: Command = (grid, request) => {
@@ -17,7 +17,7 @@ export const soamcontrol: Command = (grid, request) => {
   if (target && subject === "session" && ["kill", "suspend", "resume"].includes(action))
     return controlSessions(grid, parsed);
   if (target && subject === "service" && action === "unblock" && parsed.values.r) {
-    for (const { blockedHosts } of applicationNamed(grid, target).pools) {
+    for (const { blockedHosts } of applicationNamed(grid, target).allocations) {
       for (const host of parsed.values.r.split(/[\s,]+/)) blockedHosts.delete(host);
     }
     grid.slots.rebalance();
@@ -26,7 +26,7 @@ export const soamcontrol: Command = (grid, request) => {
   throw usage("soamcontrol");
 };
 
-function controlApplication(grid: Grid, request: CommandRequest, parsed: Parsed): string {
+function controlApplication(grid: Grid, request: CommandRequest, parsed: ParsedCommand): string {
   const [, action, name = ""] = parsed.words;
   const enable = action === "enable";
   const applications =
@@ -47,7 +47,7 @@ function controlApplication(grid: Grid, request: CommandRequest, parsed: Parsed)
   return applications.map(change).join("");
 }
 
-function controlSessions(grid: Grid, { words: [, action, target = ""], values }: Parsed): string {
+function controlSessions(grid: Grid, { words: [, action, target = ""], values }: ParsedCommand): string {
   const [name = "", ids] = target.split(":");
   const all = grid.sessionsOf(applicationNamed(grid, name));
   const sessions = ids === undefined ? all : ids.split(",").map((id) => grid.liveSession(name, id));

@@ -1,7 +1,7 @@
 import { table } from "../../support/table.js";
 import type { Application, Grid } from "../grid.js";
 import type { GridSession, GridTask } from "../session.js";
-import { applicationNamed, type Command, type Parsed, parseCommand } from "./command.js";
+import { applicationNamed, type Command, type ParsedCommand, parseCommand } from "./command.js";
 import { MANAGEMENT_HOST } from "./egosh.js";
 import { statusOf } from "./status.js";
 import { usage } from "./usage.js";
@@ -22,7 +22,7 @@ export const soamview: Command = (grid, { args }) => {
   throw usage("soamview");
 };
 
-function viewApplications(grid: Grid, name: string, { values, has }: Parsed): string {
+function viewApplications(grid: Grid, name: string, { values, has }: ParsedCommand): string {
   if (has("p")) return applicationNamed(grid, name).xml;
   const stateOf = ({ enabled }: Application): string => (enabled ? "enabled" : "disabled");
   const all = name ? [applicationNamed(grid, name)] : [...grid.applications.values()];
@@ -53,8 +53,8 @@ function viewApplications(grid: Grid, name: string, { values, has }: Parsed): st
   return shown.map(details).join("\n");
 }
 
-function viewInstances({ pools }: Application): string {
-  const rows = pools.flatMap(({ service, everyInstance }) =>
+function viewInstances({ allocations }: Application): string {
+  const rows = allocations.flatMap(({ service, everyInstance }) =>
     everyInstance.map(({ host, state }) => [service.name, host, state]),
   );
   if (rows.length === 0) return "No service instances found.\n";
@@ -73,7 +73,7 @@ function viewSessions(
   grid: Grid,
   application: Application,
   id: string | undefined,
-  { values, has }: Parsed,
+  { values, has }: ParsedCommand,
 ): string {
   const shown = id
     ? [sessionNamed(grid, application, id)]
@@ -113,7 +113,7 @@ function sessionDetails({ settings, state }: GridSession): string {
   ]);
 }
 
-function viewTasks(session: GridSession, { values }: Parsed): string {
+function viewTasks(session: GridSession, { values }: ParsedCommand): string {
   const shown = session.tasks
     .filter((task) => matches(values.s ?? "all", task.state))
     .slice(0, Number(values.n ?? 1000));

@@ -43,8 +43,10 @@ export function statusOf(grid: Grid, application: Application): ApplicationStatu
     pending: total((session) => session.pending),
     running: total((session) => session.running.size),
     done: application.doneTasks + total((session) => session.counts.done),
-    startFailure: application.pools.find((pool) => pool.startFailure)?.startFailure ?? null,
-    blockedHosts: [...new Set(application.pools.flatMap((pool) => [...pool.blockedHosts]))].sort(),
+    startFailure: application.allocations.find((allocation) => allocation.startFailure)?.startFailure ?? null,
+    blockedHosts: [
+      ...new Set(application.allocations.flatMap((allocation) => [...allocation.blockedHosts])),
+    ].sort(),
   };
 }
 
