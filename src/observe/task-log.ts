@@ -1,4 +1,3 @@
-// Appends a line for each task. Whatever happens to the disk, tasks go on.
 import { type FileHandle, open } from "node:fs/promises";
 import { messageOf, SoamError } from "../errors.js";
 import { count, type Log, seldom } from "../support/log.js";
@@ -12,6 +11,7 @@ const CLOSE_TIMEOUT_MS = 5000;
 const MAX_WAITING_BYTES = 32 * 2 ** 20;
 const NEWLINE = Buffer.from("\n");
 
+/** Appends a line to a file for each task. It never holds a task up, whatever happens to the disk. */
 export class TaskLog {
   /** Lines that could be neither written nor kept. */
   dropped = 0;
@@ -96,9 +96,10 @@ export class TaskLog {
     }
   }
 
-  /** A line that was cut short is written again, whole. */
+  /** Drops the lines that were written. One that was cut short stays, to be written again whole. */
   #forget(written: number): void {
-    let [lines, bytes] = [0, 0];
+    let lines = 0;
+    let bytes = 0;
     for (const line of this.#waiting) {
       // One that lacks only its end gets that from the next write.
       if (bytes + line.length - 1 > written) break;

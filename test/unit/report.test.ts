@@ -4,12 +4,12 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { madeUpLog } from "../../bench/made-up-log.js";
-import { renderPage } from "../../src/observe/page/page.js";
-import { parseLine } from "../../src/observe/parse.js";
-import { readLog } from "../../src/observe/read-log.js";
-import { SeenRecords } from "../../src/observe/seen-records.js";
-import { MOST_CAUSES, MOST_HOSTS, OTHERS, Summarizer } from "../../src/observe/summary.js";
-import { DAY, HOUR } from "../../src/observe/time-grid.js";
+import { parseLine } from "../../src/observe/read-log/parse.js";
+import { readLog } from "../../src/observe/read-log/read-log.js";
+import { SeenRecords } from "../../src/observe/read-log/seen-records.js";
+import { renderPage } from "../../src/observe/report/page/page.js";
+import { MOST_CAUSES, MOST_HOSTS, OTHERS, Summarizer } from "../../src/observe/report/summary.js";
+import { DAY, HOUR } from "../../src/observe/report/time-buckets.js";
 import { logRecords, soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { cli, command, run } from "../support/processes.js";
@@ -84,6 +84,34 @@ describe("reading", () => {
       [line({ more: { a: 1 } }), "\nnull\n", ...wrong.map(line), zeros, line()].join(""),
     );
     expect(found).toEqual({ tasks: [task, task], lines: 7, firstLines: [3, 4, 5, 6, 7], endsEarly: false });
+  });
+
+  test.each([
+    ["version", 0],
+    ["task", 7],
+    ["client", null],
+    ["application", undefined],
+    ["host", 7],
+    ["package", {}],
+    ["sent", ""],
+    ["ended", "2026-02-30T09:00:00Z"],
+    ["runMs", "5"],
+    ["cpuMs", -1],
+    ["peakMemoryBytes", 2 ** 53],
+    ["attempts", null],
+    ["outcome", "lost"],
+    ["cause", false],
+  ])("names a wrong %s", (field, value) => {
+    expect(parseLine(line({ [field]: value }))).toEqual({ tasks: [], isDamaged: true, wrongField: field });
+  });
+
+  test("needs only a few fields, and reads a time in any zone", () => {
+    const least = { task: "t", client: "c", application: "a", attempts: 0, outcome: "canceled" };
+    const text = JSON.stringify({ version: 1, ...least, ended: "1970-01-01T01:00:00.25+01:00", session: 7 });
+    const absent = ["host", "package", "cause", "sent", "runMs", "cpuMs", "peakMemoryBytes"];
+    expect(parseLine(text).tasks).toEqual([
+      { ...least, ended: 250, gridTask: "", ...Object.fromEntries(absent.map((field) => [field, null])) },
+    ]);
   });
 
   test("reads a cut gzip file as far as it goes", async () => {

@@ -3,10 +3,10 @@ import { stat } from "node:fs/promises";
 import { basename, resolve } from "node:path";
 import type { Command } from "commander";
 import { messageOf, SoamError } from "../../errors.js";
-import { renderPage } from "../../observe/page/page.js";
-import { describeDamage, readLog } from "../../observe/read-log.js";
-import { MOST_RECORDS, SeenRecords } from "../../observe/seen-records.js";
-import { Summarizer } from "../../observe/summary.js";
+import { describeDamage, readLog } from "../../observe/read-log/read-log.js";
+import { MOST_RECORDS, SeenRecords } from "../../observe/read-log/seen-records.js";
+import { renderPage } from "../../observe/report/page/page.js";
+import { Summarizer } from "../../observe/report/summary.js";
 import { count, createLog, printable } from "../../support/log.js";
 import { filePath, print } from "../shared.js";
 
@@ -56,7 +56,8 @@ export function addReport(program: Command): void {
       filePath,
     )
     .action(async (file: string, flags: { out?: string }, command: Command) => {
-      const [log, out] = [createLog(), await chooseOutput(file, flags.out, command)];
+      const log = createLog();
+      const out = await chooseOutput(file, flags.out, command);
       const summarizer = new Summarizer();
       const seen = new SeenRecords();
       const damage = await readLog(file, (task) => {

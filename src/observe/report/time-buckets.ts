@@ -1,6 +1,9 @@
 // Sums tasks over time in fixed memory, without knowing beforehand how long the log lasts or in what order it comes.
 
-export const [SECOND, MINUTE, HOUR, DAY] = [1000, 60_000, 3_600_000, 86_400_000];
+export const SECOND = 1000;
+export const MINUTE = 60_000;
+export const HOUR = 3_600_000;
+export const DAY = 86_400_000;
 export const MOST_TICKS = 300;
 
 /** Each divides the next, so ticks merge exactly. After the last they double. */
@@ -13,8 +16,12 @@ const STEPS = [
 
 // A run is kept as its two edges, so a long one costs no more than a short one. For each tick that holds an edge,
 // a track has: the runs begun less those ended, the busy time that those edges add within the tick, and its marks.
-const [NET, BUSY, MARKS, FIELDS] = [0, 1, 2, 3];
+const NET = 0;
+const BUSY = 1;
+const MARKS = 2;
+const FIELDS = 3;
 
+/** One series of runs, such as those of one host. */
 export type Track = Float64Array;
 
 export interface Reading {
@@ -26,14 +33,14 @@ function add(track: Track, at: number, amount: number): void {
   track[at] = (track[at] ?? 0) + amount;
 }
 
-/** A tick is a time divided by `stepMs`. Only those in which a run begins or ends take room. */
-export class TimeGrid {
+/** Sums runs into ticks of `stepMs`, which grow as needed. Only a tick in which a run begins or ends takes room. */
+export class TimeBuckets {
   stepMs = STEPS[0] as number;
   #offsets = new Map<number, number>();
   readonly #tracks: Track[] = [];
 
   newTrack(): Track {
-    // A run can add two ticks before the grid coarsens.
+    // A run can add two ticks before the ticks are made longer.
     const track = new Float64Array((MOST_TICKS + 2) * FIELDS);
     this.#tracks.push(track);
     return track;
@@ -65,7 +72,8 @@ export class TimeGrid {
   }
 
   coarsen(): void {
-    const [oldStep, oldOffsets] = [this.stepMs, this.#offsets];
+    const oldStep = this.stepMs;
+    const oldOffsets = this.#offsets;
     this.stepMs = STEPS.find((step) => step > oldStep) ?? 2 * oldStep;
     this.#offsets = new Map();
     const moves = [...oldOffsets].map(([oldTick, from]) => {
@@ -87,7 +95,8 @@ export class TimeGrid {
   /** The first and last tick of each period in which one of these tracks has a run going. */
   busyPeriods(tracks: Track[]): { first: number; last: number }[] {
     const periods: { first: number; last: number }[] = [];
-    let [running, first] = [0, 0];
+    let running = 0;
+    let first = 0;
     for (const [tick, offset] of [...this.#offsets].sort(([a], [b]) => a - b)) {
       if (running === 0) first = tick;
       for (const track of tracks) running += track[offset + NET] ?? 0;

@@ -1,13 +1,14 @@
 // Markup comes only from the `html` tag, which escapes every string put into it.
 import { type Name, OTHERS } from "../summary.js";
 
+/** Holds markup that is safe to put into a page as it is. */
 export class Html {
   constructor(readonly markup: string) {}
 }
 
 export type Part = Html | string | number | false | Part[];
 
-/** Controls, and what is invisible or turns text round, would let one name pass for another. */
+/** Control, invisible and bidirectional characters are shown as escapes, or one name could pass for another. */
 const UNSEEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
 
 function markupOf(part: Part): string {

@@ -1,4 +1,4 @@
-import { DAY, HOUR, MINUTE, SECOND } from "../time-grid.js";
+import { DAY, HOUR, MINUTE, SECOND } from "../time-buckets.js";
 
 export const whole = new Intl.NumberFormat("en-US").format;
 export const rough = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 }).format;

@@ -1,4 +1,4 @@
-import { type Host, MOST_CAUSES, type Name, OTHERS, type Summary, type Tally } from "../summary.js";
+import { type HostSummary, MOST_CAUSES, type Name, OTHERS, type Summary, type Tally } from "../summary.js";
 import { share } from "./axes.js";
 import { counted, percent, whole } from "./format.js";
 import { type Column, type Html, html, named, table } from "./html.js";
@@ -50,7 +50,7 @@ function byCause({ causes, hosts, outcomes }: Summary): Html {
 }
 
 function byHost({ hosts }: Summary): Html {
-  const columns: Column<Host>[] = [
+  const columns: Column<HostSummary>[] = [
     { title: "Host", cell: ({ name }) => named(name, "host") },
     { title: "Failed", isNumber: true, cell: ({ failed }) => whole(failed) },
     { title: "Of its tasks", isNumber: true, cell: ({ failed, tasks }) => meter(failed, tasks) },

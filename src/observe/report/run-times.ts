@@ -1,21 +1,21 @@
-import type { Task } from "./parse.js";
+import type { LoggedTask } from "../read-log/logged-task.js";
 
 export const SLOWEST_KEPT = 50;
 const RATIO = 1.01;
 
-export interface SlowTask extends Task {
-  /** `runMs`, or for a failure that the host did not time, as at a time limit, its time on the grid. */
+export interface SlowTask extends LoggedTask {
+  /** `runMs` if the host measured it. For a failure that has none, such as a time limit, the time on the grid. */
   tookMs: number;
 }
 
-/** The slowest tasks, and a histogram from which quantiles come within 1%. */
+/** Keeps the slowest tasks, and a histogram of run times that gives quantiles within 1%. */
 export class RunTimes {
   readonly slowest: SlowTask[] = [];
   totalMs = 0;
   #timed = 0;
   readonly #bins = new Map<number, number>();
 
-  add(task: Task): void {
+  add(task: LoggedTask): void {
     const { runMs, sent, ended, outcome } = task;
     if (runMs === null) {
       if (outcome === "failed" && sent !== null && sent <= ended) this.#rank(task, ended - sent);
@@ -29,7 +29,7 @@ export class RunTimes {
     this.#rank(task, runMs);
   }
 
-  #rank(task: Task, tookMs: number): void {
+  #rank(task: LoggedTask, tookMs: number): void {
     if (tookMs <= (this.slowest[SLOWEST_KEPT - 1]?.tookMs ?? -1)) return;
     const place = this.slowest.findLastIndex((other) => other.tookMs >= tookMs) + 1;
     this.slowest.splice(place, 0, { ...task, tookMs });

@@ -1,6 +1,6 @@
 import type { SlowTask } from "../run-times.js";
 import type { Summary } from "../summary.js";
-import { SECOND } from "../time-grid.js";
+import { SECOND } from "../time-buckets.js";
 import { bytes, dateAndTime, duration, whole } from "./format.js";
 import { type Column, type Html, html, named, table } from "./html.js";
 

@@ -1,11 +1,11 @@
-// Tells a record from a copy of one, as overlapping copies of a log have.
-import type { Task } from "./parse.js";
+// Recognises repeated records, which a user gets by joining copies of a log that overlap.
+import type { LoggedTask } from "./logged-task.js";
 
 const FIRST_SLOTS = 2 ** 12;
-/** They fill three quarters of 256 MiB. */
+/** This many hashes fill three quarters of a table of 256 MiB. */
 export const MOST_RECORDS = 25_000_000;
 
-/** Remembers records by a 64-bit hash. Among a million, two differ and yet share one in 1 log of 37 million. */
+/** Remembers records by a 64-bit hash. In a log of a million, the chance of any collision is 1 in 37 million. */
 export class SeenRecords {
   copies = 0;
   /** Records that came after the limit, so that copies of them cannot be told. */
@@ -19,8 +19,8 @@ export class SeenRecords {
     this.#limit = limit;
   }
 
-  /** False for a copy. Another run of the same task is no copy. */
-  add(task: Task): boolean {
+  /** Returns false for a copy. Another run of the same task is not a copy. */
+  add(task: LoggedTask): boolean {
     const { high, low } = hashOf(task);
     const at = this.#find(high, low);
     if (this.#words[at]) {
@@ -60,8 +60,8 @@ export class SeenRecords {
   }
 }
 
-/** Of values rather than of the line, which a copy may space otherwise. A digest of node:crypto's takes far longer. */
-function hashOf(task: Task): { high: number; low: number } {
+/** Hashes the values, since a copy of the line may be spaced differently. node:crypto would take far longer. */
+function hashOf(task: LoggedTask): { high: number; low: number } {
   const { client, application, gridTask, host, outcome, sent, ended, runMs, attempts } = task;
   const key = `${task.task}\n${client}\n${application}\n${gridTask}\n${host}\n${outcome}\n${sent}\n${ended}\n${runMs}\n${attempts}`;
   let high = 1;

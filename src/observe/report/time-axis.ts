@@ -1,5 +1,5 @@
 // Lays time out in columns, and folds long idle gaps so that they do not squeeze the work into slivers.
-import { MINUTE, MOST_TICKS, type TimeGrid, type Track } from "./time-grid.js";
+import { MINUTE, MOST_TICKS, type TimeBuckets, type Track } from "./time-buckets.js";
 
 /** `width` ticks from tick `first`, drawn from column `x`. */
 export interface Stretch {
@@ -18,10 +18,10 @@ export interface TimeAxis {
 const FEWEST_COLUMNS = 60;
 const MOST_FOLDS = 11;
 
-function layOut(grid: TimeGrid, tracks: Track[], mostColumns: number): TimeAxis {
-  const longestGap = Math.max(mostColumns / 4, MINUTE / grid.stepMs);
+function layOut(buckets: TimeBuckets, tracks: Track[], mostColumns: number): TimeAxis {
+  const longestGap = Math.max(mostColumns / 4, MINUTE / buckets.stepMs);
   const stretches: Stretch[] = [];
-  for (const { first, last } of grid.busyPeriods(tracks)) {
+  for (const { first, last } of buckets.busyPeriods(tracks)) {
     const open = stretches.at(-1);
     if (open && first - (open.first + open.width) <= longestGap) open.width = last + 1 - open.first;
     else stretches.push({ first, width: last + 1 - first, x: 0 });
@@ -32,14 +32,14 @@ function layOut(grid: TimeGrid, tracks: Track[], mostColumns: number): TimeAxis 
     stretch.x = x;
     x += stretch.width + foldWidth;
   }
-  return { stepMs: grid.stepMs, columns: x - foldWidth, stretches };
+  return { stepMs: buckets.stepMs, columns: x - foldWidth, stretches };
 }
 
-/** Coarsens the grid until these tracks fit. Few tasks get few columns, or each would stand alone. */
-export function fitAxis(grid: TimeGrid, tracks: Track[], tasks: number): TimeAxis {
+/** Lengthens the ticks until these tracks fit. A short log gets few columns, so that they are not mostly empty. */
+export function fitAxis(buckets: TimeBuckets, tracks: Track[], tasks: number): TimeAxis {
   const mostColumns = Math.min(MOST_TICKS, Math.max(FEWEST_COLUMNS, tasks / 4));
-  for (; ; grid.coarsen()) {
-    const axis = layOut(grid, tracks, mostColumns);
+  for (; ; buckets.coarsen()) {
+    const axis = layOut(buckets, tracks, mostColumns);
     if (axis.columns <= mostColumns && axis.stretches.length <= MOST_FOLDS + 1) return axis;
   }
 }

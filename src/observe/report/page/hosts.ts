@@ -1,11 +1,12 @@
-import { type Host, MOST_HOSTS, OTHERS, type Summary } from "../summary.js";
+import { type HostSummary, MOST_HOSTS, OTHERS, type Summary } from "../summary.js";
 import type { Stretch } from "../time-axis.js";
 import { folds, legend, timeLabels } from "./axes.js";
 import { counted, duration, rough, whole } from "./format.js";
 import { type Html, html, named } from "./html.js";
 
-/** A lane's height, of which the top is for failures. */
-const [LANE, LEVELS] = [12, 9];
+/** A host's row has this height. Its bars have up to LEVELS, and the rest is for failure marks. */
+const ROW_HEIGHT = 12;
+const LEVELS = 9;
 const MOST_UNGROUPED = 64;
 const MOST_GROUPS = 48;
 
@@ -13,11 +14,15 @@ const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 /** The outline of bars that stand on y = 0, with neighbours of one height joined. */
 function outline(cells: Stretch[], heights: number[]): string {
-  let [path, penX, penY, right] = ["", 0, 0, 0];
+  let path = "";
+  let penX = 0;
+  let penY = 0;
+  let right = 0;
   const turn = (x: number, y: number): void => {
     if (y === penY) return;
     path += `h${x - penX}V${y}`;
-    [penX, penY] = [x, y];
+    penX = x;
+    penY = y;
   };
   for (const [index, { x, width }] of cells.entries()) {
     if (x > right) turn(right, 0);
@@ -35,16 +40,16 @@ function failureMarks(cells: Stretch[], failures: number[]): string {
     if (open?.to === x) open.to += width;
     else runs.push({ from: x, to: x + width });
   }
-  return runs.map(({ from, to }) => `M${from} ${LANE - 1}H${to}`).join("");
+  return runs.map(({ from, to }) => `M${from} ${ROW_HEIGHT - 1}H${to}`).join("");
 }
 
-function lane(host: Host, { axis, hostCells }: Summary, peak: number): Html {
+function hostRow(host: HostSummary, { axis, hostCells }: Summary, peak: number): Html {
   const heights = host.running.map(
     (mean) => mean && Math.min(LEVELS, Math.round((LEVELS * mean) / peak) || 1),
   );
   return html`<li>
     ${named(host.name, "host")}
-    <svg viewBox="0 0 ${axis.columns} ${LANE}" preserveAspectRatio="none">
+    <svg viewBox="0 0 ${axis.columns} ${ROW_HEIGHT}" preserveAspectRatio="none">
       <path d="${outline(hostCells, heights)}"/>
       ${host.failed > 0 && html`<path d="${failureMarks(hostCells, host.failures)}"/>`}
     </svg>
@@ -52,8 +57,8 @@ function lane(host: Host, { axis, hostCells }: Summary, peak: number): Html {
   </li>`;
 }
 
-/** A browser does not lay out what is closed, so thousands of hosts open at once. */
-function grouped(hosts: Host[], lanes: (hosts: Host[]) => Html): Html {
+/** Puts hosts in closed groups, which a browser does not lay out, so that a page of thousands loads quickly. */
+function grouped(hosts: HostSummary[], lanes: (hosts: HostSummary[]) => Html): Html {
   const size = 20 * Math.ceil(hosts.length / MOST_GROUPS / 20);
   const groups = Array.from({ length: Math.ceil(hosts.length / size) }, (_, index) => {
     const group = hosts.slice(index * size, (index + 1) * size);
@@ -72,13 +77,14 @@ export function hostTimelines(summary: Summary): Html {
   const real = summary.hosts.filter(({ name }) => typeof name === "string");
   real.sort((a, b) => inOrder(String(a.name), String(b.name)));
   const hosts = [...real, ...summary.hosts.filter(({ name }) => typeof name !== "string")];
-  // Lanes that sum many hosts would flatten the rest.
+  // The rows that sum many hosts do not set the scale, since they would flatten the rest.
   const peak = (real.length > 0 ? real : hosts).reduce((most, host) => Math.max(most, ...host.running), 0);
   const cellMs = axis.stepMs * Math.max(...hostCells.map(({ width }) => width));
-  const [labels, bands] = [timeLabels(axis), folds(axis)];
-  const lanes = (group: Host[]): Html => html`<div class="lanes">
+  const labels = timeLabels(axis);
+  const bands = folds(axis);
+  const lanes = (group: HostSummary[]): Html => html`<div class="lanes">
     <div class="head"><span>Host</span><span>Tasks</span><span>Failed</span></div>
-    <div class="body"><svg class="bands">${bands}</svg><ul>${group.map((host) => lane(host, summary, peak))}</ul></div>
+    <div class="body"><svg class="bands">${bands}</svg><ul>${group.map((host) => hostRow(host, summary, peak))}</ul></div>
     <div class="foot">${labels}<div class="unit">Time (UTC)</div></div>
   </div>`;
   const isCapped = hosts.some(({ name }) => name === OTHERS);

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { OTHERS, type Summary } from "../summary.js";
-import { HOUR } from "../time-grid.js";
+import { HOUR } from "../time-buckets.js";
 import { failures } from "./failures.js";
 import { duration, moment, percent, rough, whole } from "./format.js";
 import { hostTimelines } from "./hosts.js";

@@ -1,8 +1,7 @@
-// Reduces any number of tasks to what the page shows.
-import { OUTCOMES, type Outcome, type Task } from "./parse.js";
+import { LOGGED_OUTCOMES, type LoggedOutcome, type LoggedTask } from "../read-log/logged-task.js";
 import { RunTimes, type SlowTask } from "./run-times.js";
 import { cellsOf, fitAxis, type Stretch, type TimeAxis } from "./time-axis.js";
-import { TimeGrid, type Track } from "./time-grid.js";
+import { TimeBuckets, type Track } from "./time-buckets.js";
 
 export const MOST_HOSTS = 10_000;
 export const MOST_CAUSES = 1000;
@@ -24,7 +23,7 @@ interface HostCounts {
   causes: Tally;
 }
 
-export interface Host extends HostCounts {
+export interface HostSummary extends HostCounts {
   /** For each of `hostCells`: the mean number of tasks running, and the number that failed. */
   running: number[];
   failures: number[];
@@ -32,7 +31,7 @@ export interface Host extends HostCounts {
 
 export interface Summary {
   tasks: number;
-  outcomes: Record<Outcome, number>;
+  outcomes: Record<LoggedOutcome, number>;
   resent: number;
   applications: Tally;
   start: number;
@@ -41,9 +40,9 @@ export interface Summary {
   slowest: SlowTask[];
   causes: Tally;
   axis: TimeAxis;
-  throughput: (Stretch & Record<Outcome, number>)[];
+  throughput: (Stretch & Record<LoggedOutcome, number>)[];
   hostCells: Stretch[];
-  hosts: Host[];
+  hosts: HostSummary[];
 }
 
 function nameWithin(known: Map<Name, unknown>, name: Name, limit: number): Name {
@@ -57,13 +56,14 @@ function countIn(tally: Tally, name: Name, limit: number): Name {
   return key;
 }
 
-function byOutcome<T>(make: (outcome: Outcome) => T): Record<Outcome, T> {
+function byOutcome<T>(make: (outcome: LoggedOutcome) => T): Record<LoggedOutcome, T> {
   return { succeeded: make("succeeded"), failed: make("failed"), canceled: make("canceled") };
 }
 
+/** Reduces any number of tasks, in bounded memory, to what the page shows. */
 export class Summarizer {
-  readonly #grid = new TimeGrid();
-  readonly #tracks = byOutcome(() => this.#grid.newTrack());
+  readonly #buckets = new TimeBuckets();
+  readonly #tracks = byOutcome(() => this.#buckets.newTrack());
   readonly #outcomes = byOutcome(() => 0);
   readonly #hosts = new Map<Name, HostCounts & { track: Track }>();
   readonly #causes: Tally = new Map();
@@ -74,7 +74,7 @@ export class Summarizer {
   #start = Number.POSITIVE_INFINITY;
   #end = Number.NEGATIVE_INFINITY;
 
-  add(task: Task): void {
+  add(task: LoggedTask): void {
     const { ended, outcome } = task;
     // At least a millisecond, so that a task with no run time still shows.
     const started = ended - Math.max(1, Math.round(task.runMs ?? 0));
@@ -87,8 +87,8 @@ export class Summarizer {
 
     const host = this.#host(task.host);
     host.tasks++;
-    this.#grid.addRun(this.#tracks[outcome], started, ended, true);
-    this.#grid.addRun(host.track, started, ended, outcome === "failed");
+    this.#buckets.addRun(this.#tracks[outcome], started, ended, true);
+    this.#buckets.addRun(host.track, started, ended, outcome === "failed");
     if (outcome !== "failed") return;
     host.failed++;
     const known = host.causes.size;
@@ -101,7 +101,7 @@ export class Summarizer {
     const name = nameWithin(this.#hosts, given, MOST_HOSTS);
     let host = this.#hosts.get(name);
     if (!host) {
-      host = { name, tasks: 0, failed: 0, causes: new Map(), track: this.#grid.newTrack() };
+      host = { name, tasks: 0, failed: 0, causes: new Map(), track: this.#buckets.newTrack() };
       this.#hosts.set(name, host);
     }
     return host;
@@ -109,11 +109,12 @@ export class Summarizer {
 
   /** Needs at least one task. */
   finish(): Summary {
-    const [grid, times] = [this.#grid, this.#runTimes];
-    const tasks = OUTCOMES.reduce((sum, outcome) => sum + this.#outcomes[outcome], 0);
-    const axis = fitAxis(grid, Object.values(this.#tracks), tasks);
+    const buckets = this.#buckets;
+    const times = this.#runTimes;
+    const tasks = LOGGED_OUTCOMES.reduce((sum, outcome) => sum + this.#outcomes[outcome], 0);
+    const axis = fitAxis(buckets, Object.values(this.#tracks), tasks);
     const columns = cellsOf(axis, 1);
-    const ended = byOutcome((outcome) => grid.read(this.#tracks[outcome], columns));
+    const ended = byOutcome((outcome) => buckets.read(this.#tracks[outcome], columns));
     const hostCells = cellsOf(axis, Math.ceil((columns.length * this.#hosts.size) / MOST_CELLS));
     return {
       tasks,
@@ -132,7 +133,7 @@ export class Summarizer {
       })),
       hostCells,
       hosts: [...this.#hosts.values()].map(({ track, ...counts }) => {
-        const readings = grid.read(track, hostCells);
+        const readings = buckets.read(track, hostCells);
         return {
           ...counts,
           running: hostCells.map(

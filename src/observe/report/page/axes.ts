@@ -1,6 +1,6 @@
 // Charts stretch with the window while their labels must not, so labels are placed by percentages, outside any viewBox.
 import type { TimeAxis } from "../time-axis.js";
-import { DAY, HOUR, MINUTE, SECOND } from "../time-grid.js";
+import { DAY, HOUR, MINUTE, SECOND } from "../time-buckets.js";
 import { dateAndTime, duration, moment } from "./format.js";
 import { type Html, html } from "./html.js";
 
@@ -55,7 +55,8 @@ export function folds({ stepMs, columns, stretches }: TimeAxis): Html[] {
   return stretches.flatMap(({ first, width, x }, index) => {
     const next = stretches[index + 1];
     if (!next) return [];
-    const [from, to] = [(first + width) * stepMs, next.first * stepMs];
+    const from = (first + width) * stepMs;
+    const to = next.first * stepMs;
     return html`<rect class="fold" x="${share(x + width, columns)}" width="${share(next.x - x - width, columns)}" height="100%">
       <title>Idle for ${duration(to - from)}, until ${moment(to, stepMs)}</title>
     </rect>`;

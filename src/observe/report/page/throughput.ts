@@ -1,16 +1,16 @@
-import { OUTCOMES } from "../parse.js";
+import { LOGGED_OUTCOMES } from "../../read-log/logged-task.js";
 import type { Summary } from "../summary.js";
-import { SECOND } from "../time-grid.js";
+import { SECOND } from "../time-buckets.js";
 import { countTicks, folds, legend, share, timeLabels } from "./axes.js";
 import { compact, counted, duration, moment, rough, whole } from "./format.js";
 import { type Html, html } from "./html.js";
 
-type Column = Summary["throughput"][number];
+type Bar = Summary["throughput"][number];
 
-const total = (column: Column): number => column.succeeded + column.failed + column.canceled;
+const total = (column: Bar): number => column.succeeded + column.failed + column.canceled;
 
-function bar(column: Column, top: number, stepMs: number): Html {
-  const outcomes = OUTCOMES.filter((outcome) => column[outcome] > 0);
+function bar(column: Bar, top: number, stepMs: number): Html {
+  const outcomes = LOGGED_OUTCOMES.filter((outcome) => column[outcome] > 0);
   let y = top;
   const pieces = outcomes.map((outcome) => {
     y -= column[outcome];
@@ -35,7 +35,7 @@ export function throughput({ axis, throughput: columns }: Summary): Html {
     <div class="caption">
       <b>Tasks ended per ${step}</b>
       ${legend(
-        OUTCOMES.map((outcome) => [outcome, outcome]),
+        LOGGED_OUTCOMES.map((outcome) => [outcome, outcome]),
         axis,
       )}
     </div>

@@ -2,8 +2,8 @@
 import { createReadStream } from "node:fs";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
-import { markedEncoding } from "../support/text-file.js";
-import { ignore } from "../support/waits.js";
+import { markedEncoding } from "../../support/text-file.js";
+import { ignore } from "../../support/waits.js";
 
 /** Far longer than a record. */
 const LONGEST_LINE = 2 ** 20;

@@ -1,12 +1,13 @@
-import { errnoOf, messageOf, SoamError } from "../errors.js";
-import { count } from "../support/log.js";
+import { errnoOf, messageOf, SoamError } from "../../errors.js";
+import { count } from "../../support/log.js";
+import { TASK_LOG_VERSION } from "../record.js";
 import { readLines } from "./lines.js";
-import { type Line, parseLine, type Task } from "./parse.js";
-import { TASK_LOG_VERSION } from "./record.js";
+import type { LoggedTask } from "./logged-task.js";
+import { type ParsedLine, parseLine } from "./parse.js";
 
 export interface Damage {
   lines: number;
-  /** The numbers of the first few. */
+  /** The numbers of the first few damaged lines. */
   firstLines: number[];
   /** The file is compressed, and cannot be unpacked to its end. */
   endsEarly: boolean;
@@ -17,9 +18,10 @@ export interface Damage {
 const LINES_NAMED = 5;
 
 /** Hands over each task of a log, in the order of its lines. */
-export async function readLog(file: string, onTask: (task: Task) => void): Promise<Damage> {
+export async function readLog(file: string, onTask: (task: LoggedTask) => void): Promise<Damage> {
   const damage: Damage = { lines: 0, firstLines: [], endsEarly: false };
-  let [number, tasks] = [0, 0];
+  let number = 0;
+  let tasks = 0;
   let firstFault = "";
   for await (const lines of linesOrDamage(file, damage)) {
     for (const text of lines) {
@@ -37,7 +39,7 @@ export async function readLog(file: string, onTask: (task: Task) => void): Promi
   return damage;
 }
 
-function faultOf(text: string, { wrongField }: Line): string {
+function faultOf(text: string, { wrongField }: ParsedLine): string {
   if (wrongField) return `has no valid "${wrongField}"`;
   return text.includes("\0")
     ? "has zero bytes, as in UTF-16 with no byte-order mark"

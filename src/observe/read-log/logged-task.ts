@@ -1,0 +1,79 @@
+// Checks one record of a task log, and keeps what the report needs of it.
+import { createHash } from "node:crypto";
+import { z } from "zod";
+import { TASK_LOG_VERSION, type TaskRecord } from "../record.js";
+
+export type LoggedOutcome = TaskRecord["outcome"];
+export const LOGGED_OUTCOMES: readonly LoggedOutcome[] = ["succeeded", "failed", "canceled"];
+
+type Kept = "task" | "client" | "application" | "host" | "package" | "cause" | "outcome";
+type Measured = "runMs" | "cpuMs" | "peakMemoryBytes" | "attempts";
+
+/** Times are milliseconds since 1970. */
+export interface LoggedTask extends Pick<TaskRecord, Kept | Measured> {
+  /** Symphony's session and task. */
+  gridTask: string;
+  sent: number | null;
+  ended: number;
+}
+
+const LONGEST_TEXT = 120;
+const LONGEST_RUN_MS = 10 * 365 * 86_400_000;
+
+/** A time must have a zone, or it would be read in the zone of whoever makes the report. */
+const time = z.iso.datetime({ offset: true });
+const amount = (most = Number.MAX_SAFE_INTEGER) => z.number().min(0).max(most);
+
+/** It is compiled, since a log may have millions of records. Fields that it does not name are passed over. */
+const recordSchema = z.compile(
+  z.object({
+    version: z.literal(TASK_LOG_VERSION),
+    task: z.string(),
+    client: z.string(),
+    application: z.string(),
+    host: z.string().nullish(),
+    package: z.string().nullish(),
+    sent: time.nullish(),
+    ended: time,
+    runMs: amount(LONGEST_RUN_MS).nullish(),
+    cpuMs: amount().nullish(),
+    peakMemoryBytes: amount().nullish(),
+    attempts: amount(),
+    outcome: z.enum(LOGGED_OUTCOMES),
+    cause: z.string().nullish(),
+  }),
+);
+
+/** Cuts a long text. The digest keeps apart names that differ only in what is cut. */
+function shortened<Text extends string | null>(text: Text): Text | string {
+  if (text === null || text.length <= LONGEST_TEXT) return text;
+  const digest = createHash("sha256").update(text).digest("hex").slice(0, 8);
+  // A copy, since a slice would keep the whole text in memory.
+  return `${Buffer.from(text.slice(0, LONGEST_TEXT - 10)).toString()}… ${digest}`;
+}
+
+export function checkRecord(record: Record<string, unknown>): { task: LoggedTask } | { wrongField: string } {
+  const result = recordSchema.safeParse(record);
+  if (!result.success) return { wrongField: String(result.error.issues[0]?.path[0]) };
+  const { data } = result;
+  // These only tell copies of a record apart, so a wrong one does not cost the task.
+  const gridIds = [record.session, record.symphonyTask].filter((id) => typeof id === "string");
+  return {
+    task: {
+      task: shortened(data.task),
+      client: shortened(data.client),
+      application: shortened(data.application),
+      gridTask: shortened(gridIds.join(":")),
+      host: shortened(data.host ?? null),
+      package: shortened(data.package ?? null),
+      cause: shortened(data.cause ?? null),
+      outcome: data.outcome,
+      sent: data.sent ? Date.parse(data.sent) : null,
+      ended: Date.parse(data.ended),
+      runMs: data.runMs ?? null,
+      cpuMs: data.cpuMs ?? null,
+      peakMemoryBytes: data.peakMemoryBytes ?? null,
+      attempts: data.attempts,
+    },
+  };
+}
