@@ -20,7 +20,7 @@ export const drainSchema = z.object({
 
 export type Drain = z.output<typeof drainSchema>;
 
-export interface Clock {
+export interface RoundTiming {
   now: number;
   /** How soon the next look is expected. What would be late by then is done now. */
   intervalSeconds: number;
@@ -35,7 +35,7 @@ export interface Lifetime {
 /** Which of the steps before its walltime a host is due for. */
 export function dueBeforeWalltime(
   { startedAt, walltimeSeconds }: Lifetime,
-  { now, intervalSeconds, policy }: Clock,
+  { now, intervalSeconds, policy }: RoundTiming,
 ): { left: number; reclaim: boolean; release: boolean } | undefined {
   if (startedAt === undefined || walltimeSeconds === undefined) return undefined;
   const left = startedAt + walltimeSeconds - now;
@@ -57,20 +57,25 @@ function remember(drain: Drain, { tasks }: Member, now: number): Drain {
 }
 
 /** `before` is what was remembered before this look. Undefined if it is to be left for now. */
-function whyReclaim(before: Drain, member: Member, lifetime: Lifetime, clock: Clock): string | undefined {
-  const { finishing, hiddenSince } = remember(before, member, clock.now);
+function whyReclaim(
+  before: Drain,
+  member: Member,
+  lifetime: Lifetime,
+  timing: RoundTiming,
+): string | undefined {
+  const { finishing, hiddenSince } = remember(before, member, timing.now);
   const seen = new Set(before.seen ?? member.tasks);
   const hasTakenMore = member.tasks?.some((task) => !seen.has(task));
   if (before.reclaimedAt !== undefined) return hasTakenMore ? "It is still being given tasks." : undefined;
-  const due = dueBeforeWalltime(lifetime, clock);
+  const due = dueBeforeWalltime(lifetime, timing);
   if (due?.reclaim) return `Its walltime ends in ${due.left} s.`;
   if (member.state !== "closed") return undefined;
   if (isEmpty(member)) return "It has no work.";
   // A task that has only just begun shows both that the host will not empty by itself, and that little is wasted.
   if (hasTakenMore && finishing?.length === 0)
     return "The tasks that it had when it was closed have ended, and it is being given more.";
-  if (hiddenSince !== undefined && clock.now - hiddenSince >= clock.policy.drainSeconds)
-    return `Its tasks cannot be seen, and have had ${clock.policy.drainSeconds} s to end.`;
+  if (hiddenSince !== undefined && timing.now - hiddenSince >= timing.policy.drainSeconds)
+    return `Its tasks cannot be seen, and have had ${timing.policy.drainSeconds} s to end.`;
   return undefined;
 }
 
@@ -78,17 +83,17 @@ function mayGo(
   { reclaimedAt, hiddenSince }: Drain,
   member: Member,
   lifetime: Lifetime,
-  clock: Clock,
+  timing: RoundTiming,
 ): boolean {
   if (member.state !== "closed") return false;
   if (isEmpty(member)) return true;
   if (reclaimedAt === undefined) return false;
-  if (dueBeforeWalltime(lifetime, clock)?.release) return true;
-  return hiddenSince !== undefined && clock.now - Math.max(hiddenSince, reclaimedAt) >= SLOT_RETURN_SECONDS;
+  if (dueBeforeWalltime(lifetime, timing)?.release) return true;
+  return hiddenSince !== undefined && timing.now - Math.max(hiddenSince, reclaimedAt) >= SLOT_RETURN_SECONDS;
 }
 
-export interface DrainSite<Host> {
-  clock: Clock;
+export interface DrainContext<Host> {
+  timing: RoundTiming;
   /** As of the latest listing. */
   memberOf(host: Host): Member | undefined;
   lifetimeOf(host: Host): Lifetime;
@@ -101,25 +106,25 @@ export interface DrainSite<Host> {
 /** Takes one step with each host that is closed and is to go. Returns those that may now be removed. */
 export async function drainHosts<Host extends { drain?: Drain | undefined }>(
   hosts: Host[],
-  site: DrainSite<Host>,
+  context: DrainContext<Host>,
 ): Promise<Host[]> {
-  const { clock } = site;
+  const { timing } = context;
   let hasReclaimed = false;
   for (const host of hosts) {
-    const member = site.memberOf(host);
+    const member = context.memberOf(host);
     if (!member) continue;
     // It is only now being closed, or somebody has opened it.
     const before = (member.state === "closed" && host.drain) || {};
-    const reason = whyReclaim(before, member, site.lifetimeOf(host), clock);
-    host.drain = remember(before, member, clock.now);
-    if (reason === undefined || !(await site.reclaim(host, reason))) continue;
-    host.drain.reclaimedAt ??= clock.now;
+    const reason = whyReclaim(before, member, context.lifetimeOf(host), timing);
+    host.drain = remember(before, member, timing.now);
+    if (reason === undefined || !(await context.reclaim(host, reason))) continue;
+    host.drain.reclaimedAt ??= timing.now;
     hasReclaimed = true;
   }
   // A task may have landed since the listing, and has its grace period.
-  if (hasReclaimed && !(await site.lookAgain())) return [];
+  if (hasReclaimed && !(await context.lookAgain())) return [];
   return hosts.filter((host) => {
-    const member = site.memberOf(host);
-    return member && mayGo(host.drain ?? {}, member, site.lifetimeOf(host), clock);
+    const member = context.memberOf(host);
+    return member && mayGo(host.drain ?? {}, member, context.lifetimeOf(host), timing);
   });
 }

@@ -5,7 +5,7 @@ import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
-import { type View, viewProfile } from "../profile/view.js";
+import { type ProfileView, viewProfile } from "../profile/view.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
 
 /** A profile by key, in its own order. The deployed service is `service`. A section with no parts yet is null. */
@@ -46,7 +46,7 @@ export function flatten(xml: string, service: string | undefined, only = false):
   const { services = {}, ...rest } = viewProfile(parseXml(xml, "profile").root);
   const others = readProfile(xml).services.filter((each) => each.name !== service && !isAdded(each));
   const flat: FlatProfile = new Map();
-  const walk = (view: View[string] | undefined, key: string[]): void => {
+  const walk = (view: ProfileView[string] | undefined, key: string[]): void => {
     if (view === undefined) return;
     if (key.length > 0) flat.set(formatKey(key), typeof view === "object" ? null : String(view));
     // As a setting, a name makes its element even if that has nothing else, or is spelt much like another.
@@ -57,8 +57,10 @@ export function flatten(xml: string, service: string | undefined, only = false):
   };
   if (!only) walk(rest, []);
   if (service !== undefined)
-    walk({ ...(!only && { name: service }), ...((services as View)[service] as View) }, ["service"]);
-  if (!only) for (const { name } of others) walk((services as View)[name], ["services", name]);
+    walk({ ...(!only && { name: service }), ...((services as ProfileView)[service] as ProfileView) }, [
+      "service",
+    ]);
+  if (!only) for (const { name } of others) walk((services as ProfileView)[name], ["services", name]);
   return flat;
 }
 

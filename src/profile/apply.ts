@@ -10,8 +10,8 @@ import { candidatesOf, memberName, PROFILE_SECTION, ruleOf, type Section, TEXT }
 import { formatKey, type Setting } from "./settings.js";
 import type { XmlElement } from "./xml.js";
 
-/** An element, as a section sees it. */
-interface Spot {
+/** An element, with its rule in the schema and the section of keys that leads to it. */
+interface SectionElement {
   element: XmlElement;
   rule: ElementRule;
   section: Section;
@@ -23,7 +23,7 @@ export interface ApplyOptions {
   escape?: (text: string) => string;
 }
 
-/** In order, so a later one wins. */
+/** Applies the settings in order, so a later one wins. */
 export function applySettings(root: XmlElement, settings: Setting[], options: ApplyOptions = {}): void {
   const declared = new Set(settings.filter(({ key }) => key.at(-1) === "name").map(({ key }) => key.at(-2)));
   const context = { root, original: new Set(root.all()), declared, ...options };
@@ -46,10 +46,11 @@ export function textOf({ value, source }: Setting, rule?: ValueRule): string {
 interface Context extends ApplyOptions {
   root: XmlElement;
   original: Set<XmlElement>;
-  /** Names that a setting gives outright, which are therefore no slips. */
+  /** Names that a setting gives explicitly, and that are therefore not taken for typing mistakes. */
   declared: Set<string | undefined>;
 }
 
+/** Applies one setting, by following its key down the tree. */
 class Assignment {
   readonly #setting: Setting;
   readonly #context: Context;
@@ -62,13 +63,13 @@ class Assignment {
   }
 
   /** Follows the key from its word number `at`. */
-  within(spot: Spot, at: number): void {
+  within(target: SectionElement, at: number): void {
     const { key, value } = this.#setting;
-    const { element, rule, section } = spot;
+    const { element, rule, section } = target;
     const word = key[at];
     if (word === undefined) {
       if (value === null) this.#remove(element);
-      else if (section.value) this.#write(spot, section.value);
+      else if (section.value) this.#write(target, section.value);
       else
         this.#refuse(
           `it needs one more word, such as ${formatKey([...key, wordsOf(section, rule).at(-1) ?? ""])}.`,
@@ -82,20 +83,20 @@ class Assignment {
       this.#refuse(
         `${formatKey(key.slice(0, at))} is one value. Put a name that holds a dot in double quotes.`,
       );
-    else if (part) this.#enter(spot, part, at + 1);
-    else if (section.inline && this.#belongsInline(spot, word)) this.#enter(spot, section.inline, at);
-    else if (isAttribute && section.path.length > 0 && at === key.length - 1) this.#write(spot, attribute);
+    else if (part) this.#enter(target, part, at + 1);
+    else if (section.inline && this.#belongsInline(target, word)) this.#enter(target, section.inline, at);
+    else if (isAttribute && section.path.length > 0 && at === key.length - 1) this.#write(target, attribute);
     else this.#refuseWord(at, wordsOf(section, rule));
   }
 
-  #belongsInline({ element, rule, section }: Spot, word: string): boolean {
+  #belongsInline({ element, rule, section }: SectionElement, word: string): boolean {
     const inline = section.inline as Section;
     if (own(rule.attributes, word)) return false;
     const present = inline.pick?.(candidatesOf(element, inline))?.attributes.has(word.replace(/^@/, ""));
     return Boolean(present) || wordsOf(inline, ruleOf(rule, inline)).includes(word);
   }
 
-  #enter(outer: Spot, section: Section, at: number): void {
+  #enter(outer: SectionElement, section: Section, at: number): void {
     const { key, value } = this.#setting;
     const { namedBy, pick } = section;
     const rule = ruleOf(outer.rule, section);
@@ -126,7 +127,7 @@ class Assignment {
     for (const element of chosen) this.within({ element, rule, section }, namedBy ? at + 1 : at);
   }
 
-  /** A slip in a name would otherwise add an element, and leave the one that was meant as it is. */
+  /** Refuses a mistyped name, which would add an element and leave the intended one unchanged. */
   #checkNewName(at: number, rule: ElementRule, namedBy: string, siblings: XmlElement[]): void {
     const { key, value } = this.#setting;
     const name = key[at] as string;
@@ -148,7 +149,7 @@ class Assignment {
     );
   }
 
-  #create(outer: Spot, section: Section, naming: Record<string, string>): XmlElement {
+  #create(outer: SectionElement, section: Section, naming: Record<string, string>): XmlElement {
     const identity = { ...section.where, ...naming };
     const model =
       section.path[0] === "Service" ? defaultService(outer.element.descend("Service")) : undefined;
@@ -162,7 +163,7 @@ class Assignment {
     for (const [name, value] of Object.entries(identity))
       setAttribute(element, name, escapeValue(value), this.#origin);
     if (model) {
-      // The service that was alone stays the default, and the new one fails as gently as it does.
+      // The service that was alone stays the default, and the new one copies its Control rules.
       if (!model.attributes.has("default")) setAttribute(model, "default", "true", this.#origin);
       for (const control of model.descend("Control"))
         copyInto(this.#add(element, rule, "Control", {}), control);
@@ -191,7 +192,7 @@ class Assignment {
     return addChild(parent, name, previous, this.#origin);
   }
 
-  #write({ element, rule }: Spot, attribute: string): void {
+  #write({ element, rule }: SectionElement, attribute: string): void {
     if (this.#setting.value === null) {
       element.attributes.delete(attribute);
       return;
@@ -247,7 +248,7 @@ function wordsOf(section: Section, rule: ElementRule): string[] {
   ];
 }
 
-/** For a key that lacks its section, such as startCmd. */
+/** Finds the full key for a word that lacks its section, such as startCmd. */
 function findElsewhere(word: string): string[] | undefined {
   const places = new Map<string, string[]>();
   for (const [name, section] of Object.entries(PROFILE_SECTION.parts ?? {})) {

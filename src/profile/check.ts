@@ -1,28 +1,28 @@
-// Checks a profile's elements and values against the schema. traps.ts has what spans several elements.
+// Checks a profile's elements and values against the schema. mistakes.ts has what spans several elements.
 import { didYouMean } from "../support/suggest.js";
 import { error, type Finding, warning } from "./findings.js";
+import { findMistakes } from "./mistakes.js";
 import { placeholdersIn, unfilledPlaceholders } from "./placeholders.js";
 import { type ElementRule, own, PROFILE_RULE, type ValueRule } from "./schema.js";
-import { findTraps } from "./traps.js";
 import type { XmlDocument, XmlElement } from "./xml.js";
 
 const MAY_EXIST = "Symphony may still know it.";
 
-/** In the order of the file, after those that a setting caused. */
+/** Returns the findings that a setting caused, and then the others in the order of the file. */
 export function checkProfile(document: XmlDocument, filled: string[] = []): Finding[] {
   const { root } = document;
   if (root.name !== "Profile")
     return [
       error(root.origin, `The root element is ${root.name}, not Profile. Give an application profile.`),
     ];
-  // What stands in a blank says nothing about the value that will.
-  const blanks = new Set(placeholdersIn(root).map(({ origin }) => origin));
-  const findings = [...checkElement(root, PROFILE_RULE), ...findTraps(document)];
+  // A value that still holds a placeholder cannot be checked yet.
+  const unfilled = new Set(placeholdersIn(root).map(({ origin }) => origin));
+  const findings = [...checkElement(root, PROFILE_RULE), ...findMistakes(document)];
   const place = ({ origin }: Finding): number =>
     "line" in origin ? origin.line * 2 ** 21 + origin.column : 0;
   return [
     ...unfilledPlaceholders(root, filled),
-    ...findings.filter(({ origin }) => !blanks.has(origin)),
+    ...findings.filter(({ origin }) => !unfilled.has(origin)),
   ].sort((a, b) => place(a) - place(b));
 }
 

@@ -1,4 +1,4 @@
-// Compares profiles by what they say. Layout, comments, prefixes and attribute order leave no mark.
+// Compares profiles by what they say. Layout, comments, prefixes and attribute order are ignored.
 import { createHash } from "node:crypto";
 import { diffArrays } from "diff";
 import { parseXml } from "./parse.js";
@@ -36,10 +36,8 @@ export function digestOfProfile(xml: string): string {
 
 /** Lines that start with - or +. */
 export function profileDifference(before: string | undefined, after: string | undefined): string[] {
-  const [old, next] = [before, after].map((xml) => (xml === undefined ? [] : statementsOf(xml))) as [
-    string[],
-    string[],
-  ];
+  const old = before === undefined ? [] : statementsOf(before);
+  const next = after === undefined ? [] : statementsOf(after);
   const changes = diffArrays(old, next, { maxEditLength: 5000 }) ?? [
     { removed: true, added: false, value: old },
     { removed: false, added: true, value: next },

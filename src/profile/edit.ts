@@ -1,15 +1,15 @@
 // Changes an XML tree in the layout that it already has.
-import type { Origin } from "./findings.js";
+import type { XmlOrigin } from "./findings.js";
 import { escapeXml, XmlElement } from "./xml.js";
 
 /** `source` is escaped already. */
-export function setAttribute(element: XmlElement, name: string, source: string, origin: Origin): void {
+export function setAttribute(element: XmlElement, name: string, source: string, origin: XmlOrigin): void {
   const { lead = " ", quote = '"' } = element.attributes.get(name) ?? {};
   element.attributes.set(name, { lead, quote, source, origin });
 }
 
 /** `source` is escaped already. Comments in the element stay. */
-export function setText(element: XmlElement, source: string, origin: Origin): void {
+export function setText(element: XmlElement, source: string, origin: XmlOrigin): void {
   const comments = element.gaps.flatMap((gap) => gap.source.match(/<!--[\s\S]*?-->/g) ?? []);
   const kept = source.replace(/^ | $/g, "&#32;");
   element.content = [{ source: comments.join("") + kept, origin }, ...element.children];
@@ -20,7 +20,7 @@ export function addChild(
   parent: XmlElement,
   name: string,
   previous: XmlElement | undefined,
-  origin: Origin,
+  origin: XmlOrigin,
 ): XmlElement {
   const child = new XmlElement(parent.tag.slice(0, -parent.name.length) + name, origin);
   child.parent = parent;

@@ -1,16 +1,20 @@
 import { SoamError } from "../errors.js";
 
 /** Where something was written: in the file, or by a setting. */
-export type Origin = { line: number; column: number } | { setting: string };
+export type XmlOrigin = { line: number; column: number } | { setting: string };
 
 export interface Finding {
   severity: "error" | "warning";
-  origin: Origin;
+  origin: XmlOrigin;
   message: string;
 }
 
-export const error = (origin: Origin, message: string): Finding => ({ severity: "error", origin, message });
-export const warning = (origin: Origin, message: string): Finding => ({
+export const error = (origin: XmlOrigin, message: string): Finding => ({
+  severity: "error",
+  origin,
+  message,
+});
+export const warning = (origin: XmlOrigin, message: string): Finding => ({
   severity: "warning",
   origin,
   message,
@@ -18,7 +22,7 @@ export const warning = (origin: Origin, message: string): Finding => ({
 
 const MAX_SHOWN = 20;
 
-/** In the form that compilers use, which editors can follow. */
+/** Gives FILE:LINE:COLUMN, as compilers do, so that editors can follow it. */
 export function placeOf(source: string, { origin }: Finding): string {
   return "setting" in origin ? origin.setting : `${source}:${origin.line}:${origin.column}`;
 }
@@ -27,7 +31,7 @@ export function formatFinding(source: string, finding: Finding): string {
   return `${placeOf(source, finding)}: ${finding.severity}: ${finding.message}`;
 }
 
-/** XML that cannot be used. `source` names it. */
+/** Thrown for XML that cannot be used. It lists each error with its place in `source`. */
 export class InvalidXml extends SoamError {
   readonly findings: Finding[];
 

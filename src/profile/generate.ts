@@ -2,7 +2,7 @@ import { applySettings, textOf } from "./apply.js";
 import { checkProfile } from "./check.js";
 import { placeOf, refuseErrors } from "./findings.js";
 import { parseXml } from "./parse.js";
-import { type Filling, fillPlaceholders, placeholdersIn } from "./placeholders.js";
+import { fillPlaceholders, type PlaceholderValue, placeholdersIn } from "./placeholders.js";
 import type { Setting } from "./settings.js";
 import { escapeXml, writeXml } from "./xml.js";
 
@@ -36,7 +36,7 @@ export function generateProfile(template: Template, settings: Setting[]): Genera
   applySettings(root, template.overlay, { escape: escapeXml });
   const placeholders = [...new Set([...overwritten, ...placeholdersIn(root)].map(({ name }) => name))];
 
-  const values = new Map<string, Filling>(
+  const values = new Map<string, PlaceholderValue>(
     Object.entries(template.defaults).map(([name, value]) => [name, { value }]),
   );
   const edits: Setting[] = [];

@@ -9,7 +9,7 @@ import { writeXml, type XmlElement } from "./xml.js";
 const named = (elements: XmlElement[], name: string | undefined): XmlElement | undefined =>
   elements.find((each) => each.get("name") === name);
 
-/** A package's name cannot tell, since the site's own service may have been deployed by soam-bridge too. */
+/** Whether soam-bridge added this service. The package's name cannot tell: we may have deployed the site's too. */
 export function isAdded(service: Service): boolean {
   return Boolean(service.env.SOAM_BRIDGE_ADDED);
 }

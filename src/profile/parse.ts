@@ -1,7 +1,8 @@
-// fast-xml-parser validates the text and finds its elements. This adds the places, and what it lets through.
+// fast-xml-parser validates the text and finds its elements. This adds line numbers, and refuses
+// what that library wrongly accepts.
 import { XMLParser, XMLValidator } from "fast-xml-parser";
 import { messageOf } from "../errors.js";
-import { error, InvalidXml, type Origin } from "./findings.js";
+import { error, InvalidXml, type XmlOrigin } from "./findings.js";
 import { NOT_XML_CHARACTER, OPAQUE, REFERENCE, type XmlDocument, XmlElement } from "./xml.js";
 
 type ParsedNode = Record<string | symbol, unknown>;
@@ -27,6 +28,7 @@ export function parseXml(text: string, source: string): XmlDocument {
   return new Reader(text.replace(/\r\n?/g, "\n"), source).read();
 }
 
+/** Turns one XML text into a tree, or refuses it with the place of the fault. */
 class Reader {
   readonly #text: string;
   readonly #source: string;
@@ -165,8 +167,9 @@ class Reader {
     return element;
   }
 
-  #place(offset: number): Extract<Origin, { line: number }> {
-    let [low, high] = [0, this.#lineStarts.length - 1];
+  #place(offset: number): Extract<XmlOrigin, { line: number }> {
+    let low = 0;
+    let high = this.#lineStarts.length - 1;
     while (low < high) {
       const middle = Math.ceil((low + high) / 2);
       if ((this.#lineStarts[middle] as number) <= offset) low = middle;

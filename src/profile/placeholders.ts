@@ -1,11 +1,11 @@
-// Templates mark their blanks as {{name}}, or as other projects do: @NAME@ and ##NAME##.
+// Templates write a placeholder as {{name}}, or as other projects do: @NAME@ and ##NAME##.
 import { didYouMean } from "../support/suggest.js";
-import { error, type Finding, type Origin } from "./findings.js";
+import { error, type Finding, type XmlOrigin } from "./findings.js";
 import { escapeXml, OPAQUE, type XmlAttribute, type XmlElement, type XmlGap } from "./xml.js";
 
-export interface Filling {
+export interface PlaceholderValue {
   value: string;
-  origin?: Origin | undefined;
+  origin?: XmlOrigin | undefined;
 }
 
 const PLACEHOLDER = /\{\{ ?([A-Za-z_][\w-]{0,63}) ?\}\}|@([A-Z][A-Z\d_]{1,63})@|##([A-Z][A-Z\d_]{1,63})##/g;
@@ -18,13 +18,13 @@ export function escapeValue(text: string): string {
   return escapeXml(text).replace(PLACEHOLDER_START, (first) => `&#${first.charCodeAt(0)};`);
 }
 
-interface Spot {
+interface TextHolder {
   holder: XmlAttribute | XmlGap;
   /** Undefined for an element's text. */
   attribute?: string;
 }
 
-function spotsOf(root: XmlElement): Spot[] {
+function textHoldersOf(root: XmlElement): TextHolder[] {
   return root
     .all()
     .flatMap((element) => [
@@ -42,9 +42,9 @@ function replaceIn(source: string, replace: (name: string, placeholder: string) 
   });
 }
 
-export function placeholdersIn(root: XmlElement): { name: string; placeholder: string; origin: Origin }[] {
+export function placeholdersIn(root: XmlElement): { name: string; placeholder: string; origin: XmlOrigin }[] {
   const found: ReturnType<typeof placeholdersIn> = [];
-  for (const { holder } of spotsOf(root)) {
+  for (const { holder } of textHoldersOf(root)) {
     replaceIn(holder.source, (name, placeholder) => {
       found.push({ name, placeholder, origin: holder.origin });
       return placeholder;
@@ -53,22 +53,22 @@ export function placeholdersIn(root: XmlElement): { name: string; placeholder: s
   return found;
 }
 
-/** Fills those that have a value. Returns what stops a value from staying text. */
-export function fillPlaceholders(root: XmlElement, values: Map<string, Filling>): Finding[] {
+/** Fills the placeholders that have a value. Returns an error for each value that would split a command line. */
+export function fillPlaceholders(root: XmlElement, values: Map<string, PlaceholderValue>): Finding[] {
   const findings: Finding[] = [];
-  for (const { holder, attribute } of spotsOf(root)) {
+  for (const { holder, attribute } of textHoldersOf(root)) {
     const before = holder.source;
     holder.source = replaceIn(before, (name, placeholder) => {
-      const filling = values.get(name);
-      if (!filling) return placeholder;
-      holder.origin = filling.origin ?? holder.origin;
-      if (attribute === "startCmd" && before !== placeholder && !PLAIN_WORD.test(filling.value)) {
+      const given = values.get(name);
+      if (!given) return placeholder;
+      holder.origin = given.origin ?? holder.origin;
+      if (attribute === "startCmd" && before !== placeholder && !PLAIN_WORD.test(given.value)) {
         const message =
-          `${JSON.stringify(filling.value)} would not stay one word of startCmd, and how Symphony quotes is ` +
+          `${JSON.stringify(given.value)} would not stay one word of startCmd, and how Symphony quotes is ` +
           "not published. Use a name without blanks or quotes, or set the whole of service.startCmd.";
         findings.push(error(holder.origin, message));
       }
-      return escapeValue(filling.value);
+      return escapeValue(given.value);
     });
   }
   return findings;

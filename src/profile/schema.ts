@@ -197,7 +197,7 @@ export const PROFILE_RULE: ElementRule = {
   },
 };
 
-/** Looks up a user's word, which may be `constructor`. */
+/** Looks up a user's word among the table's own keys, since the word may be `constructor`. */
 export function own<T>(table: Record<string, T> | undefined, word: string): T | undefined {
   return table && Object.hasOwn(table, word) ? table[word] : undefined;
 }

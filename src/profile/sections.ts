@@ -91,7 +91,7 @@ export function ruleOf(enclosing: ElementRule, { path }: Section): ElementRule {
   return path.reduce((rule, name) => own(rule.children, name) as ElementRule, enclosing);
 }
 
-/** Those that are there now, before any is chosen by name or by `pick`. */
+/** The section's elements that exist now, before one is chosen by name or by `pick`. */
 export function candidatesOf(enclosing: XmlElement, { path, where = {} }: Section): XmlElement[] {
   return enclosing
     .descend(...path)

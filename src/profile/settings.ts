@@ -9,7 +9,7 @@ export interface Setting {
   value: string | number | null;
   /** Names it in errors. */
   source: string;
-  /** Removing what is not there is then no slip. */
+  /** If true, removing what is not there is not an error. */
   mayBeAbsent?: boolean;
 }
 

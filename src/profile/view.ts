@@ -5,17 +5,17 @@ import { formatKey } from "./settings.js";
 import type { XmlElement } from "./xml.js";
 
 type Value = string | number | boolean;
-export interface View {
-  [word: string]: Value | View;
+export interface ProfileView {
+  [word: string]: Value | ProfileView;
 }
-type Entry = [string, Value | View];
+type Entry = [string, Value | ProfileView];
 
-export function viewProfile(root: XmlElement): View {
+export function viewProfile(root: XmlElement): ProfileView {
   return Object.fromEntries(entriesOf(root, PROFILE_RULE, PROFILE_SECTION));
 }
 
-/** As `--set` would take them. */
-export function assignmentsOf(view: View, key: string[] = []): string[] {
+/** Lists the settings as KEY=VALUE, as `--set` would take them. */
+export function assignmentsOf(view: ProfileView, key: string[] = []): string[] {
   return Object.entries(view).flatMap(([word, value]) =>
     typeof value === "object"
       ? assignmentsOf(value, [...key, word])
@@ -48,7 +48,7 @@ function entriesOf(element: XmlElement, rule: ElementRule, section: Section): En
   return entries;
 }
 
-function show(element: XmlElement, rule: ElementRule, section: Section): Value | View {
+function show(element: XmlElement, rule: ElementRule, section: Section): Value | ProfileView {
   const { value } = section;
   if (value === undefined) return Object.fromEntries(entriesOf(element, rule, section));
   return value === TEXT ? element.text : typed(element.get(value) ?? "", own(rule.attributes, value));

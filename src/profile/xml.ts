@@ -1,6 +1,6 @@
 // An XML tree that keeps its source text, so that what is not edited is written back as it was.
 import { SoamError } from "../errors.js";
-import type { Origin } from "./findings.js";
+import type { XmlOrigin } from "./findings.js";
 
 export interface XmlAttribute {
   /** The blanks before it. */
@@ -8,13 +8,13 @@ export interface XmlAttribute {
   quote: string;
   /** Still escaped. */
   source: string;
-  origin: Origin;
+  origin: XmlOrigin;
 }
 
 /** Text, CDATA and comments between two tags, still escaped. */
 export interface XmlGap {
   source: string;
-  origin: Origin;
+  origin: XmlOrigin;
 }
 
 export interface XmlDocument {
@@ -50,10 +50,11 @@ function unescapeXml(source: string): string {
   });
 }
 
+/** Holds one element of an XML document, with its source text and its place in the file. */
 export class XmlElement {
   /** With its namespace prefix, if it has one. */
   readonly tag: string;
-  readonly origin: Origin;
+  readonly origin: XmlOrigin;
   readonly attributes = new Map<string, XmlAttribute>();
   parent: XmlElement | undefined;
   content: (XmlElement | XmlGap)[] = [];
@@ -62,7 +63,7 @@ export class XmlElement {
   /** How the start tag ends, such as `>` or ` />`. */
   tagEnd = "/>";
 
-  constructor(tag: string, origin: Origin) {
+  constructor(tag: string, origin: XmlOrigin) {
     this.tag = tag;
     this.origin = origin;
   }
@@ -79,7 +80,7 @@ export class XmlElement {
     return this.content.filter((each): each is XmlGap => !(each instanceof XmlElement));
   }
 
-  /** Without the layout around it. */
+  /** Its text, without comments or the blanks around it. */
   get text(): string {
     return unescapeXml(
       this.gaps
@@ -92,7 +93,7 @@ export class XmlElement {
     );
   }
 
-  /** Without namespace declarations, or attributes from other namespaces. */
+  /** Its attributes' names, without namespace declarations or those from other namespaces. */
   get ownAttributes(): string[] {
     return [...this.attributes.keys()].filter((name) => name !== "xmlns" && !name.includes(":"));
   }
@@ -102,7 +103,7 @@ export class XmlElement {
     return source === undefined ? undefined : unescapeXml(source.replace(/[\t\n]/g, " "));
   }
 
-  originOf(attribute: string): Origin {
+  originOf(attribute: string): XmlOrigin {
     return this.attributes.get(attribute)?.origin ?? this.origin;
   }
 
@@ -130,7 +131,7 @@ export class XmlElement {
   }
 }
 
-/** The text is meant to be saved as UTF-8, so its declaration says so, from the first character. */
+/** The result is to be saved as UTF-8, so the declaration is made to say that, and to come first. */
 export function writeXml({ prologue, root, epilogue }: XmlDocument): string {
   const start = prologue.trimStart().replace(/^(<\?xml[^>]*?encoding\s*=\s*["'])(?!utf-8)[^"']*/i, "$1UTF-8");
   return `${start}${root}${epilogue.trimEnd()}\n`;

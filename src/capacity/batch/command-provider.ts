@@ -3,9 +3,9 @@ import { join } from "node:path";
 import { messageOf } from "../../errors.js";
 import { withScratch } from "../../support/files.js";
 import type { BatchJob, HostProvider, HostRequest, RequestHandle, Submission } from "../model.js";
-import { Commands, describeFailure, operand } from "./commands.js";
+import { BatchCommands, describeFailure, operand } from "./commands.js";
 import { pruneJobLogs } from "./job-logs.js";
-import { failedSubmission, matchJobs, notSent } from "./outcomes.js";
+import { failedSubmission, matchJobs, notSent } from "./submissions.js";
 import type { BatchSystem } from "./system.js";
 
 interface Options {
@@ -38,7 +38,7 @@ export class CommandProvider implements HostProvider {
       const script = this.script(request);
       await mkdir(this.#options.logFolder, { recursive: true });
       await this.#pruneLogs();
-      // A file rather than a pipe, which our death could cut short into a script that still runs.
+      // A file rather than a pipe: if this process died while writing, half a script would still be submitted.
       return await withScratch("soam-bridge-job-", async (folder) => {
         const file = join(folder, "job.sh");
         await writeFile(file, script, { mode: 0o700 });
@@ -49,8 +49,8 @@ export class CommandProvider implements HostProvider {
         const jobId = this.#system.jobId.exec(finished.stdout)?.[1];
         if (finished.status === 0 && jobId) return { outcome: "accepted", jobId };
         const reason = describeFailure(program, finished);
-        const hasComplained = finished.status && !jobId && this.#system.complaint.test(finished.stderr);
-        return hasComplained ? failedSubmission(reason) : { outcome: "unconfirmed", reason };
+        const gaveReason = finished.status && !jobId && this.#system.errorPattern.test(finished.stderr);
+        return gaveReason ? failedSubmission(reason) : { outcome: "unconfirmed", reason };
       });
     } catch (error) {
       return isSent ? { outcome: "unconfirmed", reason: messageOf(error) } : notSent(messageOf(error));
@@ -62,7 +62,7 @@ export class CommandProvider implements HostProvider {
     const commands = this.#commands(signal);
     const listed = matchJobs(requests, await this.#system.jobs(commands));
     const missing = requests.filter(({ name }) => !listed.has(name));
-    // Many sites keep no accounts, and the queue has already shown that these jobs hold no host.
+    // A failure is ignored: many sites have no accounting, and these jobs are known to hold no host.
     const history = missing.length > 0 ? await this.#system.history?.(commands, missing).catch(() => []) : [];
     signal.throwIfAborted();
     const past = matchJobs(missing, history ?? []);
@@ -81,7 +81,7 @@ export class CommandProvider implements HostProvider {
     await pruneJobLogs(this.#options.logFolder);
   }
 
-  #commands(signal: AbortSignal): Commands {
-    return new Commands(this.#options.timeoutSeconds, signal);
+  #commands(signal: AbortSignal): BatchCommands {
+    return new BatchCommands(this.#options.timeoutSeconds, signal);
   }
 }

@@ -1,4 +1,3 @@
-// Runs a batch system's commands, and tells their failures apart.
 import { SoamError } from "../../errors.js";
 import { printable } from "../../support/log.js";
 import { type Finished, findProgram, runProgram } from "../../support/programs.js";
@@ -8,10 +7,11 @@ import { checkWait } from "../../support/waits.js";
 const FILTERS = /^(SQUEUE_|SINFO_|SCANCEL_|SACCT_|SCONTROL_)/;
 /** A job inherits the environment, and these would also change what is submitted. */
 const NOT_FOR_JOBS = /^(SOAM_PASSWORD|SBATCH_(WAIT|ARRAY_INX|CLUSTERS))$/;
-/** Times with no zone, and whole lists of array tasks. */
+/** These make the commands print times in UTC, and lists of array tasks in full. */
 const READABLE = { TZ: "UTC", LC_ALL: "C", SLURM_TIME_FORMAT: "%s", SLURM_BITSTR_LEN: "0" };
 
-export class Commands {
+/** Runs a batch system's commands with a time limit, and tells their failures apart. */
+export class BatchCommands {
   readonly #timeoutMs: number;
   readonly #signal: AbortSignal;
 
@@ -20,7 +20,7 @@ export class Commands {
     this.#signal = signal;
   }
 
-  /** Throws if the program could not be started, so that a caller can tell that from a doubtful end. */
+  /** Throws if the program could not be started, so that a caller knows that nothing was submitted. */
   check(program: string): void {
     checkWait(program, { signal: this.#signal });
     if (findProgram(program)) return;
@@ -36,7 +36,7 @@ export class Commands {
     return this.#run(program, args, { ...environmentWithout(FILTERS), ...READABLE });
   }
 
-  /** The output of a command that must succeed, or else fail with words that are `harmless`. */
+  /** Returns a command's output. A failure throws, unless what the command printed matches `harmless`. */
   async output(program: string, args: string[], harmless?: RegExp): Promise<string> {
     const finished = await this.attempt(program, args);
     // Some report an error, print nothing and yet exit with 0.

@@ -11,7 +11,7 @@ export function demandOf(view: QueueView, isOwnJob: (name: string) => boolean, n
   for (const job of view.waiting) {
     const { id, cores, gpus, memoryMiB, spansHosts, queuedAt } = job;
     const obstacle = isOwnJob(job.name) ? "It is one of our own requests for a host." : obstacleOf(job, now);
-    const { count, reason } = obstacle ? { count: 0, reason: obstacle } : ration(job, free);
+    const { count, reason } = obstacle ? { count: 0, reason: obstacle } : startableTasks(job, free);
     if (count > 0) demand.pending.push({ id, cores, gpus, memoryMiB, count, spansHosts, queuedAt });
     if (reason) demand.ignored.push({ id, reason });
   }
@@ -24,7 +24,7 @@ function obstacleOf({ obstacle, notBefore = 0 }: WaitingJob, now: number): strin
 }
 
 /** How many of the job's tasks could start, given hosts. Their licences are taken from `free`. */
-function ration(job: WaitingJob, free: Map<string, number>): { count: number; reason?: string } {
+function startableTasks(job: WaitingJob, free: Map<string, number>): { count: number; reason?: string } {
   const limits = [
     { count: Math.max(0, job.mayStart ?? job.count), what: "its array's limit on running tasks" },
   ];

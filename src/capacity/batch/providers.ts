@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import type { HostProvider, HostRequest, HostType } from "../model.js";
 import { CommandProvider } from "./command-provider.js";
-import { jobScript, logFolder, readTemplate, type Site } from "./script/job-script.js";
+import { type JobContext, jobScript, logFolder, readTemplate } from "./script/job-script.js";
 import type { ProviderSettings } from "./settings.js";
 import { SuperfacilityApi } from "./superfacility/api.js";
 import { readClientKey } from "./superfacility/key.js";
@@ -13,18 +13,18 @@ export { type ProviderSettings, providerSettings } from "./settings.js";
 /** Checks the template against each host type. It writes nothing, and contacts nothing. */
 export async function createProvider(
   settings: ProviderSettings,
-  site: Site & { hostTypes: HostType[] },
+  context: JobContext & { hostTypes: HostType[] },
 ): Promise<HostProvider> {
-  const template = await readTemplate(settings, site.folder);
-  const script = (request: HostRequest): Buffer => jobScript(template, settings, site, request);
-  for (const type of site.hostTypes) script({ name: "trial", type });
+  const template = await readTemplate(settings, context.folder);
+  const script = (request: HostRequest): Buffer => jobScript(template, settings, context, request);
+  for (const type of context.hostTypes) script({ name: "trial", type });
 
   const { system, timeoutSeconds } = settings;
   if (system !== "superfacility") {
     return new CommandProvider(SYSTEMS[system], {
       script,
       timeoutSeconds,
-      logFolder: logFolder(settings, site.folder),
+      logFolder: logFolder(settings, context.folder),
       prunesLogs: settings.logDir === undefined,
     });
   }
@@ -35,7 +35,7 @@ export async function createProvider(
     apiUrl = "https://api.nersc.gov/api/v1.2",
     tokenUrl = "https://oidc.nersc.gov/c2id/token",
   } = settings;
-  const readKey = () => readClientKey(resolve(site.folder, keyFile), settings.clientId);
+  const readKey = () => readClientKey(resolve(context.folder, keyFile), settings.clientId);
   await readKey();
   const api = new SuperfacilityApi({ apiUrl, tokenUrl, timeoutSeconds, readKey });
   return new SuperfacilityProvider(api, { script, machine, user });

@@ -1,6 +1,6 @@
-// A batch queue as the thing that grows: its waiting jobs are the demand, and its nodes are the members.
+// Adds hosts to a batch cluster: its waiting jobs are the demand, and its nodes are the members.
 import type { DemandSource, Membership } from "../model.js";
-import { Commands, operand } from "./commands.js";
+import { BatchCommands, operand } from "./commands.js";
 import { demandOf } from "./demand.js";
 import type { QueueSettings } from "./settings.js";
 import { SYSTEMS } from "./systems.js";
@@ -15,7 +15,7 @@ export function createQueueDemand(
   return {
     async read(signal) {
       const view = await SYSTEMS[settings.system].queue(
-        new Commands(settings.timeoutSeconds, signal),
+        new BatchCommands(settings.timeoutSeconds, signal),
         settings.queue,
       );
       return demandOf(view, isOwnJob, Date.now() / 1000);
@@ -27,10 +27,10 @@ export function createQueueDemand(
 export function createQueueMembership({ system, queue, timeoutSeconds }: QueueSettings): Membership {
   const { members, setOpen } = SYSTEMS[system];
   const setting = (isOpen: boolean) => async (host: string, signal: AbortSignal) => {
-    await setOpen(new Commands(timeoutSeconds, signal), operand(host), isOpen);
+    await setOpen(new BatchCommands(timeoutSeconds, signal), operand(host), isOpen);
   };
   return {
-    list: (signal) => members(new Commands(timeoutSeconds, signal), queue),
+    list: (signal) => members(new BatchCommands(timeoutSeconds, signal), queue),
     close: setting(false),
     open: setting(true),
     // A node's definition is the administrator's, so it is left there, closed.

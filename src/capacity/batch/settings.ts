@@ -1,11 +1,10 @@
 // The keys that say where hosts come from, and which queue makes demand.
 import { z } from "zod";
-import { seconds, section, wholeNumber } from "../planner/schema.js";
+import { addFault, seconds, section, text, wholeNumber } from "../planner/schema.js";
 
 const QUEUE_SYSTEMS = ["slurm", "sge", "torque", "pbs"] as const;
 const SUPERFACILITY_KEYS = ["user", "keyFile", "clientId", "machine", "apiUrl", "tokenUrl"] as const;
 
-const text = z.string().min(1, { error: "must have something in it" });
 const word = z.string().regex(/^\w[\w@.,-]*$/, { error: "must be a name of letters, digits and @ . , _ -" });
 const timeoutSeconds = seconds(0.001)
   .refine((value) => value <= 3600, { error: "must be at most 3600" })
@@ -59,8 +58,7 @@ export const providerSettings = section({
   apiUrl: url.optional(),
   tokenUrl: url.optional(),
 }).superRefine((settings, context) => {
-  const fault = (key: string, message: string): void =>
-    context.addIssue({ code: "custom", path: [key], message });
+  const fault = (key: string, message: string): void => addFault(context, key, message);
   const onlyFor = (systems: string[], keys: readonly (keyof typeof settings)[]): void => {
     if (systems.includes(settings.system)) return;
     for (const key of keys)

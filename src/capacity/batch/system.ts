@@ -1,6 +1,6 @@
 // What differs between the batch systems that are driven by commands.
 import type { BatchJob, Member, PendingJob, RequestHandle } from "../model.js";
-import type { Commands } from "./commands.js";
+import type { BatchCommands } from "./commands.js";
 
 /** A job in the system's records. */
 export interface NamedJob {
@@ -31,15 +31,15 @@ export interface BatchSystem {
   submitCommand(name: string, file: string): [program: string, args: string[]];
   /** Finds the job's id in what that command prints. */
   jobId: RegExp;
-  /** Matches when that command itself says why it failed. */
-  complaint: RegExp;
+  /** Matches that command's own report of why it failed. */
+  errorPattern: RegExp;
   /** At least this user's jobs that have not ended. */
-  jobs(commands: Commands): Promise<NamedJob[]>;
-  /** What the accounts know of requests that have left the queue. */
-  history?(commands: Commands, requests: RequestHandle[]): Promise<NamedJob[]>;
-  cancel(commands: Commands, jobId: string): Promise<unknown>;
+  jobs(commands: BatchCommands): Promise<NamedJob[]>;
+  /** What the accounting records say of requests that have left the queue. */
+  history?(commands: BatchCommands, requests: RequestHandle[]): Promise<NamedJob[]>;
+  cancel(commands: BatchCommands, jobId: string): Promise<unknown>;
 
-  queue(commands: Commands, queue: string | undefined): Promise<QueueView>;
-  members(commands: Commands, queue: string | undefined): Promise<Member[]>;
-  setOpen(commands: Commands, host: string, isOpen: boolean): Promise<unknown>;
+  queue(commands: BatchCommands, queue: string | undefined): Promise<QueueView>;
+  members(commands: BatchCommands, queue: string | undefined): Promise<Member[]>;
+  setOpen(commands: BatchCommands, host: string, isOpen: boolean): Promise<unknown>;
 }

@@ -15,7 +15,7 @@ import { countTasks, SymphonyMembership, symphonyDemand } from "../sources/symph
 import { type Config, tableOf } from "./config.js";
 import { isRequestName } from "./requests.js";
 import { Rounds } from "./rounds.js";
-import { holdsJobs, STATE_FORMAT, type State } from "./state.js";
+import { type DaemonState, holdsJobs, STATE_FORMAT } from "./state.js";
 import { openStore, peekAtStore, type Store } from "./store.js";
 
 export interface Access {
@@ -122,8 +122,8 @@ export function openProvider(config: Config): Promise<HostProvider> {
   return createProvider(tableOf(config, "provider"), { folder, owner, hostTypes });
 }
 
-/** Its jobs would be looked for in the wrong place, and so be forgotten. */
-function bindToSystem({ state }: Store<State>, config: Config): void {
+/** Refuses a change of batch system while there are jobs, since they would be looked for in the wrong one. */
+function bindToSystem({ state }: Store<DaemonState>, config: Config): void {
   const { system } = tableOf(config, "provider");
   if (holdsJobs(state) && state.system !== system) {
     const message = `The state ${config.state} has jobs in ${state.system}, and the provider is now ${system}. Name another state file, or change it back and run: soam-bridge capacity release`;

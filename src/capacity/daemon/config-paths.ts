@@ -4,13 +4,13 @@ import { join } from "node:path";
 import { invalid, messageOf } from "../../errors.js";
 import { resolveFrom } from "../../support/paths.js";
 import { SHIPPED } from "../batch/script/job-script.js";
-import type { Written } from "./config.js";
+import type { ConfigFile } from "./config-schema.js";
 
 /** The values that the shipped templates use as folders. */
 const FOLDER_VALUES = ["egoTop", "scalerBin"];
 
-/** Makes those of this machine absolute, and refuses those of another that need a shell. */
-export function resolvePaths(config: Written, folder: string, file: string): Written {
+/** Makes this machine's paths absolute. Refuses a path on another machine that has ~ or a variable. */
+export function resolvePaths(config: ConfigFile, folder: string, file: string): ConfigFile {
   const refusal = (key: string, path: string, why: string): Error =>
     invalid(`${file}: ${key} is ${JSON.stringify(path)}. ${why}`);
   const local = (key: string, path: string): string => {

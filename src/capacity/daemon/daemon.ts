@@ -4,7 +4,7 @@ import { pause } from "../../support/back-off.js";
 import { count, type Log } from "../../support/log.js";
 import type { Rounds } from "./rounds.js";
 
-export interface Pace {
+export interface DaemonOptions {
   intervalSeconds: number;
   /** Ends the rounds. */
   stop: AbortSignal;
@@ -13,7 +13,7 @@ export interface Pace {
   log: Log;
 }
 
-/** Handing back is waited for, so it looks more often than rounds usually do. */
+/** A user waits while hosts are handed back, so those rounds come more often than usual. */
 const HAND_BACK_SECONDS = 2;
 
 function unlessAborted(error: unknown): void {
@@ -21,10 +21,10 @@ function unlessAborted(error: unknown): void {
 }
 
 /** Returns whether the last round, and every submission, went without a failure. */
-export async function runRounds(rounds: Rounds, pace: Pace, once: boolean): Promise<boolean> {
-  const { stop, stopNow, intervalSeconds } = pace;
+export async function runRounds(rounds: Rounds, options: DaemonOptions, once: boolean): Promise<boolean> {
+  const { stop, stopNow, intervalSeconds } = options;
   let succeeded = false;
-  // What has not been sent by now need never be.
+  // Requests that have not been submitted by then are dropped.
   stop.addEventListener("abort", () => rounds.requests.dropPlanned());
   while (!stop.aborted) {
     succeeded = (await rounds.next({ round: stop, submissions: stopNow }).catch(unlessAborted)) ?? false;
@@ -38,18 +38,17 @@ export async function runRounds(rounds: Rounds, pace: Pace, once: boolean): Prom
 /** Resolves once every job has been seen to have gone. */
 export async function handBack(
   rounds: Rounds,
-  { intervalSeconds, stopNow, log }: Pace,
+  { intervalSeconds, stopNow, log }: DaemonOptions,
   { force, timeoutSeconds, advice }: { force: boolean; timeoutSeconds: number | undefined; advice: string },
 ): Promise<void> {
-  const end = new AbortController();
-  const giveUp = (): void => end.abort();
-  const timer = timeoutSeconds === undefined ? undefined : setTimeout(giveUp, timeoutSeconds * 1000);
-  if (stopNow.aborted) giveUp();
-  stopNow.addEventListener("abort", giveUp);
-  while (!end.signal.aborted) {
-    await rounds.handBack(end.signal, force).catch(unlessAborted);
+  const late = new AbortController();
+  const timer =
+    timeoutSeconds === undefined ? undefined : setTimeout(() => late.abort(), timeoutSeconds * 1000);
+  const signal = AbortSignal.any([stopNow, late.signal]);
+  while (!signal.aborted) {
+    await rounds.handBack(signal, force).catch(unlessAborted);
     if (rounds.requests.live.length === 0) break;
-    await pause(Math.min(intervalSeconds, HAND_BACK_SECONDS) * 1000, end.signal);
+    await pause(Math.min(intervalSeconds, HAND_BACK_SECONDS) * 1000, signal);
   }
   clearTimeout(timer);
   const left = rounds.requests.live;

@@ -1,84 +1,84 @@
 // The hosts that our jobs bring: seeing them join, and draining them before they go back.
-import { type Clock, drainHosts, dueBeforeWalltime, type Lifetime } from "../drain.js";
+import { drainHosts, dueBeforeWalltime, type Lifetime, type RoundTiming } from "../drain.js";
 import { isDrained, type Member, type Membership } from "../model.js";
-import type { Notices } from "./notices.js";
-import { Roster, sortOutMembers } from "./ownership.js";
+import { MemberList, sortOutMembers } from "./ownership.js";
 import type { Requests } from "./requests.js";
-import type { Request, State } from "./state.js";
+import type { RoundLog } from "./round-log.js";
+import type { DaemonState, TrackedRequest } from "./state.js";
 import type { Store } from "./store.js";
 
-export interface HostSettings {
+export interface BorrowedHostsSettings {
   requests: Requests;
   membership: Membership;
-  store: Store<State>;
-  notices: Notices;
+  store: Store<DaemonState>;
+  roundLog: RoundLog;
   isStatic(member: string): boolean;
 }
 
-function lifetimeOf({ startedAt, type }: Request): Lifetime {
+function lifetimeOf({ startedAt, type }: TrackedRequest): Lifetime {
   return { startedAt, walltimeSeconds: type.walltimeSeconds };
 }
 
 /** Follows the hosts of our jobs, and closes, empties and removes them. */
-export class Hosts {
-  readonly #settings: HostSettings;
-  readonly #state: State;
+export class BorrowedHosts {
+  readonly #settings: BorrowedHostsSettings;
+  readonly #state: DaemonState;
   /** The latest listing. */
-  #roster = new Roster([]);
+  #listing = new MemberList([]);
   /** Some systems go on listing a host that has been removed. */
-  #swept = new Set<string>();
+  #removed = new Set<string>();
 
-  constructor(settings: HostSettings) {
+  constructor(settings: BorrowedHostsSettings) {
     this.#settings = settings;
     this.#state = settings.store.state;
     settings.requests.onEnd = ({ request }) => {
       // It may have joined and ended between two looks.
-      const member = request.host === undefined ? this.#roster.candidateFor(request) : undefined;
+      const member = request.host === undefined ? this.#listing.candidateFor(request) : undefined;
       if (member && member.state !== "unavailable" && !settings.isStatic(member.name))
         this.#state.ownHosts.push(member.name);
     };
   }
 
   get members(): Member[] {
-    return this.#roster.members;
+    return this.#listing.members;
   }
 
-  memberOf({ host }: Request): Member | undefined {
-    return this.#roster.named(host);
+  memberOf({ host }: TrackedRequest): Member | undefined {
+    return this.#listing.named(host);
   }
 
   async list(signal: AbortSignal): Promise<boolean> {
-    const { notices, membership } = this.#settings;
-    const listed = await notices.ask("list the hosts", () => membership.list(signal));
-    if (listed) this.#roster = new Roster(listed.value);
+    const { roundLog, membership } = this.#settings;
+    const listed = await roundLog.ask("list the hosts", () => membership.list(signal));
+    if (listed) this.#listing = new MemberList(listed.value);
     return listed !== undefined;
   }
 
   /** Brings each request up to date with the listing. It asks nothing of any system. */
   recognise(): void {
-    const { requests, notices, isStatic } = this.#settings;
+    const { requests, roundLog, isStatic } = this.#settings;
     const others = new Set(this.#state.otherHosts);
     const claimed = new Set(requests.live.map(({ host }) => host));
     for (const request of requests.live) {
-      const member = request.state === "starting" ? this.#roster.candidateFor(request) : undefined;
+      const member = request.state === "starting" ? this.#listing.candidateFor(request) : undefined;
       if (!member || member.state === "unavailable") this.#follow(request);
       else if (
         member.name !== request.name &&
         (others.has(member.name) || isStatic(member.name) || claimed.has(member.name))
       ) {
         const text = `${request.name} runs on ${member.name}, which was a host already, so it adds none. Ask the batch system for whole nodes that are not hosts.`;
-        notices.say("warn", `taken ${request.name}`, text);
+        roundLog.say("warn", `taken ${request.name}`, text);
       } else {
         claimed.add(member.name);
         others.delete(member.name);
         this.#claim(request, member);
       }
     }
-    Object.assign(this.#state, sortOutMembers(this.#roster, { ...this.#state, otherHosts: [...others] }));
+    Object.assign(this.#state, sortOutMembers(this.#listing, { ...this.#state, otherHosts: [...others] }));
   }
 
   /** Closes any host that is draining and still open, as after a crash, and then looks again. */
-  async closeStragglers(signal: AbortSignal): Promise<boolean> {
+  async closeDraining(signal: AbortSignal): Promise<boolean> {
     const open = this.#settings.requests.live.filter(
       (request) => request.state === "draining" && this.memberOf(request)?.state === "open",
     );
@@ -88,28 +88,28 @@ export class Hosts {
     return this.list(signal);
   }
 
-  /** Saved first, so that after a crash it is known who closed the host. */
-  async close(request: Request, signal: AbortSignal): Promise<void> {
+  /** The state is saved first, so that after a crash it is known who closed the host. */
+  async close(request: TrackedRequest, signal: AbortSignal): Promise<void> {
     this.#settings.requests.enter(request, "draining");
     this.#settings.store.save();
     await this.#change("close", request.host, signal);
   }
 
-  async reopen(request: Request, signal: AbortSignal): Promise<void> {
+  async reopen(request: TrackedRequest, signal: AbortSignal): Promise<void> {
     if (await this.#change("open", request.host, signal)) this.#settings.requests.enter(request, "ready");
   }
 
   /** Whether it is closed on a system that goes on giving it work, so that only `drain` can say when it may go. */
-  needsReclaim(request: Request): boolean {
+  needsReclaim(request: TrackedRequest): boolean {
     const { state = "unavailable" } = this.memberOf(request) ?? {};
     const canReclaim = this.#settings.membership.reclaim !== undefined;
     return canReclaim && request.state === "draining" && state !== "unavailable";
   }
 
-  /** Returns those that may now go. */
-  drain(leaving: Request[], clock: Clock, signal: AbortSignal): Promise<Request[]> {
+  /** Takes one step in emptying these hosts, and returns those that may now go. */
+  drain(leaving: TrackedRequest[], timing: RoundTiming, signal: AbortSignal): Promise<TrackedRequest[]> {
     return drainHosts(leaving, {
-      clock,
+      timing,
       lifetimeOf,
       memberOf: (request) => this.memberOf(request),
       reclaim: (request, reason) => this.#reclaim(request, reason, signal),
@@ -117,56 +117,56 @@ export class Hosts {
     });
   }
 
-  /** For when nothing can be listed, since walltimes end all the same. After one, the node may be somebody else's. */
-  async reclaimUnseen(clock: Clock, signal: AbortSignal): Promise<void> {
+  /** Reclaims hosts near their walltime when listing fails. It skips those past it, which may be someone else's. */
+  async reclaimUnseen(timing: RoundTiming, signal: AbortSignal): Promise<void> {
     const { requests, membership } = this.#settings;
     for (const request of membership.reclaim ? requests.live : []) {
-      const due = dueBeforeWalltime(lifetimeOf(request), clock);
+      const due = dueBeforeWalltime(lifetimeOf(request), timing);
       const hasJoined = request.state === "ready" || request.state === "draining";
       if (!hasJoined || !due?.reclaim || due.left === 0 || request.drain?.reclaimedAt !== undefined) continue;
       requests.enter(request, "draining");
       if (await this.#reclaim(request, `Its walltime ends in ${due.left} s.`, signal))
-        request.drain = { reclaimedAt: clock.now };
+        request.drain = { reclaimedAt: timing.now };
     }
   }
 
-  isDrained(request: Request): boolean {
+  isDrained(request: TrackedRequest): boolean {
     return isDrained(this.memberOf(request));
   }
 
   /** Removes and cancels all that are ending. A host that cannot be removed is closed, so its job goes all the same. */
   async finishReleases(signal: AbortSignal): Promise<void> {
-    const { requests, notices, store } = this.#settings;
+    const { requests, roundLog, store } = this.#settings;
     store.save();
     for (const request of requests.live.filter(({ state }) => state === "ending")) {
       if (this.memberOf(request)) await this.#change("remove", request.host, signal);
-      await notices.attempt(`cancel the job of ${request.name}`, () => requests.cancel(request, signal));
+      await roundLog.attempt(`cancel the job of ${request.name}`, () => requests.cancel(request, signal));
     }
   }
 
-  /** Has the members forgotten that our jobs have left behind. */
-  async sweep(signal: AbortSignal): Promise<void> {
+  /** Removes the members that our ended jobs have left behind. */
+  async removeLeftovers(signal: AbortSignal): Promise<void> {
     const expected = new Set(
-      this.#settings.requests.live.map((each) => this.#roster.candidateFor(each)?.name),
+      this.#settings.requests.live.map((each) => this.#listing.candidateFor(each)?.name),
     );
-    const swept = new Set<string>();
+    const removed = new Set<string>();
     for (const name of this.#state.ownHosts) {
-      if (this.#roster.named(name)?.state !== "unavailable" || expected.has(name)) continue;
-      if (this.#swept.has(name) || (await this.#change("remove", name, signal))) swept.add(name);
+      if (this.#listing.named(name)?.state !== "unavailable" || expected.has(name)) continue;
+      if (this.#removed.has(name) || (await this.#change("remove", name, signal))) removed.add(name);
     }
-    this.#swept = swept;
+    this.#removed = removed;
   }
 
-  #reclaim(request: Request, reason: string, signal: AbortSignal): Promise<boolean> {
+  #reclaim(request: TrackedRequest, reason: string, signal: AbortSignal): Promise<boolean> {
     const { name, host, jobId } = request;
-    const { notices, store } = this.#settings;
+    const { roundLog, store } = this.#settings;
     store.save();
     const text = `Reclaiming the slots of ${name}. ${reason}`;
-    notices.say("info", `reclaim ${name}`, text, { request: name, job: jobId, host });
+    roundLog.say("info", `reclaim ${name}`, text, { request: name, job: jobId, host });
     return this.#change("reclaim", host, signal);
   }
 
-  #claim(request: Request, member: Member): void {
+  #claim(request: TrackedRequest, member: Member): void {
     const { requests } = this.#settings;
     request.host = member.name;
     requests.record(request, "started");
@@ -182,7 +182,7 @@ export class Hosts {
     this.#follow(request);
   }
 
-  #follow(request: Request): void {
+  #follow(request: TrackedRequest): void {
     const { requests } = this.#settings;
     if (request.host === undefined || request.state === "ending") return;
     const state = this.memberOf(request)?.state ?? "unavailable";
@@ -200,9 +200,9 @@ export class Hosts {
     host: string | undefined,
     signal: AbortSignal,
   ): Promise<boolean> {
-    const { notices, membership } = this.#settings;
+    const { roundLog, membership } = this.#settings;
     if (host === undefined) return false;
-    const done = await notices.attempt(`${action} ${host}`, async () => membership[action]?.(host, signal));
+    const done = await roundLog.attempt(`${action} ${host}`, async () => membership[action]?.(host, signal));
     return done !== undefined;
   }
 }

@@ -2,6 +2,8 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, constants, ftruncateSync, openSync, readFileSync, writeSync } from "node:fs";
 import { hostname } from "node:os";
+import type { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
 import { messageOf, SoamError } from "../../errors.js";
 
 export interface LockOptions {
@@ -16,17 +18,13 @@ const HELD = 1;
 async function flock(descriptor: number, { waitSeconds, signal }: LockOptions): Promise<boolean> {
   const how = waitSeconds ? ["-w", String(waitSeconds)] : ["-n"];
   const child = spawn("flock", [...how, "3"], { stdio: ["ignore", "ignore", "pipe", descriptor], signal });
-  let said = "";
-  child.stderr?.on("data", (text) => {
-    said += text;
-  });
-  const [status] = await once(child, "close");
+  const [[status], said] = await Promise.all([once(child, "close"), text(child.stderr as Readable)]);
   if (status === 0 || (status === HELD && !said)) return status === 0;
   throw new Error(said.trim() || `flock ended with status ${status}`);
 }
 
 /**
- * Returns what releases it. The kernel holds the lock, so it goes with its process however that ends. The file stays,
+ * Returns a function that releases the lock. The kernel also releases it when the process ends. The file stays,
  * since removing it would let two processes lock two files of one name.
  */
 export async function lockState(stateFile: string, options: LockOptions = {}): Promise<() => void> {

@@ -1,10 +1,10 @@
 // Which members our jobs brought. Pure.
 import { shortHostName } from "../../symphony/hosts.js";
 import type { Member } from "../model.js";
-import type { Request, State } from "./state.js";
+import type { DaemonState, TrackedRequest } from "./state.js";
 
-/** The members of one listing. */
-export class Roster {
+/** Finds the members of one listing by their full or short names. */
+export class MemberList {
   readonly members: Member[];
   readonly #byName: Map<string, Member>;
   readonly #byShortName = new Map<string, Member | undefined>();
@@ -22,8 +22,8 @@ export class Roster {
     return name === undefined ? undefined : this.#byName.get(name);
   }
 
-  /** Named like the request, or else like its job's node. One system may know that by its full name. */
-  candidateFor({ name, node }: Pick<Request, "name"> & Partial<Request>): Member | undefined {
+  /** The member named like the request, or else like its job's node. Only one of the names may have a domain. */
+  candidateFor({ name, node }: Pick<TrackedRequest, "name"> & Partial<TrackedRequest>): Member | undefined {
     const exact = this.named(name) ?? this.named(node);
     if (exact || node === undefined) return exact;
     const member = this.#byShortName.get(shortHostName(node));
@@ -33,23 +33,24 @@ export class Roster {
 }
 
 /** Whether its job may be running on a node that we cannot name. */
-function mayBeAnywhere({ state, node }: Request): boolean {
+function mayBeAnywhere({ state, node }: TrackedRequest): boolean {
   return state === "unconfirmed" || (state === "starting" && node === undefined);
 }
 
-/** The roster must have been listed before the requests were inspected, so that no job is newer than its host. */
+/** The listing must have been made before the requests were inspected, so that no job is newer than its host. */
 export function sortOutMembers(
-  roster: Roster,
-  { requests, otherHosts, ownHosts }: State,
-): Pick<State, "otherHosts" | "ownHosts"> {
-  const [others, own] = [new Set(otherHosts), new Set(ownHosts)];
+  listing: MemberList,
+  { requests, otherHosts, ownHosts }: DaemonState,
+): Pick<DaemonState, "otherHosts" | "ownHosts"> {
+  const others = new Set(otherHosts);
+  const own = new Set(ownHosts);
   const claimed = new Set(requests.map(({ host }) => host));
-  const candidates = new Set(requests.map((request) => roster.candidateFor(request)?.name));
+  const candidates = new Set(requests.map((request) => listing.candidateFor(request)?.name));
   const isCertain = !requests.some(mayBeAnywhere);
   const isOther = ({ name, state }: Member): boolean =>
     others.has(name) || (isCertain && state !== "unavailable" && !own.has(name) && !candidates.has(name));
   return {
-    otherHosts: roster.members.filter(isOther).map(({ name }) => name),
-    ownHosts: [...own].filter((name) => claimed.has(name) || (roster.named(name) && !others.has(name))),
+    otherHosts: listing.members.filter(isOther).map(({ name }) => name),
+    ownHosts: [...own].filter((name) => claimed.has(name) || (listing.named(name) && !others.has(name))),
   };
 }

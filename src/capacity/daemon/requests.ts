@@ -1,4 +1,3 @@
-// The life of a request for a host, as far as the batch system can tell it: from submitting its job to seeing it gone.
 import { randomBytes } from "node:crypto";
 import { messageOf } from "../../errors.js";
 import type { Log } from "../../support/log.js";
@@ -6,7 +5,7 @@ import type { BatchJob, HostProvider, HostType, Submission } from "../model.js";
 import { recordEvent } from "../planner/history.js";
 import type { Policy } from "../planner/policy.js";
 import type { TypeEvent } from "../planner/types.js";
-import type { Ledger, Request } from "./state.js";
+import type { SavedRequests, TrackedRequest } from "./state.js";
 import type { Store } from "./store.js";
 
 export interface RequestSettings {
@@ -16,14 +15,14 @@ export interface RequestSettings {
   /** How long the batch system must know nothing of an unconfirmed request, before that stops counting. */
   unconfirmedSeconds: number;
   provider: HostProvider;
-  store: Store<Ledger>;
+  store: Store<SavedRequests>;
   log: Log;
   now(): number;
 }
 
 /** A request that has been forgotten, since it was refused or its job has ended. */
-export interface Ending {
-  request: Request;
+export interface EndedRequest {
+  request: TrackedRequest;
   reason: string;
 }
 
@@ -35,38 +34,39 @@ export function isRequestName(owner: string, name: string): boolean {
   return name.startsWith(`${owner}-`) && /^[\da-f]{10}$/.test(name.slice(owner.length + 1));
 }
 
-function asLost({ name, type, jobId }: Request, since: number): Request {
+function asLost({ name, type, jobId }: TrackedRequest, since: number): TrackedRequest {
   return { name, type, jobId, state: "lost", since };
 }
 
+/** Submits a batch job for each request for a host, and follows the job until it has gone. */
 export class Requests {
-  onEnd: (ending: Ending) => void = () => {};
+  onEnd: (ending: EndedRequest) => void = () => {};
   /** Whether any submission has been refused or left in doubt, or could not be saved. */
   hasFailedToSubmit = false;
   readonly #settings: RequestSettings;
-  readonly #ledger: Ledger;
-  readonly #sending = new Map<Request, Promise<void>>();
+  readonly #saved: SavedRequests;
+  readonly #sending = new Map<TrackedRequest, Promise<void>>();
 
   constructor(settings: RequestSettings) {
     this.#settings = settings;
-    this.#ledger = settings.store.state;
+    this.#saved = settings.store.state;
   }
 
-  /** Those that count toward the maximum, oldest first. */
-  get live(): Request[] {
-    return this.#ledger.requests.filter(({ state }) => state !== "lost");
+  /** The requests that count toward the maximum, oldest first. */
+  get live(): TrackedRequest[] {
+    return this.#saved.requests.filter(({ state }) => state !== "lost");
   }
 
-  /** They count from now on, and `send` submits them. */
-  add({ name, cores, gpus, memoryMiB, walltimeSeconds }: HostType, count: number): Request[] {
+  /** Adds planned requests. They count from now on, and `send` submits them. */
+  add({ name, cores, gpus, memoryMiB, walltimeSeconds }: HostType, count: number): TrackedRequest[] {
     return Array.from({ length: count }, () => {
-      const request: Request = {
+      const request: TrackedRequest = {
         name: `${this.#settings.name}-${randomBytes(5).toString("hex")}`,
         type: { name, cores, gpus, memoryMiB, walltimeSeconds },
         state: "planned",
         since: this.#settings.now(),
       };
-      this.#ledger.requests.push(request);
+      this.#saved.requests.push(request);
       return request;
     });
   }
@@ -74,7 +74,7 @@ export class Requests {
   /** Submits those that are planned, a few at a time, and does not wait for them. */
   send(signal: AbortSignal): void {
     while (this.#sending.size < MAX_SENDING && !signal.aborted) {
-      const request = this.#ledger.requests.find(({ state }) => state === "planned");
+      const request = this.#saved.requests.find(({ state }) => state === "planned");
       if (!request) return;
       const sending = this.#submit(request, signal)
         .catch((error: unknown) => {
@@ -95,15 +95,13 @@ export class Requests {
   }
 
   dropPlanned(): void {
-    this.#ledger.requests = this.#ledger.requests.filter(({ state }) => state !== "planned");
+    this.#saved.requests = this.#saved.requests.filter(({ state }) => state !== "planned");
   }
 
   /** Brings every request up to date with its job. If the query fails, it rejects and changes nothing. */
   async inspect(signal: AbortSignal): Promise<void> {
     // An answer that was given before a submission ended would say that its job is absent.
-    const asked = this.#ledger.requests.filter(
-      (each) => each.state !== "planned" && !this.#sending.has(each),
-    );
+    const asked = this.#saved.requests.filter((each) => each.state !== "planned" && !this.#sending.has(each));
     if (asked.length === 0) return;
     const handles = asked.map(({ name, jobId, ticket }) => ({ name, jobId, ticket }));
     const jobs = await this.#settings.provider.inspect(handles, signal);
@@ -111,30 +109,30 @@ export class Requests {
       const job = jobs.get(request.name);
       if (job) this.#follow(request, job);
     }
-    const lost = this.#ledger.requests.filter(({ state }) => state === "lost");
+    const lost = this.#saved.requests.filter(({ state }) => state === "lost");
     for (const request of lost.slice(0, -MAX_LOST)) this.#forget(request);
   }
 
-  /** Only a later `inspect` forgets it, so this is repeated until then. */
-  async cancel({ jobId }: Request, signal: AbortSignal): Promise<void> {
+  /** Cancels the job. The request stays until `inspect` sees the job gone, and callers repeat this until then. */
+  async cancel({ jobId }: TrackedRequest, signal: AbortSignal): Promise<void> {
     if (jobId !== undefined) await this.#settings.provider.cancel(jobId, signal);
   }
 
-  enter(request: Request, state: Request["state"]): void {
+  enter(request: TrackedRequest, state: TrackedRequest["state"]): void {
     if (request.state === state) return;
     Object.assign(request, { state, since: this.#settings.now(), drain: undefined });
   }
 
-  record({ type }: Request, outcome: TypeEvent["outcome"]): void {
+  record({ type }: TrackedRequest, outcome: TypeEvent["outcome"]): void {
     const { policy, now } = this.#settings;
-    this.#ledger.history = recordEvent(this.#ledger.history, { type: type.name, outcome, at: now() }, policy);
+    this.#saved.history = recordEvent(this.#saved.history, { type: type.name, outcome, at: now() }, policy);
   }
 
-  say(level: keyof Log, { name, jobId, host }: Request, text: string): void {
+  say(level: keyof Log, { name, jobId, host }: TrackedRequest, text: string): void {
     this.#settings.log[level]({ request: name, job: jobId, host }, text);
   }
 
-  async #submit(request: Request, signal: AbortSignal): Promise<void> {
+  async #submit(request: TrackedRequest, signal: AbortSignal): Promise<void> {
     const { provider, store } = this.#settings;
     this.enter(request, "unconfirmed");
     try {
@@ -147,7 +145,7 @@ export class Requests {
     store.save();
   }
 
-  #settle(request: Request, submission: Submission): void {
+  #settle(request: TrackedRequest, submission: Submission): void {
     const { name, type } = request;
     this.hasFailedToSubmit ||= submission.outcome !== "accepted";
     if (submission.outcome === "accepted") {
@@ -165,7 +163,7 @@ export class Requests {
     }
   }
 
-  #follow(request: Request, job: BatchJob): void {
+  #follow(request: TrackedRequest, job: BatchJob): void {
     if (job.state === "absent") this.#onAbsent(request);
     else if (job.state === "ended") this.#onEnded(request, job.reason);
     else {
@@ -174,7 +172,7 @@ export class Requests {
     }
   }
 
-  #onAlive(request: Request, job: BatchJob & { state: "queued" | "running" }): void {
+  #onAlive(request: TrackedRequest, job: BatchJob & { state: "queued" | "running" }): void {
     const isNews = request.state === "unconfirmed" || request.state === "lost";
     if (request.state === "lost") request.leaving = "Its job appeared after it had been given up.";
     request.jobId = job.jobId;
@@ -197,7 +195,7 @@ export class Requests {
     }
   }
 
-  #onAbsent(request: Request): void {
+  #onAbsent(request: TrackedRequest): void {
     const { now, unconfirmedSeconds } = this.#settings;
     if (request.state === "lost") {
       if (now() - request.since >= LOST_SECONDS) this.#forget(request);
@@ -213,11 +211,11 @@ export class Requests {
       const wasCancelled = request.state === "ending";
       this.#onEnded(request, "the batch system no longer lists it");
       // The answer may be wrong, as when it is asked as another user or of another cluster.
-      if (!wasCancelled) this.#ledger.requests.push(asLost(request, now()));
+      if (!wasCancelled) this.#saved.requests.push(asLost(request, now()));
     }
   }
 
-  #onEnded(request: Request, reason: string): void {
+  #onEnded(request: TrackedRequest, reason: string): void {
     const { name, state, host } = request;
     if (state === "lost") this.say("debug", request, `The job of ${name} has ended (${reason}).`);
     else if (state === "ending") this.say("info", request, `Released ${name}: its job has gone.`);
@@ -233,12 +231,12 @@ export class Requests {
     this.#end(request, reason);
   }
 
-  #end(request: Request, reason: string): void {
+  #end(request: TrackedRequest, reason: string): void {
     this.#forget(request);
     this.onEnd({ request, reason });
   }
 
-  #forget(request: Request): void {
-    this.#ledger.requests = this.#ledger.requests.filter((each) => each !== request);
+  #forget(request: TrackedRequest): void {
+    this.#saved.requests = this.#saved.requests.filter((each) => each !== request);
   }
 }

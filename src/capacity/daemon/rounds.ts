@@ -1,17 +1,16 @@
-// One round of the daemon: look, plan, act.
 import { count } from "../../support/log.js";
 import { matcherOf } from "../../support/patterns.js";
-import type { Clock } from "../drain.js";
+import type { RoundTiming } from "../drain.js";
 import { type DemandSource, isBusy, type Membership } from "../model.js";
 import { dueToRetire } from "../planner/deadlines.js";
 import { FAILURE_OF } from "../planner/history.js";
 import { plan } from "../planner/plan.js";
 import type { OfferedType } from "../planner/policy.js";
-import type { Decision, Host } from "../planner/types.js";
-import { Hosts } from "./hosts.js";
-import { Notices } from "./notices.js";
+import type { Decision, FleetHost } from "../planner/types.js";
+import { BorrowedHosts } from "./hosts.js";
 import { type RequestSettings, Requests } from "./requests.js";
-import type { Request, State } from "./state.js";
+import { RoundLog } from "./round-log.js";
+import type { DaemonState, TrackedRequest } from "./state.js";
 import type { Store } from "./store.js";
 
 export interface RoundSettings extends RequestSettings {
@@ -21,7 +20,7 @@ export interface RoundSettings extends RequestSettings {
   intervalSeconds: number;
   demand: DemandSource;
   membership: Membership;
-  store: Store<State>;
+  store: Store<DaemonState>;
   dryRun: boolean;
 }
 
@@ -34,22 +33,23 @@ export interface RoundSignals {
 const MAX_JOBS_LOGGED = 20;
 const HANDED_BACK = "Everything is being handed back.";
 
+/** Runs the daemon's rounds. Each reads the demand and the hosts, asks the planner, and acts on its decisions. */
 export class Rounds {
   readonly requests: Requests;
   readonly #settings: RoundSettings;
-  readonly #notices: Notices;
-  readonly #hosts: Hosts;
+  readonly #roundLog: RoundLog;
+  readonly #hosts: BorrowedHosts;
   readonly #isStatic: (name: string) => boolean;
 
   constructor(settings: RoundSettings) {
     this.#settings = settings;
-    this.#notices = new Notices(settings.log);
+    this.#roundLog = new RoundLog(settings.log);
     this.#isStatic = matcherOf(settings.staticHosts);
     this.requests = new Requests(settings);
-    this.#hosts = new Hosts({
+    this.#hosts = new BorrowedHosts({
       ...settings,
       requests: this.requests,
-      notices: this.#notices,
+      roundLog: this.#roundLog,
       isStatic: this.#isStatic,
     });
     // What an earlier daemon planned and never sent may no longer be wanted.
@@ -67,24 +67,24 @@ export class Rounds {
     const { round: signal } = signals;
     return this.#round(async () => {
       // The demand comes first: work that starts meanwhile then shows as a busy host, and keeps it.
-      const demand = (await this.#notices.ask("read the demand", () => source.read(signal)))?.value;
+      const demand = (await this.#roundLog.ask("read the demand", () => source.read(signal)))?.value;
       if (!(await this.#look(signal)))
-        return dryRun ? undefined : this.#hosts.reclaimUnseen(this.#clock(), signal);
+        return dryRun ? undefined : this.#hosts.reclaimUnseen(this.#timing(), signal);
       const { hostTypes, policy, now } = this.#settings;
       const { history, memory } = store.state;
       const planned = plan({ now: now(), hostTypes, policy, hosts: this.#fleet(), demand, history, memory });
       store.state.memory = planned.memory;
       for (const { id, reason } of planned.unplaceable.slice(0, MAX_JOBS_LOGGED))
-        this.#notices.say("warn", `unplaceable ${id}`, `No host is requested for ${id}. ${reason}`);
+        this.#roundLog.say("warn", `unplaceable ${id}`, `No host is requested for ${id}. ${reason}`);
       for (const { id, reason } of demand?.ignored.slice(0, MAX_JOBS_LOGGED) ?? [])
-        this.#notices.say("info", `ignored ${id}`, `No host would help ${id}. ${reason}`);
+        this.#roundLog.say("info", `ignored ${id}`, `No host would help ${id}. ${reason}`);
       const byName = new Map(this.requests.live.map((request) => [request.name, request]));
       for (const decision of planned.decisions) await this.#follow(decision, byName, signal);
       if (dryRun) return;
       this.requests.send(signals.submissions);
       await this.#letGo(planned.decisions, signal);
       await this.#hosts.finishReleases(signal);
-      await this.#hosts.sweep(signal);
+      await this.#hosts.removeLeftovers(signal);
     });
   }
 
@@ -101,33 +101,33 @@ export class Rounds {
         const mayGo = request.state === "requested" || (force && request.state !== "unconfirmed");
         if (mayGo && request.state !== "ending") this.#end(request, HANDED_BACK);
       }
-      if (isListed && (await this.#hosts.closeStragglers(signal))) await this.#letGo([], signal);
-      else await this.#hosts.reclaimUnseen(this.#clock(), signal);
+      if (isListed && (await this.#hosts.closeDraining(signal))) await this.#letGo([], signal);
+      else await this.#hosts.reclaimUnseen(this.#timing(), signal);
       await this.#hosts.finishReleases(signal);
     });
   }
 
   async #round(work: () => Promise<void>): Promise<boolean> {
-    this.#notices.nextRound();
-    await this.#notices.attempt("finish the round", async () => {
+    this.#roundLog.nextRound();
+    await this.#roundLog.attempt("finish the round", async () => {
       await work();
       this.#settings.store.save();
     });
-    return !this.#notices.hasFailed;
+    return !this.#roundLog.hasFailed;
   }
 
   async #inspect(signal: AbortSignal): Promise<boolean> {
-    return (await this.#notices.ask("inspect the jobs", () => this.requests.inspect(signal))) !== undefined;
+    return (await this.#roundLog.ask("inspect the jobs", () => this.requests.inspect(signal))) !== undefined;
   }
 
   async #look(signal: AbortSignal): Promise<boolean> {
     if (!(await this.#hosts.list(signal)) || !(await this.#inspect(signal))) return false;
     this.#hosts.recognise();
-    return this.#settings.dryRun || this.#hosts.closeStragglers(signal);
+    return this.#settings.dryRun || this.#hosts.closeDraining(signal);
   }
 
-  #fleet(): Host[] {
-    const ours = this.requests.live.map((request): Host => {
+  #fleet(): FleetHost[] {
+    const ours = this.requests.live.map((request): FleetHost => {
       const { name, type, state, since, startedAt, leaving } = request;
       const { usedCores = 0, usedGpus } = this.#hosts.memberOf(request) ?? {};
       const shown = leaving ? "ending" : state === "planned" || state === "lost" ? "unconfirmed" : state;
@@ -136,19 +136,21 @@ export class Rounds {
     const claimed = new Set(this.requests.live.map(({ host }) => host));
     const statics = this.#hosts.members
       .filter(({ name, state }) => state === "open" && this.#isStatic(name) && !claimed.has(name))
-      .map(({ name, cores, usedCores }): Host => ({ name, cores, usedCores, static: true, state: "ready" }));
+      .map(
+        ({ name, cores, usedCores }): FleetHost => ({ name, cores, usedCores, static: true, state: "ready" }),
+      );
     return [...ours, ...statics];
   }
 
-  async #follow(decision: Decision, byName: Map<string, Request>, signal: AbortSignal): Promise<void> {
+  async #follow(decision: Decision, byName: Map<string, TrackedRequest>, signal: AbortSignal): Promise<void> {
     const { dryRun, hostTypes, log } = this.#settings;
     const { action, reason } = decision;
     if (action === "hold")
-      return this.#notices.say("info", decision.cause, reason, { action, cause: decision.cause });
+      return this.#roundLog.say("info", decision.cause, reason, { action, cause: decision.cause });
     const subject =
       action === "launch" ? `${count(decision.count, "host")} of type ${decision.type}` : decision.host;
     if (dryRun)
-      return this.#notices.say(
+      return this.#roundLog.say(
         "info",
         `${action} ${subject}`,
         `Would ${action} ${subject}. ${reason}`,
@@ -159,9 +161,9 @@ export class Rounds {
       this.requests.add(hostTypes.find(({ name }) => name === decision.type) as OfferedType, decision.count);
       return;
     }
-    const request = byName.get(decision.host) as Request;
+    const request = byName.get(decision.host) as TrackedRequest;
     if (action === "reopen") {
-      this.#notices.say("info", `reopen ${subject}`, `Reopening ${subject}. ${reason}`, {
+      this.#roundLog.say("info", `reopen ${subject}`, `Reopening ${subject}. ${reason}`, {
         action,
         request: subject,
       });
@@ -181,7 +183,7 @@ export class Rounds {
       if (!leaving || state === "ending" || this.#hosts.needsReclaim(request)) continue;
       if (state === "ready") await this.#close(request, leaving, signal);
       else if (state === "unconfirmed")
-        this.#notices.say("info", `await ${name}`, `Waiting to learn whether ${name} has a job.`);
+        this.#roundLog.say("info", `await ${name}`, `Waiting to learn whether ${name} has a job.`);
       else if (this.#hosts.isDrained(request) && !this.#mayYetFinish(request)) this.#end(request, leaving);
       else if (isBusy(this.#hosts.memberOf(request))) this.#sayWaiting(request);
     }
@@ -189,18 +191,18 @@ export class Rounds {
   }
 
   async #drain(decisions: Decision[], signal: AbortSignal): Promise<void> {
-    const clock = this.#clock();
+    const timing = this.#timing();
     const released = new Map(
       decisions.flatMap((each) => (each.action === "release" ? [[each.host, each.reason]] : [])),
     );
-    const reasons = new Map<Request, string>();
+    const reasons = new Map<TrackedRequest, string>();
     for (const request of this.requests.live.filter((each) => this.#hosts.needsReclaim(each))) {
-      const left = dueToRetire(request, request.type.walltimeSeconds, clock.policy, clock.now);
+      const left = dueToRetire(request, request.type.walltimeSeconds, timing.policy, timing.now);
       const retiring = left === undefined ? undefined : `Its walltime ends in ${left} s.`;
       const reason = request.leaving ?? released.get(request.name) ?? retiring;
       if (reason) reasons.set(request, reason);
     }
-    const drained = new Set(await this.#hosts.drain([...reasons.keys()], clock, signal));
+    const drained = new Set(await this.#hosts.drain([...reasons.keys()], timing, signal));
     for (const [request, reason] of reasons) {
       const member = this.#hosts.memberOf(request);
       if (drained.has(request)) this.#end(request, reason);
@@ -208,27 +210,27 @@ export class Rounds {
     }
   }
 
-  #sayWaiting({ name }: Request): void {
-    this.#notices.say("info", `await ${name}`, `Waiting for the work on ${name} to end.`);
+  #sayWaiting({ name }: TrackedRequest): void {
+    this.#roundLog.say("info", `await ${name}`, `Waiting for the work on ${name} to end.`);
   }
 
-  #clock(): Clock {
+  #timing(): RoundTiming {
     const { now, intervalSeconds, policy } = this.#settings;
     return { now: now(), intervalSeconds, policy };
   }
 
   /** A host that has missed a few answers, with work still listed on it, has the usual time to come back. */
-  #mayYetFinish(request: Request): boolean {
+  #mayYetFinish(request: TrackedRequest): boolean {
     const { now, policy } = this.#settings;
     return isBusy(this.#hosts.memberOf(request)) && now() - request.since < policy.unavailableSeconds;
   }
 
-  async #close(request: Request, reason: string, signal: AbortSignal): Promise<void> {
+  async #close(request: TrackedRequest, reason: string, signal: AbortSignal): Promise<void> {
     this.requests.say("info", request, `Closing ${request.name}. ${reason}`);
     await this.#hosts.close(request, signal);
   }
 
-  #end(request: Request, reason: string): void {
+  #end(request: TrackedRequest, reason: string): void {
     this.requests.say("info", request, `Releasing ${request.name}. ${reason}`);
     this.requests.enter(request, "ending");
   }

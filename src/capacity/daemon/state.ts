@@ -1,12 +1,12 @@
 // What outlasts the daemon. Times are seconds since the epoch.
 import { z } from "zod";
 import { drainSchema } from "../drain.js";
-import { HOST_STATES, OUTCOMES, plannerMemorySchema } from "../planner/types.js";
+import { HOST_STATES, plannerMemorySchema, REQUEST_OUTCOMES } from "../planner/types.js";
 import type { Format } from "./store.js";
 
 const requestSchema = z.object({
   name: z.string(),
-  /** Whole, since the configuration may change while the job lives. */
+  /** A full copy, since the configuration may change while the job lives. */
   type: z.object({
     name: z.string(),
     cores: z.number(),
@@ -31,21 +31,22 @@ const requestSchema = z.object({
   drain: drainSchema.optional(),
 });
 
-export type Request = z.output<typeof requestSchema>;
+export type TrackedRequest = z.output<typeof requestSchema>;
 
 /** All that `Requests` needs. Another format may extend it. */
-export const ledgerSchema = z.object({
+export const savedRequestsSchema = z.object({
   version: z.literal(1),
   /** Oldest first. */
   requests: z.array(requestSchema),
-  history: z.array(z.object({ type: z.string(), outcome: z.enum(OUTCOMES), at: z.number() })),
+  history: z.array(z.object({ type: z.string(), outcome: z.enum(REQUEST_OUTCOMES), at: z.number() })),
 });
 
-export type Ledger = z.output<typeof ledgerSchema>;
+export type SavedRequests = z.output<typeof savedRequestsSchema>;
 
-export const holdsJobs = ({ requests }: Ledger): boolean => requests.some(({ state }) => state !== "lost");
+export const holdsJobs = ({ requests }: SavedRequests): boolean =>
+  requests.some(({ state }) => state !== "lost");
 
-const stateSchema = ledgerSchema.extend({
+const stateSchema = savedRequestsSchema.extend({
   /** The batch system that its job ids belong to. */
   system: z.string().optional(),
   /** Members that were there without us, and so are not ours even if a job of ours lands on one. */
@@ -55,9 +56,9 @@ const stateSchema = ledgerSchema.extend({
   memory: plannerMemorySchema,
 });
 
-export type State = z.output<typeof stateSchema>;
+export type DaemonState = z.output<typeof stateSchema>;
 
-export const STATE_FORMAT: Format<State> = {
+export const STATE_FORMAT: Format<DaemonState> = {
   version: 1,
   schema: stateSchema,
   empty: () => ({

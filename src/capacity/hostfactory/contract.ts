@@ -1,7 +1,7 @@
 // What HostFactory sends to a plug-in's scripts. Keys that are not named here are ignored, since releases differ.
 import { z } from "zod";
 import { MAX_CORES, MAX_HOSTS } from "../planner/policy.js";
-import { seconds, wholeNumber } from "../planner/schema.js";
+import { STATEMENT, seconds, wholeNumber } from "../planner/schema.js";
 
 export const OPERATIONS = {
   requestor: ["getDemandRequests", "getReturnRequests"],
@@ -26,7 +26,7 @@ const numeric = <Schema extends z.ZodType>(schema: Schema) =>
     schema,
   );
 
-/** Some accounts of the contract draw a list of one as the item alone. */
+/** Some descriptions of the contract show a list of one as the item alone. */
 const listOf = <Schema extends z.ZodType>(item: Schema) =>
   z.preprocess(
     (value) => (typeof value === "object" && value !== null && !Array.isArray(value) ? [value] : value),
@@ -51,7 +51,10 @@ export type RequestorInput = z.output<typeof requestorInput>;
 
 const machine = z
   .object({ name: z.string().nullish(), machineId: z.string().nullish() })
-  .refine(({ name, machineId }) => name || machineId, { error: "has neither a name nor a machineId" });
+  .refine(({ name, machineId }) => name || machineId, {
+    error: "has neither a name nor a machineId",
+    params: STATEMENT,
+  });
 
 export type NamedMachine = z.output<typeof machine>;
 

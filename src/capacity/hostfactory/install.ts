@@ -30,7 +30,7 @@ export interface Installed {
   registrations: string[];
 }
 
-const TURN_SECONDS = 30;
+const LOCK_WAIT_SECONDS = 30;
 /** What finds Symphony and the batch systems. No secret is among them. */
 const COPIED =
   /^(SOAM_(HOME|VERSION|USER)|BINARY_TYPE|EGO_(TOP|CONFDIR)|SLURM_CONF|SGE_(ROOT|CELL|QMASTER_PORT)|PBS_(CONF_FILE|DEFAULT))$/;
@@ -115,19 +115,18 @@ async function checkPlugIn(installation: Installation): Promise<Record<string, u
 async function register(installation: Installation, required: Record<string, unknown>): Promise<Installed> {
   const { role, name, confDir } = installation;
   const title = role === "requestor" ? "Requestor" : "Provider";
-  // Accounts differ on whether this file has a folder of its own.
-  const [inFolder, atTop] = [
-    join(confDir, `${role}plugins`, `host${title}Plugins.json`),
-    join(confDir, `host${title}Plugins.json`),
-  ];
+  // Published descriptions differ on whether this file has a folder of its own.
+  const inFolder = join(confDir, `${role}plugins`, `host${title}Plugins.json`);
+  const atTop = join(confDir, `host${title}Plugins.json`);
   const plugins = await Registry.read(
     !existsSync(inFolder) && existsSync(atTop) ? atTop : inFolder,
     `${role}plugins`,
   );
   const instances = await Registry.read(join(confDir, `${role}s`, `host${title}s.json`), `${role}s`);
-  // With a mark in it, by which a later install knows its own.
+  // A later install recognises our plug-in by this folder's name.
   const scripts = join(confDir, `${role}plugins`, name, "soam-bridge-scripts/");
-  const [plugin, instance] = [plugins.find(name), instances.find(name)];
+  const plugin = plugins.find(name);
+  const instance = instances.find(name);
   const isTaken = plugin && !/\/soam-bridge-scripts\/?$/.test(String(plugin.scriptPath));
   if (isTaken || (instance && instance.plugin !== name)) {
     const message = `${(isTaken ? plugins : instances).file} already has a ${name} that is not soam-bridge's. Nothing was changed. Choose another --name.`;
@@ -167,7 +166,7 @@ async function register(installation: Installation, required: Record<string, unk
 export async function install(installation: Installation): Promise<Installed> {
   const { confDir } = installation;
   const required = await checkPlugIn(installation);
-  const unlock = await lockState(join(confDir, ".soam-bridge"), { waitSeconds: TURN_SECONDS });
+  const unlock = await lockState(join(confDir, ".soam-bridge"), { waitSeconds: LOCK_WAIT_SECONDS });
   try {
     return await register(installation, required);
   } catch (cause) {

@@ -1,9 +1,8 @@
-// Keeps the provider's machines in step with their batch jobs.
 import { messageOf, SoamError } from "../../errors.js";
 import type { Log } from "../../support/log.js";
 import type { Config } from "../daemon/config.js";
 import { Requests } from "../daemon/requests.js";
-import { holdsJobs, type Request } from "../daemon/state.js";
+import { holdsJobs, type TrackedRequest } from "../daemon/state.js";
 import type { Store } from "../daemon/store.js";
 import type { HostProvider, HostType } from "../model.js";
 import { timedOut } from "../planner/deadlines.js";
@@ -25,6 +24,7 @@ function fail(machine: Machine | undefined, message: string): void {
   if (machine?.result === "executing") Object.assign(machine, { result: "fail", message });
 }
 
+/** Keeps the provider's machines in step with their batch jobs. */
 export class Machines {
   readonly #settings: MachineSettings;
   readonly #state: ProviderState;
@@ -48,7 +48,7 @@ export class Machines {
     this.#state.system = system;
   }
 
-  get live(): Request[] {
+  get live(): TrackedRequest[] {
     return this.#requests.live;
   }
 
@@ -56,16 +56,16 @@ export class Machines {
     return this.#state.orders.flatMap(({ kind, machines }) => (kind === "obtain" ? machines : []));
   }
 
-  /** Those that HostFactory has been given, and has not returned. */
+  /** The machines that HostFactory has been given, and has not returned. */
   get delivered(): Machine[] {
     return this.obtained.filter(({ result, returned }) => result === "succeed" && !returned);
   }
 
-  requestOf(machineId: string): Request | undefined {
+  requestOf(machineId: string): TrackedRequest | undefined {
     return this.#state.requests.find(({ name }) => name === machineId);
   }
 
-  add(type: HostType, count: number): Request[] {
+  add(type: HostType, count: number): TrackedRequest[] {
     return this.#requests.add(type, count);
   }
 
@@ -78,7 +78,7 @@ export class Machines {
   /** If the query fails, it rejects, and no job has been touched. */
   async refresh(): Promise<void> {
     const { signal, store, now } = this.#settings;
-    // Calls take turns, so the one that made such an order has died, and nobody will ask after it.
+    // Only one call runs at a time, so the call that left an order unanswered has died. Nobody will ask about it.
     for (const { answered, machines } of this.#state.orders)
       for (const machine of answered ? [] : machines)
         fail(machine, "HostFactory was never told of its request.");
@@ -107,7 +107,7 @@ export class Machines {
   }
 
   /** Why its job should go, if it should. */
-  #whyUnwanted(request: Request, machine: Machine | undefined): string | undefined {
+  #whyUnwanted(request: TrackedRequest, machine: Machine | undefined): string | undefined {
     const { config, now } = this.#settings;
     if (!machine || machine.result === "fail") return machine?.message ?? "No order has it.";
     if (machine.returned) return "HostFactory has returned it.";
@@ -121,7 +121,7 @@ export class Machines {
     return timeout?.reason;
   }
 
-  async #follow(request: Request, machine: Machine | undefined): Promise<void> {
+  async #follow(request: TrackedRequest, machine: Machine | undefined): Promise<void> {
     const { state, node, startedAt } = request;
     if (state === "ending") return;
     request.leaving ??= this.#whyUnwanted(request, machine);

@@ -2,7 +2,7 @@
 import { SoamError } from "../../errors.js";
 import type { Config } from "../daemon/config.js";
 import { MAX_HOSTS } from "../planner/policy.js";
-import type { Host } from "../planner/types.js";
+import type { FleetHost } from "../planner/types.js";
 import type { RequestorInput } from "./contract.js";
 import { keyOf, type RequestorState } from "./requestor-state.js";
 import { nearestType } from "./templates.js";
@@ -49,8 +49,8 @@ export function settleOrders(
   return new Set([...awaited.filter(isLate).map(({ type }) => type), ...dropped.map(([type]) => type)]);
 }
 
-/** As `unconfirmed`, about which the planner decides nothing, since a requestor cannot call them off. */
-export function hostsToCome({ shown, ordered }: RequestorState): Host[] {
+/** The hosts on order. They are `unconfirmed`, which the planner never releases: a requestor cannot cancel them. */
+export function hostsToCome({ shown, ordered }: RequestorState): FleetHost[] {
   const underWay = shown.underWay.flatMap(([type, hosts]) => Array<string>(hosts).fill(type));
   return [...underWay, ...ordered.map(({ type }) => type)].map((type, index) => ({
     name: `request ${index}`,

@@ -1,6 +1,6 @@
 // What the provider remembers between calls, and how it reports that. Times are seconds since the epoch.
 import { z } from "zod";
-import { ledgerSchema } from "../daemon/state.js";
+import { savedRequestsSchema } from "../daemon/state.js";
 import type { Format } from "../daemon/store.js";
 
 const KEPT_SECONDS = 7 * 86_400;
@@ -38,9 +38,9 @@ const orderSchema = z.object({
   machines: z.array(machineSchema),
 });
 
-export type Order = z.output<typeof orderSchema>;
+export type MachineOrder = z.output<typeof orderSchema>;
 
-const schema = ledgerSchema.extend({ system: z.string().optional(), orders: z.array(orderSchema) });
+const schema = savedRequestsSchema.extend({ system: z.string().optional(), orders: z.array(orderSchema) });
 
 export type ProviderState = z.output<typeof schema>;
 
@@ -54,7 +54,7 @@ export function newMachine(machineId: string, name = ""): Machine {
   return { machineId, name, result: "executing", privateIpAddress: "", launchtime: 0, message: "" };
 }
 
-/** Only a question about an order shows that the answer with its id reached HostFactory. */
+/** Fails the orders that HostFactory never asks about, since the answer with their id may have been lost. */
 export function giveUpUnasked({ orders }: ProviderState, now: number): void {
   for (const order of orders) {
     if (!order.unasked) continue;
@@ -87,7 +87,7 @@ export function forgetOldOrders(state: ProviderState, now: number): void {
 
 /** `live` has the ids of the machines whose jobs have not gone. `doubt` is why the news may be old. */
 export function statusOf(
-  { requestId, kind, machines, shortfall }: Order,
+  { requestId, kind, machines, shortfall }: MachineOrder,
   live: Set<string>,
   doubt?: string,
 ): object {

@@ -1,15 +1,15 @@
-// The provider plug-in: HostFactory borrows hosts from a batch system. One object serves one call.
+// The provider plug-in: HostFactory borrows hosts from a batch system.
 import { randomUUID } from "node:crypto";
 import { invalid, messageOf, SoamError } from "../../errors.js";
 import { didYouMean } from "../../support/suggest.js";
 import { shortHostName } from "../../symphony/hosts.js";
-import type { Request } from "../daemon/state.js";
+import type { TrackedRequest } from "../daemon/state.js";
 import { dueToRetire } from "../planner/deadlines.js";
 import { barredTypes } from "../planner/history.js";
 import { type OfferedType, type Policy, retirementLead } from "../planner/policy.js";
 import type { NamedMachine } from "./contract.js";
 import { type MachineSettings, Machines } from "./machines.js";
-import { type Machine, newMachine, type Order, statusOf } from "./provider-state.js";
+import { type Machine, type MachineOrder, newMachine, statusOf } from "./provider-state.js";
 
 /** An id decides, if there is one: a node's name is used again by later jobs. */
 function isNamedBy({ machineId, name }: NamedMachine, machine: Machine): boolean {
@@ -20,14 +20,15 @@ function isNamedBy({ machineId, name }: NamedMachine, machine: Machine): boolean
     : name?.toLowerCase() === machine.name.toLowerCase();
 }
 
-/** Once it is due to retire. A busy host may be kept for all of it, so it ends while the job can still be cancelled. */
-function graceOf(request: Request, policy: Policy, now: number): number | undefined {
+/** The grace period of a host that is due to retire. It ends before the walltime, in time to cancel the job. */
+function graceOf(request: TrackedRequest, policy: Policy, now: number): number | undefined {
   const { walltimeSeconds } = request.type;
   const left = dueToRetire(request, walltimeSeconds, policy, now);
   if (left === undefined || walltimeSeconds === undefined) return undefined;
   return Math.max(0, Math.floor(left - retirementLead(walltimeSeconds, policy).reclaim));
 }
 
+/** Answers one call from HostFactory to the provider plug-in. */
 export class Provider {
   readonly #settings: MachineSettings;
   readonly #machines: Machines;
@@ -37,7 +38,7 @@ export class Provider {
     this.#machines = new Machines(settings);
   }
 
-  /** From the state alone, so that it answers while the batch system does not. */
+  /** Reads only the state, so it answers even while the batch system is down. */
   getAvailableTemplates(): object {
     const { hostTypes, policy, hostfactory } = this.#settings.config;
     const templates = hostTypes.map((type) => ({
@@ -83,7 +84,7 @@ export class Provider {
     return { requestId: order.requestId, message: order.shortfall ?? "" };
   }
 
-  /** Draining has been the requestor's job. */
+  /** Cancels the machines' jobs at once, since the requestor has already drained them. */
   async requestReturnMachines(named: NamedMachine[]): Promise<object> {
     const obtained = this.#machines.obtained;
     const byId = new Map(obtained.map((machine) => [machine.machineId, machine]));
@@ -91,7 +92,7 @@ export class Provider {
       const found = each.machineId
         ? [byId.get(each.machineId) ?? []].flat()
         : obtained.filter((machine) => isNamedBy(each, machine));
-      // By name alone, a machine that has gone is meant before one that has since been given its node.
+      // Two machines can share a node's name. The older one, which has gone, is taken to be meant.
       const held = found.filter(({ returned }) => !returned);
       const meant = held.find(({ result }) => result === "succeed") ?? held[0] ?? found.at(-1);
       if (!meant) {
@@ -160,10 +161,10 @@ export class Provider {
     }
   }
 
-  #addOrder(kind: Order["kind"], machines: Machine[]): Order {
+  #addOrder(kind: MachineOrder["kind"], machines: Machine[]): MachineOrder {
     const { store, now } = this.#settings;
     const requestId = `${kind === "obtain" ? "req" : "ret"}-${randomUUID()}`;
-    const order: Order = { requestId, kind, at: now(), answered: false, machines };
+    const order: MachineOrder = { requestId, kind, at: now(), answered: false, machines };
     store.state.orders.push(order);
     return order;
   }

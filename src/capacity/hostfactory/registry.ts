@@ -17,7 +17,7 @@ import { parseJson } from "../../support/json.js";
 import { readTextFile } from "../../support/text-file.js";
 import { checkShape } from "../planner/schema.js";
 
-export type Entry = { name: string } & Record<string, unknown>;
+export type RegistryEntry = { name: string } & Record<string, unknown>;
 
 /** In one step, since HostFactory may be reading or running it. A file that is there keeps its owner and mode. */
 export function replaceFile(path: string, text: string, mode: number): void {
@@ -35,17 +35,18 @@ export function replaceFile(path: string, text: string, mode: number): void {
   }
 }
 
+/** Reads and updates one registration file, and leaves other plug-ins' entries as they are. */
 export class Registry {
   readonly file: string;
   readonly #content: Record<string, unknown>;
-  readonly #entries: Entry[];
+  readonly #entries: RegistryEntry[];
   #isChanged = false;
 
   private constructor(file: string, content: Record<string, unknown>, list: string) {
     checkShape(z.object({ [list]: z.array(z.object({ name: z.string() })) }), content, file);
     this.file = file;
     this.#content = content;
-    this.#entries = content[list] as Entry[];
+    this.#entries = content[list] as RegistryEntry[];
   }
 
   static async read(file: string, list: string): Promise<Registry> {
@@ -57,12 +58,12 @@ export class Registry {
     return this.#entries.map(({ name }) => name);
   }
 
-  find(name: string): Entry | undefined {
+  find(name: string): RegistryEntry | undefined {
     return this.#entries.find((entry) => entry.name === name);
   }
 
   /** An entry that is there keeps all that the site has made of it, except what is `required`. */
-  register(initial: Entry, required: Record<string, unknown> = {}): void {
+  register(initial: RegistryEntry, required: Record<string, unknown> = {}): void {
     const entry = this.find(initial.name);
     this.#isChanged ||= !isDeepStrictEqual(entry, { ...entry, ...required });
     if (entry) Object.assign(entry, required);

@@ -1,6 +1,6 @@
 // What the requestor remembers between calls. Times are seconds since the epoch.
 import { z } from "zod";
-import { ledgerSchema } from "../daemon/state.js";
+import { savedRequestsSchema } from "../daemon/state.js";
 import type { Format } from "../daemon/store.js";
 import { drainSchema } from "../drain.js";
 import { plannerMemorySchema } from "../planner/types.js";
@@ -27,7 +27,7 @@ export function keyOf({ hostname, launchtime }: { hostname: string; launchtime?:
 
 const schema = z.object({
   version: z.literal(1),
-  history: ledgerSchema.shape.history,
+  history: savedRequestsSchema.shape.history,
   memory: plannerMemorySchema,
   grants: z.array(grantSchema),
   /** Hosts that we have asked for, and that HostFactory has yet to show. Oldest first. */

@@ -1,10 +1,10 @@
-// The requestor plug-in: our demand drives a site's own providers. One object serves one call.
+// The requestor plug-in: our demand drives a site's own providers.
 import { messageOf } from "../../errors.js";
 import { count, type Log } from "../../support/log.js";
 import { matcherOf } from "../../support/patterns.js";
 import type { Workload } from "../daemon/assemble.js";
 import type { Config } from "../daemon/config.js";
-import { Roster } from "../daemon/ownership.js";
+import { MemberList } from "../daemon/ownership.js";
 import type { Store } from "../daemon/store.js";
 import { drainHosts, type Lifetime } from "../drain.js";
 import { type Demand, isBusy, isDrained, type Member } from "../model.js";
@@ -12,11 +12,11 @@ import { dueToRetire } from "../planner/deadlines.js";
 import { FAILURE_OF, recordEvent } from "../planner/history.js";
 import { plan } from "../planner/plan.js";
 import type { OfferedType } from "../planner/policy.js";
-import type { Decision, Host, TypeEvent } from "../planner/types.js";
+import type { Decision, FleetHost, TypeEvent } from "../planner/types.js";
 import type { RequestorInput } from "./contract.js";
 import { hostsToCome, settleOrders } from "./orders.js";
 import { type Grant, keyOf, type RequestorState } from "./requestor-state.js";
-import { nearestType, type Template, templatesToOrder } from "./templates.js";
+import { type HostFactoryTemplate, nearestType, templatesToOrder } from "./templates.js";
 
 export interface RequestorSettings extends Workload {
   config: Config;
@@ -26,13 +26,14 @@ export interface RequestorSettings extends Workload {
   signal: AbortSignal;
 }
 
+/** Answers one call from HostFactory to the requestor plug-in. */
 export class Requestor {
   readonly #settings: RequestorSettings;
   readonly #state: RequestorState;
   readonly #input: RequestorInput;
   readonly #isStatic: (name: string) => boolean;
   readonly #types = new Map<Grant, OfferedType>();
-  #roster = new Roster([]);
+  #listing = new MemberList([]);
 
   constructor(settings: RequestorSettings, input: RequestorInput) {
     this.#settings = settings;
@@ -41,8 +42,8 @@ export class Requestor {
     this.#isStatic = matcherOf(settings.config.staticHosts);
   }
 
-  /** Only what is wanted beyond all that is granted, under way, or asked for and not yet shown. */
-  async getDemandRequests(): Promise<{ demand_hosts: (Template & { ninstances: number })[] }> {
+  /** Asks only for hosts beyond those that are granted, under way, or asked for and not yet shown. */
+  async getDemandRequests(): Promise<{ demand_hosts: (HostFactoryTemplate & { ninstances: number })[] }> {
     const { config, store, log, now } = this.#settings;
     const templates = templatesToOrder(config);
     const demand = await this.#look();
@@ -64,7 +65,7 @@ export class Requestor {
     store.save();
     return {
       demand_hosts: launches.map((each) => ({
-        ...(templates.get(each.type) as Template),
+        ...(templates.get(each.type) as HostFactoryTemplate),
         ninstances: each.count,
       })),
     };
@@ -81,7 +82,7 @@ export class Requestor {
     }
     await this.#drain(released);
     this.#settings.store.save();
-    // Named for as long as it is listed, in case an answer was lost.
+    // A host is named for as long as it is listed, in case an answer was lost.
     const ending = this.#state.grants.filter(({ state }) => state === "ending");
     return { return_hosts: ending.map(({ hostname }) => ({ hostname })) };
   }
@@ -90,19 +91,19 @@ export class Requestor {
     const { demand: source, membership, signal } = this.#settings;
     // The demand comes first: work that starts meanwhile then shows as a busy host, and keeps it.
     const demand = await source.read(signal);
-    this.#roster = new Roster(await membership.list(signal));
+    this.#listing = new MemberList(await membership.list(signal));
     this.#updateGrants();
     // As after a crash, or a close that failed.
     const open = this.#state.grants.filter(
       (each) => each.state === "draining" && this.#memberOf(each)?.state === "open",
     );
     for (const grant of open) await this.#change("close", grant);
-    if (open.length > 0) this.#roster = new Roster(await membership.list(signal));
+    if (open.length > 0) this.#listing = new MemberList(await membership.list(signal));
     return demand;
   }
 
   #memberOf({ hostname }: Grant): Member | undefined {
-    return this.#roster.candidateFor({ name: hostname, node: hostname });
+    return this.#listing.candidateFor({ name: hostname, node: hostname });
   }
 
   #typeOf(grant: Grant): OfferedType {
@@ -153,7 +154,7 @@ export class Requestor {
   #plan(demand: Demand): Decision[] {
     const { config, now, log } = this.#settings;
     const { grants, history, memory } = this.#state;
-    const granted = grants.map((grant): Host => {
+    const granted = grants.map((grant): FleetHost => {
       const { hostname: name, state, since, foundClosed } = grant;
       const { usedCores = 0, usedGpus } = this.#memberOf(grant) ?? {};
       const seen = foundClosed && state === "draining" ? "ending" : state;
@@ -167,9 +168,11 @@ export class Requestor {
         usedGpus,
       };
     });
-    const statics = this.#roster.members
+    const statics = this.#listing.members
       .filter(({ name, state }) => state === "open" && this.#isStatic(name))
-      .map(({ name, cores, usedCores }): Host => ({ name, cores, usedCores, static: true, state: "ready" }));
+      .map(
+        ({ name, cores, usedCores }): FleetHost => ({ name, cores, usedCores, static: true, state: "ready" }),
+      );
     const { hostTypes, policy } = config;
     const planned = plan({
       now,
@@ -226,7 +229,7 @@ export class Requestor {
     const drained = !membership.reclaim
       ? leaving.filter((grant) => isDrained(this.#memberOf(grant)))
       : await drainHosts(leaving, {
-          clock: { now, intervalSeconds, policy },
+          timing: { now, intervalSeconds, policy },
           memberOf: (grant) => this.#memberOf(grant),
           lifetimeOf: (grant) => this.#lifetimeOf(grant),
           reclaim: (grant, reason) => {
@@ -242,7 +245,7 @@ export class Requestor {
   async #lookAgain(signal: AbortSignal): Promise<boolean> {
     const { membership, log } = this.#settings;
     try {
-      this.#roster = new Roster(await membership.list(signal));
+      this.#listing = new MemberList(await membership.list(signal));
       return true;
     } catch (error) {
       log.warn(`Cannot list the hosts again: ${messageOf(error)}`);

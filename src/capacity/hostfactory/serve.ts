@@ -28,7 +28,7 @@ import { checkOffered, templatesToOrder } from "./templates.js";
 
 // The shortest time that HostFactory is known to be set to give a script is 240 s.
 const CALL_SECONDS = 200;
-const TURN_SECONDS = 120;
+const LOCK_WAIT_SECONDS = 120;
 const LOOKUP_MS = 5000;
 const MAX_INPUT_MIB = 32;
 
@@ -42,7 +42,7 @@ export interface Call extends Access {
 
 const now = (): number => Date.now() / 1000;
 
-/** Beside a daemon's, so that one configuration can serve for all three. */
+/** Each role has its own file, so that one configuration can serve the daemon, a requestor and a provider. */
 export const stateFileOf = ({ state }: Config, role: Role): string =>
   `${state.replace(/\.json$/, "")}.${role}.json`;
 
@@ -57,13 +57,13 @@ async function readInput<Schema extends z.ZodType>(schema: Schema, file: string)
   return checkShape(schema, parseJson(await readForeignFile(file, "input", MAX_INPUT_MIB), file), file);
 }
 
-async function inTurn<State, T>(
+async function withLockedStore<State, T>(
   file: string,
   format: Format<State>,
   signal: AbortSignal,
   use: (store: Store<State>) => Promise<T>,
 ): Promise<T> {
-  const store = await openStore(file, format, { waitSeconds: TURN_SECONDS, signal });
+  const store = await openStore(file, format, { waitSeconds: LOCK_WAIT_SECONDS, signal });
   try {
     return await use(store);
   } finally {
@@ -77,7 +77,7 @@ async function serveRequestor(operation: Operation<"requestor">, call: Call): Pr
   const input = await readInput(requestorInput, call.file);
   const workload = await openWorkload(config, call);
   try {
-    return await inTurn(
+    return await withLockedStore(
       stateFileOf(config, "requestor"),
       REQUESTOR_FORMAT,
       signal,
@@ -97,7 +97,7 @@ async function serveProvider(operation: Operation<"provider">, call: Call): Prom
   const over = (store: Store<ProviderState>): Provider =>
     new Provider({ ...call, provider, store, now, addressOf });
   const answer = (use: (provider: Provider) => Promise<object>): Promise<object> =>
-    inTurn(stateFile, PROVIDER_FORMAT, signal, (store) => use(over(store)));
+    withLockedStore(stateFile, PROVIDER_FORMAT, signal, (store) => use(over(store)));
   switch (operation) {
     case "getAvailableTemplates":
       return over(peekAtStore(stateFile, PROVIDER_FORMAT)).getAvailableTemplates();

@@ -1,13 +1,12 @@
 // The [hostfactory] table of a configuration.
 import { z } from "zod";
-import { section } from "../planner/schema.js";
+import { section, text } from "../planner/schema.js";
 
 export const REGISTERED_NAME = /^\w[\w-]{0,63}$/;
 
 const provider = z
   .string()
   .regex(REGISTERED_NAME, { error: "must be a provider's name in hostProviders.json" });
-const text = z.string().min(1, { error: "must have something in it" });
 
 export const hostFactorySettings = section({
   provider: provider.optional(),

@@ -4,13 +4,13 @@ import { didYouMean } from "../../support/suggest.js";
 import type { Config } from "../daemon/config.js";
 import type { OfferedType } from "../planner/policy.js";
 
-export interface Template {
+export interface HostFactoryTemplate {
   prov_name: string;
   template_name: string;
 }
 
 /** What a requestor asks for, by host type. */
-export function templatesToOrder({ file, hostTypes, hostfactory }: Config): Map<string, Template> {
+export function templatesToOrder({ file, hostTypes, hostfactory }: Config): Map<string, HostFactoryTemplate> {
   const names = hostTypes.map(({ name }) => name);
   const own = new Map(Object.entries(hostfactory.templates));
   const stray = [...own.keys()].find((name) => !names.includes(name));

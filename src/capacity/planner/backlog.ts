@@ -7,7 +7,8 @@ export interface Size {
   memoryMiB: number;
 }
 
-export interface Lot extends Size {
+/** A number of jobs, or of hosts, that have one size. */
+export interface SizeGroup extends Size {
   count: number;
 }
 
@@ -15,7 +16,7 @@ export interface Lot extends Size {
 export interface Load {
   cores: number;
   gpus: number;
-  taken: [lot: number, count: number][];
+  taken: [group: number, count: number][];
 }
 
 export function howManyFit(job: Size, room: Size): number {
@@ -32,27 +33,29 @@ const largestFirst = (a: Size, b: Size): number =>
   b.gpus - a.gpus || b.cores - a.cores || b.memoryMiB - a.memoryMiB;
 
 /**
- * The lots are the leaves of a binary tree, in which each node has the least cores, GPUs and memory that any job below it
+ * Holds the jobs that have no place yet, and finds those that fit a host.
+ *
+ * The groups are the leaves of a binary tree, in which each node has the least cores, GPUs and memory that any job below it
  * needs. So the next job that fits is found without a scan, even if no two jobs are alike.
  */
 export class Backlog {
-  readonly #lots: Lot[] = [];
+  readonly #groups: SizeGroup[] = [];
   readonly #leaves: number;
   /** Three numbers for each node. The root is node 1. */
   readonly #least: Float64Array;
   #cores = 0;
 
-  constructor(lots: Lot[]) {
-    for (const { cores, gpus, memoryMiB, count } of lots.toSorted(largestFirst)) {
-      const lot = { cores, gpus, memoryMiB, count };
-      const last = this.#lots.at(-1);
-      if (last && largestFirst(last, lot) === 0) last.count += count;
-      else if (count > 0) this.#lots.push(lot);
+  constructor(groups: SizeGroup[]) {
+    for (const { cores, gpus, memoryMiB, count } of groups.toSorted(largestFirst)) {
+      const group = { cores, gpus, memoryMiB, count };
+      const last = this.#groups.at(-1);
+      if (last && largestFirst(last, group) === 0) last.count += count;
+      else if (count > 0) this.#groups.push(group);
       this.#cores += cores * count;
     }
-    this.#leaves = 2 ** Math.ceil(Math.log2(this.#lots.length + 1));
+    this.#leaves = 2 ** Math.ceil(Math.log2(this.#groups.length + 1));
     this.#least = new Float64Array(6 * this.#leaves).fill(Number.POSITIVE_INFINITY);
-    for (const [index, { cores, gpus, memoryMiB }] of this.#lots.entries())
+    for (const [index, { cores, gpus, memoryMiB }] of this.#groups.entries())
       this.#least.set([cores, gpus, memoryMiB], 3 * (this.#leaves + index));
     for (let node = this.#leaves - 1; node >= 1; node--) this.#refresh(node);
   }
@@ -63,8 +66,8 @@ export class Backlog {
   }
 
   /** A new backlog, of the jobs that have no place yet and these. */
-  plus(lots: Lot[]): Backlog {
-    return new Backlog([...this.#lots, ...lots]);
+  plus(groups: SizeGroup[]): Backlog {
+    return new Backlog([...this.#groups, ...groups]);
   }
 
   /** What an empty host of this size would take. It changes nothing. */
@@ -72,11 +75,11 @@ export class Backlog {
     const room = { cores: size.cores, gpus: size.gpus, memoryMiB: size.memoryMiB };
     const taken: Load["taken"] = [];
     for (let index = this.#nextFit(0, room); index >= 0; index = this.#nextFit(index + 1, room)) {
-      const lot = this.#lots[index] as Lot;
-      const count = Math.min(lot.count, howManyFit(lot, room));
-      room.cores -= count * lot.cores;
-      room.gpus -= count * lot.gpus;
-      room.memoryMiB -= count * lot.memoryMiB;
+      const group = this.#groups[index] as SizeGroup;
+      const count = Math.min(group.count, howManyFit(group, room));
+      room.cores -= count * group.cores;
+      room.gpus -= count * group.gpus;
+      room.memoryMiB -= count * group.memoryMiB;
       taken.push([index, count]);
     }
     return { cores: size.cores - room.cores, gpus: size.gpus - room.gpus, taken };
@@ -89,9 +92,9 @@ export class Backlog {
   place({ taken, cores }: Load): void {
     this.#cores -= cores;
     for (const [index, count] of taken) {
-      const lot = this.#lots[index] as Lot;
-      lot.count -= count;
-      if (lot.count > 0) continue;
+      const group = this.#groups[index] as SizeGroup;
+      group.count -= count;
+      if (group.count > 0) continue;
       const leaf = this.#leaves + index;
       this.#least.fill(Number.POSITIVE_INFINITY, 3 * leaf, 3 * leaf + 3);
       for (let node = leaf >> 1; node >= 1; node >>= 1) this.#refresh(node);
@@ -107,7 +110,7 @@ export class Backlog {
       );
   }
 
-  /** The first lot from `start` on of which a job fits, or -1. */
+  /** The first group from `start` on of which a job fits, or -1. */
   #nextFit(start: number, { cores, gpus, memoryMiB }: Size): number {
     if (cores < 1) return -1;
     const least = this.#least;

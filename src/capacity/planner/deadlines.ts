@@ -2,14 +2,14 @@
 import { createHash } from "node:crypto";
 import type { SizedHost } from "./fleet.js";
 import { type Policy, retirementLead } from "./policy.js";
-import type { Decision, Host, HostState, ReleaseCause } from "./types.js";
+import type { Decision, FleetHost, HostState, ReleaseCause } from "./types.js";
 
 /** From 0 to 1, and the same for a name in every round. */
 const shareOf = (name: string): number => createHash("sha256").update(name).digest().readUInt32BE() / 2 ** 32;
 
 /** The seconds of walltime that a host has left, once it is due to retire. */
 export function dueToRetire(
-  host: Pick<Host, "name" | "startedAt">,
+  host: Pick<FleetHost, "name" | "startedAt">,
   walltime: number | undefined,
   policy: Policy,
   now: number,

@@ -2,7 +2,7 @@
 import type { Size, Supply } from "./backlog.js";
 import { barredTypes } from "./history.js";
 import type { OfferedType } from "./policy.js";
-import type { Host, Situation } from "./types.js";
+import type { FleetHost, PlannerInput } from "./types.js";
 
 export interface Offer extends Supply {
   type: OfferedType;
@@ -10,7 +10,7 @@ export interface Offer extends Supply {
   barred: string | undefined;
 }
 
-export interface SizedHost extends Host {
+export interface SizedHost extends FleetHost {
   size: Size;
   busy: boolean;
   /** Absent for a static host, and for one whose type is no longer listed. */
@@ -23,17 +23,17 @@ export interface Fleet {
   ours: SizedHost[];
 }
 
-function usable({ cores = 0, gpus = 0, memoryMiB }: Pick<Host, keyof Size>, reserved: number): Size {
+function usable({ cores = 0, gpus = 0, memoryMiB }: Pick<FleetHost, keyof Size>, reserved: number): Size {
   return { cores: Math.max(0, cores - reserved), gpus, memoryMiB: memoryMiB ?? Number.POSITIVE_INFINITY };
 }
 
-function staticSize(host: Host, type: OfferedType | undefined, reserved: number): Size {
+function staticSize(host: FleetHost, type: OfferedType | undefined, reserved: number): Size {
   const { cores = type?.cores ?? 0, gpus = type?.gpus, memoryMiB = type?.memoryMiB } = host;
   // The site chose to run work on it, so the reserve does not take all that it has.
   return usable({ cores, gpus, memoryMiB }, cores > reserved ? reserved : 0);
 }
 
-export function surveyFleet({ hostTypes, hosts, policy, history = [], now }: Situation): Fleet {
+export function surveyFleet({ hostTypes, hosts, policy, history = [], now }: PlannerInput): Fleet {
   const barred = barredTypes(history, policy, now);
   const offers = hostTypes.map((type) => ({
     type,

@@ -9,7 +9,7 @@ export const FAILURE_OF: Partial<Record<ReleaseCause, TypeEvent["outcome"]>> = {
 };
 
 /** The failures that still count: the recent ones since their type's latest success. */
-function standing(history: TypeEvent[], policy: Policy, now: number): TypeEvent[] {
+function countedFailures(history: TypeEvent[], policy: Policy, now: number): TypeEvent[] {
   const oldest = now - Math.max(policy.forgetFailuresSeconds, policy.backOffSeconds);
   const cleared = new Set<string>();
   const counts = new Map<string, number>();
@@ -25,14 +25,14 @@ function standing(history: TypeEvent[], policy: Policy, now: number): TypeEvent[
   return kept.reverse();
 }
 
-/** The history with one more event, less all that can no longer matter. So it has a bound. */
+/** Returns the history with this event added. Events that can no longer matter are dropped, which bounds it. */
 export function recordEvent(history: TypeEvent[], event: TypeEvent, policy: Policy): TypeEvent[] {
-  return standing([...history, event], policy, event.at);
+  return countedFailures([...history, event], policy, event.at);
 }
 
 /** Why each type that may not be launched now is barred. */
 export function barredTypes(history: TypeEvent[], policy: Policy, now: number): Map<string, string> {
-  const failures = standing(history, policy, now);
+  const failures = countedFailures(history, policy, now);
   const barred = new Map<string, string>();
   for (const [type, latest] of new Map(failures.map(({ type, at }) => [type, at]))) {
     const left = latest + policy.backOffSeconds - now;

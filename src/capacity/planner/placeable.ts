@@ -1,23 +1,23 @@
 // Tells the jobs that some host could run from those that none ever could.
 import { count } from "../../support/log.js";
 import type { PendingJob } from "../model.js";
-import { howManyFit, type Lot, type Size } from "./backlog.js";
+import { howManyFit, type Size, type SizeGroup } from "./backlog.js";
 import type { Fleet } from "./fleet.js";
 import type { Policy } from "./policy.js";
-import type { Plan } from "./types.js";
+import type { CapacityPlan } from "./types.js";
 
 /** A job that spans hosts is packed core by core, with its memory and GPUs shared out evenly. */
-export function lotsOf({ cores, gpus, memoryMiB, count, spansHosts }: PendingJob): Lot[] {
+export function groupsOf({ cores, gpus, memoryMiB, count, spansHosts }: PendingJob): SizeGroup[] {
   if (!spansHosts) return [{ cores: Math.max(1, cores), gpus, memoryMiB, count }];
   const parts = Math.max(1, cores);
   const withExtraGpu = gpus % parts;
-  const lot = (extraGpus: number, many: number): Lot => ({
+  const group = (extraGpus: number, many: number): SizeGroup => ({
     cores: 1,
     gpus: Math.floor(gpus / parts) + extraGpus,
     memoryMiB: Math.floor(memoryMiB / parts),
     count: many * count,
   });
-  return withExtraGpu > 0 ? [lot(1, withExtraGpu), lot(0, parts - withExtraGpu)] : [lot(0, parts)];
+  return withExtraGpu > 0 ? [group(1, withExtraGpu), group(0, parts - withExtraGpu)] : [group(0, parts)];
 }
 
 function describe({ cores, gpus, memoryMiB }: Size): string {
@@ -28,13 +28,13 @@ function describe({ cores, gpus, memoryMiB }: Size): string {
 }
 
 /** Hosts of one size are counted together. */
-function tally(sizes: Size[]): Lot[] {
-  const lots = new Map<string, Lot>();
+function tally(sizes: Size[]): SizeGroup[] {
+  const groups = new Map<string, SizeGroup>();
   for (const { cores, gpus, memoryMiB } of sizes) {
     const key = `${cores} ${gpus} ${memoryMiB}`;
-    lots.set(key, { cores, gpus, memoryMiB, count: (lots.get(key)?.count ?? 0) + 1 });
+    groups.set(key, { cores, gpus, memoryMiB, count: (groups.get(key)?.count ?? 0) + 1 });
   }
-  return [...lots.values()];
+  return [...groups.values()];
 }
 
 /** Leaves out each size that another one covers. */
@@ -48,10 +48,10 @@ function largest(sizes: Size[]): Size[] {
   return kept;
 }
 
-/** The most that the fleet could ever be. A type that is barred for now counts. */
-class Ceiling {
-  readonly #types: Lot[];
-  readonly #statics: Lot[];
+/** Tells whether a job could run on the fleet at its maximum. A type that is barred for now counts. */
+class LargestFleet {
+  readonly #types: SizeGroup[];
+  readonly #statics: SizeGroup[];
   readonly #largest: Size[];
   readonly #policy: Policy;
   readonly #most: Size;
@@ -71,15 +71,15 @@ class Ceiling {
 
   /** Why the job could never run, if so. */
   obstacle(job: PendingJob): string | undefined {
-    const lots = lotsOf({ ...job, count: 1 });
-    if (!lots.every((lot) => this.#largest.some((size) => howManyFit(lot, size) > 0)))
-      return `It needs ${describe(job)}${job.spansHosts ? "" : " on one host"}, and ${this.#lack(lots[0] as Lot)}.`;
+    const groups = groupsOf({ ...job, count: 1 });
+    if (!groups.every((group) => this.#largest.some((size) => howManyFit(group, size) > 0)))
+      return `It needs ${describe(job)}${job.spansHosts ? "" : " on one host"}, and ${this.#lack(groups[0] as SizeGroup)}.`;
     if (!job.spansHosts) return undefined;
     // The parts with more GPUs must find room, and then so must all the parts together.
     let wanted = 0;
-    for (const lot of lots) {
-      wanted += lot.count;
-      const room = this.#roomFor(lot, wanted);
+    for (const group of groups) {
+      wanted += group.count;
+      const room = this.#roomFor(group, wanted);
       if (room < wanted)
         return `It needs ${describe(job)}, and at its maximum the fleet has room for ${room} of ${wanted} such cores.`;
     }
@@ -119,13 +119,13 @@ export function sortOutJobs(
   pending: PendingJob[],
   fleet: Fleet,
   policy: Policy,
-): { placeable: PendingJob[]; unplaceable: Plan["unplaceable"] } {
-  const ceiling = new Ceiling(fleet, policy);
+): { placeable: PendingJob[]; unplaceable: CapacityPlan["unplaceable"] } {
+  const largestFleet = new LargestFleet(fleet, policy);
   const placeable: PendingJob[] = [];
-  const unplaceable: Plan["unplaceable"] = [];
+  const unplaceable: CapacityPlan["unplaceable"] = [];
   for (const job of pending) {
     if (job.count <= 0) continue;
-    const reason = ceiling.obstacle(job);
+    const reason = largestFleet.obstacle(job);
     if (reason) unplaceable.push({ id: job.id, reason });
     else placeable.push(job);
   }

@@ -1,8 +1,8 @@
 // Finds the waiting work a place on the hosts that we have or have asked for.
 import type { PendingJob } from "../model.js";
-import { Backlog, fillBest, howManyFit, type Lot } from "./backlog.js";
+import { Backlog, fillBest, howManyFit, type SizeGroup } from "./backlog.js";
 import { type Fleet, type Offer, openOffers, type SizedHost } from "./fleet.js";
-import { lotsOf } from "./placeable.js";
+import { groupsOf } from "./placeable.js";
 import type { Policy } from "./policy.js";
 import type { HostState } from "./types.js";
 
@@ -41,7 +41,7 @@ function tooSmallToSpan(jobs: PendingJob[], fleet: Fleet, policy: Policy): Set<S
   let widest: PendingJob | undefined;
   for (const job of jobs) if (spansCores(job) && job.cores > (widest?.cores ?? 1)) widest = job;
   if (!widest) return new Set();
-  const part = lotsOf(widest)[0] as Lot;
+  const part = groupsOf(widest)[0] as SizeGroup;
   const room = ({ size }: SizedHost | Offer): number => howManyFit(part, size);
   const [best] = openOffers(fleet)
     .filter(({ size }) => size.gpus === 0)
@@ -61,7 +61,7 @@ function tooSmallToSpan(jobs: PendingJob[], fleet: Fleet, policy: Policy): Set<S
   return short <= 0 ? replaced : new Set();
 }
 
-/** A busy host counts whole, and so offers nothing. `backlog` is the work left over, and `needed` our hosts that got some. */
+/** Places jobs on idle hosts only. `backlog` is the work left over, and `needed` has our hosts that got some. */
 export function placeOnFleet(
   jobs: PendingJob[],
   fleet: Fleet,
@@ -71,13 +71,13 @@ export function placeOnFleet(
   const tooSmall = tooSmallToSpan(jobs, fleet, policy);
   const isLater = (job: PendingJob): boolean => tooSmall.size > 0 && spansCores(job);
   // Small hosts first run what else they can, or that work would buy them again.
-  const first = new Backlog(jobs.filter((job) => !isLater(job)).flatMap(lotsOf));
+  const first = new Backlog(jobs.filter((job) => !isLater(job)).flatMap(groupsOf));
   const small = fillOurs(
     first,
     candidates.filter((host) => tooSmall.has(host)),
     fleet.offers,
   );
-  const backlog = tooSmall.size > 0 ? first.plus(jobs.filter(isLater).flatMap(lotsOf)) : first;
+  const backlog = tooSmall.size > 0 ? first.plus(jobs.filter(isLater).flatMap(groupsOf)) : first;
   fillEach(
     backlog,
     fleet.statics.filter(({ busy, state }) => !busy && state === "ready"),

@@ -6,12 +6,12 @@ import { grow } from "./grow.js";
 import { sortOutJobs } from "./placeable.js";
 import { placeOnFleet } from "./placement.js";
 import { makeRoom, shrink } from "./shrink.js";
-import type { Decision, Plan, Situation } from "./types.js";
+import type { CapacityPlan, Decision, PlannerInput } from "./types.js";
 
 /** Deals with the hosts whose time is up. The others are `candidates` for work. */
 function applyDeadlines(
   ours: SizedHost[],
-  { policy, now, demand }: Situation,
+  { policy, now, demand }: PlannerInput,
 ): { decisions: Decision[]; candidates: SizedHost[] } {
   const decisions: Decision[] = [];
   const candidates: SizedHost[] = [];
@@ -42,7 +42,7 @@ function afterDraining(host: SizedHost, needed: boolean): Decision {
 function lastNeeded(
   hosts: SizedHost[],
   needed: Set<SizedHost>,
-  { memory, now }: Situation,
+  { memory, now }: PlannerInput,
 ): Map<string, number> {
   const remembered = new Map(memory?.neededAt);
   return new Map(
@@ -55,13 +55,13 @@ function lastNeeded(
   );
 }
 
-export function plan(situation: Situation): Plan {
-  const { now, policy, demand, memory } = situation;
-  const fleet = surveyFleet(situation);
-  const { decisions, candidates } = applyDeadlines(fleet.ours, situation);
+export function plan(input: PlannerInput): CapacityPlan {
+  const { now, policy, demand, memory } = input;
+  const fleet = surveyFleet(input);
+  const { decisions, candidates } = applyDeadlines(fleet.ours, input);
   if (!demand) {
     const reason = "The demand is unknown, so the fleet neither grows nor shrinks.";
-    const neededAt = [...lastNeeded(fleet.ours, new Set(), situation)];
+    const neededAt = [...lastNeeded(fleet.ours, new Set(), input)];
     decisions.push({ action: "hold", cause: "unknown-demand", reason });
     return { decisions, unplaceable: [], memory: { ...memory, neededAt } };
   }
@@ -70,7 +70,7 @@ export function plan(situation: Situation): Plan {
   const waitingSince = placeable.length > 0 ? Math.min(memory?.waitingSince ?? now, now) : undefined;
   const oldest = placeable.reduce((at, job) => Math.min(at, job.queuedAt ?? waitingSince ?? now), now);
   const { backlog, needed } = placeOnFleet(placeable, fleet, candidates, policy);
-  const neededAt = lastNeeded(fleet.ours, needed, situation);
+  const neededAt = lastNeeded(fleet.ours, needed, input);
   if (placeable.length > 0 && backlog.cores === 0) {
     const jobs = count(
       placeable.reduce((sum, job) => sum + job.count, 0),

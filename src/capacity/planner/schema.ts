@@ -15,6 +15,16 @@ export const snakeCase: Spelling = (key) =>
 
 const fromBigInt = (value: unknown): unknown => (typeof value === "bigint" ? Number(value) : value);
 
+/** Marks an issue whose message is a whole statement, such as "is given twice". Any other starts "must be". */
+export const STATEMENT = { isStatement: true };
+
+/** Reports a fault that involves more than this key's own value. */
+export function addFault(context: z.RefinementCtx, key: string, statement: string): void {
+  context.addIssue({ code: "custom", path: [key], message: statement, params: STATEMENT });
+}
+
+export const text = z.string().min(1, { error: "must have something in it" });
+
 export function wholeNumber(lowest: number, highest: number) {
   const error = `must be a whole number from ${lowest} to ${highest}`;
   const fits = (value: number): boolean => Number.isInteger(value) && value >= lowest && value <= highest;
@@ -37,7 +47,7 @@ export function section<Shape extends z.ZodRawShape>(shape: Shape) {
       const key = keys.get(written);
       if (key === undefined)
         context.addIssue({ code: "custom", message: "is unknown", params: { written, known } });
-      else if (key in renamed) context.addIssue({ code: "custom", message: "is given twice", path: [key] });
+      else if (key in renamed) addFault(context, key, "is given twice");
       else renamed[key] = inner;
     }
     return renamed;
@@ -48,8 +58,8 @@ function shown(value: unknown): string {
   if (Array.isArray(value)) return value.length === 0 ? "an empty list" : `a list of ${value.length}`;
   if (value instanceof Date) return "a date or a time";
   if (typeof value === "object" && value !== null) return "a table of keys";
-  const text = typeof value === "string" ? JSON.stringify(value) : String(value);
-  return text.length > MAX_SHOWN_LENGTH ? `${text.slice(0, MAX_SHOWN_LENGTH)}...` : text;
+  const whole = typeof value === "string" ? JSON.stringify(value) : String(value);
+  return whole.length > MAX_SHOWN_LENGTH ? `${whole.slice(0, MAX_SHOWN_LENGTH)}...` : whole;
 }
 
 const KINDS: Record<string, string> = {
@@ -77,12 +87,12 @@ function describe(issue: z.core.$ZodIssue, spell: Spelling): string {
     return `${place || "the file"} has the unknown key ${shown(issue.params.written)}.${hint}`;
   }
   const subject = place || "the file";
-  if (!issue.message.startsWith("must ")) return `${subject} ${issue.message.replace(/\.$/, "")}.`;
+  if (issue.code === "custom" && issue.params?.isStatement) return `${subject} ${issue.message}.`;
   if (issue.input === undefined) return `${subject} is missing. It ${issue.message}.`;
   return `${subject} ${issue.message}, not ${shown(issue.input)}.`;
 }
 
-/** A schema's own messages follow the key's name: "must be ...", "is ...". */
+/** Returns the checked value, or throws a line for each fault. A schema's messages follow the key's name. */
 export function checkShape<Schema extends z.ZodType>(
   schema: Schema,
   value: unknown,

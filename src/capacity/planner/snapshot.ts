@@ -5,7 +5,7 @@ import { parseJson } from "../../support/json.js";
 import { didYouMean } from "../../support/suggest.js";
 import { checkPolicy, hostTypeSchema, MAX_CORES, MAX_MEMORY_MIB, policySchema } from "./policy.js";
 import { checkShape, seconds, section, wholeNumber } from "./schema.js";
-import { HOST_STATES, OUTCOMES, type Situation } from "./types.js";
+import { HOST_STATES, type PlannerInput, REQUEST_OUTCOMES } from "./types.js";
 
 const VERSION = 1;
 
@@ -47,7 +47,7 @@ const snapshotSchema = section({
   // With no default, since a queue that was left out is not an empty one.
   pending: z.array(jobSchema).nullable(),
   latestStartAt: time,
-  history: z.array(section({ type: name, outcome: z.enum(OUTCOMES), at: seconds() })).default([]),
+  history: z.array(section({ type: name, outcome: z.enum(REQUEST_OUTCOMES), at: seconds() })).default([]),
 });
 
 function checkNames({ hostTypes, hosts, history }: z.output<typeof snapshotSchema>, file: string): void {
@@ -69,7 +69,7 @@ function checkNames({ hostTypes, hosts, history }: z.output<typeof snapshotSchem
 }
 
 /** `clock` is the time to plan for, unless the snapshot names one. */
-export function parseSnapshot(text: string, file: string, clock: number): Situation {
+export function parseSnapshot(text: string, file: string, clock: number): PlannerInput {
   const snapshot = checkShape(snapshotSchema, parseJson(text, file), file);
   const { now = clock, hostTypes, policy, hosts, pending, latestStartAt, history } = snapshot;
   checkPolicy(hostTypes, policy, file);

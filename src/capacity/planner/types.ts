@@ -21,7 +21,7 @@ export const HOST_STATES = [
 
 export type HostState = (typeof HOST_STATES)[number];
 
-export interface Host {
+export interface FleetHost {
   name: string;
   /** A host that we obtained has its type's size. Without a known type, give the size. */
   type?: string | undefined;
@@ -43,12 +43,12 @@ export interface Host {
   lastActiveAt?: number | undefined;
 }
 
-export const OUTCOMES = ["started", "failed-start", "no-capacity"] as const;
+export const REQUEST_OUTCOMES = ["started", "failed-start", "no-capacity"] as const;
 
 /** What became of one request for a host. */
 export interface TypeEvent {
   type: string;
-  outcome: (typeof OUTCOMES)[number];
+  outcome: (typeof REQUEST_OUTCOMES)[number];
   at: number;
 }
 
@@ -62,13 +62,13 @@ export const plannerMemorySchema = z.object({
 
 export type PlannerMemory = z.output<typeof plannerMemorySchema>;
 
-export interface Situation {
+export interface PlannerInput {
   now: number;
   /** A tie between types goes to the earlier. */
   hostTypes: OfferedType[];
   policy: Policy;
   /** Every host and request that has not ended, oldest first. */
-  hosts: Host[];
+  hosts: FleetHost[];
   /** Undefined if the query failed. Then nothing is launched or released. */
   demand: Demand | undefined;
   history?: TypeEvent[] | undefined;
@@ -107,7 +107,7 @@ export type HoldCause =
   | "minimum"
   | "release-batch-size";
 
-export interface Plan {
+export interface CapacityPlan {
   decisions: Decision[];
   /** Jobs that no host could ever run. They buy nothing and keep nothing. */
   unplaceable: { id: string; reason: string }[];

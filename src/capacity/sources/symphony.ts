@@ -43,7 +43,7 @@ const CLOSING_ADVICE =
   "Log on as a cluster administrator with: egosh user logon. Until then no host can be given back before its " +
   "walltime, and the tasks that it then has may use up a retry.";
 
-/** Symphony's hosts, and the tasks on each. `application` is the one that they are borrowed for. */
+/** Lists, closes and removes Symphony's hosts. `application` is the one that they are borrowed for. */
 export class SymphonyMembership implements Membership {
   readonly #commands: Commands;
   readonly #application: string;

@@ -1,14 +1,14 @@
 import type { Command } from "commander";
 import { plan } from "../../capacity/planner/plan.js";
 import { parseSnapshot } from "../../capacity/planner/snapshot.js";
-import type { Decision, Plan } from "../../capacity/planner/types.js";
+import type { CapacityPlan, Decision } from "../../capacity/planner/types.js";
 import { printable } from "../../support/log.js";
 import { readTextFile } from "../../support/text-file.js";
 import { jsonOption, print, printJson } from "../shared.js";
 
 const MAX_SNAPSHOT_MIB = 64;
 
-function asJson({ decisions, unplaceable }: Plan): object {
+function asJson({ decisions, unplaceable }: CapacityPlan): object {
   return {
     launch: decisions.flatMap((each) =>
       each.action === "launch" ? { type: each.type, count: each.count } : [],
@@ -24,7 +24,7 @@ function headline(decision: Decision): string {
   return decision.action === "hold" ? "hold" : `${decision.action} ${decision.host}`;
 }
 
-function asText({ decisions, unplaceable }: Plan): string {
+function asText({ decisions, unplaceable }: CapacityPlan): string {
   const lines = [
     ...decisions.map((decision) => `${headline(decision)}: ${decision.reason}`),
     ...unplaceable.map(({ id, reason }) => `unplaceable ${id}: ${reason}`),

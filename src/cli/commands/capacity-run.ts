@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { withRounds } from "../../capacity/daemon/assemble.js";
 import { type Config, readConfig } from "../../capacity/daemon/config.js";
-import { handBack, type Pace, runRounds } from "../../capacity/daemon/daemon.js";
+import { type DaemonOptions, handBack, runRounds } from "../../capacity/daemon/daemon.js";
 import type { Rounds } from "../../capacity/daemon/rounds.js";
 import { count } from "../../support/log.js";
 import { quoteForShell } from "../../support/programs.js";
@@ -20,7 +20,7 @@ interface Flags extends Omit<GridFlags, "commandTimeout"> {
 async function withDaemon(
   file: string,
   flags: Flags,
-  use: (rounds: Rounds, config: Config, pace: Pace) => Promise<void>,
+  use: (rounds: Rounds, config: Config, pace: DaemonOptions) => Promise<void>,
 ): Promise<void> {
   const config = await readConfig(file);
   const {

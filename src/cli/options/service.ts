@@ -16,10 +16,10 @@ import {
 } from "../../deploy/service-spec.js";
 import { RUNNER_SERVICE, runnerVariable, setting } from "../../deploy/templates.js";
 import { messageOf, SoamError } from "../../errors.js";
+import { SYMPHONY_VARIABLES } from "../../profile/mistakes.js";
 import { checkConsumer } from "../../profile/names.js";
 import { readProfile } from "../../profile/read.js";
 import { parseAssignment, parseRemoval, parseSettings, type Setting } from "../../profile/settings.js";
-import { SYMPHONY_VARIABLES } from "../../profile/traps.js";
 import { readTextFile } from "../../support/text-file.js";
 import { checked } from "../shared.js";
 import { type HostFlags, hostSettingsFrom, withHostOptions } from "./host.js";

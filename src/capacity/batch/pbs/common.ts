@@ -1,7 +1,7 @@
-// What Torque and PBS Professional have kept of their common origin.
+// What Torque and PBS Professional have in common.
 import { z } from "zod";
 import type { Member, PendingJob } from "../../model.js";
-import type { Commands } from "../commands.js";
+import type { BatchCommands } from "../commands.js";
 import type { BatchSystem, NamedJob, QueueView } from "../system.js";
 
 export const NO_NODES = /Server has no node list|No nodes found/i;
@@ -23,14 +23,14 @@ export const jobKeys = {
 };
 export { time };
 
-export type Size = Pick<PendingJob, "cores" | "gpus" | "memoryMiB" | "spansHosts">;
+export type PbsJobSize = Pick<PendingJob, "cores" | "gpus" | "memoryMiB" | "spansHosts">;
 
 export interface PbsJob extends z.output<z.ZodObject<typeof jobKeys>> {
   id: string;
   startedAt: number | undefined;
   exitStatus: number | undefined;
   /** Worked out only for jobs that wait, so that an odd request of any other job fails no query. */
-  size(): Size;
+  size(): PbsJobSize;
   /** What the system itself says that it waits for, if that is not a host. */
   obstacle: string | undefined;
 }
@@ -55,9 +55,9 @@ export function namedJob(job: PbsJob): NamedJob {
 }
 
 export async function queueView(
-  commands: Commands,
+  commands: BatchCommands,
   queue: string | undefined,
-  readJobs: (commands: Commands) => Promise<PbsJob[]>,
+  readJobs: (commands: BatchCommands) => Promise<PbsJob[]>,
 ): Promise<QueueView> {
   const names = queue?.split(",");
   // A misspelt queue would otherwise look like an empty one.
@@ -89,10 +89,10 @@ export function memberOf(name: string, state: string, cores: number, usedCores: 
   };
 }
 
-export const submitting: Pick<BatchSystem, "submitCommand" | "jobId" | "complaint" | "cancel"> = {
+export const submitting: Pick<BatchSystem, "submitCommand" | "jobId" | "errorPattern" | "cancel"> = {
   submitCommand: (name, file) => ["qsub", ["-N", name, file]],
   jobId: /^(\d+(?:\.[\w.-]+)?)$/m,
-  complaint: /^qsub: /m,
+  errorPattern: /^qsub: /m,
   cancel: (commands, jobId) =>
     commands.output(
       "qdel",

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { Member, RequestHandle } from "../../model.js";
-import type { Commands } from "../commands.js";
+import type { BatchCommands } from "../commands.js";
 import { mebibytes, parseJson, shaped, wholeText } from "../reading.js";
 import type { BatchSystem, NamedJob } from "../system.js";
 import { jobKeys, memberOf, NO_NODES, namedJob, type PbsJob, queueView, submitting, time } from "./common.js";
@@ -51,12 +51,12 @@ function jobsIn(text: string): PbsJob[] {
   });
 }
 
-async function readJobs(commands: Commands): Promise<PbsJob[]> {
+async function readJobs(commands: BatchCommands): Promise<PbsJob[]> {
   return jobsIn(await commands.output("qstat", ["-t", "-f", "-F", "json"]));
 }
 
 /** Asks only for these jobs, since the history of a whole server can be huge. */
-async function history(commands: Commands, requests: RequestHandle[]): Promise<NamedJob[]> {
+async function history(commands: BatchCommands, requests: RequestHandle[]): Promise<NamedJob[]> {
   const ids: string[] = [];
   for (const { name, jobId } of requests.slice(0, MAX_LOOKUPS)) {
     ids.push(...((jobId ?? (await commands.output("qselect", ["-x", "-N", name]))).match(/^\d\S*/gm) ?? []));
@@ -66,7 +66,7 @@ async function history(commands: Commands, requests: RequestHandle[]): Promise<N
   return jobsIn((await commands.attempt("qstat", ["-x", "-f", "-F", "json", ...ids])).stdout).map(namedJob);
 }
 
-async function members(commands: Commands): Promise<Member[]> {
+async function members(commands: BatchCommands): Promise<Member[]> {
   const text = await commands.output("pbsnodes", ["-a", "-F", "json"], NO_NODES);
   const { nodes } = text ? shaped(nodeListing, parseJson(text, "pbsnodes"), "pbsnodes") : { nodes: {} };
   return Object.entries(nodes).map(

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { Member } from "../../model.js";
-import type { Commands } from "../commands.js";
+import type { BatchCommands } from "../commands.js";
 import { countRange, element, mebibytes, parseXml, shaped, sum, wholeText } from "../reading.js";
 import type { BatchSystem } from "../system.js";
 import {
@@ -9,8 +9,8 @@ import {
   NO_NODES,
   namedJob,
   type PbsJob,
+  type PbsJobSize,
   queueView,
-  type Size,
   submitting,
   time,
 } from "./common.js";
@@ -49,7 +49,7 @@ function itemsIn<Item extends z.ZodType>(
 }
 
 /** `nodes` is such as `2:ppn=4:gpus=1+node7:ppn=2`. */
-function sizeOf({ nodes, procs, ncpus, mem, pmem }: z.output<typeof resources>): Size {
+function sizeOf({ nodes, procs, ncpus, mem, pmem }: z.output<typeof resources>): PbsJobSize {
   const parts = (nodes?.split("+") ?? []).map((part) => {
     const hosts = Number(/^(\d+)(:|#|$)/.exec(part)?.[1] ?? 1);
     const each = (key: string, otherwise: number): number =>
@@ -65,7 +65,7 @@ function sizeOf({ nodes, procs, ncpus, mem, pmem }: z.output<typeof resources>):
   };
 }
 
-async function readJobs(commands: Commands): Promise<PbsJob[]> {
+async function readJobs(commands: BatchCommands): Promise<PbsJob[]> {
   return itemsIn(await commands.output("qstat", ["-t", "-x"]), "qstat", "Job", job).map((each) => {
     // Only the scheduler, which is another product, knows how many are free.
     const licence = each.Resource_List.software ?? each.Resource_List.gres;
@@ -80,7 +80,7 @@ async function readJobs(commands: Commands): Promise<PbsJob[]> {
   });
 }
 
-async function members(commands: Commands): Promise<Member[]> {
+async function members(commands: BatchCommands): Promise<Member[]> {
   const nodes = itemsIn(await commands.output("pbsnodes", ["-x"], NO_NODES), "pbsnodes", "Node", node);
   return nodes.map(({ name, state, np, jobs }) => {
     // Such as `0/7.server, 1/8.server` or `0,2-3/7.server`.

@@ -1,4 +1,4 @@
-// A shell reads bytes, so a template's reach the job as they are, whatever their encoding. While it is filled, each
+// A template's bytes reach the job unchanged, whatever their encoding. While the template is filled, each
 // byte beyond ASCII is held as a lone surrogate, which no value can contain.
 import { decodeText, markedEncoding } from "../../../support/text-file.js";
 

@@ -3,16 +3,16 @@ import type { HostType } from "../../model.js";
 import type { ProviderSettings } from "../settings.js";
 import type { DirectivePrefix } from "./fill.js";
 
-interface Asked {
+interface JobSpec {
   type: HostType;
   settings: ProviderSettings;
   /** From the template's first line. */
   shell: string;
 }
 
-export interface Dialect {
+export interface DirectiveSyntax {
   prefix: DirectivePrefix;
-  options(asked: Asked): (string | 0 | false | undefined)[];
+  options(spec: JobSpec): (string | 0 | false | undefined)[];
   /** Options that would make several jobs of one, hide the job from queries, or make the submission wait for its end. */
   forbidden: RegExp;
 }
@@ -22,7 +22,7 @@ function clock(seconds: number): string {
   return parts.map((part) => String(Math.floor(part)).padStart(2, "0")).join(":");
 }
 
-const slurm: Dialect = {
+const slurm: DirectiveSyntax = {
   prefix: "#SBATCH",
   options: ({ type: { cores, gpus, memoryMiB, walltimeSeconds }, settings }) => [
     "--nodes=1",
@@ -48,7 +48,7 @@ const qsubOptions = ({ queue, account }: ProviderSettings) => [
   "-o {logDir}/{workerID}.log",
 ];
 
-const sge: Dialect = {
+const sge: DirectiveSyntax = {
   prefix: "#$",
   options: ({ type: { cores, gpus, memoryMiB, walltimeSeconds }, settings, shell }) => [
     // Many queues ignore the script's first line.
@@ -65,33 +65,33 @@ const sge: Dialect = {
   forbidden: /\s(-t|-sync)\s/,
 };
 
-const pbsOptions = ({ type: { walltimeSeconds }, settings }: Asked) => [
+const pbsOptions = ({ type: { walltimeSeconds }, settings }: JobSpec) => [
   walltimeSeconds && `-l walltime=${clock(walltimeSeconds)}`,
   "-j oe",
   ...qsubOptions(settings),
 ];
 
-const torque: Dialect = {
+const torque: DirectiveSyntax = {
   prefix: "#PBS",
-  options: (asked) => {
-    const { cores, gpus, memoryMiB } = asked.type;
+  options: (spec) => {
+    const { cores, gpus, memoryMiB } = spec.type;
     const node = `-l nodes=1:ppn=${cores}${gpus ? `:gpus=${gpus}` : ""}`;
-    return [node, memoryMiB && `-l mem=${memoryMiB}mb`, ...pbsOptions(asked)];
+    return [node, memoryMiB && `-l mem=${memoryMiB}mb`, ...pbsOptions(spec)];
   },
   forbidden: /\s(-t|-I)(?![a-z])/,
 };
 
-const pbs: Dialect = {
+const pbs: DirectiveSyntax = {
   prefix: "#PBS",
-  options: (asked) => {
-    const { cores, gpus, memoryMiB } = asked.type;
+  options: (spec) => {
+    const { cores, gpus, memoryMiB } = spec.type;
     const chunk = [`ncpus=${cores}`, gpus && `ngpus=${gpus}`, memoryMiB && `mem=${memoryMiB}mb`];
-    return [`-l select=1:${chunk.filter(Boolean).join(":")}`, ...pbsOptions(asked)];
+    return [`-l select=1:${chunk.filter(Boolean).join(":")}`, ...pbsOptions(spec)];
   },
   forbidden: /\s(-J|-I|-W\s*block)(?![a-z])/,
 };
 
-export const DIALECTS: Record<ProviderSettings["system"], Dialect> = {
+export const DIRECTIVE_SYNTAX: Record<ProviderSettings["system"], DirectiveSyntax> = {
   slurm,
   sge,
   torque,

@@ -4,7 +4,7 @@ import { didYouMean } from "../../../support/suggest.js";
 import { quoteForQsub, quoteForSbatch, quoteInShell } from "./quoting.js";
 import { type ShellContext, ShellScanner } from "./shell-context.js";
 
-export interface Template {
+export interface JobTemplate {
   text: string;
   /** Names it in errors. */
   file: string;
@@ -12,9 +12,9 @@ export interface Template {
 
 export type DirectivePrefix = "#SBATCH" | "#$" | "#PBS";
 
-export interface Filling {
+export interface TemplateInput {
   values: ReadonlyMap<string, string>;
-  /** What marks a directive for the system that gets the script. To it, those of the others are comments. */
+  /** What marks a directive for the system that gets the script. It reads other systems' directives as comments. */
   prefix: DirectivePrefix;
   /** Lines of template that take the place of {resourceDirectives}. */
   directives: string[];
@@ -25,17 +25,15 @@ const DIRECTIVES_LINE = new RegExp(`^\\s*\\{${DIRECTIVES}\\}\\s*$`);
 /** Takes in near misses too, such as {n-node} and {nNode:d}, so that they are errors and not text. */
 const BRACES = /\{\{([A-Za-z_][^\s{}]*)\}\}|(?<![$\\])\{([A-Za-z_][\w-]*(?:[.:!]\w+)?)\}/g;
 
-export function fillTemplate({ text, file }: Template, filling: Filling): string {
+export function fillTemplate({ text, file }: JobTemplate, input: TemplateInput): string {
   const scanner = new ShellScanner();
   const faults: string[] = [];
   const lines = text.replace(/\n?$/, "\n").split(/(?<=\n)/);
   const filled = lines.flatMap((written, index) => {
     const fault = (message: string): void => void faults.push(`${file}:${index + 1}: ${message}`);
-    const expanded = DIRECTIVES_LINE.test(written)
-      ? filling.directives.map((line) => `${line}\n`)
-      : [written];
+    const expanded = DIRECTIVES_LINE.test(written) ? input.directives.map((line) => `${line}\n`) : [written];
     return expanded.map((line) => {
-      const result = fillLine(line, scanner.scan(line), filling, fault);
+      const result = fillLine(line, scanner.scan(line), input, fault);
       if (result !== line && scanner.endsHeredoc(result))
         fault("A value would end this here-document. Rename its end mark.");
       return result;
@@ -48,7 +46,7 @@ export function fillTemplate({ text, file }: Template, filling: Filling): string
 function fillLine(
   line: string,
   contexts: ShellContext[],
-  { values, prefix }: Filling,
+  { values, prefix }: TemplateInput,
   fault: (message: string) => void,
 ): string {
   const quote = (value: string, at: number, end: number): string | undefined => {
@@ -86,7 +84,7 @@ function fillLine(
   });
 }
 
-function whyUnknown(name: string, values: Filling["values"]): string {
+function whyUnknown(name: string, values: TemplateInput["values"]): string {
   if (name === DIRECTIVES) return `{${name}} must have a line to itself.`;
   const hint = didYouMean(name, [...values.keys(), DIRECTIVES]);
   return `{${name}} has no value.${hint} Give it one under the provider's values, or write {{${name}}} for the text itself.`;

@@ -8,11 +8,11 @@ import { decodeText, readFileAs } from "../../../support/text-file.js";
 import type { HostRequest } from "../../model.js";
 import type { ProviderSettings } from "../settings.js";
 import { holdBytes, restoreBytes } from "./bytes.js";
-import { DIALECTS } from "./directives.js";
+import { DIRECTIVE_SYNTAX } from "./directives.js";
 import { jobFigures } from "./figures.js";
-import { DIRECTIVES, fillTemplate, type Template } from "./fill.js";
+import { DIRECTIVES, fillTemplate, type JobTemplate } from "./fill.js";
 
-export interface Site {
+export interface JobContext {
   /** Where relative paths start: the folder of the configuration. */
   folder: string;
   /** The name of the daemon or plug-in that asks. */
@@ -27,7 +27,7 @@ const HEADER = /^(?:[ \t]*(?:#.*)?\n)*/;
 export async function readTemplate(
   { template, system }: ProviderSettings,
   folder: string,
-): Promise<Template> {
+): Promise<JobTemplate> {
   const file = SHIPPED.includes(template)
     ? shipped(`job-templates/${template}.sh`)
     : resolve(folder, template);
@@ -41,7 +41,7 @@ export async function readTemplate(
     throw invalid(`${file} has a zero byte, as in UTF-16 with no byte-order mark. Save it as UTF-8.`);
   if (!text.startsWith("#!"))
     throw invalid(`${file}:1: A job template must start with a line such as #!/bin/bash.`);
-  const { prefix, forbidden } = DIALECTS[system];
+  const { prefix, forbidden } = DIRECTIVE_SYNTAX[system];
   let hasCommands = false;
   for (const [index, line] of text.split("\n").entries()) {
     const place = `${file}:${index + 1}`;
@@ -64,9 +64,9 @@ export function logFolder({ system, logDir }: ProviderSettings, folder: string):
 }
 
 export function jobScript(
-  template: Template,
+  template: JobTemplate,
   settings: ProviderSettings,
-  site: Site,
+  context: JobContext,
   request: HostRequest,
   now = new Date(),
 ): Buffer {
@@ -75,12 +75,12 @@ export function jobScript(
       `${JSON.stringify(request.name)} cannot name a job. Use up to 63 letters, digits, - and _, from a letter.`,
     );
   }
-  const { prefix, options } = DIALECTS[settings.system];
+  const { prefix, options } = DIRECTIVE_SYNTAX[settings.system];
   const directives = options({ type: request.type, settings, shell: shellOf(template) })
     .filter(Boolean)
     .map((option) => `${prefix} ${option}`);
   const script = fillTemplate(template, {
-    values: placeholders(settings, site, request, now),
+    values: placeholders(settings, context, request, now),
     prefix,
     directives,
   });
@@ -89,21 +89,21 @@ export function jobScript(
   return restoreBytes(script.replace(HEADER, (header) => `${header}#SBATCH --job-name=${request.name}\n`));
 }
 
-function shellOf({ text }: Template): string {
+function shellOf({ text }: JobTemplate): string {
   const [, program = "/bin/sh", argument = "sh"] = /^#![ \t]*(\S+)(?:[ \t]+(\S+))?/.exec(text) ?? [];
   return program.endsWith("/env") ? (findProgram(argument, "/bin:/usr/bin") ?? "/bin/sh") : program;
 }
 
 function placeholders(
   settings: ProviderSettings,
-  site: Site,
+  context: JobContext,
   { name, type }: HostRequest,
   now: Date,
 ): Map<string, string> {
   const { system, queue, coreFactor, values, constraint } = settings;
   const described = {
-    harvesterID: site.owner,
-    accessPoint: site.folder,
+    harvesterID: context.owner,
+    accessPoint: context.folder,
     computingSite: queue ?? system,
     pandaQueueName: queue ?? system,
     localQueueName: queue ?? "grid",
@@ -116,7 +116,7 @@ function placeholders(
     nGpu: type.gpus,
     hostType: type.name,
     workerID: name,
-    logDir: logFolder(settings, site.folder),
+    logDir: logFolder(settings, context.folder),
     logSubDir: now.toISOString().slice(2, 13).replace("T", "_"),
     ...(constraint && { constraint }),
   };

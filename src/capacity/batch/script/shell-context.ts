@@ -32,10 +32,11 @@ const QUOTES: [opener: string, frame: Frame][] = [
   ["(", { context: "bare", closer: ")" }],
 ];
 
+/** Reads a shell script line by line, and says which kind of quoting is in force at each character. */
 export class ShellScanner {
   readonly #frames: Frame[] = [{ context: "bare", closer: "" }];
   readonly #awaitedHeredocs: Heredoc[] = [];
-  #isLost = false;
+  #isUnsure = false;
 
   /** The context of each character of the next line, which includes its newline. */
   scan(line: string): ShellContext[] {
@@ -46,7 +47,7 @@ export class ShellScanner {
       return Array(line.length).fill("opaque");
     }
     while (contexts.length < line.length) {
-      const context = this.#isLost || this.#frames.some(isOpaque) ? "opaque" : this.#top.context;
+      const context = this.#isUnsure || this.#frames.some(isOpaque) ? "opaque" : this.#top.context;
       const length = this.#step(line, contexts.length);
       for (let index = 0; index < length; index++) contexts.push(context);
     }
@@ -73,7 +74,7 @@ export class ShellScanner {
     if (line[at] === "\\" || line.startsWith("$$", at)) return 2;
     if (closer === "'" || closer === "`") return 1;
     // Within "${x:-...}", shells disagree on whether an apostrophe quotes.
-    if (closer === "}" && line[at] === "'" && this.#frames.at(-2)?.context !== "bare") this.#isLost = true;
+    if (closer === "}" && line[at] === "'" && this.#frames.at(-2)?.context !== "bare") this.#isUnsure = true;
     const openers = context === "bare" || context === "opaque" ? [...EXPANSIONS, ...QUOTES] : EXPANSIONS;
     const opened = openers.find(([opener]) => line.startsWith(opener, at));
     if (opened) {
@@ -87,7 +88,7 @@ export class ShellScanner {
     const startsWord = /[\s;&|(]/.test(line[at - 1] ?? " ");
     if (startsWord && line[at] === "#") return line.replace(/\n$/, "").length - at;
     // The ")" of its patterns cannot be told from the end of a $(...) without a whole parser.
-    if (startsWord && this.#top.closer && /^case\s/.test(line.slice(at, at + 5))) this.#isLost = true;
+    if (startsWord && this.#top.closer && /^case\s/.test(line.slice(at, at + 5))) this.#isUnsure = true;
     if (line[at] === "\n") this.#startHeredoc();
     if (line.startsWith("<<<", at)) return 3;
     const [whole, dash, written] = (line.startsWith("<<", at) && HEREDOC.exec(line.slice(at))) || [];

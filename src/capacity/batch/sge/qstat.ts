@@ -1,6 +1,6 @@
 // Grid Engine's listing of queues and jobs.
 import { z } from "zod";
-import type { Commands } from "../commands.js";
+import type { BatchCommands } from "../commands.js";
 import { element, parseXml, shaped, wholeText } from "../reading.js";
 
 const LISTS = ["Queue-List", "job_list", "hard_request", "hard_req_queue"];
@@ -50,7 +50,7 @@ export interface Listing {
   waiting: SgeJob[];
 }
 
-export async function qstat(commands: Commands, args: string[]): Promise<Listing> {
+export async function qstat(commands: BatchCommands, args: string[]): Promise<Listing> {
   const text = await commands.output("qstat", ["-xml", ...args]);
   const { queue_info, job_info } = shaped(listing, parseXml(text, "qstat", LISTS), "qstat").job_info;
   const instances = queue_info["Queue-List"];

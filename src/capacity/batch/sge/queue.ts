@@ -1,6 +1,6 @@
 // What waits in a Grid Engine queue.
 import { z } from "zod";
-import type { Commands } from "../commands.js";
+import type { BatchCommands } from "../commands.js";
 import { countRange, mebibytes, parseXml, shaped } from "../reading.js";
 import type { QueueView, WaitingJob } from "../system.js";
 import { qstat, type SgeJob } from "./qstat.js";
@@ -37,7 +37,7 @@ export function isInQueue(requests: string[], queue: string | undefined): boolea
   );
 }
 
-export async function readQueue(commands: Commands, queue: string | undefined): Promise<QueueView> {
+export async function readQueue(commands: BatchCommands, queue: string | undefined): Promise<QueueView> {
   // A misspelt queue would otherwise look like an empty one.
   if (queue) await commands.output("qconf", ["-sq", queue]);
   const listing = await qstat(commands, ["-u", "*", "-r", "-s", "prs"]);
@@ -89,12 +89,12 @@ function obstacleOf(state: string): string | undefined {
   return ["qw", "Rq", "Rqw"].includes(state) ? undefined : `Its state is ${state}.`;
 }
 
-async function readPerSlotResources(commands: Commands): Promise<Set<string>> {
+async function readPerSlotResources(commands: BatchCommands): Promise<Set<string>> {
   const rows = (await commands.output("qconf", ["-sc"])).split("\n").map((line) => line.split(/\s+/));
   return new Set(rows.filter((row) => row[5] === "YES").map(([name = ""]) => name));
 }
 
-async function readSpanningEnvironments(commands: Commands, jobs: SgeJob[]): Promise<string[]> {
+async function readSpanningEnvironments(commands: BatchCommands, jobs: SgeJob[]): Promise<string[]> {
   const patterns = [...new Set(jobs.flatMap((job) => job.requested_pe?.["@_name"] ?? []))];
   if (patterns.length === 0) return [];
   const spanning: string[] = [];
@@ -107,7 +107,7 @@ async function readSpanningEnvironments(commands: Commands, jobs: SgeJob[]): Pro
 }
 
 async function readArrayRoom(
-  commands: Commands,
+  commands: BatchCommands,
   jobs: SgeJob[],
   started: SgeJob[],
 ): Promise<Map<string, number>> {
@@ -141,7 +141,7 @@ const hosts = z.object({
 });
 
 /** The consumables of the host `global`. */
-async function readFreeLicences(commands: Commands, names: string[]): Promise<Map<string, number>> {
+async function readFreeLicences(commands: BatchCommands, names: string[]): Promise<Map<string, number>> {
   const text = await commands.output("qhost", ["-xml", "-F", names.join(",")]);
   const { host } = shaped(hosts, parseXml(text, "qhost", ["host", "resourcevalue"]), "qhost").qhost;
   const values = host.find((each) => each["@_name"] === "global")?.resourcevalue ?? [];

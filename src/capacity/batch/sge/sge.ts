@@ -1,6 +1,6 @@
 import { userInfo } from "node:os";
 import type { Member, RequestHandle } from "../../model.js";
-import type { Commands } from "../commands.js";
+import type { BatchCommands } from "../commands.js";
 import type { BatchSystem, NamedJob } from "../system.js";
 import { hostOf, qstat } from "./qstat.js";
 import { isInQueue, readQueue } from "./queue.js";
@@ -12,7 +12,7 @@ const ORDERLY_CODES = ["0", "37", "100"];
 /** The shell's status after SIGKILL, SIGUSR2 and SIGTERM. */
 const STOPPED = ["137", "140", "143"];
 
-async function jobs(commands: Commands): Promise<NamedJob[]> {
+async function jobs(commands: BatchCommands): Promise<NamedJob[]> {
   const { started, waiting } = await qstat(commands, ["-u", userInfo().username, "-s", "prs"]);
   return [
     ...started.map(
@@ -27,7 +27,7 @@ async function jobs(commands: Commands): Promise<NamedJob[]> {
   ];
 }
 
-async function history(commands: Commands, requests: RequestHandle[]): Promise<NamedJob[]> {
+async function history(commands: BatchCommands, requests: RequestHandle[]): Promise<NamedJob[]> {
   const found: NamedJob[] = [];
   for (const { name } of requests.slice(0, MAX_LOOKUPS)) {
     const { stdout } = await commands.attempt("qacct", ["-j", name]);
@@ -41,7 +41,7 @@ async function history(commands: Commands, requests: RequestHandle[]): Promise<N
   return found;
 }
 
-async function members(commands: Commands, queue: string | undefined): Promise<Member[]> {
+async function members(commands: BatchCommands, queue: string | undefined): Promise<Member[]> {
   const hosts = new Map<string, Member>();
   const wanted = new Set<string>();
   const answering = new Set<string>();
@@ -59,7 +59,7 @@ async function members(commands: Commands, queue: string | undefined): Promise<M
     if (host.state !== "open" && !/[uEco]/.test(instance.state))
       host.state = /[dD]/.test(instance.state) ? "closed" : "open";
   }
-  // A queue in error takes no more jobs, but those that it has run on.
+  // A queue in error takes no more jobs, but its running jobs continue.
   for (const host of hosts.values())
     if (host.state === "unavailable" && host.usedCores > 0 && answering.has(host.name)) host.state = "closed";
   return [...hosts.values()].filter(({ name }) => wanted.has(name));
@@ -68,7 +68,7 @@ async function members(commands: Commands, queue: string | undefined): Promise<M
 export const sge: BatchSystem = {
   submitCommand: (name, file) => ["qsub", ["-terse", "-b", "n", "-N", name, file]],
   jobId: /^(\d+)$/m,
-  complaint: /^(Unable to run job|qsub: |Unable to read script)/m,
+  errorPattern: /^(Unable to run job|qsub: |Unable to read script)/m,
   jobs,
   history,
   cancel: (commands, jobId) => commands.output("qdel", [jobId], /does not exist|already in deletion/),

@@ -1,5 +1,5 @@
 // What waits in a Slurm queue.
-import { type Commands, unreadable } from "../commands.js";
+import { type BatchCommands, unreadable } from "../commands.js";
 import { countRange, mebibytes, parseRows, sum } from "../reading.js";
 import type { QueueView, WaitingJob } from "../system.js";
 
@@ -30,7 +30,7 @@ const WANTS_HOSTS =
   /^(None|Resources|Priority|BeginTime|NodeDown|Nodes required|ReqNodeNotAvail(?!, Reserved))/;
 
 export async function listing<Key extends string>(
-  commands: Commands,
+  commands: BatchCommands,
   program: "squeue" | "sinfo",
   args: string[],
   fields: Record<Key, string>,
@@ -56,7 +56,7 @@ export function gpusIn(list: string): number {
   return sum(gpus.map((entry) => Number(/[:=](\d+)$/.exec(entry)?.[1] ?? 1)));
 }
 
-export async function readQueue(commands: Commands, queue: string | undefined): Promise<QueueView> {
+export async function readQueue(commands: BatchCommands, queue: string | undefined): Promise<QueueView> {
   // squeue shows a misspelt partition as an empty one.
   for (const name of queue?.split(",") ?? [])
     await commands.output("scontrol", ["--all", "show", "partition", name]);
@@ -82,7 +82,7 @@ export async function readQueue(commands: Commands, queue: string | undefined): 
   return { waiting, startTimes, freeLicences };
 }
 
-async function readFreeLicences(commands: Commands): Promise<Map<string, number>> {
+async function readFreeLicences(commands: BatchCommands): Promise<Map<string, number>> {
   const text = await commands.output("scontrol", ["--oneliner", "show", "licenses"]);
   return new Map(
     [...text.matchAll(/^LicenseName=(\S+) .*\bFree=(\d+)/gm)].map(([, name = "", free]) => [
@@ -98,7 +98,8 @@ function licencesIn(list: string): Map<string, number> {
 }
 
 function waitingJob(row: Row, runningTasks: number): WaitingJob {
-  const [nodes, cores] = [Number.parseInt(row.nodes, 10), Number(row.cores)];
+  const nodes = Number.parseInt(row.nodes, 10);
+  const cores = Number(row.cores);
   if (!(nodes >= 0 && cores >= 0)) throw unreadable("squeue", Object.values(row).join("|"));
   const [tasks = "", throttle] = row.tasks.split("%");
   // A job that names no memory is listed with all of a node's.

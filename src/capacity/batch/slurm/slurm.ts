@@ -1,5 +1,5 @@
 import type { Member } from "../../model.js";
-import { type Commands, unreadable } from "../commands.js";
+import { type BatchCommands, unreadable } from "../commands.js";
 import { parseRows } from "../reading.js";
 import type { BatchSystem, NamedJob } from "../system.js";
 import { gpusIn, listing, partitionOption, readQueue, timeOf } from "./queue.js";
@@ -41,7 +41,7 @@ function memberOf({ name, state, cpus, memory, gres }: Record<keyof typeof NODE_
   };
 }
 
-async function members(commands: Commands, queue: string | undefined): Promise<Member[]> {
+async function members(commands: BatchCommands, queue: string | undefined): Promise<Member[]> {
   const rows = await listing(commands, "sinfo", ["--Node", partitionOption(queue)], NODE_FIELDS);
   // A node has a row for each of its partitions.
   return [...new Map(rows.map((row) => [row.name, memberOf(row)])).values()];
@@ -50,7 +50,7 @@ async function members(commands: Commands, queue: string | undefined): Promise<M
 export const slurm: BatchSystem = {
   submitCommand: (name, file) => ["sbatch", ["--parsable", `--job-name=${name}`, file]],
   jobId: /^(\d+)(?:;\S+)?$/m,
-  complaint: /^sbatch: /m,
+  errorPattern: /^sbatch: /m,
   async jobs(commands) {
     const args = ["--all", "--states=all", `--user=${process.getuid?.()}`];
     return named(await listing(commands, "squeue", args, JOB_FIELDS), "squeue");
@@ -74,7 +74,7 @@ export const slurm: BatchSystem = {
       "start",
       "name",
     ]);
-    // The accounts can go on saying that a job runs, long after the controller has forgotten it.
+    // Accounting can go on saying that a job runs, long after the controller has forgotten it.
     return named(rows, "sacct").filter(({ job }) => job.state === "ended");
   },
   cancel: (commands, jobId) => commands.output("scancel", [jobId], /Invalid job id|already complet/i),

@@ -1,4 +1,4 @@
-// HTTP and tokens for NERSC's Superfacility API. Nothing that changes anything is sent twice from here.
+// HTTP and tokens for NERSC's Superfacility API. No request that changes anything is retried here.
 import { randomUUID } from "node:crypto";
 import { SignJWT } from "jose";
 import { z } from "zod";
@@ -27,6 +27,7 @@ interface Call<Schema> {
   signal: AbortSignal;
 }
 
+/** Thrown when the API answers with a status other than success. */
 export class HttpError extends SoamError {
   readonly status: number;
 
@@ -40,6 +41,7 @@ export function hasStatus(error: unknown, status: number): boolean {
   return error instanceof HttpError && error.status === status;
 }
 
+/** Calls NERSC's Superfacility API, and obtains and renews its access token. */
 export class SuperfacilityApi {
   readonly #options: Options;
   #token: { value: string; renewAt: number } | undefined;

@@ -3,8 +3,8 @@ import { messageOf, SoamError } from "../../../errors.js";
 import { pause } from "../../../support/back-off.js";
 import type { BatchJob, HostProvider, HostRequest, RequestHandle, Submission } from "../../model.js";
 import { excerpt, operand } from "../commands.js";
-import { failedSubmission, matchJobs, notSent } from "../outcomes.js";
 import { slurmJob } from "../slurm/states.js";
+import { failedSubmission, matchJobs, notSent } from "../submissions.js";
 import type { NamedJob } from "../system.js";
 import { HttpError, hasStatus, jsonOrNothing, type SuperfacilityApi } from "./api.js";
 
@@ -29,7 +29,7 @@ const row = z.object({
 const jobsReply = z.object({ status: z.string(), error: words, output: z.array(row).nullish() });
 
 /** A task that is `running` may yet make a job. One that is `unclear` has ended, and may have made one. */
-type Task = Submission | "running" | "unclear";
+type SubmissionTask = Submission | "running" | "unclear";
 
 interface Options {
   script: HostProvider["script"];
@@ -91,7 +91,7 @@ export class SuperfacilityProvider implements HostProvider {
   async inspect(requests: RequestHandle[], signal: AbortSignal): Promise<Map<string, BatchJob>> {
     if (requests.length === 0) return new Map();
     // Tasks first: one that ends between the two questions would otherwise seem to have made no job.
-    const tasks = new Map<string, Task>();
+    const tasks = new Map<string, SubmissionTask>();
     for (const { name, jobId, ticket } of requests)
       if (!jobId && ticket) tasks.set(name, await this.#task(ticket, signal));
 
@@ -127,7 +127,7 @@ export class SuperfacilityProvider implements HostProvider {
     }
   }
 
-  /** A status page that fails is no reason not to try. */
+  /** If the status cannot be read, the machine counts as up. */
   async #isDown(signal: AbortSignal): Promise<boolean> {
     const asked = this.#api.call(`status/${this.#options.machine}`, {
       reply: z.object({ status: z.string() }),
@@ -146,7 +146,7 @@ export class SuperfacilityProvider implements HostProvider {
     return { outcome: "unconfirmed", reason: `NERSC's task ${ticket} has not named a job.`, ticket };
   }
 
-  async #task(ticket: string, signal: AbortSignal): Promise<Task> {
+  async #task(ticket: string, signal: AbortSignal): Promise<SubmissionTask> {
     const token = await this.#api.token(signal);
     const task = await this.#api
       .call(`tasks/${encodeURIComponent(ticket)}`, { token, reply: taskReply, signal })
@@ -194,7 +194,7 @@ export class SuperfacilityProvider implements HostProvider {
 }
 
 /** What a request's task says of it, when Slurm lists no job of its name. */
-function unlisted(task: Task | undefined): BatchJob {
+function unlisted(task: SubmissionTask | undefined): BatchJob {
   if (task === "running") return { state: "unconfirmed" };
   if (task === undefined || task === "unclear" || task.outcome === "unconfirmed") return { state: "absent" };
   if (task.outcome === "accepted") return { state: "queued", jobId: task.jobId };

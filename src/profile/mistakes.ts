@@ -1,7 +1,7 @@
 // Mistakes that are well-formed, and that a grid reports late or not at all.
 import { messageOf } from "../errors.js";
 import { didYouMean } from "../support/suggest.js";
-import { error, type Finding, type Origin, warning } from "./findings.js";
+import { error, type Finding, warning, type XmlOrigin } from "./findings.js";
 import { checkApplicationName, checkConsumer, isPackageName, packageStem } from "./names.js";
 import { flag } from "./read.js";
 import { BOUNDARY_EVENTS, PROFILE_NAMESPACE } from "./schema.js";
@@ -18,7 +18,7 @@ const WITH_WORKLOAD = ["SessionEnter", "SessionUpdate", "Invoke"];
 /** A period this long was probably meant in milliseconds. */
 const LONG_PERIOD_SECONDS = 1000;
 
-export function* findTraps({ prologue, root }: XmlDocument): Generator<Finding> {
+export function* findMistakes({ prologue, root }: XmlDocument): Generator<Finding> {
   if (/^\s+<\?xml/.test(prologue)) {
     const message = "Blanks or blank lines come before the XML declaration, which XML forbids. Remove them.";
     yield warning({ line: 1, column: 1 }, message);
@@ -28,12 +28,12 @@ export function* findTraps({ prologue, root }: XmlDocument): Generator<Finding> 
     yield warning(root.origin, `Profile is not in Symphony's namespace. Add xmlns="${PROFILE_NAMESPACE}".`);
   for (const { origin } of root.descend("MapReduce"))
     yield warning(origin, "Symphony rejects an ordinary application that has a MapReduce section.");
-  yield* consumerTraps(root);
-  yield* serviceChoiceTraps(root);
-  for (const type of root.descend("SessionTypes", "Type")) yield* periodTraps(type);
-  for (const service of root.descend("Service")) yield* serviceTraps(service);
+  yield* consumerMistakes(root);
+  yield* serviceChoiceMistakes(root);
+  for (const type of root.descend("SessionTypes", "Type")) yield* periodMistakes(type);
+  for (const service of root.descend("Service")) yield* serviceMistakes(service);
   for (const boundary of root.descend("SOAM", "SSM", "boundaryManagerConfig", "boundaries", "boundary"))
-    yield* boundaryTraps(boundary);
+    yield* boundaryMistakes(boundary);
   for (const { name, origin } of variablesIn(root)) {
     if (EMPTY_IN_DEVELOPER_EDITION.includes(name)) {
       const message = `Developer Edition is reported to leave \${${name}} empty, which gives a wrong path and no error. Write its value out.`;
@@ -46,7 +46,7 @@ export function* findTraps({ prologue, root }: XmlDocument): Generator<Finding> 
   }
 }
 
-function* consumerTraps(root: XmlElement): Generator<Finding> {
+function* consumerMistakes(root: XmlElement): Generator<Finding> {
   const [consumer] = root.descend("Consumer");
   if (!consumer) {
     yield error(root.origin, "Profile needs a Consumer element, which names the application. Add one first.");
@@ -81,7 +81,7 @@ function* consumerTraps(root: XmlElement): Generator<Finding> {
     );
 }
 
-function* periodTraps(type: XmlElement): Generator<Finding> {
+function* periodMistakes(type: XmlElement): Generator<Finding> {
   for (const [attribute, unit] of Object.entries({
     suspendGracePeriod: "is in seconds",
     taskCleanupPeriod: "is probably in seconds",
@@ -95,7 +95,7 @@ function* periodTraps(type: XmlElement): Generator<Finding> {
   }
 }
 
-function* serviceChoiceTraps(root: XmlElement): Generator<Finding> {
+function* serviceChoiceMistakes(root: XmlElement): Generator<Finding> {
   const services = root.descend("Service");
   const names = new Set(services.map((service) => service.get("name") ?? ""));
   const [first, second] = services.filter((service) => flag(service, "default"));
@@ -122,7 +122,7 @@ function* serviceChoiceTraps(root: XmlElement): Generator<Finding> {
   }
 }
 
-function* serviceTraps(service: XmlElement): Generator<Finding> {
+function* serviceMistakes(service: XmlElement): Generator<Finding> {
   const packageName = service.get("packageName");
   if (packageName && !isPackageName(packageName)) {
     const fault = packageName.includes("-") ? "has a hyphen" : "is not valid";
@@ -141,7 +141,7 @@ function* serviceTraps(service: XmlElement): Generator<Finding> {
       `\${SOAM_DEPLOY_DIR} is a package's folder, but the service has no packageName.`,
     );
 
-  let blocking: Origin | undefined;
+  let blocking: XmlOrigin | undefined;
   for (const method of service.descend("Control", "Method")) {
     const name = method.get("name") ?? "";
     for (const rule of method.children) {
@@ -167,7 +167,7 @@ function* serviceTraps(service: XmlElement): Generator<Finding> {
     );
 }
 
-function* boundaryTraps(boundary: XmlElement): Generator<Finding> {
+function* boundaryMistakes(boundary: XmlElement): Generator<Finding> {
   const events = BOUNDARY_EVENTS.flatMap(
     (name) => boundary.descend("event").find((each) => each.get("name") === name) ?? [],
   );
@@ -181,8 +181,8 @@ function* boundaryTraps(boundary: XmlElement): Generator<Finding> {
   }
 }
 
-function variablesIn(top: XmlElement): { name: string; origin: Origin }[] {
-  const inText = (text: string, origin: Origin): { name: string; origin: Origin }[] =>
+function variablesIn(top: XmlElement): { name: string; origin: XmlOrigin }[] {
+  const inText = (text: string, origin: XmlOrigin): { name: string; origin: XmlOrigin }[] =>
     [...new Set(text.match(/(?<=\$\{)\w+(?=\})/g))].map((name) => ({ name, origin }));
   return top
     .all()

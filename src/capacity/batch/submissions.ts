@@ -8,7 +8,7 @@ const IN_DOUBT =
 const NO_CAPACITY =
   /limit|not available|temporarily|would exceed|maximum number|jobs are allowed|no suitable queues/i;
 
-/** For a submission that the system's own words say has failed. */
+/** Tells from the batch system's error message whether a job may have been made all the same. */
 export function failedSubmission(reason: string): Submission {
   if (IN_DOUBT.test(reason)) return { outcome: "unconfirmed", reason };
   return { outcome: "refused", reason, noCapacity: NO_CAPACITY.test(reason) };
@@ -18,7 +18,7 @@ export function notSent(reason: string): Submission {
   return { outcome: "refused", reason, noCapacity: false };
 }
 
-/** The name decides, since ids come round again, and another's job must never be taken for ours. */
+/** Matches jobs to requests by name. Ids are reused, and someone else's job must never be taken for ours. */
 export function matchJobs(requests: RequestHandle[], jobs: NamedJob[]): Map<string, BatchJob> {
   const wanted = new Map(requests.map(({ name, jobId }) => [name, jobId]));
   const found = new Map<string, BatchJob>();

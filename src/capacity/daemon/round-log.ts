@@ -1,8 +1,8 @@
 import { hasCode, messageOf } from "../../errors.js";
 import type { Log } from "../../support/log.js";
 
-/** Logs what holds round after round only when it begins. */
-export class Notices {
+/** Logs a message in the round where it first applies. While later rounds repeat it, it is logged as debug. */
+export class RoundLog {
   /** Whether anything has failed in this round. */
   hasFailed = false;
   readonly #log: Log;
@@ -15,7 +15,9 @@ export class Notices {
   }
 
   nextRound(): void {
-    [this.#before, this.#now, this.hasFailed] = [this.#now, new Set(), false];
+    this.#before = this.#now;
+    this.#now = new Set();
+    this.hasFailed = false;
   }
 
   say(level: keyof Log, key: string, text: string, fields: object = {}): void {
@@ -23,7 +25,7 @@ export class Notices {
     this.#now.add(key);
   }
 
-  /** Undefined if it fails. `what` completes "Cannot ...". */
+  /** Runs the work. If that fails, it logs why and returns undefined. `what` completes "Cannot ...". */
   async attempt<T>(what: string, work: () => Promise<T>): Promise<{ value: T } | undefined> {
     try {
       return { value: await work() };
@@ -36,7 +38,7 @@ export class Notices {
     }
   }
 
-  /** As `attempt`, for one of the few questions of every round. It also says when one is answered again. */
+  /** Like `attempt`, for a query that every round makes. It also logs when the query works again. */
   async ask<T>(what: string, work: () => Promise<T>): Promise<{ value: T } | undefined> {
     const answer = await this.attempt(what, work);
     if (!answer) this.#failing.add(what);
