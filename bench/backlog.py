@@ -12,7 +12,9 @@ def nap(number: int, seconds: float) -> int:
 
 
 def main() -> None:
-    address, seconds, count = sys.argv[1], float(sys.argv[2]), int(sys.argv[3])
+    address = sys.argv[1]
+    seconds = float(sys.argv[2])
+    count = int(sys.argv[3])
     with Client(address) as client:
         # All at once: a client that tops a backlog up cannot keep pace with 32 slots on a small machine.
         futures = [client.submit(nap, number, seconds) for number in range(count)]

@@ -15,7 +15,8 @@ const PRINT_USAGE = `data:text/javascript,process.on("exit", () => console.log(J
 const megabytes = (size: number, digits = 0): string => `${(size / 1e6).toFixed(digits)} MB`;
 
 async function measure(hosts: number, folder: string): Promise<string[]> {
-  const [log, page] = [join(folder, "tasks.jsonl"), `.cache/bench-report-${hosts}.html`];
+  const log = join(folder, "tasks.jsonl");
+  const page = `.cache/bench-report-${hosts}.html`;
   await pipeline(
     function* () {
       for (const record of madeUpLog({ tasks: TASKS, hosts, batches: 8, batchMinutes: 150 })) {

@@ -40,7 +40,8 @@ const SIZES = [4, 32, 8];
 const SPARE_TASKS = 200;
 const SUBMIT_MS = 300_000;
 const READ_MS = 100;
-const [BUSY_SHARE, WITHIN_SECONDS] = [0.9, 10];
+const BUSY_SHARE = 0.9;
+const WITHIN_SECONDS = 10;
 
 const bin = (name: string): string => join(process.cwd(), ".venv/scaler-newest/bin", name);
 const mean = (values: number[]): number => values.reduce((sum, value) => sum + value, 0) / values.length;
@@ -64,7 +65,8 @@ async function ask(home: string, name: string, ...args: string[]): Promise<Omit<
 }
 
 async function watch(home: string, seconds: number): Promise<Reading[]> {
-  const [readings, started] = [[] as Reading[], performance.now()];
+  const readings = [] as Reading[];
+  const started = performance.now();
   while (performance.now() - started < seconds * 1000) {
     readings.push({ ...(await ask(home, "status")), seconds: (performance.now() - started) / 1000 });
     await sleep(READ_MS, undefined, { signal: interrupted.signal });
@@ -121,7 +123,8 @@ async function measure(
         (await readFile(file, "utf8")).replace("\n", '\n[ "$1" != session ] || exit 1\n'),
       );
     }
-    const [scheduler, storage] = [await freeAddress(), await freeAddress()];
+    const scheduler = await freeAddress();
+    const storage = await freeAddress();
     start(bin("scaler_object_storage_server"), storage);
     start(bin("scaler_scheduler"), scheduler, "-osa", storage, "-ma", await freeAddress());
     for (let n = 0; n < bridges; n++) start("bin/soam-bridge.js", "cluster", scheduler, "Bench");

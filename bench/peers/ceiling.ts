@@ -9,7 +9,8 @@ import { deferred } from "../../dist/support/waits.js";
 
 const PICKLED_NONE = Buffer.from("80044e2e", "hex");
 
-const [tls, wait] = [{ verify: true }, { timeoutMs: 30_000 }];
+const tls = { verify: true };
+const wait = { timeoutMs: 30_000 };
 const address = parseAddress(process.argv[2] as string);
 const scheduler = await SchedulerLink.open({ address, tls }, newWorkerIdentity("ceiling"), wait);
 const objects = deferred<ObjectStore>();

@@ -2,7 +2,11 @@
 import { escapeXml } from "../../dist/profile/xml.js";
 import { type Figures, rounded } from "./figures.js";
 
-const [WIDTH, LABELS, BARS, ROW, MARGIN] = [740, 215, 440, 22, 14];
+const WIDTH = 740;
+const LABELS = 215;
+const BARS = 440;
+const ROW = 22;
+const MARGIN = 14;
 const OURS = /^(soam-bridge|Session|Pool)/;
 
 export function chart(figures: Figures, measures: string[], caption: string): string {

@@ -46,7 +46,9 @@ export function withCluster<T>(peer: Peer, use: (cluster: Cluster) => Promise<T>
   const python = programOf(peer, "python");
   return withGrid(peer, (grid) =>
     withPrograms(grid.env, async (start) => {
-      const [address, storage, monitor] = [await freeAddress(), await freeAddress(), await freeAddress()];
+      const address = await freeAddress();
+      const storage = await freeAddress();
+      const monitor = await freeAddress();
       const servers = [
         start(programOf(peer, "scaler_object_storage_server"), storage),
         start(programOf(peer, "scaler_scheduler"), address, "-osa", storage, "-ma", monitor),
@@ -68,7 +70,9 @@ export function withCluster<T>(peer: Peer, use: (cluster: Cluster) => Promise<T>
         hosts: treeCpuMs(grid.pid) - ownCpuMs(grid.pid),
       });
       const measure: Cluster["measure"] = async (workload, meanwhile) => {
-        const [before, read, started] = [cpuMs(), megabytesRead(grid.pid), performance.now()];
+        const before = cpuMs();
+        const read = megabytesRead(grid.pid);
+        const started = performance.now();
         if (workload.length > 0) client.say(JSON.stringify(workload));
         await meanwhile?.();
         const { seconds } =

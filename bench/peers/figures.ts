@@ -14,6 +14,7 @@ export interface Figure {
   most: number;
 }
 
+/** Collects the samples of every round, and gives their median and range. */
 export class Figures {
   /** By measure, and then by peer. */
   readonly samples: Record<string, Record<string, number[]>> = {};

@@ -64,7 +64,8 @@ try {
     trials.filter(({ peer }) => chosen?.includes(peer) ?? true),
     rounds,
   );
-  const [verdicts, caption] = [judge(figures), await describeMachine(rounds)];
+  const verdicts = judge(figures);
+  const caption = await describeMachine(rounds);
   console.log(table([["MEASURE", "PEER", "MEDIAN", "RANGE"], ...rowsOf(figures)]));
   console.log(table([["TARGET", "BOUND", "MEASURED", ""], ...verdicts.map(({ row }) => row)]));
   const charted = [SCALER_MEASURES.rate, SCALER_MEASURES.shared, SDK_MEASURES.rate(ECHO)];

@@ -7,18 +7,19 @@ import { killGroup } from "../../dist/support/programs.js";
 import { waitFor } from "../../dist/support/waits.js";
 
 const ANSWER_TIMEOUT_MS = 600_000;
-const LAST_WORDS_LENGTH = 4000;
+const OUTPUT_TAIL_LENGTH = 4000;
 
 const interrupted = new AbortController();
 for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => interrupted.abort());
 export const signal: AbortSignal = interrupted.signal;
 
+/** Runs one process of a benchmark, and exchanges lines with it. */
 export class Program {
   readonly #child: ChildProcess;
   readonly #name: string;
   readonly #lines: AsyncIterator<string>;
   readonly #ended: Promise<unknown>;
-  #lastWords = "";
+  #outputTail = "";
 
   constructor([file, ...args]: [string, ...string[]], env: NodeJS.ProcessEnv) {
     signal.throwIfAborted();
@@ -29,7 +30,7 @@ export class Program {
     this.#lines = createInterface(child.stdout)[Symbol.asyncIterator]();
     for (const stream of [child.stdout, child.stderr])
       stream.on("data", (chunk) => {
-        this.#lastWords = (this.#lastWords + chunk).slice(-LAST_WORDS_LENGTH);
+        this.#outputTail = (this.#outputTail + chunk).slice(-OUTPUT_TAIL_LENGTH);
       });
     child.stdin.on("error", () => killGroup(child));
   }
@@ -49,7 +50,7 @@ export class Program {
       const { done, value } = await waitFor(this.#lines.next(), this.#name, wait);
       if (done) {
         await this.stop();
-        throw new Error(`${this.#name} ended before its time:\n${this.#lastWords}`);
+        throw new Error(`${this.#name} ended before its time:\n${this.#outputTail}`);
       }
       if (value.startsWith("=> ")) return JSON.parse(value.slice(3)) as T;
     }

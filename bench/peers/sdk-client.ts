@@ -6,7 +6,9 @@ import type * as Tiny from "./tiny.js";
 
 type Workload = (count: number) => Promise<void>;
 
-const [name = "", count, window] = [process.argv[2], Number(process.argv[3]), Number(process.argv[4])];
+const name = process.argv[2] ?? "";
+const count = Number(process.argv[3]);
+const window = Number(process.argv[4]);
 const WARM_UP = 20_000;
 
 function check(isRight: boolean): void {

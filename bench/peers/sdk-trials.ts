@@ -12,7 +12,8 @@ export const SDK_MEASURES = {
   memory: (work: string) => `${work}: peak MB, client`,
   start: "One no-op's time, ms",
 };
-export const [ECHO, CALLS] = ["64-byte echo", "Tiny calls"];
+export const ECHO = "64-byte echo";
+export const CALLS = "Tiny calls";
 
 /** Pool.map's default. */
 const WINDOW = "256";

@@ -9,8 +9,11 @@ function targetsFor(figures: Figures): Target[] {
   const median = (measure: string, peer: string): number => figures.of(measure, peer).median;
   const ratio = (measure: string, peer: string, other: string): number =>
     median(measure, peer) / median(measure, other);
-  const [bridge, old] = ["soam-bridge", ["soam-bridge, 2.6.0", "Symphony worker, 2.6.0"]] as const;
-  const [map, longMap, submit] = ["Pool.map", "Pool.map, 1,000,000", "Session.submit"];
+  const bridge = "soam-bridge";
+  const old = ["soam-bridge, 2.6.0", "Symphony worker, 2.6.0"] as const;
+  const map = "Pool.map";
+  const longMap = "Pool.map, 1,000,000";
+  const submit = "Session.submit";
   return [
     ["No-ops, against the ceiling", ratio(M.rate, bridge, "ceiling"), "≥", 0.75],
     ["No-ops, against native workers", ratio(M.rate, bridge, "native workers"), "≥", 1.2],

@@ -1,18 +1,18 @@
-// How each kind of fault strikes, and is mended.
+// How each kind of fault is injected, and undone.
 import { setTimeout as sleep } from "node:timers/promises";
-import { kill, type Member } from "./family.js";
 import type { Fault, FaultKind } from "./plan.js";
+import { kill, type RunProcess } from "./processes.js";
 import type { LoopbackProxy } from "./proxy.js";
-import { HOSTS, type Rig } from "./rig.js";
+import { HOSTS, type Testbed } from "./testbed.js";
 
-export interface Blow {
+export interface InjectedFault {
   victim: string;
   /** Resolves once all that the run itself must put back is back. */
   mended?: Promise<void>;
 }
 
 /** Gives nothing if there is no victim just now. */
-type Strike = (rig: Rig, fault: Fault) => Blow | undefined;
+type Injector = (testbed: Testbed, fault: Fault) => InjectedFault | undefined;
 
 const LONGEST_LOSS_MS = 300;
 
@@ -21,24 +21,24 @@ function choose<T>(some: T[], { choice }: Fault): T | undefined {
 }
 
 /** Those of the present grid. An instance counts only once it has a Python, and so can have a task. */
-function workers({ family, gridPid }: Rig): { interpreter: Member; instance: Member }[] {
-  const members = family.members();
-  return members.flatMap((interpreter) => {
-    const instance = members.find(({ pid, parent }) => pid === interpreter.parent && parent === gridPid);
+function workers({ processes, gridPid }: Testbed): { interpreter: RunProcess; instance: RunProcess }[] {
+  const running = processes.list();
+  return running.flatMap((interpreter) => {
+    const instance = running.find(({ pid, parent }) => pid === interpreter.parent && parent === gridPid);
     return instance && interpreter.command.includes("soam_bridge_executor")
       ? [{ interpreter, instance }]
       : [];
   });
 }
 
-function killWorker(part: "interpreter" | "instance"): Strike {
-  return (rig, fault) => {
-    const victim = choose(workers(rig), fault)?.[part];
+function killWorker(part: "interpreter" | "instance"): Injector {
+  return (testbed, fault) => {
+    const victim = choose(workers(testbed), fault)?.[part];
     return victim && kill(victim.pid) ? { victim: `${victim.pid} on ${victim.host}` } : undefined;
   };
 }
 
-function cut(link: LoopbackProxy, { choice, downMs }: Fault, signal: AbortSignal): Blow | undefined {
+function cut(link: LoopbackProxy, { choice, downMs }: Fault, signal: AbortSignal): InjectedFault | undefined {
   if (!link.canBeCut) return undefined;
   const way = Math.floor(choice * 1000);
   const how = {
@@ -50,32 +50,32 @@ function cut(link: LoopbackProxy, { choice, downMs }: Fault, signal: AbortSignal
   return { victim: JSON.stringify(how), mended: link.cut(how, signal) };
 }
 
-export const STRIKES: Record<FaultKind, Strike> = {
+export const INJECTORS: Record<FaultKind, Injector> = {
   interpreter: killWorker("interpreter"),
   instance: killWorker("instance"),
 
-  host(rig, fault) {
-    const host = choose(workers(rig), fault)?.instance.host;
-    const killed = rig.family.members().filter((each) => host && each.host === host && kill(each.pid));
+  host(testbed, fault) {
+    const host = choose(workers(testbed), fault)?.instance.host;
+    const killed = testbed.processes.list().filter((each) => host && each.host === host && kill(each.pid));
     if (killed.length === 0) return undefined;
     // The local grid can do without only its last host. Any other is back at once.
     const stayAway = async (): Promise<void> => {
-      await rig.resize(HOSTS - 1);
-      await sleep(fault.downMs, undefined, { signal: rig.signal });
-      await rig.resize(HOSTS);
+      await testbed.resize(HOSTS - 1);
+      await sleep(fault.downMs, undefined, { signal: testbed.signal });
+      await testbed.resize(HOSTS);
     };
     const victim = `${killed.length} processes on ${host}`;
     return host?.endsWith(String(HOSTS)) ? { victim, mended: stayAway() } : { victim };
   },
 
-  grid(rig, { downMs }) {
-    const pid = rig.gridPid;
-    if (pid === undefined || !rig.family.members().some((each) => each.pid === pid && kill(pid)))
+  grid(testbed, { downMs }) {
+    const pid = testbed.gridPid;
+    if (pid === undefined || !testbed.processes.list().some((each) => each.pid === pid && kill(pid)))
       return undefined;
-    rig.gridPid = undefined;
+    testbed.gridPid = undefined;
     const restart = async (): Promise<void> => {
-      await sleep(downMs, undefined, { signal: rig.signal });
-      await rig.startGrid();
+      await sleep(downMs, undefined, { signal: testbed.signal });
+      await testbed.startGrid();
     };
     return { victim: String(pid), mended: restart() };
   },

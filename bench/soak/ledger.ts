@@ -1,4 +1,3 @@
-// What became of each task, by what the clients say and by what crossed the wire. No I/O happens here.
 import { createHash } from "node:crypto";
 import type { PlannedTask } from "./plan.js";
 
@@ -13,6 +12,7 @@ export type WireEvent = "task" | "result" | "canceled";
 
 const SHARED_REPEATS = 2 ** 16;
 
+/** Checks that each task is answered once and rightly, from what clients report and what crosses the wire. */
 export class Ledger {
   readonly counts = { ended: 0, right: 0, cancelled: 0, results: 0, sentAgain: 0, answeredAgain: 0 };
   readonly #tasks: PlannedTask[];
@@ -94,7 +94,8 @@ export class Ledger {
       how: this.#lastSeen(task, ids.get(task)),
     }));
     for (const { breach, task, how } of [...lost, ...this.#breaches]) {
-      const [number, id] = typeof task === "number" ? [task, ids.get(task)] : [this.#numbers.get(task), task];
+      const number = typeof task === "number" ? task : this.#numbers.get(task);
+      const id = typeof task === "number" ? ids.get(task) : task;
       lines[breach].push(`task ${number ?? "?"} (${id ?? "no id"}): ${how}`);
     }
     return lines;

@@ -8,8 +8,8 @@ import { messageOf } from "../../dist/errors.js";
 import { ignore } from "../../dist/support/waits.js";
 import { Ledger } from "./ledger.js";
 import { FEWEST_TASKS, makePlan } from "./plan.js";
-import { Rig } from "./rig.js";
 import { run } from "./run.js";
+import { Testbed } from "./testbed.js";
 import { type Findings, judge } from "./verdict.js";
 
 const MOST_TASKS = 1_000_000;
@@ -49,11 +49,12 @@ const folder = mkdtempSync(join(tmpdir(), "soam-soak-"));
 console.error(`== Seed ${seed}, ${tasks} tasks, logs in ${folder}`);
 const plan = makePlan(seed, tasks);
 const findings: Findings = { plan, ledger: new Ledger(plan.tasks), struck: [], samples: [], mishaps: [] };
-const [rig, started] = [new Rig(folder, over), performance.now()];
-await run(rig, findings).catch(rig.fail);
+const testbed = new Testbed(folder, over);
+const started = performance.now();
+await run(testbed, findings).catch(testbed.fail);
 if (over.signal.aborted) findings.mishaps.push(messageOf(over.signal.reason));
 over.abort();
-await rig.end();
+await testbed.end();
 
 const { report, failures } = judge(findings);
 console.log(

@@ -53,40 +53,45 @@ const WEIGHTS = { interpreter: 5, instance: 4, host: 2, grid: 1, "scheduler link
 const FEWEST_FAULTS = 10;
 
 /** Gives whole numbers from 0 up to, and not including, its argument. */
-type Dice = (sides: number) => number;
+type Random = (sides: number) => number;
 
-function diceOf(seed: number): Dice {
-  let [block, offset, blocks] = [Buffer.alloc(0), 0, 0];
+function seededRandom(seed: number): Random {
+  let block = Buffer.alloc(0);
+  let offset = 0;
+  let blocks = 0;
   return (sides) => {
-    if (offset === block.length)
-      [block, offset] = [createHash("sha512").update(`${seed}/${blocks++}`).digest(), 0];
+    if (offset === block.length) {
+      block = createHash("sha512").update(`${seed}/${blocks++}`).digest();
+      offset = 0;
+    }
     offset += 4;
     return Math.floor((block.readUInt32LE(offset - 4) / 2 ** 32) * sides);
   };
 }
 
-function planTask(number: number, roll: Dice): PlannedTask {
-  const [client, percent] = [roll(CLIENTS), roll(100)];
+function planTask(number: number, random: Random): PlannedTask {
+  const client = random(CLIENTS);
+  const percent = random(100);
   // Half of the cancels aim at the bridge's queue, and half at the moments on the grid and just after.
   if (percent < 3) {
-    const lead = roll(2) ? roll(WINDOW) : roll(20) - 10;
-    return { kind: "sleep", detail: roll(40), client, cancelAt: Math.max(number - lead, 0) };
+    const lead = random(2) ? random(WINDOW) : random(20) - 10;
+    return { kind: "sleep", detail: random(40), client, cancelAt: Math.max(number - lead, 0) };
   }
-  if (percent < 13) return { kind: "sleep", detail: 1 + roll(20), client };
+  if (percent < 13) return { kind: "sleep", detail: 1 + random(20), client };
   if (percent < 18) return { kind: "raise", detail: 0, client };
   if (percent < 23)
-    return { kind: "shared", detail: Math.floor(number / TASKS_PER_SHARED_ARGUMENT) + roll(2), client };
+    return { kind: "shared", detail: Math.floor(number / TASKS_PER_SHARED_ARGUMENT) + random(2), client };
   return { kind: "echo", detail: 0, client };
 }
 
-function planFaults(tasks: number, roll: Dice): Fault[] {
+function planFaults(tasks: number, random: Random): Fault[] {
   const fault = (kind: FaultKind, before: number): Fault => ({
     kind,
-    at: WINDOW + roll(before - WINDOW),
+    at: WINDOW + random(before - WINDOW),
     delayMs: 0,
-    choice: roll(1000) / 1000,
+    choice: random(1000) / 1000,
     // Only an outage of over 3 s makes the bridge hand its tasks back.
-    downMs: roll(kind === "grid" ? 4000 : 1000),
+    downMs: random(kind === "grid" ? 4000 : 1000),
   });
   const kinds = Object.keys(WEIGHTS) as (keyof typeof WEIGHTS)[];
   const deck = kinds.flatMap((kind) => Array<FaultKind>(WEIGHTS[kind]).fill(kind));
@@ -94,16 +99,16 @@ function planFaults(tasks: number, roll: Dice): Fault[] {
   for (let n = 0; n < Math.ceil(tasks / TASKS_PER_BRIDGE_KILL); n++)
     faults.push(fault("bridge", tasks * BRIDGE_KILLS_UNTIL));
   for (let n = 0; n < Math.max(FEWEST_FAULTS, tasks / TASKS_PER_FAULT); n++) {
-    const next = fault(kinds[n] ?? (deck[roll(deck.length)] as FaultKind), tasks - QUIET_TAIL);
+    const next = fault(kinds[n] ?? (deck[random(deck.length)] as FaultKind), tasks - QUIET_TAIL);
     // One in four comes while another is still being mended.
-    const leader = roll(4) === 0 ? faults[roll(faults.length)] : undefined;
-    faults.push(leader ? { ...next, at: leader.at, delayMs: roll(200) } : next);
+    const leader = random(4) === 0 ? faults[random(faults.length)] : undefined;
+    faults.push(leader ? { ...next, at: leader.at, delayMs: random(200) } : next);
   }
   return faults.sort((a, b) => a.at - b.at);
 }
 
 export function makePlan(seed: number, tasks: number): Plan {
-  const roll = diceOf(seed);
-  const faults = planFaults(tasks, roll);
-  return { faults, tasks: Array.from({ length: tasks }, (_, number) => planTask(number, roll)) };
+  const random = seededRandom(seed);
+  const faults = planFaults(tasks, random);
+  return { faults, tasks: Array.from({ length: tasks }, (_, number) => planTask(number, random)) };
 }

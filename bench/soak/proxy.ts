@@ -1,4 +1,3 @@
-// A loopback proxy whose connections can be read and cut.
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -38,6 +37,7 @@ export async function freePort(): Promise<number> {
 
 export const addressOf = (port: number): string => `tcp://${HOST}:${port}`;
 
+/** Forwards connections on loopback, and lets the run read and cut them. */
 export class LoopbackProxy {
   readonly #listener = createServer({ noDelay: true, allowHalfOpen: true }, (caller) => this.#accept(caller));
   readonly #pairs = new Set<Pair>();

@@ -1,13 +1,13 @@
-// Feeds a plan's tasks and cancels to the clients, and lets its faults loose.
+// Feeds a plan's tasks and cancels to the clients, and injects its faults.
 import { appendFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ignore } from "../../dist/support/waits.js";
-import { STRIKES } from "./faults.js";
+import { INJECTORS } from "./faults.js";
 import { CLIENTS, type PlannedTask, WINDOW } from "./plan.js";
-import { type Rig, scalerProgram } from "./rig.js";
+import { scalerProgram, type Testbed } from "./testbed.js";
 import type { Findings } from "./verdict.js";
 
 type Report = { number: number; id: string } | { number: number; outcome: string };
@@ -21,13 +21,21 @@ const FEWEST_TASKS_PER_SAMPLE = 40;
 const PROGRESS_LINES = 10;
 
 /** Resolves once every task has ended. */
-async function feed(rig: Rig, { plan: { tasks }, ledger }: Findings, mending: Mending): Promise<void> {
+async function feed(
+  testbed: Testbed,
+  { plan: { tasks }, ledger }: Findings,
+  mending: Mending,
+): Promise<void> {
   const cancels = tasks
     .flatMap(({ cancelAt }, number) => (cancelAt === undefined ? [] : [{ number, cancelAt }]))
     .sort((a, b) => b.cancelAt - a.cancelAt);
   const tasksPerSample = Math.max(FEWEST_TASKS_PER_SAMPLE, Math.floor(tasks.length / SAMPLES));
-  const stalled = setTimeout(() => rig.fail(new Error(`No task ended for ${STALL_MS / 1000} s.`)), STALL_MS);
-  let [next, sampleAt] = [0, 0];
+  const stalled = setTimeout(
+    () => testbed.fail(new Error(`No task ended for ${STALL_MS / 1000} s.`)),
+    STALL_MS,
+  );
+  let next = 0;
+  let sampleAt = 0;
 
   const order = (number: number, verb: string): void => {
     const { client, detail } = tasks[number] as PlannedTask;
@@ -51,7 +59,7 @@ async function feed(rig: Rig, { plan: { tasks }, ledger }: Findings, mending: Me
       stalled.refresh();
       // Answers still reach the clients during an outage, when the bridge has fewer threads and descriptors.
       if (ended >= sampleAt && mending.size === 0) {
-        rig.bridge.sample(ended);
+        testbed.bridge.sample(ended);
         sampleAt = ended + tasksPerSample;
       }
       if (ended % Math.ceil(tasks.length / PROGRESS_LINES) === 0)
@@ -60,58 +68,62 @@ async function feed(rig: Rig, { plan: { tasks }, ledger }: Findings, mending: Me
     }
   };
   const clients = Array.from({ length: CLIENTS }, (_, index) => {
-    const argv = [scalerProgram("python"), "bench/soak/client.py", rig.links.clients.address];
-    const client = rig.keep(`client-${index}`, argv, "pipes");
+    const argv = [scalerProgram("python"), "bench/soak/client.py", testbed.links.clients.address];
+    const client = testbed.keep(`client-${index}`, argv, "pipes");
     client.stdin?.on("error", ignore);
     createInterface(client.stdout as Readable).on("line", (line) => {
       try {
-        if (!rig.signal.aborted) onReport(JSON.parse(line) as Report);
+        if (!testbed.signal.aborted) onReport(JSON.parse(line) as Report);
       } catch (error) {
-        rig.fail(error);
+        testbed.fail(error);
       }
     });
     return client;
   });
 
   try {
-    await rig.until(() => rig.bridge.hasJoined);
+    await testbed.until(() => testbed.bridge.hasJoined);
     topUp();
-    await rig.until(() => ledger.counts.ended === tasks.length);
+    await testbed.until(() => ledger.counts.ended === tasks.length);
   } finally {
     clearTimeout(stalled);
   }
 }
 
-/** Each fault waits for a victim, so one that follows another strikes as soon as that has one again. */
-async function disturb(rig: Rig, { plan, ledger, struck }: Findings, mending: Mending): Promise<void> {
+/** Each fault waits until it has a victim, so one that follows another comes as soon as the victim is back. */
+async function injectFaults(
+  testbed: Testbed,
+  { plan, ledger, struck }: Findings,
+  mending: Mending,
+): Promise<void> {
   for (const fault of plan.faults) {
-    await rig.until(() => ledger.counts.ended >= fault.at);
-    await sleep(fault.delayMs, undefined, { signal: rig.signal });
-    await rig.until(() => {
+    await testbed.until(() => ledger.counts.ended >= fault.at);
+    await sleep(fault.delayMs, undefined, { signal: testbed.signal });
+    await testbed.until(() => {
       if (ledger.outstanding === 0) return true;
-      const blow = STRIKES[fault.kind](rig, fault);
-      if (!blow) return false;
+      const injected = INJECTORS[fault.kind](testbed, fault);
+      if (!injected) return false;
       struck.push(fault.kind);
-      const { mended } = blow;
+      const { mended } = injected;
       if (mended) {
         mending.add(mended);
-        mended.then(() => mending.delete(mended), rig.fail);
+        mended.then(() => mending.delete(mended), testbed.fail);
       }
-      const line = `${new Date().toISOString()} after ${ledger.counts.ended} tasks, ${fault.kind}: ${blow.victim}\n`;
-      appendFileSync(join(rig.family.folder, "faults.log"), line);
+      const line = `${new Date().toISOString()} after ${ledger.counts.ended} tasks, ${fault.kind}: ${injected.victim}\n`;
+      appendFileSync(join(testbed.processes.folder, "faults.log"), line);
       return true;
     });
   }
   await Promise.all(mending);
 }
 
-export async function run(rig: Rig, findings: Findings): Promise<void> {
-  await rig.start(findings.ledger);
+export async function run(testbed: Testbed, findings: Findings): Promise<void> {
+  await testbed.start(findings.ledger);
   const mending: Mending = new Set();
   try {
-    await Promise.all([feed(rig, findings, mending), disturb(rig, findings, mending)]);
+    await Promise.all([feed(testbed, findings, mending), injectFaults(testbed, findings, mending)]);
   } finally {
-    findings.samples = rig.bridge.samples;
+    findings.samples = testbed.bridge.samples;
   }
-  await rig.stop();
+  await testbed.stop();
 }

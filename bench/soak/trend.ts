@@ -39,7 +39,8 @@ export function judgeTrends(samples: Sample[]): Trend[] {
     const values = samples.filter(({ tasks }) => tasks >= from).map((sample) => sample[of]);
     if (values.length < FEWEST_SAMPLES) return { name, allowed };
     const third = Math.floor(values.length / 3);
-    const [early, late] = [level(values.slice(0, third)), level(values.slice(-third))];
+    const early = level(values.slice(0, third));
+    const late = level(values.slice(-third));
     return { name, allowed, levels: { early, late, isFlat: late - early <= allowed } };
   });
 }

@@ -51,7 +51,8 @@ export function judge({ plan, ledger, struck, samples, mishaps }: Findings): {
       if (plan.tasks.length >= FULL_RUN) failures.push(`Too few samples to judge the bridge's ${name}.`);
       return [name, "-", "-", allowed, "too short to judge"];
     }
-    const [early, late] = [figure(levels.early), figure(levels.late)];
+    const early = figure(levels.early);
+    const late = figure(levels.late);
     if (!levels.isFlat) failures.push(`The bridge's ${name} grew from ${early} to ${late}.`);
     return [name, early, late, allowed, levels.isFlat ? "flat" : "GREW"];
   });

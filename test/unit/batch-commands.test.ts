@@ -47,7 +47,8 @@ describe.each([
 ])("%s", (system, started) => {
   test("a job is submitted, followed and cancelled", async () => {
     const fake = useFakePbs(system);
-    const [provider, request] = [await providerOf(system), requestOf()];
+    const provider = await providerOf(system);
+    const request = requestOf();
     expect(await provider.look(request)).toEqual({ state: "absent" });
     expect(await provider.submit(request, never)).toEqual({ outcome: "accepted", jobId: "1.server" });
     expect(fake.read().script).toBe(provider.script(request).toString());
@@ -71,7 +72,9 @@ describe.each([
 
   test("a refusal is told from a lost reply, and a server that is down from an empty one", async () => {
     const fake = useFakePbs(system, { losesReplies: true, keepsNoHistory: true });
-    const [provider, request, queue] = [await providerOf(system), requestOf(), queueOf(system)];
+    const provider = await providerOf(system);
+    const request = requestOf();
+    const queue = queueOf(system);
     const astray = await providerOf(system, SLEEPER, { queue: "bach" });
     expect(await astray.submit(request, never)).toMatchObject({ outcome: "refused", noCapacity: false });
     expect(await queue.demand()).toEqual({ pending: [], ignored: [] });
@@ -233,7 +236,8 @@ describe.each(["slurm", "sge", "torque", "pbs"])("when the commands of %s go wro
   ])("%s is no empty queue, and leaves a submission unconfirmed", async (body, message) => {
     useAll(body);
     const limit = body.includes("sleep") ? { timeout_seconds: 0.05 } : {};
-    const [queue, provider] = [queueOf(system, limit), await providerOf(system, SLEEPER, limit)];
+    const queue = queueOf(system, limit);
+    const provider = await providerOf(system, SLEEPER, limit);
     for (const ask of [queue.demand, queue.members, () => provider.look(requestOf())])
       await expect(ask()).rejects.toThrow(message);
     expect(await provider.submit(requestOf(), never)).toMatchObject({ outcome: "unconfirmed" });

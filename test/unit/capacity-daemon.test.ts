@@ -420,7 +420,8 @@ describe("handing back", () => {
 
   test("a stop lets submissions that are under way end, and sends no more", async () => {
     const world = Object.assign(new World(), { waiting: 100 });
-    const [stop, slow] = [new AbortController(), deferred()];
+    const stop = new AbortController();
+    const slow = deferred();
     const { rounds, log } = world.daemon({ policy: { maxHosts: 10 } });
     world.instead.submit = (submit) => slow.promise.then(submit);
     const running = runRounds(rounds, pace(log, { stop: stop.signal }), false);

@@ -84,8 +84,11 @@ describe("the input policy", () => {
   });
 
   it.each([2, 3, 4, 32])("warms all of %i instances that take calls in turn", (instances) => {
-    const [policy, warm, one] = [new InputPolicy(), new Set(), [large("a")]];
-    let [turn, carried] = [0, 0];
+    const policy = new InputPolicy();
+    const warm = new Set();
+    const one = [large("a")];
+    let turn = 0;
+    let carried = 0;
     for (let call = 0; call < 50 * instances; call++) {
       for (let attempt = policy.first(one), count = 1; ; count++) {
         const instance = String(turn++ % instances);

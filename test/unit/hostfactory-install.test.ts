@@ -10,7 +10,8 @@ const TYPE = '[policy]\nmax_hosts = 2\n[[host_types]]\nname = "c4"\ncores = 4\nm
 const PROVIDER = `${TYPE}[provider]\nsystem = "slurm"\ntemplate = "symphony-host"\nvalues = { egoTop = "/opt/ego" }\n`;
 const DEMAND = `${TYPE}[demand]\nsystem = "slurm"\n`;
 const REQUESTOR = `${DEMAND}[hostfactory]\nprovider = "cloud"\n`;
-const [INSTANCES, PLUGINS] = ["providers/hostProviders.json", "providerplugins/hostProviderPlugins.json"];
+const INSTANCES = "providers/hostProviders.json";
+const PLUGINS = "providerplugins/hostProviderPlugins.json";
 const theirs = { name: "cloud", enabled: 1, plugin: "vendor", note: ["é", { kept: true }] };
 
 /** A made-up site that has a provider already. */

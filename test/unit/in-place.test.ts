@@ -7,12 +7,11 @@ const isJoined = ({ bytes }, parts) => bytes.equals(Buffer.concat(parts));
 
 it("builds one message at a time round a large part, and leaves that part and an earlier message alone", () => {
   const large = allocateWithRoom(SIZE).fill("x");
-  const [first, second, third] = [
-    around(large, "one", "end"),
-    around(large, "second", "!"),
-    around(large, "3"),
-  ];
-  const [inPlace, copied] = [joinParts(first), joinParts(second)];
+  const first = around(large, "one", "end");
+  const second = around(large, "second", "!");
+  const third = around(large, "3");
+  const inPlace = joinParts(first);
+  const copied = joinParts(second);
   expect([inPlace, copied].map(({ bytes }) => bytes.buffer === large.buffer)).toEqual([true, false]);
   expect([isJoined(inPlace, first), isJoined(copied, second)]).toEqual([true, true]);
   inPlace.release();

@@ -105,12 +105,15 @@ it("owes each delivery exactly one answer, in any order of events", () => {
   );
   fc.assert(
     fc.property(fc.array(step, { maxLength: 80, size: "max" }), (steps) => {
-      const [ledger, owed, attempts] = [new Ledger(), new Set(), []];
+      const ledger = new Ledger();
+      const owed = new Set();
+      const attempts = [];
       const answer = () => {
         for (const sent of answers(ledger)) expect(owed.delete(sent[0])).toBe(true);
       };
       for (const [event, n] of steps) {
-        const [name, index] = [String(n), n % Math.max(attempts.length, 1)];
+        const name = String(n);
+        const index = n % Math.max(attempts.length, 1);
         if (event === "add") owed.add(name) && ledger.add(task(name, n % 2));
         else if (event === "start" && ledger.queued > 0) attempts.push(ledger.start());
         else if (event === "send" && attempts[index]?.signal.aborted === false)

@@ -22,7 +22,8 @@ it("reads soamview again after a passing fault, but never again with a password 
     "Risk",
     { warn() {} },
   );
-  const [attempts, clock] = [vi.spyOn(Commands.prototype, "attempt"), vi.spyOn(performance, "now")];
+  const attempts = vi.spyOn(Commands.prototype, "attempt");
+  const clock = vi.spyOn(performance, "now");
   const seen = [];
   for (password of ["passing", "passing", "wrong", "wrong", "right"]) {
     clock.mockReturnValue(seen.length * 60_000);

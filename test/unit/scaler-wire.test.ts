@@ -95,7 +95,8 @@ print(json.dumps(${body}))`;
   });
 
   it("writes what the scheduler and client read", async () => {
-    const [taskId, objectId] = [Buffer.alloc(16, 1), Buffer.alloc(32, 2)];
+    const taskId = Buffer.alloc(16, 1);
+    const objectId = Buffer.alloc(32, 2);
     const beat = {
       queueSize: 1,
       queuedTasks: 2,
@@ -257,7 +258,7 @@ describe("the transport", () => {
           ),
         );
         const stream = Buffer.concat([greeting, ...sent.map(framed)]);
-        for (let [at, turn] = [0, 0]; at < stream.length; turn++) {
+        for (let at = 0, turn = 0; at < stream.length; turn++) {
           const end = at + cuts[turn % cuts.length];
           reader.push(stream.subarray(at, end));
           at = end;

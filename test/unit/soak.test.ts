@@ -91,7 +91,8 @@ describe("the ledger", () => {
 /** A life of 75,000 tasks, in which the caches fill. */
 const life = (change = () => ({})) =>
   Array.from({ length: 150 }, (_, n) => {
-    const [tasks, cache] = [n * 500, Math.min(n, 40)];
+    const tasks = n * 500;
+    const cache = Math.min(n, 40);
     const sample = { tasks, liveMiB: 20 + cache, residentMiB: 90 + cache, descriptors: 25, threads: 15 };
     return { ...sample, ...change(sample, n) };
   });

@@ -27,7 +27,9 @@ test("a job is submitted under our name, followed, and cancelled", async () => {
 
   Object.assign(nersc.jobs[0], { state: "RUNNING", nodelist: "nid[004567-004568]", time: "1-02:03:04" });
   const handle = { name: request.name, jobId: "100" };
-  const [before, job, after] = [Date.now(), await provider.look(handle), Date.now()];
+  const before = Date.now();
+  const job = await provider.look(handle);
+  const after = Date.now();
   expect(job).toMatchObject({ state: "running", node: "nid004567" });
   expect(job.startedAt + 93_784).toBeGreaterThanOrEqual(Math.floor(before / 1000));
   expect(job.startedAt + 93_784).toBeLessThanOrEqual(after / 1000);

@@ -213,7 +213,9 @@ describe("batches", () => {
         fc.integer({ min: 1, max: 5 }),
         shares,
         async (length, concurrency, started) => {
-          let [turn, running, most] = [0, 0, 0];
+          let turn = 0;
+          let running = 0;
+          let most = 0;
           const run = async (inputs) => {
             most = Math.max(most, ++running);
             await new Promise(setImmediate);

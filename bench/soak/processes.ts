@@ -1,4 +1,3 @@
-// The processes of one run: those that it starts, and all that descend from them.
 import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync, readdirSync, readFileSync } from "node:fs";
@@ -7,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { errnoOf } from "../../dist/errors.js";
 import { describeExit, killGroup, readProcessIds } from "../../dist/support/programs.js";
 
-export interface Member {
+export interface RunProcess {
   pid: number;
   parent: number;
   command: string;
@@ -27,7 +26,8 @@ export function kill(pid: number): boolean {
   }
 }
 
-export class Family {
+/** Starts the processes of one run, and finds and ends all that descend from them. */
+export class RunProcesses {
   readonly folder: string;
   readonly #env: NodeJS.ProcessEnv;
   readonly #children = new Set<ChildProcess>();
@@ -62,7 +62,7 @@ export class Family {
       throw new Error(`${argv.join(" ")} ${describeExit(status, killedBy)}. See ${name}.log.`);
   }
 
-  members(): Member[] {
+  list(): RunProcess[] {
     return readdirSync("/proc").flatMap((name) => {
       const pid = Number(name);
       if (!pid) return [];
@@ -81,9 +81,9 @@ export class Family {
   }
 
   /** Waits for those that match to go, and returns any that stay. */
-  async stragglers(find: (members: Member[]) => Member[]): Promise<Member[]> {
+  async leftovers(find: (running: RunProcess[]) => RunProcess[]): Promise<RunProcess[]> {
     for (const deadline = performance.now() + END_MS; ; await sleep(POLL_MS)) {
-      const left = find(this.members());
+      const left = find(this.list());
       if (left.length === 0 || performance.now() > deadline) return left;
     }
   }
@@ -91,6 +91,6 @@ export class Family {
   async end(): Promise<void> {
     this.#isEnded = true;
     for (const child of this.#children) killGroup(child);
-    await this.stragglers((members) => members.filter(({ pid }) => kill(pid)));
+    await this.leftovers((running) => running.filter(({ pid }) => kill(pid)));
   }
 }

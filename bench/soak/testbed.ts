@@ -1,4 +1,3 @@
-// Sets up a local grid, Scaler's servers, the proxies and the bridge.
 import type { ChildProcess } from "node:child_process";
 import { connect } from "node:net";
 import { join } from "node:path";
@@ -8,8 +7,8 @@ import { gridEnvironment } from "../../dist/local/home.js";
 import { askGrid } from "../../dist/local/remote.js";
 import { describeExit } from "../../dist/support/programs.js";
 import { Bridge } from "./bridge.js";
-import { Family } from "./family.js";
 import type { Ledger } from "./ledger.js";
+import { RunProcesses } from "./processes.js";
 import { addressOf, freePort, LoopbackProxy } from "./proxy.js";
 import { tapOf } from "./wire.js";
 
@@ -32,8 +31,9 @@ function isListening(port: number): Promise<boolean> {
   });
 }
 
-export class Rig {
-  readonly family: Family;
+/** Sets up and stops a local grid, Scaler's servers, the proxies and the bridge. */
+export class Testbed {
+  readonly processes: RunProcesses;
   /** Fires when the run is over, for whatever reason. */
   readonly signal: AbortSignal;
   readonly fail: (error: unknown) => void;
@@ -51,7 +51,7 @@ export class Rig {
       ([name]) => name === "SOAM_BRIDGE_CACHE" || !/^(SOAM|SCALER)_/.test(name),
     );
     const env = { ...Object.fromEntries(inherited), SOAM_BRIDGE_STATE: join(folder, "state") };
-    this.family = new Family(folder, gridEnvironment(this.#home, env));
+    this.processes = new RunProcesses(folder, gridEnvironment(this.#home, env));
     this.signal = over.signal;
     this.fail = (error) => over.abort(error);
   }
@@ -69,14 +69,14 @@ export class Rig {
     };
     const args = [CLI, "cluster", this.links.scheduler.address, APPLICATION, "--heartbeat-interval", "1"];
     args.push("--object-storage-address", this.links.storage.address);
-    args.push("--task-log", join(this.family.folder, "tasks.jsonl"));
-    this.bridge = new Bridge(this.family, args, this.signal, this.fail);
+    args.push("--task-log", join(this.processes.folder, "tasks.jsonl"));
+    this.bridge = new Bridge(this.processes, args, this.signal, this.fail);
     this.bridge.start();
   }
 
   /** Starts a program that must last the whole run. */
   keep(name: string, argv: string[], talk?: "pipes"): ChildProcess {
-    return this.family
+    return this.processes
       .start(name, argv, talk)
       .on("exit", (status, signal) =>
         this.fail(new Error(`The ${name} ${describeExit(status, signal)}. See ${name}.log.`)),
@@ -97,13 +97,13 @@ export class Rig {
   async stop(): Promise<void> {
     await this.bridge.stop();
     await this.#cli("local", "stop", "--dir", this.#home);
-    const left = await this.family.stragglers((all) => all.filter(({ parent }) => parent !== process.pid));
+    const left = await this.processes.leftovers((all) => all.filter(({ parent }) => parent !== process.pid));
     if (left.length > 0)
       throw new Error(`Processes were left behind: ${left.map(({ command }) => command).join("; ")}`);
   }
 
   async end(): Promise<void> {
-    await this.family.end();
+    await this.processes.end();
     for (const link of Object.values(this.links ?? {})) link.close();
   }
 
@@ -131,7 +131,7 @@ export class Rig {
   }
 
   #cli(...args: string[]): Promise<void> {
-    return this.family.run("commands", [process.execPath, CLI, ...args], this.signal);
+    return this.processes.run("commands", [process.execPath, CLI, ...args], this.signal);
   }
 
   async #ask(name: string, ...args: string[]): Promise<string | undefined> {
