@@ -20,12 +20,12 @@ function choose<T>(some: T[], { choice }: Fault): T | undefined {
   return some[Math.floor(choice * some.length)];
 }
 
-/** Those of the present grid. An instance counts only once it has a Python, and so can have a task. */
+/** The workers of the present grid. An instance counts only once it has a Python, and so can have a task. */
 function workers({ processes, gridPid }: Testbed): { interpreter: RunProcess; instance: RunProcess }[] {
   const running = processes.list();
   return running.flatMap((interpreter) => {
     const instance = running.find(({ pid, parent }) => pid === interpreter.parent && parent === gridPid);
-    return instance && interpreter.command.includes("soam_bridge_executor")
+    return instance && interpreter.command.includes("soam_bridge_interpreter_main")
       ? [{ interpreter, instance }]
       : [];
   });
