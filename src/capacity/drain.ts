@@ -1,7 +1,7 @@
 // Empties closed hosts on a system where closing is not enough. Symphony goes on giving a closed host tasks for as
 // long as an application holds its slots, so they must be reclaimed, which puts its running tasks back in the queue.
 import { z } from "zod";
-import { isBusy, type Member } from "./model.js";
+import { type ClusterMember, isBusy } from "./model.js";
 import { type Policy, retirementLead } from "./planner/policy.js";
 
 /** How long EGO allows for a reclaimed slot's return. */
@@ -47,9 +47,9 @@ export function dueBeforeWalltime(
   };
 }
 
-const isEmpty = (member: Member): boolean => !isBusy(member) && member.tasks !== undefined;
+const isEmpty = (member: ClusterMember): boolean => !isBusy(member) && member.tasks !== undefined;
 
-function remember(drain: Drain, { tasks }: Member, now: number): Drain {
+function remember(drain: Drain, { tasks }: ClusterMember, now: number): Drain {
   if (!tasks) return { ...drain, hiddenSince: drain.hiddenSince ?? now };
   const running = new Set(tasks);
   const finishing = drain.finishing?.filter((task) => running.has(task)) ?? tasks;
@@ -59,7 +59,7 @@ function remember(drain: Drain, { tasks }: Member, now: number): Drain {
 /** `before` is what was remembered before this look. Undefined if it is to be left for now. */
 function whyReclaim(
   before: Drain,
-  member: Member,
+  member: ClusterMember,
   lifetime: Lifetime,
   timing: RoundTiming,
 ): string | undefined {
@@ -81,7 +81,7 @@ function whyReclaim(
 
 function mayGo(
   { reclaimedAt, hiddenSince }: Drain,
-  member: Member,
+  member: ClusterMember,
   lifetime: Lifetime,
   timing: RoundTiming,
 ): boolean {
@@ -95,7 +95,7 @@ function mayGo(
 export interface DrainContext<Host> {
   timing: RoundTiming;
   /** As of the latest listing. */
-  memberOf(host: Host): Member | undefined;
+  memberOf(host: Host): ClusterMember | undefined;
   lifetimeOf(host: Host): Lifetime;
   /** False if it failed. */
   reclaim(host: Host, reason: string): Promise<boolean>;

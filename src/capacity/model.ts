@@ -39,7 +39,7 @@ export interface DemandSource {
 }
 
 /** A host as the system that gives it work sees it. */
-export interface Member {
+export interface ClusterMember {
   name: string;
   /** `closed` gets no new work, unless its system has `reclaim`. `unavailable` has not joined yet, or has stopped answering. */
   state: "open" | "closed" | "unavailable";
@@ -52,19 +52,19 @@ export interface Member {
   tasks?: string[] | undefined;
 }
 
-export function isBusy(member: Member | undefined): boolean {
+export function isBusy(member: ClusterMember | undefined): boolean {
   return member !== undefined && (member.usedCores > 0 || (member.usedGpus ?? 0) > 0);
 }
 
 /** Whether a host can go without costing a task: it never joined, has gone, or was seen closed and idle. */
-export function isDrained(member: Member | undefined): boolean {
+export function isDrained(member: ClusterMember | undefined): boolean {
   return !member || member.state === "unavailable" || (member.state === "closed" && !isBusy(member));
 }
 
 /** The system that borrowed hosts join: Symphony, Scaler or a batch cluster. Every call may be repeated. */
-export interface Membership {
+export interface ClusterMembership {
   /** Rejects if the query fails. */
-  list(signal: AbortSignal): Promise<Member[]>;
+  list(signal: AbortSignal): Promise<ClusterMember[]>;
   /** Stops new work from reaching the host or, if there is `reclaim`, at least new claims on it. */
   close(host: string, signal: AbortSignal): Promise<void>;
   /** For a system whose closed hosts go on taking work. Closes the host, and has its tasks run again elsewhere. */
@@ -83,7 +83,7 @@ export interface HostRequest {
   type: HostType;
 }
 
-export type Submission =
+export type JobSubmission =
   | { outcome: "accepted"; jobId: string }
   /** Certainly no job was made. */
   | { outcome: "refused"; reason: string; noCapacity: boolean }
@@ -110,7 +110,7 @@ export interface HostProvider {
   /** The batch script that `submit` would send. It changes nothing, and throws if the template is wrong. */
   script(request: HostRequest): Buffer;
   /** Sends it once. Never rejects: doubt is the outcome `unconfirmed`. */
-  submit(request: HostRequest, signal: AbortSignal): Promise<Submission>;
+  submit(request: HostRequest, signal: AbortSignal): Promise<JobSubmission>;
   /** Has an entry for each request, by name. Rejects if the query fails. */
   inspect(requests: RequestHandle[], signal: AbortSignal): Promise<Map<string, BatchJob>>;
   /** Only `inspect` shows that a job has gone. A job that has already ended is no error. */

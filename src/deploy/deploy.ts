@@ -1,8 +1,8 @@
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { SoamError } from "../errors.js";
+import { isAdded, withAddedService } from "../profile/added-service.js";
 import { coldStartWarning } from "../profile/cold-starts.js";
 import { digestOfProfile } from "../profile/compare.js";
-import { graftService, isAdded } from "../profile/graft.js";
 import { readProfile } from "../profile/read.js";
 import { findApplication } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
@@ -38,7 +38,7 @@ export async function deploy(
   const edition = editionOf(commands.install);
   const xml =
     isAddition && previous
-      ? graftService(previous.xml, release.xml, RUNNER_SESSION_TYPE)
+      ? withAddedService(previous.xml, release.xml, RUNNER_SESSION_TYPE)
       : keepWarm(release, edition);
   const options = isAddition ? { ...given, service: readProfile(release.xml).services[0]?.name } : given;
   const profile = readProfile(xml);

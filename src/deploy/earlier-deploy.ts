@@ -1,6 +1,6 @@
 // What a new deploy takes over from the one that is registered.
 import { invalid, messageOf } from "../errors.js";
-import { isAdded } from "../profile/graft.js";
+import { isAdded } from "../profile/added-service.js";
 import type { Service } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import { PROFILE_SECTION } from "../profile/sections.js";

@@ -1,6 +1,6 @@
 // Works out which settings of the registered profile a new deploy keeps. Pure.
 // They are those that earlier deploys were given, and whatever else differs from the built-in template.
-import { isAdded } from "../profile/graft.js";
+import { isAdded } from "../profile/added-service.js";
 import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";

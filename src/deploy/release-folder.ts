@@ -4,7 +4,7 @@ import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promi
 import { join } from "node:path";
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { invalid, messageOf, type SoamError } from "../errors.js";
-import { graftService } from "../profile/graft.js";
+import { withAddedService } from "../profile/added-service.js";
 import { isPackageName, packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
@@ -60,7 +60,8 @@ export async function writeRelease(
     throw invalid(`The profile of --into is ${readProfile(base).application}'s. Give ${application}'s.`);
   const archive = made ? made.name + ARCHIVE_ENDING.exec(made.archive)?.[0] : null;
   const texts = new Map([[PROFILE, xml]]);
-  if (base !== undefined) texts.set(BEFORE, base).set(AFTER, graftService(base, xml, RUNNER_SESSION_TYPE));
+  if (base !== undefined)
+    texts.set(BEFORE, base).set(AFTER, withAddedService(base, xml, RUNNER_SESSION_TYPE));
   const scripts = await adminScripts({
     APP: application,
     CONSUMER: readProfile(base ?? xml).consumer,

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { invalid, SoamError } from "../errors.js";
 import { textOf } from "../profile/apply.js";
-import { type Generated, generateProfile, type Template } from "../profile/generate.js";
+import { type GeneratedProfile, generateProfile, type ProfileTemplate } from "../profile/generate.js";
 import { packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import { parseSettings, type Setting } from "../profile/settings.js";
@@ -62,7 +62,7 @@ export async function makeProfile(
   choice: TemplateChoice,
   settings: Setting[],
   defaults: Record<string, string> = {},
-): Promise<Generated> {
+): Promise<GeneratedProfile> {
   const template = await loadTemplate(choice, { ...usualValues(application, choice.kind), ...defaults });
   const python = choice.kind === "python" ? await withPythonApi(template, settings) : undefined;
   const generated = generateProfile(template, [
@@ -80,7 +80,7 @@ export async function makeProfile(
 
 /** Fills the python template's folder of soamapi, which `pythonVersion` serves only to choose. */
 async function withPythonApi(
-  { defaults }: Template,
+  { defaults }: ProfileTemplate,
   all: Setting[],
 ): Promise<{ settings: Setting[]; warnings: string[] }> {
   const given = (name: string): Setting | undefined => all.findLast(({ key }) => key.join(".") === name);
@@ -113,7 +113,7 @@ async function withPythonApi(
 async function loadTemplate(
   { kind, file }: TemplateChoice,
   defaults: Record<string, string>,
-): Promise<Template> {
+): Promise<ProfileTemplate> {
   const builtIn = (name: string): Promise<string> => readFile(shipped(`profiles/${name}`), "utf8");
   const overlays = OVERLAYS[kind].map(async (name) =>
     parseSettings(await builtIn(`${name}.toml`), `the ${name} template`),

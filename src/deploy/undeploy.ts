@@ -1,6 +1,6 @@
 import { chooseService } from "../dispatch/choose-service.js";
 import { messageOf, SoamError } from "../errors.js";
-import { pruneService } from "../profile/graft.js";
+import { withoutAddedService } from "../profile/added-service.js";
 import type { Profile } from "../profile/model.js";
 import { isPackageOf } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
@@ -83,7 +83,7 @@ export async function undeployService(
   const previous = await requireApplication(commands, application);
   chooseService(previous.profile, name);
   const history = await readHistory(historyFile(commands.install, application));
-  const xml = pruneService(previous.xml, name);
+  const xml = withoutAddedService(previous.xml, name);
   const { consumer } = previous.profile;
   const unshared = options.keepPackages ? [] : await unsharedPackages(commands, previous.profile);
   // The other services keep their earlier packages too, for rollback.

@@ -1,7 +1,7 @@
 // What the local grid's soamview, soamreg and the rest run. The broker does their work.
 import { createInterface } from "node:readline";
 import { Writable } from "node:stream";
-import type { CommandResult } from "./commands/messages.js";
+import type { CommandReply } from "./commands/messages.js";
 import { usageOf } from "./commands/usage.js";
 import { askGrid } from "./remote.js";
 
@@ -39,7 +39,7 @@ async function confirm(question: string): Promise<boolean> {
   return /^\s*y/i.test(answer);
 }
 
-async function runOnGrid(home: string, name: string, args: string[]): Promise<CommandResult | undefined> {
+async function runOnGrid(home: string, name: string, args: string[]): Promise<CommandReply | undefined> {
   if (/^egosh ego start( -f)?$/.test([name, ...args].join(" ")))
     return (await import("./start-host.js")).startHost(home);
   const request = { name, args, cwd: process.cwd(), confirmed: false, host: process.env.SOAM_BRIDGE_REQUEST };

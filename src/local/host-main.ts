@@ -2,12 +2,12 @@
 // one ends with the shell that ran the command.
 import { readFileSync } from "node:fs";
 import { messageOf } from "../errors.js";
-import type { CommandResult } from "./commands/messages.js";
+import type { CommandReply } from "./commands/messages.js";
 import { lendHost } from "./remote.js";
 
 const WATCH_MS = 200;
 
-function report(result: CommandResult): void {
+function report(result: CommandReply): void {
   process.send?.(result, () => process.connected && process.disconnect());
 }
 

@@ -1,7 +1,7 @@
 // Speaks to a running local grid from another process.
 import { SoamError } from "../errors.js";
 import { type WaitOptions, waitFor } from "../support/waits.js";
-import type { CommandRequest, CommandResult } from "./commands/messages.js";
+import type { CommandReply, CommandRequest } from "./commands/messages.js";
 import { dial } from "./wire.js";
 
 const STOP_TIMEOUT_MS = 30_000;
@@ -11,11 +11,11 @@ export async function askGrid(
   home: string,
   request: CommandRequest,
   wait: WaitOptions = {},
-): Promise<CommandResult | undefined> {
+): Promise<CommandReply | undefined> {
   const peer = await dial(home);
   if (!peer) return undefined;
-  const result = new Promise<CommandResult | undefined>((resolve) => {
-    peer.onFrame = (_, payload) => resolve(JSON.parse(payload.toString()) as CommandResult);
+  const result = new Promise<CommandReply | undefined>((resolve) => {
+    peer.onFrame = (_, payload) => resolve(JSON.parse(payload.toString()) as CommandReply);
     void peer.closed.then(() => resolve(undefined));
   });
   peer.send(["command"], Buffer.from(JSON.stringify(request)));

@@ -1,10 +1,10 @@
 // The local grid's `egosh ego start`. Like the real one, it leaves a process behind that stands for the host.
 import { fork } from "node:child_process";
 import { shipped } from "../support/files.js";
-import type { CommandResult } from "./commands/messages.js";
+import type { CommandReply } from "./commands/messages.js";
 
 /** Undefined if no grid is running. */
-export async function startHost(home: string): Promise<CommandResult | undefined> {
+export async function startHost(home: string): Promise<CommandReply | undefined> {
   const { SOAM_BRIDGE_REQUEST: name, SOAM_BRIDGE_CORES: slots = "" } = process.env;
   if (!name || !/^[1-9]\d*$/.test(slots) || Number(slots) > 256) {
     const text = "Set SOAM_BRIDGE_REQUEST to the host's name, and SOAM_BRIDGE_CORES to its 1 to 256 slots.";
@@ -15,7 +15,7 @@ export async function startHost(home: string): Promise<CommandResult | undefined
   });
   host.unref();
   return new Promise((resolve) => {
-    host.once("message", (result) => resolve(result as CommandResult));
+    host.once("message", (result) => resolve(result as CommandReply));
     host.once("disconnect", () => resolve(undefined));
   });
 }

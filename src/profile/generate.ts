@@ -6,7 +6,7 @@ import { fillPlaceholders, type PlaceholderValue, placeholdersIn } from "./place
 import type { Setting } from "./settings.js";
 import { escapeXml, writeXml } from "./xml.js";
 
-export interface Template {
+export interface ProfileTemplate {
   /** Names it in errors. */
   source: string;
   xml: string;
@@ -16,7 +16,7 @@ export interface Template {
   defaults: Record<string, string>;
 }
 
-export interface Generated {
+export interface GeneratedProfile {
   xml: string;
   warnings: string[];
 }
@@ -28,7 +28,7 @@ const SHORT_KEYS = new Map([
 ]);
 
 /** A key of one word fills the placeholder of that name, if there is one. Refuses a result that has errors. */
-export function generateProfile(template: Template, settings: Setting[]): Generated {
+export function generateProfile(template: ProfileTemplate, settings: Setting[]): GeneratedProfile {
   const document = parseXml(template.xml, template.source);
   const { root } = document;
   if (root.name !== "Profile") refuseErrors(template.source, checkProfile(document));

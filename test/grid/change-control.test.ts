@@ -3,8 +3,8 @@ import { appendFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect, Pool } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { withAddedService, withoutAddedService } from "../../src/profile/added-service.js";
 import { profileDifference } from "../../src/profile/compare.js";
-import { graftService, pruneService } from "../../src/profile/graft.js";
 import { soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { pythonOf, startGrid } from "../support/grid.js";
@@ -231,16 +231,16 @@ describe("a service in the site's own application", () => {
     const site = readFileSync(fixture("site-profile.xml"), "utf8");
     const type = /\s*<Type name="Recov[^>]*>/;
     expect(
-      pruneService(graftService(site, own, "RecoverableAllHistoricalData"), "SoamBridgeRunner").replace(
-        type,
-        "",
-      ),
+      withoutAddedService(
+        withAddedService(site, own, "RecoverableAllHistoricalData"),
+        "SoamBridgeRunner",
+      ).replace(type, ""),
     ).toBe(site);
     const lone = site
       .replace(/<Service name="Curves".*?<\/Service>/s, "")
       .replace(' default="true"', "")
       .replace(/<SessionTypes>.*<\/SessionTypes>/s, "");
-    expect(graftService(lone, own, "RecoverableAllHistoricalData")).toMatch(
+    expect(withAddedService(lone, own, "RecoverableAllHistoricalData")).toMatch(
       /<\/SOAM>\s*<SessionTypes>\s*<Type name="Recov.*name="Pricer" packageName="pricer_7" default="true">/s,
     );
   });

@@ -6,8 +6,8 @@ import { releaseMaker } from "../../src/cli/options/service.js";
 import { droppedParts, replacedKeys } from "../../src/deploy/dropped.js";
 import { keepWarm } from "../../src/deploy/keep-warm.js";
 import { writeRelease } from "../../src/deploy/release-folder.js";
+import { withAddedService } from "../../src/profile/added-service.js";
 import { profileDifference } from "../../src/profile/compare.js";
-import { graftService } from "../../src/profile/graft.js";
 import { readProfile } from "../../src/profile/read.js";
 import { parseAssignment, parseRemoval } from "../../src/profile/settings.js";
 import { editionOf, findInstall } from "../../src/symphony/install.js";
@@ -201,7 +201,7 @@ describe("a deploy", () => {
     const site = { xml: withoutRecord(await release(flags)).xml, isOurs: false };
     expect((await release(PYTHON, site)).kept).toEqual([]);
     const added = await release({ ...PYTHON, addService: "Extra", taskMemory: 64 }, site);
-    const both = { ...site, xml: graftService(site.xml, added.xml, "") };
+    const both = { ...site, xml: withAddedService(site.xml, added.xml, "") };
     expect(await release({ ...PYTHON, addService: "Extra" }, both)).toMatchObject({
       xml: added.xml,
       kept: ["--task-memory 64M"],

@@ -4,9 +4,9 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { makeProfile } from "../../src/deploy/templates.js";
+import { withAddedService } from "../../src/profile/added-service.js";
 import { checkProfile } from "../../src/profile/check.js";
 import { profileDifference } from "../../src/profile/compare.js";
-import { graftService } from "../../src/profile/graft.js";
 import { parseXml } from "../../src/profile/parse.js";
 import { readProfile } from "../../src/profile/read.js";
 import { parseAssignment, parseRemoval, parseSettings } from "../../src/profile/settings.js";
@@ -57,8 +57,8 @@ it.each([
   ["runner", ["RecoverableAllHistoricalData"]],
 ])("adds with a %s service the session types that its clients use", async (kind, expected) => {
   const site = await generate("node", "serviceName=Site", "sessionTypes.*");
-  const grafted = graftService(site, await generate(kind), "RecoverableAllHistoricalData");
-  expect(readProfile(grafted).sessionTypes.map(({ name }) => name)).toEqual(expected);
+  const merged = withAddedService(site, await generate(kind), "RecoverableAllHistoricalData");
+  expect(readProfile(merged).sessionTypes.map(({ name }) => name)).toEqual(expected);
 });
 
 it("names Symphony's API for the Python that is given, or asks for its version", async () => {

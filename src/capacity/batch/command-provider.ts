@@ -2,7 +2,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { messageOf } from "../../errors.js";
 import { withScratch } from "../../support/files.js";
-import type { BatchJob, HostProvider, HostRequest, RequestHandle, Submission } from "../model.js";
+import type { BatchJob, HostProvider, HostRequest, JobSubmission, RequestHandle } from "../model.js";
 import { BatchCommands, describeFailure, operand } from "./commands.js";
 import { pruneJobLogs } from "./job-logs.js";
 import { failedSubmission, matchJobs, notSent } from "./submissions.js";
@@ -31,7 +31,7 @@ export class CommandProvider implements HostProvider {
     this.#options = options;
   }
 
-  async submit(request: HostRequest, signal: AbortSignal): Promise<Submission> {
+  async submit(request: HostRequest, signal: AbortSignal): Promise<JobSubmission> {
     const commands = this.#commands(signal);
     let isSent = false;
     try {

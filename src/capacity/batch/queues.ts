@@ -1,5 +1,5 @@
 // Adds hosts to a batch cluster: its waiting jobs are the demand, and its nodes are the members.
-import type { DemandSource, Membership } from "../model.js";
+import type { ClusterMembership, DemandSource } from "../model.js";
 import { BatchCommands, operand } from "./commands.js";
 import { demandOf } from "./demand.js";
 import type { QueueSettings } from "./settings.js";
@@ -24,7 +24,7 @@ export function createQueueDemand(
   };
 }
 
-export function createQueueMembership({ system, queue, timeoutSeconds }: QueueSettings): Membership {
+export function createQueueMembership({ system, queue, timeoutSeconds }: QueueSettings): ClusterMembership {
   const { members, setOpen } = SYSTEMS[system];
   const setting = (isOpen: boolean) => async (host: string, signal: AbortSignal) => {
     await setOpen(new BatchCommands(timeoutSeconds, signal), operand(host), isOpen);

@@ -1,5 +1,5 @@
 // Decides what became of a submission.
-import type { BatchJob, RequestHandle, Submission } from "../model.js";
+import type { BatchJob, JobSubmission, RequestHandle } from "../model.js";
 import type { NamedJob } from "./system.js";
 
 /** The request may have reached the server, though no answer came back. */
@@ -9,12 +9,12 @@ const NO_CAPACITY =
   /limit|not available|temporarily|would exceed|maximum number|jobs are allowed|no suitable queues/i;
 
 /** Tells from the batch system's error message whether a job may have been made all the same. */
-export function failedSubmission(reason: string): Submission {
+export function failedSubmission(reason: string): JobSubmission {
   if (IN_DOUBT.test(reason)) return { outcome: "unconfirmed", reason };
   return { outcome: "refused", reason, noCapacity: NO_CAPACITY.test(reason) };
 }
 
-export function notSent(reason: string): Submission {
+export function notSent(reason: string): JobSubmission {
   return { outcome: "refused", reason, noCapacity: false };
 }
 

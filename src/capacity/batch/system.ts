@@ -1,5 +1,5 @@
 // What differs between the batch systems that are driven by commands.
-import type { BatchJob, Member, PendingJob, RequestHandle } from "../model.js";
+import type { BatchJob, ClusterMember, PendingJob, RequestHandle } from "../model.js";
 import type { BatchCommands } from "./commands.js";
 
 /** A job in the system's records. */
@@ -40,6 +40,6 @@ export interface BatchSystem {
   cancel(commands: BatchCommands, jobId: string): Promise<unknown>;
 
   queue(commands: BatchCommands, queue: string | undefined): Promise<QueueView>;
-  members(commands: BatchCommands, queue: string | undefined): Promise<Member[]>;
+  members(commands: BatchCommands, queue: string | undefined): Promise<ClusterMember[]>;
   setOpen(commands: BatchCommands, host: string, isOpen: boolean): Promise<unknown>;
 }

@@ -10,7 +10,7 @@ import { Commands } from "../../symphony/commands.js";
 import { PasswordLockout } from "../../symphony/credentials.js";
 import { createProvider } from "../batch/providers.js";
 import { createQueueDemand, createQueueMembership } from "../batch/queues.js";
-import type { DemandSource, HostProvider, Membership } from "../model.js";
+import type { ClusterMembership, DemandSource, HostProvider } from "../model.js";
 import type { TaskSize } from "../sources/backlog.js";
 import { ScalerMembership, scalerDemand } from "../sources/scaler.js";
 import { countTasks, SymphonyMembership, symphonyDemand } from "../sources/symphony.js";
@@ -18,7 +18,7 @@ import { type Config, tableOf } from "./config.js";
 import { isRequestName } from "./requests.js";
 import { Rounds } from "./rounds.js";
 import { type DaemonState, holdsJobs, STATE_FORMAT } from "./state.js";
-import { openStore, peekAtStore, type Store } from "./store.js";
+import { openStore, peekAtStore, type StateStore } from "./store.js";
 
 export interface Access {
   /** Called only if the configuration needs Symphony. */
@@ -28,7 +28,7 @@ export interface Access {
 
 export interface Workload {
   demand: DemandSource;
-  membership: Membership;
+  membership: ClusterMembership;
 }
 
 const MONITOR_PORT_OFFSET = 2;
@@ -125,7 +125,7 @@ export function openProvider(config: Config): Promise<HostProvider> {
 }
 
 /** Refuses a change of batch system while there are jobs, since they would be looked for in the wrong one. */
-function bindToSystem({ state }: Store<DaemonState>, config: Config): void {
+function bindToSystem({ state }: StateStore<DaemonState>, config: Config): void {
   const { system } = tableOf(config, "provider");
   if (holdsJobs(state) && state.system !== system) {
     const message = `The state ${config.state} has jobs in ${state.system}, and the provider is now ${system}. Name another state file, or change it back and run: soam-bridge capacity release`;

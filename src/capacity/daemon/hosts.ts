@@ -1,16 +1,16 @@
 // The hosts that our jobs bring: seeing them join, and draining them before they go back.
 import { drainHosts, dueBeforeWalltime, type Lifetime, type RoundTiming } from "../drain.js";
-import { isDrained, type Member, type Membership } from "../model.js";
+import { type ClusterMember, type ClusterMembership, isDrained } from "../model.js";
 import { MemberList, sortOutMembers } from "./ownership.js";
 import type { Requests } from "./requests.js";
 import type { RoundLog } from "./round-log.js";
 import type { DaemonState, TrackedRequest } from "./state.js";
-import type { Store } from "./store.js";
+import type { StateStore } from "./store.js";
 
 export interface BorrowedHostsSettings {
   requests: Requests;
-  membership: Membership;
-  store: Store<DaemonState>;
+  membership: ClusterMembership;
+  store: StateStore<DaemonState>;
   roundLog: RoundLog;
   isStatic(member: string): boolean;
 }
@@ -39,11 +39,11 @@ export class BorrowedHosts {
     };
   }
 
-  get members(): Member[] {
+  get members(): ClusterMember[] {
     return this.#listing.members;
   }
 
-  memberOf({ host }: TrackedRequest): Member | undefined {
+  memberOf({ host }: TrackedRequest): ClusterMember | undefined {
     return this.#listing.named(host);
   }
 
@@ -166,7 +166,7 @@ export class BorrowedHosts {
     return this.#change("reclaim", host, signal);
   }
 
-  #claim(request: TrackedRequest, member: Member): void {
+  #claim(request: TrackedRequest, member: ClusterMember): void {
     const { requests } = this.#settings;
     request.host = member.name;
     requests.record(request, "started");

@@ -1,15 +1,15 @@
 // Which members our jobs brought. Pure.
 import { shortHostName } from "../../symphony/hosts.js";
-import type { Member } from "../model.js";
+import type { ClusterMember } from "../model.js";
 import type { DaemonState, TrackedRequest } from "./state.js";
 
 /** Finds the members of one listing by their full or short names. */
 export class MemberList {
-  readonly members: Member[];
-  readonly #byName: Map<string, Member>;
-  readonly #byShortName = new Map<string, Member | undefined>();
+  readonly members: ClusterMember[];
+  readonly #byName: Map<string, ClusterMember>;
+  readonly #byShortName = new Map<string, ClusterMember | undefined>();
 
-  constructor(members: Member[]) {
+  constructor(members: ClusterMember[]) {
     this.members = members;
     this.#byName = new Map(members.map((member) => [member.name, member]));
     for (const member of members) {
@@ -18,12 +18,15 @@ export class MemberList {
     }
   }
 
-  named(name: string | undefined): Member | undefined {
+  named(name: string | undefined): ClusterMember | undefined {
     return name === undefined ? undefined : this.#byName.get(name);
   }
 
   /** The member named like the request, or else like its job's node. Only one of the names may have a domain. */
-  candidateFor({ name, node }: Pick<TrackedRequest, "name"> & Partial<TrackedRequest>): Member | undefined {
+  candidateFor({
+    name,
+    node,
+  }: Pick<TrackedRequest, "name"> & Partial<TrackedRequest>): ClusterMember | undefined {
     const exact = this.named(name) ?? this.named(node);
     if (exact || node === undefined) return exact;
     const member = this.#byShortName.get(shortHostName(node));
@@ -47,7 +50,7 @@ export function sortOutMembers(
   const claimed = new Set(requests.map(({ host }) => host));
   const candidates = new Set(requests.map((request) => listing.candidateFor(request)?.name));
   const isCertain = !requests.some(mayBeAnywhere);
-  const isOther = ({ name, state }: Member): boolean =>
+  const isOther = ({ name, state }: ClusterMember): boolean =>
     others.has(name) || (isCertain && state !== "unavailable" && !own.has(name) && !candidates.has(name));
   return {
     otherHosts: listing.members.filter(isOther).map(({ name }) => name),

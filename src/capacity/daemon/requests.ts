@@ -1,12 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { messageOf } from "../../errors.js";
 import type { Log } from "../../support/log.js";
-import type { BatchJob, HostProvider, HostType, Submission } from "../model.js";
+import type { BatchJob, HostProvider, HostType, JobSubmission } from "../model.js";
 import { recordEvent } from "../planner/history.js";
 import type { Policy } from "../planner/policy.js";
 import type { TypeEvent } from "../planner/types.js";
 import type { SavedRequests, TrackedRequest } from "./state.js";
-import type { Store } from "./store.js";
+import type { StateStore } from "./store.js";
 
 export interface RequestSettings {
   /** Begins each request's name. */
@@ -15,7 +15,7 @@ export interface RequestSettings {
   /** How long the batch system must know nothing of an unconfirmed request, before that stops counting. */
   unconfirmedSeconds: number;
   provider: HostProvider;
-  store: Store<SavedRequests>;
+  store: StateStore<SavedRequests>;
   log: Log;
   now(): number;
 }
@@ -145,7 +145,7 @@ export class Requests {
     store.save();
   }
 
-  #settle(request: TrackedRequest, submission: Submission): void {
+  #settle(request: TrackedRequest, submission: JobSubmission): void {
     const { name, type } = request;
     this.hasFailedToSubmit ||= submission.outcome !== "accepted";
     if (submission.outcome === "accepted") {

@@ -1,7 +1,7 @@
 import { count } from "../../support/log.js";
 import { matcherOf } from "../../support/patterns.js";
 import type { RoundTiming } from "../drain.js";
-import { type DemandSource, isBusy, type Membership } from "../model.js";
+import { type ClusterMembership, type DemandSource, isBusy } from "../model.js";
 import { dueToRetire } from "../planner/deadlines.js";
 import { FAILURE_OF } from "../planner/history.js";
 import { plan } from "../planner/plan.js";
@@ -11,7 +11,7 @@ import { BorrowedHosts } from "./hosts.js";
 import { type RequestSettings, Requests } from "./requests.js";
 import { RoundLog } from "./round-log.js";
 import type { DaemonState, TrackedRequest } from "./state.js";
-import type { Store } from "./store.js";
+import type { StateStore } from "./store.js";
 
 export interface RoundSettings extends RequestSettings {
   hostTypes: OfferedType[];
@@ -19,8 +19,8 @@ export interface RoundSettings extends RequestSettings {
   staticHosts: string[];
   intervalSeconds: number;
   demand: DemandSource;
-  membership: Membership;
-  store: Store<DaemonState>;
+  membership: ClusterMembership;
+  store: StateStore<DaemonState>;
   dryRun: boolean;
 }
 

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { drainSchema } from "../drain.js";
 import { HOST_STATES, plannerMemorySchema, REQUEST_OUTCOMES } from "../planner/types.js";
-import type { Format } from "./store.js";
+import type { StateFormat } from "./store.js";
 
 const requestSchema = z.object({
   name: z.string(),
@@ -58,7 +58,7 @@ const stateSchema = savedRequestsSchema.extend({
 
 export type DaemonState = z.output<typeof stateSchema>;
 
-export const STATE_FORMAT: Format<DaemonState> = {
+export const STATE_FORMAT: StateFormat<DaemonState> = {
   version: 1,
   schema: stateSchema,
   empty: () => ({

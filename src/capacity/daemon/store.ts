@@ -7,13 +7,13 @@ import { errnoOf, messageOf, SoamError } from "../../errors.js";
 import { replaceFile } from "../../support/files.js";
 import { type LockOptions, lockState } from "./lock.js";
 
-export interface Format<State> {
+export interface StateFormat<State> {
   version: number;
   schema: z.ZodType<State>;
   empty(): State;
 }
 
-export interface Store<State> {
+export interface StateStore<State> {
   /** Changed in place, and then saved. */
   readonly state: State;
   /** The state is on the disk when this returns. */
@@ -21,7 +21,7 @@ export interface Store<State> {
   close(): void;
 }
 
-export function readState<State>(file: string, { version, schema, empty }: Format<State>): State {
+export function readState<State>(file: string, { version, schema, empty }: StateFormat<State>): State {
   const refuse = (why: string, next: string): SoamError =>
     new SoamError("REFUSED", `The state ${file} ${why}, and is left as it is. ${next}`);
   const restore = "Restore it, or cancel the jobs that it names and then remove it.";
@@ -42,15 +42,15 @@ export function readState<State>(file: string, { version, schema, empty }: Forma
 }
 
 /** For a dry run: it takes no lock, and saves nothing. */
-export function peekAtStore<State>(file: string, format: Format<State>): Store<State> {
+export function peekAtStore<State>(file: string, format: StateFormat<State>): StateStore<State> {
   return { state: readState(file, format), save() {}, close() {} };
 }
 
 export async function openStore<State>(
   file: string,
-  format: Format<State>,
+  format: StateFormat<State>,
   options: LockOptions = {},
-): Promise<Store<State>> {
+): Promise<StateStore<State>> {
   const cannotSave = (cause: unknown): SoamError => {
     const message = `Cannot save the state ${file}: ${messageOf(cause)}. Free some space, or name another file.`;
     return new SoamError("COMMAND_FAILED", message, { cause });

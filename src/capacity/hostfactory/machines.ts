@@ -3,7 +3,7 @@ import type { Log } from "../../support/log.js";
 import type { Config } from "../daemon/config.js";
 import { Requests } from "../daemon/requests.js";
 import { holdsJobs, type TrackedRequest } from "../daemon/state.js";
-import type { Store } from "../daemon/store.js";
+import type { StateStore } from "../daemon/store.js";
 import type { HostProvider, HostType } from "../model.js";
 import { timedOut } from "../planner/deadlines.js";
 import { FAILURE_OF } from "../planner/history.js";
@@ -12,7 +12,7 @@ import { forgetOldOrders, giveUpUnasked, type Machine, type ProviderState } from
 export interface MachineSettings {
   config: Config;
   provider: HostProvider;
-  store: Store<ProviderState>;
+  store: StateStore<ProviderState>;
   log: Log;
   now(): number;
   signal: AbortSignal;

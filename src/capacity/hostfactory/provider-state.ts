@@ -1,7 +1,7 @@
 // What the provider remembers between calls, and how it reports that. Times are seconds since the epoch.
 import { z } from "zod";
 import { savedRequestsSchema } from "../daemon/state.js";
-import type { Format } from "../daemon/store.js";
+import type { StateFormat } from "../daemon/store.js";
 
 const KEPT_SECONDS = 7 * 86_400;
 const MAX_FINISHED_ORDERS = 2000;
@@ -44,7 +44,7 @@ const schema = savedRequestsSchema.extend({ system: z.string().optional(), order
 
 export type ProviderState = z.output<typeof schema>;
 
-export const PROVIDER_FORMAT: Format<ProviderState> = {
+export const PROVIDER_FORMAT: StateFormat<ProviderState> = {
   version: 1,
   schema,
   empty: () => ({ version: 1, requests: [], history: [], orders: [] }),

@@ -1,7 +1,7 @@
 // What the requestor remembers between calls. Times are seconds since the epoch.
 import { z } from "zod";
 import { savedRequestsSchema } from "../daemon/state.js";
-import type { Format } from "../daemon/store.js";
+import type { StateFormat } from "../daemon/store.js";
 import { drainSchema } from "../drain.js";
 import { plannerMemorySchema } from "../planner/types.js";
 
@@ -38,7 +38,7 @@ const schema = z.object({
 
 export type RequestorState = z.output<typeof schema>;
 
-export const REQUESTOR_FORMAT: Format<RequestorState> = {
+export const REQUESTOR_FORMAT: StateFormat<RequestorState> = {
   version: 1,
   schema,
   empty: () => ({

@@ -5,9 +5,9 @@ import { matcherOf } from "../../support/patterns.js";
 import type { Workload } from "../daemon/assemble.js";
 import type { Config } from "../daemon/config.js";
 import { MemberList } from "../daemon/ownership.js";
-import type { Store } from "../daemon/store.js";
+import type { StateStore } from "../daemon/store.js";
 import { drainHosts, type Lifetime } from "../drain.js";
-import { type Demand, isBusy, isDrained, type Member } from "../model.js";
+import { type ClusterMember, type Demand, isBusy, isDrained } from "../model.js";
 import { dueToRetire } from "../planner/deadlines.js";
 import { FAILURE_OF, recordEvent } from "../planner/history.js";
 import { plan } from "../planner/plan.js";
@@ -20,7 +20,7 @@ import { type HostFactoryTemplate, nearestType, templatesToOrder } from "./templ
 
 export interface RequestorSettings extends Workload {
   config: Config;
-  store: Store<RequestorState>;
+  store: StateStore<RequestorState>;
   log: Log;
   now: number;
   signal: AbortSignal;
@@ -102,7 +102,7 @@ export class Requestor {
     return demand;
   }
 
-  #memberOf({ hostname }: Grant): Member | undefined {
+  #memberOf({ hostname }: Grant): ClusterMember | undefined {
     return this.#listing.candidateFor({ name: hostname, node: hostname });
   }
 

@@ -8,7 +8,7 @@ import { readForeignFile } from "../../support/text-file.js";
 import { waitFor } from "../../support/waits.js";
 import { type Access, openProvider, openWorkload } from "../daemon/assemble.js";
 import type { Config } from "../daemon/config.js";
-import { type Format, openStore, peekAtStore, type Store } from "../daemon/store.js";
+import { openStore, peekAtStore, type StateFormat, type StateStore } from "../daemon/store.js";
 import { checkShape } from "../planner/schema.js";
 import {
   machinesKnown,
@@ -59,9 +59,9 @@ async function readInput<Schema extends z.ZodType>(schema: Schema, file: string)
 
 async function withLockedStore<State, T>(
   file: string,
-  format: Format<State>,
+  format: StateFormat<State>,
   signal: AbortSignal,
-  use: (store: Store<State>) => Promise<T>,
+  use: (store: StateStore<State>) => Promise<T>,
 ): Promise<T> {
   const store = await openStore(file, format, { waitSeconds: LOCK_WAIT_SECONDS, signal });
   try {
@@ -94,7 +94,7 @@ async function serveProvider(operation: Operation<"provider">, call: Call): Prom
   checkOffered(config);
   const provider = await openProvider(config);
   const stateFile = stateFileOf(config, "provider");
-  const over = (store: Store<ProviderState>): Provider =>
+  const over = (store: StateStore<ProviderState>): Provider =>
     new Provider({ ...call, provider, store, now, addressOf });
   const answer = (use: (provider: Provider) => Promise<object>): Promise<object> =>
     withLockedStore(stateFile, PROVIDER_FORMAT, signal, (store) => use(over(store)));

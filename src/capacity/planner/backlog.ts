@@ -13,7 +13,7 @@ export interface SizeGroup extends Size {
 }
 
 /** The work that one host would take. */
-export interface Load {
+export interface HostLoad {
   cores: number;
   gpus: number;
   taken: [group: number, count: number][];
@@ -71,9 +71,9 @@ export class Backlog {
   }
 
   /** What an empty host of this size would take. It changes nothing. */
-  loadFor(size: Size): Load {
+  loadFor(size: Size): HostLoad {
     const room = { cores: size.cores, gpus: size.gpus, memoryMiB: size.memoryMiB };
-    const taken: Load["taken"] = [];
+    const taken: HostLoad["taken"] = [];
     for (let index = this.#nextFit(0, room); index >= 0; index = this.#nextFit(index + 1, room)) {
       const group = this.#groups[index] as SizeGroup;
       const count = Math.min(group.count, howManyFit(group, room));
@@ -89,7 +89,7 @@ export class Backlog {
     return this.#nextFit(0, size) >= 0;
   }
 
-  place({ taken, cores }: Load): void {
+  place({ taken, cores }: HostLoad): void {
     this.#cores -= cores;
     for (const [index, count] of taken) {
       const group = this.#groups[index] as SizeGroup;
@@ -139,7 +139,7 @@ export interface Supply {
 }
 
 /** GPUs are served first, and a host's GPUs are left unused only if no other host would do. Then most cores win. */
-function isBetter(load: Load, size: Size, best: Load, bestSize: Size): boolean {
+function isBetter(load: HostLoad, size: Size, best: HostLoad, bestSize: Size): boolean {
   if (load.gpus !== best.gpus) return load.gpus > best.gpus;
   if (load.gpus === 0 && size.gpus > 0 !== bestSize.gpus > 0) return size.gpus === 0;
   return load.cores > best.cores;
@@ -150,10 +150,10 @@ export function fillBest<S extends Supply>(
   backlog: Backlog,
   supplies: S[],
   limit = Number.POSITIVE_INFINITY,
-): { supply: S; load: Load }[] {
-  const filled: { supply: S; load: Load }[] = [];
+): { supply: S; load: HostLoad }[] {
+  const filled: { supply: S; load: HostLoad }[] = [];
   while (filled.length < limit) {
-    let best: { supply: S; load: Load } | undefined;
+    let best: { supply: S; load: HostLoad } | undefined;
     for (const supply of supplies) {
       if (supply.left <= 0) continue;
       const { size } = supply;

@@ -1,7 +1,7 @@
 // Demand from Scaler's backlog, and Scaler as the system that borrowed hosts join.
 import type { Monitor, SchedulerReport, WorkerReport } from "../../scaler/monitor.js";
 import { isBridgeIdentity } from "../../scaler/scheduler.js";
-import type { DemandSource, Member, Membership } from "../model.js";
+import type { ClusterMember, ClusterMembership, DemandSource } from "../model.js";
 import { backlogOf, type TaskSize } from "./backlog.js";
 import type { TaskCounts } from "./symphony.js";
 
@@ -47,7 +47,7 @@ export function scalerDemand(
  * A host is the workers whose identities begin `Worker|NAME|`. Scaler cannot keep tasks from a worker, so closing
  * is only noted here. A worker that is ended gives the scheduler back any task that has reached it since.
  */
-export class ScalerMembership implements Membership {
+export class ScalerMembership implements ClusterMembership {
   readonly #monitor: Pick<Monitor, "read">;
   readonly #coresPerTask: number;
   readonly #closed = new Set<string>();
@@ -57,8 +57,8 @@ export class ScalerMembership implements Membership {
     this.#coresPerTask = coresPerTask;
   }
 
-  async list(signal: AbortSignal): Promise<Member[]> {
-    const members = new Map<string, Member>();
+  async list(signal: AbortSignal): Promise<ClusterMember[]> {
+    const members = new Map<string, ClusterMember>();
     for (const { identity, sent } of (await this.#monitor.read(signal)).workers) {
       const name = identity.split("|")[1] ?? identity;
       const state = this.#closed.has(name) ? "closed" : "open";

@@ -11,7 +11,7 @@ import {
   tryClosingNoHost,
 } from "../../symphony/hosts.js";
 import type { EgoResource } from "../../symphony/inventory.js";
-import type { DemandSource, Member, Membership } from "../model.js";
+import type { ClusterMember, ClusterMembership, DemandSource } from "../model.js";
 import { backlogOf, type TaskSize } from "./backlog.js";
 
 export interface TaskCounts {
@@ -44,7 +44,7 @@ const CLOSING_ADVICE =
   "walltime, and the tasks that it then has may use up a retry.";
 
 /** Lists, closes and removes Symphony's hosts. `application` is the one that they are borrowed for. */
-export class SymphonyMembership implements Membership {
+export class SymphonyMembership implements ClusterMembership {
   readonly #commands: Commands;
   readonly #application: string;
   readonly #coresPerTask: number;
@@ -58,7 +58,7 @@ export class SymphonyMembership implements Membership {
     this.#log = log;
   }
 
-  async list(signal: AbortSignal): Promise<Member[]> {
+  async list(signal: AbortSignal): Promise<ClusterMember[]> {
     const commands = this.#commands.until(signal);
     let survey = await this.#survey(commands);
     // A host may have joined between two commands, or a task have been put back.

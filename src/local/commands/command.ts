@@ -2,15 +2,15 @@
 // is made up, within what public scripts are known to parse.
 import { parseArgs } from "node:util";
 import type { Application, Grid } from "../grid.js";
-import type { CommandRequest, CommandResult } from "./messages.js";
+import type { CommandReply, CommandRequest } from "./messages.js";
 
 export type Command = (grid: Grid, request: CommandRequest, signal: AbortSignal) => string | Promise<string>;
 
 /** Thrown to end a command early with this result. */
 export class CommandExit extends Error {
-  readonly result: CommandResult;
+  readonly result: CommandReply;
 
-  constructor(result: CommandResult) {
+  constructor(result: CommandReply) {
     super(result.text);
     this.result = result;
   }

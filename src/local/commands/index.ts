@@ -4,7 +4,7 @@ import { soamreg, soamunreg } from "./applications.js";
 import { type Command, CommandExit } from "./command.js";
 import { egosh } from "./egosh.js";
 import { requireLogon, soamlogon } from "./logon.js";
-import type { CommandRequest, CommandResult } from "./messages.js";
+import type { CommandReply, CommandRequest } from "./messages.js";
 import { withQuirks } from "./output-quirks.js";
 import { soamcontrol } from "./soamcontrol.js";
 import { soamdeploy } from "./soamdeploy.js";
@@ -29,7 +29,7 @@ export async function runCommand(
   grid: Grid,
   request: CommandRequest,
   signal: AbortSignal,
-): Promise<CommandResult> {
+): Promise<CommandReply> {
   try {
     const command = COMMANDS[request.name];
     if (!command) throw new Error("The running grid has no such command. Restart it after an upgrade.");

@@ -10,7 +10,7 @@ export interface CommandRequest {
   host?: string | undefined;
 }
 
-export interface CommandResult {
+export interface CommandReply {
   status: number;
   text: string;
   /** Nothing was done: ask this, and on a yes send the request again. */

@@ -1,6 +1,6 @@
 // The quirks that change what a command prints, or its exit status.
 import { QUIRKS } from "../quirks.js";
-import type { CommandRequest, CommandResult } from "./messages.js";
+import type { CommandReply, CommandRequest } from "./messages.js";
 
 /** By quirk: the command line that it affects, and what it does to that command's output. */
 const OUTPUT_QUIRKS: Record<string, [command: RegExp, from: RegExp, to: string]> = {
@@ -16,7 +16,7 @@ const OUTPUT_QUIRKS: Record<string, [command: RegExp, from: RegExp, to: string]>
   "hostless-symping": [/^symping/, /^(HOST|local-).*\n/gm, ""],
 };
 
-export function withQuirks({ name, args }: CommandRequest, result: CommandResult): CommandResult {
+export function withQuirks({ name, args }: CommandRequest, result: CommandReply): CommandReply {
   let { status, text } = result;
   for (const [quirk, [command, from, to]] of Object.entries(OUTPUT_QUIRKS))
     if (QUIRKS.has(quirk) && command.test([name, ...args].join(" "))) text = text.replace(from, to);

@@ -1,6 +1,6 @@
 // What Torque and PBS Professional have in common.
 import { z } from "zod";
-import type { Member, PendingJob } from "../../model.js";
+import type { ClusterMember, PendingJob } from "../../model.js";
 import type { BatchCommands } from "../commands.js";
 import type { BatchSystem, NamedJob, QueueView } from "../system.js";
 
@@ -79,7 +79,7 @@ export async function queueView(
 }
 
 /** `state` is a list such as `offline,job-exclusive`. */
-export function memberOf(name: string, state: string, cores: number, usedCores: number): Member {
+export function memberOf(name: string, state: string, cores: number, usedCores: number): ClusterMember {
   const isAbsent = /down|unknown|stale|unresolvable|provisioning|initializing/i.test(state);
   return {
     name,

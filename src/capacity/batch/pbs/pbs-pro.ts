@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Member, RequestHandle } from "../../model.js";
+import type { ClusterMember, RequestHandle } from "../../model.js";
 import type { BatchCommands } from "../commands.js";
 import { mebibytes, parseJson, shaped, wholeText } from "../reading.js";
 import type { BatchSystem, NamedJob } from "../system.js";
@@ -66,7 +66,7 @@ async function history(commands: BatchCommands, requests: RequestHandle[]): Prom
   return jobsIn((await commands.attempt("qstat", ["-x", "-f", "-F", "json", ...ids])).stdout).map(namedJob);
 }
 
-async function members(commands: BatchCommands): Promise<Member[]> {
+async function members(commands: BatchCommands): Promise<ClusterMember[]> {
   const text = await commands.output("pbsnodes", ["-a", "-F", "json"], NO_NODES);
   const { nodes } = text ? shaped(nodeListing, parseJson(text, "pbsnodes"), "pbsnodes") : { nodes: {} };
   return Object.entries(nodes).map(

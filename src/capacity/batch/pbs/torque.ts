@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Member } from "../../model.js";
+import type { ClusterMember } from "../../model.js";
 import type { BatchCommands } from "../commands.js";
 import { countRange, element, mebibytes, parseXml, shaped, sum, wholeText } from "../reading.js";
 import type { BatchSystem } from "../system.js";
@@ -80,7 +80,7 @@ async function readJobs(commands: BatchCommands): Promise<PbsJob[]> {
   });
 }
 
-async function members(commands: BatchCommands): Promise<Member[]> {
+async function members(commands: BatchCommands): Promise<ClusterMember[]> {
   const nodes = itemsIn(await commands.output("pbsnodes", ["-x"], NO_NODES), "pbsnodes", "Node", node);
   return nodes.map(({ name, state, np, jobs }) => {
     // Such as `0/7.server, 1/8.server` or `0,2-3/7.server`.

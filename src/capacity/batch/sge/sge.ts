@@ -1,5 +1,5 @@
 import { userInfo } from "node:os";
-import type { Member, RequestHandle } from "../../model.js";
+import type { ClusterMember, RequestHandle } from "../../model.js";
 import type { BatchCommands } from "../commands.js";
 import type { BatchSystem, NamedJob } from "../system.js";
 import { hostOf, qstat } from "./qstat.js";
@@ -41,8 +41,8 @@ async function history(commands: BatchCommands, requests: RequestHandle[]): Prom
   return found;
 }
 
-async function members(commands: BatchCommands, queue: string | undefined): Promise<Member[]> {
-  const hosts = new Map<string, Member>();
+async function members(commands: BatchCommands, queue: string | undefined): Promise<ClusterMember[]> {
+  const hosts = new Map<string, ClusterMember>();
   const wanted = new Set<string>();
   const answering = new Set<string>();
   // Every queue is read, since a job of any of them makes its host busy.

@@ -1,4 +1,4 @@
-import type { Member } from "../../model.js";
+import type { ClusterMember } from "../../model.js";
 import { type BatchCommands, unreadable } from "../commands.js";
 import { parseRows } from "../reading.js";
 import type { BatchSystem, NamedJob } from "../system.js";
@@ -22,7 +22,13 @@ function named(rows: Record<keyof typeof JOB_FIELDS, string>[], program: string)
   });
 }
 
-function memberOf({ name, state, cpus, memory, gres }: Record<keyof typeof NODE_FIELDS, string>): Member {
+function memberOf({
+  name,
+  state,
+  cpus,
+  memory,
+  gres,
+}: Record<keyof typeof NODE_FIELDS, string>): ClusterMember {
   const [, allocated, cores] = /^(\d+)\/\d+\/\d+\/(\d+)$/.exec(cpus)?.map(Number) ?? [];
   if (allocated === undefined || cores === undefined) throw unreadable("sinfo", cpus);
   const flags = state.toLowerCase().split("+");
@@ -41,7 +47,7 @@ function memberOf({ name, state, cpus, memory, gres }: Record<keyof typeof NODE_
   };
 }
 
-async function members(commands: BatchCommands, queue: string | undefined): Promise<Member[]> {
+async function members(commands: BatchCommands, queue: string | undefined): Promise<ClusterMember[]> {
   const rows = await listing(commands, "sinfo", ["--Node", partitionOption(queue)], NODE_FIELDS);
   // A node has a row for each of its partitions.
   return [...new Map(rows.map((row) => [row.name, memberOf(row)])).values()];

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { messageOf, SoamError } from "../../../errors.js";
 import { pause } from "../../../support/back-off.js";
-import type { BatchJob, HostProvider, HostRequest, RequestHandle, Submission } from "../../model.js";
+import type { BatchJob, HostProvider, HostRequest, JobSubmission, RequestHandle } from "../../model.js";
 import { excerpt, operand } from "../commands.js";
 import { slurmJob } from "../slurm/states.js";
 import { failedSubmission, matchJobs, notSent } from "../submissions.js";
@@ -29,7 +29,7 @@ const row = z.object({
 const jobsReply = z.object({ status: z.string(), error: words, output: z.array(row).nullish() });
 
 /** A task that is `running` may yet make a job. One that is `unclear` has ended, and may have made one. */
-type SubmissionTask = Submission | "running" | "unclear";
+type SubmissionTask = JobSubmission | "running" | "unclear";
 
 interface Options {
   script: HostProvider["script"];
@@ -51,7 +51,7 @@ export class SuperfacilityProvider implements HostProvider {
     this.#jobsPath = `compute/jobs/${options.machine}`;
   }
 
-  async submit(request: HostRequest, signal: AbortSignal): Promise<Submission> {
+  async submit(request: HostRequest, signal: AbortSignal): Promise<JobSubmission> {
     let isSent = false;
     let ticket: string | undefined;
     try {
@@ -136,7 +136,7 @@ export class SuperfacilityProvider implements HostProvider {
     return (await asked.catch(() => undefined))?.status === "unavailable";
   }
 
-  async #follow(ticket: string, signal: AbortSignal): Promise<Submission> {
+  async #follow(ticket: string, signal: AbortSignal): Promise<JobSubmission> {
     for (const delay of POLL_DELAYS_MS) {
       await pause(delay, signal);
       const task = await this.#task(ticket, signal);

@@ -25,7 +25,7 @@ function requireOurs(xml: string, name: string): void {
 }
 
 /** `own` is a profile with that service alone. Its session type of this name comes too, if the application has none. */
-export function graftService(xml: string, own: string, sessionType: string): string {
+export function withAddedService(xml: string, own: string, sessionType: string): string {
   const document = parseXml(xml, "the application's profile");
   const model = parseXml(own, "profile").root;
   const { root } = document;
@@ -55,7 +55,7 @@ export function graftService(xml: string, own: string, sessionType: string): str
   return writeXml(document);
 }
 
-export function pruneService(xml: string, name: string): string {
+export function withoutAddedService(xml: string, name: string): string {
   requireOurs(xml, name);
   const { application, services, sessionTypes } = readProfile(xml);
   const user = sessionTypes.find(({ serviceName }) => serviceName === name);
