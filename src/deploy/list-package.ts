@@ -1,8 +1,9 @@
 // Asks a deployed runner for the names at the top of its package, by whichever kind of call it allows.
 
-import { errorOfReply, ranOf } from "../dispatch/replies.js";
+import { type CallSettings, errorOfReply, ranOf } from "../dispatch/replies.js";
+import type { RunnerClient } from "../dispatch/runner-client.js";
 import type { Profile, Service } from "../profile/model.js";
-import type { CallKind } from "../protocol/envelope.js";
+import type { CallKind, Executed } from "../protocol/envelope.js";
 import { opcodes, pickledText } from "../protocol/pickle-format.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
 import { decodeValue, encodeValue } from "../protocol/values.js";
@@ -46,6 +47,19 @@ export async function listDeployedPackage(
   }
 }
 
+async function callOnce(
+  runner: RunnerClient,
+  settings: CallSettings,
+  inputs: Buffer[],
+  signal: AbortSignal,
+): Promise<Executed> {
+  const calls = [inputs.map((_, blob) => ({ blob }))];
+  const opened = await runner.exchange({ op: "run", calls, ...settings }, inputs, { signal });
+  const ran = ranOf(opened);
+  if (!ran) throw errorOfReply(opened.reply);
+  return ran.results[0];
+}
+
 /** Calls eval as a Scaler task, with the default serializer. Its answer is the pickle of a string. */
 function askPython(profile: Profile, options: TestOptions): Promise<string[] | undefined> {
   const inputs = [
@@ -54,13 +68,7 @@ function askPython(profile: Profile, options: TestOptions): Promise<string[] | u
     Buffer.concat([opcodes("\x80\x03"), pickledText(`${IN_PYTHON}.encode().hex()`), opcodes(".")]),
   ];
   return withRunner(profile, options, async (runner) => {
-    const calls = [inputs.map((_, blob) => ({ blob }))];
-    const opened = await runner.exchange({ op: "run", kind: "scaler", calls }, inputs, {
-      signal: options.signal,
-    });
-    const ran = ranOf(opened);
-    if (!ran) throw errorOfReply(opened.reply);
-    const [{ ok, output }] = ran.results;
+    const { ok, output } = await callOnce(runner, { kind: "scaler" }, inputs, options.signal);
     const hex = /2f(?:[\da-f]{2})+/.exec(Buffer.from(output).toString("latin1"))?.[0];
     return ok && hex ? Buffer.from(hex, "hex").toString().split("/").filter(Boolean) : undefined;
   });
@@ -69,9 +77,7 @@ function askPython(profile: Profile, options: TestOptions): Promise<string[] | u
 function askNode(profile: Profile, allow: string[], options: TestOptions): Promise<string[] | undefined> {
   return withRunner(profile, options, async (runner) => {
     const call = async (kind: CallKind, name: string, input: unknown): Promise<unknown> => {
-      const inputs = [{ bytes: encodeValue(input, "input") }];
-      const [{ ok, fault, output }] = (await runner.run({ kind, name }, [inputs], { signal: options.signal }))
-        .results;
+      const { ok, fault, output } = await callOnce(runner, { kind, name }, [encodeValue(input, "input")], options.signal);
       return ok && !fault ? decodeValue(output) : undefined;
     };
     if (allow.includes("eval")) return (await call("eval", IN_JAVASCRIPT, [])) as string[] | undefined;

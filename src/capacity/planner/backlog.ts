@@ -7,15 +7,16 @@ export interface Size {
   memoryMiB: number;
 }
 
-export interface Lot extends Size {
+/** A number of jobs, or of hosts, that have one size. */
+export interface SizeGroup extends Size {
   count: number;
 }
 
 /** The work that one host would take. */
-export interface Load {
+export interface HostLoad {
   cores: number;
   gpus: number;
-  taken: [lot: number, count: number][];
+  taken: [group: number, count: number][];
 }
 
 export function howManyFit(job: Size, room: Size): number {
@@ -32,27 +33,29 @@ const largestFirst = (a: Size, b: Size): number =>
   b.gpus - a.gpus || b.cores - a.cores || b.memoryMiB - a.memoryMiB;
 
 /**
- * The lots are the leaves of a binary tree, in which each node has the least cores, GPUs and memory that any job below it
+ * Holds the jobs that have no place yet, and finds those that fit a host.
+ *
+ * The groups are the leaves of a binary tree, in which each node has the least cores, GPUs and memory that any job below it
  * needs. So the next job that fits is found without a scan, even if no two jobs are alike.
  */
 export class Backlog {
-  readonly #lots: Lot[] = [];
+  readonly #groups: SizeGroup[] = [];
   readonly #leaves: number;
   /** Three numbers for each node. The root is node 1. */
   readonly #least: Float64Array;
   #cores = 0;
 
-  constructor(lots: Lot[]) {
-    for (const { cores, gpus, memoryMiB, count } of lots.toSorted(largestFirst)) {
-      const lot = { cores, gpus, memoryMiB, count };
-      const last = this.#lots.at(-1);
-      if (last && largestFirst(last, lot) === 0) last.count += count;
-      else if (count > 0) this.#lots.push(lot);
+  constructor(groups: SizeGroup[]) {
+    for (const { cores, gpus, memoryMiB, count } of groups.toSorted(largestFirst)) {
+      const group = { cores, gpus, memoryMiB, count };
+      const last = this.#groups.at(-1);
+      if (last && largestFirst(last, group) === 0) last.count += count;
+      else if (count > 0) this.#groups.push(group);
       this.#cores += cores * count;
     }
-    this.#leaves = 2 ** Math.ceil(Math.log2(this.#lots.length + 1));
+    this.#leaves = 2 ** Math.ceil(Math.log2(this.#groups.length + 1));
     this.#least = new Float64Array(6 * this.#leaves).fill(Number.POSITIVE_INFINITY);
-    for (const [index, { cores, gpus, memoryMiB }] of this.#lots.entries())
+    for (const [index, { cores, gpus, memoryMiB }] of this.#groups.entries())
       this.#least.set([cores, gpus, memoryMiB], 3 * (this.#leaves + index));
     for (let node = this.#leaves - 1; node >= 1; node--) this.#refresh(node);
   }
@@ -63,20 +66,20 @@ export class Backlog {
   }
 
   /** A new backlog, of the jobs that have no place yet and these. */
-  plus(lots: Lot[]): Backlog {
-    return new Backlog([...this.#lots, ...lots]);
+  plus(groups: SizeGroup[]): Backlog {
+    return new Backlog([...this.#groups, ...groups]);
   }
 
   /** What an empty host of this size would take. It changes nothing. */
-  loadFor(size: Size): Load {
+  loadFor(size: Size): HostLoad {
     const room = { cores: size.cores, gpus: size.gpus, memoryMiB: size.memoryMiB };
-    const taken: Load["taken"] = [];
+    const taken: HostLoad["taken"] = [];
     for (let index = this.#nextFit(0, room); index >= 0; index = this.#nextFit(index + 1, room)) {
-      const lot = this.#lots[index] as Lot;
-      const count = Math.min(lot.count, howManyFit(lot, room));
-      room.cores -= count * lot.cores;
-      room.gpus -= count * lot.gpus;
-      room.memoryMiB -= count * lot.memoryMiB;
+      const group = this.#groups[index] as SizeGroup;
+      const count = Math.min(group.count, howManyFit(group, room));
+      room.cores -= count * group.cores;
+      room.gpus -= count * group.gpus;
+      room.memoryMiB -= count * group.memoryMiB;
       taken.push([index, count]);
     }
     return { cores: size.cores - room.cores, gpus: size.gpus - room.gpus, taken };
@@ -86,12 +89,12 @@ export class Backlog {
     return this.#nextFit(0, size) >= 0;
   }
 
-  place({ taken, cores }: Load): void {
+  place({ taken, cores }: HostLoad): void {
     this.#cores -= cores;
     for (const [index, count] of taken) {
-      const lot = this.#lots[index] as Lot;
-      lot.count -= count;
-      if (lot.count > 0) continue;
+      const group = this.#groups[index] as SizeGroup;
+      group.count -= count;
+      if (group.count > 0) continue;
       const leaf = this.#leaves + index;
       this.#least.fill(Number.POSITIVE_INFINITY, 3 * leaf, 3 * leaf + 3);
       for (let node = leaf >> 1; node >= 1; node >>= 1) this.#refresh(node);
@@ -107,7 +110,7 @@ export class Backlog {
       );
   }
 
-  /** The first lot from `start` on of which a job fits, or -1. */
+  /** The first group from `start` on of which a job fits, or -1. */
   #nextFit(start: number, { cores, gpus, memoryMiB }: Size): number {
     if (cores < 1) return -1;
     const least = this.#least;
@@ -136,7 +139,7 @@ export interface Supply {
 }
 
 /** GPUs are served first, and a host's GPUs are left unused only if no other host would do. Then most cores win. */
-function isBetter(load: Load, size: Size, best: Load, bestSize: Size): boolean {
+function isBetter(load: HostLoad, size: Size, best: HostLoad, bestSize: Size): boolean {
   if (load.gpus !== best.gpus) return load.gpus > best.gpus;
   if (load.gpus === 0 && size.gpus > 0 !== bestSize.gpus > 0) return size.gpus === 0;
   return load.cores > best.cores;
@@ -147,10 +150,10 @@ export function fillBest<S extends Supply>(
   backlog: Backlog,
   supplies: S[],
   limit = Number.POSITIVE_INFINITY,
-): { supply: S; load: Load }[] {
-  const filled: { supply: S; load: Load }[] = [];
+): { supply: S; load: HostLoad }[] {
+  const filled: { supply: S; load: HostLoad }[] = [];
   while (filled.length < limit) {
-    let best: { supply: S; load: Load } | undefined;
+    let best: { supply: S; load: HostLoad } | undefined;
     for (const supply of supplies) {
       if (supply.left <= 0) continue;
       const { size } = supply;
