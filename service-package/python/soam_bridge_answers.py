@@ -3,15 +3,17 @@
 It runs in the child that soam_bridge_interpreter.py starts.
 """
 
+import contextlib
+import functools
 import os
 import platform
 import shlex
 import sys
 import time
 import traceback
-from collections import OrderedDict
-from typing import IO, Any, Dict, List, Optional, Tuple
+from typing import IO, Any, Callable, Dict, List, Optional, Tuple
 
+from soam_bridge_cache import MissingInputs
 from soam_bridge_envelope import seal, unseal
 from soam_bridge_host import (
     hide_credentials,
@@ -21,33 +23,14 @@ from soam_bridge_host import (
     see_package,
     use_threads,
 )
-from soam_bridge_interpreter import HEAD, OUTDATED, PICKLED_CALL, RAISED, RESENT, SPENT
+from soam_bridge_interpreter import HEAD, KEEP_INPUTS, OUTDATED, PICKLED_CALL, RAISED, RESENT, SPENT
 from soam_bridge_modules import note_inherited
 
 Answer = Tuple[Dict[str, Any], List[bytes]]
 
-_CACHE_BYTES = 512 * 2**20
-_MAX_CACHED = 10_000
 _MAX_HOLD_MS = 60_000
 # An instance that turns tasks away at once would be the first to be offered every other.
 _UNAVAILABLE_PAUSE_SECONDS = 1
-
-
-class _Cache:
-    """By id alone, since this API tells no session's id. An id of Scaler's never changes its content."""
-
-    def __init__(self) -> None:
-        self._contents: OrderedDict[str, bytes] = OrderedDict()
-        self._bytes = 0
-
-    def get(self, key: str) -> Optional[bytes]:
-        return self._contents.get(key)
-
-    def keep(self, key: str, content: bytes) -> None:
-        self._bytes += len(content) - len(self._contents.pop(key, b""))
-        self._contents[key] = content
-        while self._bytes > _CACHE_BYTES or len(self._contents) > _MAX_CACHED:
-            self._bytes -= len(self._contents.popitem(last=False)[1])
 
 
 class _Outdated(Exception):
@@ -55,10 +38,9 @@ class _Outdated(Exception):
 
 
 class _Answers:
-    def __init__(self, outdated_file: Optional[str]) -> None:
-        """`outdated_file` is that of a module which a site's service loaded, and which has since changed."""
-        self._outdated_file = outdated_file
-        self._cache = _Cache()
+    def __init__(self, inherited: Dict[str, Any]) -> None:
+        # That of a module which a site's service loaded, and which has since changed.
+        self._outdated_file = inherited.get("outdatedFile")
         self._origin = {
             "host": os.environ["SOAM_BRIDGE_HOST"],
             "instance": os.environ["SOAM_BRIDGE_INSTANCE"],
@@ -80,15 +62,22 @@ class _Answers:
         from soam_bridge_task import Tasks
 
         self._cloudpickle = cloudpickle.__version__
-        self._tasks = Tasks()
+        self._tasks = Tasks(inherited.get("requestBytes", 0))
         self._problem = self.start_problem = self._tasks.problem
 
-    def reply(self, flags: int, request: bytes) -> Tuple[int, bytes]:
+    def reply(self, flags: int, read: Callable[[], bytes]) -> Tuple[int, bytes]:
+        """`read` gives the request, so that nothing holds an envelope once it is open."""
+        if flags & KEEP_INPUTS:
+            # The envelope has had its answer, whatever may be wrong with it.
+            with contextlib.suppress(Exception):
+                self._keep_inputs(*unseal(read()))
+            return 0, b""
         if flags & PICKLED_CALL:
-            flags, content = self._call(request)
+            flags, content = self._call(read())
         else:
             try:
-                flags, content = 0, self._open(request, bool(flags & RESENT))
+                content = self._open(read, bool(flags & RESENT))
+                flags = 0
             except _Outdated:
                 return OUTDATED, b""
         # After a problem too, since a new interpreter may find it mended.
@@ -103,14 +92,15 @@ class _Answers:
             traceback.print_exc()
             return RAISED, f"{type(error).__name__}: {error}".encode(errors="replace")
 
-    def _open(self, envelope: bytes, is_resent: bool) -> bytes:
+    def _open(self, read: Callable[[], bytes], is_resent: bool) -> bytes:
         started = time.perf_counter()
         try:
-            body, blobs = self._answer(*unseal(envelope), is_resent)
+            body, blobs = self._answer(*unseal(read()), is_resent)
         except _Outdated:
             raise
         except Exception as error:
-            body, blobs = {"status": "refused", "reason": str(error)}, []
+            body = {"status": "refused", "reason": str(error)}
+            blobs = []
         return seal({**body, **self._origin, "runMs": (time.perf_counter() - started) * 1000}, blobs)
 
     def _answer(self, request: Dict[str, Any], blobs: List[bytes], is_resent: bool) -> Answer:
@@ -136,29 +126,22 @@ class _Answers:
         scaler = request.get("scaler") or {}
         if self._tasks.is_outdated_for(scaler) and not is_resent:
             raise _Outdated
-        return self._run(request["calls"], blobs, scaler)
-
-    def _run(self, calls: List[List[Dict[str, Any]]], blobs: List[bytes], scaler: Dict[str, Any]) -> Answer:
-        references = [reference for call in calls for reference in call]
-        named = {each["id"]: self._find(each, blobs) for each in references if each.get("id") is not None}
-        for key, content in named.items():
-            if content is not None:
-                self._cache.keep(key, content)
-        missing = [key for key, content in named.items() if content is None]
-        if missing:
-            return {"status": "missing", "ids": missing}, []
-        inputs = [[named.get(each.get("id")) or blobs[each["blob"]] for each in call] for call in calls]
+        try:
+            # By id alone, since this API tells no session's id.
+            calls = self._tasks.cache.find(request, blobs)
+        except MissingInputs as missing:
+            return {"status": "missing", "ids": missing.ids}, []
         use_threads(int(scaler.get("cores") or 1))
-        ran = [self._tasks.run(each, scaler) for each in inputs]
+        ran = [self._tasks.run(uses, scaler) for uses in calls]
         return {"status": "ran", "results": [outcome for outcome, _ in ran]}, [output for _, output in ran]
 
-    def _find(self, reference: Dict[str, Any], blobs: List[bytes]) -> Optional[bytes]:
-        blob: Optional[int] = reference.get("blob")
-        return self._cache.get(reference["id"]) if blob is None else blobs[blob]
+    def _keep_inputs(self, request: Dict[str, Any], blobs: List[bytes]) -> None:
+        if request["op"] == "run" and not self._problem:
+            self._tasks.cache.keep([use for uses in self._tasks.cache.find(request, blobs) for use in uses])
 
 
 def serve(requests: IO[bytes], replies: IO[bytes], inherited: Optional[Dict[str, Any]]) -> None:
-    """`inherited` describes the modules of a site's service, if this process is a fork of one."""
+    """`inherited` describes what this process has from a site's service, if it is a fork of one."""
 
     def send(flags: int, content: bytes) -> None:
         replies.write(HEAD.pack(len(content), flags))
@@ -173,8 +156,8 @@ def serve(requests: IO[bytes], replies: IO[bytes], inherited: Optional[Dict[str,
     else:
         revive_thread_pools()
         note_inherited(inherited["signatures"])
-    answers = _Answers(inherited["outdatedFile"] if inherited else None)
+    answers = _Answers(inherited or {})
     send(0, (answers.start_problem or "").encode(errors="replace"))
     for head in iter(lambda: requests.read(HEAD.size), b""):
         length, flags = HEAD.unpack(head)
-        send(*answers.reply(flags, requests.read(length)))
+        send(*answers.reply(flags, functools.partial(requests.read, length)))

@@ -1,23 +1,24 @@
-"""Loads a task's serializer, function and arguments, and keeps those that tasks share."""
+"""Loads a task's serializer, function and arguments, each only once where tasks can share it."""
 
 import functools
 import importlib
 import io
-import itertools
 import pickle
-from collections import OrderedDict
 from typing import Any, List, Optional, Sequence, Tuple
 
 import cloudpickle
+from soam_bridge_cache import Use
 from soam_bridge_generators import Generators, fingerprint
+from soam_bridge_memory import Memory, Reading
 from soam_bridge_versions import checking_versions
 
 _DEFAULT_SERIALIZER = ("scaler.client.serializer.default", "DefaultSerializer")
 _SERIALIZER_BASE = ("scaler.client.serializer.mixins", "Serializer")
 
+_ATOMS = {bytes, str, int, float, complex, bool, type(None)}
+_COLLECTIONS = {tuple, frozenset}
+
 _MAX_FINGERPRINTS = 8
-_MAX_KEPT = 256
-_MAX_KEPT_BYTES = 2**30
 # An argument under this size that holds a generator is never shared, so that it stays reproducible.
 _SMALL_BYTES = 2**16
 
@@ -69,7 +70,9 @@ def load_call(pickled: bytes) -> List[Any]:
 class Input:
     """A function, or an argument of one, that has been loaded."""
 
-    def __init__(self, serializer: Any, payload: bytes, function: Optional["Input"]) -> None:
+    def __init__(
+        self, serializer: Any, payload: bytes, function: Optional["Input"], may_be_kept: bool = False
+    ) -> None:
         with checking_versions():
             # A client's serializer may be a subclass, with a deserialize of its own.
             if type(serializer) is _Cloudpickle:
@@ -79,15 +82,25 @@ class Input:
             else:
                 self._root = [serializer.deserialize(payload)]
                 may_hold_generator = True
+        # Known only of a value that may be kept, since no other gains by it.
+        self.is_immutable = may_be_kept and is_immutable(self.value)
+        may_hold_generator = may_hold_generator and not self.is_immutable
         # Scaler sends a function's default values as arguments, so these can repeat its generators.
         known = function.generators.replaced if function else ()
         self.generators: Generators = Generators(self._root if may_hold_generator else [], known)
+        # What it counts for in the cache, and against the memory limit.
         self.size = len(payload)
+        self.allocated = 0
         self._fingerprints: List[Tuple[Any, str]] = []
 
     @property
     def value(self) -> Any:
         return self._root[0]
+
+    def measure(self, before: Reading, after: Reading) -> None:
+        """Takes the memory around its loading, since a value can be far larger than its payload."""
+        self.size = max(self.size, after.resident - before.resident)
+        self.allocated = max(0, after.allocated - before.allocated)
 
     def share(self) -> None:
         """Later tasks will carry on with its generators."""
@@ -98,44 +111,44 @@ class Input:
         return next((text for each, text in self._fingerprints if each in self.generators.own), None)
 
 
-class Inputs:
-    """The inputs that an interpreter keeps loaded, by Scaler's object ids, which no two clients share."""
+def is_immutable(value: Any) -> bool:
+    """Only exact types count, since an instance of a subclass can have attributes."""
+    pending: List[Any] = [(value,)]
+    seen = set()
+    while pending:
+        items = pending.pop()
+        kinds = set(map(type, items))
+        if kinds <= _ATOMS:
+            continue
+        if not kinds <= _ATOMS | _COLLECTIONS:
+            return False
+        for item in items:
+            if type(item) in _COLLECTIONS and id(item) not in seen:
+                seen.add(id(item))
+                pending.append(item)
+    return True
 
-    def __init__(self) -> None:
-        self._kept: OrderedDict[str, Input] = OrderedDict()
-        self._bytes = 0
 
-    def load(
-        self, serializer: Any, payloads: Sequence[bytes], shared_ids: Sequence[str], is_repeated: bool
-    ) -> List[Input]:
-        """The function comes first. `shared_ids` name as many of the first payloads as may be kept."""
-        keys = itertools.chain(shared_ids, itertools.repeat(None))
-        function = self._load(serializer, payloads[0], None, next(keys))
-        if is_repeated:
-            function.generators.replace_doubtful()
-        return [function, *(self._load(serializer, each, function, next(keys)) for each in payloads[1:])]
+def load_inputs(serializer: Any, uses: Sequence[Use], is_repeated: bool, memory: Memory) -> List[Input]:
+    """Loads the function, which comes first, and its arguments, unless an earlier task has."""
+    function = _load(serializer, uses[0], None, memory)
+    if is_repeated:
+        function.generators.replace_doubtful()
+    return [function, *(_load(serializer, each, function, memory) for each in uses[1:])]
 
-    def _load(self, serializer: Any, payload: bytes, function: Optional[Input], key: Optional[str]) -> Input:
-        if key is not None and key in self._kept:
-            self._kept.move_to_end(key)
-            return self._kept[key]
-        loaded = Input(serializer, payload, function)
-        if key is None or (function and loaded.generators.own and loaded.size < _SMALL_BYTES):
-            return loaded
+
+def _load(serializer: Any, use: Use, function: Optional[Input], memory: Memory) -> Input:
+    entry, is_shared = use
+    if entry.has_value(is_shared):
+        kept: Input = entry.loaded
+        return kept
+    payload = entry.payload or b""
+    before = memory.read() if entry.is_named else None
+    loaded = Input(serializer, payload, function, may_be_kept=entry.is_named)
+    is_small_generator = function and loaded.generators.own and len(payload) < _SMALL_BYTES
+    if loaded.is_immutable or (is_shared and not is_small_generator):
+        if before:
+            loaded.measure(before, memory.read())
         loaded.share()
-        self._kept[key] = loaded
-        self._bytes += loaded.size
-        return loaded
-
-    def trim(self, shared_ids: Sequence[str], growth: int) -> None:
-        """After a task. Its function is charged with what the interpreter grew by, as for a global cache."""
-        function = self._kept.get(shared_ids[0]) if shared_ids else None
-        if function:
-            growth = max(growth, -function.size)
-            function.size += growth
-            self._bytes += growth
-        while len(self._kept) > _MAX_KEPT or self._bytes > _MAX_KEPT_BYTES:
-            oldest = next(iter(self._kept))
-            if oldest in shared_ids:
-                return
-            self._bytes -= self._kept.pop(oldest).size
+        entry.loaded = loaded
+    return loaded

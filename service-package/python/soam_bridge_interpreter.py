@@ -7,6 +7,7 @@ child's half.
 
 import contextlib
 import json
+import mmap
 import os
 import signal
 import socket
@@ -15,15 +16,26 @@ import subprocess
 import sys
 import time
 import traceback
-from typing import Any, Dict, List, NamedTuple, NoReturn, Optional, Sequence, Tuple
+from typing import Any, Dict, List, NamedTuple, NoReturn, Optional, Sequence, Tuple, Union
 
 # A frame is this head and then its content. The head has the content's length and a sum of these flags.
 HEAD = struct.Struct("<QB")
-# To the child: the content is a pickled call and not an envelope. The child was started for this request.
-PICKLED_CALL, RESENT = 1, 2
-# From the child: the content is an error's text. It ran nothing, as its modules are old. It must be replaced.
-RAISED, OUTDATED, SPENT = 1, 2, 4
+# To the child: the content is a pickled call, and not an envelope.
+PICKLED_CALL = 1
+# To the child: it was started for this request.
+RESENT = 2
+# To the child: it is to keep the envelope's inputs, and run nothing.
+KEEP_INPUTS = 4
+# From the child: the content is an error's text.
+RAISED = 1
+# From the child: it ran nothing, as its modules are old.
+OUTDATED = 2
+# From the child: it must be replaced.
+SPENT = 4
 
+_LARGE_REQUEST_BYTES = 16 * 2**20
+# A site's service holds a request as the API's message, as an array, and as the argument of our function.
+_COPIES_OF_REQUEST = 3
 _POLL_SECONDS = 0.2
 _USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 # A Python that was started by a bare name, with no PATH, does not know its own.
@@ -68,7 +80,12 @@ class InterpreterDied(Exception):
 class _Child:
     """One child process. With `inherited` it is a fork of the service, and otherwise a new Python."""
 
-    def __init__(self, sources: Sequence[Tuple[str, str]], inherited: Optional[Dict[str, Any]]) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Tuple[str, str]],
+        inherited: Optional[Dict[str, Any]],
+        unwanted: Optional[mmap.mmap],
+    ) -> None:
         mark = str(10**17 + int.from_bytes(os.urandom(7), "little"))
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, "soam-bridge-guard", mark],
@@ -86,14 +103,18 @@ class _Child:
                 stream.flush()
         self._pid = os.fork()
         if self._pid == 0:
-            self._become_child(theirs, mark, inherited is not None)
+            self._become_child(theirs, mark, inherited is not None, unwanted)
         theirs.close()
         self._socket.settimeout(_POLL_SECONDS)
         self._send(json.dumps([list(map(str, sys.path)), sources, inherited]).encode() + b"\n")
         self.greeting = self._receive()
 
-    def _become_child(self, channel: socket.socket, mark: str, inherits: bool) -> NoReturn:
+    def _become_child(
+        self, channel: socket.socket, mark: str, inherits: bool, unwanted: Optional[mmap.mmap]
+    ) -> NoReturn:
         try:
+            if unwanted:
+                unwanted.close()
             self._socket.close()
             if self._guard.stdin:
                 self._guard.stdin.close()
@@ -124,7 +145,7 @@ class _Child:
                 self._status = signal.SIGKILL
         return self._status is not None
 
-    def ask(self, flags: int, content: bytes) -> Reply:
+    def ask(self, flags: int, content: Union[bytes, mmap.mmap]) -> Reply:
         self._send(HEAD.pack(len(content), flags))
         self._send(content)
         return self._receive()
@@ -140,7 +161,7 @@ class _Child:
         if self._guard.returncode is None:
             self._guard.communicate(b"\n")
 
-    def _send(self, content: bytes) -> None:
+    def _send(self, content: Union[bytes, mmap.mmap]) -> None:
         rest = memoryview(content)
         while rest:
             try:
@@ -192,16 +213,20 @@ class Interpreter:
 
             self._modules = InheritedModules()
         self._child: Optional[_Child] = None
+        # The large request during which the child was forked. It is a mapping, which the next fork can drop.
+        self._saved_request: Optional[mmap.mmap] = None
 
     def start(self) -> Optional[str]:
         """Returns why it cannot run tasks, if it cannot."""
-        return self._running().greeting.content.decode() or None
+        return self._running(b"").greeting.content.decode() or None
 
     def ask(self, request: bytes, flags: int = 0) -> bytes:
-        reply = self._running().ask(flags, request)
+        if self._saved_request and len(request) < _LARGE_REQUEST_BYTES:
+            self._fork_again(self._saved_request)
+        reply = self._running(request).ask(flags, request)
         if reply.flags & OUTDATED:
             self.stop()
-            reply = self._running().ask(flags | RESENT, request)
+            reply = self._running(request).ask(flags | RESENT, request)
         if reply.flags & SPENT:
             self.stop()
         if reply.flags & RAISED:
@@ -226,13 +251,30 @@ class Interpreter:
             self._child.stop()
         self._child = None
 
-    def _running(self) -> _Child:
-        if self._child is None or self._child.has_ended():
-            self.stop()
-            self._child = _Child(self._sources, self._inherited())
+    def _running(self, request: bytes) -> _Child:
+        if self._child and not self._child.has_ended():
+            return self._child
+        self.stop()
+        inherited = None
+        is_large = len(request) >= _LARGE_REQUEST_BYTES
+        if self._modules:
+            inherited = {
+                "outdatedFile": self._modules.outdated_file(),
+                "signatures": self._modules.signatures,
+                "requestBytes": _COPIES_OF_REQUEST * len(request) if is_large else 0,
+            }
+        self._child = _Child(self._sources, inherited, self._saved_request)
+        if inherited and is_large:
+            self._saved_request = mmap.mmap(-1, len(request))
+            self._saved_request.write(request)
         return self._child
 
-    def _inherited(self) -> Optional[Dict[str, Any]]:
-        if self._modules is None:
-            return None
-        return {"outdatedFile": self._modules.outdated_file(), "signatures": self._modules.signatures}
+    def _fork_again(self, saved_request: mmap.mmap) -> None:
+        """A fork that was made during a large request can never free the service's copies of that.
+
+        So it is replaced during a small one. The new child gets the inputs, which need not travel again.
+        """
+        self.stop()
+        child = self._running(b"")
+        self._saved_request = None
+        child.ask(KEEP_INPUTS, saved_request)

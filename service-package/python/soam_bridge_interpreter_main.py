@@ -9,27 +9,19 @@ import platform
 import struct
 from typing import IO, Any, Dict, List, Optional, Tuple
 
+from soam_bridge_cache import MissingInputs, Use
 from soam_bridge_host import installed_packages, mark_descendants, see_package
 
 _REQUESTS = 3
 _REPLIES = 4
 
 
-def receive(channel: IO[bytes], kept: Dict[int, bytes]) -> Optional[Tuple[Dict[str, Any], List[bytes]]]:
-    """`kept` holds inputs from one task to the next, as src/host/kept-inputs.ts says."""
+def receive(channel: IO[bytes]) -> Optional[Tuple[Dict[str, Any], List[bytes]]]:
     prefix = channel.read(4)
     if len(prefix) < 4:
         return None
     header = json.loads(channel.read(struct.unpack("<I", prefix)[0]).decode())
-    if "keep" not in header:
-        return header, []
-    for place in [each for each in kept if each not in header["reuse"]]:
-        del kept[place]
-    inputs = [
-        kept[place] if place in kept else channel.read(size) for place, size in enumerate(header["sizes"])
-    ]
-    kept.update((place, inputs[place]) for place in header["keep"])
-    return header, inputs
+    return header, [channel.read(size) for size in header["sizes"]]
 
 
 def send(channel: IO[bytes], header: Dict[str, Any], *blobs: bytes) -> None:
@@ -63,23 +55,26 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         return
 
     send(replies, {"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
-    kept: Dict[int, bytes] = {}
-    while True:
-        request = receive(requests, kept)
-        if request is None:
-            return
-        header, inputs = request
+    # The inputs of the calls of the latest batch that have not run yet.
+    waiting: List[List[Use]] = []
+    for header, blobs in iter(lambda: receive(requests), None):
         call = header.get("scaler") or {}
         if header.get("packages"):
             send(replies, {"packages": installed_packages()})
-        elif tasks.is_outdated_for(call) and not header.get("isResent"):
+            continue
+        if tasks.is_outdated_for(call) and not header.get("isResent"):
             send(replies, {"isOutdated": True})
-        else:
-            outcome, output = tasks.run(inputs, call)
-            send(replies, {**outcome, "isSpent": tasks.is_spent}, output)
-            del output
-        # An idle instance should not sit on the rest of the last task's data.
-        del request, inputs
+            continue
+        try:
+            if "calls" in header:
+                waiting = tasks.cache.find(header, blobs, header["sessionId"])
+        except MissingInputs as missing:
+            send(replies, {"missing": missing.ids})
+            continue
+        outcome, output = tasks.run(waiting.pop(0), call)
+        send(replies, {**outcome, "isSpent": tasks.is_spent}, output)
+        # An idle instance should not hold the last result.
+        del output
 
 
 if __name__ == "__main__":

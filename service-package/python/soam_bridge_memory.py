@@ -21,12 +21,13 @@ class Reading(NamedTuple):
 class Memory:
     """This process's memory, in bytes, as Linux counts it."""
 
-    def __init__(self) -> None:
+    def __init__(self, uncounted: int = 0) -> None:
+        """`uncounted` is how much of what it holds now is no part of the interpreter itself."""
         self._status = os.open("/proc/self/status", os.O_RDONLY)
         self._clear_refs = -1
         with contextlib.suppress(OSError):
             self._clear_refs = os.open("/proc/self/clear_refs", os.O_WRONLY)
-        self._allocated_at_start = self.read().allocated
+        self._allocated_at_start = max(0, self.read().allocated - uncounted)
 
     def read(self) -> Reading:
         match = _FIGURES.search(os.pread(self._status, 2**16, 0))
@@ -39,13 +40,13 @@ class Memory:
         return self.read()
 
     @contextlib.contextmanager
-    def limited(self, before: Reading) -> Iterator[None]:
-        """Gives a task the room that it would have in a new interpreter."""
+    def limited(self, before: Reading, preloaded: int = 0) -> Iterator[None]:
+        """Gives a task the room that it would have in a new interpreter, after loading `preloaded` bytes."""
         if not MEMORY_MIB:
             yield
             return
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        limit = MEMORY_MIB * 2**20 + max(0, before.allocated - self._allocated_at_start)
+        limit = MEMORY_MIB * 2**20 + max(0, before.allocated - self._allocated_at_start - preloaded)
         resource.setrlimit(
             resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else min(limit, soft), hard)
         )

@@ -10,11 +10,12 @@ from collections import deque
 from typing import Any, Deque, Dict, Iterator, List, Optional, Tuple
 
 import cloudpickle
+from soam_bridge_cache import InputCache, Use
 from soam_bridge_context import task_context
 from soam_bridge_failure import MAX_RESULT_BYTES, pickle_failure
 from soam_bridge_generators import reseed_modules
 from soam_bridge_host import preload
-from soam_bridge_inputs import Inputs, load_call, load_serializer
+from soam_bridge_inputs import load_call, load_inputs, load_serializer
 from soam_bridge_memory import MEMORY_MIB, Memory, Reading, is_over_limit, peak_between
 from soam_bridge_modules import changed_file, note_modules, watch_imports
 from soam_bridge_streams import Printed, Streams
@@ -34,7 +35,7 @@ class Tasks:
     A `call` is the ScalerCall of src/protocol/envelope.ts.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, uncounted_bytes: int = 0) -> None:
         watch_imports()
         self._streams = Streams()
         # If there is one, no task may be run.
@@ -43,8 +44,8 @@ class Tasks:
         # Once it is set, the next task needs a new interpreter.
         self.is_spent = False
         self._folder = _current_folder()
-        self._memory = Memory()
-        self._inputs = Inputs()
+        self._memory = Memory(uncounted_bytes)
+        self.cache = InputCache()
         self._clients: Deque[str] = deque(maxlen=_MAX_CLIENTS)
 
     def is_outdated_for(self, call: Dict[str, Any]) -> bool:
@@ -55,25 +56,37 @@ class Tasks:
         self._clients.appendleft(client)
         return changed_file() is not None
 
-    def run(self, inputs: List[bytes], call: Dict[str, Any]) -> Tuple[Dict[str, Any], bytes]:
-        """Takes the serializer, the function and its arguments. Returns a CallOutcome, and the result."""
+    def run(self, uses: List[Use], call: Dict[str, Any]) -> Tuple[Dict[str, Any], bytes]:
+        """Takes the serializer, the function and its arguments. Returns a CallResult, and the output."""
         outcome: Dict[str, Any] = {}
         started = time.perf_counter()
         cpu_started = time.process_time()
+        unloaded = {entry for entry, _ in uses if entry.loaded is None}
         before = self._memory.reset_peak()
         with self._clean_start(call) as printed:
-            raised, output = self._call(inputs, call, before, outcome)
+            raised, output = self._call(uses, call, before, outcome)
         after = self._memory.read()
-        self._inputs.trim(call.get("sharedIds") or (), after.resident - before.resident)
-        self.is_spent = self.is_spent or is_over_limit(after)
+        newly_kept = sum(entry.loaded.size for entry in unloaded if entry.loaded)
+        _charge_function(uses, after.resident - before.resident - newly_kept)
+        # Not before now, or the room that the payloads leave would hide some of the task's own use.
+        resident = self._free_inputs(uses).resident
         usage = {
             "runMs": (time.perf_counter() - started) * 1000,
             "cpuMs": (time.process_time() - cpu_started) * 1000,
             "peakMemoryBytes": peak_between(before, after),
-            "residentBytes": after.resident,
+            "residentBytes": resident,
         }
         outcome.update(ok=raised is None, raised=raised, usage=usage, printed=printed.runs())
         return outcome, output
+
+    def _free_inputs(self, uses: List[Use]) -> Reading:
+        self.cache.keep(uses)
+        left = self._memory.read()
+        if is_over_limit(left):
+            self.cache.keep_only(uses)
+            left = self._memory.read()
+        self.is_spent = self.is_spent or is_over_limit(left)
+        return left
 
     def run_pickled_call(self, pickled: bytes) -> bytes:
         """As a PickleRunner does: a function and its arguments in, and the value out. It may raise."""
@@ -104,15 +117,16 @@ class Tasks:
             note_modules()
 
     def _call(
-        self, inputs: List[bytes], call: Dict[str, Any], before: Reading, outcome: Dict[str, Any]
+        self, uses: List[Use], call: Dict[str, Any], before: Reading, outcome: Dict[str, Any]
     ) -> Tuple[Optional[str], bytes]:
         """Returns any exception's type, and the result."""
         doing = _LOADING
         try:
-            with self._memory.limited(before):
-                serializer = load_serializer(inputs[0])
-                shared_ids = call.get("sharedIds") or ()
-                loaded = self._inputs.load(serializer, inputs[1:], shared_ids, bool(call.get("isRepeated")))
+            # An immutable input counts for each task, so that none passes only because another came first.
+            kept = {entry.loaded for entry, _ in uses if entry.has_value(is_shared=False)}
+            with self._memory.limited(before, sum(each.allocated for each in kept)):
+                serializer = load_serializer(uses[0].entry.payload)
+                loaded = load_inputs(serializer, uses[1:], bool(call.get("isRepeated")), self._memory)
                 for generator in filter(None, (each.shared_generator() for each in loaded)):
                     outcome.setdefault("generator", generator)
                 doing = "on the compute host"
@@ -133,6 +147,13 @@ class Tasks:
             # Whatever filled the memory may still be there, and half made.
             self.is_spent = isinstance(error, MemoryError)
             return "memory limit" if is_over else type(error).__name__[:200], pickle_failure(error, doing)
+
+
+def _charge_function(uses: List[Use], growth: int) -> None:
+    """What the interpreter grew by counts as part of a kept function, which may have a global cache."""
+    function = uses[1].entry.loaded if len(uses) > 1 else None
+    if function:
+        function.size = max(0, function.size + growth)
 
 
 def _current_folder() -> str:

@@ -1,4 +1,4 @@
-import type { CallOutcome, Executed, RunRequest, Versions } from "../protocol/envelope.js";
+import type { CallResult, Executed, RunRequest, Versions } from "../protocol/envelope.js";
 
 /** The session that an envelope came by. */
 export interface Sender {
@@ -10,9 +10,9 @@ export interface Sender {
 /** Stands for the session while an instance is still starting. */
 export const NO_SESSION = "";
 
-/** An envelope's calls, with their inputs found. */
-export interface Job extends Omit<RunRequest, "op" | "calls">, Sender {
-  calls: Buffer[][];
+/** An envelope's calls, with all that they need. */
+export interface Job extends Omit<RunRequest, "op">, Sender {
+  blobs: Buffer[];
   /** The session's common data. */
   context: Buffer | undefined;
 }
@@ -21,13 +21,33 @@ export interface Job extends Omit<RunRequest, "op" | "calls">, Sender {
 export interface Engine {
   /** Starts what calls would need, and throws if that cannot be done. */
   probe(sender: Sender, withPackages?: boolean): Promise<Partial<Versions>>;
-  /** May leave calls at the end unstarted. Throws only if the grid should try elsewhere. */
+  /** May leave calls at the end unstarted. Throws MissingInputs, or else only if the grid should try elsewhere. */
   run(job: Job): Promise<Executed[]>;
   /** Kills whatever is running. */
   stop(): Promise<void>;
 }
 
-export function faulted(code: NonNullable<CallOutcome["fault"]>["code"], message: string): Executed {
+/** A job names inputs by id that the instance does not have, so nothing has run. */
+export class MissingInputs extends Error {
+  readonly ids: string[];
+
+  constructor(ids: string[]) {
+    super(`The instance lacks ${ids.length} inputs.`);
+    this.ids = ids;
+  }
+}
+
+/** The bytes of each call's inputs, for an engine that keeps none from one job to the next. */
+export function carriedInputs({ calls, blobs }: Job): Buffer[][] {
+  return calls.map((refs) =>
+    refs.map(({ id, blob }) => {
+      if (blob === undefined) throw new MissingInputs([id as string]);
+      return blobs[blob] as Buffer;
+    }),
+  );
+}
+
+export function faulted(code: NonNullable<CallResult["fault"]>["code"], message: string): Executed {
   return { ok: false, fault: { code, message }, output: Buffer.alloc(0) };
 }
 

@@ -1,7 +1,7 @@
 // Calls of the deployed module, and evals, on js-interpreter-main.ts.
 import { hasCode, messageOf } from "../errors.js";
-import type { CallOutcome, Executed } from "../protocol/envelope.js";
-import { type Engine, faulted, type Job, timedOut } from "./engine.js";
+import type { CallResult, Executed } from "../protocol/envelope.js";
+import { carriedInputs, type Engine, faulted, type Job, timedOut } from "./engine.js";
 import { Interpreter, type SpawnContext } from "./interpreter.js";
 
 /** The blobs are one encoded list of arguments for each call, after the context if that is "new". */
@@ -13,7 +13,7 @@ export interface JsRequest {
 }
 
 /** One for each call, except for those that have `started` or `rest`. */
-export type JsReply = CallOutcome & {
+export type JsReply = CallResult & {
   /** The first call is about to run. It is left out for an interpreter's first request. */
   started?: true;
   /** The remaining calls were not started. */
@@ -44,7 +44,8 @@ export class JsEngine implements Engine {
   }
 
   async run(job: Job): Promise<Executed[]> {
-    const { kind, name, env, timeoutMs, calls, context } = job;
+    const { kind, name, env, timeoutMs, context } = job;
+    const calls = carriedInputs(job);
     const interpreter = this.#liveInterpreter();
     const stops = this.#stops;
     await interpreter.greeting;

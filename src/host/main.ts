@@ -37,6 +37,7 @@ const [{ Runner }, { JsEngine }, { ProgramEngine }] = await Promise.all([
   import("./js-engine.js"),
   import("./program-engine.js"),
 ]);
+if (settings.tasksPerInterpreter) python.spareInputs = new (await import("./spare-inputs.js")).SpareInputs();
 const module = beside("module.mjs");
 const javascript = new JsEngine(
   beside("js-interpreter.mjs"),

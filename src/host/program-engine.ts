@@ -5,7 +5,7 @@ import type { Executed } from "../protocol/envelope.js";
 import type { ProgramCall, ProgramExit } from "../protocol/programs.js";
 import { decodeValue, encodeValue } from "../protocol/values.js";
 import { ignore, waitFor } from "../support/waits.js";
-import { type Engine, faulted, type Job, timedOut } from "./engine.js";
+import { carriedInputs, type Engine, faulted, type Job, timedOut } from "./engine.js";
 import type { SpawnContext } from "./interpreter.js";
 import type { ProcessTree } from "./process-tree.js";
 
@@ -24,8 +24,9 @@ export class ProgramEngine implements Engine {
     return {};
   }
 
-  async run({ kind, calls, env, timeoutMs }: Job): Promise<Executed[]> {
-    const { command, args, cwd, input } = decodeValue(calls[0]?.[0] as Buffer) as ProgramCall;
+  async run(job: Job): Promise<Executed[]> {
+    const { kind, env, timeoutMs } = job;
+    const { command, args, cwd, input } = decodeValue(carriedInputs(job)[0]?.[0] as Buffer) as ProgramCall;
     const [file, argv] =
       kind === "shell" ? ["/bin/sh", ["-c", "--", command, "sh", ...args]] : [command, args];
     const cannotRun = (error: unknown): Executed =>

@@ -1,11 +1,12 @@
 // Scaler's tasks, on service-package/python/soam_bridge_interpreter_main.py.
 import { hasCode, messageOf } from "../errors.js";
-import type { CallOutcome, Executed, Versions } from "../protocol/envelope.js";
+import type { CallResult, Executed, Versions } from "../protocol/envelope.js";
+import type { Frame } from "../protocol/frames.js";
 import { type HostSettings, threadsFor } from "../protocol/host-settings.js";
 import { quoteForShell } from "../support/programs.js";
-import { type Engine, type Job, NO_SESSION, type Sender, timedOut } from "./engine.js";
+import { type Engine, type Job, MissingInputs, NO_SESSION, type Sender, timedOut } from "./engine.js";
 import { Interpreter, type SpawnContext, StartFailure } from "./interpreter.js";
-import { KeptInputs } from "./kept-inputs.js";
+import type { SpareInputs } from "./spare-inputs.js";
 
 const MAX_SESSIONS = 1000;
 
@@ -17,22 +18,25 @@ interface Greeting {
   problem?: string;
 }
 
-interface TaskReply extends CallOutcome {
+interface TaskReply extends CallResult {
   /** Nothing ran, because a module's file has changed since this interpreter loaded it. */
   isOutdated?: boolean;
+  /** Nothing ran, for want of the inputs with these ids. */
+  missing?: string[];
   /** The task has left the interpreter unfit for another. */
   isSpent?: boolean;
 }
 
 /** Keeps one Python interpreter for the instance, and replaces it when it has to. */
 export class PythonEngine implements Engine {
+  /** Python keeps inputs itself, so this is worth its memory only where Python is replaced often. */
+  spareInputs: SpareInputs | undefined;
   readonly #python: string;
   readonly #script: string;
   readonly #spawnContext: SpawnContext;
   readonly #settings: HostSettings;
   readonly #sessions = new Set<string>();
   #interpreter: Interpreter<Greeting> | undefined;
-  #kept = new KeptInputs();
   #startedAt = 0;
   #tasks = 0;
   #cores = 1;
@@ -56,25 +60,32 @@ export class PythonEngine implements Engine {
     const { calls, scaler, timeoutMs } = job;
     const cores = scaler?.cores ?? 1;
     let interpreter = await this.#interpreterFor(job, cores);
+    this.spareInputs?.keep(job);
     const executed: Executed[] = [];
+    if (calls.length === 0) return executed;
     try {
-      for (const inputs of calls) {
-        let reply = await this.#exchange(interpreter, job, inputs);
-        if (reply.header.isOutdated) {
-          await this.stop();
-          interpreter = await this.#interpreterFor(job, cores);
-          reply = await this.#exchange(interpreter, job, inputs, true);
-        }
+      let reply = await this.#runFirstCall(interpreter, job);
+      if (reply.header.isOutdated) {
+        await this.stop();
+        interpreter = await this.#interpreterFor(job, cores);
+        reply = await this.#runFirstCall(interpreter, job, true);
+      }
+      if (reply.header.missing && this.spareInputs)
+        reply = await this.#runFirstCall(interpreter, this.spareInputs.supply(job, reply.header.missing));
+      if (reply.header.missing) throw new MissingInputs(reply.header.missing);
+      for (;;) {
         const { ok, usage, printed, raised, generator, isSpent } = reply.header;
         const output = reply.blobs[0] as Buffer;
         executed.push({ ok, usage, printed, raised, output, ...(generator && { generator }) });
-        if (++this.#tasks !== this.#settings.tasksPerInterpreter && !isSpent) continue;
-        await this.stop();
-        break;
+        const isLast = ++this.#tasks === this.#settings.tasksPerInterpreter || isSpent;
+        if (isLast) await this.stop();
+        if (isLast || executed.length === calls.length) return executed;
+        // With no calls in it, a request asks for the batch's next.
+        interpreter.send({ scaler }, []);
+        reply = await interpreter.next<TaskReply>(timeoutMs);
       }
-      return executed;
     } catch (cause) {
-      if (cause instanceof StartFailure) throw cause;
+      if (cause instanceof StartFailure || cause instanceof MissingInputs) throw cause;
       if (hasCode(cause, "TIMEOUT")) {
         await this.stop();
         return [...executed, timedOut(timeoutMs)];
@@ -91,10 +102,10 @@ export class PythonEngine implements Engine {
     await this.#interpreter?.stop();
   }
 
-  #exchange(interpreter: Interpreter<Greeting>, job: Job, inputs: Buffer[], isResent?: true) {
-    const { keep, reuse, blobs } = this.#kept.plan(inputs);
-    interpreter.send({ scaler: job.scaler, keep, reuse, isResent }, blobs);
-    return interpreter.next<TaskReply>(job.timeoutMs);
+  #runFirstCall(interpreter: Interpreter<Greeting>, job: Job, isResent?: true): Promise<Frame<TaskReply>> {
+    const { scaler, sessionId, calls, blobs, timeoutMs } = job;
+    interpreter.send({ scaler, sessionId, calls, isResent }, blobs);
+    return interpreter.next<TaskReply>(timeoutMs);
   }
 
   async #interpreterFor(
@@ -117,7 +128,6 @@ export class PythonEngine implements Engine {
       this.#startedAt = performance.now();
       this.#tasks = 0;
       this.#cores = cores;
-      this.#kept = new KeptInputs();
       const env = { ...this.#spawnContext.env, ...threadsFor(this.#settings.threadVariables, cores) };
       this.#interpreter = new Interpreter(python, [python, "-u", this.#script], {
         ...this.#spawnContext,

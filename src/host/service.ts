@@ -1,9 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { LRUCache } from "lru-cache";
+import { MessageChannel } from "node:worker_threads";
 import { messageOf } from "../errors.js";
 import {
   type Answer,
-  INPUT_CACHE_BYTES,
   type InputRef,
   type Request,
   type RunRequest,
@@ -16,7 +15,7 @@ import type { ServiceContext, SessionContext, TaskContext } from "../soam/contex
 import { FailureException } from "../soam/exceptions.js";
 import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
-import { type Engine, type Job, NO_SESSION, type Sender } from "./engine.js";
+import { type Engine, MissingInputs, NO_SESSION, type Sender } from "./engine.js";
 import { StartFailure } from "./interpreter.js";
 import type { ProcessTrees } from "./process-tree.js";
 
@@ -38,15 +37,18 @@ interface Outgoing {
 /** An instance that turns tasks away at once would be the first to be offered every other. */
 const UNAVAILABLE_PAUSE_MS = 1000;
 const MAX_HOLD_MS = 60_000;
+const LARGE_ENVELOPE_BYTES = 16 * 2 ** 20;
+
+/** Frees its memory now. An instance makes so little garbage that it might not be collected for hours. */
+function free({ buffer }: Buffer): void {
+  const { port1 } = new MessageChannel();
+  port1.close();
+  port1.postMessage(null, [buffer as ArrayBuffer]);
+}
 
 /** The service on compute hosts. It opens envelopes and hands the calls in them to an engine. */
 export class Runner extends ServiceContainer {
   readonly #settings: RunnerSettings;
-  readonly #cache = new LRUCache<string, Buffer>({
-    max: 10_000,
-    maxSize: INPUT_CACHE_BYTES,
-    sizeCalculation: (bytes) => bytes.length || 1,
-  });
   #context: Buffer | undefined;
   #killed = false;
   #isFailing = false;
@@ -105,8 +107,14 @@ export class Runner extends ServiceContainer {
   }
 
   async #answer(task: TaskContext): Promise<Outgoing> {
+    let large: Buffer | undefined;
     try {
-      const { body, blobs } = unseal<Request>(task.populateTaskInput(new BytesMessage()).payload, "client");
+      const { payload } = task.populateTaskInput(new BytesMessage());
+      if (payload.length >= LARGE_ENVELOPE_BYTES) {
+        large = payload;
+        task.discardInputMessage();
+      }
+      const { body, blobs } = unseal<Request>(payload, "client");
       const { problem } = this.#settings;
       if (problem) return await this.#turnAway(problem);
       if (body.op === "run") return await this.#run(task.sessionId, body, blobs);
@@ -115,6 +123,8 @@ export class Runner extends ServiceContainer {
     } catch (error) {
       if (error instanceof FailureException) throw error;
       return { answer: { status: "refused", reason: messageOf(error) } };
+    } finally {
+      if (large) free(large);
     }
   }
 
@@ -139,14 +149,16 @@ export class Runner extends ServiceContainer {
           "Deploy it again with --allow.",
       );
     }
-    const { calls, missing } = this.#findInputs(sessionId, request.calls, blobs);
-    if (missing.length > 0) return { answer: { status: "missing", ids: missing } };
+    const hasContent = ({ id, blob }: InputRef): boolean =>
+      blob === undefined ? id !== undefined : blob in blobs;
+    if (!request.calls.every((refs) => refs.every(hasContent)))
+      throw new Error("The envelope is damaged: an input has no content.");
 
     try {
       const timeoutMs = taskTimeoutMs
         ? Math.min(taskTimeoutMs, request.timeoutMs ?? taskTimeoutMs)
         : request.timeoutMs;
-      const { kind, name, env, scaler, sessionAgeMs } = request;
+      const { kind, name, env, scaler, sessionAgeMs, calls } = request;
       const executed = await engine.run({
         kind,
         name,
@@ -156,6 +168,7 @@ export class Runner extends ServiceContainer {
         timeoutMs,
         sessionId,
         calls,
+        blobs,
         context: this.#context,
       });
       if (this.#isFailing) logStart();
@@ -165,6 +178,7 @@ export class Runner extends ServiceContainer {
         blobs: executed.map(({ output }) => output),
       };
     } catch (cause) {
+      if (cause instanceof MissingInputs) return { answer: { status: "missing", ids: cause.ids } };
       // The fault may be this host's, so let the grid run the task again.
       if (!(cause instanceof StartFailure))
         throw new FailureException(`On ${host}, ${messageOf(cause)}`, 0, { cause });
@@ -179,25 +193,5 @@ export class Runner extends ServiceContainer {
       await sleep(UNAVAILABLE_PAUSE_MS);
     }
     return { answer: { status: "unavailable", reason } };
-  }
-
-  #findInputs(
-    sessionId: string,
-    refs: InputRef[][],
-    blobs: Buffer[],
-  ): { calls: Job["calls"]; missing: string[] } {
-    const missing = new Set<string>();
-    const fresh = new Map<string, Buffer>();
-    const find = ({ id, blob }: InputRef): Buffer => {
-      const bytes = blob === undefined ? this.#cache.get(`${sessionId}/${id}`) : blobs[blob];
-      if (!bytes && id === undefined) throw new Error("The envelope is damaged: an input has no content.");
-      if (!bytes) missing.add(id as string);
-      else if (id !== undefined && blob !== undefined) fresh.set(`${sessionId}/${id}`, bytes);
-      return bytes as Buffer;
-    };
-    const calls = refs.map((inputs) => inputs.map(find));
-    // After all look-ups, so that none of this envelope's inputs evicts another. The copy frees the envelope.
-    for (const [key, bytes] of fresh) this.#cache.set(key, Buffer.from(bytes));
-    return { calls, missing: [...missing] };
   }
 }

@@ -9,8 +9,8 @@ const ENVELOPE_VERSION = 1;
 /** Below this size, sending an input again costs less than a miss would. */
 export const MIN_CACHED_BYTES = 64 * 1024;
 
-/** An instance keeps at most this much of the inputs that it was asked to cache. */
-export const INPUT_CACHE_BYTES = 512 * 2 ** 20;
+/** An instance has room for an input of this size. One that has less, such as an earlier runner, only misses more. */
+export const INPUT_CACHE_BYTES = 2 ** 30;
 
 export const CALL_KINDS = ["scaler", "call", "eval", "exec", "shell"] as const;
 export type CallKind = (typeof CALL_KINDS)[number];
@@ -78,7 +78,7 @@ export const NO_USAGE: Usage = { runMs: 0, cpuMs: 0, peakMemoryBytes: 0 };
 
 /** A call that raised has `ok` false, and its error as its blob. With a fault, the runner failed it, and
  * the blob is empty or holds a program's output so far. */
-export interface CallOutcome {
+export interface CallResult {
   ok: boolean;
   usage?: Usage;
   printed?: Printed;
@@ -92,8 +92,8 @@ export interface CallOutcome {
   };
 }
 
-/** A call's outcome together with its blob. */
-export type Executed = CallOutcome & { output: Buffer };
+/** A call's result together with its blob. */
+export type Executed = CallResult & { output: Buffer };
 
 /** `node` is null for the Python runner, and the others where Scaler's tasks are not allowed. */
 export interface Versions {
@@ -109,7 +109,7 @@ export const SHARES_INPUTS = "shared-inputs";
 
 export type Answer =
   /** One result and one blob for each call that was started, and at least one. */
-  | { status: "ran"; results: CallOutcome[] }
+  | { status: "ran"; results: CallResult[] }
   /** Nothing ran, for want of these cached inputs. */
   | { status: "missing"; ids: string[] }
   /** Nothing ran, because this host cannot start an interpreter. */

@@ -203,6 +203,48 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
     expect(await program.shown()).toEqual([[true, true], 20, [2, 2, 2, 2]]);
   });
 
+  it("loads a large immutable argument once in each interpreter, and no other", async () => {
+    const setup = `${COUNTED}
+    import collections, zlib
+    from scaler.client.serializer.default import DefaultSerializer
+    class Zipped(DefaultSerializer):
+        def serialize(self, value): return zlib.compress(super().serialize(value))
+        def deserialize(self, data): return super().deserialize(zlib.decompress(data))
+    class Text(str): pass
+    Pair = collections.namedtuple("Pair", "a b")
+    LARGE = os.urandom(2**20)
+    def loads(client, *parts, kind=lambda *parts: parts):
+        ref = client.send_object(kind(Counted(), (LARGE, *parts)))
+        pairs = client.map(lambda each, n: (os.getpid(), each[0]), [ref] * 6, range(6))
+        return "once" if is_loaded_once(pairs) else len(set(pairs))`;
+    const program = client(
+      `
+      show(loads(client, "a", 1, 2.5, 1j, True, None, frozenset({(1, b"")})))
+      show([loads(client, part) for part in ([], ({},), bytearray(), Text(), frozenset({Text()}))])
+      show(loads(client, kind=Pair))
+      with Client(ADDRESS, serializer=Zipped()) as zipped:
+          show([loads(zipped), loads(zipped, [])])`,
+      { setup },
+    );
+    expect(await program.shown()).toEqual(["once", [6, 6, 6, 6, 6], 6, ["once", 6]]);
+  });
+
+  it("counts a kept argument against the memory limit of each task that has it", async () => {
+    const setup = `
+      class Large:
+          """Unpickles as 150 MiB of bytes."""
+          __reduce__ = lambda self: (bytes, (150 * 2**20,))`;
+    const program = client(
+      `
+      ref = client.send_object((Large(), os.urandom(2**17)))
+      allocate = lambda data, mib: (len(bytes(mib * 2**20)), os.getpid())[1]
+      show(len({client.submit(allocate, ref, 200).result() for _ in range(6)}) <= 2)
+      show(failure(client.submit(allocate, ref, 300))["type"])`,
+      { setup },
+    );
+    expect(await program.shown()).toEqual([true, "MemoryError"]);
+  });
+
   it("uses a serializer that is built on Scaler's default one", async () => {
     const setup = `
       import zlib

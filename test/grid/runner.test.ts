@@ -149,6 +149,26 @@ it("sends a large input for each instance, not for each task, and keeps sessions
   expect((await (await open()).send(seal({ op: "run", kind: "scaler", calls }))).body.status).toBe("missing");
 });
 
+it("passes a large input to each Python once, whether or not tasks can change it", async () => {
+  const read = '__import__("re").findall("rchar: (.*)", open("/proc/self/io").read())[0]';
+  const [serializer, task, text, list] = await pickled(
+    `lambda *_: f"<{os.getpid()} {${read.replaceAll('"', "'")}}>"`,
+    '"x" * 2**20',
+    "[bytes(2**20)]",
+  );
+  const inputs = [{ bytes: serializer }, { bytes: task }, { id: "a", bytes: text }, { id: "b", bytes: list }];
+  const { runOne, sent } = await open();
+  const readSoFar = new Map();
+  const warmReads = [];
+  for (let round = 0; round < 40; round++) {
+    const [, pid, total] = /<(\d+) (\d+)>/.exec((await runOne(inputs)).output.toString("latin1"));
+    if (readSoFar.has(pid) && sent.at(-1) < 2 ** 20) warmReads.push(total - readSoFar.get(pid));
+    readSoFar.set(pid, total);
+  }
+  expect(warmReads.length).toBeGreaterThan(0);
+  expect(Math.max(...warmReads)).toBeLessThan(2 ** 16);
+});
+
 it.each([
   ["its session closes", ({ session }) => session.close()],
   ["its instance is killed", ({ runner }) => process.kill(runner, "SIGKILL")],
