@@ -65,15 +65,20 @@ class Reply(NamedTuple):
 
 
 class InterpreterDied(Exception):
-    """Its text is what the Node runner would say. `status` is as waitpid gives it."""
+    """The child has ended. `status` is as waitpid gives it. The text is what the Node runner would say."""
 
     def __init__(self, status: int) -> None:
+        host = os.environ["SOAM_BRIDGE_HOST"]
+        # The DeathRecord of src/protocol/death.ts.
+        self.record: Dict[str, Any] = {"host": host, "status": None, "signal": None}
         if os.WIFSIGNALED(status):
             names = {each.value: each.name for each in signal.Signals}
-            how = f"was killed by {names.get(os.WTERMSIG(status), os.WTERMSIG(status))}"
+            self.record["signal"] = names.get(os.WTERMSIG(status), str(os.WTERMSIG(status)))
+            how = f"was killed by {self.record['signal']}"
         else:
-            how = f"exited with status {os.WEXITSTATUS(status)}"
-        super().__init__(f"On {os.environ['SOAM_BRIDGE_HOST']}, {_PYTHON} {how}.")
+            self.record["status"] = os.WEXITSTATUS(status)
+            how = f"exited with status {self.record['status']}"
+        super().__init__(f"On {host}, {_PYTHON} {how}.")
         self.status = status
 
 

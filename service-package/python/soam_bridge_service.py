@@ -1,5 +1,6 @@
 """The runner for hosts with no Node. It is also a PickleRunner, for Scaler's own worker up to 2.9."""
 
+import json
 import os
 import sys
 from typing import Any, Optional
@@ -12,6 +13,8 @@ from soam_bridge_start import log_start
 _PICKLE = b"\x80"
 # How src/protocol/pickles.ts starts. The refusal of that pickle tells the bridge that it can send envelopes.
 _BRIDGES_PICKLE = b"\x80\x03X\x0b\0\0\0soam-bridge"
+# What starts the record of src/protocol/death.ts.
+_DEATH_MARK = "soam-bridge-death/1"
 
 _interpreter = Interpreter()
 
@@ -21,7 +24,13 @@ class Runner(soamapi.ServiceContainer):
         request = BytesMessage()
         task_context.populate_task_input(request)
         is_call = request.payload.startswith(_PICKLE) and not request.payload.startswith(_BRIDGES_PICKLE)
-        reply = _interpreter.ask(request.payload, PICKLED_CALL if is_call else 0)
+        try:
+            reply = _interpreter.ask(request.payload, PICKLED_CALL if is_call else 0)
+        except InterpreterDied as death:
+            # Scaler's own worker would show the record to its user.
+            if not is_call:
+                death.args = (f"{_DEATH_MARK}{json.dumps(death.record)} {death}",)
+            raise
         task_context.set_task_output(BytesMessage(reply))
 
     def on_destroy_service(self) -> None:

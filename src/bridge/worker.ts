@@ -1,7 +1,8 @@
 import type { Input } from "../dispatch/input-policy.js";
-import { deathOf, HostUnavailable, type Ran, type RunnerClient } from "../dispatch/runner-client.js";
+import { HostUnavailable, type Ran, type RunnerClient } from "../dispatch/runner-client.js";
 import { type Completion, roomFor } from "../dispatch/steering.js";
 import { hasCode, messageOf, type SoamError, type SoamErrorCode } from "../errors.js";
+import { deathOf } from "../protocol/death.js";
 import { NO_USAGE, type ScalerCall } from "../protocol/envelope.js";
 import type { Incoming } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";

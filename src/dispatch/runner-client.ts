@@ -1,4 +1,5 @@
 import { hasCode, SoamError, TimeoutError } from "../errors.js";
+import { decodeDeath } from "../protocol/death.js";
 import {
   type Executed,
   type InputRef,
@@ -9,7 +10,6 @@ import {
   sealInParts,
   unseal,
 } from "../protocol/envelope.js";
-import { TaskFailedError } from "../soam/exceptions.js";
 import { BytesMessage, PrivateBytes } from "../soam/message.js";
 import type { Session } from "../soam/session.js";
 import type { TaskOptions } from "../soam/session-options.js";
@@ -41,13 +41,6 @@ export class HostUnavailable extends SoamError {
     super("REFUSED", `On ${host}: ${reason}`);
     this.host = host;
   }
-}
-
-/** Where and how a call died, if the runner lived to say. The grid passes on only its words. */
-export function deathOf(error: unknown): { host: string; how: string } | undefined {
-  const said = error instanceof TaskFailedError ? error.serviceMessage : undefined;
-  const [, host, how] = /\bOn (\S+), .*? (was killed by \w+|exited with status \d+)\./.exec(said ?? "") ?? [];
-  return host && how ? { host, how } : undefined;
 }
 
 interface Opened {
@@ -163,7 +156,7 @@ export class RunnerClient {
     );
     // Not after a failure, when the shim may still be reading it.
     if (release) reply.then(release, ignore);
-    return reply.then(this.#open);
+    return reply.then(this.#open, (error: unknown) => Promise.reject(decodeDeath(error)));
   }
 
   readonly #open = ({ payload }: BytesMessage): Opened => {

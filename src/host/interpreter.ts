@@ -1,4 +1,5 @@
 import type { Duplex } from "node:stream";
+import type { DeathRecord } from "../protocol/death.js";
 import { type Frame, frameParts, parseFrames, REPLIES_FD, REQUESTS_FD } from "../protocol/frames.js";
 import { parseStream } from "../support/byte-reader.js";
 import { Condition } from "../support/condition.js";
@@ -16,9 +17,21 @@ export interface SpawnContext {
 /** The interpreter could not start, so nothing has run. Another host may do better. */
 export class StartFailure extends Error {}
 
+type Exit = Omit<DeathRecord, "host">;
+
+/** The interpreter's process has ended. The message says how, and has its last output. */
+export class InterpreterExited extends Error {
+  readonly exit: Exit;
+
+  constructor(message: string, exit: Exit) {
+    super(message);
+    this.exit = exit;
+  }
+}
+
 const START_TIMEOUT_MS = 120_000;
-const LAST_WORDS_TIMEOUT_MS = 500;
-const LAST_WORDS_LENGTH = 2000;
+const LAST_OUTPUT_TIMEOUT_MS = 500;
+const LAST_OUTPUT_LENGTH = 2000;
 
 /** A long-lived child that runs users' code, since only a kill reliably ends a busy loop or native code. */
 export class Interpreter<Greeting> {
@@ -28,9 +41,9 @@ export class Interpreter<Greeting> {
   readonly #frames: Frame[] = [];
   readonly #gone = deferred();
   readonly #changed = new Condition("the call");
-  #lastWords = "";
+  #lastOutput = "";
   #alive = true;
-  #ending: string | undefined;
+  #ending: Error | undefined;
 
   /** `name` is the subject of sentences about it. */
   constructor(name: string, [file, ...args]: [string, ...string[]], { processes, env }: SpawnContext) {
@@ -46,7 +59,7 @@ export class Interpreter<Greeting> {
     );
     child.stderr?.on("data", (chunk: Buffer) => {
       process.stderr.write(chunk);
-      this.#lastWords = (this.#lastWords + chunk.subarray(-LAST_WORDS_LENGTH)).slice(-LAST_WORDS_LENGTH);
+      this.#lastOutput = (this.#lastOutput + chunk.subarray(-LAST_OUTPUT_LENGTH)).slice(-LAST_OUTPUT_LENGTH);
     });
     const closed = new Promise((resolve) => child.on("close", resolve));
     child.on("error", (error) => this.#end(`${name} could not be started (${error.message})`));
@@ -54,9 +67,9 @@ export class Interpreter<Greeting> {
       // It crashed, and may have left children in other sessions.
       if (this.#alive) this.#tree.kill();
       this.#alive = false;
-      void waitFor(closed, "its output", { timeoutMs: LAST_WORDS_TIMEOUT_MS })
+      void waitFor(closed, "its output", { timeoutMs: LAST_OUTPUT_TIMEOUT_MS })
         .catch(ignore)
-        .then(() => this.#end(`${name} ${describeExit(status, signal)}`));
+        .then(() => this.#end(`${name} ${describeExit(status, signal)}`, { status, signal }));
     });
     this.greeting = waitFor(this.next(), `${name} to start`, { timeoutMs: START_TIMEOUT_MS })
       .then(({ header }) => header as Greeting)
@@ -72,14 +85,14 @@ export class Interpreter<Greeting> {
   }
 
   send(header: object, blobs: Uint8Array[]): void {
-    this.#lastWords = "";
+    this.#lastOutput = "";
     writeBatched(this.#tree.child.stdio[REQUESTS_FD] as Duplex, frameParts(header, blobs));
   }
 
-  /** Rejects with how the interpreter ended if it has, or with TIMEOUT. */
+  /** Rejects with TIMEOUT, or with InterpreterExited once the interpreter has ended. */
   async next<Header = Record<string, unknown>>(timeoutMs?: number): Promise<Frame<Header>> {
     while (this.#frames.length === 0) {
-      if (this.#ending) throw new Error(this.#ending);
+      if (this.#ending) throw this.#ending;
       await this.#changed.wait({ timeoutMs });
     }
     return this.#frames.shift() as Frame<Header>;
@@ -91,11 +104,13 @@ export class Interpreter<Greeting> {
     return this.#gone.promise;
   }
 
-  #end(how: string): void {
+  #end(how: string, exit?: Exit): void {
     this.#alive = false;
     for (const stream of this.#tree.child.stdio) stream?.destroy();
-    const said = this.#lastWords.trim();
-    this.#ending ??= `${how}.${said && ` Its last output:\n${said}`}`;
+    const said = this.#lastOutput.trim();
+    // The output starts a new line, where it cannot be taken for a death record.
+    const message = `${how}.${said && ` Its last output:\n${said}`}`;
+    this.#ending ??= exit ? new InterpreterExited(message, exit) : new Error(message);
     this.#changed.notify();
     this.#gone.resolve();
   }

@@ -5,10 +5,11 @@ import type { Frame } from "../protocol/frames.js";
 import { type HostSettings, threadsFor } from "../protocol/host-settings.js";
 import { quoteForShell } from "../support/programs.js";
 import { type Engine, type Job, MissingInputs, NO_SESSION, type Sender, timedOut } from "./engine.js";
-import { Interpreter, type SpawnContext, StartFailure } from "./interpreter.js";
+import { Interpreter, InterpreterExited, type SpawnContext, StartFailure } from "./interpreter.js";
 import type { SpareInputs } from "./spare-inputs.js";
 
 const MAX_SESSIONS = 1000;
+const CRASH_SIGNALS = ["SIGSEGV", "SIGILL", "SIGABRT", "SIGBUS"];
 
 interface Greeting {
   python: string;
@@ -85,16 +86,15 @@ export class PythonEngine implements Engine {
         reply = await interpreter.next<TaskReply>(timeoutMs);
       }
     } catch (cause) {
-      if (cause instanceof StartFailure || cause instanceof MissingInputs) throw cause;
       if (hasCode(cause, "TIMEOUT")) {
         await this.stop();
         return [...executed, timedOut(timeoutMs)];
       }
+      if (!(cause instanceof InterpreterExited && CRASH_SIGNALS.includes(cause.exit.signal ?? "")))
+        throw cause;
       const { python } = await interpreter.greeting;
-      const hint = `\nIt is Python ${python}. A function from another minor version can crash it.`;
-      throw new Error(messageOf(cause) + (/SIG(SEGV|ILL|ABRT|BUS)/.test(messageOf(cause)) ? hint : ""), {
-        cause,
-      });
+      const hint = `It is Python ${python}. A function from another minor version can crash it.`;
+      throw new InterpreterExited(`${cause.message}\n${hint}`, cause.exit);
     }
   }
 

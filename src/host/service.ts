@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { MessageChannel } from "node:worker_threads";
 import { messageOf } from "../errors.js";
+import { withDeathRecord } from "../protocol/death.js";
 import {
   type Answer,
   type InputRef,
@@ -16,7 +17,7 @@ import { FailureException } from "../soam/exceptions.js";
 import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
 import { type Engine, MissingInputs, NO_SESSION, type Sender } from "./engine.js";
-import { StartFailure } from "./interpreter.js";
+import { InterpreterExited, StartFailure } from "./interpreter.js";
 import type { ProcessTrees } from "./process-tree.js";
 
 export interface RunnerSettings extends Pick<HostSettings, "taskTimeoutMs" | "provesItself" | "problem"> {
@@ -179,10 +180,12 @@ export class Runner extends ServiceContainer {
       };
     } catch (cause) {
       if (cause instanceof MissingInputs) return { answer: { status: "missing", ids: cause.ids } };
+      if (cause instanceof StartFailure) return this.#turnAway(cause.message);
       // The fault may be this host's, so let the grid run the task again.
-      if (!(cause instanceof StartFailure))
-        throw new FailureException(`On ${host}, ${messageOf(cause)}`, 0, { cause });
-      return this.#turnAway(cause.message);
+      const words = `On ${host}, ${messageOf(cause)}`;
+      const description =
+        cause instanceof InterpreterExited ? withDeathRecord({ host, ...cause.exit }, words) : words;
+      throw new FailureException(description, 0, { cause });
     }
   }
 

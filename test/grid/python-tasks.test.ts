@@ -1,5 +1,5 @@
 // What one task may and may not do to the next, on each kind of service.
-import { readdirSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { logRecords } from "../support/checks.js";
@@ -76,6 +76,7 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
   let folder: string;
   let bridge: Awaited<ReturnType<typeof startBridge>>;
   const client = (...args) => scaler.client(...args);
+  const taskLog = () => join(folder, "tasks.jsonl");
   const rejoin = async (...flags) => {
     await bridge?.stop();
     const atEnd = (end) => endings.unshift(end);
@@ -85,7 +86,7 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
   beforeAll(async () => {
     folder = folderOf(ON_HOSTS);
     await SERVICES[name](name, [folder, science]);
-    await rejoin();
+    await rejoin("--task-log", taskLog());
   });
   afterAll(() => bridge?.stop());
 
@@ -380,6 +381,12 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
       [true, expect.stringMatching(/local-01.* exited with status 1/)],
       [true, expect.stringMatching(/local-01.* was killed by SIGTERM/)],
     ]);
+    expect(program.output.stdout).not.toContain("soam-bridge-death");
+    // A site's service ends with its interpreter, and so says nothing.
+    if (name !== "SiteService")
+      await expect
+        .poll(() => readFileSync(taskLog(), "utf8"), { timeout: 60_000 })
+        .toMatch(/Python exited with status 1.*Python was killed by SIGTERM/s);
   });
 
   it("kills all that a task had started when its instance is killed", async () => {
