@@ -1,13 +1,12 @@
-// Loads one of soam-bridge's own services, and leaves the reason in the launcher's log if it cannot run.
-import { rmSync, writeFileSync } from "node:fs";
+// Loads one of soam-bridge's own services, and has the launcher log the reason if it cannot run.
+import { spawnSync } from "node:child_process";
 
 try {
   await import("./main.mjs");
 } catch (error) {
   console.error(`soam-bridge: ${error.message}`);
   try {
-    rmSync(process.env.SOAM_BRIDGE_START_LOG_FILE, { force: true });
-    writeFileSync(process.env.SOAM_BRIDGE_START_LOG_FILE, `${error.message}\n`, { flag: "wx" });
+    spawnSync("/bin/sh", [`${process.env.SOAM_BRIDGE_PACKAGE}/start-service`, "log", error.message]);
   } finally {
     process.exit(1);
   }

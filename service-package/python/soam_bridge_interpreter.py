@@ -51,13 +51,6 @@ for name, source in sources:
 import soam_bridge_answers
 soam_bridge_answers.serve(requests, open(os.dup(descriptor), "wb"), inherited)"""
 
-# Its input ends when the service does, however that dies. src/host/process-tree.ts does the same for Node.
-_GUARD = """read -r _
-for round in 1 2; do
-  for file in $(grep -lsaE "(SOAM_BRIDGE_TREE=|^Max file locks +)$1" /proc/[0-9]*/environ /proc/[0-9]*/limits)
-  do file=${file#/proc/}; kill -s KILL "${file%/*}"; done
-done"""
-
 
 class Reply(NamedTuple):
     flags: int
@@ -87,17 +80,18 @@ class _Child:
 
     def __init__(
         self,
+        guard_script: str,
         sources: Sequence[Tuple[str, str]],
         inherited: Optional[Dict[str, Any]],
         unwanted: Optional[mmap.mmap],
     ) -> None:
         mark = str(10**17 + int.from_bytes(os.urandom(7), "little"))
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, "soam-bridge-guard", mark],
+            ["/bin/sh", "-c", guard_script, "soam-bridge-guard", mark],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env={"PATH": _USUAL_PATH},
+            env={},
             start_new_session=True,
         )
         self._socket, theirs = socket.socketpair()
@@ -164,7 +158,7 @@ class _Child:
             self._status = signal.SIGKILL
         self._socket.close()
         if self._guard.returncode is None:
-            self._guard.communicate(b"\n")
+            self._guard.communicate(b"end\n")
 
     def _send(self, content: Union[bytes, mmap.mmap]) -> None:
         rest = memoryview(content)
@@ -204,13 +198,16 @@ class _Child:
 class Interpreter:
     """A service's interpreter, which is replaced whenever it has to be.
 
+    `guard_script` is the text of soam_bridge_guard.sh.
+
     A site's own service gives the `sources` of our modules, since its host has no files of ours. Its child is
     a fork, so that tasks find all that the service has set up.
     """
 
-    def __init__(self, sources: Sequence[Tuple[str, str]] = ()) -> None:
+    def __init__(self, guard_script: str, sources: Sequence[Tuple[str, str]] = ()) -> None:
         os.environ.setdefault("SOAM_BRIDGE_HOST", socket.gethostname())
         os.environ.setdefault("SOAM_BRIDGE_INSTANCE", str(os.getpid()))
+        self._guard_script = guard_script
         self._sources = sources
         self._modules = None
         if sources:
@@ -268,7 +265,7 @@ class Interpreter:
                 "signatures": self._modules.signatures,
                 "requestBytes": _COPIES_OF_REQUEST * len(request) if is_large else 0,
             }
-        self._child = _Child(self._sources, inherited, self._saved_request)
+        self._child = _Child(self._guard_script, self._sources, inherited, self._saved_request)
         if inherited and is_large:
             self._saved_request = mmap.mmap(-1, len(request))
             self._saved_request.write(request)

@@ -16,7 +16,8 @@ _BRIDGES_PICKLE = b"\x80\x03X\x0b\0\0\0soam-bridge"
 # What starts the record of src/protocol/death.ts.
 _DEATH_MARK = "soam-bridge-death/1"
 
-_interpreter = Interpreter()
+with open(os.path.join(os.path.dirname(__file__), "soam_bridge_guard.sh")) as _script:
+    _interpreter = Interpreter(_script.read())
 
 
 class Runner(soamapi.ServiceContainer):

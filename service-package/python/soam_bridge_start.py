@@ -5,9 +5,12 @@ import glob
 import importlib
 import importlib.util
 import os
+import subprocess
 import sys
 import traceback
 from typing import Optional
+
+_MAX_REASON_LENGTH = 10_000
 
 
 def find_soamapi() -> None:
@@ -27,12 +30,10 @@ def find_soamapi() -> None:
 
 
 def log_start(problem: Optional[str]) -> None:
-    file = os.environ["SOAM_BRIDGE_START_LOG_FILE"]
+    """Has the launcher put the problem in the host's start log, or with none remove that."""
+    reason = (problem or "")[:_MAX_REASON_LENGTH].replace("\0", " ").encode(errors="replace")
     with contextlib.suppress(OSError):
-        os.remove(file)
-    if problem:
-        with contextlib.suppress(OSError), open(file, "x", encoding="utf-8", errors="replace") as log:
-            print(problem, file=log)
+        subprocess.call(["/bin/sh", os.environ["SOAM_BRIDGE_PACKAGE"] + "/start-service", "log", reason])
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ import { chooseService } from "../dispatch/choose-service.js";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile, profileDifference } from "../profile/compare.js";
 import { readProfile } from "../profile/read.js";
+import { VARIABLE_PREFIX } from "../protocol/host-variables.js";
 import { removeStartLogs } from "../protocol/start-logs.js";
 import { count, type Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
@@ -257,7 +258,7 @@ function looksLike({ profile }: RegisteredApplication, xml: string): boolean {
   return readProfile(xml).services.every(({ name, packageName, env }) => {
     const twin = profile.services.find((each) => each.name === name);
     const ours = Object.keys(env).filter(
-      (each) => each.startsWith("SOAM_BRIDGE_") && !env[each]?.includes("${"),
+      (each) => each.startsWith(VARIABLE_PREFIX) && !env[each]?.includes("${"),
     );
     return (
       twin !== undefined &&

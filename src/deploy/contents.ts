@@ -49,7 +49,7 @@ export function ourService(name: string): [string, Entry][] {
 }
 
 export function pythonFiles(): Promise<[string, Entry][]> {
-  return filesOf(shipped("service-package"), "", /\.py$/);
+  return filesOf(shipped("service-package"), "", /^python\/.*\.(py|sh)$/);
 }
 
 export async function sdkFiles(shim: string): Promise<[string, Entry][]> {

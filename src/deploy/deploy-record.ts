@@ -1,7 +1,9 @@
 // What a deploy was given, noted in the profile itself, so that the next one knows it from any machine.
 // It holds names and no values: the profile has those, and tasks can read the note.
+
 import { invalid } from "../errors.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { runnerVariable } from "./templates.js";
 
 export interface DeployRecord {
@@ -13,7 +15,7 @@ export interface DeployRecord {
   overrides: string[];
 }
 
-export const RECORD_VARIABLE = "SOAM_BRIDGE_DEPLOYED";
+export const RECORD_VARIABLE = HOST_ENV.DEPLOYED;
 export const EMPTY_RECORD: DeployRecord = { parts: [], settings: [], overrides: [] };
 
 const FORMAT_VERSION = "1";

@@ -1,4 +1,5 @@
 // What a new deploy takes over from the one that is registered.
+
 import { invalid, messageOf } from "../errors.js";
 import { isAdded } from "../profile/graft.js";
 import type { Service } from "../profile/model.js";
@@ -6,6 +7,7 @@ import { readProfile } from "../profile/read.js";
 import { PROFILE_SECTION } from "../profile/sections.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
 import { CALL_KINDS } from "../protocol/envelope.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { editionOf, installIfAny } from "../symphony/install.js";
 import { type DeployRecord, EMPTY_RECORD, RECORD_VARIABLE, readRecord } from "./deploy-record.js";
 import { checkHostSettings } from "./host-settings.js";
@@ -71,15 +73,19 @@ export function findDeployed(
 
 /** The hosts' Node, if the user named it. */
 export function namedNode({ env }: Service): string | undefined {
-  const isNamed = !env.SOAM_BRIDGE_NODE_FALLBACK && !env.SOAM_BRIDGE_NODE?.endsWith("}/runtime/node");
-  return isNamed ? env.SOAM_BRIDGE_NODE : undefined;
+  const isNamed = !env[HOST_ENV.NODE_FALLBACK] && !env[HOST_ENV.NODE]?.endsWith("}/runtime/node");
+  return isNamed ? env[HOST_ENV.NODE] : undefined;
 }
 
 /** Those of the earlier options that say how the service runs, and that `given` neither repeats nor rules out. */
 export function keptChoices(given: ServiceChoices, service: Service): ServiceChoices {
-  const { SOAM_BRIDGE_ALLOW = "", SOAM_BRIDGE_PYTHON: python, SOAM_BRIDGE_PYTHON_SERVICE } = service.env;
+  const {
+    [HOST_ENV.ALLOW]: allow = "",
+    [HOST_ENV.PYTHON]: python,
+    [HOST_ENV.PYTHON_SERVICE]: pythonService,
+  } = service.env;
   const kept: ServiceChoices = {};
-  const allowed = SOAM_BRIDGE_ALLOW.split(",");
+  const allowed = allow.split(",");
   const isRunner = given.python || given.pythonEnv || given.module || given.allow;
   if (isRunner && !given.allow && given.runner !== "python") {
     if (allowed.includes("scaler") && python && !given.python && !given.pythonEnv) kept.python = python;
@@ -89,7 +95,7 @@ export function keptChoices(given: ServiceChoices, service: Service): ServiceCho
   }
   const needsNode =
     given.module || given.node || given.bundleNode || given.allow?.some((kind) => kind !== "scaler");
-  if (isRunner && SOAM_BRIDGE_PYTHON_SERVICE && !given.runner && !needsNode) return { runner: "python" };
+  if (isRunner && pythonService && !given.runner && !needsNode) return { runner: "python" };
   const usesNode = (isRunner || given.service) && given.runner !== "python";
   const node = namedNode(service);
   if (usesNode && node && !given.node && !given.bundleNode) kept.node = node;
@@ -119,7 +125,7 @@ export async function defaultsOf(
   const filled = Object.entries(values).filter(
     ([name, value]) => value && (given.includes(name) || followsInstall(name)),
   );
-  const kind = !usesLauncher(service) ? "plain" : service.env.SOAM_BRIDGE_ALLOW ? "runner" : "node";
+  const kind = !usesLauncher(service) ? "plain" : service.env[HOST_ENV.ALLOW] ? "runner" : "node";
   const { xml: defaults } = await makeProfile(
     readProfile(xml).application,
     { kind },
@@ -191,7 +197,7 @@ export function listKept(
     if (given.some((other) => covers(flatKey(other, service.name), key))) return false;
     return each.value !== null || (!key.endsWith("NODE_FALLBACK") && (defaults?.has(key) ?? true));
   });
-  const isSameKind = ["SOAM_BRIDGE_ALLOW", "SOAM_BRIDGE_PYTHON_SERVICE"].every(
+  const isSameKind = [HOST_ENV.ALLOW, HOST_ENV.PYTHON_SERVICE].every(
     (name) => service.env[name] === earlier.service.env[name],
   );
   for (const each of isSameKind ? [] : counting) {

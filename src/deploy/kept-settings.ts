@@ -1,17 +1,19 @@
 // Works out which settings of the registered profile a new deploy keeps. Pure.
 // They are those that earlier deploys were given, and whatever else differs from the built-in template.
+
 import { isAdded } from "../profile/graft.js";
 import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
 import { type View, viewProfile } from "../profile/view.js";
+import { HOST_ENV, type HostVariable } from "../protocol/host-variables.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
 
 /** A profile by key, in its own order. The deployed service is `service`. A section with no parts yet is null. */
 export type FlatProfile = Map<string, string | null>;
 
-export const variableKey = (name: string): string => `service.env.SOAM_BRIDGE_${name}`;
+export const variableKey = (name: HostVariable): string => `service.env.${HOST_ENV[name]}`;
 
 /** Each deploy sets these from its package and its options. */
 const SET_BY_DEPLOY = [
@@ -20,17 +22,19 @@ const SET_BY_DEPLOY = [
   "service.packageName",
   "service.default",
   `service.env.${RECORD_VARIABLE}`,
-  ...[
-    "ADDED",
-    "ALLOW",
-    "PYTHON",
-    "PATH",
-    "PYTHON_SERVICE",
-    "NODE",
-    "NODE_FALLBACK",
-    "LIBRARIES",
-    "LIBRARIES_PYTHON",
-  ].map(variableKey),
+  ...(
+    [
+      "ADDED",
+      "ALLOW",
+      "PYTHON",
+      "PATH",
+      "PYTHON_SERVICE",
+      "NODE",
+      "NODE_FALLBACK",
+      "LIBRARIES",
+      "LIBRARIES_PYTHON",
+    ] as const
+  ).map(variableKey),
 ];
 
 /** What the template has gained since 0.1.0. A profile lacks it by its age, unless its record says that it was unset. */
@@ -122,7 +126,7 @@ export function settingsFor(keys: string[], registered: FlatProfile): Setting[] 
   return [...removed.map((key) => setting(key, null)), ...values.map(([key, value]) => setting(key, value))];
 }
 
-const OPTION_VARIABLES = [
+const OPTION_VARIABLES: HostVariable[] = [
   "PYTHON",
   "NODE",
   "ALLOW",
@@ -134,7 +138,7 @@ const OPTION_VARIABLES = [
 
 /** The option that sets a key, where there is one. */
 export function optionFor(key: string): string | undefined {
-  const name = [...OPTION_VARIABLES, "ANSWER_FAILURES"].find((each) => key === variableKey(each));
+  const name = [...OPTION_VARIABLES, "ANSWER_FAILURES" as const].find((each) => key === variableKey(each));
   return name && `--${name.toLowerCase().replaceAll("_", "-")}`;
 }
 

@@ -2,15 +2,16 @@
 
 import { Pool } from "../pool/pool.js";
 import type { Profile, Service } from "../profile/model.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
 import { opcodes, pickledText } from "../support/pickle.js";
 import { ignore } from "../support/waits.js";
 import type { Install } from "../symphony/install.js";
 import { type TestOptions, unlessStartFails, withRunner } from "./test-task.js";
 
-const IN_PYTHON = `"/".join(["", *__import__("os").listdir(__import__("os").environ["SOAM_BRIDGE_PACKAGE"]), ""])`;
-const IN_JAVASCRIPT = 'require("node:fs").readdirSync(process.env.SOAM_BRIDGE_PACKAGE)';
-const IN_SHELL = 'PATH=$PATH:/usr/bin:/bin; ls -A "$SOAM_BRIDGE_PACKAGE"';
+const IN_PYTHON = `"/".join(["", *__import__("os").listdir(__import__("os").environ["${HOST_ENV.PACKAGE}"]), ""])`;
+const IN_JAVASCRIPT = `require("node:fs").readdirSync(process.env.${HOST_ENV.PACKAGE})`;
+const IN_SHELL = `PATH=$PATH:/usr/bin:/bin; ls -A "$${HOST_ENV.PACKAGE}"`;
 
 /** Undefined if it cannot be asked, or does not answer. */
 export async function listDeployedPackage(
@@ -19,7 +20,7 @@ export async function listDeployedPackage(
   service: Service,
   options: TestOptions,
 ): Promise<string[] | undefined> {
-  const allow = service.env.SOAM_BRIDGE_ALLOW?.split(",") ?? [];
+  const allow = service.env[HOST_ENV.ALLOW]?.split(",") ?? [];
   if (allow.every((kind) => kind === "call")) return undefined;
   options.log.info(`Asking ${profile.application} what its package holds`);
   const givenUp = new AbortController();

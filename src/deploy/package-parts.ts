@@ -1,6 +1,8 @@
 // The parts of a deploy that only its user has, such as a set-up script. No command gives a package back, so a later
 // deploy cannot keep them, and must not drop them unasked.
+
 import type { Service } from "../profile/model.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { SDK_FOLDER } from "./contents.js";
 import { RUN_BITS_SCRIPT } from "./package.js";
 import { ENVIRONMENT_ARCHIVE, UNPACKER } from "./python-libraries.js";
@@ -21,8 +23,8 @@ export function usesLauncher(service: Service): boolean {
 /** For a package that has no record: what its profile shows, and what the names at its top do if they are known. */
 export function inferParts(service: Service, names: string[] = []): string[] {
   if (!usesLauncher(service)) return service.packageName ? ["--package"] : [];
-  const { SOAM_BRIDGE_ALLOW: allow, SOAM_BRIDGE_NODE: node = "" } = service.env;
-  const paths = `${service.env.SOAM_BRIDGE_PYTHON} ${service.env.SOAM_BRIDGE_LIBRARIES}`;
+  const { [HOST_ENV.ALLOW]: allow, [HOST_ENV.NODE]: node = "" } = service.env;
+  const paths = `${service.env[HOST_ENV.PYTHON]} ${service.env[HOST_ENV.LIBRARIES]}`;
   const known: [part: string, isThere: boolean, files: string[]][] = [
     ["--service", !allow, []],
     ["--module", Boolean(allow?.split(",").includes("call")), ["module.mjs"]],

@@ -2,6 +2,7 @@
 import { readFile } from "node:fs/promises";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { EMPTY_RECORD, recordSetting } from "./deploy-record.js";
 import {
   type Deployed,
@@ -22,7 +23,7 @@ import { makeProfile } from "./templates.js";
 
 type Packaged = Pick<Release, "package" | "isUsersProfile" | "isAddition"> & { profile: string };
 
-const NODE_KEYS = ["NODE", "NODE_FALLBACK"].map(variableKey);
+const NODE_KEYS = [variableKey("NODE"), variableKey("NODE_FALLBACK")];
 
 /** A release's own settings come before those that are kept, unless these were themselves given with `--from`. */
 export async function promote(
@@ -46,7 +47,7 @@ export async function promote(
   ];
 
   const kept = await keepSettings(earlier, given, isUsersProfile ? text : undefined);
-  if (earlier && namedNode(earlier.service) && packaged?.service.env.SOAM_BRIDGE_NODE_FALLBACK) {
+  if (earlier && namedNode(earlier.service) && packaged?.service.env[HOST_ENV.NODE_FALLBACK]) {
     const others = kept.settings.filter((each) => !NODE_KEYS.includes(flatKey(each)));
     kept.settings = [...others, ...settingsFor(NODE_KEYS, earlier.flat)];
   }

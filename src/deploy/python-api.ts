@@ -1,6 +1,7 @@
 import { SoamError } from "../errors.js";
 import { isLocalHome } from "../local/home.js";
 import type { Profile } from "../profile/model.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { findProgram } from "../support/programs.js";
 import type { Install } from "../symphony/install.js";
 import { minorOf, missingPythonApi, pythonApiFor, USUAL_PYTHON_APIS } from "../symphony/python-api.js";
@@ -12,11 +13,11 @@ const ADVICE = "Give --python one of those, or use the Node runner, which needs 
 async function pythonRunnersOf({ services }: Profile): Promise<{ python: string; version: string }[]> {
   const runners = [];
   for (const { env } of services) {
-    const python = env.SOAM_BRIDGE_PYTHON;
+    const python = env[HOST_ENV.PYTHON];
     const looksElsewhere =
       /pythonapi/.test(env.PYTHONPATH ?? "") || !/\/lib64$/.test(env.LD_LIBRARY_PATH ?? "");
-    if (!env.SOAM_BRIDGE_PYTHON_SERVICE || !python || looksElsewhere) continue;
-    const deployed = findProgram(python, env.SOAM_BRIDGE_PATH ?? "");
+    if (!env[HOST_ENV.PYTHON_SERVICE] || !python || looksElsewhere) continue;
+    const deployed = findProgram(python, env[HOST_ENV.PATH] ?? "");
     const { pythonVersion: version } = await pythonVersionOf(deployed ?? python);
     if (version) runners.push({ python, version });
   }

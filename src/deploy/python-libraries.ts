@@ -5,6 +5,7 @@ import { list } from "tar";
 import { invalid, messageOf, SoamError } from "../errors.js";
 import type { Profile } from "../profile/model.js";
 import type { Setting } from "../profile/settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { findProgram, runProgram } from "../support/programs.js";
@@ -78,7 +79,7 @@ function onlyPoints(source: string, pointer: string): SoamError {
 
 /** Another Python would not see the libraries of a packed environment that has its own. */
 export function requireHostsPython({ services }: Profile): void {
-  if (services.some(({ env }) => env.SOAM_BRIDGE_PYTHON?.startsWith(onHost("python-env/"))))
+  if (services.some(({ env }) => env[HOST_ENV.PYTHON]?.startsWith(onHost("python-env/"))))
     throw invalid(
       "This package runs the Python of its --python-env. Leave out --python, or package it again with both.",
     );
@@ -170,6 +171,7 @@ async function addEnvironment(
     throw invalid(`${archive} has no bin/python. Name the hosts' own with --python.`);
   contents.set(ENVIRONMENT_ARCHIVE, { source: archive });
   contents.set(UNPACKER, { source: shipped(`service-package/${UNPACKER}`) });
-  const [name, path = ""] = usesItsPython ? ["PYTHON", found.python] : ["LIBRARIES", found.libraries];
+  const name = usesItsPython ? "PYTHON" : "LIBRARIES";
+  const path = (usesItsPython ? found.python : found.libraries) ?? "";
   return [runnerVariable(name, onHost(join("python-env", path)), "--python-env")];
 }

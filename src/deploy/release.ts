@@ -4,6 +4,7 @@ import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { SoamError } from "../errors.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import type { Log } from "../support/log.js";
 import { readProfileFile } from "../support/text-file.js";
 import { folderOfPython } from "./bare-python.js";
@@ -89,7 +90,7 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   const { made, contents, needs = [], leftOut = [] } = await packageOf(recipe, scratch);
   const packaging = made || !file ? [setting("service.packageName", made?.name ?? null, "the package")] : [];
   const python = "python" in spec ? spec.python : undefined;
-  const folder = recipe.keepsPython ? earlier?.service.env.SOAM_BRIDGE_PATH : await folderOfPython(python);
+  const folder = recipe.keepsPython ? earlier?.service.env[HOST_ENV.PATH] : await folderOfPython(python);
   const path = spec.kind === "any" ? [] : [runnerVariable("PATH", folder, "--python")];
   const own = [...packaging, ...settingsFor(spec, contents), ...path, ...needs];
   const given = [...recipe.hostSettings, ...recipe.settings];

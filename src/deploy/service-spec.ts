@@ -1,6 +1,8 @@
 // Turns the flags that say what to deploy into one consistent choice. Pure.
+
 import { invalid } from "../errors.js";
 import { CALL_KINDS, type CallKind } from "../protocol/envelope.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 
 /** Where the hosts' Node comes from. Undefined means this machine's path for it, or else their PATH. */
 export type NodeChoice = { path: string } | "bundled" | undefined;
@@ -55,7 +57,7 @@ const NODE_FLAGS = ["node", "bundleNode"] as const;
 
 /** The flags that would deploy a service with these variables again, as far as they need no file. */
 export function runnerChoicesOf(env: Record<string, string | undefined>): ServiceChoices {
-  const { SOAM_BRIDGE_ALLOW: allowed = "", SOAM_BRIDGE_PYTHON: python } = env;
+  const { [HOST_ENV.ALLOW]: allowed = "", [HOST_ENV.PYTHON]: python } = env;
   const allow = CALL_KINDS.filter((kind) => kind !== "call" && allowed.split(",").includes(kind));
   return {
     ...(allow.includes("scaler") && python && { python }),

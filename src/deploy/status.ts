@@ -1,3 +1,4 @@
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { readStartFailures, startLogPrefix } from "../protocol/start-logs.js";
 import {
   listOpenSessions,
@@ -36,8 +37,8 @@ export async function statusOf(commands: Commands, application: string): Promise
     services: profile.services.map(({ name, packageName, env }) => ({
       name,
       package: packageName ?? null,
-      allow: env.SOAM_BRIDGE_ALLOW?.split(",") ?? null,
-      python: env.SOAM_BRIDGE_PYTHON ?? null,
+      allow: env[HOST_ENV.ALLOW]?.split(",") ?? null,
+      python: env[HOST_ENV.PYTHON] ?? null,
     })),
     sessions: enabled
       ? ((await listOpenSessions(commands, application).catch(unlessCommandFailed))?.length ?? null)

@@ -7,6 +7,7 @@ import { type Generated, generateProfile, type Template } from "../profile/gener
 import { packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import { parseSettings, type Setting } from "../profile/settings.js";
+import { HOST_ENV, type HostVariable } from "../protocol/host-variables.js";
 import { shipped } from "../support/files.js";
 import { findProgram, runProgram } from "../support/programs.js";
 import { didYouMean } from "../support/suggest.js";
@@ -52,8 +53,8 @@ export function setting(key: string, value: string | null, source: string): Sett
 }
 
 /** Removed rather than left empty: no public profile has an empty variable, so Symphony may not accept one. */
-export function runnerVariable(name: string, value: string | undefined, flag: string): Setting {
-  return setting(`service.env.SOAM_BRIDGE_${name}`, value ?? null, flag);
+export function runnerVariable(name: HostVariable, value: string | undefined, flag: string): Setting {
+  return setting(`service.env.${HOST_ENV[name]}`, value ?? null, flag);
 }
 
 /** `defaults` fill the placeholders that `settings` do not. */

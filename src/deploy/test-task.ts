@@ -6,6 +6,7 @@ import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js"
 import { hasCode, TimeoutError } from "../errors.js";
 import type { Profile, Service } from "../profile/model.js";
 import type { Origin, Versions } from "../protocol/envelope.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { type StartFailure, startLogPrefix, watchStartFailures } from "../protocol/start-logs.js";
 import { connect } from "../soam/connection.js";
 import type { Session } from "../soam/session.js";
@@ -58,7 +59,7 @@ export async function withRunner<T>(
       return session;
     };
     // Only between C++ and Python is the byte encoding in doubt.
-    const isPython = !isRunner(service) || service?.env.SOAM_BRIDGE_PYTHON_SERVICE;
+    const isPython = !isRunner(service) || service?.env[HOST_ENV.PYTHON_SERVICE];
     return await use(
       isPython
         ? (await identifyService(createSession, { signal, timeoutMs: testTimeoutMs })).runner

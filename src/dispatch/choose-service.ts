@@ -1,9 +1,10 @@
 import { SoamError } from "../errors.js";
 import type { Profile, Service } from "../profile/model.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { didYouMean } from "../support/suggest.js";
 
 export function isRunner(service: Service | undefined): boolean {
-  return Boolean(service?.env.SOAM_BRIDGE_ALLOW);
+  return Boolean(service?.env[HOST_ENV.ALLOW]);
 }
 
 /** The one that is named. Or else the usual one, unless that is the site's own and the runner is beside it. */

@@ -9,7 +9,8 @@ import { formatFinding } from "../profile/findings.js";
 import type { Profile } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { describeVersions } from "../protocol/envelope.js";
-import { readStartFailures, startLogPrefix } from "../protocol/start-logs.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
+import { readStartFailures, startLogFile, startLogPrefix } from "../protocol/start-logs.js";
 import { connect } from "../soam/connection.js";
 import { count } from "../support/log.js";
 import { findProgram, quoteForShell } from "../support/programs.js";
@@ -101,7 +102,7 @@ async function examineHosts(
   if (!isRunner(service) && !isScalersService(service)) {
     for (const { host, reason } of await readStartFailures(startLogPrefix(commands.install, service)))
       examination.add({ check: "host", host, status: "failed", detail: reason });
-    const { SOAM_BRIDGE_NODE: node = "", SOAM_BRIDGE_NODE_FALLBACK: fallback } = service?.env ?? {};
+    const { [HOST_ENV.NODE]: node = "", [HOST_ENV.NODE_FALLBACK]: fallback } = service?.env ?? {};
     if (node.startsWith("/") && !fallback && !findProgram(node)) {
       const detail = `The service's Node, ${node}, is not on this machine. Check that the hosts have it, or deploy with another --node.`;
       examination.add({ check: "hosts", status: "warning", detail });
@@ -131,7 +132,7 @@ async function examineHosts(
     status: reports.length === 0 ? "failed" : "warning",
     detail:
       `${who}. Either other work holds the slots (raise --test-timeout), or the service cannot start there: read ` +
-      `${service?.env.SOAM_BRIDGE_START_LOG ?? "its log"}.HOST.log on such a host. If its Node or glibc is too old, deploy with --runner python.`,
+      `${startLogFile(service?.env[HOST_ENV.START_LOG] ?? "its log", "HOST")} on such a host. If its Node or glibc is too old, deploy with --runner python.`,
   });
   return undefined;
 }

@@ -1,31 +1,35 @@
 // The entry point of the bundle that goes to compute hosts. Its settings come from the profile.
-import { existsSync, rmSync, writeFileSync } from "node:fs";
+import { spawnSync } from "node:child_process";
+import { existsSync, readFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { fileURLToPath } from "node:url";
 import type { CallKind } from "../protocol/envelope.js";
 import { hostSettingsOf } from "../protocol/host-settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { ignore } from "../support/waits.js";
 import { type Engine, NO_SESSION } from "./engine.js";
 import { ProcessTrees } from "./process-tree.js";
 import { PythonEngine } from "./python-engine.js";
 
+const MAX_REASON_LENGTH = 10_000;
+
 const beside = (file: string): string => fileURLToPath(new URL(file, import.meta.url));
 
-const host = process.env.SOAM_BRIDGE_HOST || hostname();
+const host = process.env[HOST_ENV.HOST] || hostname();
 const instance = String(process.pid);
 const settings = hostSettingsOf(process.env);
-const processes = new ProcessTrees();
+const processes = new ProcessTrees(readFileSync(beside("python/soam_bridge_guard.sh"), "utf8"));
 const spawnContext = {
   processes,
-  env: { ...settings.env, SOAM_BRIDGE_HOST: host, SOAM_BRIDGE_INSTANCE: instance },
+  env: { ...settings.env, [HOST_ENV.HOST]: host, [HOST_ENV.INSTANCE]: instance },
 };
 
-const allowed = process.env.SOAM_BRIDGE_ALLOW?.split(",") ?? [];
+const allowed = process.env[HOST_ENV.ALLOW]?.split(",") ?? [];
 
 // Python starts before all else is loaded, which shortens a cold start. So import no library above this.
 // If it fails, it does so again when it is needed.
 const python = new PythonEngine(
-  process.env.SOAM_BRIDGE_PYTHON || "python3",
+  process.env[HOST_ENV.PYTHON] || "python3",
   beside("python/soam_bridge_interpreter_main.py"),
   spawnContext,
   settings,
@@ -53,14 +57,10 @@ const engines: Record<CallKind, Engine> = {
   shell: programs,
 };
 
-function logStart(problem?: string): void {
-  const file = process.env.SOAM_BRIDGE_START_LOG_FILE ?? "";
-  try {
-    rmSync(file, { force: true });
-    if (problem) writeFileSync(file, `${problem}\n`, { flag: "wx" });
-  } catch {
-    // The reason also goes to the grid, or to the client.
-  }
+/** A failure to write it is ignored, since the reason also goes to the grid or to the client. */
+function logStart(problem = ""): void {
+  const reason = problem.slice(0, MAX_REASON_LENGTH).replaceAll("\0", " ");
+  spawnSync("/bin/sh", [beside("start-service"), "log", reason]);
 }
 
 await new Runner({

@@ -1,21 +1,16 @@
 // Makes sure that what the runner starts can be ended, and that its process groups do not outlive it.
 import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
-import { killGroup, readProcessIds, USUAL_PATH } from "../support/programs.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
+import { killGroup, readProcessIds } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 
 // A mark is a number in this variable. Python also makes it its limit on file locks, which a child keeps even
 // if it clears its environment.
-const MARK = "SOAM_BRIDGE_TREE";
+const MARK = HOST_ENV.TREE;
 const MAX_MARKS = 10 ** 6;
 
-// Each line replaces the list of process groups. The input ends when the runner does, however it dies.
-// What has left those groups is found by its mark, which starts with $1.
-const GUARD = `PATH=${USUAL_PATH}
-while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups
-for file in $(grep -lsaE "(${MARK}=|^Max file locks +)$1" /proc/[0-9]*/environ /proc/[0-9]*/limits)
-do file=\${file#/proc/}; kill -s KILL "\${file%/*}"; done`;
-
+/** A child process, with all that it starts. */
 export interface ProcessTree {
   readonly child: ChildProcess;
   /** Also reaches descendants that have left the process group. */
@@ -24,10 +19,16 @@ export interface ProcessTree {
 
 /** Starts the runner's children, and kills all that they have started when the runner ends. */
 export class ProcessTrees {
+  readonly #guardScript: string;
   readonly #groups = new Set<number>();
   readonly #id = String(Math.floor((1 + 9 * Math.random()) * 10 ** 10));
   #spawned = 0;
   #guard: ChildProcess | undefined;
+
+  /** `guardScript` is the text of soam_bridge_guard.sh. */
+  constructor(guardScript: string) {
+    this.#guardScript = guardScript;
+  }
 
   /** Starts a program in a process group of its own, which ends when the program does. */
   spawn(
@@ -41,11 +42,11 @@ export class ProcessTrees {
     const { pid } = child;
     if (pid !== undefined) {
       this.#groups.add(pid);
-      this.#tell();
+      this.#sendGroups();
       child.once("exit", () => {
         killGroup(child);
         this.#groups.delete(pid);
-        this.#tell();
+        this.#sendGroups();
       });
     }
     return {
@@ -64,7 +65,7 @@ export class ProcessTrees {
   }
 
   #startGuard(): ChildProcess {
-    const guard = spawn("/bin/sh", ["-c", GUARD, "soam-bridge-guard", this.#id], {
+    const guard = spawn("/bin/sh", ["-c", this.#guardScript, "soam-bridge-guard", this.#id], {
       detached: true,
       stdio: ["pipe", "ignore", "ignore"],
     });
@@ -74,7 +75,7 @@ export class ProcessTrees {
     });
   }
 
-  #tell(): void {
+  #sendGroups(): void {
     this.#guard?.stdin?.write(`${[...this.#groups].map((group) => -group).join(" ")}\n`);
   }
 }

@@ -20,7 +20,8 @@ import { type Engine, MissingInputs, NO_SESSION, type Sender } from "./engine.js
 import { InterpreterExited, StartFailure } from "./interpreter.js";
 import type { ProcessTrees } from "./process-tree.js";
 
-export interface RunnerSettings extends Pick<HostSettings, "taskTimeoutMs" | "provesItself" | "problem"> {
+export interface RunnerSettings
+  extends Pick<HostSettings, "taskTimeoutMs" | "isPrepared" | "mustStartPython" | "problem"> {
   host: string;
   instance: string;
   /** An engine for each kind of call that may run. */
@@ -61,11 +62,11 @@ export class Runner extends ServiceContainer {
 
   /** The grid gives no task to an instance that fails here. */
   override async onCreateService(): Promise<void> {
-    const { provesItself, problem, logStart } = this.#settings;
+    const { isPrepared, mustStartPython, problem, logStart } = this.#settings;
     if (problem) return;
     try {
-      if (provesItself) await this.#probe({ sessionId: NO_SESSION });
-      logStart();
+      if (mustStartPython) await this.#probe({ sessionId: NO_SESSION });
+      if (isPrepared) logStart();
     } catch (cause) {
       logStart(messageOf(cause));
       throw new FailureException(messageOf(cause), 0, { cause });

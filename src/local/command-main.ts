@@ -1,6 +1,7 @@
 // What the local grid's soamview, soamreg and the rest run. The broker does their work.
 import { createInterface } from "node:readline";
 import { Writable } from "node:stream";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import type { CommandResult } from "./commands/command.js";
 import { usageOf } from "./commands/usage.js";
 import { askGrid } from "./remote.js";
@@ -42,7 +43,7 @@ async function confirm(question: string): Promise<boolean> {
 async function runOnGrid(home: string, name: string, args: string[]): Promise<CommandResult | undefined> {
   if (/^egosh ego start( -f)?$/.test([name, ...args].join(" ")))
     return (await import("./start-host.js")).startHost(home);
-  const request = { name, args, cwd: process.cwd(), confirmed: false, host: process.env.SOAM_BRIDGE_REQUEST };
+  const request = { name, args, cwd: process.cwd(), confirmed: false, host: process.env[HOST_ENV.REQUEST] };
   const result = await askGrid(home, request);
   if (result?.question && (await confirm(result.question)))
     return askGrid(home, { ...request, confirmed: true });

@@ -1,6 +1,7 @@
 // Turns a profile's service into a command line and an environment.
 import { join } from "node:path";
 import type { Service } from "../profile/model.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { findProgram, USUAL_PATH } from "../support/programs.js";
 import type { Install } from "../symphony/install.js";
 import { hasQuirk } from "./quirks.js";
@@ -40,7 +41,7 @@ export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS
   const found = program.includes("/") ? program : findProgram(program, `${env.PATH ?? ""}:${USUAL_PATH}`);
   return {
     argv: [found ?? program, ...args],
-    env: { ...env, SOAM_BRIDGE_HOST: host, SOAM_LOCAL_GRID: install.home, SOAM_LOCAL_INSTANCE: token },
+    env: { ...env, [HOST_ENV.HOST]: host, SOAM_LOCAL_GRID: install.home, SOAM_LOCAL_INSTANCE: token },
     cwd: service.workDir ? expand(service.workDir) : join(install.home, "work"),
     logFile,
   };

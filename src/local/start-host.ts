@@ -1,11 +1,12 @@
 // The local grid's `egosh ego start`. Like the real one, it leaves a process behind that stands for the host.
 import { fork } from "node:child_process";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { shipped } from "../support/files.js";
 import type { CommandResult } from "./commands/command.js";
 
 /** Undefined if no grid is running. */
 export async function startHost(home: string): Promise<CommandResult | undefined> {
-  const { SOAM_BRIDGE_REQUEST: name, SOAM_BRIDGE_CORES: slots = "" } = process.env;
+  const { [HOST_ENV.REQUEST]: name, [HOST_ENV.CORES]: slots = "" } = process.env;
   if (!name || !/^[1-9]\d*$/.test(slots) || Number(slots) > 256) {
     const text = "Set SOAM_BRIDGE_REQUEST to the host's name, and SOAM_BRIDGE_CORES to its 1 to 256 slots.";
     return { status: 1, text: `egosh: ${text}\n` };

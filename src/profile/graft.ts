@@ -1,5 +1,7 @@
 // Adds one service to an application that has others, or takes it out. All else in its profile stays as it is.
+
 import { SoamError } from "../errors.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { addChild, copyInto, removeChild, setAttribute } from "./edit.js";
 import { COLLECT_LATER_TYPE, type Service } from "./model.js";
 import { parseXml } from "./parse.js";
@@ -11,7 +13,7 @@ const named = (elements: XmlElement[], name: string | undefined): XmlElement | u
 
 /** A package's name cannot tell, since the site's own service may have been deployed by soam-bridge too. */
 export function isAdded(service: Service): boolean {
-  return Boolean(service.env.SOAM_BRIDGE_ADDED);
+  return Boolean(service.env[HOST_ENV.ADDED]);
 }
 
 function requireOurs(xml: string, name: string): void {
@@ -44,7 +46,7 @@ export function graftService(xml: string, own: string, sessionType: string): str
   if (earlier) removeChild(root, earlier);
 
   // The runner's clients never collect later, so a site's profile is spared that type.
-  const isRunner = readProfile(own).services[0]?.env.SOAM_BRIDGE_ALLOW !== undefined;
+  const isRunner = readProfile(own).services[0]?.env[HOST_ENV.ALLOW] !== undefined;
   for (const name of isRunner ? [sessionType] : [sessionType, COLLECT_LATER_TYPE]) {
     const type = named(model.descend("SessionTypes", "Type"), name);
     if (!type || named(root.descend("SessionTypes", "Type"), name)) continue;

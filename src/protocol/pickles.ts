@@ -20,11 +20,11 @@ const ENTRY = `def enter(packed, envelope):
         import json, zlib
         if hasattr(module, "packed"):
             module.running.stop()
-        sources = json.loads(zlib.decompress(packed).decode())
+        guard_script, sources = json.loads(zlib.decompress(packed).decode())
         for name, source in sources[:${SERVICE_MODULES.length}]:
             module = sys.modules[name] = type(sys)(name)
             exec(compile(source, name + ".py", "exec"), vars(module))
-        module.running = module.Interpreter(sources)
+        module.running = module.Interpreter(guard_script, sources)
         module.packed = packed
     return module.running.ask_or_exit(envelope)`;
 
@@ -34,11 +34,11 @@ const MARK = "soam-bridge";
 let head: Buffer | undefined;
 
 function buildHead(): Buffer {
-  const sources = [...SERVICE_MODULES, ...INTERPRETER_MODULES].map((name) => [
-    `soam_bridge_${name}`,
-    readFileSync(shipped(`service-package/python/soam_bridge_${name}.py`), "utf8"),
-  ]);
-  const packed = deflateSync(JSON.stringify(sources));
+  const read = (file: string): string => readFileSync(shipped(`service-package/python/${file}`), "utf8");
+  const sources = [...SERVICE_MODULES, ...INTERPRETER_MODULES]
+    .map((name) => `soam_bridge_${name}`)
+    .map((name) => [name, read(`${name}.py`)]);
+  const packed = deflateSync(JSON.stringify([read("soam_bridge_guard.sh"), sources]));
   const makeEntry = `(lambda names: exec(${JSON.stringify(ENTRY)}, names) or names["enter"])({})`;
   // Protocol 3, a string that is dropped, then the start of a tuple: eval(makeEntry, {}), and the modules.
   return Buffer.concat([

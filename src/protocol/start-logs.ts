@@ -1,11 +1,12 @@
-// A service that cannot start answers no task. Our launcher writes the reason to a file, which can be read
-// here wherever the hosts share that folder.
+// A service that cannot start answers no task. Its host's start log then holds the reason, as UTF-8 text.
+// Only service-package/start-service writes that file, and only this reads it, where the hosts share its folder.
 import { readdir, rm, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import type { Profile, Service } from "../profile/model.js";
 import { readForeignFile } from "../support/text-file.js";
 import { ignore } from "../support/waits.js";
 import type { Install } from "../symphony/install.js";
+import { HOST_ENV } from "./host-variables.js";
 
 export interface StartFailure {
   host: string;
@@ -15,18 +16,24 @@ export interface StartFailure {
 
 const MAX_HOSTS = 100;
 const POLL_MS = 250;
+const EXTENSION = ".log";
+
+export function startLogFile(prefix: string, host: string): string {
+  return `${prefix}.${host}${EXTENSION}`;
+}
 
 export function startLogPrefix({ home }: Install, service: Service | undefined): string | undefined {
-  return service?.env.SOAM_BRIDGE_START_LOG?.replace(/\$\{(\w+)\}/g, (_, name) =>
+  return service?.env[HOST_ENV.START_LOG]?.replace(/\$\{(\w+)\}/g, (_, name) =>
     name === "SOAM_HOME" ? home : (process.env[name] ?? ""),
   );
 }
 
 export async function readStartFailures(prefix: string | undefined): Promise<StartFailure[]> {
   if (!prefix) return [];
-  const [folder, start] = [dirname(prefix), `${basename(prefix)}.`];
+  const folder = dirname(prefix);
+  const start = `${basename(prefix)}.`;
   const names = (await readdir(folder).catch(() => [])).filter(
-    (name) => name.startsWith(start) && name.endsWith(".log"),
+    (name) => name.startsWith(start) && name.endsWith(EXTENSION),
   );
   const read = async (name: string): Promise<StartFailure[]> => {
     const file = await stat(join(folder, name));
@@ -34,7 +41,7 @@ export async function readStartFailures(prefix: string | undefined): Promise<Sta
       ? (await readForeignFile(join(folder, name), "log")).trim().slice(0, 2000)
       : "";
     return reason
-      ? [{ host: name.slice(start.length, -".log".length), reason, writtenMs: file.mtimeMs }]
+      ? [{ host: name.slice(start.length, -EXTENSION.length), reason, writtenMs: file.mtimeMs }]
       : [];
   };
   // Each start removes its host's file.
@@ -51,7 +58,9 @@ export async function readStartFailures(prefix: string | undefined): Promise<Sta
 /** So that a service's failures are not taken for those of the next one with the same package. */
 export async function removeStartLogs(install: Install, { services }: Profile): Promise<void> {
   for (const prefix of services.map((service) => startLogPrefix(install, service))) {
-    for (const { host } of await readStartFailures(prefix)) await rm(`${prefix}.${host}.log`).catch(ignore);
+    if (!prefix) continue;
+    for (const { host } of await readStartFailures(prefix))
+      await rm(startLogFile(prefix, host)).catch(ignore);
   }
 }
 

@@ -2,6 +2,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { runnerVariable } from "../../deploy/templates.js";
 import type { Setting } from "../../profile/settings.js";
+import type { HostVariable } from "../../protocol/host-variables.js";
 import { seconds, wholeNumber } from "../shared.js";
 
 export interface HostFlags {
@@ -12,7 +13,13 @@ export interface HostFlags {
   answerFailures?: boolean;
 }
 
-const VARIABLES = ["PRELOAD", "TASK_TIMEOUT", "TASK_MEMORY", "TASKS_PER_INTERPRETER", "ANSWER_FAILURES"];
+const VARIABLES: HostVariable[] = [
+  "PRELOAD",
+  "TASK_TIMEOUT",
+  "TASK_MEMORY",
+  "TASKS_PER_INTERPRETER",
+  "ANSWER_FAILURES",
+];
 const MIB_PER_UNIT: Record<string, number> = { m: 1, g: 1024, t: 1024 ** 2 };
 const LEAST_MIB = 32;
 
@@ -54,7 +61,7 @@ export function hostSettingsFrom(flags: HostFlags): Setting[] {
   const { preload, taskTimeout, taskMemory, tasksPerInterpreter, answerFailures } = flags;
   return [preload, taskTimeout, taskMemory, tasksPerInterpreter, answerFailures && 1].flatMap(
     (value, index) => {
-      const name = VARIABLES[index] as string;
+      const name = VARIABLES[index] as HostVariable;
       return value ? runnerVariable(name, String(value), `--${name.toLowerCase().replaceAll("_", "-")}`) : [];
     },
   );

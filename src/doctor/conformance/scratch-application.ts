@@ -4,6 +4,7 @@ import { type Contents, launcher, ourService, pythonFiles, sdkFiles } from "../.
 import { type ServicePackage, writePackage } from "../../deploy/package.js";
 import { makeProfile, setting } from "../../deploy/templates.js";
 import type { Setting } from "../../profile/settings.js";
+import { HOST_ENV } from "../../protocol/host-variables.js";
 import type { Install } from "../../symphony/install.js";
 import { PROFILE_PATH, PROGRAM } from "./orders.js";
 
@@ -57,7 +58,7 @@ function settingsOf(packageName: string, python: string, { version, platform }: 
       packageName,
       startCmd: `/bin/sh \${SOAM_DEPLOY_DIR}/start-service`,
       workDir: `\${SOAM_HOME}/work`,
-      "env.SOAM_BRIDGE_START_LOG": `\${SOAM_HOME}/work/${packageName}_${name}`,
+      [`env.${HOST_ENV.START_LOG}`]: `\${SOAM_HOME}/work/${packageName}_${name}`,
       ...values,
     });
   return [
@@ -77,18 +78,18 @@ function settingsOf(packageName: string, python: string, { version, platform }: 
       CHECK_VERSION: `v\${VERSION_NUM}`,
     }),
     ...service(TIMED_SERVICE.name, {
-      "env.SOAM_BRIDGE_NODE": process.execPath,
+      [`env.${HOST_ENV.NODE}`]: process.execPath,
       "control.Invoke.timeout.duration": TIMED_SERVICE.seconds,
     }),
     ...Object.entries(PYTHON_SERVICES).flatMap(([reply, name]) =>
       service(name, {
-        "env.SOAM_BRIDGE_PYTHON": python,
-        "env.SOAM_BRIDGE_PYTHON_SERVICE": "soam_bridge_conformance",
+        [`env.${HOST_ENV.PYTHON}`]: python,
+        [`env.${HOST_ENV.PYTHON_SERVICE}`]: "soam_bridge_conformance",
         "env.CHECK_REPLY": reply,
       }),
     ),
     ...under("services.*.env", {
-      SOAM_BRIDGE_NODE_FALLBACK: "node",
+      [HOST_ENV.NODE_FALLBACK]: "node",
       LD_LIBRARY_PATH: `\${SOAM_HOME}/${version}/${platform}/lib64`,
     }),
   ];

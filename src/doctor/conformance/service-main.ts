@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
+import { HOST_ENV } from "../../protocol/host-variables.js";
 import type { ServiceContext, SessionContext, TaskContext } from "../../soam/contexts.js";
 import { FailureException, FatalException } from "../../soam/exceptions.js";
 import { BytesMessage, type Message } from "../../soam/message.js";
@@ -106,7 +107,7 @@ class Witness extends ServiceContainer {
       CHECK_HOME = "",
       CHECK_DEPLOY_DIR = "",
       CHECK_VERSION = "",
-      SOAM_BRIDGE_PACKAGE = "",
+      [HOST_ENV.PACKAGE]: packageFolder = "",
     } = process.env;
     return {
       hasProfilePath: PATH.split(":").includes(PROFILE_PATH),
@@ -114,7 +115,7 @@ class Witness extends ServiceContainer {
       entries: this.#entries,
       variables: { home: CHECK_HOME, deployDirectory: CHECK_DEPLOY_DIR, version: CHECK_VERSION },
       deployDirectory: this.#deployDirectory,
-      canRunProgram: findProgram(join(SOAM_BRIDGE_PACKAGE, PROGRAM)) !== undefined,
+      canRunProgram: findProgram(join(packageFolder, PROGRAM)) !== undefined,
       commonData: this.#commonData?.sessionId === sessionId ? this.#commonData.texts : [],
       interrupts: this.#interrupts,
     };
