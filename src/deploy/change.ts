@@ -1,5 +1,6 @@
 // Replaces an application's profile, and puts the previous one back if the new one does not work.
 
+import { VARIABLE_PREFIX } from "../protocol/host-variables.js";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { chooseService } from "../dispatch/choose-service.js";
@@ -252,7 +253,7 @@ function looksLike({ profile }: RegisteredApplication, sent: Profile): boolean {
   return sent.services.every(({ name, packageName, env }) => {
     const twin = profile.services.find((each) => each.name === name);
     const ours = Object.keys(env).filter(
-      (each) => each.startsWith("SOAM_BRIDGE_") && !env[each]?.includes("${"),
+      (each) => each.startsWith(VARIABLE_PREFIX) && !env[each]?.includes("${"),
     );
     return (
       twin !== undefined &&

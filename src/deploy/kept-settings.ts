@@ -1,5 +1,6 @@
 // Works out which settings of the registered profile a new deploy keeps. Pure.
 // They are those that earlier deploys were given, and whatever else differs from the built-in template.
+import { HOST_ENV, type HostVariable } from "../protocol/host-variables.js";
 import { isAdded } from "../profile/added-service.js";
 import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
@@ -11,7 +12,7 @@ import { RECORD_VARIABLE } from "./deploy-record.js";
 /** A profile by key, in its own order. The deployed service is `service`. A section with no parts yet is null. */
 export type FlatProfile = Map<string, string | null>;
 
-export const variableKey = (name: string): string => `service.env.SOAM_BRIDGE_${name}`;
+export const variableKey = (name: HostVariable): string => `service.env.${HOST_ENV[name]}`;
 
 /** Each deploy sets these from its package and its options. */
 const SET_BY_DEPLOY = [
@@ -20,17 +21,19 @@ const SET_BY_DEPLOY = [
   "service.packageName",
   "service.default",
   `service.env.${RECORD_VARIABLE}`,
-  ...[
-    "ADDED",
-    "ALLOW",
-    "PYTHON",
-    "PATH",
-    "PYTHON_SERVICE",
-    "NODE",
-    "NODE_FALLBACK",
-    "LIBRARIES",
-    "LIBRARIES_PYTHON",
-  ].map(variableKey),
+  ...(
+    [
+      "ADDED",
+      "ALLOW",
+      "PYTHON",
+      "PATH",
+      "PYTHON_SERVICE",
+      "NODE",
+      "NODE_FALLBACK",
+      "LIBRARIES",
+      "LIBRARIES_PYTHON",
+    ] as const
+  ).map(variableKey),
 ];
 
 /** Keys that the template has gained since 0.1.0. Their absence is not kept as a removal, unless the record lists one. */
@@ -124,7 +127,7 @@ export function settingsFor(keys: string[], registered: FlatProfile): Setting[] 
   return [...removed.map((key) => setting(key, null)), ...values.map(([key, value]) => setting(key, value))];
 }
 
-const OPTION_VARIABLES = [
+const OPTION_VARIABLES: HostVariable[] = [
   "PYTHON",
   "NODE",
   "ALLOW",
@@ -136,7 +139,7 @@ const OPTION_VARIABLES = [
 
 /** The option that sets a key, where there is one. */
 export function optionFor(key: string): string | undefined {
-  const name = [...OPTION_VARIABLES, "ANSWER_FAILURES"].find((each) => key === variableKey(each));
+  const name = [...OPTION_VARIABLES, "ANSWER_FAILURES" as const].find((each) => key === variableKey(each));
   return name && `--${name.toLowerCase().replaceAll("_", "-")}`;
 }
 

@@ -1,5 +1,6 @@
 import { SoamError } from "../errors.js";
 import type { Profile } from "../profile/model.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { findProgram } from "../support/programs.js";
 import { type Install, isLocalHome } from "../symphony/install.js";
 import {
@@ -16,11 +17,11 @@ const ADVICE = "Give --python one of those, or use the Node runner, which needs 
 async function pythonRunnersOf({ services }: Profile): Promise<{ python: string; version: string }[]> {
   const runners = [];
   for (const { env } of services) {
-    const python = env.SOAM_BRIDGE_PYTHON;
+    const python = env[HOST_ENV.PYTHON];
     const looksElsewhere =
       /pythonapi/.test(env.PYTHONPATH ?? "") || !/\/lib64$/.test(env.LD_LIBRARY_PATH ?? "");
-    if (!env.SOAM_BRIDGE_PYTHON_SERVICE || !python || looksElsewhere) continue;
-    const deployed = findProgram(python, env.SOAM_BRIDGE_PATH ?? "");
+    if (!env[HOST_ENV.PYTHON_SERVICE] || !python || looksElsewhere) continue;
+    const deployed = findProgram(python, env[HOST_ENV.PATH] ?? "");
     const version = await pythonVersionOf(deployed ?? python);
     if (version) runners.push({ python, version });
   }

@@ -5,6 +5,7 @@ import { list } from "tar";
 import { invalid, messageOf, SoamError } from "../errors.js";
 import type { Profile } from "../profile/model.js";
 import type { Setting } from "../profile/settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { shipped } from "../support/files.js";
 import type { Log } from "../support/log.js";
 import { findProgram, runProgram } from "../support/programs.js";
@@ -79,7 +80,7 @@ function editableRefusal(source: string, pointer: string): SoamError {
 
 /** Another Python would not see the libraries of a packed environment that has its own. */
 export function requireHostsPython({ services }: Profile): void {
-  if (services.some(({ env }) => env.SOAM_BRIDGE_PYTHON?.startsWith(onHost("python-env/"))))
+  if (services.some(({ env }) => env[HOST_ENV.PYTHON]?.startsWith(onHost("python-env/"))))
     throw invalid(
       "This package runs the Python of its --python-env. Leave out --python, or package it again with both.",
     );

@@ -6,6 +6,7 @@ import { SoamError } from "../errors.js";
 import type { Profile } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import type { Log } from "../support/log.js";
 import { readProfileFile } from "../support/text-file.js";
 import { type Contents, contentsOf } from "./contents.js";
@@ -95,7 +96,7 @@ export async function prepareRelease(
   const { made, contents, needs = [], leftOut = [] } = await packageOf(request, scratch);
   const packaging = made || !file ? [setting("service.packageName", made?.name ?? null, "the package")] : [];
   const python = "python" in spec ? spec.python : undefined;
-  const folder = request.keepsPython ? earlier?.service.env.SOAM_BRIDGE_PATH : await folderOfPython(python);
+  const folder = request.keepsPython ? earlier?.service.env[HOST_ENV.PATH] : await folderOfPython(python);
   const path = spec.kind === "any" ? [] : [runnerVariable("PATH", folder, "--python")];
   const own = [...packaging, ...settingsOfSpec(spec, contents), ...path, ...needs];
   const given = [...request.hostSettings, ...request.settings];

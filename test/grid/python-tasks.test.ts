@@ -1,5 +1,5 @@
 // What one task may and may not do to the next, on each kind of service.
-import { readdirSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { logRecords } from "../support/checks.js";
@@ -76,6 +76,7 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
   let folder: string;
   let bridge: Awaited<ReturnType<typeof startBridge>>;
   const client = (...args) => scaler.client(...args);
+  const taskLog = () => join(folder, "tasks.jsonl");
   const rejoin = async (...flags) => {
     await bridge?.stop();
     const atEnd = (end) => endings.unshift(end);
@@ -85,7 +86,7 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
   beforeAll(async () => {
     folder = folderOf(ON_HOSTS);
     await SERVICES[name](name, [folder, science]);
-    await rejoin();
+    await rejoin("--task-log", taskLog());
   });
   afterAll(() => bridge?.stop());
 
@@ -201,6 +202,48 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
       { setup: COUNTED },
     );
     expect(await program.shown()).toEqual([[true, true], 20, [2, 2, 2, 2]]);
+  });
+
+  it("loads a large immutable argument once in each interpreter, and no other", async () => {
+    const setup = `${COUNTED}
+    import collections, zlib
+    from scaler.client.serializer.default import DefaultSerializer
+    class Zipped(DefaultSerializer):
+        def serialize(self, value): return zlib.compress(super().serialize(value))
+        def deserialize(self, data): return super().deserialize(zlib.decompress(data))
+    class Text(str): pass
+    Pair = collections.namedtuple("Pair", "a b")
+    LARGE = os.urandom(2**20)
+    def loads(client, *parts, kind=lambda *parts: parts):
+        ref = client.send_object(kind(Counted(), (LARGE, *parts)))
+        pairs = client.map(lambda each, n: (os.getpid(), each[0]), [ref] * 6, range(6))
+        return "once" if is_loaded_once(pairs) else len(set(pairs))`;
+    const program = client(
+      `
+      show(loads(client, "a", 1, 2.5, 1j, True, None, frozenset({(1, b"")})))
+      show([loads(client, part) for part in ([], ({},), bytearray(), Text(), frozenset({Text()}))])
+      show(loads(client, kind=Pair))
+      with Client(ADDRESS, serializer=Zipped()) as zipped:
+          show([loads(zipped), loads(zipped, [])])`,
+      { setup },
+    );
+    expect(await program.shown()).toEqual(["once", [6, 6, 6, 6, 6], 6, ["once", 6]]);
+  });
+
+  it("counts a kept argument against the memory limit of each task that has it", async () => {
+    const setup = `
+      class Large:
+          """Unpickles as 150 MiB of bytes."""
+          __reduce__ = lambda self: (bytes, (150 * 2**20,))`;
+    const program = client(
+      `
+      ref = client.send_object((Large(), os.urandom(2**17)))
+      allocate = lambda data, mib: (len(bytes(mib * 2**20)), os.getpid())[1]
+      show(len({client.submit(allocate, ref, 200).result() for _ in range(6)}) <= 2)
+      show(failure(client.submit(allocate, ref, 300))["type"])`,
+      { setup },
+    );
+    expect(await program.shown()).toEqual([true, "MemoryError"]);
   });
 
   it("uses a serializer that is built on Scaler's default one", async () => {
@@ -338,6 +381,12 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
       [true, expect.stringMatching(/local-01.* exited with status 1/)],
       [true, expect.stringMatching(/local-01.* was killed by SIGTERM/)],
     ]);
+    expect(program.output.stdout).not.toContain("soam-bridge-death");
+    // A site's service ends with its interpreter, and so says nothing.
+    if (name !== "SiteService")
+      await expect
+        .poll(() => readFileSync(taskLog(), "utf8"), { timeout: 60_000 })
+        .toMatch(/Python exited with status 1.*Python was killed by SIGTERM/s);
   });
 
   it("kills all that a task had started when its instance is killed", async () => {
