@@ -3,6 +3,7 @@
 // Scaler gives each task to the worker that has the fewest, and takes every worker to run one at a time. So a
 // grid gets its share of the tasks only as one worker for each slot.
 import { RecentPeak } from "../support/recent-peak.js";
+import type { Dialect } from "./dialects/dialect.js";
 
 /** Each worker costs a connection, its heartbeats, and a copy of every list of deleted objects. */
 export const MAX_WORKERS = 100;
@@ -25,6 +26,11 @@ export function shareQueue(queueSize: number, maxSlots = MAX_WORKERS): QueueShar
     if (queueSize % workers === 0) return { maxWorkers: workers, queueSize: queueSize / workers };
   const share = Math.ceil(queueSize / MAX_WORKERS);
   return { maxWorkers: Math.floor(queueSize / share), queueSize: share };
+}
+
+export function sharesFor(dialect: Dialect, queueSize: number, maxSlots: number | undefined): QueueShares {
+  if (!dialect.allowsSeveralWorkers) return { maxWorkers: 1, queueSize };
+  return dialect.statesTerms ? shareQueue(queueSize, maxSlots) : { maxWorkers: MAX_WORKERS, queueSize };
 }
 
 /** What the scheduler has assigned to the bridge's workers. */
@@ -59,7 +65,7 @@ export class WorkerCount {
     const lasting = Math.max(this.#last.tasks - (released - this.#last.released), 0);
     const useful = Math.max(READY_WORKERS, 2 * this.#peakLasting.note(lasting, now));
     this.#forSlots = Math.min(this.#peakSlots.note(slots, now), useful);
-    // Before 2.7 the scheduler asks for the same moves each second, for as long as it sees an idle worker.
+    // The scheduler keeps asking to move tasks that have started, for as long as it sees an idle worker.
     if (repeatedMoves > this.#last.repeatedMoves) this.#lowPoint ??= tasks;
     this.#last = { tasks, released, repeatedMoves };
   }

@@ -7,7 +7,7 @@ import type { Dialect } from "./dialects/dialect.js";
 import { newSiblingIdentity } from "./identity.js";
 import type { Cancel, CancelAnswer, Incoming, Load, Result } from "./messages.js";
 import type { LinkListener, SchedulerLink, Terms } from "./scheduler.js";
-import { MAX_WORKERS, shareQueue, WorkerCount } from "./worker-count.js";
+import { sharesFor, WorkerCount } from "./worker-count.js";
 
 /** What runs the tasks of a `WorkerGroup`. */
 export interface Member {
@@ -65,9 +65,7 @@ export class WorkerGroup {
     this.#first = first;
     this.#member = member;
     this.#settings = settings;
-    const shares = this.dialect.statesTerms
-      ? shareQueue(terms.queueSize, maxSlots)
-      : { maxWorkers: MAX_WORKERS, queueSize: terms.queueSize };
+    const shares = sharesFor(this.dialect, terms.queueSize, maxSlots);
     this.#workerTerms = { ...terms, queueSize: shares.queueSize };
     this.#maxWorkers = shares.maxWorkers;
     this.#count = new WorkerCount(shares);

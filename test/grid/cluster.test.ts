@@ -4,7 +4,7 @@ import { fibonacciOn } from "../support/behaviour.js";
 import { eventually, logRecords } from "../support/checks.js";
 import { openGate } from "../support/gate.js";
 import { startGrid, withCommands } from "../support/grid.js";
-import { metricsOf, startBridge, startCluster, startScaler } from "../support/scaler.js";
+import { metricsOf, startBridge, startCluster, startNativeWorker, startScaler } from "../support/scaler.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
 
@@ -41,6 +41,22 @@ it("holds to --base-concurrency, and then runs no symping", async () => {
   for (const task of await gate.several(2)) task.release();
   expect(await program.shown()).toEqual([[0, 1, 2, 3]]);
   expect(bridge.output.stderr).not.toMatch(/symping/);
+});
+
+it("gets a share of the tasks for each slot, beside one of Scaler's own workers", async () => {
+  const scaler = await startScaler("newest");
+  const gate = await openGate();
+  startNativeWorker("newest", scaler.address);
+  await startBridge(grid, scaler.address, "Risk", "--size-from", "egosh");
+  await scaler.scheduler.printed(/Worker\|(?!soam-bridge).* connected/);
+  const program = scaler.client(`
+    futures = [client.submit(held, ${gate.port}, n) for n in range(20)]
+    say_submitted(client)
+    state = next(states("${scaler.monitor}"))
+    show(sorted([b"soam-bridge" in bytes(each.workerId), each.sent] for each in state.workerManager.workers))
+    os._exit(0)`);
+  expect(await program.shown()).toEqual([[[false, 4], ...Array(4).fill([true, 4])]]);
+  expect((await gate.several(5)).filter(({ host }) => host)).toHaveLength(4);
 });
 
 describe("following the grid", () => {

@@ -1,5 +1,9 @@
 // soam-bridge manager, against the real scheduler's policies.
-import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { parseAddress } from "../../src/scaler/address.js";
+import { connectToScheduler } from "../../src/scaler/connect.js";
+import { decode } from "../../src/scaler/dialects/dialect.js";
+import { targetFor } from "../../src/scaler/manager.js";
 import { eventually, logRecords, soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { freePort, openGate } from "../support/gate.js";
@@ -39,7 +43,7 @@ describe.each(releasesWith("manager"))("with Scaler %s", (release) => {
     expect(await flagsInHelp(command, ["manager"])).toEqual(expect.arrayContaining(originals));
   });
 
-  it("is one worker whose -mtc is a total, stands by when unwanted, and rejoins when work comes", async () => {
+  it("takes -mtc as a total, stands by when unwanted, and rejoins when work comes", async () => {
     const [scaler, gate] = [await startScaler(release), await openGate()];
     const manager = await startManager(scaler.address, ...QUICKLY, "-mtc", "3", "-sdc", "1.5");
     await manager.printed(/wanted no worker for 1\.5 s.*Standing by/s);
@@ -48,17 +52,47 @@ describe.each(releasesWith("manager"))("with Scaler %s", (release) => {
     // Over ten tasks a worker, which makes the policy ask for more workers.
     const program = scaler.client(`
       futures = [client.submit(held, ${gate.port}, n) for n in range(3)] + [client.submit(abs, -n) for n in range(3, 40)]
-      watch("${scaler.monitor}", lambda worker: worker.queued == 37)
-      state = next(states("${scaler.monitor}"))
+      state = next(each for each in states("${scaler.monitor}") if sum(worker.queued for worker in each.workerManager.workers) == 37)
       show([len(state.workerManager.workers), [[bytes(each.workerManagerID).decode(), len(each.workerIDs)] for each in state.scalingManager.managedWorkers]])
       show([f.result() for f in futures] == list(range(40)))
       os._exit(0)`);
     const [running] = await Promise.all([gate.several(3), program.printed(/=> /)]);
     expect(await grid.status("Risk")).toMatchObject({ running: 3, pending: 0, sessions: 1 });
     for (const task of running) task.release();
-    expect(await program.shown()).toEqual([[1, [["grid", 1]]], true]);
+    const workers = release === "2.6.0" ? 1 : 3;
+    expect(await program.shown()).toEqual([[workers, [["grid", workers]]], true]);
     expect((await manager.stop()).status).toBe(0);
   });
+});
+
+it("offers its slots to a waterfall policy, which turns to the next manager only past ten tasks a slot", async () => {
+  const flags = ["--policy-engine-type", "waterfall_v1", "--policy-content", "1,grid\n2,next"];
+  const scaler = await startScaler("newest", { flags });
+  const gate = await openGate();
+  await startManager(scaler.address, ...QUICKLY, "-mtc", "3", "-sdc", "3600");
+  const wait = { timeoutMs: 60_000 };
+  const endpoint = { address: parseAddress(scaler.address), tls: {} };
+  const { link, dialect } = await connectToScheduler(endpoint, "made-up manager", wait);
+  onTestFinished(() => link.destroy());
+  const targetOfNext = () =>
+    new Promise((resolve) => {
+      link.onFrame = (frame) => {
+        const { targets } = decode(frame, dialect);
+        if (targets) resolve(targetFor(targets, []));
+      };
+      link.send(dialect.managerHeartbeat({ id: "next", maxWorkers: 8, capabilities: [] }));
+    });
+  const program = scaler.client(`
+    futures = []
+    for count in [30, 1]:
+        futures += [client.submit(held, ${gate.port}, n) for n in range(count)]
+        say_submitted(client)
+        input()`);
+  await program.printed(/submitted/);
+  expect(await targetOfNext()).toBe(0);
+  program.proceed();
+  await program.printed(/submitted.*submitted/s);
+  expect(await targetOfNext()).toBe(1);
 });
 
 it("joins under scaling=no, from Scaler's own TOML file, and -1 is no limit", async () => {

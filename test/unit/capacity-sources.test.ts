@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
-import { waitingTasks } from "../../src/capacity/sources/scaler.js";
+import { ScalerMembership, waitingTasks } from "../../src/capacity/sources/scaler.js";
 import { SymphonyMembership } from "../../src/capacity/sources/symphony.js";
 import { writeMessage } from "../../src/scaler/capnp.js";
-import { newWorkerIdentity } from "../../src/scaler/identity.js";
+import { newSiblingIdentity, newWorkerIdentity } from "../../src/scaler/identity.js";
 import { readReport } from "../../src/scaler/monitor.js";
 import { viewApplication } from "../../src/symphony/applications.js";
 import { locateRunningTasks, parseTasks } from "../../src/symphony/hosts.js";
@@ -31,6 +31,14 @@ test.each([
 ])("Scaler's demand with %s", (_, inactive, workers, grid, waiting) => {
   const running = workers.reduce((sum, { sent }) => sum + sent, 0);
   expect(waitingTasks({ inactive, running, workers }, grid)).toBe(waiting);
+});
+
+test("a bridge's workers count as one", async () => {
+  const first = bridge(2, 5);
+  const workers = [first, { ...bridge(8, 1), identity: newSiblingIdentity(first.identity) }];
+  expect(waitingTasks({ inactive: 0, running: 10, workers })).toBe(6);
+  const membership = new ScalerMembership({ read: async () => ({ workers }) }, 1);
+  expect(await membership.list(NEVER)).toMatchObject([{ cores: 1, usedCores: 1 }]);
 });
 
 test("a report without counts is an error, and another message with its tag is no report", () => {

@@ -24,6 +24,16 @@ const SOURCES = {
   },
 };
 
+it("tells the slots apart from the limit, and goes back to the first size while no task waits", () => {
+  const steering = new Steering(16, 0);
+  steering.steer(sampleOf(16, 8), 1);
+  expect(steering.slots).toBe(8);
+  steering.onSlack(2);
+  expect(steering.slots).toBe(16);
+  steering.steer(sampleOf(30, 24), 3);
+  expect([steering.slots, steering.limit > 24]).toEqual([24, true]);
+});
+
 describe.each(Object.entries(SOURCES))("by %s", (_, observe) => {
   it.each([[[4, 32, 8]], [[1, 2, 1]], [[100, 3, 1000]]])(
     "keeps a margin, and under twice the slots, as they go %j",

@@ -9,9 +9,9 @@ const isBridge = ({ identity }: WorkerReport): boolean => bridgeOf(identity) !==
 
 /** A bridge joins as several workers, but counts as one. */
 function mergeBridges(workers: WorkerReport[]): WorkerReport[] {
-  const merged = new Map<string, WorkerReport>();
+  const merged = new Map<string | WorkerReport, WorkerReport>();
   for (const worker of workers) {
-    const key = bridgeOf(worker.identity) ?? worker.identity;
+    const key = bridgeOf(worker.identity) ?? worker;
     const { sent = 0, queued = 0 } = merged.get(key) ?? {};
     merged.set(key, { ...worker, sent: sent + worker.sent, queued: queued + worker.queued });
   }

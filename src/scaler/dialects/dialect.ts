@@ -15,6 +15,8 @@ export interface Dialect {
   leavesByName: boolean;
   /** Whether a heartbeat carries the worker's capabilities and queue size. */
   statesTerms: boolean;
+  /** Whether the scheduler keeps every task when several workers move tasks between them, or go at once. */
+  allowsSeveralWorkers: boolean;
   /** That of the message which lists deleted objects. */
   objectInstructionTag: number;
   read(tag: number, body: StructReader): Incoming;

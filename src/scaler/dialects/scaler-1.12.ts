@@ -75,6 +75,9 @@ export const SCALER_1_12: Dialect = {
   probe: [leave()],
   leavesByName: true,
   statesTerms: true,
+  // 1.27 and 2.2 forget a task's worker when they ask to move it, so the task is lost if that worker leaves.
+  // 2.6 drops the rest of a worker's tasks if it reassigns one to a worker whose link has also closed.
+  allowsSeveralWorkers: false,
   objectInstructionTag: Tag.objectInstruction,
   leave,
 

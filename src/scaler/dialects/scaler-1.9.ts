@@ -48,6 +48,7 @@ export const SCALER_1_9: Dialect = {
   probe: [leave()],
   leavesByName: true,
   statesTerms: false,
+  allowsSeveralWorkers: true,
   objectInstructionTag: Tag.objectInstruction,
   leave,
 

@@ -14,6 +14,7 @@ export const SCALER_2_7: Dialect = {
   // Nothing that a worker can say without joining is answered, so this is a client that comes and goes.
   probe: [encode(Tag.clientHeartbeat, {}), encode(Tag.clientDisconnect - DROPPED, {})],
   leavesByName: false,
+  allowsSeveralWorkers: true,
   leave: () => encode(DISCONNECT_NOTIFICATION, {}),
   read: (tag, body) =>
     tag === Tag.clientEcho
