@@ -3,11 +3,11 @@ import type { Result, Task } from "../dispatch/core/task.js";
 import type { FetchOptions, Store } from "../dispatch/dispatcher.js";
 import { hasCode, SoamError } from "../errors.js";
 import { NO_USAGE, type ScalerCall } from "../protocol/envelope.js";
+import { pickledDeath, pickledError } from "../protocol/pickle-format.js";
 import type { Task as ScalerTask } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
 import type { WorkerGroup } from "../scaler/worker-group.js";
 import type { Log } from "../support/log.js";
-import { pickledDeath, pickledError } from "../protocol/pickle-format.js";
 import { InputFetcher } from "./input-fetcher.js";
 import { REPEATED_STREAM, type RepeatedStreams } from "./repeated-streams.js";
 

@@ -1,12 +1,12 @@
 // Replaces an application's profile, and puts the previous one back if the new one does not work.
 
-import { VARIABLE_PREFIX } from "../protocol/host-variables.js";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { chooseService } from "../dispatch/choose-service.js";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile, profileDifference } from "../profile/compare.js";
 import type { Profile } from "../profile/model.js";
+import { VARIABLE_PREFIX } from "../protocol/host-variables.js";
 import { removeStartLogs } from "../protocol/start-logs.js";
 import { count, type Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";

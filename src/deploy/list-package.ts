@@ -1,10 +1,10 @@
 // Asks a deployed runner for the names at the top of its package, by whichever kind of call it allows.
 
-import { HOST_ENV } from "../protocol/host-variables.js";
 import { type CallSettings, errorOfReply, ranOf } from "../dispatch/replies.js";
 import type { RunnerClient } from "../dispatch/runner-client.js";
 import type { Profile, Service } from "../profile/model.js";
 import type { CallKind, Executed } from "../protocol/envelope.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { opcodes, pickledText } from "../protocol/pickle-format.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
 import { decodeValue, encodeValue } from "../protocol/values.js";
@@ -78,7 +78,12 @@ function askPython(profile: Profile, options: TestOptions): Promise<string[] | u
 function askNode(profile: Profile, allow: string[], options: TestOptions): Promise<string[] | undefined> {
   return withRunner(profile, options, async (runner) => {
     const call = async (kind: CallKind, name: string, input: unknown): Promise<unknown> => {
-      const { ok, fault, output } = await callOnce(runner, { kind, name }, [encodeValue(input, "input")], options.signal);
+      const { ok, fault, output } = await callOnce(
+        runner,
+        { kind, name },
+        [encodeValue(input, "input")],
+        options.signal,
+      );
       return ok && !fault ? decodeValue(output) : undefined;
     };
     if (allow.includes("eval")) return (await call("eval", IN_JAVASCRIPT, [])) as string[] | undefined;

@@ -1,5 +1,5 @@
-import { HOST_ENV } from "../protocol/host-variables.js";
 import { readProfile } from "../profile/read.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { readStartFailures, startLogPrefix } from "../protocol/start-logs.js";
 import {
   listOpenSessions,

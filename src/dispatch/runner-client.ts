@@ -1,5 +1,5 @@
-import { decodeDeath } from "../protocol/death.js";
 import { hasCode, TimeoutError } from "../errors.js";
+import { decodeDeath } from "../protocol/death.js";
 import { type Reply, type Request, sealInParts, unseal } from "../protocol/envelope.js";
 import { BytesMessage, PrivateBytes } from "../soam/message.js";
 import type { Session } from "../soam/session.js";

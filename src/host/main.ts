@@ -1,11 +1,11 @@
 // The entry point of the bundle that goes to compute hosts. Its settings come from the profile.
 import { spawnSync } from "node:child_process";
-import { HOST_ENV } from "../protocol/host-variables.js";
 import { existsSync, readFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { fileURLToPath } from "node:url";
 import type { CallKind } from "../protocol/envelope.js";
 import { hostSettingsOf } from "../protocol/host-settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { PACKAGE_NAME_FILE } from "../protocol/package-name.js";
 import { ignore } from "../support/waits.js";
 import { type Engine, NO_SESSION } from "./engine.js";

@@ -1,7 +1,8 @@
 // What the local grid's soamview, soamreg and the rest run. The broker does their work.
-import { HOST_ENV } from "../protocol/host-variables.js";
+
 import { createInterface } from "node:readline";
 import { Writable } from "node:stream";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import type { CommandReply } from "./commands/messages.js";
 import { usageOf } from "./commands/usage.js";
 import { askGrid } from "./remote.js";

@@ -8,8 +8,8 @@ import type { BuildOptions } from "../symphony/compiler.js";
 import { isLocalHome } from "../symphony/install.js";
 import { refuseIfRunning } from "./broker.js";
 import type { DaemonReport } from "./daemon-main.js";
-import type { LocalGridSettings } from "./settings.js";
 import { buildLocalSdk, layOutHome } from "./home.js";
+import type { LocalGridSettings } from "./settings.js";
 
 const START_TIMEOUT_MS = 60_000;
 

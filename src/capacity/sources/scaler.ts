@@ -1,7 +1,7 @@
 // Demand from Scaler's backlog, and Scaler as the system that borrowed hosts join.
 import { bridgeOf } from "../../scaler/identity.js";
 import type { Monitor, SchedulerReport, WorkerReport } from "../../scaler/monitor.js";
-import type { DemandSource, ClusterMember, ClusterMembership } from "../model.js";
+import type { ClusterMember, ClusterMembership, DemandSource } from "../model.js";
 import { backlogOf, type TaskSize } from "./backlog.js";
 import type { TaskCounts } from "./symphony.js";
 
