@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
-import { BytesMessage, connect } from "soam-bridge";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { Dispatcher } from "../../src/dispatch/dispatcher.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../../src/dispatch/runner-client.js";
 import { SoamError } from "../../src/errors.js";
+import { BytesMessage, connect } from "../../src/index.js";
 import { seal, unseal } from "../../src/protocol/envelope.js";
 import { deferred } from "../../src/support/waits.js";
 import { openGate } from "../support/gate.js";
