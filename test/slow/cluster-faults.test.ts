@@ -3,7 +3,7 @@ import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { gridEnvironment } from "../../src/local/home.js";
-import { logRecords } from "../support/checks.js";
+import { eventually, logRecords } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { freePort, openGate, openProxy } from "../support/gate.js";
 import { pythonOf, startGrid, withCommands } from "../support/grid.js";
@@ -310,6 +310,27 @@ describe("when the grid fails", () => {
     expect(await program.shown()).toEqual([[true, 1]]);
   });
 
+  it("frees a task that is pending behind cancelled ones, and runs a neighbour of theirs once", async () => {
+    const { client, gate } = await cluster(["-n", "6"]);
+    const program = client(`
+      first = [client.submit(held, ${gate.port}, n) for n in range(4)]
+      input()
+      fifth = client.submit(held, ${gate.port}, 4)
+      last = client.submit(abs, -1)
+      input()
+      show([f.cancel() for f in [*first[1:], fifth]])
+      show([first[0].result(), last.result()])`);
+    const [wanted, ...cancelled] = (await gate.several(4)).sort((a, b) => a.label - b.label);
+    program.proceed();
+    await eventually(async () => (await grid.status("Risk")).pending).toBe(2);
+    program.proceed();
+    await program.printed(/true/);
+    // The fifth takes its slot, so that cancelled tasks hold every one.
+    wanted.release();
+    await Promise.all(cancelled.map(({ gone }) => gone));
+    expect([(await program.shown())[1], gate.arrivals()]).toEqual([[0, 1], 5]);
+  });
+
   it("hands its tasks back, and fails none, while no host can start its Python", async () => {
     const mount = join(scratch(), "lost");
     const python = fileOf(
@@ -376,16 +397,22 @@ it("fails only the task whose input never arrives, and gives its slot to others 
   ]);
 });
 
-it("rejoins a scheduler that restarts, with new storage, another release or another transport", async () => {
+it("rejoins a scheduler that restarts, with new storage, release or transport, and ends what nobody claims", async () => {
   const port = await freePort();
   let scaler = await startScaler("2.6.0", { port });
   await startBridge(grid, scaler.address, "Risk", "-n", "1");
+  // Nobody will claim it, and it has the only slot.
+  const gate = await openGate();
+  const orphan = scaler.client(`client.submit(held, ${gate.port}, 0).result()`);
+  const { gone } = await gate.next();
+  await orphan.stop("SIGKILL");
   for (const release of ["1.9.9", "newest"]) {
     for (const server of [scaler.scheduler, scaler.storage]) server?.kill();
     await scaler.scheduler.finished;
     scaler = await startScaler(release, { port });
     expect(await scaler.client("show(client.submit(abs, -1).result())").shown()).toEqual([1]);
   }
+  await gone;
 });
 
 it("says what is wrong with a frame that is malformed or too large, and connects again", async () => {

@@ -1,9 +1,10 @@
 // Assumptions about the service API, and about what a profile and a package do to an instance.
 import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode, messageOf } from "../../errors.js";
+import { MsgpackMessage } from "../../soam/ready-made.js";
 import type { Session } from "../../soam/session.js";
 import { ignore } from "../../support/waits.js";
-import { viewApplication } from "../../symphony/applications.js";
+import { listRunningTasks, viewApplication } from "../../symphony/applications.js";
 import { listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
 import { ask, bytesOf, type Check, type CheckContext, confirm, confirmEqual } from "./check.js";
 import { type Description, OUTLAST_MS, type ServiceRequest } from "./requests.js";
@@ -89,6 +90,21 @@ export const SERVICE_CHECKS: Check[] = [
       const session = await context.session({ commonData: bytesOf("1") });
       for (const text of ["2", "3"]) await session.update({ commonData: bytesOf(text) });
       confirmEqual("The common data", (await describe(session)).commonData, ["1", "2", "3"]);
+    },
+  },
+  {
+    id: "view-running-tasks",
+    assumption:
+      "soamview task APP:SESSION -s running lists the running tasks alone, by the ids that the API gives.",
+    needs: [...needs, "view-sessions"],
+    async run(context) {
+      const session = await context.session({ type: SESSION_TYPES.plain });
+      await describe(session);
+      const hold: ServiceRequest = { op: "hold", ms: HOLD_MS, onInterrupt: "return" };
+      const id = await (await session.sendTaskInput(new MsgpackMessage(hold))).waitForSubmissionComplete();
+      await context.untilRunning(session, 1);
+      const listed = await listRunningTasks(context.commands, context.settings.application, session.id, 2);
+      confirmEqual("The list", listed, [id]);
     },
   },
   {
