@@ -12,7 +12,7 @@ function open(canLimit = true) {
     async get(objectId, maxBytes, onSize) {
       const name = objectId.toString();
       if (name === "missing") return undefined;
-      const size = Number.parseFloat(name) * MIB;
+      const size = Math.round(Number.parseFloat(name) * MIB);
       const length = canLimit ? Math.min(size, maxBytes) : size;
       await null;
       onSize?.(length);

@@ -1,12 +1,11 @@
 // Assumptions about the service API, and about what a profile and a package do to an instance.
 import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode, messageOf } from "../../errors.js";
-import { MsgpackMessage } from "../../soam/ready-made.js";
 import type { Session } from "../../soam/session.js";
 import { ignore } from "../../support/waits.js";
 import { listRunningTasks, viewApplication } from "../../symphony/applications.js";
 import { listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
-import { ask, bytesOf, type Check, type CheckContext, confirm, confirmEqual } from "./check.js";
+import { ask, bytesOf, type Check, type CheckContext, confirm, confirmEqual, requestMessage } from "./check.js";
 import { type Description, OUTLAST_MS, type ServiceRequest } from "./requests.js";
 import { BRIEF_PERIOD, GRACE_PERIOD, SESSION_TYPES, TIMED_SERVICE } from "./scratch-application.js";
 
@@ -101,7 +100,7 @@ export const SERVICE_CHECKS: Check[] = [
       const session = await context.session({ type: SESSION_TYPES.plain });
       await describe(session);
       const hold: ServiceRequest = { op: "hold", ms: HOLD_MS, onInterrupt: "return" };
-      const id = await (await session.sendTaskInput(new MsgpackMessage(hold))).waitForSubmissionComplete();
+      const id = await (await session.sendTaskInput(requestMessage(hold))).waitForSubmissionComplete();
       await context.untilRunning(session, 1);
       const listed = await listRunningTasks(context.commands, context.settings.application, session.id, 2);
       confirmEqual("The list", listed, [id]);
