@@ -184,7 +184,8 @@ async function readManifest(folder: string): Promise<Manifest> {
       `${file} has format ${stored.version}, and this soam-bridge reads ${FORMAT_VERSION}. Upgrade soam-bridge.`,
     );
   const { manifestSchema } = await import("./stored-formats.js");
-  const { data: manifest } = manifestSchema.safeParse(stored);
+  const { data: manifest, error } = manifestSchema.safeParse(stored);
   if (manifest?.version === FORMAT_VERSION) return manifest;
-  throw invalid(`${file} is damaged, or is not soam-bridge's. ${next}`);
+  const field = error ? error.issues[0]?.path.join(".") : "version";
+  throw invalid(`${file} is damaged${field && ` at ${field}`}, or is not soam-bridge's. ${next}`);
 }
