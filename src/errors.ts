@@ -18,11 +18,15 @@ export type SoamErrorCode =
   | "TASK_FAILED"
   | "TIMEOUT";
 
+/** Every error that soam-bridge raises on purpose is one of these. Branch on its `code`. */
 export class SoamError extends Error {
   override name = "SoamError";
   readonly code: SoamErrorCode;
-  /** Set on a CONNECT_FAILED or COMMAND_FAILED when trying again with the same password could lock the account. */
-  declare reason?: "PASSWORD_REJECTED";
+  /**
+   * Set on a CONNECT_FAILED or COMMAND_FAILED that was for want of a logon. After PASSWORD_REJECTED, trying again
+   * with the same password could lock the account. NOT_LOGGED_ON means that no password was sent.
+   */
+  declare reason?: "PASSWORD_REJECTED" | "NOT_LOGGED_ON";
 
   constructor(code: SoamErrorCode, message: string, options?: ErrorOptions) {
     super(message, options);
@@ -39,6 +43,7 @@ export class AbortError extends SoamError {
   }
 }
 
+/** A wait went on for longer than its timeout. */
 export class TimeoutError extends SoamError {
   override name = "TimeoutError";
 

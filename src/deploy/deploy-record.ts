@@ -1,19 +1,21 @@
 // What a deploy was given, noted in the profile itself, so that the next one knows it from any machine.
 // It holds names and no values: the profile has those, and tasks can read the note.
+
 import { invalid } from "../errors.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { runnerVariable } from "./templates.js";
 
 export interface DeployRecord {
-  /** What only the user has, as the option that gave it, such as `--include proj`. */
+  /** The files that the user supplied, each as the option that gave it, such as `--include proj`. */
   parts: string[];
   /** The keys of the settings. */
   settings: string[];
-  /** The keys of those that were given with `--from`, which stay ahead of a later release's own. */
+  /** The keys of settings that were given with `--from`. These win over a later release's own settings. */
   overrides: string[];
 }
 
-export const RECORD_VARIABLE = "SOAM_BRIDGE_DEPLOYED";
+export const RECORD_VARIABLE = HOST_ENV.DEPLOYED;
 export const EMPTY_RECORD: DeployRecord = { parts: [], settings: [], overrides: [] };
 
 const FORMAT_VERSION = "1";

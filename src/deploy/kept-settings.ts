@@ -1,17 +1,19 @@
 // Works out which settings of the registered profile a new deploy keeps. Pure.
 // They are those that earlier deploys were given, and whatever else differs from the built-in template.
+
 import { isAdded } from "../profile/added-service.js";
 import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
 import { type ProfileView, viewProfile } from "../profile/view.js";
+import { HOST_ENV, type HostVariable } from "../protocol/host-variables.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
 
 /** A profile by key, in its own order. The deployed service is `service`. A section with no parts yet is null. */
 export type FlatProfile = Map<string, string | null>;
 
-export const variableKey = (name: string): string => `service.env.SOAM_BRIDGE_${name}`;
+export const variableKey = (name: HostVariable): string => `service.env.${HOST_ENV[name]}`;
 
 /** Each deploy sets these from its package and its options. */
 const SET_BY_DEPLOY = [
@@ -20,20 +22,22 @@ const SET_BY_DEPLOY = [
   "service.packageName",
   "service.default",
   `service.env.${RECORD_VARIABLE}`,
-  ...[
-    "ADDED",
-    "ALLOW",
-    "PYTHON",
-    "PATH",
-    "PYTHON_SERVICE",
-    "NODE",
-    "NODE_FALLBACK",
-    "LIBRARIES",
-    "LIBRARIES_PYTHON",
-  ].map(variableKey),
+  ...(
+    [
+      "ADDED",
+      "ALLOW",
+      "PYTHON",
+      "PATH",
+      "PYTHON_SERVICE",
+      "NODE",
+      "NODE_FALLBACK",
+      "LIBRARIES",
+      "LIBRARIES_PYTHON",
+    ] as const
+  ).map(variableKey),
 ];
 
-/** What the template has gained since 0.1.0. A profile lacks it by its age, unless its record says that it was unset. */
+/** Keys that the template has gained since 0.1.0. Their absence is not kept as a removal, unless the record lists one. */
 const NEWER_DEFAULTS = [`sessionTypes.${COLLECT_LATER_TYPE}`];
 
 const SHORT_KEYS = new Map([
@@ -41,7 +45,7 @@ const SHORT_KEYS = new Map([
   ["resourceGroup", "consumer.resourceGroupName"],
 ]);
 
-/** With `only`, the rest of the profile is left out. Other added services always are. */
+/** Flattens a profile. With `only`, just the service is included. Other added services are always left out. */
 export function flatten(xml: string, service: string | undefined, only = false): FlatProfile {
   const { services = {}, ...rest } = viewProfile(parseXml(xml, "profile").root);
   const others = readProfile(xml).services.filter((each) => each.name !== service && !isAdded(each));
@@ -124,7 +128,7 @@ export function settingsFor(keys: string[], registered: FlatProfile): Setting[] 
   return [...removed.map((key) => setting(key, null)), ...values.map(([key, value]) => setting(key, value))];
 }
 
-const OPTION_VARIABLES = [
+const OPTION_VARIABLES: HostVariable[] = [
   "PYTHON",
   "NODE",
   "ALLOW",
@@ -136,11 +140,14 @@ const OPTION_VARIABLES = [
 
 /** The option that sets a key, where there is one. */
 export function optionFor(key: string): string | undefined {
-  const name = [...OPTION_VARIABLES, "ANSWER_FAILURES"].find((each) => key === variableKey(each));
+  const name = [...OPTION_VARIABLES, "ANSWER_FAILURES" as const].find((each) => key === variableKey(each));
   return name && `--${name.toLowerCase().replaceAll("_", "-")}`;
 }
 
-/** As the user would give it. The user's own variables may be secrets, and a deploy's output ends up in logs. */
+/**
+ * A setting as the option that would give it. The values of the user's own variables are hidden, since they
+ * may be secrets.
+ */
 export function describeSetting({ key: words, value }: Setting): string {
   const key = formatKey(words);
   const option = optionFor(key);

@@ -1,15 +1,18 @@
 // A release is what gets deployed: a profile, and the package that it names.
+
 import { basename } from "node:path";
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { SoamError } from "../errors.js";
+import type { Profile } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import type { Log } from "../support/log.js";
 import { readProfileFile } from "../support/text-file.js";
-import { folderOfPython } from "./bare-python.js";
 import { type Contents, contentsOf } from "./contents.js";
 import { RECORD_VARIABLE, recordSetting } from "./deploy-record.js";
-import { type Deployed, keepSettings, listKept, recordedKeys } from "./earlier-deploy.js";
+import { type DeployedService, keepSettings, listKept, recordedKeys } from "./earlier-deploy.js";
+import { folderOfPython } from "./find-python.js";
 import { checkHostSettings } from "./host-settings.js";
 import { flatKey } from "./kept-settings.js";
 import { keepOtherElements } from "./other-elements.js";
@@ -34,11 +37,11 @@ export interface Release {
   namesConsumer: boolean;
   /** The profile's one service is all that counts, and goes into the application as it is registered. */
   isAddition: boolean;
-  /** What it holds that only the user has, as in the deploy's record. */
+  /** The files that the user supplied, as in the deploy's record. */
   parts: string[];
   /** The deploy that it follows, unless it starts from the defaults. */
-  earlier: Deployed | undefined;
-  /** What it keeps of that, as options. */
+  earlier: DeployedService | undefined;
+  /** The settings that it keeps from that deploy, as options. */
   kept: string[];
   /** The keys that it sets itself. */
   givenKeys: string[];
@@ -46,7 +49,7 @@ export interface Release {
   leftOut: string[];
 }
 
-export interface Recipe {
+export interface ReleaseRequest {
   /** The Python is the earlier deploy's, so this machine's PATH must not choose another. */
   keepsPython?: boolean;
   application: string;
@@ -61,9 +64,9 @@ export interface Recipe {
   /** The name under which the service joins the application's others. */
   addService: string | undefined;
   settings: Setting[];
-  /** Those that only some services take notice of. */
+  /** The settings that only some kinds of service use. */
   hostSettings: Setting[];
-  earlier: Deployed | undefined;
+  earlier: DeployedService | undefined;
   shim(): Promise<string>;
   signal: AbortSignal;
   log: Log;
@@ -77,22 +80,26 @@ const TEMPLATES: Record<ServiceSpec["kind"], TemplateKind> = {
 };
 
 /** The archive is written into `scratch`. `consumer` is the default for a built-in template. */
-export async function prepareRelease(recipe: Recipe, scratch: string, consumer?: string): Promise<Release> {
-  const { application, spec, profile: file, addService, earlier, log } = recipe;
-  const shadowed = recipe.settings.find(({ key }) => ["python", "node", "allow"].includes(key.join(".")));
+export async function prepareRelease(
+  request: ReleaseRequest,
+  scratch: string,
+  consumer?: string,
+): Promise<Release> {
+  const { application, spec, profile: file, addService, earlier, log } = request;
+  const shadowed = request.settings.find(({ key }) => ["python", "node", "allow"].includes(key.join(".")));
   if (shadowed && spec.kind !== "any")
     throw new SoamError(
       "INVALID_ARGUMENT",
       `${shadowed.source}: here that is an option. Use --${shadowed.key[0]}.`,
     );
-  if (recipe.addService) requireServiceSettings(recipe.settings);
-  const { made, contents, needs = [], leftOut = [] } = await packageOf(recipe, scratch);
+  if (request.addService) requireServiceSettings(request.settings);
+  const { made, contents, needs = [], leftOut = [] } = await packageOf(request, scratch);
   const packaging = made || !file ? [setting("service.packageName", made?.name ?? null, "the package")] : [];
   const python = "python" in spec ? spec.python : undefined;
-  const folder = recipe.keepsPython ? earlier?.service.env.SOAM_BRIDGE_PATH : await folderOfPython(python);
+  const folder = request.keepsPython ? earlier?.service.env[HOST_ENV.PATH] : await folderOfPython(python);
   const path = spec.kind === "any" ? [] : [runnerVariable("PATH", folder, "--python")];
-  const own = [...packaging, ...settingsFor(spec, contents), ...path, ...needs];
-  const given = [...recipe.hostSettings, ...recipe.settings];
+  const own = [...packaging, ...settingsOfSpec(spec, contents), ...path, ...needs];
+  const given = [...request.hostSettings, ...request.settings];
   const usersProfile = file === undefined ? undefined : await readProfileFile(file);
   const kept = await keepSettings(earlier, given, usersProfile);
   const ownKeys = own.map((each) => flatKey(each));
@@ -101,7 +108,7 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   kept.settings = isCopy ? [] : kept.settings.filter((each) => !ownKeys.includes(flatKey(each)));
   const packageName = earlier?.service.packageName;
   const keepsPackage = earlier && packageName && !made && usersProfile?.includes(packageName);
-  const parts = keepsPackage ? (earlier.record?.parts ?? inferParts(earlier.service)) : partsOf(recipe);
+  const parts = keepsPackage ? (earlier.record?.parts ?? inferParts(earlier.service)) : partsOf(request);
   const keys = recordedKeys(given);
   const record = recordSetting({
     parts,
@@ -132,15 +139,15 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
       : { ...generated, names: [] };
 
   const profile = readProfile(xml);
-  requirePackageNamed(xml, made);
-  checkHostSettings(profile, recipe.hostSettings);
+  requirePackageNamed(profile, made);
+  checkHostSettings(profile, request.hostSettings);
   if (runsRunner(profile) && !profile.sessionTypes.some(({ name }) => name === RUNNER_SESSION_TYPE))
     log.warn(`The profile has no session type ${RUNNER_SESSION_TYPE}, which cluster, run and Pool ask for.`);
   return {
     xml,
     package: made,
     isUsersProfile: file !== undefined,
-    namesConsumer: file !== undefined || setsConsumer(recipe.settings),
+    namesConsumer: file !== undefined || setsConsumer(request.settings),
     isAddition: addService !== undefined,
     parts,
     earlier,
@@ -150,7 +157,7 @@ export async function prepareRelease(recipe: Recipe, scratch: string, consumer?:
   };
 }
 
-function partsOf({ spec, profile, include, libraries, setupScript }: Recipe): string[] {
+function partsOf({ spec, profile, include, libraries, setupScript }: ReleaseRequest): string[] {
   const options = {
     "--profile": profile,
     "--package": spec.kind === "any" && spec.files,
@@ -182,8 +189,8 @@ export function setsConsumer(settings: Setting[]): boolean {
   return settings.some(({ key }) => /^consumer(\.@?consumerId)?$/.test(key.join(".")));
 }
 
-export function requirePackageNamed(xml: string, made: ServicePackage | undefined): void {
-  if (!made || readProfile(xml).services.some(({ packageName }) => packageName === made.name)) return;
+export function requirePackageNamed({ services }: Profile, made: ServicePackage | undefined): void {
+  if (!made || services.some(({ packageName }) => packageName === made.name)) return;
   throw new SoamError(
     "INVALID_ARGUMENT",
     "A package is named by its content, so leave out the setting of packageName.",
@@ -191,7 +198,7 @@ export function requirePackageNamed(xml: string, made: ServicePackage | undefine
 }
 
 async function packageOf(
-  { application, spec, include, output, libraries, setupScript, shim, signal, log }: Recipe,
+  { application, spec, include, output, libraries, setupScript, shim, signal, log }: ReleaseRequest,
   scratch: string,
 ): Promise<{
   made?: ServicePackage;
@@ -230,31 +237,33 @@ async function packageOf(
 }
 
 /** What the flags mean for the profile. */
-function settingsFor(spec: ServiceSpec, contents: Contents | undefined): Setting[] {
-  const env = runnerVariable;
+function settingsOfSpec(spec: ServiceSpec, contents: Contents | undefined): Setting[] {
   if (spec.kind === "any") {
     const { startCmd } = spec;
     if (!startCmd) return [];
     const anchored = spec.files ? anchorStartCommand(startCmd, contents) : startCmd;
-    return [setting("service.startCmd", anchored, "--start-cmd"), env("ALLOW", undefined, "--start-cmd")];
+    return [
+      setting("service.startCmd", anchored, "--start-cmd"),
+      runnerVariable("ALLOW", undefined, "--start-cmd"),
+    ];
   }
   if (spec.kind === "python-runner")
     return [
-      env("NODE", undefined, "--runner"),
-      env("PYTHON", spec.python, "--python"),
-      env("PYTHON_SERVICE", "soam_bridge_service", "--runner"),
+      runnerVariable("NODE", undefined, "--runner"),
+      runnerVariable("PYTHON", spec.python, "--python"),
+      runnerVariable("PYTHON_SERVICE", "soam_bridge_service", "--runner"),
     ];
   const { node } = spec;
   const runner = spec.kind === "runner" ? spec : undefined;
   return [
-    env("PYTHON_SERVICE", undefined, "--runner"),
-    env(
+    runnerVariable("PYTHON_SERVICE", undefined, "--runner"),
+    runnerVariable(
       "NODE",
       node === "bundled" ? `\${SOAM_DEPLOY_DIR}/runtime/node` : (node?.path ?? process.execPath),
       "--node",
     ),
-    env("NODE_FALLBACK", node ? undefined : "node", "--node"),
-    env("PYTHON", runner?.python, "--python"),
-    env("ALLOW", runner?.allow.join(","), "--allow"),
+    runnerVariable("NODE_FALLBACK", node ? undefined : "node", "--node"),
+    runnerVariable("PYTHON", runner?.python, "--python"),
+    runnerVariable("ALLOW", runner?.allow.join(","), "--allow"),
   ];
 }

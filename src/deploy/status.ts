@@ -1,3 +1,5 @@
+import { readProfile } from "../profile/read.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { readStartFailures, startLogPrefix } from "../protocol/start-logs.js";
 import {
   listOpenSessions,
@@ -9,7 +11,7 @@ import { describeProfile } from "./change.js";
 import { historyFile, readHistory } from "./history.js";
 
 /** What `status APP --json` prints. */
-export interface Status {
+export interface ApplicationStatus {
   application: string;
   enabled: boolean;
   consumer: string;
@@ -23,7 +25,7 @@ export interface Status {
   earlier: { package: string | null; replaced: string }[];
 }
 
-export async function statusOf(commands: Commands, application: string): Promise<Status> {
+export async function statusOf(commands: Commands, application: string): Promise<ApplicationStatus> {
   const { enabled, profile, tasks } = await requireApplication(commands, application);
   const { earlier } = await readHistory(historyFile(commands.install, application));
   const failures = await Promise.all(
@@ -36,8 +38,8 @@ export async function statusOf(commands: Commands, application: string): Promise
     services: profile.services.map(({ name, packageName, env }) => ({
       name,
       package: packageName ?? null,
-      allow: env.SOAM_BRIDGE_ALLOW?.split(",") ?? null,
-      python: env.SOAM_BRIDGE_PYTHON ?? null,
+      allow: env[HOST_ENV.ALLOW]?.split(",") ?? null,
+      python: env[HOST_ENV.PYTHON] ?? null,
     })),
     sessions: enabled
       ? ((await listOpenSessions(commands, application).catch(unlessCommandFailed))?.length ?? null)
@@ -46,6 +48,6 @@ export async function statusOf(commands: Commands, application: string): Promise
     startFailures: failures.flat().map(({ host, reason }) => ({ host, reason })),
     earlier: earlier
       .toReversed()
-      .map(({ xml, replaced }) => ({ package: describeProfile(xml).package, replaced })),
+      .map(({ xml, replaced }) => ({ package: describeProfile(readProfile(xml)).package, replaced })),
   };
 }

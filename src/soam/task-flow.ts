@@ -8,7 +8,7 @@ import type { Hub } from "./hub.js";
 import type { Serialized } from "./serialize.js";
 
 /** How a task ended. Unless it has an error, its output waits in the shim until `source` is released. */
-export interface Ending {
+export interface TaskEnd {
   /** The grid's id. Empty if the grid never accepted the task. */
   taskId: string;
   source: number;
@@ -20,10 +20,10 @@ export interface FlowTask {
   input: Serialized | undefined;
   tag: string;
   queued?: Node<FlowTask> | undefined;
-  /** It has left the queue for the shim. */
+  /** Called when the task leaves the queue for the shim. */
   onAdmitted?(): void;
   onAccepted?(taskId: string): void;
-  onEnded(ending: Ending): void;
+  onEnded(end: TaskEnd): void;
 }
 
 export interface FlowSettings {
@@ -31,7 +31,7 @@ export interface FlowSettings {
   maxPendingTasks: number;
   /** No result will come, so a task is over once the grid has it. */
   collectLater: boolean;
-  /** Results come only on demand, so waiting for tasks to finish could be waiting for ever. */
+  /** Results come only when they are fetched, so only unacknowledged tasks count against `maxPendingTasks`. */
   reopened: boolean;
   /** Called after a task has been given the grid's result. */
   onResult(): void;
@@ -71,8 +71,8 @@ export class TaskFlow {
     this.advance();
   }
 
-  /** Takes back a task that has not been admitted, and says whether it could. */
-  withdraw(task: FlowTask): boolean {
+  /** Removes a task from the queue. Returns false if it has already left for the shim. */
+  dequeue(task: FlowTask): boolean {
     if (!task.queued) return false;
     this.#queue.removeNode(task.queued);
     task.queued = undefined;

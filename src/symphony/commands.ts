@@ -5,15 +5,15 @@ import type { Install } from "./install.js";
 
 export interface CommandSettings {
   signal?: AbortSignal | undefined;
-  /** For each command, since they can hang when a daemon is stuck. */
+  /** The limit for each command, since one can hang when a daemon is stuck. */
   timeoutMs?: number | undefined;
   /** Given only if the user accepts that it shows in the process list. An existing logon is still preferred. */
   logon?: { user: string; password: string } | undefined;
   /** For a caller that runs commands without end. Once the password is rejected, they run without it. */
   lockout?: PasswordLockout;
-  /** What the user knows the timeout as, if not as --command-timeout. */
+  /** The name of the timeout's setting, for error messages. The default is --command-timeout. */
   timeoutName?: string;
-  /** Hears of each command that has ended, as it would be typed but for its logon. */
+  /** Called for each command that has ended, as it would be typed but for its logon. */
   onFinished?: (command: string, finished: Finished) => void;
 }
 
@@ -52,7 +52,7 @@ export class Commands {
     return this.until(undefined);
   }
 
-  /** The same commands, ended by another signal. */
+  /** A copy that `signal` aborts, in place of the original's signal. */
   until(signal: AbortSignal | undefined): Commands {
     return new Commands(this.install, { ...this.settings, signal });
   }
@@ -89,7 +89,11 @@ export class Commands {
     return finished.stdout;
   }
 
-  /** As it would be typed, but for the password. */
+  runLine([name, ...args]: CommandLine): Promise<string> {
+    return this.run(name, args);
+  }
+
+  /** The command as it would be typed, with the password hidden. */
   async show([name, ...args]: CommandLine): Promise<string> {
     const logon = await this.#logonOptions(name);
     return typed(name, [...args, ...logon.slice(0, -1)]) + (logon.length > 0 ? ` ${HIDDEN}` : "");
@@ -110,7 +114,7 @@ export class Commands {
     if (status === 0 || !NOT_LOGGED_ON.test(said)) return new SoamError("COMMAND_FAILED", failed);
     const advice = this.settings.logon ? PASSWORD_ADVICE : LOGON_ADVICE;
     const error = new SoamError("COMMAND_FAILED", `${failed}\n${advice}`);
-    if (usedPassword) error.reason = "PASSWORD_REJECTED";
+    error.reason = usedPassword ? "PASSWORD_REJECTED" : "NOT_LOGGED_ON";
     return error;
   }
 
@@ -155,7 +159,7 @@ function typed(name: string, args: string[]): string {
   return [name, ...args].map(quoteForShell).join(" ");
 }
 
-/** For a question that can do without an answer, unless the grid is down or the wait was ended. */
+/** A `catch` handler for an optional query. It swallows COMMAND_FAILED, and rethrows anything else, such as an abort. */
 export function unlessCommandFailed(error: unknown): undefined {
   if (!hasCode(error, "COMMAND_FAILED")) throw error;
 }

@@ -2,6 +2,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { runnerVariable } from "../../deploy/templates.js";
 import type { Setting } from "../../profile/settings.js";
+import type { HostVariable } from "../../protocol/host-variables.js";
 import { seconds, wholeNumber } from "../shared.js";
 
 export interface HostFlags {
@@ -12,7 +13,13 @@ export interface HostFlags {
   answerFailures?: boolean;
 }
 
-const VARIABLES = ["PRELOAD", "TASK_TIMEOUT", "TASK_MEMORY", "TASKS_PER_INTERPRETER", "ANSWER_FAILURES"];
+const VARIABLES: HostVariable[] = [
+  "PRELOAD",
+  "TASK_TIMEOUT",
+  "TASK_MEMORY",
+  "TASKS_PER_INTERPRETER",
+  "ANSWER_FAILURES",
+];
 const MIB_PER_UNIT: Record<string, number> = { m: 1, g: 1024, t: 1024 ** 2 };
 const LEAST_MIB = 32;
 
@@ -23,7 +30,7 @@ function modules(text: string, earlier: string[] = []): string[] {
   throw new InvalidArgumentError("Name modules as import would, with commas: numpy,desk.curves.");
 }
 
-function mebibytes(text: string): number {
+export function mebibytes(text: string): number {
   const [, figure, unit = "m"] = /^(\d{1,7}(?:\.\d+)?) ?(?:([mgt])(?:i?b)?)?$/.exec(text.toLowerCase()) ?? [];
   const size = Math.round(Number(figure) * (MIB_PER_UNIT[unit] as number));
   if (size >= LEAST_MIB) return size;
@@ -54,7 +61,7 @@ export function hostSettingsFrom(flags: HostFlags): Setting[] {
   const { preload, taskTimeout, taskMemory, tasksPerInterpreter, answerFailures } = flags;
   return [preload, taskTimeout, taskMemory, tasksPerInterpreter, answerFailures && 1].flatMap(
     (value, index) => {
-      const name = VARIABLES[index] as string;
+      const name = VARIABLES[index] as HostVariable;
       return value ? runnerVariable(name, String(value), `--${name.toLowerCase().replaceAll("_", "-")}`) : [];
     },
   );

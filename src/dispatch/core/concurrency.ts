@@ -1,0 +1,48 @@
+import { type Sample, Steering } from "./steering.js";
+import type { Attempt } from "./task.js";
+
+/** Each sample costs the grid a command, so they are close together only while the limit is rising. */
+const STEADY_MS = 2000;
+const RISING_MS = 500;
+
+/** Holds the limit on tasks with a slot, and says when to sample the grid in order to steer it. */
+export class Concurrency {
+  limit: number;
+  /** Undefined if the limit is fixed. */
+  #steering: Steering | undefined;
+  #sampleAt = 0;
+  #ceiling = Number.POSITIVE_INFINITY;
+
+  constructor(limit: number, steers: boolean) {
+    this.limit = limit;
+    if (steers) this.#steering = new Steering(limit, 0);
+  }
+
+  /** How many tasks the grid runs at once, which is less than the limit while that keeps some pending. */
+  get slots(): number {
+    return Math.min(this.#steering?.slots ?? this.limit, this.#ceiling);
+  }
+
+  /** What was learnt of an earlier session's round trips may not hold. */
+  restart(now: number): void {
+    this.#steering &&= new Steering(this.limit, now, this.slots);
+  }
+
+  onCompletion({ sentAt, inFlight }: Attempt, runMs: number, now: number): void {
+    this.#steering?.onCompletion({ roundTripMs: now - sentAt, runMs, inFlight });
+  }
+
+  /** Call on each tick. */
+  wantsSample(hasBacklog: boolean, now: number): boolean {
+    if (!hasBacklog) this.#steering?.onSlack(now);
+    return this.#steering !== undefined && hasBacklog && now >= this.#sampleAt;
+  }
+
+  steer(sample: Sample | undefined, ceiling: number, now: number): void {
+    if (!this.#steering) return;
+    this.#steering.steer(sample, now);
+    this.#ceiling = ceiling;
+    this.limit = Math.min(this.#steering.limit, ceiling);
+    this.#sampleAt = now + (this.#steering.isRising ? RISING_MS : STEADY_MS);
+  }
+}
