@@ -1,6 +1,5 @@
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { SoamError } from "../errors.js";
-import { isAdded, withAddedService } from "../profile/added-service.js";
 import { coldStartWarning } from "../profile/cold-starts.js";
 import { digestOfProfile } from "../profile/compare.js";
 import type { Profile } from "../profile/model.js";
@@ -9,6 +8,7 @@ import { findApplication } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { editionOf } from "../symphony/install.js";
 import { listPackages } from "../symphony/packages.js";
+import { isAdded, withAddedService } from "./added-service.js";
 import {
   type ChangeOptions,
   type Deployment,

@@ -1,7 +1,6 @@
 // What a new deploy takes over from the one that is registered.
 
 import { invalid, messageOf } from "../errors.js";
-import { isAdded } from "../profile/added-service.js";
 import type { Service } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import { PROFILE_SECTION } from "../profile/sections.js";
@@ -9,6 +8,7 @@ import { formatKey, parseKey, type Setting } from "../profile/settings.js";
 import { CALL_KINDS } from "../protocol/envelope.js";
 import { HOST_ENV } from "../protocol/host-variables.js";
 import { editionOf, installIfAny } from "../symphony/install.js";
+import { isAdded } from "./added-service.js";
 import { type DeployRecord, EMPTY_RECORD, RECORD_VARIABLE, readRecord } from "./deploy-record.js";
 import { checkHostSettings } from "./host-settings.js";
 import {

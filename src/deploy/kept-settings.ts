@@ -1,13 +1,13 @@
 // Works out which settings of the registered profile a new deploy keeps. Pure.
 // They are those that earlier deploys were given, and whatever else differs from the built-in template.
 
-import { isAdded } from "../profile/added-service.js";
 import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
 import { type ProfileView, viewProfile } from "../profile/view.js";
 import { HOST_ENV, type HostVariable } from "../protocol/host-variables.js";
+import { isAdded } from "./added-service.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
 
 /** A profile by key, in its own order. The deployed service is `service`. A section with no parts yet is null. */

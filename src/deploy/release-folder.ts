@@ -5,13 +5,13 @@ import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promi
 import { join } from "node:path";
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { invalid, messageOf, type SoamError } from "../errors.js";
-import { withAddedService } from "../profile/added-service.js";
 import { packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
+import { withAddedService } from "./added-service.js";
 import { adminScripts } from "./admin-scripts.js";
 import { lockPrefix } from "./change-lock.js";
 import type { RegisteredProfile } from "./earlier-deploy.js";

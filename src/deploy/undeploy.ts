@@ -1,6 +1,5 @@
 import { chooseService } from "../dispatch/choose-service.js";
 import { messageOf, SoamError } from "../errors.js";
-import { withoutAddedService } from "../profile/added-service.js";
 import type { Profile } from "../profile/model.js";
 import { isPackageOf } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
@@ -8,6 +7,7 @@ import { removeStartLogs } from "../protocol/start-logs.js";
 import { applicationsUnder, requireApplication } from "../symphony/applications.js";
 import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { listPackages, removePackageCommand } from "../symphony/packages.js";
+import { withoutAddedService } from "./added-service.js";
 import {
   type ChangeOptions,
   type DryRun,

@@ -3,7 +3,7 @@ import { appendFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect, Pool } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { withAddedService, withoutAddedService } from "../../src/profile/added-service.js";
+import { withAddedService, withoutAddedService } from "../../src/deploy/added-service.js";
 import { profileDifference } from "../../src/profile/compare.js";
 import { soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";

@@ -1,12 +1,12 @@
 // Adds one service to an application that has others, or takes it out. All else in its profile stays as it is.
 
 import { SoamError } from "../errors.js";
+import { addChild, copyInto, removeChild, setAttribute } from "../profile/edit.js";
+import { COLLECT_LATER_TYPE, type Service } from "../profile/model.js";
+import { parseXml } from "../profile/parse.js";
+import { readProfile } from "../profile/read.js";
+import { writeXml, type XmlElement } from "../profile/xml.js";
 import { HOST_ENV } from "../protocol/host-variables.js";
-import { addChild, copyInto, removeChild, setAttribute } from "./edit.js";
-import { COLLECT_LATER_TYPE, type Service } from "./model.js";
-import { parseXml } from "./parse.js";
-import { readProfile } from "./read.js";
-import { writeXml, type XmlElement } from "./xml.js";
 
 const named = (elements: XmlElement[], name: string | undefined): XmlElement | undefined =>
   elements.find((each) => each.get("name") === name);
