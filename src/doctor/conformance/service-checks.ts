@@ -5,7 +5,15 @@ import type { Session } from "../../soam/session.js";
 import { ignore } from "../../support/waits.js";
 import { listRunningTasks, viewApplication } from "../../symphony/applications.js";
 import { listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
-import { ask, bytesOf, type Check, type CheckContext, confirm, confirmEqual, requestMessage } from "./check.js";
+import {
+  ask,
+  bytesOf,
+  type Check,
+  type CheckContext,
+  confirm,
+  confirmEqual,
+  requestMessage,
+} from "./check.js";
 import { type Description, OUTLAST_MS, type ServiceRequest } from "./requests.js";
 import { BRIEF_PERIOD, GRACE_PERIOD, SESSION_TYPES, TIMED_SERVICE } from "./scratch-application.js";
 
