@@ -27,7 +27,7 @@ const readme = nameBlocks(blocksOf("README.md"), {
   program: /^\/\/ main\.mts/,
   capacity: /^soam-bridge capacity/,
 });
-const walkthrough = blocksOf("docs/deploy.md", "From a bare Symphony host to a first result");
+const walkthrough = blocksOf("docs/guides/deploy.md", "From a bare Symphony host to a first result");
 const HOSTS_PYTHON = { "/opt/venv/bin/python": pythonOf("newest") };
 
 /** Runs an install block of the README's, with `source` for its last word, and returns the installed command. */
@@ -117,7 +117,7 @@ describe("installed from npm pack's tarball", () => {
       expect(stdout).toMatch(/^Usage: soam-bridge cluster/m);
     });
 
-    it("runs the walkthrough of docs/deploy.md as it is printed", async () => {
+    it("runs the walkthrough of docs/guides/deploy.md as it is printed", async () => {
       const home = join(scratch(), "grid");
       const steps = substitute(walkthrough.join(""), {
         ...HOSTS_PYTHON,

@@ -167,7 +167,7 @@ describe("the archive", () => {
   });
 
   it("says what its binaries need, and the docs agree", async () => {
-    const docs = readFileSync(join(root, "docs/install.md"), "utf8");
+    const docs = readFileSync(join(root, "docs/guides/install.md"), "utf8");
     const needsOf = async (...some) => {
       const said = await succeed("objdump", ["-p", ...some], { cwd: release });
       const newest = (family) =>
