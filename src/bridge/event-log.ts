@@ -1,6 +1,6 @@
 import type { Observer } from "../dispatch/events.js";
 import { messageOf } from "../errors.js";
-import { count, type Log, oncePerMinute } from "../support/log.js";
+import { type Log, oncePerMinute } from "../support/log.js";
 import { isPasswordRefusal } from "../symphony/credentials.js";
 
 /** Puts the dispatcher's events into words, for the bridge's log. */
@@ -33,11 +33,10 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
         if (event.isRecovery) log.info("The grid is usable again");
         break;
       case "lane-retired": {
-        const { sessionId, wanted, abandoned } = event;
-        const when = wanted > 0 ? `once ${count(wanted, "other task")} on it have ended` : "now";
+        const { sessionId, abandoned } = event;
         if (abandoned > 0 && isNews("retired"))
           log.info(
-            `To end ${count(abandoned, "task")} that nobody wants, session ${sessionId} closes ${when}`,
+            `Session ${sessionId} has tasks that nobody wants. It closes, and ends them, once it has no others`,
           );
         break;
       }

@@ -20,7 +20,9 @@ async function load(file, use = async () => {}) {
 
 describe("the configuration", () => {
   test("of the manual is the example, which loads, and keeps its state beside it", async () => {
-    expect(readFileSync(join(root, "docs/guides/capacity.md"), "utf8")).toContain(EXAMPLE.replace(/^#.*\n/, ""));
+    expect(readFileSync(join(root, "docs/guides/capacity.md"), "utf8")).toContain(
+      EXAMPLE.replace(/^#.*\n/, ""),
+    );
     const file = fileOf("risk.toml", EXAMPLE);
     expect(await load(file)).toMatchObject({ name: "risk", policy: { maxHosts: 20 }, onStop: "release" });
     expect(readdirSync(dirname(file))).toEqual(["risk.state.json", "risk.state.json.lock", "risk.toml"]);

@@ -324,6 +324,26 @@ describe("for a Pool", () => {
     });
   });
 
+  it("does not send a call behind those that were cancelled a moment before", () => {
+    const sim = new Simulation({ slots: 2 }, AS_POOL);
+    for (const id of "abcd") sim.submit(id, LONG);
+    sim.run(500);
+    for (const id of "abcd") sim.cancel(id);
+    sim.submit("next");
+    sim.run(100);
+    expect([sim.answered, sim.running]).toEqual([["next=ok"], []]);
+  });
+
+  it("fails its tasks at once on a rejected password, however long it may wait", () => {
+    const sim = new Simulation({ reconnectTimeoutMs: Number.POSITIVE_INFINITY }, AS_POOL);
+    sim.grid.refusal = Object.assign(new SoamError("CONNECT_FAILED", "No."), { reason: "PASSWORD_REJECTED" });
+    sim.submit("a", LONG);
+    sim.run(SECOND);
+    sim.abortSessions();
+    sim.run(100);
+    expect(sim.answered).toEqual(["a=SESSION_FAILED"]);
+  });
+
   it("fails a task that no host can start", () => {
     const sim = new Simulation({}, AS_POOL);
     sim.grid.sickSlots = 4;

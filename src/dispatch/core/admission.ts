@@ -1,6 +1,7 @@
 import { TimeoutError } from "../../errors.js";
 import type { Attempts } from "./attempts.js";
 import type { Lanes } from "./lanes.js";
+import type { Retirement } from "./retirement.js";
 import { BUDGET_SHARES } from "./settings.js";
 import type { CoreState } from "./state.js";
 import { roomFor } from "./steering.js";
@@ -17,14 +18,21 @@ export class Admission<Job> {
   readonly #state: CoreState<Job>;
   readonly #lanes: Lanes<Job>;
   readonly #attempts: Attempts<Job>;
+  readonly #retirement: Retirement<Job>;
   readonly #maxInTransit: number;
   /** A large input's size is unknown until it comes, so only one task at a time may fetch such. */
   #wholeFetch: Ticket<Job> | undefined;
 
-  constructor(state: CoreState<Job>, lanes: Lanes<Job>, attempts: Attempts<Job>) {
+  constructor(
+    state: CoreState<Job>,
+    lanes: Lanes<Job>,
+    attempts: Attempts<Job>,
+    retirement: Retirement<Job>,
+  ) {
     this.#state = state;
     this.#lanes = lanes;
     this.#attempts = attempts;
+    this.#retirement = retirement;
     this.#maxInTransit = state.settings.budgetBytes * BUDGET_SHARES.inTransit;
   }
 
@@ -114,8 +122,7 @@ export class Admission<Job> {
     const { table } = this.#state;
     const { ready } = table.byState;
     while (ready.size > 0 && table.unacceptedBytes < this.#maxInTransit) {
-      // Behind a task that nobody may claim, a wanted one would keep that task's session from being closed.
-      if (this.#lanes.open?.counts.unclaimed) this.#lanes.retire(this.#lanes.open);
+      this.#retirement.beforeSend();
       if (!this.#lanes.open) return;
       this.#attempts.send(first(ready), this.#lanes.open);
     }

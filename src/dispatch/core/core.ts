@@ -48,8 +48,8 @@ export class Core<Job> {
     };
     this.lanes = new Lanes(settings, step);
     this.#attempts = new Attempts(this.state);
-    this.#admission = new Admission(this.state, this.lanes, this.#attempts);
     this.#retirement = new Retirement(this.state, this.lanes, this.#attempts);
+    this.#admission = new Admission(this.state, this.lanes, this.#attempts, this.#retirement);
     this.#monitor = new GridMonitor(this.state, this.lanes, this.#attempts);
   }
 

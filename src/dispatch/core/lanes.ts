@@ -54,9 +54,9 @@ export class Lanes<Job> {
 
   /** Whether tasks that wait for a lane should fail, as of the last try to open one. */
   get isHopeless(): boolean {
-    const { reconnectTimeoutMs } = this.#settings;
+    const { keepsSession, reconnectTimeoutMs } = this.#settings;
     const { refusedSince, isPasswordRejected } = this.#outage ?? {};
-    if (refusedSince === undefined || reconnectTimeoutMs === Number.POSITIVE_INFINITY) return false;
+    if (refusedSince === undefined || keepsSession) return false;
     return isPasswordRejected || this.#step.now - refusedSince >= reconnectTimeoutMs;
   }
 

@@ -27,6 +27,19 @@ export class Retirement<Job> {
     if (lane?.state === "open" && this.#state.step.now - sentAt >= ABANDON_GRACE_MS) this.#lanes.retire(lane);
   }
 
+  /**
+   * A task that is sent behind unwanted ones keeps their lane from being closed, and only a list of the running
+   * tasks could then free it. Without one the lane is retired early, though not again and again while it is busy.
+   */
+  beforeSend(): void {
+    const { settings, step, watch } = this.#state;
+    const lane = this.#lanes.open;
+    if (!lane || lane.counts.unclaimed + lane.counts.abandoned === 0) return;
+    const isCheap = lane.wanted === 0 || step.now - lane.openedAt >= ABANDON_GRACE_MS;
+    const canList = settings.canList && watch.hasSamples;
+    if (lane.counts.unclaimed > 0 || (isCheap && !canList)) this.#lanes.retire(lane);
+  }
+
   /** Closes retired lanes that hold nothing wanted, and asks about those that hold both kinds. */
   closeOrList(): void {
     // The successor shares the connection, and a deploy must not find the application without a session.

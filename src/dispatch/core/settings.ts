@@ -18,7 +18,7 @@ export interface CoreSettings {
   stallTimeoutMs: number;
   /** Whether the grid can be asked which tasks are running. */
   canList: boolean;
-  /** Whether a session is kept open while no task needs one. */
+  /** Whether it keeps trying for a session, also while no task needs one. If so, no task fails for want of one. */
   keepsSession: boolean;
   /** Waiting tasks fail once no session could be opened for this long. */
   reconnectTimeoutMs: number;

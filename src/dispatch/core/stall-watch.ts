@@ -22,6 +22,8 @@ export class StallWatch {
   progressAt = 0;
   /** When a host last turned a task away, and why. */
   refusal: { at: number; reason: string } | undefined;
+  /** False if the last sample could not be had. */
+  hasSamples = true;
   readonly #timeoutMs: number;
   /** When the grid last gave any sign of life. */
   #heardAt = 0;
@@ -53,6 +55,7 @@ export class StallWatch {
 
   onSample(sample: Sample | undefined, now: number): void {
     this.#sampledAt = now;
+    this.hasSamples = sample !== undefined;
     this.#idleSamples = sample?.running === 0 ? this.#idleSamples + 1 : 0;
     if (!sample) return;
     this.#heardAt = now;
