@@ -99,12 +99,14 @@ function simulate(seed, defaults, transitions) {
     isAway = true;
     sim.handle({ type: "hand-back" });
   };
+  const bringBack = (share) => {
+    for (const [id, job] of takenBack) if (random() < share && takenBack.delete(id)) submit(id, job);
+  };
   const rejoin = (returningShare) => {
     const attachFirst = random() < 0.5;
     sim.store.isUp = true;
     if (attachFirst) sim.handle({ type: "attach" });
-    for (const [id, job] of takenBack) if (random() < returningShare) submit(id, job);
-    takenBack.clear();
+    bringBack(returningShare);
     if (!attachFirst) sim.handle({ type: "attach" });
     isAway = false;
   };
@@ -130,7 +132,7 @@ function simulate(seed, defaults, transitions) {
             if (cancel(id, "release") === "canceled" && random() < 0.5) submit(id, job);
           }),
           () => (isAway ? rejoin(pick([0, 0.5, 1])) : random() < 0.4 && leave()),
-          () => isAway && rejoin(1),
+          () => (isAway ? rejoin(1) : bringBack(0.5)),
           () => sim.handle({ type: "drain", isDraining: random() < 0.2 }),
           () => sim.store.missing.delete(pick([...sim.store.missing])),
         ]
