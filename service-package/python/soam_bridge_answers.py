@@ -16,11 +16,11 @@ from typing import IO, Any, Callable, Dict, List, Optional, Tuple
 from soam_bridge_cache import MissingInputs
 from soam_bridge_envelope import seal, unseal
 from soam_bridge_host import (
+    add_package_to_path,
     hide_credentials,
     installed_packages,
     mark_descendants,
     revive_thread_pools,
-    see_package,
     use_threads,
 )
 from soam_bridge_interpreter import HEAD, KEEP_INPUTS, OUTDATED, PICKLED_CALL, RAISED, RESENT, SPENT
@@ -29,23 +29,23 @@ from soam_bridge_modules import note_inherited
 Answer = Tuple[Dict[str, Any], List[bytes]]
 
 _MAX_HOLD_MS = 60_000
-# An instance that turns tasks away at once would be the first to be offered every other.
+# Without a pause, an instance that turns tasks away would always be idle, and so be offered every task.
 _UNAVAILABLE_PAUSE_SECONDS = 1
 
 
 class _Outdated(Exception):
-    pass
+    """A module's file has changed, so a new interpreter must run the task."""
 
 
 class _Answers:
     def __init__(self, inherited: Dict[str, Any]) -> None:
-        # That of a module which a site's service loaded, and which has since changed.
+        # The file of a module which a site's service loaded, and which has since changed.
         self._outdated_file = inherited.get("outdatedFile")
         self._origin = {
             "host": os.environ["SOAM_BRIDGE_HOST"],
             "instance": os.environ["SOAM_BRIDGE_INSTANCE"],
         }
-        # That of the set-up script or a preload. It keeps the instance from starting, unless deployed not to.
+        # Why the set-up script or a preload failed. The instance then starts only with --answer-failures.
         self.start_problem = os.environ.get("SOAM_BRIDGE_PROBLEM")
         # While there is one, every task is turned away with it.
         self._problem = self.start_problem
@@ -107,7 +107,7 @@ class _Answers:
         if request.get("holdMs"):
             time.sleep(min(request["holdMs"], _MAX_HOLD_MS) / 1000)
         if self._outdated_file and request.get("restart"):
-            # The service then ends too, and Symphony starts another. This task was sent to bear that.
+            # The service ends too, and Symphony starts another. Only this probe loses a retry.
             os._exit(0)
         if self._outdated_file and request["op"] == "run":
             time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
@@ -133,7 +133,7 @@ class _Answers:
             return {"status": "missing", "ids": missing.ids}, []
         use_threads(int(scaler.get("cores") or 1))
         ran = [self._tasks.run(uses, scaler) for uses in calls]
-        return {"status": "ran", "results": [outcome for outcome, _ in ran]}, [output for _, output in ran]
+        return {"status": "ran", "results": [result for result, _ in ran]}, [output for _, output in ran]
 
     def _keep_inputs(self, request: Dict[str, Any], blobs: List[bytes]) -> None:
         if request["op"] == "run" and not self._problem:
@@ -152,7 +152,7 @@ def serve(requests: IO[bytes], replies: IO[bytes], inherited: Optional[Dict[str,
     hide_credentials()
     use_threads(1)
     if inherited is None:
-        see_package()
+        add_package_to_path()
     else:
         revive_thread_pools()
         note_inherited(inherited["signatures"])

@@ -8,6 +8,8 @@ from soam_bridge_messages import BytesMessage
 
 
 class Echo(soamapi.ServiceContainer):
+    """A service that answers each task with its input."""
+
     def on_invoke(self, task_context: Any) -> None:
         kind = os.environ["CHECK_REPLY"]
         message = soamapi.DefaultTextMessage() if kind == "text" else BytesMessage()

@@ -50,7 +50,7 @@ def _address(text: str) -> Any:
     return address_type.from_string(f"{parts.scheme}://{host}:{parts.port}{parts.path}")
 
 
-def _adopt(module: Any) -> None:
+def _patch_processor(module: Any) -> None:
     module.Processor.get_current_processor = staticmethod(lambda: _Processor.current)
 
 
@@ -65,16 +65,16 @@ class _ProcessorHook:
         if spec is not None:
             execute = spec.loader.exec_module
 
-            def execute_and_adopt(module: Any) -> None:
+            def execute_and_patch(module: Any) -> None:
                 execute(module)
-                _adopt(module)
+                _patch_processor(module)
 
-            spec.loader.exec_module = execute_and_adopt
+            spec.loader.exec_module = execute_and_patch
         return spec
 
 
 if _PROCESSOR_MODULE in sys.modules:
-    _adopt(sys.modules[_PROCESSOR_MODULE])
+    _patch_processor(sys.modules[_PROCESSOR_MODULE])
 else:
     sys.meta_path.insert(0, _ProcessorHook())
 

@@ -78,9 +78,14 @@ def _unpack(stream: io.BytesIO) -> Any:
         return None
     kind: type
     if first in _SIZED:
-        kind, size = _SIZED[first][0], _number(stream, _SIZED[first][1])
+        kind, code = _SIZED[first]
+        size = _number(stream, code)
+    elif first < 0xA0:
+        kind = list if first >= 0x90 else dict
+        size = first & 0x0F
     elif first < 0xC0:
-        kind, size = (str, first & 0x1F) if first >= 0xA0 else (list if first >= 0x90 else dict, first & 0x0F)
+        kind = str
+        size = first & 0x1F
     else:
         raise ValueError(f"The envelope is damaged: its header has the byte {first:#x}.")
     if kind is str:

@@ -39,14 +39,14 @@ def pickle_failure(error: BaseException, doing: str) -> bytes:
     """Scaler's client reads a failure as a plain pickle of an exception, whatever its serializer."""
     frames = error.__traceback__.tb_next if error.__traceback__ else None
     trace = "".join(traceback.format_exception(type(error), error, frames))
-    # Pickle drops tracebacks. An exception's __setstate__ sets any attribute, so this one rides as a cause.
+    # Pickle drops tracebacks. An exception's __setstate__ sets any attribute, so this one goes as the cause.
     state = {"__cause__": Exception(f"{doing}:\n{trace.rstrip()}")}
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
     stand_in = _Rebuilt(RuntimeError, (f"The task raised {summary}"[:10_000],), state)
 
     # SystemExit and its like would end the client's program, so they do not keep their type.
     forms = _forms_of(error, state) if isinstance(error, Exception) else ()
-    payload = next(filter(None, (_survives(form, error) for form in forms)), None)
+    payload = next(filter(None, (_pickle_if_faithful(form, error) for form in forms)), None)
     if payload is None:
         return pickle.dumps(stand_in, protocol=4)
     load = _Rebuilt(eval, (f"(lambda names: exec({_LOAD!r}, names) or names['load'])({{}})", {}))
@@ -72,7 +72,7 @@ def _forms_of(error: Exception, state: Any) -> Iterator[Any]:
     yield error
 
 
-def _survives(candidate: Any, error: BaseException) -> Optional[bytes]:
+def _pickle_if_faithful(candidate: Any, error: BaseException) -> Optional[bytes]:
     try:
         # cloudpickle, so that a class from the client's own script finds its way back to that class.
         payload = bytes(cloudpickle.dumps(candidate, protocol=4))

@@ -40,7 +40,7 @@ def _module_generators() -> Dict[type, Any]:
 
 
 def reseed_modules() -> None:
-    """A seed is for one task. Kept, it would make later tasks in different interpreters draw alike."""
+    """Drops any seed that a task set, or later tasks in different interpreters would draw alike."""
     for generator in _module_generators().values():
         _reseed(generator)
 
@@ -80,7 +80,7 @@ class Generators:
                 self._doubtful.append((generator, references, state))
 
     def replace_doubtful(self) -> None:
-        """For a function that several tasks run. Its own stream would only repeat in each interpreter."""
+        """Replaces those whose owner is unclear. If several tasks run a function, they would only repeat."""
         for generator, references, state in self._doubtful:
             self.own.remove(generator)
             self._replace(generator, references, state)
@@ -148,7 +148,7 @@ def _is_imported_generator(references: List[_Reference], state: State) -> bool:
     named = [each for each in references if type(each.holder) is dict and "__builtins__" in each.holder]
     if any(type(value) not in _METHODS or names.get(value.__name__) is value for names, value in named):
         return True
-    # One that was neither seeded nor used has no stream that anybody could want again.
+    # Nobody can want to reproduce the stream of a generator that was never seeded or used.
     return not _is_freshly_seeded(state) and (bool(named) or state[0] == _UNUSED_FIRST_WORD)
 
 

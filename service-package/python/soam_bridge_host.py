@@ -1,4 +1,4 @@
-"""What a Python does about the host that it shares: libraries, threads, credentials and children."""
+"""Sets an interpreter up on its host: its libraries, its thread counts, and what its children inherit."""
 
 import contextlib
 import gc
@@ -15,12 +15,12 @@ from typing import Any, Dict, Optional
 _CREDENTIAL = re.compile(r"(SOAM|EGO)_(\w*_)?(USER(NAME)?$|PASSW|CRED|TOKEN|SECRET)")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
-_OPEN_THREAD_VARIABLES = [name for name in _THREAD_VARIABLES if name not in os.environ]
+_UNSET_THREAD_VARIABLES = [name for name in _THREAD_VARIABLES if name not in os.environ]
 _MAX_PACKAGES = 2000
 _RLIMIT_LOCKS = 10
 
 
-def see_package() -> None:
+def add_package_to_path() -> None:
     """Lets tasks import the modules and libraries that were added to the package."""
     sys.path.insert(1, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     # They are on PYTHONPATH already, which does not read .pth files.
@@ -29,8 +29,9 @@ def see_package() -> None:
 
 
 def preload() -> Optional[str]:
-    """Returns what went wrong, if anything did."""
-    made_for, running = os.environ.get("SOAM_BRIDGE_LIBRARIES_PYTHON"), "{}.{}".format(*sys.version_info)
+    """Imports the modules of --preload. Returns what went wrong, if anything did."""
+    made_for = os.environ.get("SOAM_BRIDGE_LIBRARIES_PYTHON")
+    running = "{}.{}".format(*sys.version_info)
     if made_for and made_for != running:
         return (
             f"The package's libraries are for Python {made_for}, and {sys.executable} is {running}. "
@@ -49,8 +50,8 @@ def preload() -> Optional[str]:
 
 
 def use_threads(cores: int) -> None:
-    """Only for libraries that have not been loaded yet, and unless the site has chosen."""
-    for name in _OPEN_THREAD_VARIABLES:
+    """Sets the thread counts that the site has not set. A library that is loaded already keeps its own."""
+    for name in _UNSET_THREAD_VARIABLES:
         os.environ[name] = str(cores)
 
 
@@ -80,7 +81,7 @@ def revive_thread_pools() -> None:
 
 
 def installed_packages() -> Dict[str, str]:
-    """By the names of their metadata folders, which needs no import and no particular Python."""
+    """Reads versions from the names of metadata folders, which needs no import and no particular Python."""
     found: Dict[str, str] = {}
     for folder in sys.path:
         with contextlib.suppress(OSError):

@@ -103,11 +103,11 @@ class Input:
         self.allocated = max(0, after.allocated - before.allocated)
 
     def share(self) -> None:
-        """Later tasks will carry on with its generators."""
+        """Notes the state of its generators, from which later tasks will go on drawing."""
         self._fingerprints = [(each, fingerprint(each)) for each in self.generators.own[:_MAX_FINGERPRINTS]]
 
     def shared_generator(self) -> Optional[str]:
-        """Identifies one of them by its state when it was loaded."""
+        """Identifies one of its own generators, by the state in which that was loaded."""
         return next((text for each, text in self._fingerprints if each in self.generators.own), None)
 
 

@@ -53,6 +53,8 @@ soam_bridge_answers.serve(requests, open(os.dup(descriptor), "wb"), inherited)""
 
 
 class Reply(NamedTuple):
+    """A frame from the child."""
+
     flags: int
     content: bytes
 
@@ -96,7 +98,7 @@ class _Child:
         )
         self._socket, theirs = socket.socketpair()
         self._status: Optional[int] = None
-        # Or both processes would write what is buffered.
+        # Flush first, or both processes would write what is buffered.
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()

@@ -10,7 +10,7 @@ import struct
 from typing import IO, Any, Dict, List, Optional, Tuple
 
 from soam_bridge_cache import MissingInputs, Use
-from soam_bridge_host import installed_packages, mark_descendants, see_package
+from soam_bridge_host import add_package_to_path, installed_packages, mark_descendants
 
 _REQUESTS = 3
 _REPLIES = 4
@@ -33,7 +33,7 @@ def send(channel: IO[bytes], header: Dict[str, Any], *blobs: bytes) -> None:
 
 def main() -> None:
     mark_descendants()
-    see_package()
+    add_package_to_path()
     for descriptor in (_REQUESTS, _REPLIES):
         os.set_inheritable(descriptor, False)
     with open(_REQUESTS, "rb") as requests, open(_REPLIES, "wb") as replies:
@@ -71,8 +71,8 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         except MissingInputs as missing:
             send(replies, {"missing": missing.ids})
             continue
-        outcome, output = tasks.run(waiting.pop(0), call)
-        send(replies, {**outcome, "isSpent": tasks.is_spent}, output)
+        result, output = tasks.run(waiting.pop(0), call)
+        send(replies, {**result, "isSpent": tasks.is_spent}, output)
         # An idle instance should not hold the last result.
         del output
 

@@ -13,6 +13,8 @@ _RESET_PEAK = b"5"
 
 
 class Reading(NamedTuple):
+    """The memory of this process at one moment. `allocated` is what the limit counts."""
+
     peak: int
     resident: int
     allocated: int

@@ -7,6 +7,8 @@ import soamapi
 
 
 class BytesMessage(soamapi.Message):
+    """A message that is one array of bytes."""
+
     def __init__(self, payload: bytes = b"") -> None:
         super().__init__()
         self.payload = payload

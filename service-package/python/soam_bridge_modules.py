@@ -62,7 +62,7 @@ def note_inherited(signatures: Dict[str, Any]) -> None:
 
 
 def note_modules() -> None:
-    """For those with no source file, such as extensions and modules in a zip."""
+    """Notes the modules that watch_imports does not see, such as extensions and those in a zip."""
     global _modules_noted
     if len(sys.modules) != _modules_noted:
         _modules_noted = len(sys.modules)

@@ -21,6 +21,8 @@ with open(os.path.join(os.path.dirname(__file__), "soam_bridge_guard.sh")) as _s
 
 
 class Runner(soamapi.ServiceContainer):
+    """The service, which passes each task to its interpreter."""
+
     def on_invoke(self, task_context: Any) -> None:
         request = BytesMessage()
         task_context.populate_task_input(request)

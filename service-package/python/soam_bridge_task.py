@@ -38,7 +38,7 @@ class Tasks:
     def __init__(self, uncounted_bytes: int = 0) -> None:
         watch_imports()
         self._streams = Streams()
-        # If there is one, no task may be run.
+        # Why no task may be run, if a preload has failed.
         self.problem = preload()
         note_modules()
         # Once it is set, the next task needs a new interpreter.
@@ -58,13 +58,13 @@ class Tasks:
 
     def run(self, uses: List[Use], call: Dict[str, Any]) -> Tuple[Dict[str, Any], bytes]:
         """Takes the serializer, the function and its arguments. Returns a CallResult, and the output."""
-        outcome: Dict[str, Any] = {}
+        report: Dict[str, Any] = {}
         started = time.perf_counter()
         cpu_started = time.process_time()
         unloaded = {entry for entry, _ in uses if entry.loaded is None}
         before = self._memory.reset_peak()
         with self._clean_start(call) as printed:
-            raised, output = self._call(uses, call, before, outcome)
+            raised, output = self._call(uses, call, before, report)
         after = self._memory.read()
         newly_kept = sum(entry.loaded.size for entry in unloaded if entry.loaded)
         _charge_function(uses, after.resident - before.resident - newly_kept)
@@ -76,8 +76,8 @@ class Tasks:
             "peakMemoryBytes": peak_between(before, after),
             "residentBytes": resident,
         }
-        outcome.update(ok=raised is None, raised=raised, usage=usage, printed=printed.runs())
-        return outcome, output
+        report.update(ok=raised is None, raised=raised, usage=usage, printed=printed.runs())
+        return report, output
 
     def _free_inputs(self, uses: List[Use]) -> Reading:
         self.cache.keep(uses)
@@ -117,9 +117,9 @@ class Tasks:
             note_modules()
 
     def _call(
-        self, uses: List[Use], call: Dict[str, Any], before: Reading, outcome: Dict[str, Any]
+        self, uses: List[Use], call: Dict[str, Any], before: Reading, report: Dict[str, Any]
     ) -> Tuple[Optional[str], bytes]:
-        """Returns any exception's type, and the result."""
+        """Returns the type of any exception, and the output."""
         doing = _LOADING
         try:
             # An immutable input counts for each task, so that none passes only because another came first.
@@ -128,16 +128,16 @@ class Tasks:
                 serializer = load_serializer(uses[0].entry.payload)
                 loaded = load_inputs(serializer, uses[1:], bool(call.get("isRepeated")), self._memory)
                 for generator in filter(None, (each.shared_generator() for each in loaded)):
-                    outcome.setdefault("generator", generator)
+                    report.setdefault("generator", generator)
                 doing = "on the compute host"
                 function, *arguments = [each.value for each in loaded]
                 value = function(*arguments)
             doing = "while serializing the task's result on the compute host"
-            result = bytes(serializer.serialize(value))
-            if len(result) > MAX_RESULT_BYTES:
-                message = f"The result takes {len(result)} bytes, over the limit of 1 GiB. Return less."
+            output = bytes(serializer.serialize(value))
+            if len(output) > MAX_RESULT_BYTES:
+                message = f"The result takes {len(output)} bytes, over the limit of 1 GiB. Return less."
                 raise ValueError(message)
-            return None, result
+            return None, output
         except PythonVersionMismatch as mismatch:
             return "Python version mismatch", pickle.dumps(RuntimeError(str(mismatch)), protocol=4)
         except BaseException as error:

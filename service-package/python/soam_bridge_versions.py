@@ -15,11 +15,13 @@ import cloudpickle
 # By the opcode with which a function starts.
 _RESUME = {149: range(13, 14), 128: range(14, 100)}
 _RESUME_OF_11_AND_12 = 151
-_LOAD_GLOBAL, _RETURN_CONST_OF_12, _PRECALL_OF_11 = 116, 121, 166
+_LOAD_GLOBAL = 116
+_RETURN_CONST_OF_12 = 121
+_PRECALL_OF_11 = 166
 
 
 class PythonVersionMismatch(Exception):
-    pass
+    """A function was pickled by another minor version of Python."""
 
 
 def minor_versions_of(fields: Sequence[Any]) -> Optional[range]:
@@ -51,8 +53,8 @@ def _minor_versions_of_bytecode(code: bytes) -> Optional[range]:
     return range(12, 13) if _RETURN_CONST_OF_12 in opcodes or after_global else range(11, 13)
 
 
-# On a Python whose own code this misjudges, it must refuse nothing.
-_KNOWS_ITSELF = sys.version_info < (3, 11) or sys.version_info[1] in (
+# The check is off on a Python whose own bytecode it takes for another version's.
+_IS_CHECK_RELIABLE = sys.version_info < (3, 11) or sys.version_info[1] in (
     _minor_versions_of_bytecode(minor_versions_of.__code__.co_code) or ()
 )
 
@@ -72,7 +74,7 @@ def _checked_code(*fields: Any) -> types.CodeType:
 def checking_versions() -> Iterator[None]:
     """cloudpickle gets the type of code objects from a function of its own, whatever the serializer."""
     module: Any = sys.modules.get("cloudpickle.cloudpickle", cloudpickle)
-    original = getattr(module, "_builtin_type", None) if _KNOWS_ITSELF else None
+    original = getattr(module, "_builtin_type", None) if _IS_CHECK_RELIABLE else None
     if original is not None:
         module._builtin_type = lambda name: _checked_code if name == "CodeType" else original(name)
     try:

@@ -7,7 +7,7 @@ export interface Sender {
   sessionAgeMs?: number | undefined;
 }
 
-/** Stands for the session while an instance is still starting. */
+/** The session id to use while an instance is still starting. */
 export const NO_SESSION = "";
 
 /** An envelope's calls, with all that they need. */

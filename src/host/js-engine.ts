@@ -12,7 +12,7 @@ export interface JsRequest {
   context: "same" | "none" | "new";
 }
 
-/** One for each call, except for those that have `started` or `rest`. */
+/** There is one reply for each call. A reply with `started` or `rest` is extra, and answers no call. */
 export type JsReply = CallResult & {
   /** The first call is about to run. It is left out for an interpreter's first request. */
   started?: true;
@@ -49,10 +49,10 @@ export class JsEngine implements Engine {
     const interpreter = this.#liveInterpreter();
     const stops = this.#stops;
     await interpreter.greeting;
-    const news = context === this.#context ? "same" : context ? "new" : "none";
+    const contextChange = context === this.#context ? "same" : context ? "new" : "none";
     this.#context = context;
-    const request: JsRequest = { kind, name, env, context: news };
-    interpreter.send(request, [...(news === "new" ? [context as Buffer] : []), ...calls.flat()]);
+    const request: JsRequest = { kind, name, env, context: contextChange };
+    interpreter.send(request, [...(contextChange === "new" ? [context as Buffer] : []), ...calls.flat()]);
 
     // What an earlier call left behind can end or block an interpreter before it starts this one.
     let hasStarted = !this.#used;

@@ -33,7 +33,7 @@ const evaluate = new Function("require", "context", "return eval(arguments[2])")
 const require = createRequire(import.meta.url);
 let context: { value: unknown } | undefined;
 
-/** Stands for the call that is running. */
+/** A token that identifies the call that is running. */
 let running: object | undefined;
 let hasRun = false;
 /** Something threw or asked to exit outside a call, so the module's state cannot be trusted with another. */
@@ -52,8 +52,8 @@ const strays = new StrayErrors<object>({
 
 /** Fails the running call. Only an exit stops what is left of it. */
 function abandon(message: string): never {
-  const { output, ...outcome } = faulted("CALL_FAILED", message);
-  reply({ ...outcome, spent: true }, output);
+  const { output, ...result } = faulted("CALL_FAILED", message);
+  reply({ ...result, spent: true }, output);
   return strays.exit(1);
 }
 
@@ -132,10 +132,10 @@ async function serve({ header, blobs }: Frame): Promise<void> {
       if (index > 0 && (isSpent || bytes > BATCH_BUDGET_BYTES || performance.now() > deadline))
         return reply({ ok: false, rest: true });
       running = {};
-      const { output, ...outcome } = await strays.run(running, () => execute(request, input));
+      const { output, ...result } = await strays.run(running, () => execute(request, input));
       running = undefined;
       bytes += output.length;
-      reply(outcome, output);
+      reply(result, output);
     }
   });
 }

@@ -80,7 +80,7 @@ export class ProcessTrees {
   }
 }
 
-/** By parentage, and by the mark, which a daemon keeps after its parent has gone. */
+/** Finds them by their parents, and by the mark, which a daemon keeps after its parent has gone. */
 function descendants(root: number | undefined, mark: string): Set<number> {
   const found = new Set(root === undefined ? [] : [root]);
   const children = new Map<number, number[]>();

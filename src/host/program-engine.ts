@@ -1,5 +1,5 @@
-// The exec and shell kinds: a program for each call, with its output collected.
 import { existsSync } from "node:fs";
+import type { Readable } from "node:stream";
 import { messageOf } from "../errors.js";
 import type { Executed } from "../protocol/envelope.js";
 import type { ProgramCall, ProgramExit } from "../protocol/programs.js";
@@ -12,6 +12,7 @@ import type { ProcessTree } from "./process-tree.js";
 const MAX_OUTPUT_BYTES = 256 * 2 ** 20;
 const LAST_OUTPUT_TIMEOUT_MS = 2000;
 
+/** Runs a program or a shell script for each call, and collects its output. */
 export class ProgramEngine implements Engine {
   readonly #spawnContext: SpawnContext;
   #running: ProcessTree | undefined;
@@ -27,8 +28,8 @@ export class ProgramEngine implements Engine {
   async run(job: Job): Promise<Executed[]> {
     const { kind, env, timeoutMs } = job;
     const { command, args, cwd, input } = decodeValue(carriedInputs(job)[0]?.[0] as Buffer) as ProgramCall;
-    const [file, argv] =
-      kind === "shell" ? ["/bin/sh", ["-c", "--", command, "sh", ...args]] : [command, args];
+    const file = kind === "shell" ? "/bin/sh" : command;
+    const argv = kind === "shell" ? ["-c", "--", command, "sh", ...args] : args;
     const cannotRun = (error: unknown): Executed =>
       faulted(
         "CALL_FAILED",
@@ -68,7 +69,7 @@ async function collect(
     fault ??= reason;
   };
   let size = 0;
-  const [stdout, stderr] = [child.stdout, child.stderr].map((stream) => {
+  const gather = (stream: Readable | null): Buffer[] => {
     const chunks: Buffer[] = [];
     stream?.on("data", (chunk: Buffer) => {
       size += chunk.length;
@@ -82,7 +83,9 @@ async function collect(
         );
     });
     return chunks;
-  });
+  };
+  const stdout = gather(child.stdout);
+  const stderr = gather(child.stderr);
   // A program need not read its input.
   child.stdin?.on("error", ignore).end(input);
 
@@ -94,8 +97,8 @@ async function collect(
   for (const stream of child.stdio) stream?.destroy();
   const result: ProgramExit = {
     ...exit,
-    stdout: Buffer.concat(stdout ?? []),
-    stderr: Buffer.concat(stderr ?? []),
+    stdout: Buffer.concat(stdout),
+    stderr: Buffer.concat(stderr),
   };
   return { ...(fault ?? { ok: true }), output: encodeValue(result, "result") };
 }

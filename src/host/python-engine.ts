@@ -14,7 +14,7 @@ const CRASH_SIGNALS = ["SIGSEGV", "SIGILL", "SIGABRT", "SIGBUS"];
 interface Greeting {
   python: string;
   cloudpickle: string;
-  /** Either is sent instead of the others. */
+  /** A Python that cannot run tasks sends one of these two instead. */
   noCloudpickle?: string;
   problem?: string;
 }

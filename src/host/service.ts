@@ -27,16 +27,16 @@ export interface RunnerSettings
   /** An engine for each kind of call that may run. */
   engines: Map<string, Engine>;
   processes: ProcessTrees;
-  /** Leaves the reason where `status` finds it, or with none takes it away. */
+  /** Writes the problem to the host's start log. With no problem, it removes that log. */
   logStart(problem?: string): void;
 }
 
-interface Outgoing {
+interface AnswerWithBlobs {
   answer: Answer;
   blobs?: Buffer[];
 }
 
-/** An instance that turns tasks away at once would be the first to be offered every other. */
+/** Without a pause, an instance that turns tasks away would always be idle, and so be offered every task. */
 const UNAVAILABLE_PAUSE_MS = 1000;
 const MAX_HOLD_MS = 60_000;
 const LARGE_ENVELOPE_BYTES = 16 * 2 ** 20;
@@ -108,7 +108,7 @@ export class Runner extends ServiceContainer {
     return Promise.all([...this.#settings.engines.values()].map((engine) => engine.stop()));
   }
 
-  async #answer(task: TaskContext): Promise<Outgoing> {
+  async #answer(task: TaskContext): Promise<AnswerWithBlobs> {
     let large: Buffer | undefined;
     try {
       const { payload } = task.populateTaskInput(new BytesMessage());
@@ -130,7 +130,7 @@ export class Runner extends ServiceContainer {
     }
   }
 
-  async #probe(sender: Sender, withPackages?: boolean): Promise<Outgoing> {
+  async #probe(sender: Sender, withPackages?: boolean): Promise<AnswerWithBlobs> {
     const { engines } = this.#settings;
     const found = await Promise.all(
       [...new Set(engines.values())].map((engine) => engine.probe(sender, withPackages)),
@@ -142,7 +142,7 @@ export class Runner extends ServiceContainer {
     return { answer: { status: "ready", versions, allow: [...engines.keys()], abilities: [SHARES_INPUTS] } };
   }
 
-  async #run(sessionId: string, request: Request & RunRequest, blobs: Buffer[]): Promise<Outgoing> {
+  async #run(sessionId: string, request: Request & RunRequest, blobs: Buffer[]): Promise<AnswerWithBlobs> {
     const { engines, host, taskTimeoutMs, logStart } = this.#settings;
     const engine = engines.get(request.kind);
     if (!engine) {
@@ -176,7 +176,7 @@ export class Runner extends ServiceContainer {
       if (this.#isFailing) logStart();
       this.#isFailing = false;
       return {
-        answer: { status: "ran", results: executed.map(({ output: _, ...outcome }) => outcome) },
+        answer: { status: "ran", results: executed.map(({ output: _, ...result }) => result) },
         blobs: executed.map(({ output }) => output),
       };
     } catch (cause) {
@@ -190,7 +190,7 @@ export class Runner extends ServiceContainer {
     }
   }
 
-  async #turnAway(reason: string): Promise<Outgoing> {
+  async #turnAway(reason: string): Promise<AnswerWithBlobs> {
     if (!this.#killed) {
       if (!this.#isFailing) this.#settings.logStart(reason);
       this.#isFailing = true;

@@ -15,7 +15,7 @@ export const INPUT_CACHE_BYTES = 2 ** 30;
 export const CALL_KINDS = ["scaler", "call", "eval", "exec", "shell"] as const;
 export type CallKind = (typeof CALL_KINDS)[number];
 
-/** `blob` alone is a plain input. With `id` it is also cached, and `id` alone names a cached one. */
+/** `blob` alone is a plain input. With `id`, a Scaler task's is also cached, and `id` alone names a cached one. */
 export interface InputRef {
   id?: string;
   blob?: number;
@@ -29,7 +29,7 @@ export interface RunRequest {
   name?: string | undefined;
   /** The inputs of each call. */
   calls: InputRef[][];
-  /** For each call. */
+  /** The time limit of each call. */
   timeoutMs?: number | undefined;
   env?: Record<string, string> | undefined;
   scaler?: ScalerCall | undefined;
@@ -41,7 +41,7 @@ export interface ScalerCall {
   streamOutput: boolean;
   /** How many threads numerical libraries get. Default 1. */
   cores?: number;
-  /** Where a client that is made inside the task finds them. */
+  /** The addresses of Scaler's scheduler and storage, for a client that is made inside the task. */
   scheduler: string;
   /** Absent where objects go through the scheduler. */
   storage?: string | undefined;
@@ -56,8 +56,10 @@ export interface ScalerCall {
 /** What a task printed, in order. */
 export type Printed = [stream: "stdout" | "stderr", text: string][];
 
-/** A probe with `holdMs` keeps its slot for that long, so that others spread over the hosts. `packages` asks for Python's.
- * With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry to that. */
+/**
+ * A probe with `holdMs` keeps its slot for that long, so that other probes spread over the hosts. `packages` asks for
+ * Python's packages. With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry.
+ */
 export type Request = (
   | { op: "probe"; holdMs?: number; packages?: boolean; restart?: boolean }
   | RunRequest

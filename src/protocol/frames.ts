@@ -8,7 +8,8 @@ export interface Frame<Header = Record<string, unknown>> {
   blobs: Buffer[];
 }
 
-export const [REQUESTS_FD, REPLIES_FD] = [3, 4];
+export const REQUESTS_FD = 3;
+export const REPLIES_FD = 4;
 
 const MAX_HEADER_BYTES = 16 * 2 ** 20;
 

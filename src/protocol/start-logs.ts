@@ -55,7 +55,7 @@ export async function readStartFailures(prefix: string | undefined): Promise<Sta
   ).flat();
 }
 
-/** So that a service's failures are not taken for those of the next one with the same package. */
+/** Removes a profile's logs, or its failures would be taken for those of the next one with the same package. */
 export async function removeStartLogs(install: Install, { services }: Profile): Promise<void> {
   for (const prefix of services.map((service) => startLogPrefix(install, service))) {
     if (!prefix) continue;

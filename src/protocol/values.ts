@@ -16,7 +16,14 @@ interface ErrorRecord {
 }
 
 const BASES: Record<string, ErrorConstructor | AggregateErrorConstructor> = {
-  ...{ AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError, Error },
+  AggregateError,
+  EvalError,
+  RangeError,
+  ReferenceError,
+  SyntaxError,
+  TypeError,
+  URIError,
+  Error,
 };
 
 /** The first byte of every clone, and of no JSON. */
@@ -24,7 +31,7 @@ const CLONE_MARK = 0xff;
 
 const prototypes = new LRUCache<string, object>({ max: 1000 });
 
-/** A part that cannot travel is refused by its path from `name`, which stands for `named`. */
+/** Refuses a part that cannot travel. The error gives that part's path within `named`, which it calls `name`. */
 export function encodeValue(value: unknown, name: string, named: unknown = value): Buffer {
   if (isSmallAndPlain(value)) return Buffer.from(JSON.stringify(value));
   return clone(value, name, refuseUntravelable(named, name, "clone"));
