@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { chooseService } from "../dispatch/choose-service.js";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile, profileDifference } from "../profile/compare.js";
-import { readProfile } from "../profile/read.js";
+import type { Profile } from "../profile/model.js";
 import { VARIABLE_PREFIX } from "../protocol/host-variables.js";
 import { removeStartLogs } from "../protocol/start-logs.js";
 import { count, type Log } from "../support/log.js";
@@ -17,15 +17,9 @@ import { requireUsableConsumer } from "../symphony/consumers.js";
 import { addPackageCommand, listPackages, removePackageCommand } from "../symphony/packages.js";
 import { LostRaceError, withChangeLock } from "./change-lock.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
-import {
-  asEarlier,
-  type EarlierProfile,
-  type History,
-  historyFile,
-  readHistory,
-  writeHistory,
-} from "./history.js";
+import { asEarlier, historyFile, readHistory, writeHistory } from "./history.js";
 import type { ServicePackage } from "./package.js";
+import type { EarlierProfile, History } from "./stored-formats.js";
 import { runTestTask, type TestOptions, type TestResult } from "./test-task.js";
 
 export interface ChangeOptions extends TestOptions {
@@ -37,6 +31,8 @@ export interface ChangeOptions extends TestOptions {
 
 export interface Change {
   xml: string;
+  /** What `xml` says. */
+  profile: Profile;
   enabled: boolean;
   /** False when going back to a profile that the site registered itself. */
   ours: boolean;
@@ -47,11 +43,11 @@ export interface Change {
   /** What rollback can go back to once this has worked. */
   earlier: EarlierProfile[];
   /** Why this needs --force, whatever sessions are open. */
-  objection: string | undefined;
+  forceReason: string | undefined;
 }
 
 /** What `--dry-run` finds. */
-export interface Plan {
+export interface DryRun {
   commands: string[];
   difference: string[];
   /** Why it would be refused without --force or --reset. */
@@ -70,21 +66,20 @@ export interface Deployment {
   kept?: string[];
   leftOut?: string[];
   /** Only with `--dry-run`. */
-  plan?: Plan;
+  plan?: DryRun;
 }
 
-/** What a change has done so far, by which undoing it tells its own work from others'. */
-interface Traces {
+/** What a change has done so far. `undo` needs it to tell this change's work from somebody else's. */
+interface StepsTaken {
   hasTriedToRegister?: boolean;
   registered?: History["registered"] | undefined;
   testSession?: string;
 }
 
 export function describeProfile(
-  xml: string,
+  profile: Profile,
   service?: string,
 ): Pick<Deployment, "application" | "consumer" | "package"> {
-  const profile = readProfile(xml);
   return {
     application: profile.application,
     consumer: profile.consumer,
@@ -92,8 +87,8 @@ export function describeProfile(
   };
 }
 
-/** Why the application's work would be ended, if it has any. */
-export async function workInTheWay(
+/** The refusal for an application that has open sessions, other than `except`. Undefined if it has none. */
+export async function openSessionsRefusal(
   commands: Commands,
   current: RegisteredApplication | undefined,
   except?: string,
@@ -109,7 +104,7 @@ export async function workInTheWay(
     : undefined;
 }
 
-/** A home that cannot be written to must not stop a deploy. */
+/** Saves the history. A failure is only a warning, since a read-only home must not stop a deploy. */
 export async function keepHistory(
   commands: Commands,
   application: string,
@@ -128,15 +123,15 @@ export async function makeChange(
   change: Change,
   options: ChangeOptions,
 ): Promise<Deployment> {
-  const { xml, enabled, package: added, previous, history } = change;
+  const { xml, profile, enabled, package: added, previous, history } = change;
   const { force, scratch, log } = options;
-  const described = describeProfile(xml, options.service);
+  const described = describeProfile(profile, options.service);
   const { application, consumer } = described;
   if (enabled && !(previous?.enabled && previous.profile.consumer === consumer))
     await requireUsableConsumer(commands, consumer, application);
   const adding = added && addPackageCommand(added.name, added.archive, consumer);
   const registering = await registerCommand(join(scratch, "new-profile.xml"), change, previous !== undefined);
-  const refusal = force ? undefined : (change.objection ?? (await workInTheWay(commands, previous)));
+  const refusal = force ? undefined : (change.forceReason ?? (await openSessionsRefusal(commands, previous)));
   if (options.dryRun) {
     const shown = await Promise.all(
       [...(adding ? [adding] : []), registering].map((line) => commands.show(line)),
@@ -154,14 +149,14 @@ export async function makeChange(
 
   const isAdded = added !== undefined && (await addPackage(commands, added, consumer));
   if (isAdded) log.info(`Added the package ${added.name} to ${consumer}`);
-  const traces: Traces = {};
+  const steps: StepsTaken = {};
   const register = async (): Promise<void> => {
     await requireUnchanged(commands, application, previous);
     // A client may have come during the transfer.
-    const late = force ? undefined : await workInTheWay(commands, previous);
+    const late = force ? undefined : await openSessionsRefusal(commands, previous);
     if (late) throw new SoamError("REFUSED", late);
-    traces.hasTriedToRegister = true;
-    // First, so that the previous profile outlasts a crash of this process.
+    steps.hasTriedToRegister = true;
+    // The history is saved before registering, so that the previous profile survives a crash of this process.
     if (previous)
       await keepHistory(
         commands,
@@ -169,15 +164,15 @@ export async function makeChange(
         { earlier: [...history.earlier, asEarlier(previous, history)], registered: null },
         log,
       );
-    await removeStartLogs(commands.install, readProfile(xml));
-    const said = await run(commands, registering).catch(async (error: unknown) => {
+    await removeStartLogs(commands.install, profile);
+    const said = await commands.runLine(registering).catch(async (error: unknown) => {
       if (!previous && hasCode(error, "COMMAND_FAILED"))
         await requireUnchanged(commands, application, previous);
       throw error;
     });
     const current = await findApplication(commands, application);
-    if (current && !looksLike(current, xml)) throw changedMeanwhile(application);
-    traces.registered = current && {
+    if (current && !looksLike(current, profile)) throw changedMeanwhile(application);
+    steps.registered = current && {
       sent: digestOfProfile(xml),
       seen: digestOfProfile(current.xml),
       ours: change.ours,
@@ -189,16 +184,16 @@ export async function makeChange(
     await (previous ? withChangeLock(commands, previous.profile, log, register) : register());
     log.info(`Registered ${application}`);
     const test = enabled
-      ? await runTestTask(commands.install, readProfile(xml), options, (id) => {
-          traces.testSession = id;
+      ? await runTestTask(commands.install, profile, options, (id) => {
+          steps.testSession = id;
         })
       : null;
-    if (test && (await registeredDigest(commands, application)) !== traces.registered?.seen)
+    if (test && (await registeredDigest(commands, application)) !== steps.registered?.seen)
       throw changedMeanwhile(application);
     await keepHistory(
       commands,
       application,
-      { earlier: change.earlier, registered: traces.registered ?? null },
+      { earlier: change.earlier, registered: steps.registered ?? null },
       log,
     );
     return { ...described, changed: true, test };
@@ -206,7 +201,7 @@ export async function makeChange(
     // The winner of a race may be about to register the very same package.
     const isRemovable = isAdded && !(cause instanceof LostRaceError && cause.isUnderWay);
     const done = { ...change, package: isRemovable ? added : undefined };
-    const undone = await undo(commands.uninterruptible(), done, options, traces, cause).catch(
+    const undone = await undo(commands.uninterruptible(), done, options, steps, cause).catch(
       (error: unknown) =>
         `Undoing the change failed too: ${messageOf(error)}\nSee: soam-bridge status ${quoteForShell(application)}`,
     );
@@ -225,7 +220,7 @@ async function addPackage(
   consumer: string,
 ): Promise<boolean> {
   try {
-    await run(commands, addPackageCommand(name, archive, consumer));
+    await commands.runLine(addPackageCommand(name, archive, consumer));
     return true;
   } catch (error) {
     if (!hasCode(error, "COMMAND_FAILED")) throw error;
@@ -254,8 +249,8 @@ async function registeredDigest(commands: Commands, application: string): Promis
 }
 
 /** A grid may give a profile back with changes of its own, but not to its packages or to our variables. */
-function looksLike({ profile }: RegisteredApplication, xml: string): boolean {
-  return readProfile(xml).services.every(({ name, packageName, env }) => {
+function looksLike({ profile }: RegisteredApplication, sent: Profile): boolean {
+  return sent.services.every(({ name, packageName, env }) => {
     const twin = profile.services.find((each) => each.name === name);
     const ours = Object.keys(env).filter(
       (each) => each.startsWith(VARIABLE_PREFIX) && !env[each]?.includes("${"),
@@ -270,10 +265,6 @@ function looksLike({ profile }: RegisteredApplication, xml: string): boolean {
 
 function isSame(one: RegisteredApplication | undefined, other: RegisteredApplication | undefined): boolean {
   return one?.xml === other?.xml && one?.enabled === other?.enabled;
-}
-
-export function run(commands: Commands, [name, ...args]: CommandLine): Promise<string> {
-  return commands.run(name, args);
 }
 
 async function registerCommand(
@@ -298,19 +289,19 @@ async function undo(
   commands: Commands,
   change: Change,
   { force, scratch, log }: ChangeOptions,
-  { hasTriedToRegister, testSession, registered }: Traces,
+  { hasTriedToRegister, testSession, registered }: StepsTaken,
   cause: unknown,
 ): Promise<string> {
   const { previous, package: added } = change;
-  const { application, consumer } = describeProfile(change.xml);
+  const { application, consumer } = change.profile;
   const current = await findApplication(commands, application);
   const isUnchanged = !hasTriedToRegister || isSame(current, previous);
   if (!isUnchanged) {
     const isOurs = registered
       ? registered.seen === (current && digestOfProfile(current.xml))
-      : !(cause instanceof LostRaceError) && (!current || looksLike(current, change.xml));
+      : !(cause instanceof LostRaceError) && (!current || looksLike(current, change.profile));
     if (!isOurs) {
-      // A change from this machine has kept its own history.
+      // If the other change came from this machine, it has saved a history that must not be overwritten.
       const { registered: theirs } = await readHistory(historyFile(commands.install, application));
       if (registered && !theirs)
         await keepHistory(commands, application, { earlier: change.earlier, registered }, log);
@@ -318,22 +309,21 @@ async function undo(
         ? `${application} is left as it is now.`
         : `Somebody else has changed ${application} meanwhile, and this change lost to theirs, so it is left as it is now.`;
     }
-    if (!force && (await workInTheWay(commands, current, testSession))) {
+    if (!force && (await openSessionsRefusal(commands, current, testSession))) {
       const next = `soam-bridge ${previous ? "rollback" : "undeploy"} ${quoteForShell(application)} --force`;
       return `A client has opened a session meanwhile, so the new profile stays. To end that session and go back: ${next}`;
     }
-    await run(
-      commands,
+    await commands.runLine(
       previous
         ? await registerCommand(join(scratch, "previous-profile.xml"), previous, true)
         : ["soamunreg", application, "-f"],
     );
   }
   if (previous && hasTriedToRegister) await keepHistory(commands, application, change.history, log);
-  if (!isUnchanged) await removeStartLogs(commands.install, readProfile(change.xml));
+  if (!isUnchanged) await removeStartLogs(commands.install, change.profile);
   const isInUse =
     !hasTriedToRegister && current?.profile.services.some(({ packageName }) => packageName === added?.name);
-  if (added && !isInUse) await run(commands, removePackageCommand(added.name, consumer)).catch(ignore);
+  if (added && !isInUse) await commands.runLine(removePackageCommand(added.name, consumer)).catch(ignore);
   if (isUnchanged) return "Nothing was registered.";
   return previous
     ? `${application} has its previous profile again.`

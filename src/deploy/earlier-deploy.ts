@@ -1,7 +1,6 @@
 // What a new deploy takes over from the one that is registered.
 
 import { invalid, messageOf } from "../errors.js";
-import { isAdded } from "../profile/graft.js";
 import type { Service } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import { PROFILE_SECTION } from "../profile/sections.js";
@@ -9,6 +8,7 @@ import { formatKey, parseKey, type Setting } from "../profile/settings.js";
 import { CALL_KINDS } from "../protocol/envelope.js";
 import { HOST_ENV } from "../protocol/host-variables.js";
 import { editionOf, installIfAny } from "../symphony/install.js";
+import { isAdded } from "./added-service.js";
 import { type DeployRecord, EMPTY_RECORD, RECORD_VARIABLE, readRecord } from "./deploy-record.js";
 import { checkHostSettings } from "./host-settings.js";
 import {
@@ -27,28 +27,28 @@ import type { ServiceChoices } from "./service-spec.js";
 import { makeProfile, setting } from "./templates.js";
 import { unchosenKeys } from "./unchosen-values.js";
 
-export interface Registered {
+export interface RegisteredProfile {
   xml: string;
   /** Whether soam-bridge deployed the application itself, and so its default service. */
   isOurs: boolean;
 }
 
 /** A service as a deploy left it, in the grid or in a release's folder. */
-export interface Deployed {
+export interface DeployedService {
   xml: string;
   service: Service;
   /** Undefined if soam-bridge 0.1.0 deployed it. */
   record: DeployRecord | undefined;
   /** Without the keys of `unchosen`. */
   flat: FlatProfile;
-  /** Where it differs from today's template by no choice of the user's. */
+  /** The keys in which it differs from today's template although the user never set them. */
   unchosen: string[];
 }
 
 export interface Kept {
-  /** To apply before the given ones. */
+  /** The kept settings, which are applied before the given ones. */
   settings: Setting[];
-  /** The given ones, of which a removal may now find that an earlier deploy has done its work. */
+  /** The given settings. A removal that an earlier deploy has already made is marked `mayBeAbsent`. */
   given: Setting[];
   record: DeployRecord;
   defaults?: FlatProfile;
@@ -56,9 +56,9 @@ export interface Kept {
 
 /** `added` names a service that was added to the application. Undefined if no deploy made that service. */
 export function findDeployed(
-  registered: Registered | undefined,
+  registered: RegisteredProfile | undefined,
   added: string | undefined,
-): Deployed | undefined {
+): DeployedService | undefined {
   if (!registered) return undefined;
   const { xml, isOurs } = registered;
   const service = readProfile(xml).services.find((each) =>
@@ -107,7 +107,7 @@ export function keptChoices(given: ServiceChoices, service: Service): ServiceCho
  * default, so that what it filled shows as a difference.
  */
 export async function defaultsOf(
-  { xml, service, flat, record, unchosen }: Deployed,
+  { xml, service, flat, record, unchosen }: DeployedService,
   given: string[] = [],
 ): Promise<FlatProfile> {
   const library = /^\$\{SOAM_HOME\}\/([^/:]+)\/([^/:]+)\/lib64(?::|$)/.exec(
@@ -140,7 +140,7 @@ export async function defaultsOf(
  * Then only what was given as a setting is kept, since any other difference may be an edit of that file.
  */
 export async function keepSettings(
-  earlier: Deployed | undefined,
+  earlier: DeployedService | undefined,
   given: Setting[],
   usersProfile?: string,
 ): Promise<Kept> {
@@ -161,7 +161,7 @@ export async function keepSettings(
   const renamed = given
     .filter(({ key, value }) => key.length === 3 && key[2] === "name" && key[1] !== value)
     .flatMap(({ key, value }) => [key[1], value].map((name) => formatKey([key[0] as string, String(name)])));
-  // What a placeholder filled gives way to its new value.
+  // If a placeholder gets a new value, the parts that its old value filled are not kept.
   const fillsPlaceholder = given.some((each) => !isPart(keyOf(each)));
   const settings = settingsFor([...recorded.filter(isPart), ...inferred], flat)
     .filter((each) => !renamed.some((member) => covers(member, keyOf(each))))
@@ -185,7 +185,7 @@ export function recordedKeys(settings: Setting[]): string[] {
 
 /** Lists the kept settings that count in the new profile, and refuses one of which its service would take no notice. */
 export function listKept(
-  earlier: Deployed | undefined,
+  earlier: DeployedService | undefined,
   { settings, given, defaults }: Kept,
   xml: string,
 ): string[] {

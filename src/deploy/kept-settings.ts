@@ -1,13 +1,13 @@
 // Works out which settings of the registered profile a new deploy keeps. Pure.
 // They are those that earlier deploys were given, and whatever else differs from the built-in template.
 
-import { isAdded } from "../profile/graft.js";
 import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
-import { type View, viewProfile } from "../profile/view.js";
+import { type ProfileView, viewProfile } from "../profile/view.js";
 import { HOST_ENV, type HostVariable } from "../protocol/host-variables.js";
+import { isAdded } from "./added-service.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
 
 /** A profile by key, in its own order. The deployed service is `service`. A section with no parts yet is null. */
@@ -37,7 +37,7 @@ const SET_BY_DEPLOY = [
   ).map(variableKey),
 ];
 
-/** What the template has gained since 0.1.0. A profile lacks it by its age, unless its record says that it was unset. */
+/** Keys that the template has gained since 0.1.0. Their absence is not kept as a removal, unless the record lists one. */
 const NEWER_DEFAULTS = [`sessionTypes.${COLLECT_LATER_TYPE}`];
 
 const SHORT_KEYS = new Map([
@@ -45,12 +45,12 @@ const SHORT_KEYS = new Map([
   ["resourceGroup", "consumer.resourceGroupName"],
 ]);
 
-/** With `only`, the rest of the profile is left out. Other added services always are. */
+/** Flattens a profile. With `only`, just the service is included. Other added services are always left out. */
 export function flatten(xml: string, service: string | undefined, only = false): FlatProfile {
   const { services = {}, ...rest } = viewProfile(parseXml(xml, "profile").root);
   const others = readProfile(xml).services.filter((each) => each.name !== service && !isAdded(each));
   const flat: FlatProfile = new Map();
-  const walk = (view: View[string] | undefined, key: string[]): void => {
+  const walk = (view: ProfileView[string] | undefined, key: string[]): void => {
     if (view === undefined) return;
     if (key.length > 0) flat.set(formatKey(key), typeof view === "object" ? null : String(view));
     // As a setting, a name makes its element even if that has nothing else, or is spelt much like another.
@@ -61,8 +61,10 @@ export function flatten(xml: string, service: string | undefined, only = false):
   };
   if (!only) walk(rest, []);
   if (service !== undefined)
-    walk({ ...(!only && { name: service }), ...((services as View)[service] as View) }, ["service"]);
-  if (!only) for (const { name } of others) walk((services as View)[name], ["services", name]);
+    walk({ ...(!only && { name: service }), ...((services as ProfileView)[service] as ProfileView) }, [
+      "service",
+    ]);
+  if (!only) for (const { name } of others) walk((services as ProfileView)[name], ["services", name]);
   return flat;
 }
 
@@ -142,7 +144,10 @@ export function optionFor(key: string): string | undefined {
   return name && `--${name.toLowerCase().replaceAll("_", "-")}`;
 }
 
-/** As the user would give it. The user's own variables may be secrets, and a deploy's output ends up in logs. */
+/**
+ * A setting as the option that would give it. The values of the user's own variables are hidden, since they
+ * may be secrets.
+ */
 export function describeSetting({ key: words, value }: Setting): string {
   const key = formatKey(words);
   const option = optionFor(key);

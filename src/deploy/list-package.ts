@@ -1,10 +1,13 @@
 // Asks a deployed runner for the names at the top of its package, by whichever kind of call it allows.
 
-import { Pool } from "../pool/pool.js";
+import { type CallSettings, errorOfReply, ranOf } from "../dispatch/replies.js";
+import type { RunnerClient } from "../dispatch/runner-client.js";
 import type { Profile, Service } from "../profile/model.js";
+import type { CallKind, Executed } from "../protocol/envelope.js";
 import { HOST_ENV } from "../protocol/host-variables.js";
+import { opcodes, pickledText } from "../protocol/pickle-format.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
-import { opcodes, pickledText } from "../support/pickle.js";
+import { decodeValue, encodeValue } from "../protocol/values.js";
 import { ignore } from "../support/waits.js";
 import type { Install } from "../symphony/install.js";
 import { type TestOptions, unlessStartFails, withRunner } from "./test-task.js";
@@ -23,16 +26,16 @@ export async function listDeployedPackage(
   const allow = service.env[HOST_ENV.ALLOW]?.split(",") ?? [];
   if (allow.every((kind) => kind === "call")) return undefined;
   options.log.info(`Asking ${profile.application} what its package holds`);
-  const givenUp = new AbortController();
-  const signal = AbortSignal.any([options.signal, givenUp.signal]);
-  const timer = setTimeout(() => givenUp.abort(), options.testTimeoutMs);
+  const cancellation = new AbortController();
+  const signal = AbortSignal.any([options.signal, cancellation.signal]);
+  const timer = setTimeout(() => cancellation.abort(), options.testTimeoutMs);
   const own = { ...options, service: service.name, signal };
   let asking: Promise<string[] | undefined> | undefined;
   try {
     return await unlessStartFails(
       startLogPrefix(install, service),
       options.testTimeoutMs,
-      () => (asking = allow.includes("scaler") ? askPython(profile, own) : askPool(profile, allow, own)),
+      () => (asking = allow.includes("scaler") ? askPython(profile, own) : askNode(profile, allow, own)),
     );
   } catch (error) {
     if (options.signal.aborted) throw error;
@@ -40,9 +43,22 @@ export async function listDeployedPackage(
   } finally {
     clearTimeout(timer);
     // Its session must be closed before the deploy looks for open ones.
-    givenUp.abort();
+    cancellation.abort();
     await asking?.catch(ignore);
   }
+}
+
+async function callOnce(
+  runner: RunnerClient,
+  settings: CallSettings,
+  inputs: Buffer[],
+  signal: AbortSignal,
+): Promise<Executed> {
+  const calls = [inputs.map((_, blob) => ({ blob }))];
+  const opened = await runner.exchange({ op: "run", calls, ...settings }, inputs, { signal });
+  const ran = ranOf(opened);
+  if (!ran) throw errorOfReply(opened.reply);
+  return ran.results[0];
 }
 
 /** Calls eval as a Scaler task, with the default serializer. Its answer is the pickle of a string. */
@@ -53,28 +69,28 @@ function askPython(profile: Profile, options: TestOptions): Promise<string[] | u
     Buffer.concat([opcodes("\x80\x03"), pickledText(`${IN_PYTHON}.encode().hex()`), opcodes(".")]),
   ];
   return withRunner(profile, options, async (runner) => {
-    const call = inputs.map((bytes) => ({ bytes }));
-    const [{ ok, output }] = (await runner.run({ kind: "scaler" }, [call], { signal: options.signal }))
-      .results;
+    const { ok, output } = await callOnce(runner, { kind: "scaler" }, inputs, options.signal);
     const hex = /2f(?:[\da-f]{2})+/.exec(Buffer.from(output).toString("latin1"))?.[0];
     return ok && hex ? Buffer.from(hex, "hex").toString().split("/").filter(Boolean) : undefined;
   });
 }
 
-async function askPool(
-  { application }: Profile,
-  allow: string[],
-  { credentials, service, signal }: TestOptions,
-): Promise<string[] | undefined> {
-  const pool = await Pool.connect(application, { ...credentials, serviceName: service, signal });
-  try {
-    if (allow.includes("eval")) return (await pool.eval(IN_JAVASCRIPT, [], { signal })) as string[];
-    const { stdout } = await (allow.includes("shell")
-      ? pool.shell(IN_SHELL, { signal })
-      : pool.exec("/bin/sh", ["-c", IN_SHELL], { signal }));
-    const names = stdout.toString().split("\n").filter(Boolean);
+function askNode(profile: Profile, allow: string[], options: TestOptions): Promise<string[] | undefined> {
+  return withRunner(profile, options, async (runner) => {
+    const call = async (kind: CallKind, name: string, input: unknown): Promise<unknown> => {
+      const { ok, fault, output } = await callOnce(
+        runner,
+        { kind, name },
+        [encodeValue(input, "input")],
+        options.signal,
+      );
+      return ok && !fault ? decodeValue(output) : undefined;
+    };
+    if (allow.includes("eval")) return (await call("eval", IN_JAVASCRIPT, [])) as string[] | undefined;
+    const exit = (await (allow.includes("shell")
+      ? call("shell", "", { command: IN_SHELL, args: [] })
+      : call("exec", "", { command: "/bin/sh", args: ["-c", IN_SHELL] }))) as { stdout: Buffer } | undefined;
+    const names = exit?.stdout.toString().split("\n").filter(Boolean) ?? [];
     return names.length > 0 ? names : undefined;
-  } finally {
-    await pool.close().catch(ignore);
-  }
+  });
 }

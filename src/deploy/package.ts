@@ -6,6 +6,7 @@ import { create } from "tar";
 import { messageOf, SoamError } from "../errors.js";
 import { packageNameFor } from "../profile/names.js";
 import { escapeXml } from "../profile/xml.js";
+import { PACKAGE_NAME_FILE } from "../protocol/package-name.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import type { Contents } from "./contents.js";
@@ -39,7 +40,8 @@ export async function writePackage(
   const hash = createHash("sha256");
   for (const path of paths) {
     if (signal.aborted) throw new SoamError("ABORTED", "Stopped packaging.");
-    const [entry = "folder", file] = [all.get(path), join(tree, path)];
+    const entry = all.get(path) ?? "folder";
+    const file = join(tree, path);
     const mode = entry === "folder" || entry.runs ? 0o755 : 0o644;
     try {
       await mkdir(entry === "folder" ? file : join(file, ".."), { recursive: true });
@@ -55,6 +57,11 @@ export async function writePackage(
     hash.update(`${path}\0${mode}\0${entry === "folder" ? "" : await sha256Of(file)}\0`);
   }
   const name = packageNameFor(application, hash.digest("hex"));
+  if (all.has("module.mjs") && all.has("js-interpreter.mjs")) {
+    await writeFile(join(tree, PACKAGE_NAME_FILE), name);
+    await chmod(join(tree, PACKAGE_NAME_FILE), 0o644);
+    paths.push(PACKAGE_NAME_FILE);
+  }
   const archive = join(scratch, `${name}.tar.gz`);
   await create(
     {
@@ -107,7 +114,8 @@ function deploymentFiles(contents: Contents): Contents {
 </Deployment>
 `;
   const files: Contents = new Map([["deployment.xml", { source: Buffer.from(xml) }]]);
-  // Here it has no instance's time limit on it. If it fails, the launcher tries again and says why.
+  // Unpacking at install time is not subject to an instance's start timeout. If it fails, the launcher tries
+  // again and says why.
   const unpacking = unpacks ? [`/bin/sh ./${UNPACKER} || true`] : [];
   const script = [
     "set -e",

@@ -1,45 +1,33 @@
 // The folder that `package --out` writes and `deploy --from` reads.
+
 import { createHash } from "node:crypto";
 import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { invalid, messageOf, type SoamError } from "../errors.js";
-import { graftService } from "../profile/graft.js";
-import { isPackageName, packageStem } from "../profile/names.js";
+import { packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
+import { withAddedService } from "./added-service.js";
 import { adminScripts } from "./admin-scripts.js";
 import { lockPrefix } from "./change-lock.js";
-import type { Registered } from "./earlier-deploy.js";
+import type { RegisteredProfile } from "./earlier-deploy.js";
 import { checkHostSettings } from "./host-settings.js";
 import { ARCHIVE_ENDING } from "./package.js";
 import { promote } from "./promote.js";
 import { requireHostsPython } from "./python-libraries.js";
 import { type Release, requirePackageNamed, requireServiceSettings, setsConsumer } from "./release.js";
+import type { Manifest } from "./stored-formats.js";
 import { setting } from "./templates.js";
-
-export interface Manifest {
-  version: number;
-  application: string;
-  /** Null, like `archive`, for a profile alone. */
-  package: string | null;
-  archive: string | null;
-  profile: string;
-  isUsersProfile: boolean;
-  namesConsumer: boolean;
-  /** Whether `profile` has a service to add to the registered application. */
-  isAddition: boolean;
-  /** By file name. */
-  sha256: Record<string, string>;
-}
 
 const FORMAT_VERSION = 1;
 const MANIFEST = "manifest.json";
 const PROFILE = "profile.xml";
-const [BEFORE, AFTER] = ["application-before.xml", "application-after.xml"];
+const BEFORE = "application-before.xml";
+const AFTER = "application-after.xml";
 const SUMS = "SHA256SUMS";
 
 const sumOf = (text: string): string => createHash("sha256").update(text).digest("hex");
@@ -51,19 +39,21 @@ export async function writeRelease(
   base: string | undefined,
 ): Promise<Manifest> {
   const { xml, package: made, isUsersProfile, namesConsumer, isAddition } = release;
-  const { application } = readProfile(xml);
+  const { application, consumer } = readProfile(xml);
   if (isAddition !== (base !== undefined))
     throw invalid(
       `--add-service and --into go together. Save the application's profile with: soamview app ${quoteForShell(application)} -p`,
     );
-  if (base !== undefined && readProfile(base, "--into").application !== application)
-    throw invalid(`The profile of --into is ${readProfile(base).application}'s. Give ${application}'s.`);
+  const into = base === undefined ? undefined : readProfile(base, "--into");
+  if (into && into.application !== application)
+    throw invalid(`The profile of --into is ${into.application}'s. Give ${application}'s.`);
   const archive = made ? made.name + ARCHIVE_ENDING.exec(made.archive)?.[0] : null;
   const texts = new Map([[PROFILE, xml]]);
-  if (base !== undefined) texts.set(BEFORE, base).set(AFTER, graftService(base, xml, RUNNER_SESSION_TYPE));
+  if (base !== undefined)
+    texts.set(BEFORE, base).set(AFTER, withAddedService(base, xml, RUNNER_SESSION_TYPE));
   const scripts = await adminScripts({
     APP: application,
-    CONSUMER: readProfile(base ?? xml).consumer,
+    CONSUMER: into?.consumer ?? consumer,
     PACKAGE: made?.name ?? "",
     ARCHIVE: archive ?? "",
     PROFILE: isAddition ? AFTER : PROFILE,
@@ -114,7 +104,7 @@ async function earlierFiles(folder: string, application: string, wanted: string[
   if (earlier && earlier.application !== application) throw refusal(PROFILE);
   for (const name of wanted.filter((each) => present.includes(each) && !(earlier && each === SUMS)))
     if (earlier?.sha256[name] !== (await sha256Of(join(folder, name)))) throw refusal(name);
-  // Its back-out.sh must stay with what it would put back.
+  // An installed release's back-out.sh must not be replaced, since it belongs with the backup.
   const backup = earlier && present.find((name) => name.startsWith("backup-"));
   if (backup)
     throw invalid(
@@ -132,7 +122,7 @@ export async function readRelease(
   { settings, hostSettings }: Record<"settings" | "hostSettings", Setting[]>,
   scratch: string,
   registeredConsumer: string | undefined,
-  registered: Registered | undefined,
+  registered: RegisteredProfile | undefined,
 ): Promise<Release> {
   const manifest = await readManifest(folder);
   if (manifest.application !== application)
@@ -150,7 +140,7 @@ export async function readRelease(
     );
   };
   const profile = await take(manifest.profile);
-  const { package: name, archive, isUsersProfile, namesConsumer, isAddition = false } = manifest;
+  const { package: name, archive, isUsersProfile, namesConsumer, isAddition } = manifest;
   if (isAddition) requireServiceSettings(settings);
   const staying =
     registeredConsumer && !namesConsumer
@@ -164,9 +154,9 @@ export async function readRelease(
     [...staying, ...hostSettings, ...settings],
     registered,
   );
-  const { xml } = promoted;
-  requirePackageNamed(xml, made);
-  checkHostSettings(readProfile(xml), hostSettings);
+  const promotedProfile = readProfile(promoted.xml);
+  requirePackageNamed(promotedProfile, made);
+  checkHostSettings(promotedProfile, hostSettings);
   return {
     ...promoted,
     leftOut: [],
@@ -180,29 +170,23 @@ export async function readRelease(
 async function readManifest(folder: string): Promise<Manifest> {
   const file = join(folder, MANIFEST);
   const next = "Use a folder that soam-bridge package wrote.";
-  const text = await readTextFile(file, "manifest").catch((cause: Error) => {
-    throw invalid(cause.message.replace("Check the path.", next));
+  const text = await readTextFile(file, "manifest").catch((error: Error) => {
+    throw invalid(`Cannot read the manifest ${file}: ${messageOf(error.cause)}. ${next}`);
   });
-  let manifest: Partial<Manifest> | undefined;
+  let stored: { version?: unknown; sha256?: unknown } | null;
   try {
-    manifest = JSON.parse(text);
+    stored = JSON.parse(text);
   } catch (cause) {
     throw invalid(`${file} is not JSON (${messageOf(cause)}). ${next}`);
   }
-  const { version, application, package: name, archive, profile, sha256 } = manifest ?? {};
-  if (typeof version === "number" && version > FORMAT_VERSION && sha256)
+  // Other programs' manifests have versions too, but no sha256.
+  if (typeof stored?.version === "number" && stored.version > FORMAT_VERSION && stored.sha256)
     throw invalid(
-      `${file} has format ${version}, and this soam-bridge reads ${FORMAT_VERSION}. Upgrade soam-bridge.`,
+      `${file} has format ${stored.version}, and this soam-bridge reads ${FORMAT_VERSION}. Upgrade soam-bridge.`,
     );
-  const isListed = (each: unknown): boolean =>
-    typeof each === "string" && /^[\w.]*\w$/.test(each) && typeof sha256?.[each] === "string";
-  const hasPackage = typeof name === "string" && isPackageName(name) && isListed(archive);
-  if (
-    version === FORMAT_VERSION &&
-    typeof application === "string" &&
-    isListed(profile) &&
-    (hasPackage || (name === null && archive === null))
-  )
-    return manifest as Manifest;
-  throw invalid(`${file} is damaged, or is not soam-bridge's. ${next}`);
+  const { manifestSchema } = await import("./stored-formats.js");
+  const { data: manifest, error } = manifestSchema.safeParse(stored);
+  if (manifest?.version === FORMAT_VERSION) return manifest;
+  const field = error ? error.issues[0]?.path.join(".") : "version";
+  throw invalid(`${file} is damaged${field && ` at ${field}`}, or is not soam-bridge's. ${next}`);
 }

@@ -33,7 +33,7 @@ export function runsRunner(profile: Profile, service?: string): boolean {
   return isRunner(chooseService(profile, service));
 }
 
-/** By the names that Scaler gives them. Any other service's messages are unknown, so it is sent none. */
+/** Recognises Scaler's own Python services by their file names. No task is sent to any other service but the runner. */
 export function isScalersService(service: Service | undefined): boolean {
   return /\b(pickle_runner|scaler_service)\.py\b/.test(service?.startCmd ?? "");
 }
@@ -78,18 +78,18 @@ export async function unlessStartFails<T>(
   onFailure: (failure: StartFailure) => void = ignore,
 ): Promise<T> {
   const failures: StartFailure[] = [];
-  const givenUp = deferred<never>();
+  const cancellation = deferred<never>();
   let timer: NodeJS.Timeout | undefined;
   const watch = await watchStartFailures(prefix, (failure) => {
     failures.push(failure);
     onFailure(failure);
     timer ??= setTimeout(
-      () => givenUp.reject(new TimeoutError("No host started it.")),
+      () => cancellation.reject(new TimeoutError("No host started it.")),
       timeoutMs * SHARE_AFTER_FAILURE,
     );
   });
   try {
-    return await Promise.race([work(), givenUp.promise]).finally(watch.stop);
+    return await Promise.race([work(), cancellation.promise]).finally(watch.stop);
   } catch (cause) {
     if (!hasCode(cause, "TIMEOUT") || failures.length === 0) throw cause;
     const reasons = failures.slice(0, 5).map(({ host, reason }) => `On ${host}: ${reason}`);
@@ -109,8 +109,8 @@ export async function runTestTask(
   if (!runsRunner(profile, options.service)) return null;
   const { testTimeoutMs: timeoutMs, signal, log } = options;
   log.info(`Running a test task on ${profile.application}`);
-  const givenUp = new AbortController();
-  const own = { ...options, signal: AbortSignal.any([signal, givenUp.signal]) };
+  const cancellation = new AbortController();
+  const own = { ...options, signal: AbortSignal.any([signal, cancellation.signal]) };
   let testing: Promise<Origin & { versions: Versions }> | undefined;
   try {
     const { host, versions } = await unlessStartFails(
@@ -129,7 +129,7 @@ export async function runTestTask(
     return { host, ...versions };
   } finally {
     // Its session must be closed before anything is put back.
-    givenUp.abort();
+    cancellation.abort();
     await testing?.catch(ignore);
   }
 }

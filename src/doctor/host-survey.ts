@@ -11,16 +11,18 @@ import type { Host } from "../symphony/inventory.js";
 
 export type HostReport = { host: string } & ({ versions: Versions } | { problem: string });
 
-/** No task can choose its host. Each holds its slot, for longer in each round, so that others go further. */
+/**
+ * No task can choose its host. So each holds its slot, for longer in each round, which pushes the rest to
+ * other hosts.
+ */
 const HOLDS_MS = [300, 1500, 4000];
 const TASKS_IF_UNKNOWN = 20;
 const MAX_TASKS = 2000;
 
 export function sameHost(one: string, other: string): boolean {
-  const [short, long] = [one, other]
-    .map((name) => `${name.toLowerCase()}.`)
-    .sort((a, b) => a.length - b.length);
-  return (long as string).startsWith(short as string);
+  const first = `${one.toLowerCase()}.`;
+  const second = `${other.toLowerCase()}.`;
+  return first.startsWith(second) || second.startsWith(first);
 }
 
 /** Ends when every listed host has been heard from, or after the last round, or at the timeout. */

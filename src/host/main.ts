@@ -6,6 +6,7 @@ import { fileURLToPath } from "node:url";
 import type { CallKind } from "../protocol/envelope.js";
 import { hostSettingsOf } from "../protocol/host-settings.js";
 import { HOST_ENV } from "../protocol/host-variables.js";
+import { PACKAGE_NAME_FILE } from "../protocol/package-name.js";
 import { ignore } from "../support/waits.js";
 import { type Engine, NO_SESSION } from "./engine.js";
 import { ProcessTrees } from "./process-tree.js";
@@ -68,6 +69,9 @@ await new Runner({
   logStart,
   host,
   instance,
+  codeVersion: existsSync(beside(PACKAGE_NAME_FILE))
+    ? readFileSync(beside(PACKAGE_NAME_FILE), "utf8")
+    : undefined,
   processes,
   engines: new Map(Object.entries(engines).filter(([kind]) => allowed.includes(kind))),
 }).run();

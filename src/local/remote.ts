@@ -1,21 +1,21 @@
 // Speaks to a running local grid from another process.
 import { SoamError } from "../errors.js";
 import { type WaitOptions, waitFor } from "../support/waits.js";
-import type { CommandRequest, CommandResult } from "./commands/command.js";
+import type { CommandReply, CommandRequest } from "./commands/messages.js";
 import { dial } from "./wire.js";
 
 const STOP_TIMEOUT_MS = 30_000;
 
-/** Undefined if no grid is running in the folder, or if it stopped meanwhile. */
+/** Runs a command on the grid. Undefined if no grid is running in the folder, or if it stopped meanwhile. */
 export async function askGrid(
   home: string,
   request: CommandRequest,
   wait: WaitOptions = {},
-): Promise<CommandResult | undefined> {
+): Promise<CommandReply | undefined> {
   const peer = await dial(home);
   if (!peer) return undefined;
-  const result = new Promise<CommandResult | undefined>((resolve) => {
-    peer.onFrame = (_, payload) => resolve(JSON.parse(payload.toString()) as CommandResult);
+  const result = new Promise<CommandReply | undefined>((resolve) => {
+    peer.onFrame = (_, payload) => resolve(JSON.parse(payload.toString()) as CommandReply);
     void peer.closed.then(() => resolve(undefined));
   });
   peer.send(["command"], Buffer.from(JSON.stringify(request)));

@@ -2,10 +2,10 @@
 import { fork } from "node:child_process";
 import { HOST_ENV } from "../protocol/host-variables.js";
 import { shipped } from "../support/files.js";
-import type { CommandResult } from "./commands/command.js";
+import type { CommandReply } from "./commands/messages.js";
 
 /** Undefined if no grid is running. */
-export async function startHost(home: string): Promise<CommandResult | undefined> {
+export async function startHost(home: string): Promise<CommandReply | undefined> {
   const { [HOST_ENV.REQUEST]: name, [HOST_ENV.CORES]: slots = "" } = process.env;
   if (!name || !/^[1-9]\d*$/.test(slots) || Number(slots) > 256) {
     const text = "Set SOAM_BRIDGE_REQUEST to the host's name, and SOAM_BRIDGE_CORES to its 1 to 256 slots.";
@@ -16,7 +16,7 @@ export async function startHost(home: string): Promise<CommandResult | undefined
   });
   host.unref();
   return new Promise((resolve) => {
-    host.once("message", (result) => resolve(result as CommandResult));
+    host.once("message", (result) => resolve(result as CommandReply));
     host.once("disconnect", () => resolve(undefined));
   });
 }

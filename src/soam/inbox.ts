@@ -9,7 +9,7 @@ import type { Fetcher } from "./fetcher.js";
 import type { Hub } from "./hub.js";
 import type { Message } from "./message.js";
 import { checkMessage } from "./serialize.js";
-import type { Ending } from "./task-flow.js";
+import type { TaskEnd } from "./task-flow.js";
 
 /** A task that `sendTaskInput` has taken. */
 export interface TaskInputHandle {
@@ -33,16 +33,16 @@ export interface ResultsOptions extends WaitOptions {
   count?: number | undefined;
 }
 
-type Unread = Ending & { task: TaskInputHandle | undefined };
+type Unread = TaskEnd & { task: TaskInputHandle | undefined };
 
 // A detached session's results stay readable for as long as anything refers to it.
-const leftovers = new FinalizationRegistry<{ hub: Hub; outputs: Set<number> }>(({ hub, outputs }) => {
+const outputFinalizer = new FinalizationRegistry<{ hub: Hub; outputs: Set<number> }>(({ hub, outputs }) => {
   for (const source of outputs) hub.native.outputRelease(source);
 });
 
 /** Holds a session's results until a reader takes them. */
 export class Inbox {
-  /** Tasks whose results are yet to come here. */
+  /** How many results are still to come. */
   expected = 0;
   readonly #hub: Hub;
   readonly #onChange: () => void;
@@ -58,7 +58,7 @@ export class Inbox {
     this.#fetcher = fetcher;
     this.#hub = hub;
     this.#onChange = onChange;
-    leftovers.register(this, { hub, outputs: this.#outputs });
+    outputFinalizer.register(this, { hub, outputs: this.#outputs });
   }
 
   get unread(): number {
@@ -79,7 +79,7 @@ export class Inbox {
   }
 
   /** Whether a reader is waiting for a result that has not arrived. */
-  get isStarved(): boolean {
+  get hasWaitingReader(): boolean {
     return this.#unread.length === 0 && [...this.#readers].some(({ isWaiting }) => isWaiting);
   }
 
@@ -93,7 +93,7 @@ export class Inbox {
     this.#changed.notify();
   }
 
-  /** Readers get what has arrived, and then the failure if there is one. */
+  /** Ends the stream. Readers still get the results that have arrived, and then the failure if there is one. */
   end(failure: SoamError | undefined): void {
     this.#end ??= { failure };
     this.wake();
@@ -114,14 +114,14 @@ export class Inbox {
       checkMessage(output);
       return output;
     };
-    // A result that left the grid for this reader is handed over even if its signal has fired since.
-    let isOwed = false;
+    // A result that was fetched for this reader is handed over even if its signal has fired since.
+    let wasFetched = false;
     try {
       for (let yielded = 0; count === undefined || yielded < count; ) {
-        if (!isOwed) checkWait("a result", options);
-        isOwed = false;
+        if (!wasFetched) checkWait("a result", options);
+        wasFetched = false;
         if (this.#unread.length > 0) {
-          // First, so that a fault in the caller's function costs no result.
+          // The output is made before the result is taken, so that none is lost if createOutput throws.
           const output = nextOutput();
           yielded++;
           yield this.#open(this.#unread.shift() as Unread, output);
@@ -134,10 +134,10 @@ export class Inbox {
           throw new SoamError("CLOSED", "The session was closed before all of its results had come.");
         } else if (this.#end || (count === undefined && this.expected === 0)) return;
         else {
-          // Before the fetch, for the same reason.
+          // The output is made before the fetch, for the same reason.
           if (this.#fetcher) spare = nextOutput();
           await this.#wait(reader, options);
-          isOwed = this.#fetcher !== undefined && this.#unread.length > 0;
+          wasFetched = this.#fetcher !== undefined && this.#unread.length > 0;
         }
       }
     } finally {

@@ -31,7 +31,7 @@ export interface OpenSession {
 
 export const NO_SUCH_APPLICATION = 81;
 
-/** All that needs no profile. */
+/** Reads an application's state and task counts, without its profile. Undefined if it is not registered. */
 export async function viewApplication(
   commands: Commands,
   name: string,
@@ -47,7 +47,7 @@ export async function viewApplication(
   return {
     enabled: !/^\s*Status\s*:\s*disabled/im.test(view.stdout),
     tasks: {
-      // Those of suspended sessions may have a line too, and wait for no slot.
+      // Tasks of suspended sessions may have a line too. They are left out, since they need no slot.
       pending: figure("Pending tasks in open sessions") ?? figure("Pending tasks(?! in suspended)"),
       running: figure("Running tasks"),
       done: figure("Done tasks"),
@@ -113,7 +113,7 @@ export async function requireEnabled(commands: Commands, name: string): Promise<
   throw new SoamError("CONNECT_FAILED", `The application ${name} is disabled. ${next}`);
 }
 
-/** With `all`, suspended ones count too. */
+/** Lists the sessions that have not ended. With `all`, that includes suspended ones. */
 export async function listOpenSessions(
   commands: Commands,
   application: string,
@@ -132,4 +132,19 @@ export async function listOpenSessions(
       /^\d+$/.test(cells[headings.indexOf(heading)] ?? "") ? Number(cells[headings.indexOf(heading)]) : null;
     return { id: cells[0] as string, running: figure("RUN"), pending: figure("PEND"), done: figure("DONE") };
   });
+}
+
+/** The grid's ids of a session's running tasks. `most` is how many tasks the session has. */
+export async function listRunningTasks(
+  commands: Commands,
+  application: string,
+  sessionId: string,
+  most: number,
+): Promise<string[]> {
+  const args = ["task", `${application}:${sessionId}`, "-s", "running", "-n", String(most)];
+  const view = await commands.attempt("soamview", args);
+  if (view.status === 0 && /^\s*TASK\s/m.test(view.stdout))
+    return view.stdout.match(/(?<=^ *)\d+(?= )/gm) ?? [];
+  if (/^\s*No\b.*\btask/im.test(`${view.stdout}\n${view.stderr}`)) return [];
+  throw commands.failure("soamview", args, view);
 }

@@ -1,6 +1,6 @@
 // The grid here is arithmetic, and so is the time. scripts/bench-sizing measures the real thing.
 import { describe, expect, it } from "vitest";
-import { roomFor, Steering } from "../../src/dispatch/steering.js";
+import { roomFor, Steering } from "../../src/dispatch/core/steering.js";
 import { BackOff } from "../../src/support/back-off.js";
 
 const sampleOf = (limit, slots) => ({
@@ -23,6 +23,16 @@ const SOURCES = {
     steering.steer(undefined, now);
   },
 };
+
+it("tells the slots apart from the limit, and goes back to the first size while no task waits", () => {
+  const steering = new Steering(16, 0);
+  steering.steer(sampleOf(16, 8), 1);
+  expect(steering.slots).toBe(8);
+  steering.onSlack(2);
+  expect(steering.slots).toBe(16);
+  steering.steer(sampleOf(30, 24), 3);
+  expect([steering.slots, steering.limit > 24]).toEqual([24, true]);
+});
 
 describe.each(Object.entries(SOURCES))("by %s", (_, observe) => {
   it.each([[[4, 32, 8]], [[1, 2, 1]], [[100, 3, 1000]]])(

@@ -20,7 +20,7 @@ import {
 } from "../../symphony/inventory.js";
 import { listPackages } from "../../symphony/packages.js";
 import { parseSympingHosts, runSymping } from "../../symphony/symping.js";
-import { type Check, confirm, confirmEqual, NotApplicable } from "./trial.js";
+import { type Check, confirm, confirmEqual, NotApplicable } from "./check.js";
 
 const needs = ["profile"];
 const quoted = (output: string): string => `It printed:\n${output.trim().slice(0, 3000)}`;
@@ -92,9 +92,9 @@ export const COMMAND_CHECKS: Check[] = [
     id: "view-sessions",
     assumption: "soamview session tells open sessions from finished ones, and counts their tasks.",
     needs: ["connect"],
-    async run(trial) {
-      const { commands, settings } = trial;
-      const session = await trial.session();
+    async run(context) {
+      const { commands, settings } = context;
+      const session = await context.session();
       const isListed = async (): Promise<boolean> =>
         (await listOpenSessions(commands, settings.application)).some(({ id }) => id === session.id);
       const printed = async (): Promise<string> =>

@@ -3,7 +3,6 @@ import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { homedir, hostname } from "node:os";
 import { dirname, join, resolve } from "node:path";
-import { run } from "../../deploy/change.js";
 import type { TestOptions } from "../../deploy/test-task.js";
 import { hasCode, messageOf } from "../../errors.js";
 import { readProfile } from "../../profile/read.js";
@@ -15,24 +14,24 @@ import { requireUsableConsumer } from "../../symphony/consumers.js";
 import { parseResourceList, vemInventory } from "../../symphony/inventory.js";
 import { addPackageCommand, removePackageCommand } from "../../symphony/packages.js";
 import { requireSdkFiles, shimFor } from "../../symphony/shim.js";
+import type { Check } from "./check.js";
+import { CheckProcess, type CheckReply, type Verdict } from "./check-process.js";
 import { STEPS } from "./checks.js";
 import { redactor } from "./redact.js";
 import { buildScratchApplication } from "./scratch-application.js";
 import { type Declarations, surveyDeclarations, surveyHelp } from "./survey.js";
-import { type Printed, printedBy, redactPrinted, Transcript } from "./transcript.js";
-import type { Check } from "./trial.js";
-import { type Outcome, TrialProcess, type Verdict } from "./trial-process.js";
+import { type CommandOutput, printedBy, redactPrinted, Transcript } from "./transcript.js";
 
-export interface Result extends Verdict {
+export interface CheckResult extends Verdict {
   id: string;
   assumption: string;
 }
 
-export interface Findings {
-  results: Result[];
+export interface ConformanceFindings {
+  results: CheckResult[];
   /** What the commands that the checks ran printed. */
-  commands: Printed[];
-  help: Printed[];
+  commands: CommandOutput[];
+  help: CommandOutput[];
   declarations: Declarations[];
 }
 
@@ -46,11 +45,14 @@ export interface ConformanceOptions extends TestOptions {
   build: BuildOptions;
   scratch: string;
   /** Gets each result as it comes, with the site's names still in it. */
-  onResult(result: Result): void;
+  onResult(result: CheckResult): void;
 }
 
 /** The findings are free of credentials and of the site's names. */
-export async function testConformance(site: Commands, options: ConformanceOptions): Promise<Findings> {
+export async function testConformance(
+  site: Commands,
+  options: ConformanceOptions,
+): Promise<ConformanceFindings> {
   const { consumer, python, credentials, scratch, signal, log } = options;
   const { install } = site;
   const application = `SoamBridgeCheck${randomBytes(4).toString("hex")}`;
@@ -60,7 +62,7 @@ export async function testConformance(site: Commands, options: ConformanceOption
     throw site.failure("soamview", ["app"], view);
   await requireUsableConsumer(site, consumer, application);
   const redact = await siteRedactor(site, options);
-  // Only from here on, since the commands above may print the profiles of the site's own applications.
+  // Output is recorded only from here on, since the commands above may print the profiles of the site's own applications.
   const transcript = new Transcript();
   const commands = new Commands(install, {
     ...site.settings,
@@ -68,7 +70,7 @@ export async function testConformance(site: Commands, options: ConformanceOption
   });
   const password = passwordOf(options);
 
-  const results: Result[] = [];
+  const results: CheckResult[] = [];
   const record = (id: string, assumption: string, verdict: Verdict): void => {
     results.push({ id, assumption, ...verdict, detail: redact(verdict.detail) });
     options.onResult({
@@ -99,17 +101,24 @@ export async function testConformance(site: Commands, options: ConformanceOption
   } = await buildScratchApplication({ application, consumer, python }, install, shim, scratch, signal);
   const profileFile = join(scratch, `${application}.xml`);
   await writeFile(profileFile, xml);
-  const trials = new TrialProcess({
-    ...{ install, credentials, application, consumer, python, packageName, profileFile, xml },
+  const checkProcess = new CheckProcess({
+    install,
+    credentials,
+    application,
+    consumer,
+    python,
+    packageName,
+    profileFile,
+    xml,
     commands: { timeoutMs: commands.settings.timeoutMs, logon: commands.settings.logon },
     startTimeoutMs: options.testTimeoutMs,
   });
-  // Each is listed before its step, which may have worked even if it is cut short.
+  // A removal is listed before its step runs, since a step that is interrupted may still have worked.
   const removals: { line: CommandLine; needed: boolean }[] = [];
   const create = async (line: CommandLine, removal: CommandLine): Promise<void> => {
     const entry = { line: removal, needed: false };
     removals.unshift(entry);
-    await run(commands, line);
+    await commands.runLine(line);
     entry.needed = true;
   };
   try {
@@ -125,19 +134,20 @@ export async function testConformance(site: Commands, options: ConformanceOption
     for (const { id, assumption, needs, startsService } of options.checks) {
       const unmet = needs.find((need) => results.find((each) => each.id === need)?.status !== "holds");
       const timeoutMs = startsService ? options.testTimeoutMs : options.checkTimeoutMs;
-      const { printed = [], ...verdict }: Outcome = unmet
+      const { printed = [], ...verdict }: CheckReply = unmet
         ? { status: "skipped", detail: `It needs ${unmet}. ${whySkipped.get(unmet) ?? ""}`.trim() }
-        : await trials.run(id, { signal, timeoutMs });
+        : await checkProcess.run(id, { signal, timeoutMs });
       if (!unmet && verdict.status === "skipped") whySkipped.set(id, verdict.detail);
       for (const each of printed) transcript.add(each);
       record(id, assumption, verdict);
     }
   } finally {
-    await trials.stop();
+    await checkProcess.stop();
     await step("removal", () => remove(commands.uninterruptible(), removals));
     await removeStartLogs(install, readProfile(xml));
   }
-  const redacted = (all: Printed[]): Printed[] => all.map((each) => redactPrinted(each, application, redact));
+  const redacted = (all: CommandOutput[]): CommandOutput[] =>
+    all.map((each) => redactPrinted(each, application, redact));
   const include = join(install.sdk, "include");
   return {
     results,
@@ -150,7 +160,7 @@ export async function testConformance(site: Commands, options: ConformanceOption
 async function remove(commands: Commands, removals: { line: CommandLine; needed: boolean }[]): Promise<void> {
   const problems: string[] = [];
   for (const { line, needed } of removals)
-    await run(commands, line).catch((error) => needed && problems.push(messageOf(error)));
+    await commands.runLine(line).catch((error) => needed && problems.push(messageOf(error)));
   if (problems.length > 0)
     throw new Error(`${problems.join("\n")}\nRun that again by hand, to remove what is left.`);
 }
