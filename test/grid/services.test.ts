@@ -40,9 +40,9 @@ describe.each([
     const program = shared.client(`
       def carried(data):
           frame = sys._getframe()
-          while "envelope" not in frame.f_locals:
+          while frame.f_code.co_name != "serve":
               frame = frame.f_back
-          return len(frame.f_locals["envelope"]) > len(data)
+          return frame.f_locals["length"] > len(data)
       large = client.send_object(bytes(1_000_000))
       show(sum(client.submit(carried, large).result() for _ in range(40)))`);
     // A resend may land on an instance that is warm already.
