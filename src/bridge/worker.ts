@@ -1,4 +1,5 @@
 import type { CancelVerdict } from "../dispatch/core/core.js";
+import { MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import type { Needs } from "../dispatch/core/task.js";
 import { Dispatcher, type DispatcherSettings } from "../dispatch/dispatcher.js";
 import type { DispatchEvent } from "../dispatch/events.js";
@@ -8,12 +9,12 @@ import type { Cancel, CancelAnswer, Incoming, Load, Task } from "../scaler/messa
 import type { Member, WorkerGroup } from "../scaler/worker-group.js";
 import type { Log } from "../support/log.js";
 import { type Deferred, deferred, ignore, type WaitOptions } from "../support/waits.js";
-import { SMALL_BYTES } from "./input-fetcher.js";
 import type { Instances } from "./instances.js";
 import { RepeatedStreams } from "./repeated-streams.js";
 import { type ScalerLinks, ScalerStore, type StoreSettings } from "./scaler-store.js";
 
-type FixedSettings = "hasStore" | "keepsSession" | "reconnectTimeoutMs" | "maxRefusals" | "maxTasks";
+type FixedSettings =
+  "hasStore" | "keepsSession" | "reconnectTimeoutMs" | "maxRefusals" | "maxTasks" | "maxLostSessions";
 
 export interface WorkerSettings
   extends Omit<DispatcherSettings<Task>, FixedSettings | "answer" | "onDefect"> {
@@ -56,6 +57,7 @@ export class Worker implements Member {
       maxTasks: Number.POSITIVE_INFINITY,
       reconnectTimeoutMs: Number.POSITIVE_INFINITY,
       maxRefusals: Number.POSITIVE_INFINITY,
+      maxLostSessions: MAX_LOST_SESSIONS,
       observers: [tally.observe, this.#observe, ...observers],
       answer: (task, result) => this.#store?.answer(task, result),
       onDefect: (error) => this.#stop(error),
@@ -129,7 +131,7 @@ export class Worker implements Member {
       priority: job.priority,
       needs: this.#needs,
       // The function is usually in memory already.
-      bytes: Math.max(job.argumentIds.length, 1) * SMALL_BYTES,
+      inputCount: Math.max(job.argumentIds.length, 1),
       work: undefined,
       waitedMs: receivedAt && Math.max(Date.now() - receivedAt, 0),
       job,

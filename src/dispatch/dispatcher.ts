@@ -1,20 +1,17 @@
 import { SoamError } from "../errors.js";
 import { deferred, ignore, type WaitOptions } from "../support/waits.js";
+import type { TaskLists } from "../symphony/tasks.js";
 import { type CancelVerdict, Core } from "./core/core.js";
 import { FIRST_LANE } from "./core/lanes.js";
 import { type CoreSettings, TICK_MS } from "./core/settings.js";
 import type { Sample } from "./core/steering.js";
-import type { Effect, FetchResult, Stimulus } from "./core/stimuli.js";
+import type { Effect, FetchLimits, FetchResult, Stimulus } from "./core/stimuli.js";
 import { isValid, type Result, type Submission, type Task, type Ticket } from "./core/task.js";
 import type { Observer } from "./events.js";
 import type { OpenedReply } from "./replies.js";
 import { type RunnerSession, type SessionSettings, Sessions } from "./sessions.js";
 
-export interface FetchOptions {
-  /** Without it, give up on a large input. */
-  whole: boolean;
-  /** The most to keep of inputs that later tasks may share. */
-  cacheBytes: number;
+export interface FetchOptions extends FetchLimits {
   isWanted(): boolean;
 }
 
@@ -30,12 +27,12 @@ export interface Store<Job> {
 
 /** What Symphony's commands can tell. Each method gives undefined where they cannot. */
 export interface GridView {
-  sample(sessionIds: string[]): Promise<Sample | undefined>;
-  listRunning(sessionId: string, most: number): Promise<string[] | undefined>;
+  sample?(sessionIds: string[]): Promise<Sample | undefined>;
+  list(sessionId: string, most: number): Promise<TaskLists | undefined>;
 }
 
-export interface DispatcherSettings<Job> extends Omit<CoreSettings, "canList" | "random">, SessionSettings {
-  view?: GridView;
+export interface DispatcherSettings<Job> extends Omit<CoreSettings, "random">, SessionSettings {
+  view: GridView;
   /** The most that steering may raise the limit to. */
   ceiling?(): Promise<number>;
   observers: Observer[];
@@ -58,7 +55,7 @@ export class Dispatcher<Job> {
 
   constructor(settings: DispatcherSettings<Job>) {
     this.#settings = settings;
-    this.#core = new Core({ ...settings, canList: settings.view !== undefined, random: Math.random });
+    this.#core = new Core({ ...settings, random: Math.random });
     this.#sessions = new Sessions(settings);
   }
 
@@ -153,9 +150,9 @@ export class Dispatcher<Job> {
     const { view } = this.#settings;
     switch (effect.type) {
       case "fetch": {
-        const { ticket, whole, cacheBytes } = effect;
+        const { ticket, limits } = effect;
         const isWanted = (): boolean => isValid(ticket);
-        const result = await this.#store?.fetch(ticket.task, { whole, cacheBytes, isWanted });
+        const result = await this.#store?.fetch(ticket.task, { ...limits, isWanted });
         return result && { type: "fetched", ticket, result };
       }
       case "store": {
@@ -182,13 +179,13 @@ export class Dispatcher<Job> {
       }
       case "sample": {
         const ceiling = (await this.#settings.ceiling?.()) ?? Number.POSITIVE_INFINITY;
-        return { type: "sampled", ceiling, sample: await view?.sample(effect.sessionIds) };
+        return { type: "sampled", ceiling, sample: await view.sample?.(effect.sessionIds) };
       }
       case "list":
         return {
           type: "listed",
           lane: effect.lane,
-          running: await view?.listRunning(effect.sessionId, effect.most),
+          lists: await view.list(effect.sessionId, effect.most),
         };
       case "ping":
         await this.#sessions.ping(this.#lane(effect.lane));

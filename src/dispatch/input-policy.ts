@@ -3,7 +3,8 @@ import { LRUCache } from "lru-cache";
 import { INPUT_CACHE_BYTES, type InputRef, MIN_CACHED_BYTES } from "../protocol/envelope.js";
 
 export interface Input {
-  bytes: Uint8Array;
+  /** Without it, the input can only be named. */
+  bytes?: Uint8Array;
   /** Names this content for the whole session. Without it, the input is never cached. */
   id?: string;
 }
@@ -42,6 +43,10 @@ export class InputPolicy {
   /** By id: an instance that resends keep passing by, and how many more calls are to carry it unasked. */
   readonly #stillCold = new LRUCache<string, { instance: string; calls: number }>(upTo(10_000));
   #order = 0;
+
+  hasSent(id: string): boolean {
+    return this.#sent.has(id);
+  }
 
   first(inputs: Input[]): InputPlan {
     return this.#plan(inputs, false);
@@ -83,6 +88,7 @@ export class InputPolicy {
     const blobs: Uint8Array[] = [];
     const carried = new Map<string, InputRef>();
     const refs = inputs.map(({ id, bytes }): InputRef => {
+      if (!bytes) return { id: id as string };
       if (id === undefined || bytes.length < MIN_CACHED_BYTES || bytes.length > INPUT_CACHE_BYTES) {
         return { blob: blobs.push(bytes) - 1 };
       }

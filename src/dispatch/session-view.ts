@@ -1,8 +1,9 @@
 import { hasCode, messageOf } from "../errors.js";
 import type { Log } from "../support/log.js";
-import { listOpenSessions, listRunningTasks, type OpenSession } from "../symphony/applications.js";
+import { listOpenSessions, type OpenSession } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
 import { PasswordLockout } from "../symphony/credentials.js";
+import { listTasks, type TaskLists } from "../symphony/tasks.js";
 import type { Sample } from "./core/steering.js";
 import type { GridView } from "./dispatcher.js";
 
@@ -50,11 +51,9 @@ export class SessionView implements GridView {
     }
   }
 
-  async listRunning(sessionId: string, most: number): Promise<string[] | undefined> {
+  async list(sessionId: string, most: number): Promise<TaskLists | undefined> {
     try {
-      return await this.#withCommands((commands) =>
-        listRunningTasks(commands, this.#application, sessionId, most),
-      );
+      return await this.#withCommands((commands) => listTasks(commands, this.#application, sessionId, most));
     } catch (error) {
       if (hasCode(error, "ABORTED") || this.#hasWarnedOfListing) return undefined;
       this.#hasWarnedOfListing = true;

@@ -67,14 +67,16 @@ class Pipeline {
   /** The source's error waits for the items before it. Any other ends the run at once. */
   #failure: { error: unknown; now: boolean } | undefined;
   #linger: NodeJS.Timeout | undefined;
-  /** Since when the reader has been waiting, as far as the pacing has not been told. */
-  #waitingSince: number | undefined;
   readonly #widening: NodeJS.Timeout | undefined;
 
   constructor(settings: BatchSettings) {
     this.#settings = settings;
     this.#unread = new UnreadResults(settings.isStream ? MAX_UNREAD_BYTES : Number.POSITIVE_INFINITY);
-    if (settings.isStream) this.#widening = setInterval(() => this.#advance(), DOUBLING_MS / 4).unref();
+    const widen = (): void => {
+      if (this.#inFlight.batches >= this.#pacing.window) this.#pacing.onWaited();
+      this.#advance();
+    };
+    if (settings.isStream) this.#widening = setInterval(widen, DOUBLING_MS).unref();
   }
 
   async feed(items: Iterable<unknown> | AsyncIterable<unknown>): Promise<void> {
@@ -100,13 +102,11 @@ class Pipeline {
       const batch = this.#unread.shift();
       if (batch) {
         this.#advance();
-        this.#waitingSince = undefined;
         return batch.value(batch.outputs);
       }
       const drained = this.#sourceEnded && this.#waiting.length + this.#inFlight.batches === 0;
       if (this.#failure && (drained || this.#failure.now)) throw this.#failure.error;
       if (drained) return undefined;
-      this.#waitingSince ??= performance.now();
       await this.#changed.wait({ signal: this.#settings.signal });
     }
   }
@@ -149,11 +149,6 @@ class Pipeline {
   }
 
   #advance(): void {
-    if (this.#waitingSince !== undefined) {
-      const now = performance.now();
-      this.#pacing.onReaderWaited(now - this.#waitingSince);
-      this.#waitingSince = now;
-    }
     this.#dispatch(false);
     this.#changed.notify();
   }
@@ -210,15 +205,20 @@ class Pipeline {
     this.#advance();
   }
 
-  #keepResults(batch: Item[], { results, host, runMs }: Ran): void {
+  #keepResults(batch: Item[], { results, host, instance, runMs }: Ran): void {
     const outputs = results.map(({ output }) => output);
     const unreadBefore = this.#unread.bytes;
     // The queue alone holds the outputs, since it may move them to disk.
     for (const result of results) result.output = NOTHING;
     const indexes = batch.map(({ index }) => index);
     this.#unread.push(decoderOf(indexes, results, host, this.#settings), outputs);
-    this.#pacing.onBatchEnded(results.length, runMs, this.#unread.bytes - unreadBefore);
-    if (unreadBefore >= MAX_UNREAD_BYTES / 2) this.#pacing.onReaderBehind();
+    this.#pacing.onBatchEnded(
+      `${host}/${instance}`,
+      results.length,
+      runMs,
+      this.#unread.bytes - unreadBefore,
+    );
+    clearInterval(this.#widening);
   }
 
   #putBack(items: Item[]): void {

@@ -3,10 +3,10 @@ const MAX_BATCH_ITEMS = 2000;
 export const MAX_BATCH_BYTES = 4 * 2 ** 20;
 /** The most that a stream keeps in memory of results that are unread. */
 export const MAX_UNREAD_BYTES = 64 * 2 ** 20;
-/** Until a result has shown its size, a stream has this many batches on the grid. */
+/** Until a result has shown its size, a stream has this many batches on the grid, doubling at this pace. */
 const FIRST_WINDOW = 16;
-/** A stream's window doubles each time that its reader has waited this long. */
 export const DOUBLING_MS = 1000;
+const MAX_INSTANCES = 10_000;
 
 /** Follows a rise at once, and a fall by halves, so that an estimate errs on the high side. */
 export function nextEstimate(estimate: number | undefined, measured: number): number {
@@ -18,28 +18,26 @@ export class Pacing {
   batchSize = 1;
   #itemMs: number | undefined;
   #itemBytes: number | undefined;
-  #waitedMs = 0;
+  #firstWindow = FIRST_WINDOW;
+  /** Those that have run a batch. Each shows that the grid has a slot. */
+  readonly #instances = new Set<string>();
 
-  onBatchEnded(items: number, runMs: number, resultBytes: number): void {
+  onBatchEnded(instance: string, items: number, runMs: number, resultBytes: number): void {
+    if (this.#instances.size < MAX_INSTANCES) this.#instances.add(instance);
     this.#itemMs = nextEstimate(this.#itemMs, runMs / items);
     this.#itemBytes = nextEstimate(this.#itemBytes, resultBytes / items);
     const fitting = Math.min(TARGET_BATCH_MS / this.#itemMs, MAX_BATCH_BYTES / this.#itemBytes);
     this.batchSize = Math.max(1, Math.min(MAX_BATCH_ITEMS, Math.floor(fitting)));
   }
 
-  /** A reader that waits shows that the grid is what holds it up, so a large grid still fills. */
-  onReaderWaited(milliseconds: number): void {
-    this.#waitedMs += milliseconds;
+  /** Before any result, a stream cannot tell long tasks on a large grid from a queue on a small one. */
+  onWaited(): void {
+    this.#firstWindow *= 2;
   }
 
-  onReaderBehind(): void {
-    this.#waitedMs = 0;
-  }
-
-  /** How many batches a stream may have on the grid or unread, so that their results are likely to fit in memory. */
+  /** How many batches a stream may have on the grid or unread: as many as fit in memory, or as keep the grid busy. */
   get window(): number {
-    const fitting =
-      this.#itemBytes === undefined ? FIRST_WINDOW : MAX_UNREAD_BYTES / (this.#itemBytes * this.batchSize);
-    return Math.max(fitting, 2) * 2 ** Math.floor(this.#waitedMs / DOUBLING_MS);
+    if (this.#itemBytes === undefined) return this.#firstWindow;
+    return Math.max(MAX_UNREAD_BYTES / (this.#itemBytes * this.batchSize), 2 * this.#instances.size);
   }
 }

@@ -1,4 +1,4 @@
-import { DEFAULT_BUDGET_BYTES } from "../dispatch/core/settings.js";
+import { DEFAULT_BUDGET_BYTES, MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import type { Needs } from "../dispatch/core/task.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
 import type { CallSettings, Ran } from "../dispatch/replies.js";
@@ -9,6 +9,9 @@ import { wrongValue } from "../soam/arguments.js";
 import { PrivateBytes } from "../soam/message.js";
 import { MAX_HELD_TASKS } from "../soam/task-flow.js";
 import { type Deferred, deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
+import { Commands } from "../symphony/commands.js";
+import { findInstall } from "../symphony/install.js";
+import { listTasks } from "../symphony/tasks.js";
 import type { PoolOptions } from "./types.js";
 
 const MAX_TASKS_ON_GRID = 10_000;
@@ -20,6 +23,7 @@ const ONE_CORE: Needs = { cores: 1, gpus: 0 };
 /** Runs a Pool's envelopes through a dispatcher, and gives a promise for each. */
 export class Submitter {
   readonly #dispatcher: Dispatcher<Deferred<Ran>>;
+  readonly #closed = new AbortController();
   #lastId = 0;
   #closing: Promise<void> | undefined;
 
@@ -50,7 +54,19 @@ export class Submitter {
       keepsSession: false,
       reconnectTimeoutMs,
       maxRefusals: MAX_REFUSALS,
+      maxLostSessions: reconnectTimeoutMs === 0 ? 1 : MAX_LOST_SESSIONS,
       observers: [],
+      view: {
+        // With the user's own logon, if there is one, since a password would show in the process list.
+        list: async (sessionId, most) => {
+          try {
+            const commands = new Commands(findInstall(), { signal: this.#closed.signal });
+            return await listTasks(commands, application, sessionId, most);
+          } catch {
+            return undefined;
+          }
+        },
+      },
       readCredentials: async () => ({ user, password }),
       async createSession(connection, wait) {
         const session = await connection.createSession({ ...sessionOptions, ...wait });
@@ -85,7 +101,7 @@ export class Submitter {
       label: settings.kind === "call" ? settings.name : settings.kind,
       priority: 0,
       needs: ONE_CORE,
-      bytes: inputs.reduce((sum, { length }) => sum + length, 0),
+      inputCount: 0,
       work: { settings, calls: inputs.map((bytes) => [{ bytes }]) },
       job,
     });
@@ -100,6 +116,7 @@ export class Submitter {
   }
 
   #close(error: SoamError, wait: WaitOptions): Promise<void> {
+    this.#closed.abort();
     this.#closing ??= this.#dispatcher.close(error, wait);
     return this.#closing;
   }

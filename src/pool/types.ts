@@ -8,7 +8,7 @@ export interface PoolOptions
     Pick<SessionOptions, "name" | "type" | "tag" | "priority" | "compression" | "serviceName"> {
   /** Sent once to each instance. Functions read it with `sharedContext()`, and evals as `context`. */
   context?: unknown;
-  /** After the session is lost, how long calls wait for another before they reject. Default 300,000. */
+  /** After the session is lost, how long calls wait for another before they reject. Default 300,000. With 0, they do not run again. */
   reconnectTimeoutMs?: number | undefined;
 }
 

@@ -74,7 +74,7 @@ export class Storage {
   });
   #lastRequest = 0;
   #failure: SoamError | undefined;
-  /** The requests that a sound server answers at once, which a get is not. */
+  /** The requests that a sound server answers at once, which a get is only once its object has been found. */
   readonly #owed = { requests: 0, bytes: 0 };
 
   static async open(address: Address, tls: TlsSettings, wait: WaitOptions): Promise<Storage> {
@@ -147,6 +147,7 @@ export class Storage {
     request.onSize = (bytes) => {
       isFound = true;
       clearTimeout(doubt);
+      if (bytes > 0) this.#owing(0, request.promise).catch(ignore);
       onSize?.(bytes);
     };
     return found.promise;

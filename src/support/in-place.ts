@@ -21,7 +21,8 @@ const sizeOf = (parts: Uint8Array[]): number => parts.reduce((sum, { length }) =
 export function joinParts(parts: Uint8Array[]): { bytes: Buffer; release?(): void } {
   for (const [index, part] of parts.entries()) {
     if (part.length < LEAST_BYTES || !vacant.has(part)) continue;
-    const [start, size] = [part.byteOffset - sizeOf(parts.slice(0, index)), sizeOf(parts)];
+    const start = part.byteOffset - sizeOf(parts.slice(0, index));
+    const size = sizeOf(parts);
     if (start < 0 || start + size > part.buffer.byteLength) continue;
     vacant.delete(part);
     const bytes = Buffer.from(part.buffer, start, size);

@@ -133,18 +133,3 @@ export async function listOpenSessions(
     return { id: cells[0] as string, running: figure("RUN"), pending: figure("PEND"), done: figure("DONE") };
   });
 }
-
-/** The grid's ids of a session's running tasks. `most` is how many tasks the session has. */
-export async function listRunningTasks(
-  commands: Commands,
-  application: string,
-  sessionId: string,
-  most: number,
-): Promise<string[]> {
-  const args = ["task", `${application}:${sessionId}`, "-s", "running", "-n", String(most)];
-  const view = await commands.attempt("soamview", args);
-  if (view.status === 0 && /^\s*TASK\s/m.test(view.stdout))
-    return view.stdout.match(/(?<=^ *)\d+(?= )/gm) ?? [];
-  if (/^\s*No\b.*\btask/im.test(`${view.stdout}\n${view.stderr}`)) return [];
-  throw commands.failure("soamview", args, view);
-}

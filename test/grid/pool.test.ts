@@ -294,6 +294,19 @@ describe("map", () => {
     expect(await pool.call("context", [])).toBe("kept");
   });
 
+  it("frees a call that is pending behind aborted ones", async () => {
+    const pool = await open();
+    const gate = await openGate();
+    const controller = new AbortController();
+    const aborted = rejection(
+      pool.map("held", Array(4).fill({ port: gate.port }), { signal: controller.signal }),
+    );
+    await gate.several(4);
+    const behind = pool.call("add", [1, 2]);
+    controller.abort();
+    expect([await behind, (await aborted).code, gate.arrivals()]).toEqual([3, "ABORTED", 4]);
+  });
+
   it("never mixes two deploys in one map, and rejects once the application has gone", async () => {
     const deploy = (value, ...flags) =>
       grid.json([
@@ -533,6 +546,17 @@ describe("soam-bridge run", () => {
       status: 1,
       stdout: "partial\n",
     });
+  });
+
+  it("fails, and does not run the program again, when its session is killed", async () => {
+    const gate = await openGate();
+    const running = run("All", "--", process.execPath, "-e", lingering(gate));
+    await gate.next();
+    await grid.command("soamcontrol", "session", "kill", "All");
+    expect([soleError(await running), gate.arrivals()]).toEqual([
+      expect.stringMatching(/Session \d+ failed/),
+      1,
+    ]);
   });
 
   it("ends the program on Ctrl-C", async () => {

@@ -55,6 +55,7 @@ async function open() {
     ...AS_POOL,
     application: "Runner",
     observers: [],
+    view: { list: async () => undefined },
     readCredentials: async () => ({}),
     createSession: async () => ({ session, runner, options: {} }),
     answer: ({ job }, { ran, error }) => (ran ? job.resolve(ran) : job.reject(error)),
@@ -66,7 +67,7 @@ async function open() {
   const runOne = async (inputs, kind = "scaler") => {
     const job = deferred();
     const work = { settings: { kind }, calls: [inputs] };
-    dispatcher.submit({ id: randomUUID(), owner: "test", priority: 0, bytes: 0, work, job });
+    dispatcher.submit({ id: randomUUID(), owner: "test", priority: 0, work, job });
     const { results, ...origin } = await job.promise;
     return { ...origin, ...results[0] };
   };

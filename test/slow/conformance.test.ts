@@ -48,7 +48,7 @@ const BREAKAGES = {
   "view-profile": ["partial-profile", /lacks or changes:\n- .*Control/],
   "view-applications": ["no-consumer-column", /found \[ true, false \]/],
   "view-sessions": ["other-session-states", /closed session counts as open/],
-  "view-running-tasks": ["renumbered-tasks", /found \[ '92' \]/],
+  "view-task-states": ["renumbered-tasks", /found .*pending: \[ '92' \]/],
   "view-packages": ["numbered-packages", /not seen/],
   "egosh-consumers": ["no-consumer-paths", /lacks the consumer's path/],
   "egosh-groups": ["other-group-layout", /no usable host/],

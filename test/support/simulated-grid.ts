@@ -8,7 +8,6 @@ import { Tally } from "../../src/observe/tally.js";
 export const SECOND = 1000;
 export const HOUR = 3600 * SECOND;
 export const MIB = 2 ** 20;
-const SMALL_BYTES = 128 * 1024;
 
 /** The core reads only the length of an input or an output. */
 const bytesOf = (length) => ({ length });
@@ -22,10 +21,10 @@ export const AS_BRIDGE = {
   hasStore: true,
   inputTimeoutMs: 60 * SECOND,
   stallTimeoutMs: 60 * SECOND,
-  canList: true,
   keepsSession: true,
   reconnectTimeoutMs: Number.POSITIVE_INFINITY,
   maxRefusals: Number.POSITIVE_INFINITY,
+  maxLostSessions: 10,
   random: () => 0.5,
 };
 
@@ -35,7 +34,6 @@ export const AS_POOL = {
   maxTasks: 1_000_000,
   hasStore: false,
   stallTimeoutMs: Number.POSITIVE_INFINITY,
-  canList: false,
   keepsSession: false,
   reconnectTimeoutMs: 300 * SECOND,
   maxRefusals: 10,
@@ -117,14 +115,13 @@ export class Simulation {
   /** `job` may have `runMs`, `inputBytes`, `shared` (an input's id), `resultBytes`, `raises`, `error` and `isRefused`. */
   submit(id, { owner = "client", priority = 0, ...job } = {}) {
     const work = this.settings.hasStore ? undefined : workOf(id, job);
-    const bytes = work ? (job.inputBytes ?? 1) : SMALL_BYTES;
     const submission = {
       id,
       owner,
       label: undefined,
       priority,
       needs: { cores: 1, gpus: 0 },
-      bytes,
+      inputCount: 1,
       work,
       job,
     };
@@ -238,19 +235,20 @@ export class Simulation {
       else this.after(1, () => sampled(undefined));
     } else if (type === "list")
       this.#onGrid(() => {
-        const running = [...grid.running.values()].flatMap((task) => (task.lane === lane ? task.gridId : []));
-        this.handle({ type: "listed", lane, running: grid.hasSoamview ? running : undefined });
+        const idsOf = (tasks) => [...tasks].flatMap((task) => (task.lane === lane ? task.gridId : []));
+        const lists = { running: idsOf(grid.running.values()), pending: idsOf(grid.pending) };
+        this.handle({ type: "listed", lane, lists: grid.hasSoamview ? lists : undefined });
       });
     else throw new Error(`Unknown effect ${type}.`);
   }
 
-  #fetch({ ticket, whole }) {
+  #fetch({ ticket, limits: { whole, maxBytes } }) {
     const { id, job } = ticket.task;
     const { inputBytes = 1, shared } = job;
     const bytes = this.store.cached.has(shared) ? 0 : inputBytes;
     let result = { status: "fetched", work: workOf(id, job), bytes };
     if (this.store.missing.has(id)) result = { status: "missing", inputId: "ab12" };
-    else if (bytes > SMALL_BYTES && !whole) result = { status: "large" };
+    else if (bytes > maxBytes && !whole) result = { status: "large" };
     else if (shared) this.store.cached.add(shared);
     this.handle({ type: "fetched", ticket, result });
   }

@@ -11,7 +11,7 @@ const MIB = 2 ** 20;
 
 function after(itemMs, itemBytes) {
   const pacing = new Pacing();
-  pacing.onBatchEnded(1, itemMs, itemBytes);
+  pacing.onBatchEnded("instance", 1, itemMs, itemBytes);
   return pacing;
 }
 
@@ -93,6 +93,27 @@ describe("a stream", () => {
     }
     await stream.return();
   });
+
+  it.each([
+    [4, 8],
+    [100, 200],
+  ])(
+    "with large results from %i instances, keeps %i tasks on the grid, however long it waits",
+    async (instances, most) => {
+      const output = Buffer.alloc(8 * MIB);
+      let sent = 0;
+      const stream = streamOf(() => {
+        const instance = sent++ % instances;
+        return sent > 300
+          ? new Promise(() => {})
+          : Promise.resolve({ results: [{ output }], instance, runMs: 1 });
+      });
+      for (let read = 0; read < 300; read++) await stream.next();
+      stream.next().catch(() => {});
+      await vi.advanceTimersByTimeAsync(60_000);
+      expect(sent - 300).toBe(most);
+    },
+  );
 
   it("fills a large grid within seconds, while its reader waits for long tasks", async () => {
     let sent = 0;

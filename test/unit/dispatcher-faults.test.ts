@@ -266,7 +266,8 @@ describe("The link to the scheduler or to storage is cut", () => {
 
 describe("The scheduler restarts", () => {
   it.each([2, 3])("frees the slots of tasks that nobody claims, with a limit of %i", (limit) => {
-    const sim = new Simulation({ limit, slots: 2, canList: false });
+    const sim = new Simulation({ limit, slots: 2 });
+    sim.grid.hasSoamview = false;
     for (const id of ["old0", "old1"]) sim.submit(id, LONG);
     sim.run(60 * SECOND);
     sim.handle({ type: "hand-back" });

@@ -78,7 +78,7 @@ function simulate(seed, defaults, transitions) {
       {},
       {},
       {},
-      { inputBytes: 24 * MIB },
+      { inputBytes: pick([MIB, 24 * MIB]) },
       { inputBytes: LARGEST_INPUT, shared: "market" },
     ]);
     const ending = pick([
@@ -144,8 +144,7 @@ function simulate(seed, defaults, transitions) {
   Object.assign(sim.grid, { sickSlots: 0, refusal: undefined, refusesSends: false, hasSoamview: true });
   sim.freeze(false);
   sim.suspend(false);
-  // With no list of running tasks, nothing can free one that is pending behind abandoned ones.
-  sim.resize(sim.settings.canList ? 2 : 12);
+  sim.resize(2);
   if (isAway) rejoin(0.5);
   if (hasStore) sim.handle({ type: "drain", isDraining: false });
   for (const [id, { runMs }] of [...owed]) if (runMs === FOR_EVER && owed.has(id)) cancel(id, "cancel");

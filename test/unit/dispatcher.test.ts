@@ -162,6 +162,16 @@ describe("a cancel", () => {
     },
   );
 
+  it("keeps a lane whose wanted task has finished, while its result is still on the way", () => {
+    const sim = new Simulation();
+    for (const id of ["unwanted", "wanted"]) sim.submit(id, LONG);
+    sim.run(5 * SECOND);
+    sim.cancel("unwanted");
+    sim.grid.running.delete(1);
+    sim.run(10 * SECOND);
+    expect([sim.starts, sim.requests.list > 0]).toEqual([["unwanted", "wanted"], true]);
+  });
+
   it("keeps a bounded number of sessions", () => {
     const sim = new Simulation({ limit: 100, slots: 100 });
     for (const round of names("", 20)) {
@@ -285,6 +295,13 @@ describe("memory", () => {
     expect(sim.tally.totals.resent).toBe(0);
   });
 
+  it("takes inputs of a middling size at the first fetch, once it has met one", () => {
+    const sim = new Simulation();
+    for (const id of names("t", 100)) sim.submit(id, { inputBytes: MIB });
+    sim.run(SECOND);
+    expect([sim.answers.length, sim.requests.fetch]).toEqual([100, 104]);
+  });
+
   it("starts nothing while large results wait for a slow store", () => {
     const sim = new Simulation({ limit: 4 });
     sim.store.putMs = 10 * SECOND;
@@ -342,6 +359,15 @@ describe("for a Pool", () => {
     sim.abortSessions();
     sim.run(100);
     expect(sim.answered).toEqual(["a=SESSION_FAILED"]);
+  });
+
+  it("runs nothing again if it may lose only one session", () => {
+    const sim = new Simulation({ maxLostSessions: 1 }, AS_POOL);
+    sim.submit("a", LONG);
+    sim.run(SECOND);
+    sim.abortSessions();
+    sim.run(SECOND);
+    expect([sim.starts, sim.answers[0].result.error.message]).toEqual([["a"], "It was aborted."]);
   });
 
   it("fails a task that no host can start", () => {

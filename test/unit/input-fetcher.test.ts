@@ -1,11 +1,13 @@
 // The store here is made up. Its objects have a length and no content, and their names give that length in MiB.
+
 import { describe, expect, it } from "vitest";
-import { InputFetcher, SMALL_BYTES } from "../../src/bridge/input-fetcher.js";
+import { InputFetcher } from "../../src/bridge/input-fetcher.js";
+import { LEAST_FIRST_BYTES } from "../../src/dispatch/core/admission.js";
 
 const MIB = 2 ** 20;
 const CACHE_BYTES = 384 * MIB;
 
-function open(canLimit = true) {
+function open(canLimit = true, onHosts = new Set()) {
   const sent = [];
   const store = {
     canLimit,
@@ -25,14 +27,20 @@ function open(canLimit = true) {
   const attempt = (names, whole) =>
     fetcher.fetch(
       names.map((name) => Buffer.from(name)),
-      { whole, cacheBytes: CACHE_BYTES, isWanted: () => true },
+      {
+        whole,
+        maxBytes: LEAST_FIRST_BYTES,
+        isOnHosts: (id) => onHosts.has(id),
+        cacheBytes: CACHE_BYTES,
+        isWanted: () => true,
+      },
     );
   /** As the dispatcher does it. */
   const fetch = async (...names) => {
     const first = await attempt(names, false);
     return first.status === "large" ? attempt(names, true) : first;
   };
-  const large = () => sent.flatMap(([name, length]) => (length > SMALL_BYTES + 1 ? name : []));
+  const large = () => sent.flatMap(([name, length]) => (length > LEAST_FIRST_BYTES + 1 ? name : []));
   return { fetcher, attempt, fetch, sent, large };
 }
 
@@ -65,6 +73,28 @@ describe.each([true, false])("where the store can limit a fetch: %s", (canLimit)
       await expect(fetch(...names)).rejects.toMatchObject({ code: "LIMIT_EXCEEDED" });
       expect(large().length).toBeLessThanOrEqual(7 + task);
     }
+  });
+
+  it("does not fetch again what the hosts have, when two clients' inputs do not both fit", async () => {
+    const onHosts = new Set();
+    const { fetch, large } = open(canLimit, onHosts);
+    const carried = [];
+    for (const name of ["200a", "200b", "200a", "200b", "200a"]) {
+      const [{ id, bytes }] = (await fetch(name)).inputs;
+      onHosts.add(id);
+      carried.push(bytes !== undefined);
+    }
+    expect([large(), carried]).toEqual([
+      ["200a", "200b"],
+      [true, true, false, true, false],
+    ]);
+  });
+
+  it("only measures inputs that look too many, and fetches them again if they do fit", async () => {
+    const { fetch, large } = open(canLimit);
+    const names = ["300a", "300b", "1c", "1d"];
+    expect((await fetch(...names)).inputs.map(({ bytes }) => bytes.length / MIB)).toEqual([300, 300, 1, 1]);
+    expect(large()).toEqual([...names, "300b"]);
   });
 
   it("says which input is missing", async () => {

@@ -57,6 +57,8 @@ export function addRun(program: Command): void {
         ...credentials,
         serviceName: flags.service,
         name: "soam-bridge run",
+        // Whoever kills its session means to stop the program.
+        reconnectTimeoutMs: 0,
         signal,
       });
       try {

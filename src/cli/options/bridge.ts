@@ -149,7 +149,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     .addOption(sizeFromOption())
     .option("--share-inputs", "load each argument once in each interpreter; tasks must then not change it")
     .addOption(
-      new Option("--memory-budget <size>", "the most that the bridge holds of tasks' inputs and results")
+      new Option("--memory-budget <size>", "the budget for tasks' inputs and results in the bridge's memory")
         .argParser(mebibytes)
         .default(DEFAULT_BUDGET_BYTES / 2 ** 20, `${DEFAULT_BUDGET_BYTES / 2 ** 20}M`),
     )

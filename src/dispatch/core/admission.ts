@@ -6,11 +6,14 @@ import { BUDGET_SHARES } from "./settings.js";
 import type { CoreState } from "./state.js";
 import { roomFor } from "./steering.js";
 import type { FetchResult } from "./stimuli.js";
-import { isValid, type Task, type Ticket } from "./task.js";
+import { isValid, sizeOfWork, type Task, type Ticket } from "./task.js";
 
 /** Past this many tasks that wait for an input, no more start. */
 export const MAX_AWAITING_INPUT = 10_000;
 const LOOK_AGAIN_MS = 1000;
+/** The range of what a first fetch may take of each input. It follows the sizes of recent ones. */
+export const LEAST_FIRST_BYTES = 128 * 1024;
+const MOST_FIRST_BYTES = 4 * 2 ** 20;
 
 /** Takes tasks from the queue to the grid, as fast as slots and memory allow. */
 export class Admission<Job> {
@@ -22,6 +25,7 @@ export class Admission<Job> {
   readonly #maxInTransit: number;
   /** A large input's size is unknown until it comes, so only one task at a time may fetch such. */
   #wholeFetch: Ticket<Job> | undefined;
+  #firstBytes = LEAST_FIRST_BYTES;
 
   constructor(
     state: CoreState<Job>,
@@ -45,7 +49,7 @@ export class Admission<Job> {
     if (large.size > 0 && table.heldBytes < this.#maxInTransit && !this.#isFetchingWhole)
       this.#wholeFetch = this.#fetch(first(large), true);
     for (let task = table.queue.next; task && this.#hasRoomFor(task); task = table.queue.next) {
-      if (task.work) this.#makeReady(task, task.bytes);
+      if (task.work) this.#makeReady(task, sizeOfWork(task.work));
       else this.#fetch(task, false);
       this.#sendReady();
     }
@@ -56,6 +60,10 @@ export class Admission<Job> {
     if (fetched.status === "fetched") {
       task.work = fetched.work;
       task.missingSince = undefined;
+      // For inputs that are large anyway, a larger first fetch would only be wasted.
+      const wanted = (2 * fetched.bytes) / task.inputCount;
+      const suited = wanted <= 2 * MOST_FIRST_BYTES ? Math.min(wanted, MOST_FIRST_BYTES) : 0;
+      this.#firstBytes = Math.ceil(Math.max(suited, this.#firstBytes / 2, LEAST_FIRST_BYTES));
       this.#makeReady(task, fetched.bytes);
     } else if (fetched.status === "large") table.move(task, "awaiting-memory");
     else if (fetched.status === "failed") results.fail(task, fetched.error);
@@ -103,13 +111,19 @@ export class Admission<Job> {
   #fetch(task: Task<Job>, whole: boolean): Ticket<Job> {
     const { settings, step, table, results } = this.#state;
     table.move(task, "fetching");
-    table.hold(task, task.bytes);
+    table.hold(task, task.inputCount * this.#firstBytes);
     const cacheBytes = Math.min(
       settings.budgetBytes * BUDGET_SHARES.cachedInputs,
       settings.budgetBytes - this.#maxInTransit - results.recent.calculatedSize,
     );
     const ticket = table.newTicket(task);
-    step.emit({ type: "fetch", ticket, whole, cacheBytes });
+    const policy = task.miss ? undefined : this.#lanes.open?.policy;
+    const isOnHosts = (id: string): boolean => policy?.hasSent(id) ?? false;
+    step.emit({
+      type: "fetch",
+      ticket,
+      limits: { maxBytes: this.#firstBytes, whole, cacheBytes, isOnHosts },
+    });
     return ticket;
   }
 

@@ -6,8 +6,6 @@ import type { Lane } from "./lane.js";
 import type { CoreState } from "./state.js";
 import type { Attempt, Task, Work } from "./task.js";
 
-/** A task that has been on the grid each time that its session ended may be the cause. */
-export const MAX_LOST_SESSIONS = 10;
 export const MAX_KEPT_ATTEMPTS = 16;
 
 /** Sends tasks to the grid, and decides what each reply means. Only a fault of a task's own fails it. */
@@ -100,13 +98,14 @@ export class Attempts<Job> {
 
   /** Takes every task off a lane that is about to be closed. With a `fault`, each may have been its cause. */
   evict(lane: Lane, fault?: unknown): void {
-    const { table, results } = this.#state;
+    const { settings, table, results } = this.#state;
     // Each goes to the front of the queue, so the last goes first.
     for (const task of table.inLane(lane).reverse()) {
-      if (fault === undefined || task.state !== "sent" || ++task.lostSessions < MAX_LOST_SESSIONS)
+      if (fault === undefined || task.state !== "sent" || ++task.lostSessions < settings.maxLostSessions)
         this.#putBack(task, true);
       else {
-        const message = `The task's session ended ${MAX_LOST_SESSIONS} times. ${messageOf(fault)}`;
+        const often = task.lostSessions > 1 ? `The task's session ended ${task.lostSessions} times. ` : "";
+        const message = often + messageOf(fault);
         results.fail(task, new SoamError("SESSION_FAILED", message, { cause: fault }));
       }
     }

@@ -10,11 +10,13 @@ export class Concurrency {
   limit: number;
   /** Undefined if the limit is fixed. */
   #steering: Steering | undefined;
+  readonly #firstLimit: number;
   #sampleAt = 0;
   #ceiling = Number.POSITIVE_INFINITY;
 
   constructor(limit: number, steers: boolean) {
     this.limit = limit;
+    this.#firstLimit = limit;
     if (steers) this.#steering = new Steering(limit, 0);
   }
 
@@ -25,7 +27,7 @@ export class Concurrency {
 
   /** What was learnt of an earlier session's round trips may not hold. */
   restart(now: number): void {
-    this.#steering &&= new Steering(this.limit, now, this.slots);
+    this.#steering &&= new Steering(this.limit, now, this.#firstLimit);
   }
 
   onCompletion({ sentAt, inFlight }: Attempt, runMs: number, now: number): void {

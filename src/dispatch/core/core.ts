@@ -146,7 +146,7 @@ export class Core<Job> {
     const lane = this.lanes.all.get(stimulus.lane);
     if (!lane) return;
     if (stimulus.type === "lane-lost") this.#lose(lane, stimulus.reason);
-    else if (stimulus.type === "listed") this.#retirement.onListed(lane, stimulus.running);
+    else if (stimulus.type === "listed") this.#retirement.onListed(lane, stimulus.lists);
     else if (stimulus.type === "lane-refused") {
       this.lanes.onRefused(lane, stimulus.error);
       if (!this.lanes.isHopeless) return;

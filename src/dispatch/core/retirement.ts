@@ -1,3 +1,4 @@
+import type { TaskLists } from "../../symphony/tasks.js";
 import type { Attempts } from "./attempts.js";
 import type { Lane } from "./lane.js";
 import type { Lanes } from "./lanes.js";
@@ -28,16 +29,15 @@ export class Retirement<Job> {
   }
 
   /**
-   * A task that is sent behind unwanted ones keeps their lane from being closed, and only a list of the running
-   * tasks could then free it. Without one the lane is retired early, though not again and again while it is busy.
+   * A task that is sent behind unwanted ones keeps their lane from being closed, and only `soamview` could then
+   * free it. Unless that is known to work, the lane is retired early, though not again and again while it is busy.
    */
   beforeSend(): void {
-    const { settings, step, watch } = this.#state;
+    const { step, watch } = this.#state;
     const lane = this.#lanes.open;
     if (!lane || lane.counts.unclaimed + lane.counts.abandoned === 0) return;
     const isCheap = lane.wanted === 0 || step.now - lane.openedAt >= ABANDON_GRACE_MS;
-    const canList = settings.canList && watch.hasSamples;
-    if (lane.counts.unclaimed > 0 || (isCheap && !canList)) this.#lanes.retire(lane);
+    if (lane.counts.unclaimed > 0 || (isCheap && !watch.hasSamples)) this.#lanes.retire(lane);
   }
 
   /** Closes retired lanes that hold nothing wanted, and asks about those that hold both kinds. */
@@ -52,26 +52,28 @@ export class Retirement<Job> {
   }
 
   /**
-   * Wanted tasks may be pending behind abandoned ones, for as long as those run. If the grid names only
-   * abandoned tasks as running, closing the lane loses no work. Order proves nothing: a reclaim changes it.
+   * Wanted tasks may be pending behind abandoned ones, for as long as those run. If the grid says that they are
+   * all pending, closing the lane loses no work. Order proves nothing, since a reclaim changes it.
    */
-  onListed(lane: Lane, running: string[] | undefined): void {
+  onListed(lane: Lane, lists: TaskLists | undefined): void {
     lane.listing.isAnswered = true;
-    if (!running?.length || lane.state !== "retired" || lane.changedAt >= lane.listing.askedAt) return;
-    const abandoned = new Set(
-      this.#state.table
-        .inLane(lane)
-        .flatMap(({ state, attempts }) => (state === "abandoned" ? attempts.at(-1)?.gridTaskId : [])),
-    );
-    if (running.every((id) => abandoned.has(id))) this.#close(lane);
+    // With none running, a pending task may be about to start.
+    if (!lists?.running.length || lane.state !== "retired" || lane.changedAt >= lane.listing.askedAt) return;
+    const pending = new Set<unknown>(lists.pending);
+    const running = new Set<unknown>(lists.running);
+    const canEnd = ({ state, attempts }: Task<Job>): boolean => {
+      const id = attempts.at(-1)?.gridTaskId;
+      return state === "abandoned" || (pending.has(id) && !running.has(id));
+    };
+    if (this.#state.table.inLane(lane).every(canEnd)) this.#close(lane);
   }
 
   #listIfDue(lane: Lane): void {
-    const { settings, step } = this.#state;
+    const { step } = this.#state;
     const { askedAt, isAnswered } = lane.listing;
     // The longer that nothing has changed, the less often.
     const everyMs = Math.min(Math.max(askedAt - lane.changedAt, FIRST_LISTING_MS), SLOWEST_LISTING_MS);
-    if (!settings.canList || !isAnswered || step.now - Math.max(askedAt, lane.changedAt) < everyMs) return;
+    if (!isAnswered || step.now - Math.max(askedAt, lane.changedAt) < everyMs) return;
     lane.listing = { askedAt: step.now, isAnswered: false };
     const most = lane.wanted + lane.counts.abandoned;
     step.emit({ type: "list", lane: lane.id, sessionId: lane.sessionId, most });

@@ -16,19 +16,20 @@ export interface CoreSettings {
   inputTimeoutMs: number;
   /** How long the grid may run nothing, or say nothing, before it counts as stalled. `Infinity` asks it nothing. */
   stallTimeoutMs: number;
-  /** Whether the grid can be asked which tasks are running. */
-  canList: boolean;
   /** Whether it keeps trying for a session, also while no task needs one. If so, no task fails for want of one. */
   keepsSession: boolean;
   /** Waiting tasks fail once no session could be opened for this long. */
   reconnectTimeoutMs: number;
   /** A task fails once hosts that cannot start it have turned it away this often. */
   maxRefusals: number;
+  /** A task fails once its session has ended under it this often, since it may be the cause. */
+  maxLostSessions: number;
   /** From 0 up to 1. It spreads out the retries of several processes. */
   random(): number;
 }
 
 export const DEFAULT_BUDGET_BYTES = 512 * 2 ** 20;
+export const MAX_LOST_SESSIONS = 10;
 
 /** How often the core must be told the time. */
 export const TICK_MS = 250;

@@ -22,8 +22,8 @@ export class StallWatch {
   progressAt = 0;
   /** When a host last turned a task away, and why. */
   refusal: { at: number; reason: string } | undefined;
-  /** False if the last sample could not be had. */
-  hasSamples = true;
+  /** False if the last sample could not be had, or none is ever taken. */
+  hasSamples: boolean;
   readonly #timeoutMs: number;
   /** When the grid last gave any sign of life. */
   #heardAt = 0;
@@ -37,6 +37,7 @@ export class StallWatch {
 
   constructor(timeoutMs: number) {
     this.#timeoutMs = timeoutMs;
+    this.hasSamples = Number.isFinite(timeoutMs);
   }
 
   onFirstSent(now: number): void {

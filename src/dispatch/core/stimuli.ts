@@ -1,10 +1,22 @@
 // The core's two vocabularies: what happens to it, and what it asks its driver to do.
+
 import type { SoamError } from "../../errors.js";
 import type { RunRequest } from "../../protocol/envelope.js";
+import type { TaskLists } from "../../symphony/tasks.js";
 import type { DispatchEvent } from "../events.js";
 import type { OpenedReply } from "../replies.js";
 import type { Sample } from "./steering.js";
 import type { Result, Submission, Task, Ticket, Work } from "./task.js";
+
+export interface FetchLimits {
+  /** An input over this size is large. Unless the fetch is `whole`, take no more of one, and give up. */
+  maxBytes: number;
+  whole: boolean;
+  /** The most to keep of inputs that later tasks may share. */
+  cacheBytes: number;
+  /** Whether the input has been sent before, so that it need not be fetched unless an instance lacks it. */
+  isOnHosts(id: string): boolean;
+}
 
 export type FetchResult =
   /** `bytes` is how much of it was not in memory already. */
@@ -44,14 +56,13 @@ export type Stimulus<Job> =
   | { type: "lane-lost"; lane: number; reason: unknown }
   /** `ceiling` is the most that the limit may be. */
   | { type: "sampled"; sample: Sample | undefined; ceiling: number }
-  /** The grid's ids of the lane's running tasks, if it would say. */
-  | { type: "listed"; lane: number; running: string[] | undefined }
+  /** Undefined if the grid would not say. */
+  | { type: "listed"; lane: number; lists: TaskLists | undefined }
   | { type: "pong" }
   | { type: "tick" };
 
 export type Effect<Job> =
-  /** Unless `whole`, give up on a large input. Keep at most `cacheBytes` of inputs for later tasks. */
-  | { type: "fetch"; ticket: Ticket<Job>; whole: boolean; cacheBytes: number }
+  | { type: "fetch"; ticket: Ticket<Job>; limits: FetchLimits }
   | { type: "send"; ticket: Ticket<Job>; lane: number; request: RunRequest; blobs: Uint8Array[] }
   /** The grid refused this task. Find out whether it takes another. */
   | { type: "test-lane"; ticket: Ticket<Job>; lane: number; error: SoamError }

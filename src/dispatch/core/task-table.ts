@@ -54,7 +54,17 @@ export class TaskTable<Job> {
   }
 
   /** Move it on at once, since no task stays `new`. */
-  add({ id, owner, label, priority, needs, bytes, work, waitedMs = 0, job }: Submission<Job>): Task<Job> {
+  add({
+    id,
+    owner,
+    label,
+    priority,
+    needs,
+    inputCount,
+    work,
+    waitedMs = 0,
+    job,
+  }: Submission<Job>): Task<Job> {
     const { now } = this.#step;
     const task: Task<Job> = {
       id,
@@ -62,7 +72,7 @@ export class TaskTable<Job> {
       label,
       priority,
       needs,
-      bytes,
+      inputCount,
       work,
       job,
       state: "new",

@@ -61,8 +61,8 @@ export interface Submission<Job = unknown> {
   /** The higher starts first. */
   priority: number;
   needs: Needs;
-  /** The size of `work`. If that must be fetched, the most that a first fetch may bring. */
-  bytes: number;
+  /** How many inputs may have to be fetched for it. */
+  inputCount: number;
   /** Undefined if it must be fetched from the store, as it then is for each attempt. */
   work: Work | undefined;
   /** How long ago it first came, if it was released and has come back. */
@@ -123,6 +123,12 @@ export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs"> {
   ticket: Ticket<Job> | undefined;
   lane: Lane | undefined;
   result: Result | undefined;
+}
+
+export function sizeOfWork({ calls }: Work): number {
+  let bytes = 0;
+  for (const inputs of calls) for (const input of inputs) bytes += input.bytes?.length ?? 0;
+  return bytes;
 }
 
 export function sizeOfResult({ ran }: Result): number {

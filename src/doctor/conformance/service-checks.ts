@@ -1,10 +1,12 @@
 // Assumptions about the service API, and about what a profile and a package do to an instance.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode, messageOf } from "../../errors.js";
 import type { Session } from "../../soam/session.js";
 import { ignore } from "../../support/waits.js";
-import { listRunningTasks, viewApplication } from "../../symphony/applications.js";
+import { viewApplication } from "../../symphony/applications.js";
 import { listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
+import { listTasks } from "../../symphony/tasks.js";
 import {
   ask,
   bytesOf,
@@ -100,18 +102,21 @@ export const SERVICE_CHECKS: Check[] = [
     },
   },
   {
-    id: "view-running-tasks",
+    id: "view-task-states",
     assumption:
-      "soamview task APP:SESSION -s running lists the running tasks alone, by the ids that the API gives.",
+      "soamview task APP:SESSION -s pending, and -s running, list those tasks by the ids that the API gives.",
     needs: [...needs, "view-sessions"],
     async run(context) {
       const session = await context.session({ type: SESSION_TYPES.plain });
+      const listed = () => listTasks(context.commands, context.settings.application, session.id, 2);
       await describe(session);
-      const hold: ServiceRequest = { op: "hold", ms: HOLD_MS, onInterrupt: "return" };
-      const id = await (await session.sendTaskInput(requestMessage(hold))).waitForSubmissionComplete();
+      await context.control("suspend", session);
+      const hold = requestMessage({ op: "hold", ms: HOLD_MS, onInterrupt: "return" });
+      const id = await (await session.sendTaskInput(hold)).waitForSubmissionComplete();
+      confirmEqual("The lists before it starts", await listed(), { running: [], pending: [id] });
+      await context.control("resume", session);
       await context.untilRunning(session, 1);
-      const listed = await listRunningTasks(context.commands, context.settings.application, session.id, 2);
-      confirmEqual("The list", listed, [id]);
+      confirmEqual("The lists while it runs", await listed(), { running: [id], pending: [] });
     },
   },
   {
