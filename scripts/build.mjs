@@ -1,4 +1,4 @@
-// Compiles src/ into dist/, and bundles what runs on compute hosts.
+// Compiles src/ into dist/, and bundles the command line and what runs on compute hosts.
 import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
@@ -40,39 +40,63 @@ rmSync("dist", { recursive: true, force: true });
 run(process.execPath, "node_modules/typescript/bin/tsc");
 
 const { build } = await import("esbuild");
-const { metafile } = await build({
+
+/** Writes a bundle into a folder, with the licence of each package that is in it. */
+async function bundle(outdir, options) {
+  const { metafile } = await build({
+    outdir,
+    bundle: true,
+    splitting: true,
+    platform: "node",
+    target: "node20",
+    format: "esm",
+    // The pure JavaScript build: the other one looks for an optional native addon.
+    alias: { msgpackr: "./node_modules/msgpackr/index.js" },
+    keepNames: true,
+    metafile: true,
+    logLevel: "warning",
+    ...options,
+  });
+  const bundled = new Set(
+    Object.keys(metafile.inputs).flatMap(
+      (file) => /^(.*\/)?node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? [],
+    ),
+  );
+  const licences = [".", ...[...bundled].sort()].map((folder) => {
+    const { name, license } = JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
+    const file = readdirSync(folder).find((each) => /^licen[cs]e/i.test(each));
+    const text = file
+      ? readFileSync(join(folder, file), "utf8")
+      : `It declares ${license}, and has no licence file.\n`;
+    return `== ${name} ==\n\n${text}`;
+  });
+  writeFileSync(join(outdir, "LICENSES.txt"), licences.join("\n"));
+}
+
+// Its chunks let a package hold the SDK once, for the runner and for users' code.
+await bundle("dist/bundle", {
   entryPoints: {
     runner: "dist/host/main.js",
     "js-executor": "dist/host/js-interpreter-main.js",
     conformance: "dist/doctor/conformance/service-main.js",
     "soam-bridge-sdk/index": "dist/index.js",
   },
-  // So that a package holds the SDK once, for the runner and for users' code.
-  splitting: true,
   chunkNames: "soam-bridge-sdk/[name]-[hash]",
-  outdir: "dist/bundle",
   outExtension: { ".js": ".mjs" },
-  bundle: true,
-  platform: "node",
-  target: "node20",
-  format: "esm",
   external: ["koffi"],
-  // The pure JavaScript build: the other one looks for an optional native addon.
-  alias: { msgpackr: "./node_modules/msgpackr/index.js" },
-  keepNames: true,
-  metafile: true,
-  logLevel: "warning",
 });
 
-const bundled = new Set(
-  Object.keys(metafile.inputs).flatMap((file) => /^node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? []),
-);
-const licences = [".", ...[...bundled].sort()].map((folder) => {
-  const { name } = JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
-  const file = readdirSync(folder).find((each) => /^licen[cs]e/i.test(each));
-  return `== ${name} ==\n\n${readFileSync(join(folder, file), "utf8")}`;
+// A command starts in half the time when it need not find and read hundreds of modules.
+// The folder is as deep as dist/support, since `shipped` finds the package's root from its own place.
+await bundle("dist/command", {
+  entryPoints: ["dist/cli/main.js"],
+  // These look for binaries of their own.
+  external: ["esbuild", "koffi", "ws", "zeromq"],
+  // For the CommonJS packages in it.
+  banner: {
+    js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
+  },
 });
-writeFileSync("dist/bundle/LICENSES.txt", licences.join("\n"));
 
 mkdirSync(".cache", { recursive: true });
 writeFileSync(RECORD, digestOfBuild());
