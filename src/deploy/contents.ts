@@ -76,7 +76,8 @@ export async function sdkFiles(shim: string): Promise<[string, Entry][]> {
     ...(await filesOf(
       dirname(createRequire(koffi).resolve(binary)),
       `node_modules/${binary}`,
-      /\.(js|json|node)$/,
+      // Symphony, and so the shim, needs glibc.
+      /^(?!musl).*\.(js|json|node)$/,
     )),
   ];
 }

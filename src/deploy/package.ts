@@ -60,7 +60,8 @@ export async function writePackage(
     {
       file: archive,
       cwd: tree,
-      gzip: true,
+      // Half the time of the usual level, for an archive about 2% larger.
+      gzip: { level: 4 },
       portable: true,
       mtime: FIXED_DATE,
       strict: true,
