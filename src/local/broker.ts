@@ -6,7 +6,7 @@ import { messageOf, SoamError } from "../errors.js";
 import type { Log } from "../support/log.js";
 import { deferred } from "../support/waits.js";
 import { ClientLink } from "./client-link.js";
-import type { CommandRequest } from "./commands/command.js";
+import type { CommandRequest, CommandResult } from "./commands/command.js";
 import { runCommand } from "./commands/index.js";
 import { Grid, type GridSettings } from "./grid.js";
 import { dial, Peer, socketAddress } from "./wire.js";
@@ -59,6 +59,7 @@ export class Broker {
         else peer.destroy();
       } else if (verb === "command")
         void this.#command(peer, JSON.parse(payload.toString()) as CommandRequest);
+      else if (verb === "run") void this.#run(peer, fields);
       else if (verb === "join") this.#join(peer, fields);
       else if (verb === "stop") this.#stopRequested.resolve();
       else {
@@ -81,9 +82,26 @@ export class Broker {
   }
 
   async #command(peer: Peer, request: CommandRequest): Promise<void> {
+    peer.send(["result"], Buffer.from(JSON.stringify(await this.#resultFor(peer, request))));
+  }
+
+  /** For command.cpp, which asks the user nothing. After a hang-up it leaves the command to command-main.ts. */
+  async #run(peer: Peer, [, cwd = "", host, name = "", ...args]: string[]): Promise<void> {
+    const result = await this.#resultFor(peer, {
+      name,
+      args,
+      cwd,
+      confirmed: false,
+      host: host || undefined,
+    });
+    if (result.question || result.prompts) peer.destroy();
+    else peer.send(["printed", result.status], Buffer.from(result.text));
+  }
+
+  #resultFor(peer: Peer, request: CommandRequest): Promise<CommandResult> {
     const gone = new AbortController();
     void peer.closed.then(() => gone.abort());
-    peer.send(["result"], Buffer.from(JSON.stringify(await runCommand(this.#grid, request, gone.signal))));
+    return runCommand(this.#grid, request, gone.signal);
   }
 }
 

@@ -1,4 +1,4 @@
-// What the local grid's soamview, soamreg and the rest run. The broker does their work.
+// The local grid's soamview, soamreg and the rest, where native/local-sdk/command.cpp cannot finish them.
 import { createInterface } from "node:readline";
 import { Writable } from "node:stream";
 import type { CommandResult } from "./commands/command.js";

@@ -14,6 +14,7 @@ import type { GridSettings } from "./grid.js";
 
 /** A shim loads only on an SDK of the name that it was built for. It changes only if soam.h breaks compiled code. */
 const SDK_NAME = "the local grid's SDK f0ee57c3";
+const COMMAND_PROGRAM = "local-command";
 const MARKER = ".soam-bridge-local";
 const HOST_LIST = "conf/vem_resource.conf";
 
@@ -69,7 +70,7 @@ export function gridEnvironmentScript(home: string): string {
   ].join("");
 }
 
-/** Returns the folder that holds libsoambase and symping's service. A release has them compiled already. */
+/** Returns the folder that holds libsoambase and the grid's programs. A release has them compiled already. */
 export async function buildLocalSdk(options: BuildOptions): Promise<string> {
   const [prebuilt, sdk] = [shipped("prebuilt/local-sdk"), shipped("native/local-sdk")];
   if (existsSync(prebuilt)) return prebuilt;
@@ -92,6 +93,7 @@ export async function buildLocalSdk(options: BuildOptions): Promise<string> {
           compile(folder, "base/service.cpp", "service.o"),
           compile(folder, "src/SoamSrc.cpp", "sdk.o"),
           compile(folder, "sympingservice.cpp", "symping.o"),
+          [join(sdk, "command.cpp"), "-o", join(folder, COMMAND_PROGRAM)],
         ],
         [
           [
@@ -141,10 +143,12 @@ export async function layOutHome(settings: GridSettings, built: string): Promise
   const plan = join(home, "kernel/conf/ConsumerTrees.xml");
   if (!existsSync(plan)) await copy(shipped("native/local-sdk/ConsumerTrees.xml"), plan, 0o644);
   await copy(join(built, "libsoambase.so"), library, 0o755);
-  await copy(join(built, "sympingservice"), join(bin, "sympingservice"), 0o755);
+  for (const name of ["sympingservice", COMMAND_PROGRAM])
+    await copy(join(built, name), join(bin, name), 0o755);
   await layOutEdition(settings);
   for (const name of COMMAND_NAMES.filter((each) => each !== "egosh" || edition !== "developer")) {
-    const words = [process.execPath, shipped("dist/local/command-main.js"), home, name].map(quoteForShell);
+    const inNode = [process.execPath, shipped("dist/local/command-main.js"), home, name];
+    const words = [join(bin, COMMAND_PROGRAM), ...inNode].map(quoteForShell);
     // Node reads those certificates as it starts, which can take longer than all else that a command does.
     const script = `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${words.join(" ")} "$@"\n`;
     await writeFile(join(bin, name), script, { mode: 0o755 });

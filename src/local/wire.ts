@@ -8,7 +8,7 @@
 //             and unasked: done|failed SESSION TASK [FAULT], aborted SESSION FAULT, closed SESSION
 //   instance  register TOKEN, then for each METHOD ... it is sent: return|failure|fatal CONTROL TEXT CODE
 //             and unasked: interrupt killed|suspended GRACE
-//   command   command (JSON)  ->  result (JSON)
+//   command   command (JSON)  ->  result (JSON); or run FOLDER HOST NAME ARGUMENT...  ->  printed STATUS (text)
 //   host      join NAME SLOTS  ->  joined, or refused TEXT; and unasked: removed
 import { closeSync, openSync } from "node:fs";
 import { connect, type Socket } from "node:net";

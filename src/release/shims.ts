@@ -24,7 +24,7 @@ export interface GivenShim {
 
 const DEFAULT_SYMPHONY = "7.3.2";
 const COPY_SDK =
-  'cd "$SOAM_HOME/$SOAM_VERSION/$BINARY_TYPE" && cp lib64/libsoambase.so bin/sympingservice "$0"';
+  'cd "$SOAM_HOME/$SOAM_VERSION/$BINARY_TYPE" && cp lib64/libsoambase.so bin/sympingservice bin/local-command "$0"';
 
 /** Refuses a shim that the grid which the release is for could not use. */
 export async function checkGivenShim(file: string, symphony: string | undefined): Promise<GivenShim> {
