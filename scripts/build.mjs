@@ -1,4 +1,5 @@
 // Compiles src/ into dist/, and bundles the command line and what runs on compute hosts.
+// It also checks the types, which takes most of its time. --unchecked, which is for installs, leaves that out.
 import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
@@ -34,12 +35,16 @@ function digestOfBuild() {
   return hash.digest("hex");
 }
 
-if (existsSync(RECORD) && readFileSync(RECORD, "utf8") === digestOfBuild()) process.exit(0);
+const kind = process.argv.includes("--unchecked") ? "unchecked" : "checked";
+const [builtDigest, builtKind] = existsSync(RECORD) ? readFileSync(RECORD, "utf8").split(" ") : [];
+if (builtDigest === digestOfBuild() && [kind, "checked"].includes(builtKind)) process.exit(0);
 
 rmSync("dist", { recursive: true, force: true });
-run(process.execPath, "node_modules/typescript/bin/tsc");
+const project = kind === "checked" ? "tsconfig.json" : "tsconfig.public.json";
+run(process.execPath, "node_modules/typescript/bin/tsc", "--project", project, "--emitDeclarationOnly");
 
 const { build } = await import("esbuild");
+await build({ entryPoints: ["src/**/*.ts"], outdir: "dist", target: "node20.5", logLevel: "warning" });
 
 /** Writes a bundle into a folder, with the licence of each package that is in it. */
 async function bundle(outdir, options) {
@@ -99,4 +104,4 @@ await bundle("dist/command", {
 });
 
 mkdirSync(".cache", { recursive: true });
-writeFileSync(RECORD, digestOfBuild());
+writeFileSync(RECORD, `${digestOfBuild()} ${kind}`);

@@ -30,7 +30,7 @@ build() {
     cp package-lock.json node_modules/.installed-lock
   fi
   say "Building"
-  node scripts/build.mjs
+  node scripts/build.mjs "$@"
 }
 
 # virtualenv NAME REQUIREMENT...: keeps .venv/NAME at the newest versions that the requirements allow.
