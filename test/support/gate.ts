@@ -1,3 +1,4 @@
+import { randomInt } from "node:crypto";
 import { on, once } from "node:events";
 import { connect, createServer } from "node:net";
 import { createInterface } from "node:readline";
@@ -69,10 +70,23 @@ export async function openProxy(address) {
   };
 }
 
+const tryToListen = (server, ...address) =>
+  once(server.listen(...address), "listening").then(
+    () => true,
+    () => false,
+  );
+
+/**
+ * A port that nothing else takes before its server has started, and nor the three above it. It lies below those that
+ * Linux hands out, and a socket that is named after it keeps other test files away for as long as this one runs.
+ */
 export async function freePort() {
-  const server = createServer();
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
+  for (;;) {
+    const port = 4 * randomInt(3000, 8000);
+    const probe = createServer();
+    const isOurs = await tryToListen(createServer().unref(), `\0soam-bridge-test-port-${port}`);
+    if (!isOurs || !(await tryToListen(probe, port, "127.0.0.1"))) continue;
+    await once(probe.close(), "close");
+    return port;
+  }
 }
