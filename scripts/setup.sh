@@ -34,18 +34,21 @@ build() {
 }
 
 # virtualenv NAME REQUIREMENT...: keeps .venv/NAME at the newest versions that the requirements allow.
+# With $pip_from, it has no pip of its own, which saves some seconds, and that Python's pip fills it.
 virtualenv() {
   local folder=.venv/$1
   shift
+  local pip=("$folder/bin/python" -m pip)
+  [ -z "${pip_from:-}" ] || pip=("$pip_from" -m pip --python "$folder/bin/python")
   say "Installing $* into $folder"
   if [ ! -e "$folder/.ready" ] || ! "$folder/bin/python" -c '' 2>/dev/null; then
     rm -rf "$folder"
     # Debian ships Python without the part that puts pip into a virtualenv; an outside pip can stand in.
-    python3 -m venv "$folder" >/dev/null 2>&1 ||
+    python3 -m venv ${pip_from:+--without-pip} "$folder" >/dev/null 2>&1 ||
       { python3 -m venv --clear --without-pip "$folder" && python3 -m pip --python "$folder/bin/python" install --quiet pip; } ||
       fail "python3 cannot make a virtualenv with pip. On Debian or Ubuntu: apt install python3-venv"
   fi
-  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --upgrade "$@" >&2 ||
+  "${pip[@]}" install --quiet --disable-pip-version-check --upgrade "$@" >&2 ||
     fail "pip could not install $*. Check that it can reach a package index."
   touch "$folder/.ready"
 }
