@@ -1,4 +1,5 @@
 import { defineConfig } from "vitest/config";
+import { LongestFirst } from "./test/support/longest-first.js";
 
 export default defineConfig({
   test: {
@@ -6,8 +7,9 @@ export default defineConfig({
     globalSetup: "test/support/global-setup.ts",
     // Native code reads the real environment, which worker threads do not share.
     pool: "forks",
-    // One more than CI has cores, since most tests spend a fifth of their time waiting.
-    maxWorkers: 3,
+    // Twice as many as CI has cores, since most tests spend a third of their time waiting.
+    maxWorkers: 4,
+    sequence: { sequencer: LongestFirst },
     maxConcurrency: 3,
     // These only end a hang. No test depends on how fast anything is.
     testTimeout: 180_000,

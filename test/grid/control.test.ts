@@ -318,7 +318,7 @@ describe("instances", () => {
 
   it("are reclaimed by a resize: a task may finish in its grace period, or else runs again", async () => {
     await grid.command("soamcontrol", "app", "disable", "all", "-f");
-    await eventually(async () => (await grid.state()).hosts[0].instances).toBe(0);
+    await eventually(async () => (await grid.json(["local", "status", "--json"])).hosts[0].instances).toBe(0);
     const types = `<Type name="Brief" taskRetryLimit="0" suspendGracePeriod="60"/>
       <Type name="Patient" taskRetryLimit="0" reclaimGracePeriod="60"/>`;
     const [{ name, open, journal }, gate] = [await service({ types }), await openGate()];

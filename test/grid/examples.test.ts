@@ -46,6 +46,8 @@ it("types a Pool from its module", async () => {
   const options = [
     "--noEmit",
     "--strict",
+    // install.test.ts checks the declarations themselves.
+    "--skipLibCheck",
     "--module",
     "nodenext",
     "--types",

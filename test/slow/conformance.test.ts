@@ -11,7 +11,7 @@ const IDS = [...Object.keys(STEPS), ...CHECKS.map(({ id }) => id)].sort();
 const CONSUMER = "/Desks/Scratch";
 // As in shim.test.ts, so that one build serves both.
 const WITH_BYTE_ARRAY_CALLS = {
-  SOAM_BRIDGE_CXXFLAGS: "-DSOAM_LOCAL_BYTE_ARRAY_CALLS -DSOAM_LOCAL_ATTESTED_ONLY",
+  SOAM_BRIDGE_CXXFLAGS: "-O0 -DSOAM_LOCAL_BYTE_ARRAY_CALLS -DSOAM_LOCAL_ATTESTED_ONLY",
 };
 
 // A service that cannot start is given up after an eighth of this.

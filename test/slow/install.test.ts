@@ -145,6 +145,7 @@ describe("installed from npm pack's tarball", () => {
     writeFileSync(join(project, "use.ts"), source);
     const options = [
       "--strict",
+      "--skipDefaultLibCheck",
       "--module",
       "nodenext",
       "--target",

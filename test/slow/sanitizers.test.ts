@@ -30,7 +30,8 @@ function findingsIn(log) {
 }
 
 function sanitizedGrid(sanitizers, runtime) {
-  const flags = `-O1 -g -fno-omit-frame-pointer -fsanitize=${sanitizers} -fno-sanitize-recover=undefined`;
+  // Unoptimised code compiles in half the time, and none of its accesses is left out.
+  const flags = `-O0 -g1 -fno-omit-frame-pointer -fsanitize=${sanitizers} -fno-sanitize-recover=undefined`;
   const state = { flags };
   beforeAll(async () => {
     state.grid = await startGrid({ latency: 1, env: { SOAM_BRIDGE_CXXFLAGS: flags } });
@@ -73,7 +74,9 @@ function sanitizedGrid(sanitizers, runtime) {
     await grid.registerService("Echo", { env: { ...env, ECHO: "default-message" } });
     const client = await node(["--expose-gc", fixture("exercise.js")], quirks);
     for (const name of ["Orders", "Echo"]) await grid.command("soamunreg", name, "-f");
-    await eventually(async () => (await grid.state()).hosts.some((host) => host.instances)).toBe(false);
+    await eventually(async () =>
+      (await grid.json(["local", "status", "--json"])).hosts.some((host) => host.instances),
+    ).toBe(false);
     expect(findings()).toEqual([]);
     expect(client).toMatchObject({ status: 0, stdout: "exercised\n" });
   });

@@ -33,7 +33,9 @@ it("builds by the same steps in a folder laid out like IBM's, and caches by SDK 
   };
   const build = async (env) => {
     writeFileSync(log, "");
-    const { stdout } = await cli(["native", "build", "--json"], { env: { ...env, CXX, SOAM_BRIDGE_CACHE } });
+    // Optimising would double the time of each build.
+    const compiler = { CXX, SOAM_BRIDGE_CACHE, SOAM_BRIDGE_CXXFLAGS: "-O0" };
+    const { stdout } = await cli(["native", "build", "--json"], { env: { ...env, ...compiler } });
     const steps = readFileSync(log, "utf8")
       .replace(/building-\w+/g, "")
       .split("\n")
@@ -57,7 +59,7 @@ it("builds by the same steps in a folder laid out like IBM's, and caches by SDK 
 });
 
 it("uses the unattested calls that an SDK has, and names those that it lacks", async () => {
-  const flags = { SOAM_BRIDGE_CXXFLAGS: "-DSOAM_LOCAL_BYTE_ARRAY_CALLS -DSOAM_LOCAL_ATTESTED_ONLY" };
+  const flags = { SOAM_BRIDGE_CXXFLAGS: "-O0 -DSOAM_LOCAL_BYTE_ARRAY_CALLS -DSOAM_LOCAL_ATTESTED_ONLY" };
   const other = await startGrid({ env: flags });
   onTestFinished(other.stop);
   await other.cli(["native", "build"]);
