@@ -82,7 +82,7 @@ async function bundle(outdir, options) {
 await bundle("dist/bundle", {
   entryPoints: {
     runner: "dist/host/main.js",
-    "js-executor": "dist/host/js-interpreter-main.js",
+    "js-interpreter": "dist/host/js-interpreter-main.js",
     conformance: "dist/doctor/conformance/service-main.js",
     "soam-bridge-sdk/index": "dist/index.js",
   },

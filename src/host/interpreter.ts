@@ -1,18 +1,19 @@
 import type { Duplex } from "node:stream";
 import { type Frame, frameParts, parseFrames, REPLIES_FD, REQUESTS_FD } from "../protocol/frames.js";
 import { parseStream } from "../support/byte-reader.js";
+import { Condition } from "../support/condition.js";
 import { describeExit } from "../support/programs.js";
-import { type Deferred, deferred, ignore, waitFor } from "../support/waits.js";
+import { deferred, ignore, waitFor } from "../support/waits.js";
 import { writeBatched } from "../support/write-batched.js";
-import type { Guardian, Tree } from "./process-tree.js";
+import type { ProcessTree, ProcessTrees } from "./process-tree.js";
 
 /** What every kind of call needs from its instance. */
-export interface Surroundings {
-  guardian: Guardian;
+export interface SpawnContext {
+  processes: ProcessTrees;
   env: NodeJS.ProcessEnv;
 }
 
-/** The executor could not start, so nothing has run. Another host may do better. */
+/** The interpreter could not start, so nothing has run. Another host may do better. */
 export class StartFailure extends Error {}
 
 const START_TIMEOUT_MS = 120_000;
@@ -20,27 +21,27 @@ const LAST_WORDS_TIMEOUT_MS = 500;
 const LAST_WORDS_LENGTH = 2000;
 
 /** A long-lived child that runs users' code, since only a kill reliably ends a busy loop or native code. */
-export class Executor<Greeting> {
+export class Interpreter<Greeting> {
   /** Rejects with a StartFailure. */
   readonly greeting: Promise<Greeting>;
-  readonly #tree: Tree;
+  readonly #tree: ProcessTree;
   readonly #frames: Frame[] = [];
   readonly #gone = deferred();
-  #changed: Deferred<void> | undefined;
+  readonly #changed = new Condition("the call");
   #lastWords = "";
   #alive = true;
   #ending: string | undefined;
 
   /** `name` is the subject of sentences about it. */
-  constructor(name: string, [file, ...args]: [string, ...string[]], { guardian, env }: Surroundings) {
-    this.#tree = guardian.spawn(file, args, { env, stdio: ["ignore", "inherit", "pipe", "pipe", "pipe"] });
+  constructor(name: string, [file, ...args]: [string, ...string[]], { processes, env }: SpawnContext) {
+    this.#tree = processes.spawn(file, args, { env, stdio: ["ignore", "inherit", "pipe", "pipe", "pipe"] });
     const { child } = this.#tree;
     for (const stream of child.stdio) stream?.on("error", () => this.#tree.kill());
     parseStream(
       child.stdio[REPLIES_FD] as Duplex,
       parseFrames((frame) => {
         this.#frames.push(frame);
-        this.#changed?.resolve();
+        this.#changed.notify();
       }),
     );
     child.stderr?.on("data", (chunk: Buffer) => {
@@ -75,12 +76,11 @@ export class Executor<Greeting> {
     writeBatched(this.#tree.child.stdio[REQUESTS_FD] as Duplex, frameParts(header, blobs));
   }
 
-  /** Rejects with how the executor ended if it has, or with TIMEOUT. */
+  /** Rejects with how the interpreter ended if it has, or with TIMEOUT. */
   async next<Header = Record<string, unknown>>(timeoutMs?: number): Promise<Frame<Header>> {
     while (this.#frames.length === 0) {
       if (this.#ending) throw new Error(this.#ending);
-      this.#changed = deferred();
-      await waitFor(this.#changed.promise, "the call", { timeoutMs });
+      await this.#changed.wait({ timeoutMs });
     }
     return this.#frames.shift() as Frame<Header>;
   }
@@ -96,7 +96,7 @@ export class Executor<Greeting> {
     for (const stream of this.#tree.child.stdio) stream?.destroy();
     const said = this.#lastWords.trim();
     this.#ending ??= `${how}.${said && ` Its last output:\n${said}`}`;
-    this.#changed?.resolve();
+    this.#changed.notify();
     this.#gone.resolve();
   }
 }

@@ -1,12 +1,13 @@
 // The entry point of the bundle that goes to compute hosts. Its settings come from the profile.
-import { existsSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { fileURLToPath } from "node:url";
 import type { CallKind } from "../protocol/envelope.js";
 import { hostSettingsOf } from "../protocol/host-settings.js";
+import { PACKAGE_NAME_FILE } from "../protocol/package-name.js";
 import { ignore } from "../support/waits.js";
 import { type Engine, NO_SESSION } from "./engine.js";
-import { Guardian } from "./process-tree.js";
+import { ProcessTrees } from "./process-tree.js";
 import { PythonEngine } from "./python-engine.js";
 
 const beside = (file: string): string => fileURLToPath(new URL(file, import.meta.url));
@@ -14,9 +15,9 @@ const beside = (file: string): string => fileURLToPath(new URL(file, import.meta
 const host = process.env.SOAM_BRIDGE_HOST || hostname();
 const instance = String(process.pid);
 const settings = hostSettingsOf(process.env);
-const guardian = new Guardian();
-const surroundings = {
-  guardian,
+const processes = new ProcessTrees();
+const spawnContext = {
+  processes,
   env: { ...settings.env, SOAM_BRIDGE_HOST: host, SOAM_BRIDGE_INSTANCE: instance },
 };
 
@@ -26,8 +27,8 @@ const allowed = process.env.SOAM_BRIDGE_ALLOW?.split(",") ?? [];
 // If it fails, it does so again when it is needed.
 const python = new PythonEngine(
   process.env.SOAM_BRIDGE_PYTHON || "python3",
-  beside("python/soam_bridge_executor.py"),
-  surroundings,
+  beside("python/soam_bridge_interpreter_main.py"),
+  spawnContext,
   settings,
 );
 if (allowed.includes("scaler") && !settings.problem) python.probe({ sessionId: NO_SESSION }).catch(ignore);
@@ -39,11 +40,11 @@ const [{ Runner }, { JsEngine }, { ProgramEngine }] = await Promise.all([
 ]);
 const module = beside("module.mjs");
 const javascript = new JsEngine(
-  beside("js-executor.mjs"),
+  beside("js-interpreter.mjs"),
   existsSync(module) ? module : undefined,
-  surroundings,
+  spawnContext,
 );
-const programs = new ProgramEngine(surroundings);
+const programs = new ProgramEngine(spawnContext);
 const engines: Record<CallKind, Engine> = {
   scaler: python,
   call: javascript,
@@ -67,6 +68,9 @@ await new Runner({
   logStart,
   host,
   instance,
-  guardian,
+  codeVersion: existsSync(beside(PACKAGE_NAME_FILE))
+    ? readFileSync(beside(PACKAGE_NAME_FILE), "utf8")
+    : undefined,
+  processes,
   engines: new Map(Object.entries(engines).filter(([kind]) => allowed.includes(kind))),
 }).run();

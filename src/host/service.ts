@@ -18,14 +18,15 @@ import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
 import { type Engine, type Job, NO_SESSION, type Sender } from "./engine.js";
 import { StartFailure } from "./interpreter.js";
-import type { Guardian } from "./process-tree.js";
+import type { ProcessTrees } from "./process-tree.js";
 
 export interface RunnerSettings extends Pick<HostSettings, "taskTimeoutMs" | "provesItself" | "problem"> {
   host: string;
   instance: string;
+  codeVersion: string | undefined;
   /** An engine for each kind of call that may run. */
   engines: Map<string, Engine>;
-  guardian: Guardian;
+  processes: ProcessTrees;
   /** Leaves the reason where `status` finds it, or with none takes it away. */
   logStart(problem?: string): void;
 }
@@ -80,12 +81,12 @@ export class Runner extends ServiceContainer {
 
   override async onInvoke(task: TaskContext): Promise<void> {
     const started = performance.now();
-    const { host, instance } = this.#settings;
+    const { host, instance, codeVersion } = this.#settings;
     this.#killed = false;
     const { answer, blobs } = await this.#answer(task);
     if (this.#killed) throw new FailureException(`On ${host}, the grid interrupted the task.`);
     const runMs = performance.now() - started;
-    task.setTaskOutput(new BytesMessage(seal({ host, instance, runMs, ...answer }, blobs)));
+    task.setTaskOutput(new BytesMessage(seal({ host, instance, codeVersion, runMs, ...answer }, blobs)));
   }
 
   /** A suspended task gets its grace period. If it needs more, the grid ends the instance and runs it again. */
@@ -97,7 +98,7 @@ export class Runner extends ServiceContainer {
 
   override async onDestroyService(): Promise<void> {
     await this.#stopEngines();
-    await this.#settings.guardian.stop();
+    await this.#settings.processes.stop();
   }
 
   #stopEngines(): Promise<unknown> {

@@ -1,12 +1,13 @@
 // How many tasks to keep on the grid. Pure: it is told the time.
 
-/** What the grid is doing with one session's tasks. */
+/** What the grid is doing with the tasks of our sessions. */
 export interface Sample {
   running: number;
   pending: number;
   /** Those of the application's other sessions. */
   othersPending: number;
   othersRunning: number;
+  isSuspended?: boolean;
 }
 
 export interface Completion {
@@ -21,6 +22,7 @@ const MARGIN = 0.25;
 /** A limit stands for this long before it may fall, since new instances take time to show as running. */
 const HOLD_MS = 4000;
 
+/** Keeps the limit a little above the slots that the grid grants, as those come and go. */
 export class Steering {
   /** `granted` is the slots that the whole application had, where the grid said. */
   #targets: { at: number; limit: number; rose?: boolean; granted?: number | undefined }[];
@@ -29,14 +31,23 @@ export class Steering {
   #recent = emptyTally();
   #recentSince: number;
   #hasShortTasks = false;
+  readonly #initialSlots: number;
+  #slots: number;
 
-  constructor(initial: number, now: number) {
+  constructor(initial: number, now: number, initialSlots = initial) {
+    this.#initialSlots = initialSlots;
+    this.#slots = initialSlots;
     this.#targets = [{ at: now, limit: initial }];
     this.#recentSince = now;
   }
 
   get limit(): number {
     return Math.max(...this.#targets.map(({ limit }) => limit));
+  }
+
+  /** How many tasks the grid runs at once. While none waits, it is taken to have at least its first size. */
+  get slots(): number {
+    return this.#slots;
   }
 
   /** Whether the grid has lately been granting more, and so may go on to. */
@@ -55,6 +66,7 @@ export class Steering {
 
   /** Nothing can be learnt while the limit holds no task back, so it stays as it is. */
   onSlack(now: number): void {
+    this.#slots = Math.max(this.#slots, this.#initialSlots);
     this.#targets = [{ at: now, limit: this.limit }];
     this.#recent = emptyTally();
     this.#recentSince = now;
@@ -70,6 +82,7 @@ export class Steering {
     const travelling =
       count > 0 ? Math.round((count / Math.max(now - this.#recentSince, 1)) * this.#travelMs) : 0;
     const steady = Math.floor(running * (1 + MARGIN)) + 1 + travelling;
+    this.#slots = Math.max(Math.round(running), pending < 1 ? this.#slots : 1);
     // With nothing pending, the grid has granted all that was asked, and may have more.
     const isGranted = pending < 1 && othersPending === 0;
     // So it may while it grants more than it lately has, though tasks are then pending for instances to start.
