@@ -1,7 +1,9 @@
 // Writes a package's archive. Equal content gives equal bytes, and an equal name.
 import { createHash } from "node:crypto";
-import { chmod, copyFile, mkdir, writeFile } from "node:fs/promises";
+import { chmodSync, copyFileSync, mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { copyFile } from "node:fs/promises";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { create } from "tar";
 import { messageOf, SoamError } from "../errors.js";
 import { packageNameFor } from "../profile/names.js";
@@ -9,7 +11,7 @@ import { escapeXml } from "../profile/xml.js";
 import { PACKAGE_NAME_FILE } from "../protocol/package-name.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
-import type { Contents } from "./contents.js";
+import type { Contents, Entry } from "./contents.js";
 import { ENVIRONMENT_ARCHIVE, UNPACKER } from "./python-libraries.js";
 
 export interface ServicePackage {
@@ -24,6 +26,7 @@ export const ARCHIVE_ENDING = /(\.tar)?\.(gz|zip|Z)$|\.(tar|taz|tgz|jar)$/;
 export const RUN_BITS_SCRIPT = "soam-bridge-run-bits.sh";
 // Some tar programs warn about the epoch.
 const FIXED_DATE = new Date("2000-01-01T00:00:00Z");
+const READ_WHOLE_BYTES = 4 * 2 ** 20;
 
 export async function writePackage(
   application: string,
@@ -43,17 +46,14 @@ export async function writePackage(
     const [entry = "folder", file] = [all.get(path), join(tree, path)];
     const mode = entry === "folder" || entry.runs ? 0o755 : 0o644;
     try {
-      await mkdir(entry === "folder" ? file : join(file, ".."), { recursive: true });
-      if (entry !== "folder")
-        await (typeof entry.source === "string"
-          ? copyFile(entry.source, file)
-          : writeFile(file, entry.source));
-      await chmod(file, mode);
+      place(entry, file, mode);
     } catch (cause) {
       const message = `Cannot package ${path}: ${messageOf(cause)}. Check that you can read it, and that TMPDIR has room.`;
       throw new SoamError("INVALID_ARGUMENT", message, { cause });
     }
-    hash.update(`${path}\0${mode}\0${entry === "folder" ? "" : await sha256Of(file)}\0`);
+    hash.update(`${path}\0${mode}\0${entry === "folder" ? "" : await digestOf(file)}\0`);
+    // Lets a signal in.
+    await setImmediate();
   }
   const name = packageNameFor(application, hash.digest("hex"));
   if (all.has("module.mjs") && all.has("js-interpreter.mjs")) {
@@ -77,6 +77,21 @@ export async function writePackage(
     paths.map((path) => path.replace(/^@/, "./@")),
   );
   return { name, archive };
+}
+
+/** Most of a package's files are small, and for those the synchronous calls are several times as fast. */
+function place(entry: Entry, file: string, mode: number): void {
+  mkdirSync(entry === "folder" ? file : join(file, ".."), { recursive: true });
+  if (entry !== "folder") {
+    if (typeof entry.source === "string") copyFileSync(entry.source, file);
+    else writeFileSync(file, entry.source);
+  }
+  chmodSync(file, mode);
+}
+
+async function digestOf(file: string): Promise<string> {
+  if (statSync(file).size > READ_WHOLE_BYTES) return sha256Of(file);
+  return createHash("sha256").update(readFileSync(file)).digest("hex");
 }
 
 /** A user's own archive goes as it is. It is copied, so that it cannot change after it has been named. */
