@@ -1,4 +1,4 @@
-// What a package holds. Ours have all that a compute host needs besides Node or Python.
+// Lists what goes into a package. Those that soam-bridge makes have all that a compute host needs besides Node or Python.
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
@@ -49,7 +49,7 @@ export function ourService(name: string): [string, Entry][] {
 }
 
 export function pythonFiles(): Promise<[string, Entry][]> {
-  return filesOf(shipped("service-package"), "", /\.py$/);
+  return filesOf(shipped("service-package"), "", /^python\/.*\.(py|sh)$/);
 }
 
 export async function sdkFiles(shim: string): Promise<[string, Entry][]> {

@@ -1,32 +1,40 @@
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { SoamError } from "../errors.js";
+import { isAdded, withAddedService } from "../profile/added-service.js";
 import { coldStartWarning } from "../profile/cold-starts.js";
 import { digestOfProfile } from "../profile/compare.js";
-import { graftService, isAdded } from "../profile/graft.js";
+import type { Profile } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import { findApplication } from "../symphony/applications.js";
 import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { editionOf } from "../symphony/install.js";
 import { listPackages } from "../symphony/packages.js";
-import { type ChangeOptions, type Deployment, describeProfile, makeChange, workInTheWay } from "./change.js";
+import {
+  type ChangeOptions,
+  type Deployment,
+  describeProfile,
+  makeChange,
+  openSessionsRefusal,
+} from "./change.js";
 import { refusalToDrop, replacedKeys } from "./dropped.js";
-import type { Registered } from "./earlier-deploy.js";
+import type { RegisteredProfile } from "./earlier-deploy.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
 import { keepWarm } from "./keep-warm.js";
 import { requirePythonApi } from "./python-api.js";
 import type { Release } from "./release.js";
 import { runTestTask } from "./test-task.js";
 
-/** `prepare` is told how the application is registered now. */
+/** Deploys the release that `prepare` makes. `prepare` is told how the application is registered now. */
 export async function deploy(
   commands: Commands,
   application: string,
-  prepare: (registered: Registered | undefined) => Promise<Release>,
+  prepare: (registered: RegisteredProfile | undefined) => Promise<Release>,
   given: ChangeOptions,
 ): Promise<Deployment> {
   const previous = await findApplication(commands, application);
   const history = await readHistory(historyFile(commands.install, application));
-  const release = await prepare(previous && { xml: previous.xml, isOurs: isOurs(previous, history) });
+  const registered = previous && { xml: previous.xml, isOurs: isOurs(previous, history) };
+  const release = await prepare(registered);
   const { isAddition, earlier, kept, leftOut } = release;
   if (isAddition && !previous?.enabled) {
     const state = previous ? "disabled" : "not registered";
@@ -38,11 +46,12 @@ export async function deploy(
   const edition = editionOf(commands.install);
   const xml =
     isAddition && previous
-      ? graftService(previous.xml, release.xml, RUNNER_SESSION_TYPE)
+      ? withAddedService(previous.xml, release.xml, RUNNER_SESSION_TYPE)
       : keepWarm(release, edition);
-  const options = isAddition ? { ...given, service: readProfile(release.xml).services[0]?.name } : given;
-  const profile = readProfile(xml);
-  await requirePythonApi(commands.install, readProfile(release.xml));
+  const packaged = readProfile(release.xml);
+  const profile = xml === release.xml ? packaged : readProfile(xml);
+  const options = isAddition ? { ...given, service: packaged.services[0]?.name } : given;
+  await requirePythonApi(commands.install, packaged);
   const cold = (isAddition || release.isUsersProfile) && coldStartWarning(profile, edition);
   if (cold) options.log.warn(cold);
   const packages =
@@ -54,11 +63,11 @@ export async function deploy(
   const isAsLeft = seen !== undefined && history.registered?.seen === seen;
   const isSame = [seen, isAsLeft && history.registered?.sent].includes(digestOfProfile(xml));
   if (previous?.enabled && isSame && hasPackage !== false) {
-    const unchanged = { ...describeProfile(xml, options.service), changed: false, kept, leftOut };
+    const unchanged = { ...describeProfile(profile, options.service), changed: false, kept, leftOut };
     if (options.dryRun)
       return { ...unchanged, test: null, plan: { commands: [], difference: [], refusal: null } };
     // A test task would only queue behind the clients' own.
-    const isInUse = await workInTheWay(commands, previous).catch(unlessCommandFailed);
+    const isInUse = await openSessionsRefusal(commands, previous).catch(unlessCommandFailed);
     const test = isInUse
       ? null
       : await runTestTask(commands.install, profile, options).catch((error: Error) => {
@@ -83,29 +92,42 @@ export async function deploy(
     options.log.warn(
       `${application} moves from ${previous.profile.consumer} to ${profile.consumer}. Its earlier packages stay there.`,
     );
-  const isForeign = previous && !isAddition && !release.isUsersProfile && !isOurs(previous, history);
-  const dropped = previous?.profile.services.find(
-    (service) =>
-      isAdded(service) && !profile.services.some((each) => each.name === service.name && isAdded(each)),
-  );
-  const objection = isForeign
-    ? `${application} is registered with a service of its own. Choose another name, keep it with --add-service, or replace it with --force.`
-    : dropped &&
-      `This would drop ${dropped.name}, which was added to ${application}. Update that with --add-service, or pass --force.`;
   const deployment = await makeChange(
     commands,
     {
       xml,
+      profile,
       enabled: true,
       ours: !isAddition,
       package: hasPackage ? undefined : release.package,
       previous,
       history,
       earlier: previous && !isSame ? [...history.earlier, asEarlier(previous, history)] : history.earlier,
-      objection,
+      forceReason:
+        previous && reasonForForce(previous.profile, Boolean(registered?.isOurs), release, profile),
     },
     options,
   );
   if (deployment.plan && needsReset) deployment.plan.refusal = needsReset;
   return { ...deployment, kept, leftOut };
+}
+
+/** Why replacing the registered profile needs --force, if it does. */
+function reasonForForce(
+  previous: Profile,
+  isPreviousOurs: boolean,
+  release: Release,
+  next: Profile,
+): string | undefined {
+  const { application } = next;
+  if (!isPreviousOurs && !release.isAddition && !release.isUsersProfile)
+    return `${application} is registered with a service of its own. Choose another name, keep it with --add-service, or replace it with --force.`;
+  const dropped = previous.services.find(
+    (service) =>
+      isAdded(service) && !next.services.some((each) => each.name === service.name && isAdded(each)),
+  );
+  return (
+    dropped &&
+    `This would drop ${dropped.name}, which was added to ${application}. Update that with --add-service, or pass --force.`
+  );
 }

@@ -43,7 +43,8 @@ export async function writePackage(
   const hash = createHash("sha256");
   for (const path of paths) {
     if (signal.aborted) throw new SoamError("ABORTED", "Stopped packaging.");
-    const [entry = "folder", file] = [all.get(path), join(tree, path)];
+    const entry = all.get(path) ?? "folder";
+    const file = join(tree, path);
     const mode = entry === "folder" || entry.runs ? 0o755 : 0o644;
     try {
       place(entry, file, mode);
@@ -57,8 +58,7 @@ export async function writePackage(
   }
   const name = packageNameFor(application, hash.digest("hex"));
   if (all.has("module.mjs") && all.has("js-interpreter.mjs")) {
-    await writeFile(join(tree, PACKAGE_NAME_FILE), name);
-    await chmod(join(tree, PACKAGE_NAME_FILE), 0o644);
+    place({ source: Buffer.from(name) }, join(tree, PACKAGE_NAME_FILE), 0o644);
     paths.push(PACKAGE_NAME_FILE);
   }
   const archive = join(scratch, `${name}.tar.gz`);
@@ -129,7 +129,8 @@ function deploymentFiles(contents: Contents): Contents {
 </Deployment>
 `;
   const files: Contents = new Map([["deployment.xml", { source: Buffer.from(xml) }]]);
-  // Here it has no instance's time limit on it. If it fails, the launcher tries again and says why.
+  // Unpacking at install time is not subject to an instance's start timeout. If it fails, the launcher tries
+  // again and says why.
   const unpacking = unpacks ? [`/bin/sh ./${UNPACKER} || true`] : [];
   const script = [
     "set -e",

@@ -2,15 +2,16 @@
 import { readFile } from "node:fs/promises";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { EMPTY_RECORD, recordSetting } from "./deploy-record.js";
 import {
-  type Deployed,
+  type DeployedService,
   defaultsOf,
   findDeployed,
   keepSettings,
   listKept,
   namedNode,
-  type Registered,
+  type RegisteredProfile,
   recordedKeys,
 } from "./earlier-deploy.js";
 import { covers, differingKeys, flatKey, settingsFor, variableKey } from "./kept-settings.js";
@@ -22,13 +23,13 @@ import { makeProfile } from "./templates.js";
 
 type Packaged = Pick<Release, "package" | "isUsersProfile" | "isAddition"> & { profile: string };
 
-const NODE_KEYS = ["NODE", "NODE_FALLBACK"].map(variableKey);
+const NODE_KEYS = [variableKey("NODE"), variableKey("NODE_FALLBACK")];
 
-/** A release's own settings come before those that are kept, unless these were themselves given with `--from`. */
+/** A release's own settings win over kept ones, except over those that were given with `--from`. */
 export async function promote(
   release: Packaged,
   given: Setting[],
-  registered: Registered | undefined,
+  registered: RegisteredProfile | undefined,
 ): Promise<Pick<Release, "xml" | "parts" | "earlier" | "kept" | "givenKeys">> {
   const { profile: file, isUsersProfile, isAddition } = release;
   const text = await readFile(file, "utf8");
@@ -46,7 +47,7 @@ export async function promote(
   ];
 
   const kept = await keepSettings(earlier, given, isUsersProfile ? text : undefined);
-  if (earlier && namedNode(earlier.service) && packaged?.service.env.SOAM_BRIDGE_NODE_FALLBACK) {
+  if (earlier && namedNode(earlier.service) && packaged?.service.env[HOST_ENV.NODE_FALLBACK]) {
     const others = kept.settings.filter((each) => !NODE_KEYS.includes(flatKey(each)));
     kept.settings = [...others, ...settingsFor(NODE_KEYS, earlier.flat)];
   }
@@ -54,7 +55,7 @@ export async function promote(
     const key = flatKey(each);
     const isAmong = (keys: string[]): boolean =>
       keys.some((pattern) => covers(pattern, key) || covers(key, pattern));
-    if (isAmong(own.overrides) || !fits(key, packaged)) return false;
+    if (isAmong(own.overrides) || !appliesTo(key, packaged)) return false;
     return isAmong(kept.record.overrides) || !isAmong(ownKeys);
   });
 
@@ -76,7 +77,7 @@ export async function promote(
 }
 
 /** A Python or a Node of the hosts' is no use to a release that brings its own, or needs none. */
-function fits(key: string, packaged: Deployed | undefined): boolean {
+function appliesTo(key: string, packaged: DeployedService | undefined): boolean {
   const program = NODE_KEYS.includes(key) ? variableKey("NODE") : key === variableKey("PYTHON") && key;
   if (!program) return true;
   const path = packaged?.flat.get(program);
@@ -86,7 +87,7 @@ function fits(key: string, packaged: Deployed | undefined): boolean {
 /** For a release that has no record. */
 async function partsOfArchive(
   { package: made, isUsersProfile }: Packaged,
-  packaged: Deployed | undefined,
+  packaged: DeployedService | undefined,
 ): Promise<string[]> {
   const parts = isUsersProfile ? ["--profile"] : [];
   if (!made || !packaged) return parts;

@@ -1,10 +1,15 @@
 import { SoamError } from "../errors.js";
-import { isLocalHome } from "../local/home.js";
 import type { Profile } from "../profile/model.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { findProgram } from "../support/programs.js";
-import type { Install } from "../symphony/install.js";
-import { minorOf, missingPythonApi, pythonApiFor, USUAL_PYTHON_APIS } from "../symphony/python-api.js";
-import { pythonVersionOf } from "./templates.js";
+import { type Install, isLocalHome } from "../symphony/install.js";
+import {
+  missingPythonApi,
+  pythonApiFor,
+  USUAL_PYTHON_APIS,
+  unusualPythonWarning,
+} from "../symphony/python-api.js";
+import { pythonVersionOf } from "./find-python.js";
 
 const ADVICE = "Give --python one of those, or use the Node runner, which needs no soamapi.";
 
@@ -12,12 +17,12 @@ const ADVICE = "Give --python one of those, or use the Node runner, which needs 
 async function pythonRunnersOf({ services }: Profile): Promise<{ python: string; version: string }[]> {
   const runners = [];
   for (const { env } of services) {
-    const python = env.SOAM_BRIDGE_PYTHON;
+    const python = env[HOST_ENV.PYTHON];
     const looksElsewhere =
       /pythonapi/.test(env.PYTHONPATH ?? "") || !/\/lib64$/.test(env.LD_LIBRARY_PATH ?? "");
-    if (!env.SOAM_BRIDGE_PYTHON_SERVICE || !python || looksElsewhere) continue;
-    const deployed = findProgram(python, env.SOAM_BRIDGE_PATH ?? "");
-    const { pythonVersion: version } = await pythonVersionOf(deployed ?? python);
+    if (!env[HOST_ENV.PYTHON_SERVICE] || !python || looksElsewhere) continue;
+    const deployed = findProgram(python, env[HOST_ENV.PATH] ?? "");
+    const version = await pythonVersionOf(deployed ?? python);
     if (version) runners.push({ python, version });
   }
   return runners;
@@ -40,11 +45,7 @@ export async function requirePythonApi(install: Install, profile: Profile): Prom
 
 /** For a package, which may be installed on another grid than this machine's. */
 export async function pythonApiWarnings(profile: Profile): Promise<string[]> {
-  const usual = USUAL_PYTHON_APIS.map(minorOf).join(", ");
   return (await pythonRunnersOf(profile))
     .filter(({ version }) => !pythonApiFor(version, USUAL_PYTHON_APIS))
-    .map(
-      ({ version }) =>
-        `Symphony 7.3.2 has no soamapi for Python ${version}, so --runner python may not start. It has one for ${usual}. ${ADVICE}`,
-    );
+    .map(({ version }) => `${unusualPythonWarning(version, "--runner python may not start")} ${ADVICE}`);
 }

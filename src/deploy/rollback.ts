@@ -1,5 +1,6 @@
 import { SoamError } from "../errors.js";
 import { digestOfProfile } from "../profile/compare.js";
+import { readProfile } from "../profile/read.js";
 import { findApplication, requireApplication } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
 import { type ChangeOptions, type Deployment, makeChange } from "./change.js";
@@ -12,7 +13,8 @@ export async function rollback(
   options: ChangeOptions,
 ): Promise<Deployment> {
   const file = historyFile(commands.install, application);
-  // In this order, a deploy that ends in between shows as a change, and cannot make this go back two steps.
+  // The grid is read before the history. A deploy that ends in between is then noticed, and this cannot go
+  // back two steps.
   const previous = await findApplication(commands, application);
   const history = await readHistory(file);
   const target = history.earlier.at(-1);
@@ -30,20 +32,21 @@ export async function rollback(
     (history.registered
       ? history.registered.seen !== digestOfProfile(previous.xml)
       : !isOurs(previous, history));
-  const objection = isEdited
+  const forceReason = isEdited
     ? `${application} was changed since it was last deployed from here, and going back would drop those changes. See them with --dry-run, or pass --force.`
     : undefined;
   return makeChange(
     commands,
     {
       xml,
+      profile: readProfile(xml),
       enabled,
       ours,
       package: undefined,
       previous,
       history,
       earlier: history.earlier.slice(0, -1),
-      objection,
+      forceReason,
     },
     options,
   );

@@ -1,6 +1,6 @@
 import { chooseService } from "../dispatch/choose-service.js";
 import { messageOf, SoamError } from "../errors.js";
-import { pruneService } from "../profile/graft.js";
+import { withoutAddedService } from "../profile/added-service.js";
 import type { Profile } from "../profile/model.js";
 import { isPackageOf } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
@@ -10,23 +10,23 @@ import { type CommandLine, type Commands, unlessCommandFailed } from "../symphon
 import { listPackages, removePackageCommand } from "../symphony/packages.js";
 import {
   type ChangeOptions,
+  type DryRun,
   keepHistory,
   makeChange,
-  type Plan,
+  openSessionsRefusal,
   requireUnchanged,
-  run,
-  workInTheWay,
 } from "./change.js";
 import { withChangeLock } from "./change-lock.js";
-import { asEarlier, type EarlierProfile, historyFile, isOurs, readHistory } from "./history.js";
+import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
+import type { EarlierProfile } from "./stored-formats.js";
 
 /** What `undeploy --json` prints. */
 export interface Removal {
   application: string;
   consumer: string;
-  /** Those that were removed. */
+  /** The packages that were removed. */
   packages: string[];
-  plan?: Plan;
+  plan?: DryRun;
 }
 
 export async function undeploy(
@@ -48,7 +48,7 @@ export async function undeploy(
   const foreign = isOurs(current, history)
     ? undefined
     : `${application} was not deployed by soam-bridge. To remove it all the same, pass --force. To remove a service that was added to it, pass --service NAME.`;
-  const refusal = force ? undefined : (foreign ?? (await workInTheWay(commands, current)));
+  const refusal = force ? undefined : (foreign ?? (await openSessionsRefusal(commands, current)));
   if (dryRun) {
     const shown = await Promise.all([unregistering, ...removals].map((line) => commands.show(line)));
     return {
@@ -62,9 +62,9 @@ export async function undeploy(
 
   await withChangeLock(commands, current.profile, log, async () => {
     await requireUnchanged(commands, application, current);
-    const late = force ? undefined : await workInTheWay(commands, current);
+    const late = force ? undefined : await openSessionsRefusal(commands, current);
     if (late) throw new SoamError("REFUSED", late);
-    await run(commands, unregistering);
+    await commands.runLine(unregistering);
   });
   await removeStartLogs(commands.install, current.profile);
   const earlier = stillUsable([...history.earlier, asEarlier(current, history)], packages);
@@ -83,12 +83,13 @@ export async function undeployService(
   const previous = await requireApplication(commands, application);
   chooseService(previous.profile, name);
   const history = await readHistory(historyFile(commands.install, application));
-  const xml = pruneService(previous.xml, name);
-  const { consumer } = previous.profile;
+  const xml = withoutAddedService(previous.xml, name);
+  const profile = readProfile(xml);
+  const { consumer } = profile;
   const unshared = options.keepPackages ? [] : await unsharedPackages(commands, previous.profile);
   // The other services keep their earlier packages too, for rollback.
   const services = [previous, ...history.earlier].flatMap((each) => readProfile(each.xml).services);
-  const staying = new Set(readProfile(xml).services.map((each) => each.name));
+  const staying = new Set(profile.services.map((each) => each.name));
   const packages = unshared.filter((each) => {
     const users = services.filter(({ packageName }) => packageName === each).map((user) => user.name);
     return users.includes(name) && !users.some((user) => staying.has(user));
@@ -96,14 +97,16 @@ export async function undeployService(
   const earlier = stillUsable([...history.earlier, asEarlier(previous, history)], packages);
   const change = {
     xml,
+    profile,
     enabled: previous.enabled,
     ours: false,
     package: undefined,
     previous,
     history,
     earlier,
+    forceReason: undefined,
   };
-  const { plan } = await makeChange(commands, { ...change, objection: undefined }, options);
+  const { plan } = await makeChange(commands, change, options);
   if (!plan) await removePackages(commands, packages, consumer, `${name} is out of ${application}`);
   else
     for (const each of packages)
@@ -123,7 +126,7 @@ async function removePackages(
   done: string,
 ): Promise<void> {
   for (const [index, name] of packages.entries()) {
-    await run(commands, removePackageCommand(name, consumer)).catch((cause: unknown) => {
+    await commands.runLine(removePackageCommand(name, consumer)).catch((cause: unknown) => {
       const left = `${done}, but ${consumer} still has ${packages.slice(index).join(", ")}.`;
       throw new SoamError(
         "COMMAND_FAILED",
@@ -134,7 +137,7 @@ async function removePackages(
   }
 }
 
-/** Those that deploy made for it, less any that another application names. */
+/** The packages that deploy made for the application, less any that another application names. */
 async function unsharedPackages(
   commands: Commands,
   { application, consumer, services }: Profile,

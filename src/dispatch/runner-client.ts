@@ -1,4 +1,5 @@
 import { hasCode, TimeoutError } from "../errors.js";
+import { decodeDeath } from "../protocol/death.js";
 import { type Reply, type Request, sealInParts, unseal } from "../protocol/envelope.js";
 import { BytesMessage, PrivateBytes } from "../soam/message.js";
 import type { Session } from "../soam/session.js";
@@ -76,7 +77,7 @@ export class RunnerClient {
       new BytesMessage(undefined, { encoding }),
       release ? releasing(wait, release) : wait,
     );
-    return reply.then(this.#open);
+    return reply.then(this.#open, rejectDecoded);
   }
 
   readonly #open = ({ payload }: BytesMessage): OpenedReply => {
@@ -92,6 +93,8 @@ export class RunnerClient {
       this.exchange({ op: "probe", restart: true }, [], {}).catch(ignore);
   }
 }
+
+const rejectDecoded = (error: unknown): Promise<never> => Promise.reject(decodeDeath(error));
 
 /** Calls `release` once the grid has the envelope, and then lets go of it, since it holds the envelope's memory. */
 function releasing(wait: TaskOptions, release: (() => void) | undefined): TaskOptions {

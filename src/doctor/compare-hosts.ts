@@ -1,7 +1,7 @@
 // Finds where the hosts' Pythons differ, since a task may run on any of them. Pure.
 import type { Versions } from "../protocol/envelope.js";
 import { count } from "../support/log.js";
-import type { Diagnosis } from "./diagnosis.js";
+import type { Diagnosis } from "./checklist.js";
 
 interface Answer {
   host: string;
@@ -11,8 +11,8 @@ interface Answer {
 const MAX_NAMED_HOSTS = 3;
 const MAX_NAMED_PACKAGES = 30;
 
-/** Nothing if all agree. The commonest value comes first. */
-function spread(answers: Answer[], read: (versions: Versions) => string): string | undefined {
+/** Says which hosts have which value, the commonest first. Undefined if all agree. */
+function describeDifferences(answers: Answer[], read: (versions: Versions) => string): string | undefined {
   const hostsBy = new Map<string, string[]>();
   for (const { host, versions } of answers)
     hostsBy.set(read(versions), [...(hostsBy.get(read(versions)) ?? []), host]);
@@ -29,11 +29,11 @@ function spread(answers: Answer[], read: (versions: Versions) => string): string
 export function compareHosts(all: Answer[]): Diagnosis[] {
   const answers = all.filter(({ versions }) => versions.python);
   if (answers.length < 2) return [];
-  const minors = spread(answers, ({ python }) => /^\d+\.\d+/.exec(python ?? "")?.[0] ?? "");
-  const pythons = spread(answers, ({ python }) => python ?? "");
+  const minors = describeDifferences(answers, ({ python }) => /^\d+\.\d+/.exec(python ?? "")?.[0] ?? "");
+  const pythons = describeDifferences(answers, ({ python }) => python ?? "");
   const names = [...new Set(answers.flatMap(({ versions }) => Object.keys(versions.packages ?? {})))].sort();
   const differing = names.flatMap((name) => {
-    const said = spread(
+    const said = describeDifferences(
       answers,
       ({ packages = {} }) => (Object.hasOwn(packages, name) && packages[name]) || "missing",
     );

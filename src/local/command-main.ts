@@ -1,7 +1,8 @@
 // The local grid's soamview, soamreg and the rest, where native/local-sdk/command.cpp cannot finish them.
 import { createInterface } from "node:readline";
 import { Writable } from "node:stream";
-import type { CommandResult } from "./commands/command.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
+import type { CommandReply } from "./commands/messages.js";
 import { usageOf } from "./commands/usage.js";
 import { askGrid } from "./remote.js";
 
@@ -39,10 +40,10 @@ async function confirm(question: string): Promise<boolean> {
   return /^\s*y/i.test(answer);
 }
 
-async function runOnGrid(home: string, name: string, args: string[]): Promise<CommandResult | undefined> {
+async function runOnGrid(home: string, name: string, args: string[]): Promise<CommandReply | undefined> {
   if (/^egosh ego start( -f)?$/.test([name, ...args].join(" ")))
     return (await import("./start-host.js")).startHost(home);
-  const request = { name, args, cwd: process.cwd(), confirmed: false, host: process.env.SOAM_BRIDGE_REQUEST };
+  const request = { name, args, cwd: process.cwd(), confirmed: false, host: process.env[HOST_ENV.REQUEST] };
   const result = await askGrid(home, request);
   if (result?.question && (await confirm(result.question)))
     return askGrid(home, { ...request, confirmed: true });

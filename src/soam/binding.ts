@@ -6,6 +6,8 @@ import { ABI_VERSION, BUILD_ADVICE, wrongAbi } from "../symphony/stamp.js";
 
 /** Each call that returns a number gives -1 on failure. */
 export interface Binding {
+  /** Whether the SDK is known to lack the calls that the `byte-array` encoding needs. */
+  lacksByteArrayCalls(): boolean;
   wakeDescriptor(): number;
   drain(buffer: Uint8Array, capacity: number): number;
   error(): string;
@@ -48,7 +50,7 @@ export interface Binding {
   serviceSetOutput(type: number, data: Uint8Array, length: number): number;
   serviceDiscard(source: number): number;
   serviceInterrupted(codeAndDetail: Int32Array): number;
-  serviceReturn(outcome: number, controlCode: number, text: string, code: number): number;
+  serviceReturn(status: number, controlCode: number, text: string, code: number): number;
 }
 
 // koffi unloads a library once its handle is collected.
@@ -73,16 +75,21 @@ function load(path: string): LibraryHandle {
 export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
   if (sdkLibrary) load(sdkLibrary);
   const shim = load(shimPath);
-  const version = abiVersionOf(shim);
+  const version = callIfPresent(shim, "int32_t sb_abi_version()") ?? "none";
   if (version !== ABI_VERSION) throw wrongAbi(shimPath, version);
   // Ending a worker thread frees its buffers without notice, so the shim must not borrow those.
   const hub: unknown = shim.func("void* sb_open(int32_t copy)")(Number(!isMainThread));
   if (!hub) throw new SoamError("LIMIT_EXCEEDED", "The shim could not open a pipe. Raise ulimit -n.");
 
-  const [id, int, size, text, bytes] = ["uint64_t", "int32_t", "uint32_t", "const char*", "void*"];
+  const id = "uint64_t";
+  const int = "int32_t";
+  const size = "uint32_t";
+  const text = "const char*";
+  const bytes = "void*";
   const onHub = (name: string, ...parameters: string[]) =>
     shim.func(`sb_${name}`, int, ["void*", ...parameters]).bind(null, hub);
   return {
+    lacksByteArrayCalls: () => callIfPresent(shim, "int32_t sb_has_byte_array_calls()") === 0,
     wakeDescriptor: onHub("wake_descriptor"),
     drain: onHub("drain", bytes, size),
     error: shim.func("sb_error", text, ["void*"]).bind(null, hub),
@@ -123,10 +130,10 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
   };
 }
 
-function abiVersionOf(shim: LibraryHandle): number | "none" {
+function callIfPresent(shim: LibraryHandle, signature: string): number | undefined {
   try {
-    return shim.func("int32_t sb_abi_version()")() as number;
+    return shim.func(signature)() as number;
   } catch {
-    return "none";
+    return undefined;
   }
 }

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
-import { BytesMessage, connect } from "soam-bridge";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { Dispatcher } from "../../src/dispatch/dispatcher.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../../src/dispatch/runner-client.js";
 import { SoamError } from "../../src/errors.js";
+import { BytesMessage, connect } from "../../src/index.js";
 import { seal, unseal } from "../../src/protocol/envelope.js";
 import { deferred } from "../../src/support/waits.js";
 import { openGate } from "../support/gate.js";
@@ -166,6 +166,26 @@ it("sends a large input for each instance, not for each task, and keeps sessions
 
   const calls = [[{ id: "large" }]];
   expect((await (await open()).send(seal({ op: "run", kind: "scaler", calls }))).body.status).toBe("missing");
+});
+
+it("passes a large input to each Python once, whether or not tasks can change it", async () => {
+  const read = '__import__("re").findall("rchar: (.*)", open("/proc/self/io").read())[0]';
+  const [serializer, task, text, list] = await pickled(
+    `lambda *_: f"<{os.getpid()} {${read.replaceAll('"', "'")}}>"`,
+    '"x" * 2**20',
+    "[bytes(2**20)]",
+  );
+  const inputs = [{ bytes: serializer }, { bytes: task }, { id: "a", bytes: text }, { id: "b", bytes: list }];
+  const { runOne, sent } = await open();
+  const readSoFar = new Map();
+  const warmReads = [];
+  for (let round = 0; round < 40; round++) {
+    const [, pid, total] = /<(\d+) (\d+)>/.exec((await runOne(inputs)).output.toString("latin1"));
+    if (readSoFar.has(pid) && sent.at(-1) < 2 ** 20) warmReads.push(total - readSoFar.get(pid));
+    readSoFar.set(pid, total);
+  }
+  expect(warmReads.length).toBeGreaterThan(0);
+  expect(Math.max(...warmReads)).toBeLessThan(2 ** 16);
 });
 
 it.each([

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
+import { pickledError } from "../../src/protocol/pickle-format.js";
 import { formatAddress, parseAddress } from "../../src/scaler/address.js";
 import { decode } from "../../src/scaler/dialects/dialect.js";
 import { SCALER_1_9 } from "../../src/scaler/dialects/scaler-1.9.js";
@@ -10,7 +11,6 @@ import { storageReader } from "../../src/scaler/storage.js";
 import { parseYmq } from "../../src/scaler/ymq.js";
 import { parseZmtp } from "../../src/scaler/zmq.js";
 import { ByteReader } from "../../src/support/byte-reader.js";
-import { pickledError } from "../../src/support/pickle.js";
 import { pythonOf } from "../support/grid.js";
 import { succeed } from "../support/processes.js";
 
@@ -95,7 +95,8 @@ print(json.dumps(${body}))`;
   });
 
   it("writes what the scheduler and client read", async () => {
-    const [taskId, objectId] = [Buffer.alloc(16, 1), Buffer.alloc(32, 2)];
+    const taskId = Buffer.alloc(16, 1);
+    const objectId = Buffer.alloc(32, 2);
     const beat = {
       queueSize: 1,
       queuedTasks: 2,
@@ -257,7 +258,7 @@ describe("the transport", () => {
           ),
         );
         const stream = Buffer.concat([greeting, ...sent.map(framed)]);
-        for (let [at, turn] = [0, 0]; at < stream.length; turn++) {
+        for (let at = 0, turn = 0; at < stream.length; turn++) {
           const end = at + cuts[turn % cuts.length];
           reader.push(stream.subarray(at, end));
           at = end;

@@ -1,11 +1,11 @@
 import { SoamError } from "../../errors.js";
 import { didYouMean } from "../../support/suggest.js";
+import type { Check } from "./check.js";
 import { CLIENT_CHECKS, CONNECTING_CHECKS } from "./client-checks.js";
 import { COMMAND_CHECKS, LAST_CHECK } from "./command-checks.js";
 import { MESSAGE_CHECKS } from "./message-checks.js";
 import { SERVICE_CHECKS } from "./service-checks.js";
 import { SLOT_CHECKS } from "./slot-checks.js";
-import type { Check } from "./trial.js";
 
 /** In the order that they run. Each comes after those that it needs. */
 export const CHECKS: Check[] = [
@@ -26,7 +26,7 @@ export const STEPS = {
   removal: "soamunreg and soamdeploy remove take an application and its package away.",
 } as const;
 
-/** Those that are named, and all that they need. */
+/** The checks that are named, and all the checks that those need. */
 export function chooseChecks(ids: string[] | undefined): Check[] {
   if (!ids) return CHECKS;
   const known = [...Object.keys(STEPS), ...CHECKS.map(({ id }) => id)];

@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
+import { HOST_ENV } from "../../protocol/host-variables.js";
 import type { ServiceContext, SessionContext, TaskContext } from "../../soam/contexts.js";
 import { FailureException, FatalException } from "../../soam/exceptions.js";
 import { BytesMessage, type Message } from "../../soam/message.js";
@@ -13,13 +14,13 @@ import { ignore } from "../../support/waits.js";
 import {
   type Description,
   EVERY_BYTE,
-  type Order,
   OUTLAST_MS,
   PROFILE_PATH,
   PROGRAM,
+  type ServiceRequest,
   THROWN,
   Values,
-} from "./orders.js";
+} from "./requests.js";
 
 const json = (value: unknown): Message => new BytesMessage(Buffer.from(JSON.stringify(value)));
 
@@ -33,7 +34,7 @@ function readAgain(task: TaskContext): string {
   return task.populateTaskInput(new BytesMessage()).payload.toString();
 }
 
-class Witness extends ServiceContainer {
+class ConformanceService extends ServiceContainer {
   readonly #instance = randomUUID();
   #entries = 0;
   #deployDirectory = "";
@@ -60,14 +61,14 @@ class Witness extends ServiceContainer {
 
   override async onInvoke(task: TaskContext): Promise<void> {
     const input = task.populateTaskInput(new BytesMessage());
-    const isOrder = input.payload.subarray(0, 1).toString() === "{";
+    const isRequest = input.payload.subarray(0, 1).toString() === "{";
     task.setTaskOutput(
-      isOrder ? await this.#obey(JSON.parse(input.payload.toString()) as Order, task) : input,
+      isRequest ? await this.#answer(JSON.parse(input.payload.toString()) as ServiceRequest, task) : input,
     );
   }
 
-  async #obey(order: Order, task: TaskContext): Promise<Message> {
-    switch (order.op) {
+  async #answer(request: ServiceRequest, task: TaskContext): Promise<Message> {
+    switch (request.op) {
       case "describe":
         return json(this.#describe(task));
       case "reread":
@@ -79,15 +80,15 @@ class Witness extends ServiceContainer {
       case "write-values":
         return new Values();
       case "write-bytes":
-        return new BytesMessage(EVERY_BYTE, { encoding: order.encoding });
+        return new BytesMessage(EVERY_BYTE, { encoding: request.encoding });
       case "hold":
-        return json(await this.#hold(order, task));
+        return json(await this.#hold(request, task));
     }
   }
 
   /** Returns whether it was interrupted. */
   async #hold(
-    { ms, mark = "", onInterrupt }: Extract<Order, { op: "hold" }>,
+    { ms, mark = "", onInterrupt }: Extract<ServiceRequest, { op: "hold" }>,
     { signal }: TaskContext,
   ): Promise<boolean> {
     // A task that runs again after an interrupt has nothing to wait for.
@@ -106,7 +107,7 @@ class Witness extends ServiceContainer {
       CHECK_HOME = "",
       CHECK_DEPLOY_DIR = "",
       CHECK_VERSION = "",
-      SOAM_BRIDGE_PACKAGE = "",
+      [HOST_ENV.PACKAGE]: packageFolder = "",
     } = process.env;
     return {
       hasProfilePath: PATH.split(":").includes(PROFILE_PATH),
@@ -114,11 +115,11 @@ class Witness extends ServiceContainer {
       entries: this.#entries,
       variables: { home: CHECK_HOME, deployDirectory: CHECK_DEPLOY_DIR, version: CHECK_VERSION },
       deployDirectory: this.#deployDirectory,
-      canRunProgram: findProgram(join(SOAM_BRIDGE_PACKAGE, PROGRAM)) !== undefined,
+      canRunProgram: findProgram(join(packageFolder, PROGRAM)) !== undefined,
       commonData: this.#commonData?.sessionId === sessionId ? this.#commonData.texts : [],
       interrupts: this.#interrupts,
     };
   }
 }
 
-await new Witness().run();
+await new ConformanceService().run();
