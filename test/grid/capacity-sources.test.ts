@@ -32,7 +32,8 @@ describe("Symphony", () => {
   test("a host joins, shows its work, takes more when closed, puts that back when reclaimed, and goes when removed", async () => {
     const membership = new SymphonyMembership(commandsIn(grid.env), "Calls", 1, log);
     const waiting = waitingIn(symphonyDemand(commandsIn(grid.env), "Calls", ONE_CORE));
-    const [gate, pool] = [await openGate(), await Pool.connect("Calls")];
+    const gate = await openGate();
+    const pool = await Pool.connect("Calls");
     onTestFinished(() => pool.close());
     const results = Promise.all([0, 1, 2].map((label) => pool.call("held", [{ port: gate.port, label }])));
     const first = await gate.next();

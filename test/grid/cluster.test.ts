@@ -15,7 +15,8 @@ beforeAll(async () => {
 afterAll(() => grid.stop());
 
 it("is sized from symping, and fills every slot of every host", async () => {
-  const [scaler, gate] = [await startScaler("newest"), await openGate()];
+  const scaler = await startScaler("newest");
+  const gate = await openGate();
   const bridge = await startBridge(grid, scaler.address, "Risk");
   expect(logRecords(bridge.output.stderr)).toContainEqual(
     expect.objectContaining({ source: "symping", nodes: 2, slots: 4 }),
@@ -110,7 +111,8 @@ describe("nested tasks", () => {
     ["in the bridge", "1"],
     ["on the grid", "5"],
   ])("are reported when parents hold every slot and a child waits %s", async (_, concurrency) => {
-    const [own, scaler] = [await startGrid({ hosts: 1, slots: 1 }), await startScaler("newest")];
+    const own = await startGrid({ hosts: 1, slots: 1 });
+    const scaler = await startScaler("newest");
     onTestFinished(own.stop);
     await own.deploy("Risk");
     const bridge = await startBridge(own, scaler.address, "Risk", "-n", concurrency);

@@ -177,10 +177,8 @@ describe("a session", () => {
     ["in proportion to priority", "", { low: 1, high: 3 }],
     ["strictly by priority", 'policy="R_PriorityScheduling"', { high: 4 }],
   ])("gets slots %s", async (_, consumerAttributes, expected) => {
-    const [{ name, open }, gate] = [
-      await service({ consumerAttributes, types: '<Type name="High" priority="3"/>' }),
-      await openGate(),
-    ];
+    const { name, open } = await service({ consumerAttributes, types: '<Type name="High" priority="3"/>' });
+    const gate = await openGate();
     const blocker = await open();
     const blocking = blocker.ask("hold", { port: gate.port, label: 0 });
     const first = await gate.next();
@@ -203,7 +201,8 @@ describe("a session", () => {
   });
 
   it("can be suspended, which puts its task back without penalty, and resumed", async () => {
-    const [{ name, open, journal }, gate] = [await service(), await openGate()];
+    const { name, open, journal } = await service();
+    const gate = await openGate();
     const { session, ask } = await open({ type: "NoRetries" });
     const asked = ask("hold", { port: gate.port, label: "again" });
     const first = await gate.next();
@@ -271,7 +270,8 @@ describe("instances", () => {
     ],
   ])("%s", async (_, profile, states, slots) => {
     await grid.cli(["local", "resize", "--slots", "2"]);
-    const [{ name, open, journal }, gate] = [await service(profile), await openGate()];
+    const { name, open, journal } = await service(profile);
+    const gate = await openGate();
     const { ask } = await open();
     const burst = async () => {
       const asked = [1, 2].map((label) => ask("hold", { port: gate.port, label }));
@@ -288,7 +288,9 @@ describe("instances", () => {
 
   it("on standby leave their slot to others, leave an ended session, and go with their slot", async () => {
     await grid.cli(["local", "resize", "--slots", "2"]);
-    const [one, other, gate] = [await service(), await service(), await openGate()];
+    const one = await service();
+    const other = await service();
+    const gate = await openGate();
     const { session, ask } = await one.open({ commonData: new Order("data", 1) });
     for (const asking of [ask, (await other.open()).ask]) {
       const asked = [1, 2].map((label) => asking("hold", { port: gate.port, label }));
@@ -321,9 +323,11 @@ describe("instances", () => {
     await eventually(async () => (await grid.json(["local", "status", "--json"])).hosts[0].instances).toBe(0);
     const types = `<Type name="Brief" taskRetryLimit="0" suspendGracePeriod="60"/>
       <Type name="Patient" taskRetryLimit="0" reclaimGracePeriod="60"/>`;
-    const [{ name, open, journal }, gate] = [await service({ types }), await openGate()];
+    const { name, open, journal } = await service({ types });
+    const gate = await openGate();
     await grid.cli(["local", "resize", "--hosts", "3"]);
-    const [asked, held] = [[], []];
+    const asked = [];
+    const held = [];
     for (const [type, label] of [
       ["NoRetries", "stays"],
       ["Patient", "finishes"],
@@ -348,7 +352,8 @@ describe("instances", () => {
   });
 
   it("go on taking tasks on a closed host, also after a restart, until none is pending, or its slots are reclaimed", async () => {
-    const [{ name, open }, gate] = [await service(), await openGate()];
+    const { name, open } = await service();
+    const gate = await openGate();
     const egosh = (...args) => grid.command("egosh", "resource", ...args, "local-01");
     onTestFinished(() => egosh("open"));
     const { ask } = await open({ type: "NoRetries" });
@@ -379,7 +384,8 @@ describe("instances", () => {
       "Invoke",
       `<Exception type="fatal" controlCode="0" ${actions("blockHost", "retry")}/>`,
     );
-    const [{ name, open, journal }, gate] = [await service({ control }), await openGate()];
+    const { name, open, journal } = await service({ control });
+    const gate = await openGate();
     const { session, ask } = await open();
     const warming = Promise.all([1, 2].map((label) => ask("hold", { port: gate.port, label })));
     for (const each of await gate.several(2)) each.release();

@@ -45,10 +45,10 @@ it("passes a sound application, with the versions on each host", async () => {
 });
 
 it("compares the hosts' Pythons and libraries", async () => {
-  const [older, extra] = [
-    folderOf({ "sitecustomize.py": 'import platform\nplatform.python_version = lambda: "3.1.4"' }),
-    folderOf({ "Desk_Lib-1.0.dist-info/METADATA": "", "cloudpickle-0.1.dist-info/METADATA": "" }),
-  ];
+  const older = folderOf({
+    "sitecustomize.py": 'import platform\nplatform.python_version = lambda: "3.1.4"',
+  });
+  const extra = folderOf({ "Desk_Lib-1.0.dist-info/METADATA": "", "cloudpickle-0.1.dist-info/METADATA": "" });
   const cases = `local-02) export PYTHONPATH=${older} ;; local-03) export PYTHONPATH=${extra} ;;`;
   await grid.deploy("Uneven", byHost("python", cases, python));
   expect(await doctor(["Uneven"])).toMatchObject(

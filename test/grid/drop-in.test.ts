@@ -27,7 +27,8 @@ const SQUARES = "show([f.result() for f in [client.submit(lambda n: n * n, n) fo
 it.each(["1.9.9", "newest"])("follows the manual route to right answers, with Scaler %s", async (release) => {
   expect(byHand.packages).toMatch(/^PickleRunnerService\b/m);
   expect(await grid.command("symping")).toMatch(/local-01/);
-  const [installed, scaler] = [scratch(), await startScaler(release)];
+  const installed = scratch();
+  const scaler = await startScaler(release);
   symlinkSync(ours, join(installed, NAME));
   const PATH = [installed, dirname(programOf("1.9.9", NAME)), grid.env.PATH].join(delimiter);
   const bridge = launch(
@@ -51,7 +52,8 @@ it.each(["1.9.9", "newest"])("follows the manual route to right answers, with Sc
 });
 
 it("takes every flag of the original, short or cut short, with one notice for those that mean nothing", async () => {
-  const [scaler, folder] = [await startScaler("1.9.9"), scratch()];
+  const scaler = await startScaler("1.9.9");
+  const folder = scratch();
   const file = join(folder, "new", "worker.log");
   const typed = [
     "-n",
@@ -96,7 +98,8 @@ it("takes every flag of the original, short or cut short, with one notice for th
 });
 
 it("ends once the scheduler has been gone for --death-timeout-seconds, and logs why", async () => {
-  const [scaler, file] = [await startScaler("1.9.9"), join(scratch(), "log")];
+  const scaler = await startScaler("1.9.9");
+  const file = join(scratch(), "log");
   const bridge = await startBridge(
     grid,
     scaler.address,

@@ -16,7 +16,8 @@ test("the installed requestor asks once for a backlog's host, and drains it befo
 [[host_types]]\nname = "c1"\ncores = 1\n[policy]\nmax_hosts = 5\nidle_seconds = 0\n${PROMPT_POLICY}`;
   const { call } = await installPlugIn("requestor", toml, grid.env);
 
-  const [gate, pool] = [await openGate(), await Pool.connect("Calls")];
+  const gate = await openGate();
+  const pool = await Pool.connect("Calls");
   onTestFinished(() => pool.close());
   const results = Promise.all([0, 1].map((label) => pool.call("held", [{ port: gate.port, label }])));
   const first = await gate.next();
@@ -48,7 +49,8 @@ test("the installed requestor asks once for a backlog's host, and drains it befo
 });
 
 test("the installed requestor follows a real Scaler's backlog, and returns a worker's host once it is idle", async () => {
-  const [scaler, gate] = [await startScaler("2.2.0"), await openGate()];
+  const scaler = await startScaler("2.2.0");
+  const gate = await openGate();
   const toml = `[demand]\nsystem = "scaler"\nmonitor = "${scaler.monitor}"\n[hostfactory]\nprovider = "cloud"
 [[host_types]]\nname = "c1"\ncores = 1\n[policy]\nmax_hosts = 5\nidle_seconds = 0\n${PROMPT_POLICY}`;
   const { call } = await installPlugIn("requestor", toml, {});

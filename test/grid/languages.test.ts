@@ -102,7 +102,8 @@ it("serves a C++ client", async () => {
 });
 
 it("runs a program in C++98, linked in the order of IBM's makefiles, with no search path in its profile", async () => {
-  const [sdk, program] = [join(grid.home, "7.3.2"), join(programs, "old")];
+  const sdk = join(grid.home, "7.3.2");
+  const program = join(programs, "old");
   await succeed(process.env.CXX ?? "g++", [
     ...["-std=gnu++98", "-Wall", "-Werror", "-pthread", `-I${sdk}/include`, fixture("old_style.cpp")],
     ...[

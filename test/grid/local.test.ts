@@ -197,7 +197,8 @@ describe("the local grid", () => {
 
   it("is as awkward to a C++ client as IBM's API is documented to be", async () => {
     await grid.registerService("Echo", { env: { ECHO: "default-message" } });
-    const [sdk, program] = [join(grid.home, "7.3.2"), join(scratch(), "client")];
+    const sdk = join(grid.home, "7.3.2");
+    const program = join(scratch(), "client");
     const build = [
       fixture("awkward_client.cpp"),
       join(sdk, "src/SoamSrc.cpp"),

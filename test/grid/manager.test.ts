@@ -44,7 +44,8 @@ describe.each(releasesWith("manager"))("with Scaler %s", (release) => {
   });
 
   it("takes -mtc as a total, stands by when unwanted, and rejoins when work comes", async () => {
-    const [scaler, gate] = [await startScaler(release), await openGate()];
+    const scaler = await startScaler(release);
+    const gate = await openGate();
     const manager = await startManager(scaler.address, ...QUICKLY, "-mtc", "3", "-sdc", "1.5");
     await manager.printed(/wanted no worker for 1\.5 s.*Standing by/s);
     await eventually(() => metricsOf(manager)).toMatchObject({ healthy: 1, scheduler_connected: 0 });
@@ -127,7 +128,8 @@ it("joins under scaling=no, from Scaler's own TOML file, and -1 is no limit", as
 it("finishes a running task before it stands by, and carries on if it is wanted meanwhile", async () => {
   // This policy wants a worker only for tasks that ask for what it offers, to the value.
   const flags = ["--policy-content", "allocate=capability; scaling=capability"];
-  const [scaler, gate] = [await startScaler("newest", { flags }), await openGate()];
+  const scaler = await startScaler("newest", { flags });
+  const gate = await openGate();
   const program = scaler.client(`
     asking = lambda name, *call: client.submit_verbose(call[0], call[1:], {}, capabilities={name: 1})
     unwanted = asking("gpu", held, ${gate.port}, "kept")

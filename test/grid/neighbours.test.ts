@@ -90,7 +90,8 @@ describe.each(["node", "python"])("with --runner %s", (runner) => {
   ])(
     "gives no task to a host whose %s fails, shows why, and uses it once it is mended",
     async (what, flagsFor, reason) => {
-      const [name, mount] = [`Patchy_${runner}_${what}`, join(scratch(), "mount")];
+      const name = `Patchy_${runner}_${what}`;
+      const mount = join(scratch(), "mount");
       await grid.deploy(name, python, "--runner", runner, ...flagsFor(mount));
       const { client, bridge } = await clusterOn(name, "-n", "4");
       const program = client(`

@@ -68,7 +68,8 @@ describe("an archive", () => {
   });
 
   it("has the same bytes whatever the folder, the dates and the umask, but not whatever the run bits", async () => {
-    const [first, second] = [greeter(), greeter()];
+    const first = greeter();
+    const second = greeter();
     utimesSync(join(second, "greeter.py"), 5, 5);
     chmodSync(join(second, "greeter.py"), 0o664);
     cpSync(folderOf({ "stale.pyc": "x" }), join(second, "__pycache__"), { recursive: true });
@@ -86,7 +87,8 @@ describe("an archive", () => {
       ];
       return JSON.parse(await succeed("sh", ["-c", `umask ${umask}; exec "$@"`, "sh", command, ...args]));
     };
-    const [one, other] = [await build(first, "022"), await build(second, "077")];
+    const one = await build(first, "022");
+    const other = await build(second, "077");
     expect(readFileSync(other.archive).equals(readFileSync(one.archive))).toBe(true);
     expect((await succeed("tar", ["tvzf", one.archive])).match(/^\S+|\S+$/gm)).toEqual([
       ...["-rw-r--r--", "deployment.xml", "-rw-r--r--", "greeter.py", "-rwxr-xr-x", "start.sh"],

@@ -131,7 +131,9 @@ describe("call", () => {
   });
 
   it("abandons a wait on a signal, kills the call on close, and refuses use after that", async () => {
-    const [pool, gate, controller] = [await open(), await openGate(), new AbortController()];
+    const pool = await open();
+    const gate = await openGate();
+    const controller = new AbortController();
     const called = rejection(pool.call("held", [{ port: gate.port }], { signal: controller.signal }));
     const { gone } = await gate.next();
     controller.abort();
@@ -143,11 +145,9 @@ describe("call", () => {
   });
 
   it("keeps each pool's context apart", async () => {
-    const [one, two, none] = [
-      await open({ context: new Map([[1, 2n]]) }),
-      await open({ context: "two" }),
-      await open(),
-    ];
+    const one = await open({ context: new Map([[1, 2n]]) });
+    const two = await open({ context: "two" });
+    const none = await open();
     for (let round = 0; round < 5; round++) {
       expect(await Promise.all([one.call("context", []), two.eval("context"), none.eval("context")])).toEqual(
         [new Map([[1, 2n]]), "two", undefined],
@@ -157,7 +157,8 @@ describe("call", () => {
   });
 
   it("runs again, without failing, when its slot is reclaimed", async () => {
-    const [pool, gate] = [await open(), await openGate()];
+    const pool = await open();
+    const gate = await openGate();
     const mapped = pool.map(
       "held",
       range(4).map((label) => ({ port: gate.port, label })),
@@ -173,7 +174,9 @@ describe("call", () => {
 
 describe("map", () => {
   it("keeps input order, batches small calls, and reports progress", async () => {
-    const [pool, reports, before] = [await open(), [], await grid.status("All")];
+    const pool = await open();
+    const reports = [];
+    const before = await grid.status("All");
     const results = await pool.map("double", range(50_000), {
       onProgress: (progress) => reports.push(progress),
     });
@@ -220,7 +223,9 @@ describe("map", () => {
   });
 
   it("streams results as they come, from a source that waits for them", async () => {
-    const [pool, gate, seen] = [await open(), await openGate(), []];
+    const pool = await open();
+    const gate = await openGate();
+    const seen = [];
     let proceed = () => {};
     async function* source() {
       yield { port: gate.port, label: "slow" };
@@ -246,7 +251,8 @@ describe("map", () => {
   });
 
   it("reads an endless source only so far ahead, and closes it on a break", async () => {
-    let [taken, closed] = [0, false];
+    let taken = 0;
+    let closed = false;
     function* endless() {
       try {
         for (;;) yield taken++;
@@ -265,7 +271,9 @@ describe("map", () => {
   });
 
   it("rejects with the source's own error or on a signal, and outlives a lost session", async () => {
-    const [pool, gate, controller] = [await open(), await openGate(), new AbortController()];
+    const pool = await open();
+    const gate = await openGate();
+    const controller = new AbortController();
     async function* broken() {
       yield 1;
       throw new Error("the source broke");
@@ -465,7 +473,8 @@ describe("eval, exec and shell", () => {
   });
 
   it("end a program's whole tree on a timeout, daemons too", async () => {
-    const [pool, gate] = [await open(), await openGate()];
+    const pool = await open();
+    const gate = await openGate();
     const script = 'bash -c "$1" & setsid bash -c "$1" & (setsid bash -c "$1" &); wait';
     const linger = `exec 3<>/dev/tcp/127.0.0.1/${gate.port}; echo {} >&3; read -r _ <&3`;
     const ended = rejection(pool.shell(script, { args: [linger], timeoutMs: 5000 }));
@@ -474,7 +483,8 @@ describe("eval, exec and shell", () => {
   });
 
   it("end a program when its instance is killed", async () => {
-    const [pool, gate] = [await open(), await openGate()];
+    const pool = await open();
+    const gate = await openGate();
     const ended = rejection(pool.exec(process.execPath, ["-e", lingering(gate)]));
     for (const _ of ["the run", "its retry"]) {
       const { runner, gone } = await gate.next();

@@ -52,7 +52,8 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
   itRunsTasks(release, shared);
 
   it("answers a quick task while a slow one runs, and never starts a cancelled one", async () => {
-    const [{ client, bridge }, gate] = [shared, await openGate()];
+    const { client, bridge } = shared;
+    const gate = await openGate();
     const program = client(`
       futures = [client.submit(held, ${gate.port}, n) for n in range(3)]
       show(client.submit(abs, -1).result())

@@ -192,7 +192,8 @@ it.each([
   ["its session closes", ({ close }) => close()],
   ["its instance is killed", ({ runner }) => process.kill(runner, "SIGKILL")],
 ])("ends a task that holds the interpreter's lock, and its children, when %s", async (_, end) => {
-  const [{ close, call }, gate] = [await open(), await openGate()];
+  const { close, call } = await open();
+  const gate = await openGate();
   // The child shares the gate's socket, which closes only once both have gone.
   const task = `lambda: (lambda gate: (
     subprocess.Popen(["sleep", "1000"], pass_fds=[gate.fileno()]),
@@ -213,7 +214,8 @@ it("gives a new session a new Python, so that upgraded modules are seen", async 
     for (let round = 0; round < 12; round++) marks.add((await call(inputs)).output.toString("hex"));
     return marks;
   };
-  const [before, after] = [await marksOf(await open()), await marksOf(await open())];
+  const before = await marksOf(await open());
+  const after = await marksOf(await open());
   expect(before.size).toBeLessThanOrEqual(4);
   expect([...after].filter((mark) => before.has(mark))).toEqual([]);
 });

@@ -48,7 +48,8 @@ async function expectEachReplyMatches(session, count) {
 describe("messages", () => {
   it.each([0, 1, 64, 20_000_000])("echoes %i bytes", async (size) => {
     const { session } = await open("Echo");
-    const [payload, output] = [randomBytes(size), new BytesMessage()];
+    const payload = randomBytes(size);
+    const output = new BytesMessage();
     expect(await session.submit(new BytesMessage(payload), output)).toBe(output);
     expect(output.payload.equals(payload)).toBe(true);
   });
@@ -187,7 +188,8 @@ describe("matching responses to tasks", () => {
     onTestFinished(slow.stop);
     await slow.registerService("Orders");
     vi.stubEnv("SOAM_HOME", slow.home);
-    const [{ ask, session }, gate] = [await open("Orders"), await openGate()];
+    const { ask, session } = await open("Orders");
+    const gate = await openGate();
     const asked = Promise.allSettled([1, 2, 3, 4].map((label) => ask("hold", { port: gate.port, label })));
     // One at a time, the four would outlast this test's own limit.
     expect((await gate.several(4)).map(({ label }) => label).sort()).toEqual([1, 2, 3, 4]);
@@ -196,7 +198,8 @@ describe("matching responses to tasks", () => {
   });
 
   it("does not hold a quick result behind a slow one", async () => {
-    const [{ ask }, gate] = [await open("Orders"), await openGate()];
+    const { ask } = await open("Orders");
+    const gate = await openGate();
     const slow = ask("hold", { port: gate.port, label: "slow" });
     const held = await gate.next();
     expect((await ask("echo", "quick")).value).toBe("quick");
@@ -215,8 +218,10 @@ describe("failures", () => {
   });
 
   it("abandons only the wait on a signal or a timeout", async () => {
-    const [{ session, ask }, gate] = [await open("Orders"), await openGate()];
-    const [controller, output] = [new AbortController(), new Order("untouched")];
+    const { session, ask } = await open("Orders");
+    const gate = await openGate();
+    const controller = new AbortController();
+    const output = new Order("untouched");
     const aborted = session.submit(new Order("hold", { port: gate.port, label: 1 }), output, {
       signal: controller.signal,
     });
@@ -234,7 +239,8 @@ describe("failures", () => {
   });
 
   it("rejects unfinished tasks on close, and any use afterwards", async () => {
-    const [{ connection, session, ask }, gate] = [await open("Orders"), await openGate()];
+    const { connection, session, ask } = await open("Orders");
+    const gate = await openGate();
     const unfinished = ask("hold", { port: gate.port }).catch((error) => error);
     await gate.next();
     await connection[Symbol.asyncDispose]();
@@ -274,7 +280,8 @@ describe("failures", () => {
     const doomed = await startGrid();
     await doomed.registerService("Orders");
     vi.stubEnv("SOAM_HOME", doomed.home);
-    const [{ session, ask }, gate] = [await open("Orders"), await openGate()];
+    const { session, ask } = await open("Orders");
+    const gate = await openGate();
     const asked = ask("hold", { port: gate.port, stubborn: true }).catch((error) => error);
     const held = await gate.next();
     doomed.exec.child.kill("SIGKILL");

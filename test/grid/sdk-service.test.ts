@@ -21,7 +21,8 @@ const freshService = (profile) => serviceOn(grid, profile);
 
 it("awaits each handler in turn, and enters only sessions that have common data", async () => {
   const { name, open, journal } = await freshService();
-  const [plain, withData] = [await open(), await open({ commonData: new Order("data", "curves") })];
+  const plain = await open();
+  const withData = await open({ commonData: new Order("data", "curves") });
   expect((await plain.ask("describe")).common).toBeUndefined();
   expect((await withData.ask("describe")).common).toBe("curves");
   await withData.ask("echo");
@@ -101,7 +102,8 @@ it("aborts the session when onSessionEnter fails for good", async () => {
 });
 
 it("fires the task's signal when its session closes, and keeps the instance", async () => {
-  const [{ open, journal }, gate] = [await freshService(), await openGate()];
+  const { open, journal } = await freshService();
+  const gate = await openGate();
   const { session, ask } = await open();
   const asked = ask("hold", { port: gate.port }).catch(() => {});
   await gate.next();
@@ -111,7 +113,8 @@ it("fires the task's signal when its session closes, and keeps the instance", as
 });
 
 it("kills an instance that outlasts its grace period", async () => {
-  const [{ open, journal }, gate] = [await freshService(), await openGate()];
+  const { open, journal } = await freshService();
+  const gate = await openGate();
   const { session, ask } = await open({ type: "NoRetries" });
   const asked = ask("hold", { port: gate.port, stubborn: true }).catch(() => {});
   const held = await gate.next();
@@ -128,7 +131,9 @@ it("refuses a kept context, a second run, and a context inside onDeserialize", a
 });
 
 it("gives a busy application's slot to another that has none", async () => {
-  const [busy, other, gate] = [await freshService(), await freshService(), await openGate()];
+  const busy = await freshService();
+  const other = await freshService();
+  const gate = await openGate();
   const { session, ask } = await busy.open();
   const backlog = Promise.allSettled([1, 2].map((label) => ask("hold", { port: gate.port, label })));
   const first = await gate.next();
@@ -147,7 +152,8 @@ it("says so when it is run by hand", async () => {
 });
 
 it("tells a task of an interrupt that comes right behind it", async () => {
-  const [{ open, journal }, gate] = [await freshService(), await openGate()];
+  const { open, journal } = await freshService();
+  const gate = await openGate();
   await (await open()).ask("echo", 1);
   for (let round = 0; round < 10; round++) {
     const { session } = await open();
@@ -161,7 +167,8 @@ it("tells a task of an interrupt that comes right behind it", async () => {
 });
 
 it("lets a synchronous loop see that it is interrupted", async () => {
-  const [{ open, journal }, gate] = [await freshService(), await openGate()];
+  const { open, journal } = await freshService();
+  const gate = await openGate();
   const { session } = await open();
   await session.sendTaskInput(new Order("spin", { port: gate.port }));
   const { label: interruptedAtFirst, gone } = await gate.next();

@@ -71,7 +71,8 @@ describe("attributes", () => {
 
 describe("common data", () => {
   it("is updated in order, also for pending tasks and for an instance that comes late", async () => {
-    const [{ open, journal }, gate] = [await freshService(grid), await openGate()];
+    const { open, journal } = await freshService(grid);
+    const gate = await openGate();
     const { session, ask } = await open({ commonData: new Order("data", "v1") });
     const first = ask("hold", { port: gate.port });
     const held = await gate.next();
@@ -95,7 +96,8 @@ describe("common data", () => {
 
 describe("results as an iterator", () => {
   it("come as they finish, with their tasks, and end with the last", async () => {
-    const [{ session }, gate] = [await open(), await openGate()];
+    const { session } = await open();
+    const gate = await openGate();
     const slow = await session.sendTaskInput(new Order("hold", { port: gate.port, label: "slow" }), {
       tag: "slow",
     });
@@ -121,7 +123,8 @@ describe("results as an iterator", () => {
   });
 
   it("stop waiting on a signal, a timeout, a close or a failure, and lose nothing", async () => {
-    const [{ session }, gate] = [await open(), await openGate()];
+    const { session } = await open();
+    const gate = await openGate();
     await session.sendTaskInput(new Order("hold", { port: gate.port, label: 1 }));
     await expect(all(session.results(newOrder, { timeoutMs: 1 }))).rejects.toBeInstanceOf(TimeoutError);
     const controller = new AbortController();
@@ -150,7 +153,8 @@ describe("results as an iterator", () => {
 
 describe("back-pressure", () => {
   it("makes a producer wait for the grid, and sends nothing that was abandoned", async () => {
-    const [{ session }, gate] = [await open({ maxPendingTasks: 3 }), await openGate()];
+    const { session } = await open({ maxPendingTasks: 3 });
+    const gate = await openGate();
     const send = (label, options) =>
       session.sendTaskInput(new Order("hold", { port: gate.port, label }), options);
     for (const label of [0, 1, 2]) await (await send(label)).waitForSubmissionComplete();
@@ -175,7 +179,9 @@ describe("back-pressure", () => {
 
   it("keeps a producer no further ahead of its reader than the limit", async () => {
     const { session } = await open({ maxPendingTasks: 10 });
-    let [sent, read, lead] = [0, 0, 0];
+    let sent = 0;
+    let read = 0;
+    let lead = 0;
     const reading = (async () => {
       for await (const _ of session.results(newOrder, { count: 500 })) {
         lead = Math.max(lead, sent - ++read);
@@ -245,7 +251,8 @@ describe("detaching", () => {
       / open +1 +20 /,
     );
 
-    const [impatient, controller] = [(await connectTo("Orders")).connection, new AbortController()];
+    const impatient = (await connectTo("Orders")).connection;
+    const controller = new AbortController();
     const abandoned = impatient.openSession(session.id, { signal: controller.signal });
     controller.abort();
     await expect(abandoned).rejects.toBeInstanceOf(AbortError);
@@ -350,11 +357,9 @@ describe("detaching", () => {
   });
 
   it("is not needed to take a session over, and a closed one cannot be opened", async () => {
-    const [{ session, ask }, gate, { connection }] = [
-      await open(),
-      await openGate(),
-      await connectTo("Orders"),
-    ];
+    const { session, ask } = await open();
+    const gate = await openGate();
+    const { connection } = await connectTo("Orders");
     const asked = ask("hold", { port: gate.port, label: 7 }).catch((error) => error);
     const held = await gate.next();
     const taken = await connection.openSession(session.id);

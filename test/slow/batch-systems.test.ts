@@ -96,10 +96,8 @@ function testHosts(system, cluster, { submitter, awkward }) {
   });
 
   test("a job whose id was lost is found by name, to its failure", async () => {
-    const [provider, request] = [
-      await providerOf(system, "#!/bin/sh\n{resourceDirectives}\nexit 3\n"),
-      requestOf(),
-    ];
+    const provider = await providerOf(system, "#!/bin/sh\n{resourceDirectives}\nexit 3\n");
+    const request = requestOf();
     const { PATH } = cluster.env;
     useEnvironment({
       PATH: folderOf({
@@ -124,7 +122,8 @@ function testHosts(system, cluster, { submitter, awkward }) {
 
   test("the Scaler template's workers do tasks, and leave when the job is cancelled", async () => {
     const [enter, ...inside] = cluster.enter;
-    const [storage, schedulerAddress] = ["tcp://127.0.0.1:2346", "tcp://127.0.0.1:2345"];
+    const storage = "tcp://127.0.0.1:2346";
+    const schedulerAddress = "tcp://127.0.0.1:2345";
     const serve = (name, ...args) => {
       const server = start(enter, [...inside, programOf("newest", name), ...args], { detached: true });
       onTestFinished(() => process.kill(-server.child.pid, "SIGKILL") && server.finished);
@@ -140,10 +139,8 @@ function testHosts(system, cluster, { submitter, awkward }) {
       "3600",
     );
     const values = { schedulerAddress, scalerBin: dirname(pythonOf("newest")) };
-    const [provider, request] = [
-      await providerOf(system, "", { template: "scaler-worker", values }),
-      requestOf({ ...SMALL, cores: 2 }),
-    ];
+    const provider = await providerOf(system, "", { template: "scaler-worker", values });
+    const request = requestOf({ ...SMALL, cores: 2 });
     const { jobId } = await provider.submit(request, never);
     const said = (word) =>
       new Set(scheduler.output.stdout.match(new RegExp(`${request.name}\\|\\S+ ${word}`, "g"))).size;
@@ -218,7 +215,8 @@ describe("Slurm", () => {
     const lim = "#!/bin/sh\n{resourceDirectives}\nprintf lim >/proc/$$/comm\necho up\nsleep 600\n";
     const other = await providerOf("slurm", lim);
     const provider = await providerOf("slurm", "", { template: "symphony-host", values: { egoTop } });
-    const [first, second] = [requestOf({ ...SMALL, memoryMiB: 20 }), requestOf({ ...SMALL, memoryMiB: 20 })];
+    const first = requestOf({ ...SMALL, memoryMiB: 20 });
+    const second = requestOf({ ...SMALL, memoryMiB: 20 });
     await other.submit(first, never);
     await eventually(() => contentOf(join(other.folder, `${first.name}.log`))).toBe("up\n");
     await provider.submit(second, never);
@@ -236,19 +234,16 @@ describe("Slurm", () => {
 
   test("only jobs that a host would start are demand, each with its size", async () => {
     const first = await fillNode();
-    const [held, dependent, later, large] = [
-      await submit("-H"),
-      await submit(`-d afterok:${first}`),
-      await submit("--begin now+1hour"),
-      await submit("-c8"),
-    ];
-    const [stepped, throttled] = [await submit("-a 1-5:2"), await submit("-a 1-200:2%2")];
+    const held = await submit("-H");
+    const dependent = await submit(`-d afterok:${first}`);
+    const later = await submit("--begin now+1hour");
+    const large = await submit("-c8");
+    const stepped = await submit("-a 1-5:2");
+    const throttled = await submit("-a 1-200:2%2");
     const odd = await submit("-c2 --mem-per-cpu 300", "-J", "a|b\nc");
-    const [typed, wide, perTask] = [
-      await submit("-p far --gres gpu:a100:2 --mem 2G"),
-      await submit("-p far -N2 -n12 --gpus-per-node 1"),
-      await submit("-p far -n2 --gpus-per-task 1"),
-    ];
+    const typed = await submit("-p far --gres gpu:a100:2 --mem 2G");
+    const wide = await submit("-p far -N2 -n12 --gpus-per-node 1");
+    const perTask = await submit("-p far -n2 --gpus-per-task 1");
     await eventually(async () => reasons(await debug.demand())).toMatchObject({
       [held]: expect.stringContaining("JobHeld"),
       [dependent]: expect.stringContaining("Dependency"),
@@ -280,7 +275,8 @@ describe("Slurm", () => {
   test("jobs that wait for licences buy no hosts, though Slurm blames the nodes (aws-parallelcluster 541)", async () => {
     await fillNode(" -L lic");
     await slurm.queue.close("localhost", never);
-    const [lucky, unlucky] = [await submit("-L lic"), await submit("-L lic:1")];
+    const lucky = await submit("-L lic");
+    const unlucky = await submit("-L lic:1");
     await eventually(() => slurm.run("squeue", "-h", "-j", unlucky, "-o", "%r")).toMatch(
       /Nodes required|ReqNodeNotAvail|Priority|Resources/,
     );
@@ -347,12 +343,12 @@ describe("SGE", () => {
   test("only jobs that a host would start are demand, each with its size", async () => {
     await sge.queue.close("localhost", never);
     const held = await submit("-h");
-    const [dependent, later] = [await submit(`-hold_jid ${held}`), await submit("-a 203701010000")];
-    const [stepped, throttled] = [await submit("-t 1-5:2"), await submit("-t 1-10 -tc 2")];
-    const [whole, wide] = [
-      await submit("-pe sm* 2 -l gpu=1,h_vmem=1G"),
-      await submit("-pe mpi 6-8 -q all.q -l mf=512M"),
-    ];
+    const dependent = await submit(`-hold_jid ${held}`);
+    const later = await submit("-a 203701010000");
+    const stepped = await submit("-t 1-5:2");
+    const throttled = await submit("-t 1-10 -tc 2");
+    const whole = await submit("-pe sm* 2 -l gpu=1,h_vmem=1G");
+    const wide = await submit("-pe mpi 6-8 -q all.q -l mf=512M");
     const demand = await queueOf("sge", { queue: "all.q" }).demand();
     expect(counts(demand)).toEqual({
       [`${stepped}.1-5:2`]: 3,

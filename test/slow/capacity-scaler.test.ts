@@ -18,7 +18,8 @@ describe("Scaler", () => {
   test.each(Object.keys(RELEASES))(
     "%s: tasks wait unless they execute, and no scheduler is no answer",
     async (release) => {
-      const [scaler, gate] = [await startScaler(release), await openGate()];
+      const scaler = await startScaler(release);
+      const gate = await openGate();
       const monitor = monitorOf(scaler.monitor);
       const waiting = waitingIn(scalerDemand(monitor, ONE_CORE));
       scaler.client(`futures = [client.submit(held, ${gate.port}, n) for n in range(5)]; input()`);

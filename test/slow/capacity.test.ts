@@ -15,7 +15,9 @@ import { startSlurm } from "../support/slurm.js";
 
 describe("capacity run", () => {
   const hasSlurm = needs("slurm");
-  let [grid, slurm, env] = [];
+  let grid: Awaited<ReturnType<typeof startGrid>>;
+  let slurm: Awaited<ReturnType<typeof startSlurm>>;
+  let env: NodeJS.ProcessEnv;
   beforeAll(async () => {
     if (!hasSlurm) return;
     [grid, slurm] = await Promise.all([startGrid({ hosts: 1, slots: 1 }), startSlurm({ cpus: 4 })]);
@@ -61,7 +63,8 @@ describe("capacity run", () => {
   const statesOf = async (name) => (await jobsOf(name)).map(({ state }) => state).sort();
 
   test("a Scaler backlog borrows hosts, the bridge widens, the backlog drains, and the hosts go back", async () => {
-    const [scaler, gate] = [await startScaler("newest"), await openGate()];
+    const scaler = await startScaler("newest");
+    const gate = await openGate();
     const bridge = await startBridge(grid, scaler.address, "Risk", "--metrics", "0");
     expect((await metricsOf(bridge)).concurrency).toBe(1);
     const config = configOf("whole", {
@@ -103,7 +106,8 @@ describe("capacity run", () => {
 
   test("under a backlog that never ends, a host goes back before its walltime and each task is answered once", async () => {
     process.env.SOAM_HOME = grid.home;
-    const [{ name: application, open }, gate] = [await freshService(grid), await openGate()];
+    const { name: application, open } = await freshService(grid);
+    const gate = await openGate();
     // With no retries, a task that went down with its host would fail.
     const { ask } = await open({ type: "NoRetries" });
     const labels = [0, 1, 2, 3, 4, 5, 6];
@@ -158,7 +162,8 @@ describe("capacity run", () => {
       });
       return program;
     };
-    const [scheduler, storage] = ["tcp://127.0.0.1:2345", "tcp://127.0.0.1:2346"];
+    const scheduler = "tcp://127.0.0.1:2345";
+    const storage = "tcp://127.0.0.1:2346";
     inside(programOf("newest", "scaler_object_storage_server"), storage);
     inside(programOf("newest", "scaler_scheduler"), scheduler, "-osa", storage);
     const config = fileOf(

@@ -73,7 +73,8 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
   });
 
   it("runs nothing twice when its links to the scheduler and to storage are cut, or lose a result", async () => {
-    const [scaler, gate] = [await startScaler(release), await openGate()];
+    const scaler = await startScaler(release);
+    const gate = await openGate();
     const scheduler = await openProxy(scaler.address);
     // Where objects go through the scheduler, that link is cut twice.
     const [storage, lostStorage, noStorage] = has(release, "storage")
@@ -441,7 +442,8 @@ it("on SIGTERM still starts the child that a running parent needs", async () => 
 });
 
 it("stops at once on a second signal", async () => {
-  const [scaler, gate] = [await startScaler("newest"), await openGate()];
+  const scaler = await startScaler("newest");
+  const gate = await openGate();
   const bridge = await startBridge(grid, scaler.address, "Risk", "-n", "1", "--grace-period", "3600");
   scaler.client(`client.submit(held, ${gate.port}, 0).result()`);
   const running = await gate.next();
@@ -456,11 +458,9 @@ it("fails no task for a host whose Python cannot start", async () => {
   const python = join(scratch(), "python");
   const script = `[ "$SOAM_BRIDGE_HOST" != local-02 ] || { echo "no mount" >&2; exit 127; }\nexec "${pythonOf("newest")}" "$@"`;
   writeFileSync(python, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
-  const [own, scaler, gate] = [
-    await startGrid({ hosts: 2, slots: 2 }),
-    await startScaler("newest"),
-    await openGate(),
-  ];
+  const own = await startGrid({ hosts: 2, slots: 2 });
+  const scaler = await startScaler("newest");
+  const gate = await openGate();
   onTestFinished(own.stop);
   await own.deploy("Patchy", python);
   const bridge = await startBridge(own, scaler.address, "Patchy", "-n", "4");

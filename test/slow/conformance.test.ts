@@ -137,7 +137,8 @@ const idsThat = (report, status) =>
 describe.concurrent("doctor --conformance", () => {
   it("finds that all holds on the local grid, cleans up, and reports no secret", async (context) => {
     const { expect } = context;
-    const [user, password] = ["made-up-user", "made-up pa$$word"];
+    const user = "made-up-user";
+    const password = "made-up pa$$word";
     const { grid, launch, leftOver, report } = await gridFor(context, {
       SOAM_LOCAL_LOGON: `${user}:${password}`,
     });

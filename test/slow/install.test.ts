@@ -61,7 +61,8 @@ describe("installed from npm pack's tarball", () => {
   let project: string;
 
   beforeAll(async () => {
-    const [checkout, folder] = [await freshCheckout(), scratch()];
+    const checkout = await freshCheckout();
+    const folder = scratch();
     const name = await succeed("npm", ["pack", "--silent", "--pack-destination", folder], { cwd: checkout });
     tarball = join(folder, name.trim());
     rmSync(checkout, { recursive: true });
@@ -179,7 +180,8 @@ describe("installed from npm pack's tarball", () => {
     onTestFinished(grid.stop);
 
     // Copies, since both are removed below.
-    const [prefix, SOAM_BRIDGE_CACHE] = [scratch(), seedBuildCache(scratch())];
+    const prefix = scratch();
+    const SOAM_BRIDGE_CACHE = seedBuildCache(scratch());
     cpSync(dirname(dirname(installed)), prefix, { recursive: true, verbatimSymlinks: true });
     const env = { ...grid.env, PATH: process.env.PATH };
     const python = await barePython({ cloudpickle: true });

@@ -295,7 +295,9 @@ describe("deploy", () => {
 
 describe("rollback", () => {
   it("goes back one version each time, with a test task, and forgets a deploy that failed", async () => {
-    const [first, second] = [await deploy("Back", "1"), await deploy("Back", "2"), await deploy("Back", "3")];
+    const first = await deploy("Back", "1");
+    const second = await deploy("Back", "2");
+    await deploy("Back", "3");
     expect(
       (await grid.cli([...version("Back", "4"), "--python", "/bin/false", "--allow", "scaler"])).status,
     ).toBe(1);

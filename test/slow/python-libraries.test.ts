@@ -19,7 +19,8 @@ afterAll(() => grid.stop());
 
 /** Evaluates an expression in each of the four slots at once. */
 async function inEverySlot(application, expression) {
-  const [scaler, gate] = [await startScaler("newest"), await openGate()];
+  const scaler = await startScaler("newest");
+  const gate = await openGate();
   await startBridge(grid, scaler.address, application, "-n", "4");
   const program = scaler.client(`
     task = lambda n: [held(${gate.port}, n), ${expression}][1]
@@ -128,7 +129,8 @@ it.each([
 });
 
 it("unpacks a packed environment once on each host, and runs its own Python", async () => {
-  const [venv, unpackings] = [dirname(dirname(await barePython({ cloudpickle: true }))), scratch()];
+  const venv = dirname(dirname(await barePython({ cloudpickle: true })));
+  const unpackings = scratch();
   // Made up, in the place of conda-pack's.
   const mender = fileOf("conda-unpack", `import tempfile\ntempfile.mkstemp(dir="${unpackings}")`);
   await succeed("cp", [mender, join(venv, "bin")]);
@@ -147,7 +149,8 @@ it("unpacks a packed environment once on each host, and runs its own Python", as
 });
 
 it("takes only the libraries from an archive when the hosts' Python is named", async () => {
-  const [folder, archive] = [folderOf({ "desk.py": "" }), join(scratch(), "libraries.tar")];
+  const folder = folderOf({ "desk.py": "" });
+  const archive = join(scratch(), "libraries.tar");
   await succeed("tar", ["cf", archive, "-C", folder, "."]);
   await grid.deploy(
     "Loose",

@@ -40,7 +40,8 @@ beforeAll(async () => {
   [archive, python] = await Promise.all([building.then((printed) => printed.trim()), pythonFor(host)]);
   expect(dirname(archive)).toBe(join(cwd, "new folder"));
 
-  const [place, name] = [join(host.TMPDIR, "change 42"), basename(archive)];
+  const place = join(host.TMPDIR, "change 42");
+  const name = basename(archive);
   cpSync(dirname(archive), join(host.folder, "media"), { recursive: true });
   mkdirSync(place);
   await succeed("chmod", ["-R", "a+rwX", place, join(host.folder, "media")]);

@@ -22,7 +22,9 @@ afterAll(() => browser?.close());
 async function open(records, name = "made-up.jsonl") {
   const log = fileOf(name, records.map((record) => JSON.stringify(record)).join("\n"));
   await succeed(process.execPath, [command, "report", log, "--out", `${log}.html`]);
-  const [page, url, events] = [await browser.newPage(), pathToFileURL(`${log}.html`).href, []];
+  const page = await browser.newPage();
+  const url = pathToFileURL(`${log}.html`).href;
+  const events = [];
   page.on("request", (request) => request.isNavigationRequest() || events.push(request.url()));
   page.on("console", (message) => events.push(message.text()));
   await page.goto(url);

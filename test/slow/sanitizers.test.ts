@@ -69,7 +69,8 @@ function sanitizedGrid(sanitizers, runtime) {
     ["plain sends", { SOAM_LOCAL_QUIRKS: "no-overlap" }],
     ["sends that stay pending", { SOAM_LOCAL_QUIRKS: "stuck-pending" }],
   ])("finds nothing with %s", async (_, quirks) => {
-    const [{ grid }, { env, node, findings }] = [state, state.watch()];
+    const { grid } = state;
+    const { env, node, findings } = state.watch();
     await grid.registerService("Orders", { env });
     await grid.registerService("Echo", { env: { ...env, ECHO: "default-message" } });
     const client = await node(["--expose-gc", fixture("exercise.js")], quirks);
@@ -104,7 +105,8 @@ describe("ThreadSanitizer", () => {
   const state = sanitizedGrid("thread", "libtsan.so");
 
   it("does catch a race", async () => {
-    const [{ node, findings }, library] = [state.watch(), join(scratch(), "libsoamrace.so")];
+    const { node, findings } = state.watch();
+    const library = join(scratch(), "libsoamrace.so");
     await succeed(CXX, [
       ...state.flags.split(" "),
       "-shared",

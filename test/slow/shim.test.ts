@@ -18,15 +18,18 @@ afterAll(() => grid.stop());
 it("builds by the same steps in a folder laid out like IBM's, and caches by SDK and compiler", async () => {
   // The layout and variables are IBM's. The files are the local SDK's, since we have no others.
   const home = join(scratch(), "spectrum computing/soam");
-  const [sdk, platform] = [join(home, "7.3.1"), "linux2.6-glibc2.3-x86_64"];
+  const sdk = join(home, "7.3.1");
+  const platform = "linux2.6-glibc2.3-x86_64";
   for (const part of ["include", "src"])
     cpSync(join(grid.home, "7.3.2", part), join(sdk, part), { recursive: true });
   cpSync(join(grid.home, "7.3.2/linux-x86_64/lib64"), join(sdk, platform, "lib64"), { recursive: true });
   mkdirSync(join(home, "conf"));
   appendFileSync(join(sdk, "include/soam.h"), "// another release\n");
 
-  const [SOAM_BRIDGE_CACHE, tools] = [scratch(), scratch()];
-  const [CXX, log] = [join(tools, "cxx"), join(tools, "log")];
+  const SOAM_BRIDGE_CACHE = scratch();
+  const tools = scratch();
+  const CXX = join(tools, "cxx");
+  const log = join(tools, "log");
   const wrap = (version) => {
     const script = `case "$*" in *--version) echo ${version};; *) echo "$*" >> ${log}; exec ${process.env.CXX ?? "g++"} "$@";; esac`;
     writeFileSync(CXX, `#!/bin/sh\n${script}\n`, { mode: 0o755 });

@@ -17,7 +17,8 @@ export const fibonacciOn = (release) => `
 
 export function itRunsTasks(release, cluster) {
   it("returns results of every shape and size", async () => {
-    const [{ client, bridge }, starred] = [cluster, has(release, "starmap")];
+    const { client, bridge } = cluster;
+    const starred = has(release, "starmap");
     const shown = await client(
       `
       show(client.submit(lambda a, b=1: a + b, 40, b=2).result())

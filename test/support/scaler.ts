@@ -191,14 +191,16 @@ export async function startBridge(...args) {
 
 /** A scheduler, a bridge on it, and a gate for their tasks. */
 export async function startCluster(grid, release, flags = ["-n", "4"], scalerOptions = {}) {
-  const [scaler, gate] = [await startScaler(release, scalerOptions), await openGate()];
+  const scaler = await startScaler(release, scalerOptions);
+  const gate = await openGate();
   const bridge = await startBridge(grid, scaler.address, "Risk", ...flags);
   return { scaler, bridge, gate, client: scaler.client };
 }
 
 /** One scheduler and bridge for all the tests of a block. Each must leave no task behind. */
 export function shareCluster(release, gridOf, application = "Risk") {
-  const [shared, endings] = [{}, []];
+  const shared = {};
+  const endings = [];
   const atEnd = (end) => endings.unshift(end);
   beforeAll(async () => {
     const scaler = await startScaler(release, { atEnd });

@@ -23,7 +23,8 @@ export async function connectTo(name) {
 
 /** A new application of test/fixtures/service.js, whose journal lists the handlers that have run. */
 export async function freshService(grid, profile = {}) {
-  const [name, file] = [`Service${++applications}`, join(scratch(), "journal")];
+  const name = `Service${++applications}`;
+  const file = join(scratch(), "journal");
   writeFileSync(file, "");
   await grid.registerService(name, { ...profile, env: { JOURNAL: file, ...profile.env } });
   const journal = (pattern = /./) =>
