@@ -5,13 +5,13 @@ import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promi
 import { join } from "node:path";
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { invalid, messageOf, type SoamError } from "../errors.js";
-import { withAddedService } from "../profile/added-service.js";
 import { packageStem } from "../profile/names.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
 import { readTextFile } from "../support/text-file.js";
+import { withAddedService } from "./added-service.js";
 import { adminScripts } from "./admin-scripts.js";
 import { lockPrefix } from "./change-lock.js";
 import type { RegisteredProfile } from "./earlier-deploy.js";
@@ -185,7 +185,8 @@ async function readManifest(folder: string): Promise<Manifest> {
       `${file} has format ${stored.version}, and this soam-bridge reads ${FORMAT_VERSION}. Upgrade soam-bridge.`,
     );
   const { manifestSchema } = await import("./stored-formats.js");
-  const { data: manifest } = manifestSchema.safeParse(stored);
+  const { data: manifest, error } = manifestSchema.safeParse(stored);
   if (manifest?.version === FORMAT_VERSION) return manifest;
-  throw invalid(`${file} is damaged, or is not soam-bridge's. ${next}`);
+  const field = error ? error.issues[0]?.path.join(".") : "version";
+  throw invalid(`${file} is damaged${field && ` at ${field}`}, or is not soam-bridge's. ${next}`);
 }
