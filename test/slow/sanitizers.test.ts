@@ -30,7 +30,8 @@ function findingsIn(log) {
 }
 
 function sanitizedGrid(sanitizers, runtime) {
-  const flags = `-O1 -g -fno-omit-frame-pointer -fsanitize=${sanitizers} -fno-sanitize-recover=undefined`;
+  // Unoptimised code compiles in half the time, and none of its accesses is left out.
+  const flags = `-O0 -g1 -fno-omit-frame-pointer -fsanitize=${sanitizers} -fno-sanitize-recover=undefined`;
   const state = { flags };
   beforeAll(async () => {
     state.grid = await startGrid({ latency: 1, env: { SOAM_BRIDGE_CXXFLAGS: flags } });
@@ -68,7 +69,8 @@ function sanitizedGrid(sanitizers, runtime) {
     ["plain sends", { SOAM_LOCAL_QUIRKS: "no-overlap" }],
     ["sends that stay pending", { SOAM_LOCAL_QUIRKS: "stuck-pending" }],
   ])("finds nothing with %s", async (_, quirks) => {
-    const [{ grid }, { env, node, findings }] = [state, state.watch()];
+    const { grid } = state;
+    const { env, node, findings } = state.watch();
     await grid.registerService("Orders", { env });
     await grid.registerService("Echo", { env: { ...env, ECHO: "default-message" } });
     const client = await node(["--expose-gc", fixture("exercise.js")], quirks);
@@ -103,7 +105,8 @@ describe("ThreadSanitizer", () => {
   const state = sanitizedGrid("thread", "libtsan.so");
 
   it("does catch a race", async () => {
-    const [{ node, findings }, library] = [state.watch(), join(scratch(), "libsoamrace.so")];
+    const { node, findings } = state.watch();
+    const library = join(scratch(), "libsoamrace.so");
     await succeed(CXX, [
       ...state.flags.split(" "),
       "-shared",
