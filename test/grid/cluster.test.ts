@@ -97,8 +97,10 @@ describe("following the grid", () => {
       def nap(n):
           time.sleep(0.3)
           return os.environ["SOAM_BRIDGE_HOST"]
-      futures = [client.submit(nap, n) for n in range(500)]
-      show(next(host for host in (f.result() for f in futures) if host == "local-04"))
+      futures = [client.submit(nap, n) for n in range(100)]
+      while futures[0].result() != "local-04":
+          futures = [*futures[1:], client.submit(nap, 0)]
+      show(futures[0].result())
       os._exit(0)`);
     await bridge.printed(/Going by round trips.*Made-up refusal/);
     await resize(4);

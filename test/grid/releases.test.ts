@@ -51,7 +51,7 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
 
   itRunsTasks(release, shared);
 
-  it("answers a quick task while a slow one runs, and never starts a cancelled one", async () => {
+  it("answers a quick task while a slow one runs, ends cancelled ones, and never starts a queued one", async () => {
     const { client, bridge } = shared;
     const gate = await openGate();
     const program = client(`
@@ -64,16 +64,14 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
     const running = await gate.several(4);
     program.proceed();
     await program.printed(/=> \[true/);
-    await eventually(() => metricsOf(bridge)).toMatchObject({ tasks_abandoned: 4 });
-    // The cancelled tasks still hold their slots.
-    expect(await grid.status("Risk")).toMatchObject({ running: 4, pending: 0 });
-    for (const task of running) task.release();
+    await Promise.all(running.map(({ gone }) => gone));
     const last = await gate.next();
     last.release();
     expect([last.label, await program.shown()]).toEqual([
       "last",
       [1, [true, true, true, true, true], "last"],
     ]);
+    expect(await metricsOf(bridge)).toMatchObject({ tasks_abandoned: 0 });
   });
 
   it("leaves nothing counted against it after cancels that race with results, and is idle when idle", async () => {

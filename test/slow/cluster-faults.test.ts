@@ -312,7 +312,7 @@ describe("when the grid fails", () => {
   });
 
   it("frees a task that is pending behind cancelled ones, and runs a neighbour of theirs once", async () => {
-    const { client, gate } = await cluster(["-n", "6"]);
+    const { client, gate, bridge } = await cluster(["-n", "6", "--metrics", "0"]);
     const program = client(`
       first = [client.submit(held, ${gate.port}, n) for n in range(4)]
       input()
@@ -326,6 +326,9 @@ describe("when the grid fails", () => {
     await eventually(async () => (await grid.status("Risk")).pending).toBe(2);
     program.proceed();
     await program.printed(/true/);
+    // The cancelled tasks hold their slots for as long as a wanted one runs beside them.
+    expect(await metricsOf(bridge)).toMatchObject({ tasks_abandoned: 4 });
+    expect(await grid.status("Risk")).toMatchObject({ running: 4, pending: 2 });
     // The fifth takes its slot, so that cancelled tasks hold every one.
     wanted.release();
     await Promise.all(cancelled.map(({ gone }) => gone));
