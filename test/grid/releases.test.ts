@@ -1,7 +1,7 @@
 // The same behaviour on each release of Scaler, with its real servers and client.
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { fibonacciOn, HOSTS_ONLY, itRunsTasks } from "../support/behaviour.js";
-import { eventually, logRecords } from "../support/checks.js";
+import { logRecords } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
