@@ -51,6 +51,8 @@ function free({ buffer }: Buffer): void {
 
 /** The service on compute hosts. It opens envelopes and hands the calls in them to an engine. */
 export class Runner extends ServiceContainer {
+  /** @internal Users' code runs in its children. An uncaught error here ends the instance, and the grid retries. */
+  protected override readonly tracesStrays = false;
   readonly #settings: RunnerSettings;
   #context: Buffer | undefined;
   #killed = false;

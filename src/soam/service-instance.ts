@@ -64,6 +64,7 @@ class RunningTask implements TaskContext {
 export class ServiceInstance {
   readonly #hub: Hub;
   readonly #handlers: ServiceHandlers;
+  readonly #tracesStrays: boolean;
   readonly #probed = new Int32Array(2);
   readonly #strays = new StrayErrors<Call>({
     running: () => this.#current,
@@ -85,7 +86,8 @@ export class ServiceInstance {
   #session: SessionContext | undefined;
   #lastInterrupt: InterruptEvent | undefined;
 
-  constructor(hub: Hub, handlers: ServiceHandlers) {
+  constructor(hub: Hub, handlers: ServiceHandlers, tracesStrays: boolean) {
+    this.#tracesStrays = tracesStrays;
     this.#hub = hub;
     this.#handlers = handlers;
   }
@@ -100,9 +102,9 @@ export class ServiceInstance {
       else if (event.kind === EventKind.interrupt) void this.#interrupt(event);
       else void this.#handle(event);
     });
-    const stopWatching = this.#strays.watch();
+    const stopWatching = this.#tracesStrays ? this.#strays.watch() : undefined;
     const last = await ended.promise;
-    stopWatching();
+    stopWatching?.();
     this.#hub.release(this);
     if (last.kind === EventKind.completed) return;
     const next = "A service must be started by the grid. Deploy it: soam-bridge deploy APP --service FILE";
@@ -115,7 +117,8 @@ export class ServiceInstance {
     // This is the one safe moment to exit: the last result has been sent, and the new task has not begun.
     if (this.#lateExit && call.isTask) this.#strays.exit(this.#lateExit.status);
     try {
-      await this.#strays.run(call, () => this.#dispatch(event, call));
+      const dispatch = () => this.#dispatch(event, call);
+      await (this.#tracesStrays ? this.#strays.run(call, dispatch) : dispatch());
       this.#finish(call);
     } catch (error) {
       if (!isDeliberate(error)) console.error(error);

@@ -4,6 +4,9 @@ import { ServiceInstance } from "./service-instance.js";
 
 /** Extend this class to write a Symphony service. Handlers may be async. All but `onServiceInterrupt` run one at a time. */
 export abstract class ServiceContainer implements ServiceHandlers {
+  /** @internal Tracing an uncaught error to its task slows every promise in the process. */
+  protected readonly tracesStrays: boolean = true;
+
   onCreateService(_service: ServiceContext): void | Promise<void> {}
 
   /** Called only for a session that has common data. */
@@ -24,6 +27,6 @@ export abstract class ServiceContainer implements ServiceHandlers {
 
   /** Serves until the grid ends this instance. Clean up in `onDestroyService`: later code may never run. */
   async run(): Promise<void> {
-    await new ServiceInstance(await Hub.shared(), this).run();
+    await new ServiceInstance(await Hub.shared(), this, this.tracesStrays).run();
   }
 }

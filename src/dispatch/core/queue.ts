@@ -5,7 +5,7 @@ interface Queued {
   priority: number;
 }
 
-/** The tasks of one priority. The owner whose turn it is comes first. No list in it is empty. */
+/** The tasks of one priority. The owner whose turn it is comes first. No owner's list is empty. */
 interface Level<T> {
   priority: number;
   turns: Yallist<Yallist<T>>;
@@ -56,7 +56,9 @@ export class TaskQueue<T extends Queued> {
     }
     level.turns.removeNode(turn);
     level.byOwner.delete(task.owner);
-    if (level.turns.length === 0) this.#levels = this.#levels.filter((each) => each !== level);
+    // The last level stays, since a queue that is often empty would make it again for each task.
+    if (level.turns.length === 0 && this.#levels.length > 1)
+      this.#levels = this.#levels.filter((each) => each !== level);
   }
 
   #levelOf({ priority }: T): Level<T> | undefined {
@@ -65,7 +67,9 @@ export class TaskQueue<T extends Queued> {
 
   #addLevel({ priority }: T): Level<T> {
     const level: Level<T> = { priority, turns: new Yallist(), byOwner: new Map() };
-    this.#levels = [...this.#levels, level].sort((a, b) => b.priority - a.priority);
+    this.#levels = [...this.#levels.filter(({ turns }) => turns.length > 0), level].sort(
+      (a, b) => b.priority - a.priority,
+    );
     return level;
   }
 }
