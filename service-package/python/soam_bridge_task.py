@@ -69,7 +69,7 @@ class Tasks:
         newly_kept = sum(entry.loaded.size for entry in unloaded if entry.loaded)
         _charge_function(uses, after.resident - before.resident - newly_kept)
         # Not before now, or the room that the payloads leave would hide some of the task's own use.
-        resident = self._free_inputs(uses).resident
+        resident = self._free_inputs(uses, after).resident
         usage = {
             "runMs": (time.perf_counter() - started) * 1000,
             "cpuMs": (time.process_time() - cpu_started) * 1000,
@@ -79,8 +79,11 @@ class Tasks:
         report.update(ok=raised is None, raised=raised, usage=usage, printed=printed.runs())
         return report, output
 
-    def _free_inputs(self, uses: List[Use]) -> Reading:
+    def _free_inputs(self, uses: List[Use], after: Reading) -> Reading:
         self.cache.keep(uses)
+        # Small inputs free too little to be worth another reading.
+        if not MEMORY_MIB and not any(entry.is_named for entry, _ in uses):
+            return after
         left = self._memory.read()
         if is_over_limit(left):
             self.cache.keep_only(uses)
