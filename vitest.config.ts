@@ -7,6 +7,8 @@ export default defineConfig({
     globalSetup: "test/support/global-setup.ts",
     // Native code reads the real environment, which worker threads do not share.
     pool: "forks",
+    // Node can load what is built, which is faster than transforming it for each file.
+    server: { deps: { external: [/\/dist\//] } },
     // Twice as many as CI has cores, since most tests spend a third of their time waiting.
     maxWorkers: 4,
     sequence: { sequencer: LongestFirst },

@@ -25,7 +25,7 @@ describe("Symphony", () => {
 
   const log = { warn: vi.fn(), debug() {} };
   const commandsIn = (env) => new Commands(findInstall(env));
-  const names = async () => (await grid.json(["local", "status", "--json"])).hosts.map(({ name }) => name);
+  const names = async () => (await grid.state()).hosts.map(({ name }) => name);
   const lend = (name) =>
     launch(grid, process.execPath, command, "local", "join", "--name", name, "--slots", "1");
 

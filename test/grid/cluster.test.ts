@@ -78,7 +78,7 @@ describe("following the grid", () => {
     const { client, gate, own, resize, limit } = await backlogOn(["--max-concurrency", "7"]);
     client(`[f.result() for f in [client.submit(held, ${gate.port}, n) for n in range(40)]]`);
     await gate.several(2);
-    await eventually(() => own.status("Risk")).toMatchObject({
+    await eventually(() => own.stateOf("Risk")).toMatchObject({
       running: 2,
       pending: expect.toBeOneOf([1, 2]),
     });

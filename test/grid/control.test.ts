@@ -66,7 +66,7 @@ describe("the Control table", () => {
     const { ask } = await open();
     await expect(ask("act", how)).rejects.toMatchObject({ code: "TASK_FAILED" });
     const waiting = ask("echo", "later");
-    await eventually(() => grid.status(name)).toMatchObject({
+    await eventually(() => grid.stateOf(name)).toMatchObject({
       blockedHosts: ["local-01"],
       pending: 1,
       running: 0,
@@ -190,7 +190,7 @@ describe("a session", () => {
       for (let sent = 0; sent < 6; sent++)
         await session.sendTaskInput(new Order("hold", { port: gate.port, label }));
     }
-    await eventually(async () => (await grid.status(name)).pending).toBe(12);
+    await eventually(async () => (await grid.stateOf(name)).pending).toBe(12);
     await grid.cli(["local", "resize", "--slots", "4"]);
     onTestFinished(() => grid.cli(["local", "resize", "--slots", "1"]));
     first.release();
@@ -320,7 +320,7 @@ describe("instances", () => {
 
   it("are reclaimed by a resize: a task may finish in its grace period, or else runs again", async () => {
     await grid.command("soamcontrol", "app", "disable", "all", "-f");
-    await eventually(async () => (await grid.json(["local", "status", "--json"])).hosts[0].instances).toBe(0);
+    await eventually(async () => (await grid.state()).hosts[0].instances).toBe(0);
     const types = `<Type name="Brief" taskRetryLimit="0" suspendGracePeriod="60"/>
       <Type name="Patient" taskRetryLimit="0" reclaimGracePeriod="60"/>`;
     const { name, open, journal } = await service({ types });
@@ -367,12 +367,12 @@ describe("instances", () => {
     await eventually(() => grid.command("egosh", "rg")).toMatch(/ComputeHosts +1 +1 +1 +0/);
 
     const later = hold(3);
-    await eventually(() => grid.status(name)).toMatchObject({ pending: 1, running: 0 });
+    await eventually(() => grid.stateOf(name)).toMatchObject({ pending: 1, running: 0 });
     await egosh("open");
     const reclaimed = await gate.next();
     await egosh("close", "-reclaim");
     await reclaimed.gone;
-    await eventually(() => grid.status(name)).toMatchObject({ pending: 1, running: 0 });
+    await eventually(() => grid.stateOf(name)).toMatchObject({ pending: 1, running: 0 });
     await egosh("open");
     (await gate.next()).release();
     expect(await later).toBe(3);

@@ -19,8 +19,7 @@ async function gridOf(edition) {
     ...grid,
     succeeding,
     deploy: (...flags) => grid.json(["deploy", "Risk", "--allow", "shell", "--json", ...flags]),
-    settlesAt: (counts) =>
-      eventually(async () => (await grid.json(["local", "status", "--json"])).hosts[0]).toMatchObject(counts),
+    settlesAt: (counts) => eventually(async () => (await grid.state()).hosts[0]).toMatchObject(counts),
     doctor: async () => (await succeeding("doctor", "Risk")).stdout,
   };
 }

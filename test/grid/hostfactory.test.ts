@@ -21,7 +21,7 @@ test("the installed requestor asks once for a backlog's host, and drains it befo
   onTestFinished(() => pool.close());
   const results = Promise.all([0, 1].map((label) => pool.call("held", [{ port: gate.port, label }])));
   const first = await gate.next();
-  await eventually(() => grid.status("Calls")).toMatchObject({ pending: 1 });
+  await eventually(() => grid.stateOf("Calls")).toMatchObject({ pending: 1 });
   const answers = await Promise.all([0, 1].map(() => call("getDemandRequests", {})));
   expect(answers.flatMap(({ demand_hosts }) => demand_hosts)).toEqual([
     { prov_name: "cloud", template_name: "c1", ninstances: 1 },

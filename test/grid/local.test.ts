@@ -167,7 +167,7 @@ describe("the local grid", () => {
     });
     onTestFinished(() => client.stop());
     // With no Control section, as with IBM's samples, a service that cannot start blocks each host in turn.
-    await eventually(async () => (await grid.status("Packed")).blockedHosts).toEqual([
+    await eventually(async () => (await grid.stateOf("Packed")).blockedHosts).toEqual([
       "local-01",
       "local-02",
       "local-03",

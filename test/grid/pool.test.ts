@@ -432,7 +432,7 @@ describe("a client that is killed", () => {
     const { gone } = await gate.next();
     await caller.stop("SIGKILL");
     await gone;
-    await eventually(async () => (await grid.status("All")).running).toBe(0);
+    await eventually(async () => (await grid.stateOf("All")).running).toBe(0);
   });
 });
 

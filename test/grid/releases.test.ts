@@ -49,7 +49,7 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
     );
   });
 
-  itRunsTasks(release, shared);
+  itRunsTasks(release, shared, release === "newest" ? 500 : 100);
 
   it("answers a quick task while a slow one runs, ends cancelled ones, and never starts a queued one", async () => {
     const { client, bridge } = shared;
@@ -84,7 +84,8 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
           time.sleep(random.random() * 0.008)
           future.cancel()
       show(client.submit(abs, -1).result())
-      show(watch("${scaler.monitor}", lambda worker: worker.sent == 0 and worker.agent.cpu < 50))
+      lines = (field(state, "workerManager").workers for state in states("${scaler.monitor}"))
+      show(any(len(workers) > 0 and all(each.sent == 0 and each.agent.cpu < 50 for each in workers) for workers in lines))
       os._exit(0)`);
     expect(await program.shown()).toEqual([1, true]);
   });

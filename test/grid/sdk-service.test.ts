@@ -138,7 +138,7 @@ it("gives a busy application's slot to another that has none", async () => {
   const backlog = Promise.allSettled([1, 2].map((label) => ask("hold", { port: gate.port, label })));
   const first = await gate.next();
   const waiting = (await other.open()).ask("echo", "my turn");
-  await eventually(async () => (await grid.status(other.name)).pending).toBe(1);
+  await eventually(async () => (await grid.stateOf(other.name)).pending).toBe(1);
   first.release();
   expect(await waiting).toBe("my turn");
   await session.close();

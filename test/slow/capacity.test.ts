@@ -53,7 +53,7 @@ describe("capacity run", () => {
   const startDaemon = (config, more) =>
     launch({ env: { ...env, ...more } }, process.execPath, command, "capacity", "run", config);
   const stateOf = (config) => JSON.parse(readFileSync(join(dirname(config), "capacity.state.json"), "utf8"));
-  const hosts = async () => (await grid.json(["local", "status", "--json"])).hosts.map(({ name }) => name);
+  const hosts = async () => (await grid.state()).hosts.map(({ name }) => name);
   /** Slurm's own record of a daemon's jobs, ended ones included. */
   const jobsOf = async (name) =>
     (await slurm.run("squeue", "-h", "-t", "all", "-o", "%j %T"))

@@ -323,7 +323,7 @@ describe("when the grid fails", () => {
       show([first[0].result(), last.result()])`);
     const [wanted, ...cancelled] = (await gate.several(4)).sort((a, b) => a.label - b.label);
     program.proceed();
-    await eventually(async () => (await grid.status("Risk")).pending).toBe(2);
+    await eventually(async () => (await grid.stateOf("Risk")).pending).toBe(2);
     program.proceed();
     await program.printed(/true/);
     // The cancelled tasks hold their slots for as long as a wanted one runs beside them.

@@ -75,9 +75,7 @@ function sanitizedGrid(sanitizers, runtime) {
     await grid.registerService("Echo", { env: { ...env, ECHO: "default-message" } });
     const client = await node(["--expose-gc", fixture("exercise.js")], quirks);
     for (const name of ["Orders", "Echo"]) await grid.command("soamunreg", name, "-f");
-    await eventually(async () =>
-      (await grid.json(["local", "status", "--json"])).hosts.some((host) => host.instances),
-    ).toBe(false);
+    await eventually(async () => (await grid.state()).hosts.some((host) => host.instances)).toBe(false);
     expect(findings()).toEqual([]);
     expect(client).toMatchObject({ status: 0, stdout: "exercised\n" });
   });

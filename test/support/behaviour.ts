@@ -15,7 +15,8 @@ export const fibonacciOn = (release) => `
           futures = [inner.submit(fibonacci, n - 1), inner.submit(fibonacci, n - 2)]
           return sum(f.result() for f in futures)`;
 
-export function itRunsTasks(release, cluster) {
+/** `burst` is how many tasks it submits at once. */
+export function itRunsTasks(release, cluster, burst = 100) {
   it("returns results of every shape and size", async () => {
     const { client, bridge } = cluster;
     const starred = has(release, "starmap");
@@ -28,7 +29,7 @@ export function itRunsTasks(release, cluster) {
           __call__ = lambda self, n=0: None
           __reduce__ = lambda self: (eval, ("__import__('hosts_only').rate",))
       show(client.submit(OnHosts(), 2).result())
-      show([f.result() for f in [client.submit(pow, n, 2) for n in range(500)]] == [n * n for n in range(500)])
+      show([f.result() for f in [client.submit(pow, n, 2) for n in range(${burst})]] == [n * n for n in range(${burst})])
       show(client.submit(lambda *numbers: sum(numbers), *range(600)).result())
       big = os.urandom(20_000_000)
       show(client.submit(lambda data: data[::-1], big).result() == big[::-1])

@@ -1,7 +1,8 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { command, processesUnder, root, succeed } from "./processes.js";
+import { build } from "esbuild";
+import { BUNDLED_SERVICE, command, fixture, processesUnder, root, succeed } from "./processes.js";
 
 export default async function setup() {
   for (const name of Object.keys(process.env))
@@ -13,6 +14,16 @@ export default async function setup() {
   process.env.TMPDIR = folder;
   process.env.XDG_STATE_HOME = join(folder, "state");
   process.env.SOAM_BRIDGE_CACHE = join(root, ".cache/native");
+  await build({
+    entryPoints: [fixture("service.js")],
+    outfile: BUNDLED_SERVICE,
+    bundle: true,
+    platform: "node",
+    format: "esm",
+    keepNames: true,
+    external: ["koffi"],
+    alias: { msgpackr: "./node_modules/msgpackr/index.js" },
+  });
   // Compiles once what every test file would otherwise compile.
   await succeed(command, ["local", "exec", "--", command, "native", "build"]);
 

@@ -2,8 +2,9 @@ import { execFileSync } from "node:child_process";
 import { cpSync, mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gridEnvironment } from "../../src/local/home.js";
+import { askGrid } from "../../src/local/remote.js";
 import { escapeXml } from "../../src/profile/xml.js";
-import { cli, command, fixture, root, scratch, start, succeed } from "./processes.js";
+import { BUNDLED_SERVICE, cli, command, root, scratch, start, succeed } from "./processes.js";
 
 export const pythonOf = (release) => join(root, ".venv", `scaler-${release}`, "bin/python");
 
@@ -38,8 +39,13 @@ export async function startGrid({
     cli: (args, more = {}) => cli(args, { env: { ...env, ...more } }),
     json: async (args) => JSON.parse(await succeed(process.execPath, [command, ...args], { env })),
     command: (name, ...args) => succeed(name, args, { env }),
+    /** What `local status --json` prints, without the cost of a process. */
+    state: async () =>
+      JSON.parse((await askGrid(home, { name: "status", args: [], cwd: home, confirmed: false })).text),
     status: async (name) =>
       (await grid.json(["local", "status", "--json"])).applications.find((each) => each.name === name),
+    /** The same, for polling. */
+    stateOf: async (name) => (await grid.state()).applications.find((each) => each.name === name),
     deploy: (name, python = pythonOf("newest"), ...flags) =>
       grid.json(["deploy", name, "--python", python, "--json", ...flags]),
     register: (profile) => grid.command("soamreg", writeProfile(profile), "-f"),
@@ -47,7 +53,7 @@ export async function startGrid({
     registerService: (name, { env: more = {}, ...rest } = {}) =>
       grid.register({
         name,
-        startCmd: `"${process.execPath}" "${fixture("service.js")}"`,
+        startCmd: `"${process.execPath}" "${BUNDLED_SERVICE}"`,
         env: { SOAM_HOME: home, SOAM_BRIDGE_CACHE: process.env.SOAM_BRIDGE_CACHE, ...more },
         ...rest,
       }),

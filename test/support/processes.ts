@@ -75,3 +75,6 @@ export function processesUnder(folder) {
     }
   });
 }
+
+/** test/fixtures/service.js with the SDK in one file, which starts in half the time. It is as deep as dist/support. */
+export const BUNDLED_SERVICE = join(root, ".cache/test/service.mjs");
