@@ -77,4 +77,4 @@ export function processesUnder(folder) {
 }
 
 /** test/fixtures/service.js with the SDK in one file, which starts in half the time. It is as deep as dist/support. */
-export const BUNDLED_SERVICE = join(root, ".cache/test/service.mjs");
+export const BUNDLED_SERVICE = join(root, ".cache/test/service.js");
