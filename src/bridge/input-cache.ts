@@ -10,10 +10,18 @@ export class InputCache {
   /** Apart, so that large objects do not push out functions and serializers. */
   readonly #small = new LRUCache<string, Buffer>({ max: 1000, maxSize: MAX_SMALL_BYTES, sizeCalculation });
   /** `trim` bounds it, since one task's inputs must stay even if they are over the budget. */
-  readonly #large = new LRUCache<string, Buffer>({ max: 10_000, maxSize: 2 ** 40, sizeCalculation });
+  readonly #large = new LRUCache<string, Buffer>({
+    max: 10_000,
+    maxSize: 2 ** 40,
+    sizeCalculation,
+    dispose: (_, id) => this.#usedOnce.delete(id),
+  });
+  /** The large ones that no second task has wanted. Only their order and their sizes count. */
+  readonly #usedOnce = new LRUCache<string, Buffer>({ max: 10_000, maxSize: 2 ** 40, sizeCalculation });
   readonly #sizes = new LRUCache<string, number>({ max: 10_000 });
 
   get(id: string): Buffer | undefined {
+    this.#usedOnce.delete(id);
     return this.#small.get(id) ?? this.#large.get(id);
   }
 
@@ -29,25 +37,40 @@ export class InputCache {
   keep(id: string, bytes: Buffer, maxBytes: number, inUse: ReadonlyMap<string, unknown>): void {
     if (bytes.length < MIN_CACHED_BYTES) this.#small.set(id, bytes);
     else {
-      this.trim(maxBytes - bytes.length, inUse);
+      this.trim(maxBytes, bytes.length, inUse);
       this.#large.set(id, bytes);
+      this.#usedOnce.set(id, bytes);
     }
   }
 
-  /** Drops large objects, the least recently used first, but none that is `inUse`. */
-  trim(maxBytes: number, inUse: ReadonlyMap<string, unknown>): void {
-    let excess = this.#large.calculatedSize + this.#small.calculatedSize - maxBytes;
-    const dropped: string[] = [];
-    for (const id of this.#large.rkeys()) {
-      if (excess <= 0) break;
-      if (inUse.has(id)) continue;
-      dropped.push(id);
-      excess -= this.#large.peek(id)?.length ?? 0;
-    }
-    for (const id of dropped) this.#large.delete(id);
+  /**
+   * Makes room for `coming` bytes, but drops nothing that is `inUse`. Objects that were used once get half of
+   * the room, since most will never be wanted again.
+   */
+  trim(maxBytes: number, coming: number, inUse: ReadonlyMap<string, unknown>): void {
+    if (this.#usedOnce.size > 1)
+      this.#drop(this.#usedOnce, this.#usedOnce.calculatedSize - maxBytes / 2, inUse);
+    this.#drop(
+      this.#large,
+      this.#large.calculatedSize + this.#small.calculatedSize + coming - maxBytes,
+      inUse,
+    );
   }
 
   forget(id: string): void {
     for (const cache of [this.#small, this.#large, this.#sizes]) cache.delete(id);
+  }
+
+  /** The least recently used go first. */
+  #drop(among: LRUCache<string, Buffer>, bytes: number, inUse: ReadonlyMap<string, unknown>): void {
+    const dropped: string[] = [];
+    let excess = bytes;
+    for (const id of among.rkeys()) {
+      if (excess <= 0) break;
+      if (inUse.has(id)) continue;
+      dropped.push(id);
+      excess -= among.peek(id)?.length ?? 0;
+    }
+    for (const id of dropped) this.#large.delete(id);
   }
 }

@@ -109,9 +109,9 @@ export class InputFetcher {
       this.#cache.noteSize(id, size);
       try {
         this.#checkSum(inputs);
-        this.#cache.trim(cacheBytes - size, inputs);
+        this.#cache.trim(cacheBytes, size, inputs);
       } catch (error) {
-        this.#cache.trim(cacheBytes, new Map());
+        this.#cache.trim(cacheBytes, 0, new Map());
         refused.reject(error);
       }
     };

@@ -152,7 +152,7 @@ export class Dispatcher<Job> {
       case "fetch": {
         const { ticket, limits } = effect;
         const isWanted = (): boolean => isValid(ticket);
-        const result = await this.#store?.fetch(ticket.task, { ...limits, isWanted });
+        const result = await this.#store?.fetch(ticket.task, { isWanted, ...limits });
         return result && { type: "fetched", ticket, result };
       }
       case "store": {

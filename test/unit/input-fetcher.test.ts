@@ -5,7 +5,7 @@ import { InputFetcher } from "../../src/bridge/input-fetcher.js";
 import { LEAST_FIRST_BYTES } from "../../src/dispatch/core/admission.js";
 
 const MIB = 2 ** 20;
-const CACHE_BYTES = 384 * MIB;
+const CACHE_BYTES = 448 * MIB;
 
 function open(canLimit = true, onHosts = new Set()) {
   const sent = [];
@@ -66,6 +66,17 @@ describe.each([true, false])("where the store can limit a fetch: %s", (canLimit)
     expect(large()).toEqual(["150a", "150b", "150c", "150b"]);
   });
 
+  it("keeps two clients' shared inputs that fit together, but fewer that were used once", async () => {
+    const { fetch, large } = open(canLimit);
+    for (const name of ["200a", "200b", "200a", "200b"]) await fetch(name);
+    expect(large()).toEqual(["200a", "200b"]);
+
+    const other = open(canLimit);
+    const once = ["100a", "100b", "100c", "100d"];
+    for (const name of [...once, "100d", "100a"]) await other.fetch(name);
+    expect(other.large()).toEqual([...once, "100a"]);
+  });
+
   it("refuses a task as soon as the sum of its inputs is known, and the next such without a fetch", async () => {
     const { fetch, large } = open(canLimit);
     const names = ["0.01", ...Array.from({ length: 12 }, (_, index) => `128-${index}`)];
@@ -79,13 +90,13 @@ describe.each([true, false])("where the store can limit a fetch: %s", (canLimit)
     const onHosts = new Set();
     const { fetch, large } = open(canLimit, onHosts);
     const carried = [];
-    for (const name of ["200a", "200b", "200a", "200b", "200a"]) {
+    for (const name of ["250a", "250b", "250a", "250b", "250a"]) {
       const [{ id, bytes }] = (await fetch(name)).inputs;
       onHosts.add(id);
       carried.push(bytes !== undefined);
     }
     expect([large(), carried]).toEqual([
-      ["200a", "200b"],
+      ["250a", "250b"],
       [true, true, false, true, false],
     ]);
   });

@@ -112,10 +112,7 @@ export class Admission<Job> {
     const { settings, step, table, results } = this.#state;
     table.move(task, "fetching");
     table.hold(task, task.inputCount * this.#firstBytes);
-    const cacheBytes = Math.min(
-      settings.budgetBytes * BUDGET_SHARES.cachedInputs,
-      settings.budgetBytes - this.#maxInTransit - results.recent.calculatedSize,
-    );
+    const cacheBytes = settings.budgetBytes - this.#maxInTransit - results.recent.calculatedSize;
     const ticket = table.newTicket(task);
     const policy = task.miss ? undefined : this.#lanes.open?.policy;
     const isOnHosts = (id: string): boolean => policy?.hasSent(id) ?? false;

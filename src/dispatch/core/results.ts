@@ -109,7 +109,7 @@ export class Results<Job> {
 
   onStored(task: Task<Job>, storedAs: string, isDurable: boolean): void {
     const result = task.result as Result;
-    const stored = { ...result, storedAs };
+    const stored = Object.assign({}, result, { storedAs });
     this.recent.set(task.id, isDurable ? withoutOutputs(stored) : result);
     this.#sendAnswer(task, stored);
   }

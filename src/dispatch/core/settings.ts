@@ -34,12 +34,10 @@ export const MAX_LOST_SESSIONS = 10;
 /** How often the core must be told the time. */
 export const TICK_MS = 250;
 
-/** How the budget is shared out. The last two are never both full. */
+/** How the budget is shared out. Inputs that are kept for later tasks get what these leave. */
 export const BUDGET_SHARES = {
   /** Inputs that the grid has yet to accept, and results that the store has yet to. */
   inTransit: 1 / 8,
   /** Results that are kept in case their tasks are submitted again. */
   recentResults: 1 / 2,
-  /** Inputs that are kept for later tasks. */
-  cachedInputs: 3 / 4,
 } as const;
