@@ -53,7 +53,7 @@ export type DispatchEvent =
   /** `isRecovery` says that there had been no session to send tasks to. */
   | { type: "lane-opened"; sessionId: string; isRecovery: boolean }
   | { type: "lane-refused"; error: unknown }
-  | { type: "lane-retired"; sessionId: string; wanted: number; abandoned: number }
+  | { type: "lane-retired"; sessionId: string; abandoned: number }
   | { type: "lane-lost"; sessionId: string; reason: unknown }
   /** Parents hold every slot while a child of this depth waits. */
   | { type: "parents-block"; depth: number }

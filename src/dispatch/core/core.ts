@@ -46,11 +46,11 @@ export class Core<Job> {
       concurrency: new Concurrency(settings.limit, settings.steers),
       watch: new StallWatch(settings.stallTimeoutMs),
     };
-    this.lanes = new Lanes(settings, step);
     this.#attempts = new Attempts(this.state);
-    this.#retirement = new Retirement(this.state, this.lanes, this.#attempts);
+    this.lanes = new Lanes(settings, step, this.#attempts);
+    this.#retirement = new Retirement(this.state, this.lanes);
     this.#admission = new Admission(this.state, this.lanes, this.#attempts, this.#retirement);
-    this.#monitor = new GridMonitor(this.state, this.lanes, this.#attempts);
+    this.#monitor = new GridMonitor(this.state, this.lanes);
   }
 
   get health(): GridHealth {
@@ -226,8 +226,7 @@ export class Core<Job> {
 
   #lose(lane: Lane, reason: unknown): void {
     this.state.step.report({ type: "lane-lost", sessionId: lane.sessionId, reason });
-    this.#attempts.evict(lane, reason);
-    this.lanes.close(lane);
+    this.lanes.close(lane, reason);
     this.#monitor.judge();
   }
 

@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { SoamError } from "../../errors.js";
 import type { GridHealth } from "../events.js";
-import type { Attempts } from "./attempts.js";
 import type { Lane } from "./lane.js";
 import type { Lanes } from "./lanes.js";
 import type { Stall } from "./stall-watch.js";
@@ -17,7 +16,6 @@ export class GridMonitor<Job> {
   health: GridHealth = { state: "starting" };
   readonly #state: CoreState<Job>;
   readonly #lanes: Lanes<Job>;
-  readonly #attempts: Attempts<Job>;
   /** What the sample that is awaited was asked for. */
   #sampling: { steers: boolean } | undefined;
   /** The lanes were closed because the grid ran nothing, and no other has passed its test task yet. */
@@ -25,10 +23,9 @@ export class GridMonitor<Job> {
   #hasRunSinceIdleClose = true;
   #reported = { limit: 0, slots: 0 };
 
-  constructor(state: CoreState<Job>, lanes: Lanes<Job>, attempts: Attempts<Job>) {
+  constructor(state: CoreState<Job>, lanes: Lanes<Job>) {
     this.#state = state;
     this.#lanes = lanes;
-    this.#attempts = attempts;
   }
 
   onTaskRan(): void {
@@ -111,19 +108,17 @@ export class GridMonitor<Job> {
 
   #closeAll(): Lane[] {
     const lanes = this.#lanes.alive.reverse();
-    for (const lane of lanes) {
-      this.#attempts.evict(lane);
-      this.#lanes.close(lane);
-    }
+    for (const lane of lanes) this.#lanes.close(lane);
     return lanes;
   }
 
   #oldestSentAt(): number {
-    const { sent, unclaimed, abandoned } = this.#state.table.byState;
-    return [...sent, ...unclaimed, ...abandoned].reduce(
-      (oldest, { attempts }) => Math.min(oldest, (attempts.at(-1) as Attempt).sentAt),
-      Number.POSITIVE_INFINITY,
-    );
+    return this.#state.table
+      .tasksOnGrid()
+      .reduce(
+        (oldest, { attempts }) => Math.min(oldest, (attempts.at(-1) as Attempt).sentAt),
+        Number.POSITIVE_INFINITY,
+      );
   }
 
   #isNested(): boolean {

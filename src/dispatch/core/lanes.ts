@@ -1,6 +1,7 @@
 import { BackOff } from "../../support/back-off.js";
 import { isPasswordRefusal } from "../../symphony/credentials.js";
 import type { GridHealth } from "../events.js";
+import type { Attempts } from "./attempts.js";
 import { Lane } from "./lane.js";
 import type { CoreSettings } from "./settings.js";
 import type { Step } from "./stimuli.js";
@@ -14,13 +15,14 @@ const RECONNECT_GRACE_MS = 3000;
 /** How often to look whether a rejected password has been changed. That costs the grid nothing. */
 const PASSWORD_POLL_MS = 2000;
 
-/** Keeps a lane open for new tasks: it opens, retires and replaces them. What becomes of their tasks is not its job. */
+/** Keeps a lane open for new tasks: it opens, retires and replaces them. */
 export class Lanes<Job> {
   readonly all = new Map<number, Lane>();
   /** The one that takes new tasks, or is opening to. */
   current: Lane | undefined;
   readonly #settings: CoreSettings;
   readonly #step: Step<Job>;
+  readonly #attempts: Attempts<Job>;
   readonly #backOff: BackOff;
   #nextId = FIRST_LANE + 1;
   #retryAt = 0;
@@ -28,7 +30,8 @@ export class Lanes<Job> {
   #outage: { since: number; refusedSince?: number; isPasswordRejected?: boolean } | undefined;
 
   /** The driver opens the first lane unasked, so that it can throw if that fails. */
-  constructor(settings: CoreSettings, step: Step<Job>) {
+  constructor(settings: CoreSettings, step: Step<Job>, attempts: Attempts<Job>) {
+    this.#attempts = attempts;
     this.#settings = settings;
     this.#step = step;
     this.#backOff = new BackOff(LONGEST_BACK_OFF_MS, settings.random);
@@ -109,13 +112,14 @@ export class Lanes<Job> {
     if (lane.wanted > 0 && (this.all.size >= MAX_LANES || this.#step.now < lane.keepUntil)) return;
     lane.state = "retired";
     this.current = undefined;
-    const { sessionId, wanted, counts } = lane;
-    this.#step.report({ type: "lane-retired", sessionId, wanted, abandoned: counts.abandoned });
+    const { sessionId, counts } = lane;
+    this.#step.report({ type: "lane-retired", sessionId, abandoned: counts.abandoned });
   }
 
-  /** Closes a lane's session, which ends all that is on it. Its tasks must have been moved. */
-  close(lane: Lane): void {
+  /** Takes a lane's tasks off it, and closes its session. `fault` is why it was lost, if it was. */
+  close(lane: Lane, fault?: unknown): void {
     const { now } = this.#step;
+    this.#attempts.evict(lane, fault);
     this.all.delete(lane.id);
     this.#step.emit({ type: "close-lane", lane: lane.id });
     if (lane !== this.current) return;

@@ -1,5 +1,4 @@
 import type { TaskLists } from "../../symphony/tasks.js";
-import type { Attempts } from "./attempts.js";
 import type { Lane } from "./lane.js";
 import type { Lanes } from "./lanes.js";
 import type { CoreState } from "./state.js";
@@ -14,12 +13,10 @@ const SLOWEST_LISTING_MS = 30_000;
 export class Retirement<Job> {
   readonly #state: CoreState<Job>;
   readonly #lanes: Lanes<Job>;
-  readonly #attempts: Attempts<Job>;
 
-  constructor(state: CoreState<Job>, lanes: Lanes<Job>, attempts: Attempts<Job>) {
+  constructor(state: CoreState<Job>, lanes: Lanes<Job>) {
     this.#state = state;
     this.#lanes = lanes;
-    this.#attempts = attempts;
   }
 
   /** Retires the lane of an abandoned task that is unlikely to end soon. */
@@ -46,7 +43,7 @@ export class Retirement<Job> {
     const isReplaced = !(this.#lanes.current?.state === "opening" && this.#lanes.current.isSuccessor);
     for (const lane of this.#lanes.all.values()) {
       if (lane.state !== "retired") continue;
-      if (lane.wanted === 0 && isReplaced) this.#close(lane);
+      if (lane.wanted === 0 && isReplaced) this.#lanes.close(lane);
       else if (lane.wanted > 0 && lane.counts.abandoned > 0) this.#listIfDue(lane);
     }
   }
@@ -65,7 +62,7 @@ export class Retirement<Job> {
       const id = attempts.at(-1)?.gridTaskId;
       return state === "abandoned" || (pending.has(id) && !running.has(id));
     };
-    if (this.#state.table.inLane(lane).every(canEnd)) this.#close(lane);
+    if (this.#state.table.inLane(lane).every(canEnd)) this.#lanes.close(lane);
   }
 
   #listIfDue(lane: Lane): void {
@@ -77,10 +74,5 @@ export class Retirement<Job> {
     lane.listing = { askedAt: step.now, isAnswered: false };
     const most = lane.wanted + lane.counts.abandoned;
     step.emit({ type: "list", lane: lane.id, sessionId: lane.sessionId, most });
-  }
-
-  #close(lane: Lane): void {
-    this.#attempts.evict(lane);
-    this.#lanes.close(lane);
   }
 }

@@ -133,9 +133,13 @@ export class TaskTable<Job> {
   }
 
   /** Those that are wanted come in the order of sending. */
-  inLane(lane: Lane): Task<Job>[] {
+  tasksOnGrid(): Task<Job>[] {
     const { sent, unclaimed, abandoned } = this.byState;
-    return [...sent, ...unclaimed, ...abandoned].filter((task) => task.lane === lane);
+    return [...sent, ...unclaimed, ...abandoned];
+  }
+
+  inLane(lane: Lane): Task<Job>[] {
+    return this.tasksOnGrid().filter((task) => task.lane === lane);
   }
 
   #countInLane({ state, lane }: Task<Job>, change: number): void {
