@@ -123,6 +123,7 @@ export class Runner extends ServiceContainer {
       const { problem } = this.#settings;
       if (problem) return await this.#turnAway(problem);
       if (body.op === "run") return await this.#run(task.sessionId, body, blobs);
+      if (body.op === "hold") return { answer: { status: "held" } };
       if (body.holdMs) await sleep(Math.min(body.holdMs, MAX_HOLD_MS), undefined, { signal: task.signal });
       return await this.#probe({ sessionId: task.sessionId, sessionAgeMs: body.sessionAgeMs }, body.packages);
     } catch (error) {

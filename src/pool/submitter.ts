@@ -1,9 +1,9 @@
 import { DEFAULT_BUDGET_BYTES, MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
-import type { Needs } from "../dispatch/core/task.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
 import type { CallSettings, Ran } from "../dispatch/replies.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
 import { messageOf, SoamError } from "../errors.js";
+import type { Needs } from "../protocol/envelope.js";
 import { encodeValue } from "../protocol/values.js";
 import { wrongValue } from "../soam/arguments.js";
 import { PrivateBytes } from "../soam/message.js";

@@ -21,8 +21,40 @@ export interface InputRef {
   blob?: number;
 }
 
+/** What a task needs of its host, or what a host offers. */
+export interface Needs {
+  cores: number;
+  gpus: number;
+}
+
+/** Where a dispatcher listens for the live link. The key must reach no log and no task. */
+export interface LiveAddress {
+  host: string;
+  port: number;
+  key: Uint8Array;
+}
+
+/** Where and how an envelope may run. A runner that soam-bridge 0.1.0 deployed ignores it all. */
+export interface Placement {
+  /** The dispatcher's number for this envelope. Later ones have higher numbers. */
+  attempt?: number | undefined;
+  live?: LiveAddress | undefined;
+  /** It must ask over the live link before it starts, since it may have been lent meanwhile. */
+  asks?: boolean | undefined;
+  /** These hosts turn it away. */
+  avoid?: string[] | undefined;
+  /** The default is one core and no GPU. */
+  needs?: Needs | undefined;
+  /** The grid has reserved a slot for each of its cores. */
+  hasSlots?: boolean | undefined;
+  /** If the host has too little free just now, it is turned away, and does not wait there. */
+  triesElsewhere?: boolean | undefined;
+  /** The death of its Python is a result, and no failure for the grid to retry. */
+  reportsDeath?: boolean | undefined;
+}
+
 /** One call, or a batch of one kind. */
-export interface RunRequest {
+export interface RunRequest extends Placement {
   op: "run";
   kind: CallKind;
   /** The export to call, or the source to evaluate. */
@@ -33,6 +65,8 @@ export interface RunRequest {
   timeoutMs?: number | undefined;
   env?: Record<string, string> | undefined;
   scaler?: ScalerCall | undefined;
+  /** Collects what a call that is not Scaler's prints. */
+  streamOutput?: boolean | undefined;
 }
 
 /** What a Scaler task needs besides its inputs. */
@@ -59,9 +93,13 @@ export type Printed = [stream: "stdout" | "stderr", text: string][];
 /**
  * A probe with `holdMs` keeps its slot for that long, so that other probes spread over the hosts. `packages` asks for
  * Python's packages. With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry.
+ *
+ * A `hold` keeps its slot for `holdMs` on one of `hosts`, and ends at once on any other. No task can choose its host,
+ * so this is how the task behind it gets past the idle instances of a host that has turned it away.
  */
 export type Request = (
   | { op: "probe"; holdMs?: number; packages?: boolean; restart?: boolean }
+  | { op: "hold"; holdMs: number; hosts: string[] }
   | RunRequest
 ) & {
   sessionAgeMs?: number;
@@ -83,7 +121,12 @@ export const NO_USAGE: Usage = { runMs: 0, cpuMs: 0, peakMemoryBytes: 0 };
 export interface CallResult {
   ok: boolean;
   usage?: Usage;
+  /** A batch's is all in its first result. It starts after the reply's `printedFrom`. */
   printed?: Printed;
+  /** It failed in a way that may be its host's fault, such as by a missing file or module, or a death. */
+  mayBeHost?: boolean;
+  /** How its interpreter ended under it. `fault` has the words. */
+  death?: { status: number | null; signal: NodeJS.Signals | null };
   /** The type of a Python exception, or a few words in its place. */
   raised?: string | null;
   /** Identifies the state in which a shared input's random generator was loaded, if it has one of its own. */
@@ -109,11 +152,32 @@ export interface Versions {
 /** The runner honours a ScalerCall's `client` and `sharedIds`. soam_bridge_answers.py says so too. */
 export const SHARES_INPUTS = "shared-inputs";
 
+/** The runner can open the live link. */
+export const HAS_LIVE_LINK = "live-link";
+/** The runner gives each task the GPUs that it needs. */
+export const ASSIGNS_GPUS = "gpus";
+
+export type TurnedAway =
+  /** The envelope's `avoid`, or the dispatcher's verdict, names this host. */
+  | "avoided"
+  /** The host has fewer cores or GPUs in all than it needs. */
+  | "unfit"
+  /** It `triesElsewhere`, and too few are free. */
+  | "busy"
+  /** It was lent, and the instance has no slot to lend. */
+  | "not-lending";
+
 export type Answer =
   /** One result and one blob for each call that was started, and at least one. */
   | { status: "ran"; results: CallResult[] }
   /** Nothing ran, for want of these cached inputs. */
   | { status: "missing"; ids: string[] }
+  /** Nothing ran, and it should go to another host. */
+  | { status: "turned-away"; why: TurnedAway }
+  /** The dispatcher's verdict ended it, or kept it from starting. */
+  | { status: "killed"; printed?: Printed }
+  /** The answer to a `hold`. */
+  | { status: "held" }
   /** Nothing ran, because this host cannot start an interpreter. */
   | { status: "unavailable"; reason: string; mustRestart?: boolean }
   /** A runner that soam-bridge 0.1.0 deployed gives no `abilities`. */
@@ -126,6 +190,13 @@ export interface Origin {
   /** The name of the runner's package, if that has a module. It ends in a hash of the content. */
   codeVersion?: string | undefined;
   runMs: number;
+  /** The live link's number for this run, and how many characters of its output went that way and are left out here. */
+  run?: number | undefined;
+  printedFrom?: number | undefined;
+  /** All that the host has, if the envelope had `needs`. */
+  offers?: Needs | undefined;
+  /** Why the live link could not be opened. An instance says so once for each dispatcher. */
+  linkProblem?: string | undefined;
 }
 
 export type Reply = Answer & Origin;

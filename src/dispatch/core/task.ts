@@ -1,5 +1,6 @@
 // What the dispatcher knows of a task, and the states that it may pass through.
 import type { SoamError } from "../../errors.js";
+import type { Needs } from "../../protocol/envelope.js";
 import type { Input, Miss } from "../input-policy.js";
 import type { CallSettings, Ran } from "../replies.js";
 import type { Lane } from "./lane.js";
@@ -35,12 +36,6 @@ export const TASK_STATES = Object.keys(TRANSITIONS) as TaskState[];
 
 export function isOnGrid(state: TaskState): boolean {
   return state === "sent" || state === "unclaimed" || state === "abandoned";
-}
-
-/** What a task needs of its host. */
-export interface Needs {
-  cores: number;
-  gpus: number;
 }
 
 /** What the runner is asked to do: one call, or a batch of them. */
