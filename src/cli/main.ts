@@ -20,6 +20,7 @@ const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
   report: async () => (await import("./commands/report.js")).addReport,
   run: async () => (await import("./commands/run.js")).addRun,
   nodes: async () => (await import("./commands/nodes.js")).addNodes,
+  quarantine: async () => (await import("./commands/quarantine.js")).addQuarantine,
   capacity: async () => (await import("./commands/capacity.js")).addCapacity,
   local: async () => (await import("./commands/local.js")).addLocal,
   native: async () => (await import("./commands/native.js")).addNative,

@@ -1,13 +1,12 @@
 // The profiles that deploys have replaced. Symphony keeps only the current one, so these are kept here.
 
-import { createHash } from "node:crypto";
 import { mkdir, readFile, stat } from "node:fs/promises";
-import { dirname, resolve } from "node:path";
+import { dirname } from "node:path";
 import { errnoOf, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile } from "../profile/compare.js";
 import { isPackageOf } from "../profile/names.js";
-import { replaceFile, stateFolder } from "../support/files.js";
-import { expandHome } from "../support/paths.js";
+import { replaceFile } from "../support/files.js";
+import { applicationStatePath } from "../symphony/application-state.js";
 import type { RegisteredApplication } from "../symphony/applications.js";
 import type { Install } from "../symphony/install.js";
 import type { EarlierProfile, History } from "./stored-formats.js";
@@ -15,14 +14,8 @@ import type { EarlierProfile, History } from "./stored-formats.js";
 const FORMAT_VERSION = 1;
 const MAX_EARLIER = 10;
 
-export function historyFile({ home }: Install, application: string): string {
-  // One install can serve several clusters.
-  const { EGO_CONFDIR = "", EGO_MASTER_LIST = "", SOAM_BRIDGE_STATE } = process.env;
-  const key = createHash("sha256")
-    .update([home, EGO_CONFDIR, EGO_MASTER_LIST, application].join("\0"))
-    .digest("hex");
-  const name = `${application.replace(/\W/g, "_").slice(0, 100)}-${key.slice(0, 16)}.json`;
-  return resolve(expandHome(SOAM_BRIDGE_STATE || resolve(stateFolder(), "history")), name);
+export function historyFile(install: Install, application: string): string {
+  return applicationStatePath(install, application, ".json");
 }
 
 export async function readHistory(file: string): Promise<History> {
