@@ -1,6 +1,6 @@
 // What a dispatcher tells its observers. Metrics, the task log and the bridge's log read nothing else.
 import type { SoamError } from "../errors.js";
-import type { Usage } from "../protocol/envelope.js";
+import type { Needs, Usage } from "../protocol/envelope.js";
 import type { Sample } from "./core/steering.js";
 import type { Attempt, Task, TaskState } from "./core/task.js";
 
@@ -22,6 +22,19 @@ export type GridHealth =
 
 /** `start`: an instance or its Python could not start. `died`: it ended during a task. `task`: any other failure there. */
 export type HostFailureKind = "start" | "died" | "task";
+
+/** A host that gets no tasks, or that is getting them again on trial. */
+export interface Quarantine {
+  host: string;
+  by: "person" | "dispatcher";
+  /** The evidence, or a person's words. */
+  reason: string;
+  /** When its trial begins, or a person's quarantine ends, by the dispatcher's clock. It may be infinite. */
+  until: number;
+  /** How many times in a row it has been quarantined. */
+  count: number;
+  isOnTrial: boolean;
+}
 
 /** A task's run is over, or it was cancelled before it had one. */
 export interface TaskEnded {
@@ -47,16 +60,23 @@ export type DispatchEvent =
   /** It was queued again after a fault that was not its own. */
   | { type: "task-resent"; task: Task }
   | { type: "host-failed"; host: string; kind: HostFailureKind; reason?: string }
+  /** `isOwn` says that this dispatcher decided so, and did not hear it from another or from a person. */
+  | { type: "host-quarantined"; entry: Quarantine; isOwn: boolean }
+  | { type: "host-released"; host: string; isOwn: boolean }
+  /** An instance could not open the live link. */
+  | { type: "link-failed"; host: string; reason: string }
   | { type: "health"; health: GridHealth }
   /** `slots` is how many tasks the grid runs at once. `sample` has the grid's counts, if they caused the change. */
   | { type: "limit"; limit: number; slots: number; sample?: Sample | undefined }
   /** `isRecovery` says that there had been no session to send tasks to. */
   | { type: "lane-opened"; sessionId: string; isRecovery: boolean }
   | { type: "lane-refused"; error: unknown }
+  /** The grid gives these tasks no session of their own, so they go with ordinary ones. */
+  | { type: "lane-shared"; needs: Needs; error: unknown }
   | { type: "lane-retired"; sessionId: string; abandoned: number }
   | { type: "lane-lost"; sessionId: string; reason: unknown }
-  /** Parents hold every slot while a child of this depth waits. */
-  | { type: "parents-block"; depth: number }
+  /** Parents hold every slot while a child of this depth waits. The grid grants `slots`. */
+  | { type: "parents-block"; depth: number; slots: number; limit: number }
   /** It is draining, and has answered or handed back all that it had started. */
   | { type: "drained" };
 

@@ -52,6 +52,11 @@ export class InputPolicy {
     return this.#plan(inputs, false);
   }
 
+  /** For a call that goes to an interpreter of its own, which is unlikely to have any. */
+  whole(inputs: Input[]): InputPlan {
+    return this.#plan(inputs, true);
+  }
+
   /**
    * A resend carries every input, so it cannot miss. If one that was sent after the envelope that missed is
    * already on its way for this instance, the call just queues up behind that.

@@ -1,9 +1,9 @@
 // Reads the runner's reply to a request to run calls. No I/O happens here.
 import { SoamError } from "../errors.js";
-import type { Executed, Origin, Reply, RunRequest } from "../protocol/envelope.js";
+import type { Executed, Origin, Placement, Printed, Reply, RunRequest } from "../protocol/envelope.js";
 
 /** What all the calls of an envelope share. */
-export type CallSettings = Omit<RunRequest, "op" | "calls">;
+export type CallSettings = Omit<RunRequest, "op" | "calls" | keyof Placement>;
 
 export interface OpenedReply {
   reply: Reply;
@@ -21,6 +21,16 @@ export function ranOf({ reply, blobs }: OpenedReply): Ran | undefined {
   const { host, instance, codeVersion, runMs } = reply;
   const results = blobs.map((output, index) => ({ ok: false, output, ...reply.results[index] }));
   return { host, instance, codeVersion, runMs, results: results as Ran["results"] };
+}
+
+/** What was printed after the first `length` characters. */
+export function withoutFirst(printed: Printed, length: number): Printed {
+  let left = length;
+  return printed.flatMap(([stream, text]): Printed => {
+    const kept = text.slice(Math.max(left, 0));
+    left -= text.length;
+    return kept ? [[stream, kept]] : [];
+  });
 }
 
 /** The error for a reply that is not the one that was hoped for. */

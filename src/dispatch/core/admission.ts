@@ -1,6 +1,9 @@
 import { TimeoutError } from "../../errors.js";
 import type { Attempts } from "./attempts.js";
+import type { Fitting } from "./fitting.js";
+import type { Lane } from "./lane.js";
 import type { Lanes } from "./lanes.js";
+import type { Nesting } from "./nesting.js";
 import type { Retirement } from "./retirement.js";
 import { BUDGET_SHARES } from "./settings.js";
 import type { CoreState } from "./state.js";
@@ -15,42 +18,44 @@ const LOOK_AGAIN_MS = 1000;
 export const LEAST_FIRST_BYTES = 128 * 1024;
 const MOST_FIRST_BYTES = 4 * 2 ** 20;
 
+interface Rules<Job> {
+  lanes: Lanes<Job>;
+  attempts: Attempts<Job>;
+  retirement: Retirement<Job>;
+  fitting: Fitting<Job>;
+  nesting: Nesting<Job>;
+}
+
 /** Takes tasks from the queue to the grid, as fast as slots and memory allow. */
 export class Admission<Job> {
   isDraining = false;
   readonly #state: CoreState<Job>;
-  readonly #lanes: Lanes<Job>;
-  readonly #attempts: Attempts<Job>;
-  readonly #retirement: Retirement<Job>;
+  readonly #rules: Rules<Job>;
   readonly #maxInTransit: number;
   /** A large input's size is unknown until it comes, so only one task at a time may fetch such. */
   #wholeFetch: Ticket<Job> | undefined;
   #firstBytes = LEAST_FIRST_BYTES;
+  #turns = 0;
 
-  constructor(
-    state: CoreState<Job>,
-    lanes: Lanes<Job>,
-    attempts: Attempts<Job>,
-    retirement: Retirement<Job>,
-  ) {
+  constructor(state: CoreState<Job>, rules: Rules<Job>) {
     this.#state = state;
-    this.#lanes = lanes;
-    this.#attempts = attempts;
-    this.#retirement = retirement;
+    this.#rules = rules;
     this.#maxInTransit = state.settings.budgetBytes * BUDGET_SHARES.inTransit;
   }
 
   /** Moves every task that can move. One that is larger than the budget goes alone. */
   advance(): void {
     const { table, results } = this.#state;
-    if (!results.isAttached || !this.#lanes.open) return;
+    if (!results.isAttached) return;
     this.#sendReady();
     const large = table.byState["awaiting-memory"];
     if (large.size > 0 && table.heldBytes < this.#maxInTransit && !this.#isFetchingWhole)
       this.#wholeFetch = this.#fetch(first(large), true);
-    for (let task = table.queue.next; task && this.#hasRoomFor(task); task = table.queue.next) {
+    for (let task = this.#next(); task; task = this.#next()) {
+      task.needsClass.lastTurn = ++this.#turns;
       if (task.work) this.#makeReady(task, sizeOfWork(task.work));
       else this.#fetch(task, false);
+      this.#borrow(task);
       this.#sendReady();
     }
   }
@@ -90,17 +95,39 @@ export class Admission<Job> {
     return this.#wholeFetch !== undefined && isValid(this.#wholeFetch);
   }
 
-  #hasRoomFor({ priority }: Task<Job>): boolean {
-    const { settings, table, concurrency } = this.#state;
-    const { limit } = concurrency;
-    return (
-      table.withSlots < roomFor(priority, limit, settings.nestedDepth) &&
+  /** The deepest task that has a place, and among equals that of the class whose turn it is. */
+  #next(): Task<Job> | undefined {
+    const { table, concurrency } = this.#state;
+    const hasMemory =
       table.heldBytes < this.#maxInTransit &&
       // Otherwise results would pile up here when the store is slower than the grid.
-      table.byState.answering.size <= limit &&
-      table.byState["awaiting-input"].size < MAX_AWAITING_INPUT &&
-      (!this.isDraining || this.#mayBeChild(priority))
-    );
+      table.byState.answering.size <= concurrency.limit &&
+      table.byState["awaiting-input"].size < MAX_AWAITING_INPUT;
+    if (table.queued === 0 || !hasMemory) return undefined;
+    let best: Task<Job> | undefined;
+    for (const { queue, lastTurn } of table.classes.values()) {
+      const task = queue.next;
+      if (!task || (best && (task.priority - best.priority || best.needsClass.lastTurn - lastTurn) <= 0)) continue;
+      if (this.#hasPlaceFor(task)) best = task;
+    }
+    return best;
+  }
+
+  #hasPlaceFor(task: Task<Job>): boolean {
+    const { settings, table, concurrency } = this.#state;
+    const { lanes, fitting, nesting } = this.#rules;
+    const { priority, needsClass } = task;
+    const hasSlot =
+      table.withSlots < roomFor(priority, concurrency.limit, settings.nestedDepth) &&
+      lanes.openFor(needsClass) !== undefined &&
+      fitting.hasRoomIn(needsClass);
+    return (hasSlot || nesting.lenderFor(task) !== undefined) && (!this.isDraining || this.#mayBeChild(priority));
+  }
+
+  /** A slot that a parent lends is idle, so it is used before one of the grid's. */
+  #borrow(task: Task<Job>): void {
+    const lender = task.isLent ? undefined : this.#rules.nesting.lenderFor(task);
+    if (lender) this.#state.table.lend(task, lender);
   }
 
   /** A parent cannot finish without its children, and a child's priority is above its parent's. */
@@ -114,7 +141,8 @@ export class Admission<Job> {
     table.hold(task, task.inputCount * this.#firstBytes);
     const cacheBytes = settings.budgetBytes - this.#maxInTransit - results.recent.calculatedSize;
     const ticket = table.newTicket(task);
-    const policy = task.miss ? undefined : this.#lanes.open?.policy;
+    // A child may be lent to an interpreter that has none of its inputs.
+    const policy = task.miss || task.priority > 0 ? undefined : this.#rules.lanes.openFor(task.needsClass)?.policy;
     const isOnHosts = (id: string): boolean => policy?.hasSent(id) ?? false;
     step.emit({
       type: "fetch",
@@ -131,11 +159,27 @@ export class Admission<Job> {
 
   #sendReady(): void {
     const { table } = this.#state;
-    const { ready } = table.byState;
-    while (ready.size > 0 && table.unacceptedBytes < this.#maxInTransit) {
-      this.#retirement.beforeSend();
-      if (!this.#lanes.open) return;
-      this.#attempts.send(first(ready), this.#lanes.open);
+    const { lanes, attempts, retirement } = this.#rules;
+    for (const task of table.byState.ready) {
+      if (table.unacceptedBytes >= this.#maxInTransit) return;
+      this.#borrow(task);
+      if (task.isLent) this.#sendToLender(task);
+      else {
+        const lane = lanes.openFor(task.needsClass);
+        if (lane) retirement.beforeSend(lane);
+        if (lane?.state === "open") attempts.send(task, lane);
+      }
+    }
+  }
+
+  /** The lender may have ended, or lost its link, while the inputs were fetched. */
+  #sendToLender(task: Task<Job>): void {
+    const { settings, table } = this.#state;
+    const { peer } = task;
+    if (peer && peer.tasks.size > 1) this.#rules.attempts.send(task, peer.lane as Lane);
+    else {
+      if (settings.hasStore) task.work = undefined;
+      table.move(task, "queued");
     }
   }
 }

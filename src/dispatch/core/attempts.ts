@@ -1,54 +1,65 @@
-import { hasCode, messageOf, SoamError } from "../../errors.js";
-import type { InputRef } from "../../protocol/envelope.js";
-import { type Input, MAX_MISSES } from "../input-policy.js";
-import { errorOfReply, type OpenedReply, ranOf } from "../replies.js";
+import { messageOf, SoamError } from "../../errors.js";
+import type { InputRef, RunRequest } from "../../protocol/envelope.js";
+import type { Input, InputPlan } from "../input-policy.js";
 import type { Lane } from "./lane.js";
+import type { Placement } from "./placement.js";
 import type { CoreState } from "./state.js";
 import type { Attempt, Task, Work } from "./task.js";
 
 export const MAX_KEPT_ATTEMPTS = 16;
 
-/** Sends tasks to the grid, and decides what each reply means. Only a fault of a task's own fails it. */
+/** Sends tasks to the grid, or to a lender, and takes back those that leave without a result. */
 export class Attempts<Job> {
+  /** The number of the latest envelope. */
+  lastId = 0;
   readonly #state: CoreState<Job>;
+  readonly #placement: Placement<Job>;
 
-  constructor(state: CoreState<Job>) {
+  constructor(state: CoreState<Job>, placement: Placement<Job>) {
     this.#state = state;
+    this.#placement = placement;
   }
 
+  /** A task that is lent belongs to its lender's lane, since closing that ends it. */
   send(task: Task<Job>, lane: Lane): void {
-    const { settings, step, table, watch } = this.#state;
+    const { settings, step, table, hosts, watch } = this.#state;
     const { calls, settings: callSettings } = task.work as Work;
-    const inputs = calls.length === 1 ? (calls[0] as Input[]) : calls.flat();
-    const plan =
-      task.miss?.lane === lane.id ? lane.policy.afterMiss(inputs, task.miss) : lane.policy.first(inputs);
-    if (task.miss?.lane !== lane.id) task.miss = undefined;
+    const plan = this.#plan(task, lane, calls.length === 1 ? (calls[0] as Input[]) : calls.flat());
     // Inputs that can be fetched again are not held while the task runs, so memory does not limit the grid's size.
     if (settings.hasStore) task.work = undefined;
 
     if (table.onGrid === 0) watch.onFirstSent(step.now);
+    const inputIds: string[] = [];
+    for (const { id } of plan.inputs) if (id !== undefined) inputIds.push(id);
+    const attempt: Attempt = {
+      id: ++this.lastId,
+      sessionId: lane.sessionId,
+      codeVersion: lane.codeVersion,
+      sentAt: step.now,
+      inFlight: table.onGrid + 1,
+      order: plan.order,
+      inputIds,
+      avoided: this.#placement.avoidedBy(task),
+      gridTaskId: undefined,
+      host: undefined,
+      instance: undefined,
+      report: undefined,
+      cutAt: Number.NEGATIVE_INFINITY,
+    };
+    task.attempts =
+      task.attemptCount++ === 0 ? [attempt] : [...task.attempts, attempt].slice(-MAX_KEPT_ATTEMPTS);
     task.lane = lane;
     table.move(task, "sent");
     let bytes = 0;
     for (const blob of plan.blobs) bytes += blob.length;
     table.hold(task, bytes);
-    const inputIds: string[] = [];
-    for (const { id } of plan.inputs) if (id !== undefined) inputIds.push(id);
-    const attempt: Attempt = {
-      sessionId: lane.sessionId,
-      codeVersion: lane.codeVersion,
-      sentAt: step.now,
-      inFlight: table.onGrid,
-      order: plan.order,
-      inputIds,
-      gridTaskId: undefined,
-      host: undefined,
-      instance: undefined,
-    };
-    task.attempts =
-      task.attemptCount++ === 0 ? [attempt] : [...task.attempts, attempt].slice(-MAX_KEPT_ATTEMPTS);
-    const request = { op: "run" as const, calls: splitLike(calls, plan.inputs), ...callSettings };
-    step.emit({ type: "send", ticket: table.newTicket(task), lane: lane.id, request, blobs: plan.blobs });
+
+    const request: RunRequest = { op: "run", calls: splitLike(calls, plan.inputs), ...callSettings };
+    Object.assign(request, this.#placement.termsFor(task, lane, attempt));
+    // Otherwise the grid retries a death, since only it knows how often it may.
+    if (request.kind === "scaler" && hosts.retryLimit !== undefined) request.reportsDeath = true;
+    const ticket = table.newTicket(task);
+    step.emit({ type: "send", ticket, lane: lane.id, request, blobs: plan.blobs, peer: task.peer?.id });
   }
 
   onAccepted(task: Task<Job>, gridTaskId: string): void {
@@ -58,51 +69,14 @@ export class Attempts<Job> {
     watch.onHeard(step.now);
   }
 
-  onReply(task: Task<Job>, opened: OpenedReply): void {
-    const { settings, step, results, concurrency, watch } = this.#state;
-    const { reply } = opened;
-    const attempt = task.attempts.at(-1) as Attempt;
-    const lane = task.lane as Lane;
-    const instance = `${reply.host}/${reply.instance}`;
-    attempt.host = reply.host;
-    attempt.instance = reply.instance;
-    watch.onHeard(step.now);
-    const ran = ranOf(opened);
-    if (ran) {
-      lane.policy.afterRun(attempt.inputIds, instance);
-      watch.onProgress(step.now);
-      concurrency.onCompletion(attempt, ran.runMs, step.now);
-      results.complete(task, ran);
-    } else if (reply.status === "missing" && (task.miss?.count ?? 0) < MAX_MISSES) {
-      const count = (task.miss?.count ?? 0) + 1;
-      task.miss = { lane: lane.id, order: attempt.order, instance, ids: reply.ids, count };
-      // Nothing went wrong, so it does not count as an attempt.
-      task.attempts = task.attempts.slice(0, -1);
-      task.attemptCount--;
-      this.#putBack(task, false);
-    } else if (reply.status === "unavailable") {
-      const error = errorOfReply(reply);
-      watch.refusal = { at: step.now, reason: error.message };
-      step.report({ type: "host-failed", host: reply.host, kind: "start", reason: error.message });
-      if (++task.refusals >= settings.maxRefusals) results.fail(task, error);
-      else this.#putBack(task, true);
-    } else results.fail(task, errorOfReply(reply));
-  }
-
-  /** The grid, and not the session's end, failed the task. */
-  onFailed(task: Task<Job>, error: SoamError): void {
-    const { step, results, watch } = this.#state;
-    if (hasCode(error, "TASK_FAILED")) watch.onProgress(step.now);
-    results.fail(task, error);
-  }
-
   /** Takes every task off a lane that is about to be closed. With a `fault`, each may have been its cause. */
   evict(lane: Lane, fault?: unknown): void {
     const { settings, table, results } = this.#state;
+    for (const [ticket, each] of table.superseded) if (each.lane === lane) table.superseded.delete(ticket);
     // Each goes to the front of the queue, so the last goes first.
     for (const task of table.inLane(lane).reverse()) {
       if (fault === undefined || task.state !== "sent" || ++task.lostSessions < settings.maxLostSessions)
-        this.#putBack(task, true);
+        this.putBack(task, true);
       else {
         const often = task.lostSessions > 1 ? `The task's session ended ${task.lostSessions} times. ` : "";
         const message = often + messageOf(fault);
@@ -111,8 +85,18 @@ export class Attempts<Job> {
     }
   }
 
+  /** Nothing ran and nothing went wrong, so it does not count as an attempt. */
+  withdraw(task: Task<Job>): void {
+    const earlier = task.attempts.slice(0, -1);
+    const isKept = task.state === "sent";
+    this.putBack(task, false);
+    if (!isKept) return;
+    task.attempts = earlier;
+    task.attemptCount--;
+  }
+
   /** The task has left the grid without a result. */
-  #putBack(task: Task<Job>, isFault: boolean): void {
+  putBack(task: Task<Job>, isFault: boolean): void {
     const { step, table, results } = this.#state;
     if (task.state === "abandoned") results.drop(task);
     else if (task.state === "unclaimed") table.move(task, "forgotten");
@@ -120,6 +104,13 @@ export class Attempts<Job> {
       table.move(task, "queued");
       if (isFault) step.report({ type: "task-resent", task });
     }
+  }
+
+  #plan(task: Task<Job>, { id, policy }: Lane, inputs: Input[]): InputPlan {
+    if (task.isLent) return policy.whole(inputs);
+    if (task.miss?.lane === id) return policy.afterMiss(inputs, task.miss);
+    task.miss = undefined;
+    return policy.first(inputs);
   }
 }
 

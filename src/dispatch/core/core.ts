@@ -1,10 +1,20 @@
 import { messageOf, SoamError } from "../../errors.js";
 import type { GridHealth } from "../events.js";
+import type { OpenedReply } from "../replies.js";
 import { Admission } from "./admission.js";
 import { Attempts } from "./attempts.js";
 import { Claims } from "./claims.js";
 import { Concurrency } from "./concurrency.js";
+import { Fitting } from "./fitting.js";
 import { GridMonitor } from "./grid-monitor.js";
+import { HostHealth } from "./host-health.js";
+import { Hosts } from "./hosts.js";
+import { LiveLink } from "./live-link.js";
+import { Nesting } from "./nesting.js";
+import { Peers } from "./peers.js";
+import { Placement } from "./placement.js";
+import { Replies } from "./replies.js";
+import { Reruns } from "./reruns.js";
 import type { Lane } from "./lane.js";
 import { Lanes } from "./lanes.js";
 import { Results } from "./results.js";
@@ -21,6 +31,7 @@ export type CancelVerdict = "canceled" | "too-late" | "unknown";
 
 type WithTicket<Job> = Extract<Stimulus<Job>, { ticket: unknown }>;
 type WithLane<Job> = Extract<Stimulus<Job>, { lane: number }>;
+type WithPeer<Job> = Extract<Stimulus<Job>, { peer: number }>;
 
 /** Every rule about a task, as a state machine with no I/O: a stimulus and the time go in, and effects come out. */
 export class Core<Job> {
@@ -28,6 +39,12 @@ export class Core<Job> {
   readonly state: CoreState<Job>;
   readonly lanes: Lanes<Job>;
   readonly #attempts: Attempts<Job>;
+  readonly #placement: Placement<Job>;
+  readonly #fitting: Fitting<Job>;
+  readonly #link: LiveLink<Job>;
+  readonly #nesting: Nesting<Job>;
+  readonly #reruns: Reruns<Job>;
+  readonly #replies: Replies<Job>;
   readonly #admission: Admission<Job>;
   readonly #retirement: Retirement<Job>;
   readonly #monitor: GridMonitor<Job>;
@@ -37,20 +54,40 @@ export class Core<Job> {
 
   constructor(settings: CoreSettings) {
     const step = new Step<Job>();
-    const table = new TaskTable(step);
-    this.state = {
+    const peers = new Peers();
+    const table = new TaskTable(step, peers);
+    const hosts = new Hosts(step);
+    const state: CoreState<Job> = {
       settings,
       step,
       table,
+      peers,
+      hosts,
+      health: new HostHealth(step, hosts, () => this.#link.askFirst()),
       results: new Results(settings, table, step),
       concurrency: new Concurrency(settings.limit, settings.steers),
       watch: new StallWatch(settings.stallTimeoutMs),
     };
-    this.#attempts = new Attempts(this.state);
-    this.lanes = new Lanes(settings, step, this.#attempts);
-    this.#retirement = new Retirement(this.state, this.lanes);
-    this.#admission = new Admission(this.state, this.lanes, this.#attempts, this.#retirement);
-    this.#monitor = new GridMonitor(this.state, this.lanes);
+    const placement = new Placement(state);
+    const attempts = new Attempts(state, placement);
+    const lanes = new Lanes(state, attempts);
+    const fitting = new Fitting(state, lanes, placement);
+    const link = new LiveLink(state, attempts, placement);
+    const nesting = new Nesting(state, attempts, placement, link);
+    const reruns = new Reruns(state, attempts, placement);
+    const retirement = new Retirement(state, lanes);
+    this.state = state;
+    this.lanes = lanes;
+    this.#attempts = attempts;
+    this.#placement = placement;
+    this.#fitting = fitting;
+    this.#link = link;
+    this.#nesting = nesting;
+    this.#reruns = reruns;
+    this.#retirement = retirement;
+    this.#replies = new Replies(state, { attempts, placement, fitting, reruns, nesting });
+    this.#admission = new Admission(state, { lanes, attempts, retirement, fitting, nesting });
+    this.#monitor = new GridMonitor(state, lanes, nesting);
   }
 
   get health(): GridHealth {
@@ -63,7 +100,7 @@ export class Core<Job> {
     const task = table.byId.get(id);
     // A cancel may cross the task's answer. Scaler then drops that, and frees the task's place only on "canceled".
     if (!task) return results.recent.has(id) ? "canceled" : "unknown";
-    const hasRun = task.state === "sent" || task.state === "unclaimed" || task.state === "answering";
+    const hasRun = task.state !== "abandoned" && !isReleasable(task);
     return hasRun && request === "release" ? "too-late" : "canceled";
   }
 
@@ -74,8 +111,10 @@ export class Core<Job> {
     step.effects = [];
     if (!("ticket" in stimulus)) this.#apply(stimulus);
     else if (isValid(stimulus.ticket)) this.#applyToTask(stimulus);
+    else if (stimulus.type === "replied" || stimulus.type === "failed") table.superseded.delete(stimulus.ticket);
     if (this.#closedWith) return step.effects;
 
+    this.#fitting.advance();
     this.#admission.advance();
     this.lanes.ensure(table.waitingForLane > 0);
     const isDrained = this.#admission.isDraining && table.started === 0;
@@ -85,7 +124,7 @@ export class Core<Job> {
   }
 
   #apply(stimulus: Exclude<Stimulus<Job>, WithTicket<Job>>): void {
-    const { step, results, watch } = this.state;
+    const { step, results, hosts, health, watch } = this.state;
     if (stimulus.type === "submit") this.#submit(stimulus.submission);
     else if (stimulus.type === "gone") results.reportGone(stimulus.task);
     else if (this.#closedWith) return;
@@ -99,7 +138,13 @@ export class Core<Job> {
     } else if (stimulus.type === "drain") {
       this.#admission.isDraining = stimulus.isDraining;
       this.#isDrained = false;
-    } else {
+    } else if (stimulus.type === "held") this.#placement.holds--;
+    else if (stimulus.type === "quarantine-listed") health.onListed(stimulus.host, stimulus.entry);
+    else if (stimulus.type === "surveyed") {
+      hosts.onSurvey(stimulus.survey);
+      this.#reruns.onSurvey();
+    } else if ("peer" in stimulus) this.#applyToPeer(stimulus);
+    else {
       if (stimulus.type === "tick") this.#tick();
       else if (stimulus.type === "pong") watch.onPong(step.now);
       else if (stimulus.type === "sampled") this.#monitor.onSample(stimulus.sample, stimulus.ceiling);
@@ -123,13 +168,12 @@ export class Core<Job> {
         this.#attempts.onAccepted(task, stimulus.gridTaskId);
         break;
       case "replied":
-        if (stimulus.opened.reply.status === "ran") this.#monitor.onTaskRan();
-        this.#attempts.onReply(task, stimulus.opened);
+        this.#onReply(task, stimulus.opened);
         break;
       case "failed":
         if (stimulus.error.code === "SESSION_FAILED" || stimulus.error.code === "CLOSED")
           this.#lose(task.lane as Lane, stimulus.error);
-        else if (stimulus.error.code !== "SEND_FAILED") this.#attempts.onFailed(task, stimulus.error);
+        else if (stimulus.error.code !== "SEND_FAILED") this.#replies.onFailed(task, stimulus.error);
         else {
           table.hold(task, 0);
           step.emit({ type: "test-lane", ticket, lane: (task.lane as Lane).id, error: stimulus.error });
@@ -137,9 +181,35 @@ export class Core<Job> {
         break;
       case "lane-tested":
         // If the grid takes a test task, then it refused this one for its own sake, such as its size.
-        if (stimulus.takesTasks) this.#attempts.onFailed(task, stimulus.error);
+        if (stimulus.takesTasks) this.#replies.onFailed(task, stimulus.error);
         else this.#lose(task.lane as Lane, stimulus.error);
     }
+  }
+
+  #applyToPeer(stimulus: WithPeer<Job>): void {
+    const { table, peers } = this.state;
+    if (stimulus.type === "peer-opened") this.#link.onOpened(stimulus.peer, stimulus.host, stimulus.instance);
+    const peer = peers.all.get(stimulus.peer);
+    if (!peer) return;
+    peer.silentTicks = 0;
+    if (stimulus.type === "peer-closed") this.#link.onClosed(peer);
+    else if (stimulus.type === "output") this.#link.onOutput(peer, stimulus.message, stimulus.isBehind);
+    else if (stimulus.type === "running") {
+      const wasLending = peers.lenders.has(peer);
+      this.#link.onRunning(peer, stimulus.message);
+      if (!wasLending && peers.lenders.has(peer)) this.#nesting.recall();
+    } else if (stimulus.type === "ended") {
+      const task = table.byAttempt.get(stimulus.attempt);
+      if (task?.peer !== peer) return;
+      if (!task.isLent) table.supersede(task);
+      this.#onReply(task, stimulus.opened);
+      this.#nesting.recall();
+    }
+  }
+
+  #onReply(task: Task<Job>, opened: OpenedReply): void {
+    if (opened.reply.status === "ran") this.#monitor.onTaskRan();
+    this.#replies.onReply(task, opened);
   }
 
   #applyToLane(stimulus: WithLane<Job>): void {
@@ -152,7 +222,7 @@ export class Core<Job> {
       if (!this.lanes.isHopeless) return;
       const message = `The session ended, and no other can be made. ${messageOf(stimulus.error)}`;
       this.#failWanted(new SoamError("SESSION_FAILED", message, { cause: stimulus.error }), false);
-    } else this.#monitor.onLaneOpened(this.lanes.onOpened(lane, stimulus.sessionId, stimulus.codeVersion));
+    } else this.#monitor.onLaneOpened(this.lanes.onOpened(lane, stimulus));
   }
 
   #submit(submission: Submission<Job>): void {
@@ -165,8 +235,9 @@ export class Core<Job> {
     }
     const task = table.add(submission);
     const result = results.recent.get(task.id);
+    const error = this.#closedWith ?? submission.error ?? this.#nesting.orphanError(task);
     if (result) results.answer(task, result);
-    else if (this.#closedWith) results.fail(task, this.#closedWith);
+    else if (error) results.fail(task, error);
     else if (table.byId.size <= settings.maxTasks) table.move(task, "queued");
     else {
       const message = `${settings.maxTasks} tasks are unfinished, which is the limit. Wait for some before you submit more.`;
@@ -181,16 +252,19 @@ export class Core<Job> {
     step.report({ type: "task-canceled", task });
     if (task.state === "answering") table.move(task, "forgotten");
     else if (!isOnGrid(task.state)) results.drop(task);
-    else {
-      table.move(task, "abandoned");
-      this.#retirement.retireIfDue(task);
-    }
+    else this.#abandon(task);
+  }
+
+  #abandon(task: Task<Job>): void {
+    this.state.table.move(task, "abandoned");
+    this.#link.kill(task);
+    this.#retirement.retireIfDue(task);
   }
 
   #release(id: string): void {
     const { table } = this.state;
     const task = table.byId.get(id);
-    if (task && !isOnGrid(task.state) && task.state !== "answering") table.move(task, "forgotten");
+    if (task && isReleasable(task)) table.move(task, "forgotten");
   }
 
   /** Work that was done, or is being done, is kept for the tasks' return. */
@@ -208,12 +282,18 @@ export class Core<Job> {
   }
 
   #tick(): void {
-    const { step, table } = this.state;
+    const { step, table, health } = this.state;
     this.#admission.retryMissing();
     if (this.health.state === "stalled") this.#claims.postpone(step.now);
     if (this.#claims.expire(step.now))
-      for (const task of table.byState.unclaimed) table.move(task, "abandoned");
+      for (const task of table.byState.unclaimed) this.#abandon(task);
     for (const task of table.byState.abandoned) this.#retirement.retireIfDue(task);
+    this.#retirement.retireSuperseded();
+    this.lanes.closeIdle();
+    health.onTick();
+    this.#link.onTick();
+    this.#nesting.onTick();
+    this.#nesting.recall();
     this.#monitor.poll();
   }
 
@@ -239,7 +319,12 @@ export class Core<Job> {
   #failWanted(error: SoamError, alsoSent: boolean): void {
     const { table, results } = this.state;
     const isFailed = ({ state }: Task<Job>): boolean =>
-      state === "queued" || state === "ready" || (alsoSent && state === "sent");
+      state === "queued" || state === "ready" || (alsoSent && (state === "sent" || state === "awaiting-profile"));
     for (const task of [...table.byId.values()].filter(isFailed)) results.fail(task, error);
   }
+}
+
+/** Whether it may go to another worker, since it has not run. */
+function isReleasable({ state }: Task): boolean {
+  return !isOnGrid(state) && state !== "awaiting-profile" && state !== "answering";
 }

@@ -3,6 +3,7 @@ import { SoamError } from "../../errors.js";
 import type { GridHealth } from "../events.js";
 import type { Lane } from "./lane.js";
 import type { Lanes } from "./lanes.js";
+import type { Nesting } from "./nesting.js";
 import type { Stall } from "./stall-watch.js";
 import type { CoreState } from "./state.js";
 import type { Sample } from "./steering.js";
@@ -16,6 +17,7 @@ export class GridMonitor<Job> {
   health: GridHealth = { state: "starting" };
   readonly #state: CoreState<Job>;
   readonly #lanes: Lanes<Job>;
+  readonly #nestingRules: Nesting<Job>;
   /** What the sample that is awaited was asked for. */
   #sampling: { steers: boolean } | undefined;
   /** The lanes were closed because the grid ran nothing, and no other has passed its test task yet. */
@@ -23,7 +25,8 @@ export class GridMonitor<Job> {
   #hasRunSinceIdleClose = true;
   #reported = { limit: 0, slots: 0 };
 
-  constructor(state: CoreState<Job>, lanes: Lanes<Job>) {
+  constructor(state: CoreState<Job>, lanes: Lanes<Job>, nesting: Nesting<Job>) {
+    this.#nestingRules = nesting;
     this.#state = state;
     this.#lanes = lanes;
   }
@@ -46,7 +49,7 @@ export class GridMonitor<Job> {
     const lanes = this.#lanes.alive;
     const newest = lanes.at(-1);
     if (!newest) return;
-    const steers = concurrency.wantsSample(table.queue.size > 0, step.now);
+    const steers = concurrency.wantsSample(table.queued > 0, step.now);
     const isWatched = this.#isWatched;
     const atMostMs = isWatched && this.#isNested() ? NESTING_MS : Number.POSITIVE_INFINITY;
     if (!this.#sampling && (steers || (isWatched && watch.wantsSample(step.now, atMostMs)))) {
@@ -131,16 +134,21 @@ export class GridMonitor<Job> {
     if (step.now - watch.progressAt < Math.min(NESTING_MS, settings.stallTimeoutMs))
       return { depth: 0, parents: 0 };
     const priorities = [...table.byState.sent].map(({ priority }) => priority);
-    const depth = priorities.reduce((a, b) => Math.max(a, b), table.queue.next?.priority ?? 0);
+    const queued = [...table.classes.values()].map(({ queue }) => queue.next?.priority ?? 0);
+    const depth = [...priorities, ...queued].reduce((a, b) => Math.max(a, b), 0);
     return { depth, parents: depth > 0 ? priorities.filter((priority) => priority < depth).length : 0 };
   }
 
   #checkNesting(sample: Sample | undefined): void {
-    const { step, table } = this.#state;
+    const { step, table, concurrency } = this.#state;
     const { depth, parents } = this.#nesting();
     // Children that have been sent may be running, or be pending behind their parents.
     const mayRun =
       parents < table.byState.sent.size && (sample?.running ?? Number.POSITIVE_INFINITY) > parents;
-    if (parents > 0 && !mayRun) step.report({ type: "parents-block", depth });
+    if (parents === 0 || mayRun || this.#nestingRules.isMoving) return;
+    const { limit } = concurrency;
+    // With nothing pending, the grid may have more slots than were asked of it.
+    const slots = sample && sample.pending > 0 ? Math.min(sample.running, limit) : Math.min(concurrency.slots, limit);
+    step.report({ type: "parents-block", depth, slots, limit });
   }
 }

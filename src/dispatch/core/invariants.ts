@@ -1,23 +1,23 @@
 import assert from "node:assert/strict";
 import { MAX_KEPT_ATTEMPTS } from "./attempts.js";
 import type { Core } from "./core.js";
-import { MAX_LANES } from "./lanes.js";
+import { MAX_CLASSES, MAX_LANES } from "./lanes.js";
 import { MAX_RECENT_RESULTS } from "./results.js";
 import { BUDGET_SHARES } from "./settings.js";
-import { isOnGrid, TASK_STATES, type Task } from "./task.js";
+import { hasPlace, isOnGrid, TASK_STATES, type Task } from "./task.js";
 
 const sumOf = (tasks: Task[]): number => tasks.reduce((sum, { heldBytes }) => sum + heldBytes, 0);
 
 /** Throws if the core's state is not one that its rules allow. It reads every task, so it is for tests. */
-export function checkInvariants({ state: { settings, table, results }, lanes }: Core<unknown>): void {
+export function checkInvariants({ state: { settings, table, results, peers }, lanes }: Core<unknown>): void {
   const tasks = [...table.byId.values()];
-  const indexed = TASK_STATES.reduce((sum, state) => sum + table.byState[state].size, table.queue.size);
+  const indexed = TASK_STATES.reduce((sum, state) => sum + table.byState[state].size, table.queued);
   assert.equal(indexed, tasks.length, "Each task is in one state.");
   for (const task of tasks) {
     const { id, state, lane, ticket } = task;
     const about = `Task ${id}, which is ${state},`;
     assert(
-      state === "queued" ? table.queue.has(task) : table.byState[state].has(task),
+      state === "queued" ? task.needsClass.queue.has(task) : table.byState[state].has(task),
       `${about} is misfiled.`,
     );
     assert(state !== "new" && state !== "forgotten", `${about} is still held.`);
@@ -34,17 +34,36 @@ export function checkInvariants({ state: { settings, table, results }, lanes }: 
     const hasInputs = settings.hasStore ? state === "ready" : state !== "answering";
     assert.equal(task.work !== undefined, hasInputs, `${about} holds inputs only while it needs them.`);
     assert(task.attempts.length <= MAX_KEPT_ATTEMPTS, `${about} keeps too many attempts.`);
+    assert(!task.isLent || hasPlace(state), `${about} is lent only while it has a place.`);
+    assert(!task.isLent || task.peer || !isOnGrid(state), `${about} is lent to nobody.`);
+    assert(!task.peer || task.isLent || isOnGrid(state), `${about} is on an instance.`);
+    assert(!task.peer || peers.all.get(task.peer.id)?.tasks.has(task), `${about} is unknown to its instance.`);
+    assert.equal(task.verdict !== undefined, state === "awaiting-profile", `${about} has a verdict to come.`);
   }
 
   for (const lane of lanes.all.values()) {
     const counts = { sent: 0, unclaimed: 0, abandoned: 0 };
     for (const { state } of table.inLane(lane)) counts[state as keyof typeof counts]++;
     assert.deepEqual(lane.counts, counts, `Lane ${lane.id} counts its tasks.`);
-    assert.equal(lane === lanes.current, lane.state !== "retired", "One lane at most takes new tasks.");
+    const { needsClass } = lane;
+    assert.equal(lane === needsClass.lane, lane.state !== "retired", "One lane at most takes a class's tasks.");
+    const alike = [...lanes.all.values()].filter((each) => each.needsClass === needsClass);
+    assert(alike.length <= MAX_LANES + 1, "Lanes are bounded.");
   }
-  assert(lanes.all.size <= MAX_LANES + 1, "Lanes are bounded.");
+  const classes = [...table.classes.values()];
+  assert(classes.filter(({ lane }) => lane).length <= MAX_CLASSES + 1, "Classes with a lane are bounded.");
+  for (const each of classes) {
+    const own = tasks.filter(({ needsClass }) => needsClass === each);
+    const placed = own.filter(({ state, isLent }) => hasPlace(state) && !isLent);
+    assert.deepEqual([each.size, each.withSlots], [own.length, placed.length], "A class counts its tasks.");
+  }
+  for (const { lane } of table.superseded.values())
+    assert(lanes.all.has(lane.id), "A superseded envelope is in a lane.");
+  for (const peer of peers.all.values())
+    for (const task of peer.tasks) assert.equal(task.peer, peer, "An instance has only its own tasks.");
 
   const onGrid = tasks.filter(({ state }) => isOnGrid(state));
+  assert.equal(table.byAttempt.size, onGrid.length, "Each task on the grid is found by its attempt.");
   assert.equal(table.heldBytes, sumOf(tasks), "Held bytes add up.");
   assert.equal(table.unacceptedBytes, sumOf(onGrid), "Unaccepted bytes add up.");
   const largest = onGrid.reduce((most, { heldBytes }) => Math.max(most, heldBytes), 0);

@@ -1,4 +1,5 @@
 import { InputPolicy } from "../input-policy.js";
+import type { NeedsClass } from "./needs-class.js";
 
 /** `retired` takes no more tasks, and is closed once it holds none that anybody wants. */
 export type LaneState = "opening" | "open" | "retired";
@@ -6,6 +7,7 @@ export type LaneState = "opening" | "open" | "retired";
 /** One Symphony session, as the core sees it. */
 export class Lane {
   readonly id: number;
+  readonly needsClass: NeedsClass;
   /** Whether another lane was alive when it began to open, so that the service needs no new test. */
   readonly isSuccessor: boolean;
   readonly policy = new InputPolicy();
@@ -14,6 +16,8 @@ export class Lane {
   state: LaneState = "opening";
   sessionId = "";
   codeVersion: string | undefined;
+  /** Whether the grid reserves a slot for each core of its tasks. */
+  hasSlots = false;
   openedAt = 0;
   /** When a task last entered or left it, or was given up or claimed. */
   changedAt = 0;
@@ -22,8 +26,9 @@ export class Lane {
   /** The last request for the list of its running tasks. */
   listing = { askedAt: Number.NEGATIVE_INFINITY, isAnswered: true };
 
-  constructor(id: number, isSuccessor: boolean) {
+  constructor(id: number, needsClass: NeedsClass, isSuccessor: boolean) {
     this.id = id;
+    this.needsClass = needsClass;
     this.isSuccessor = isSuccessor;
   }
 

@@ -1,46 +1,57 @@
+import { messageOf, SoamError } from "../../errors.js";
 import { BackOff } from "../../support/back-off.js";
 import { isPasswordRefusal } from "../../symphony/credentials.js";
 import type { GridHealth } from "../events.js";
 import type { Attempts } from "./attempts.js";
 import { Lane } from "./lane.js";
-import type { CoreSettings } from "./settings.js";
-import type { Step } from "./stimuli.js";
+import type { NeedsClass } from "./needs-class.js";
+import type { CoreState } from "./state.js";
+import type { LaneOpened, LaneShape } from "./stimuli.js";
 
 export const FIRST_LANE = 0;
-/** Past this many, a lane is retired only if it can be closed at once. */
+/** Past this many of one class, a lane is retired only if it can be closed at once. */
 export const MAX_LANES = 8;
+/** Past this many classes with a lane, another waits until one of them has no tasks. */
+export const MAX_CLASSES = 16;
+/** A class's lane is closed after this long without a task. One that got none shares the ordinary lane as long. */
+export const IDLE_CLASS_MS = 60_000;
+const CLASS_RETRY_MS = 1000;
 const LONGEST_BACK_OFF_MS = 30_000;
 /** A session that is replaced sooner than this is not worth moving every task for. */
 const RECONNECT_GRACE_MS = 3000;
 /** How often to look whether a rejected password has been changed. That costs the grid nothing. */
 const PASSWORD_POLL_MS = 2000;
 
-/** Keeps a lane open for new tasks: it opens, retires and replaces them. */
+/** Keeps a lane open for each class's new tasks: it opens, retires and replaces them. */
 export class Lanes<Job> {
   readonly all = new Map<number, Lane>();
-  /** The one that takes new tasks, or is opening to. */
-  current: Lane | undefined;
-  readonly #settings: CoreSettings;
-  readonly #step: Step<Job>;
+  readonly #state: CoreState<Job>;
   readonly #attempts: Attempts<Job>;
   readonly #backOff: BackOff;
   #nextId = FIRST_LANE + 1;
   #retryAt = 0;
-  /** Set from when the current lane is lost until another opens. */
+  /** Set from when the ordinary lane is lost until another opens. */
   #outage: { since: number; refusedSince?: number; isPasswordRejected?: boolean } | undefined;
 
   /** The driver opens the first lane unasked, so that it can throw if that fails. */
-  constructor(settings: CoreSettings, step: Step<Job>, attempts: Attempts<Job>) {
+  constructor(state: CoreState<Job>, attempts: Attempts<Job>) {
+    const { ordinary } = state.table;
+    this.#state = state;
     this.#attempts = attempts;
-    this.#settings = settings;
-    this.#step = step;
-    this.#backOff = new BackOff(LONGEST_BACK_OFF_MS, settings.random);
-    this.current = new Lane(FIRST_LANE, false);
-    this.all.set(FIRST_LANE, this.current);
+    this.#backOff = new BackOff(LONGEST_BACK_OFF_MS, state.settings.random);
+    ordinary.lane = new Lane(FIRST_LANE, ordinary, false);
+    this.all.set(FIRST_LANE, ordinary.lane);
   }
 
-  get open(): Lane | undefined {
-    return this.current?.state === "open" ? this.current : undefined;
+  /** The lane that takes the class's new tasks, or is opening to. */
+  laneOf({ lane, sharesLaneUntil }: NeedsClass<Job>): Lane | undefined {
+    const { step, table } = this.#state;
+    return lane ?? (step.now < sharesLaneUntil ? table.ordinary.lane : undefined);
+  }
+
+  openFor(needsClass: NeedsClass<Job>): Lane | undefined {
+    const lane = this.laneOf(needsClass);
+    return lane?.state === "open" ? lane : undefined;
   }
 
   /** Those that have a session, the oldest first. */
@@ -50,54 +61,87 @@ export class Lanes<Job> {
 
   get health(): Exclude<GridHealth["state"], "stalled"> {
     const outage = this.#outage;
-    if (!outage) return this.current?.id === FIRST_LANE && !this.open ? "starting" : "ready";
+    const { lane } = this.#state.table.ordinary;
+    if (!outage) return lane?.id === FIRST_LANE && lane.state === "opening" ? "starting" : "ready";
     if (outage.isPasswordRejected) return "password-rejected";
-    return this.#step.now - outage.since < RECONNECT_GRACE_MS ? "reconnecting" : "unreachable";
+    return this.#state.step.now - outage.since < RECONNECT_GRACE_MS ? "reconnecting" : "unreachable";
   }
 
   /** Whether tasks that wait for a lane should fail, as of the last try to open one. */
   get isHopeless(): boolean {
-    const { keepsSession, reconnectTimeoutMs } = this.#settings;
+    const { keepsSession, reconnectTimeoutMs } = this.#state.settings;
     const { refusedSince, isPasswordRejected } = this.#outage ?? {};
     if (refusedSince === undefined || keepsSession) return false;
-    return isPasswordRejected || this.#step.now - refusedSince >= reconnectTimeoutMs;
+    return isPasswordRejected || this.#state.step.now - refusedSince >= reconnectTimeoutMs;
   }
 
-  /** Starts to open a lane, if there is none for new tasks and it is time to try. */
+  /** Starts to open the ordinary lane, if there is none and it is time to try. It stands for the grid's health. */
   ensure(hasTasksWaiting: boolean): void {
-    if (this.current || this.#step.now < this.#retryAt) return;
-    if (!hasTasksWaiting && !this.#settings.keepsSession) {
-      // Tasks that come later get the whole of the timeout.
-      if (this.#outage) this.#outage.refusedSince = undefined;
-      return;
+    const { settings, step, table } = this.#state;
+    if (table.ordinary.lane || step.now < this.#retryAt) return;
+    if (hasTasksWaiting || settings.keepsSession) this.#open(table.ordinary, undefined);
+    // Tasks that come later get the whole of the timeout.
+    else if (this.#outage) this.#outage.refusedSince = undefined;
+  }
+
+  /** The same for another class, beside the ordinary lane. */
+  ensureFor(needsClass: NeedsClass<Job>, hasSlots: boolean): void {
+    const { settings, step, table } = this.#state;
+    if (!this.openFor(table.ordinary) || step.now < needsClass.opening.retryAt) return;
+    const others = [...table.classes.values()].filter(({ isOrdinary, lane }) => !isOrdinary && lane);
+    const idle = others.find(({ size, lane }) => size === 0 && lane?.state === "open")?.lane;
+    if (others.length >= MAX_CLASSES) {
+      if (!idle) return;
+      this.close(idle);
     }
-    const beside = this.alive.at(-1)?.id;
-    this.current = new Lane(this.#nextId++, beside !== undefined);
-    this.all.set(this.current.id, this.current);
-    this.#step.emit({ type: "open-lane", lane: this.current.id, beside });
+    const { cores, gpus } = needsClass.needs;
+    const resourceGroup = gpus > 0 ? settings.gpuGroup : undefined;
+    this.#open(needsClass, { slotsPerTask: hasSlots ? cores : undefined, resourceGroup });
+  }
+
+  /** Closes the lanes of classes that have had no task for a while, and forgets those. */
+  closeIdle(): void {
+    const { step, table } = this.#state;
+    for (const [key, { isOrdinary, size, changedAt, lane }] of table.classes) {
+      if (isOrdinary || size > 0 || step.now - changedAt < IDLE_CLASS_MS) continue;
+      if (!lane) table.classes.delete(key);
+      else if (lane.state === "open" && lane.wanted === 0) this.close(lane);
+    }
   }
 
   /** Returns whether there had been no session to send tasks to. */
-  onOpened(lane: Lane, sessionId: string, codeVersion: string | undefined): boolean {
-    const isRecovery = this.#outage !== undefined;
+  onOpened(lane: Lane, { sessionId, codeVersion, hasSlots = false, retryLimit }: LaneOpened): boolean {
+    const { step, hosts } = this.#state;
+    const isRecovery = lane.needsClass.isOrdinary && this.#outage !== undefined;
     lane.state = "open";
     lane.sessionId = sessionId;
     lane.codeVersion = codeVersion;
-    lane.openedAt = this.#step.now;
-    this.#outage = undefined;
-    this.#step.report({ type: "lane-opened", sessionId, isRecovery });
+    lane.hasSlots = hasSlots;
+    lane.openedAt = step.now;
+    lane.needsClass.opening.refusals = 0;
+    if (lane.needsClass.isOrdinary) this.#outage = undefined;
+    if (!lane.isSuccessor) hosts.onConnected(retryLimit);
+    step.report({ type: "lane-opened", sessionId, isRecovery });
     return isRecovery;
   }
 
   onRefused(lane: Lane, error: unknown): void {
-    const { now } = this.#step;
+    const { step } = this.#state;
+    const { now } = step;
+    const { needsClass } = lane;
     this.all.delete(lane.id);
-    this.#step.report({ type: "lane-refused", error });
     // The grid may limit sessions. A retired lane that must stay open anyway is better than none.
-    this.current = this.alive.findLast(({ wanted }) => wanted > 0);
-    if (this.current) {
-      this.current.state = "open";
-      this.current.keepUntil = now + LONGEST_BACK_OFF_MS;
+    needsClass.lane = this.alive.findLast((each) => each.needsClass === needsClass && each.wanted > 0);
+    if (needsClass.lane) {
+      needsClass.lane.state = "open";
+      needsClass.lane.keepUntil = now + LONGEST_BACK_OFF_MS;
+    }
+    if (!needsClass.isOrdinary) {
+      if (!needsClass.lane) this.#onClassRefused(needsClass, error);
+      return;
+    }
+    step.report({ type: "lane-refused", error });
+    if (needsClass.lane) {
       this.#outage = undefined;
       return;
     }
@@ -109,22 +153,53 @@ export class Lanes<Job> {
 
   /** New tasks go to a successor from now on, unless there are too many lanes or none could be opened lately. */
   retire(lane: Lane): void {
-    if (lane.wanted > 0 && (this.all.size >= MAX_LANES || this.#step.now < lane.keepUntil)) return;
+    const { step } = this.#state;
+    const { needsClass, sessionId, counts } = lane;
+    const alike = [...this.all.values()].filter((each) => each.needsClass === needsClass);
+    if (lane.wanted > 0 && (alike.length >= MAX_LANES || step.now < lane.keepUntil)) return;
     lane.state = "retired";
-    this.current = undefined;
-    const { sessionId, counts } = lane;
-    this.#step.report({ type: "lane-retired", sessionId, abandoned: counts.abandoned });
+    needsClass.lane = undefined;
+    step.report({ type: "lane-retired", sessionId, abandoned: counts.abandoned });
   }
 
   /** Takes a lane's tasks off it, and closes its session. `fault` is why it was lost, if it was. */
   close(lane: Lane, fault?: unknown): void {
-    const { now } = this.#step;
+    const { step } = this.#state;
+    const { now } = step;
+    const { needsClass } = lane;
     this.#attempts.evict(lane, fault);
     this.all.delete(lane.id);
-    this.#step.emit({ type: "close-lane", lane: lane.id });
-    if (lane !== this.current) return;
-    this.current = undefined;
-    this.#outage ??= { since: now };
-    this.#retryAt = now + this.#backOff.next(now - lane.openedAt);
+    step.emit({ type: "close-lane", lane: lane.id });
+    if (lane !== needsClass.lane) return;
+    needsClass.lane = undefined;
+    if (needsClass.isOrdinary) {
+      this.#outage ??= { since: now };
+      this.#retryAt = now + this.#backOff.next(now - lane.openedAt);
+    } else if (fault !== undefined) needsClass.opening.retryAt = now + CLASS_RETRY_MS;
+  }
+
+  #open(needsClass: NeedsClass<Job>, shape: LaneShape | undefined): void {
+    // After a loss, the lanes of other classes may be lost too, and only a new connection finds out why.
+    const beside = this.alive.findLast((each) => each.needsClass.isOrdinary)?.id;
+    const lane = new Lane(this.#nextId++, needsClass, beside !== undefined);
+    needsClass.lane = lane;
+    this.all.set(lane.id, lane);
+    this.#state.step.emit({ type: "open-lane", lane: lane.id, beside, ...(shape && { shape }) });
+  }
+
+  /** The first refusal may be part of an outage. The ordinary lane has outlasted that by the time of the second. */
+  #onClassRefused(needsClass: NeedsClass, cause: unknown): void {
+    const { settings, step } = this.#state;
+    const { needs, opening } = needsClass;
+    opening.retryAt = step.now + CLASS_RETRY_MS;
+    if (++opening.refusals < 2 || this.#outage) return;
+    opening.refusals = 0;
+    if (needs.gpus > 0 && settings.gpuGroup) {
+      const message = `The grid gives no session on the resource group ${settings.gpuGroup}, for tasks with GPUs. ${messageOf(cause)}`;
+      needsClass.failure = { error: new SoamError("REFUSED", message, { cause }), until: opening.retryAt };
+    } else {
+      needsClass.sharesLaneUntil = step.now + IDLE_CLASS_MS;
+      step.report({ type: "lane-shared", needs, error: cause });
+    }
   }
 }

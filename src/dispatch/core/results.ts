@@ -2,6 +2,7 @@ import { LRUCache } from "lru-cache";
 import type { SoamError, SoamErrorCode } from "../../errors.js";
 import { deathOf } from "../../protocol/death.js";
 import { NO_USAGE } from "../../protocol/envelope.js";
+import { describeExit } from "../../support/programs.js";
 import type { TaskEnded } from "../events.js";
 import type { Ran } from "../replies.js";
 import { BUDGET_SHARES, type CoreSettings } from "./settings.js";
@@ -14,6 +15,7 @@ const NOTHING = Buffer.alloc(0);
 
 /** The task log's words for the errors that fail a task. */
 const CAUSES: Partial<Record<SoamErrorCode, string>> = {
+  ABORTED: "parent ended",
   SEND_FAILED: "refused by the grid",
   TASK_FAILED: "failed by the grid",
   LIMIT_EXCEEDED: "too large",
@@ -60,28 +62,23 @@ export class Results<Job> {
     for (const task of this.#table.byState.answering) this.#keep(task, task.result as Result);
   }
 
-  /** The task's calls ran, well or badly. */
-  complete(task: Task<Job>, ran: Ran): void {
-    const failed = ran.results.find(({ ok }) => !ok);
-    if (failed) this.#step.report({ type: "host-failed", host: ran.host, kind: "task" });
-    const cause = failed?.fault?.code === "TIMEOUT" ? "time limit" : (failed?.raised ?? undefined);
-    const usage = ran.results[0].usage ?? { ...NO_USAGE, runMs: ran.runMs };
-    this.#end(task, { ok: !failed, ran }, { usage, cause });
+  /** The task has its result, and will not run again. */
+  end(task: Task<Job>, result: Result): void {
+    const { ran, error } = result;
+    if (task.failures.length > 1 && !result.ok) nameHosts(result, task.failures);
+    const usage = ran && (ran.results[0].usage ?? { ...NO_USAGE, runMs: ran.runMs });
+    if (task.state === "abandoned") this.drop(task, usage);
+    else {
+      const cause = result.ok ? undefined : causeOf(result);
+      this.#reportEnd(task, result.ok ? "succeeded" : "failed", { usage, cause, error });
+      if (task.state === "unclaimed") this.#keep(task, result);
+      else this.answer(task, result);
+    }
   }
 
   /** The task cannot be run, and another attempt would fare no better. */
   fail(task: Task<Job>, error: SoamError): void {
-    const death = deathOf(error);
-    const attempt = task.attempts.at(-1);
-    if (death && attempt) {
-      attempt.host = death.host;
-      this.#step.report({ type: "host-failed", host: death.host, kind: "died" });
-    }
-    this.#end(
-      task,
-      { ok: false, error },
-      { error, cause: death ? `Python ${death.how}` : CAUSES[error.code] },
-    );
+    this.end(task, { ok: false, error });
   }
 
   /** Forgets a task that nobody wants, and that is not on the grid or has just left it. */
@@ -114,15 +111,6 @@ export class Results<Job> {
     this.#sendAnswer(task, stored);
   }
 
-  #end(task: Task<Job>, result: Result, details: Pick<TaskEnded, "usage" | "cause" | "error">): void {
-    if (task.state === "abandoned") this.drop(task, details.usage);
-    else {
-      this.#reportEnd(task, result.ok ? "succeeded" : "failed", details);
-      if (task.state === "unclaimed") this.#keep(task, result);
-      else this.answer(task, result);
-    }
-  }
-
   #keep(task: Task<Job>, result: Result): void {
     this.recent.set(task.id, result);
     this.#table.move(task, "forgotten");
@@ -146,6 +134,20 @@ export class Results<Job> {
     const attempt = task.attempts.at(-1);
     this.#step.report({ type: "task-ended", task, at: this.#step.now, status, attempt, usage, cause, error });
   }
+}
+
+function causeOf({ ran, error }: Result): string | undefined {
+  const failed = ran?.results.find(({ ok }) => !ok);
+  const how = failed?.death ? describeExit(failed.death.status, failed.death.signal) : deathOf(error)?.how;
+  if (how) return `Python ${how}`;
+  if (error) return CAUSES[error.code];
+  return failed?.fault?.code === "TIMEOUT" ? "time limit" : (failed?.raised ?? undefined);
+}
+
+/** Where the words are ours, they say that other hosts did no better. */
+function nameHosts({ ran, error }: Result, failures: Task["failures"]): void {
+  const worded = ran ? ran.results[0].fault : deathOf(error) && error;
+  if (worded) worded.message += `\nIt failed on each of ${failures.map(({ host }) => host).join(", ")}.`;
 }
 
 function withoutOutputs(result: Result): Result {

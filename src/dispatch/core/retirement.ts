@@ -6,10 +6,12 @@ import type { Attempt, Task } from "./task.js";
 
 /** An abandoned task that has been on the grid for less than this may well end by itself, which costs less. */
 export const ABANDON_GRACE_MS = 2000;
+/** How long the live link gets to end an abandoned task, or to find that it has started, before its lane is retired. */
+export const KILL_MS = 1000;
 const FIRST_LISTING_MS = 1000;
 const SLOWEST_LISTING_MS = 30_000;
 
-/** Frees the slots of abandoned tasks. Symphony can stop a task only by closing its session. */
+/** Frees the slots of abandoned tasks that the live link has not ended. Symphony can stop a task only by closing its session. */
 export class Retirement<Job> {
   readonly #state: CoreState<Job>;
   readonly #lanes: Lanes<Job>;
@@ -20,19 +22,30 @@ export class Retirement<Job> {
   }
 
   /** Retires the lane of an abandoned task that is unlikely to end soon. */
-  retireIfDue({ lane, attempts }: Task<Job>): void {
+  retireIfDue({ lane, attempts, peer, since }: Task<Job>): void {
+    const { step, peers } = this.#state;
     const { sentAt } = attempts.at(-1) as Attempt;
-    if (lane?.state === "open" && this.#state.step.now - sentAt >= ABANDON_GRACE_MS) this.#lanes.retire(lane);
+    const linkMs = peers.all.size === 0 ? 0 : KILL_MS * (peer ? 2 : 1);
+    const isDue = step.now - sentAt >= ABANDON_GRACE_MS && step.now - since >= linkMs;
+    if (lane?.state === "open" && isDue) this.#lanes.retire(lane);
+  }
+
+  /** Superseded envelopes come back by themselves, unless the link has failed to stop them. */
+  retireSuperseded(): void {
+    const { step, table } = this.#state;
+    for (const { lane, since } of table.superseded.values())
+      if (lane.state === "open" && lane.wanted === 0 && step.now - Math.max(since, lane.changedAt) >= ABANDON_GRACE_MS)
+        this.#lanes.retire(lane);
   }
 
   /**
    * A task that is sent behind unwanted ones keeps their lane from being closed, and only `soamview` could then
    * free it. Unless that is known to work, the lane is retired early, though not again and again while it is busy.
    */
-  beforeSend(): void {
-    const { step, watch } = this.#state;
-    const lane = this.#lanes.open;
-    if (!lane || lane.counts.unclaimed + lane.counts.abandoned === 0) return;
+  beforeSend(lane: Lane): void {
+    const { step, peers, watch } = this.#state;
+    // With the live link, unwanted tasks soon leave.
+    if (lane.counts.unclaimed + (peers.all.size > 0 ? 0 : lane.counts.abandoned) === 0) return;
     const isCheap = lane.wanted === 0 || step.now - lane.openedAt >= ABANDON_GRACE_MS;
     if (lane.counts.unclaimed > 0 || (isCheap && !watch.hasSamples)) this.#lanes.retire(lane);
   }
@@ -40,7 +53,8 @@ export class Retirement<Job> {
   /** Closes retired lanes that hold nothing wanted, and asks about those that hold both kinds. */
   closeOrList(): void {
     // The successor shares the connection, and a deploy must not find the application without a session.
-    const isReplaced = !(this.#lanes.current?.state === "opening" && this.#lanes.current.isSuccessor);
+    const { lane: current } = this.#state.table.ordinary;
+    const isReplaced = !(current?.state === "opening" && current.isSuccessor);
     for (const lane of this.#lanes.all.values()) {
       if (lane.state !== "retired") continue;
       if (lane.wanted === 0 && isReplaced) this.#lanes.close(lane);

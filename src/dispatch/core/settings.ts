@@ -24,6 +24,9 @@ export interface CoreSettings {
   maxRefusals: number;
   /** A task fails once its session has ended under it this often, since it may be the cause. */
   maxLostSessions: number;
+  /** The resource group that tasks with GPUs are confined to, and how this way in's user would name one. */
+  gpuGroup: string | undefined;
+  gpuGroupAdvice: string;
   /** From 0 up to 1. It spreads out the retries of several processes. */
   random(): number;
 }

@@ -1,4 +1,7 @@
 import type { Concurrency } from "./concurrency.js";
+import type { HostHealth } from "./host-health.js";
+import type { Hosts } from "./hosts.js";
+import type { Peers } from "./peers.js";
 import type { Results } from "./results.js";
 import type { CoreSettings } from "./settings.js";
 import type { StallWatch } from "./stall-watch.js";
@@ -12,5 +15,8 @@ export interface CoreState<Job> {
   table: TaskTable<Job>;
   results: Results<Job>;
   concurrency: Concurrency;
+  peers: Peers;
+  hosts: Hosts<Job>;
+  health: HostHealth<Job>;
   watch: StallWatch;
 }

@@ -1,10 +1,12 @@
 // The core's two vocabularies: what happens to it, and what it asks its driver to do.
 
 import type { SoamError } from "../../errors.js";
-import type { RunRequest } from "../../protocol/envelope.js";
+import type { Printed, RunRequest } from "../../protocol/envelope.js";
+import type { Downward, Running, Upward } from "../../protocol/live.js";
 import type { TaskLists } from "../../symphony/tasks.js";
-import type { DispatchEvent } from "../events.js";
+import type { DispatchEvent, Quarantine } from "../events.js";
 import type { OpenedReply } from "../replies.js";
+import type { Survey } from "./hosts.js";
 import type { Sample } from "./steering.js";
 import type { Result, Submission, Task, Ticket, Work } from "./task.js";
 
@@ -25,6 +27,23 @@ export type FetchResult =
   | { status: "large" }
   | { status: "missing"; inputId: string }
   | { status: "failed"; error: SoamError };
+
+/** What a lane asks of the grid besides an ordinary session. */
+export interface LaneShape {
+  slotsPerTask: number | undefined;
+  resourceGroup: string | undefined;
+}
+
+export interface LaneOpened {
+  type: "lane-opened";
+  lane: number;
+  sessionId: string;
+  codeVersion: string | undefined;
+  /** Whether it got the `slotsPerTask` that it asked for. */
+  hasSlots?: boolean | undefined;
+  /** The profile's `taskRetryLimit`, if that was read in order to connect. */
+  retryLimit?: number | undefined;
+}
 
 export type Stimulus<Job> =
   // From the way in.
@@ -51,28 +70,46 @@ export type Stimulus<Job> =
   | { type: "replied"; ticket: Ticket<Job>; opened: OpenedReply }
   | { type: "failed"; ticket: Ticket<Job>; error: SoamError }
   | { type: "lane-tested"; ticket: Ticket<Job>; error: SoamError; takesTasks: boolean }
-  | { type: "lane-opened"; lane: number; sessionId: string; codeVersion: string | undefined }
+  | { type: "held" }
+  | LaneOpened
   | { type: "lane-refused"; lane: number; error: unknown }
   | { type: "lane-lost"; lane: number; reason: unknown }
   /** `ceiling` is the most that the limit may be. */
   | { type: "sampled"; sample: Sample | undefined; ceiling: number }
   /** Undefined if the grid would not say. */
   | { type: "listed"; lane: number; lists: TaskLists | undefined }
+  | { type: "surveyed"; survey: Survey }
   | { type: "pong" }
+  // From the live link.
+  | { type: "peer-opened"; peer: number; host: string; instance: string }
+  | { type: "peer-closed"; peer: number }
+  | { type: "running"; peer: number; message: Running }
+  /** `isBehind` says that the way in can take no more output for now. */
+  | { type: "output"; peer: number; message: Extract<Upward, { type: "output" }>; isBehind: boolean }
+  | { type: "ended"; peer: number; attempt: number; opened: OpenedReply }
+  /** Somebody else has put the host in quarantine, or with no entry has let it out. */
+  | { type: "quarantine-listed"; host: string; entry: Quarantine | undefined }
   | { type: "tick" };
 
 export type Effect<Job> =
   | { type: "fetch"; ticket: Ticket<Job>; limits: FetchLimits }
-  | { type: "send"; ticket: Ticket<Job>; lane: number; request: RunRequest; blobs: Uint8Array[] }
+  /** With a `peer`, it is lent to that instance over the live link. */
+  | { type: "send"; ticket: Ticket<Job>; lane: number; request: RunRequest; blobs: Uint8Array[]; peer: number | undefined }
+  | { type: "hold"; lane: number; holdMs: number; hosts: string[] }
+  | { type: "tell"; peer: number; message: Downward }
+  | { type: "drop-peer"; peer: number }
+  /** What the task has printed since the last time. Its result has the rest. */
+  | { type: "output"; task: Task<Job>; printed: Printed; host: string }
   /** The grid refused this task. Find out whether it takes another. */
   | { type: "test-lane"; ticket: Ticket<Job>; lane: number; error: SoamError }
   | { type: "store"; ticket: Ticket<Job>; result: Result }
   | { type: "answer"; task: Task<Job>; result: Result }
   /** `beside` is a lane that is alive, whose connection and knowledge of the service the new one can share. */
-  | { type: "open-lane"; lane: number; beside: number | undefined }
+  | { type: "open-lane"; lane: number; beside: number | undefined; shape?: LaneShape }
   | { type: "close-lane"; lane: number }
   | { type: "sample"; sessionIds: string[] }
   | { type: "list"; lane: number; sessionId: string; most: number }
+  | { type: "survey" }
   | { type: "ping"; lane: number }
   | { type: "report"; event: DispatchEvent };
 

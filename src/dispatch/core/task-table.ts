@@ -1,8 +1,10 @@
 import type { Lane } from "./lane.js";
-import { TaskQueue } from "./queue.js";
+import { keyOfNeeds, NeedsClass, ORDINARY } from "./needs-class.js";
+import type { Peer, Peers } from "./peers.js";
 import type { Step } from "./stimuli.js";
 import {
   type Attempt,
+  hasPlace,
   isOnGrid,
   type Submission,
   TASK_STATES,
@@ -13,12 +15,20 @@ import {
 } from "./task.js";
 
 const NO_ATTEMPTS: Attempt[] = [];
+const NO_FAILURES: Task["failures"] = [];
 
 /** Holds every task by its id and by its state. A task's state changes only here. */
 export class TaskTable<Job> {
   readonly byId = new Map<string, Task<Job>>();
-  readonly queue = new TaskQueue<Task<Job>>();
-  /** Each in the order of entering. Queued tasks are in `queue` instead. */
+  /** Those on the grid, by their latest attempt's id. */
+  readonly byAttempt = new Map<number, Task<Job>>();
+  readonly ordinary = new NeedsClass<Job>(ORDINARY);
+  readonly classes = new Map([[keyOfNeeds(ORDINARY), this.ordinary]]);
+  /** Children that have been sent to the grid, and that no instance has reported. */
+  readonly unstartedChildren = new Set<Task<Job>>();
+  /** Envelopes that are still on the grid, though their tasks have been answered or sent again. */
+  readonly superseded = new Map<Ticket<Job>, { lane: Lane; since: number }>();
+  /** Each in the order of entering. Queued tasks are in their class's queue instead. */
   readonly byState = Object.fromEntries(TASK_STATES.map((state) => [state, new Set()])) as Record<
     TaskState,
     Set<Task<Job>>
@@ -26,10 +36,14 @@ export class TaskTable<Job> {
   /** The sum of every task's `heldBytes`, and the part of it that is in envelopes which the grid has yet to accept. */
   heldBytes = 0;
   unacceptedBytes = 0;
+  queued = 0;
   readonly #step: Step<Job>;
+  readonly #peers: Peers;
+  #withSlots = 0;
 
-  constructor(step: Step<Job>) {
+  constructor(step: Step<Job>, peers: Peers) {
     this.#step = step;
+    this.#peers = peers;
   }
 
   get onGrid(): number {
@@ -37,20 +51,19 @@ export class TaskTable<Job> {
     return sent.size + unclaimed.size + abandoned.size;
   }
 
-  /** Tasks that count against the limit. */
+  /** What counts against the limit. */
   get withSlots(): number {
-    const { byState } = this;
-    return this.onGrid + byState.fetching.size + byState["awaiting-memory"].size + byState.ready.size;
+    return this.#withSlots + this.superseded.size;
   }
 
   /** Tasks that need nothing but a lane, or room. */
   get waitingForLane(): number {
-    return this.queue.size + this.byState.ready.size;
+    return this.queued + this.byState.ready.size;
   }
 
   /** Tasks that have left the queue, and are owed an answer. */
   get started(): number {
-    return this.byId.size - this.queue.size - this.byState.unclaimed.size - this.byState.abandoned.size;
+    return this.byId.size - this.queued - this.byState.unclaimed.size - this.byState.abandoned.size;
   }
 
   /** Move it on at once, since no task stays `new`. */
@@ -66,6 +79,9 @@ export class TaskTable<Job> {
     job,
   }: Submission<Job>): Task<Job> {
     const { now } = this.#step;
+    const key = keyOfNeeds(needs);
+    const needsClass = this.classes.get(key) ?? new NeedsClass<Job>(needs);
+    if (needsClass.size++ === 0) this.classes.set(key, needsClass);
     const task: Task<Job> = {
       id,
       owner,
@@ -76,17 +92,24 @@ export class TaskTable<Job> {
       work,
       job,
       state: "new",
+      needsClass,
       submittedAt: now - waitedMs,
       since: now,
       attempts: NO_ATTEMPTS,
       attemptCount: 0,
       lostSessions: 0,
       refusals: 0,
+      failures: NO_FAILURES,
+      deaths: 0,
+      search: undefined,
+      verdict: undefined,
       missingSince: undefined,
       miss: undefined,
       heldBytes: 0,
       ticket: undefined,
       lane: undefined,
+      peer: undefined,
+      isLent: false,
       result: undefined,
     };
     this.byId.set(id, task);
@@ -95,7 +118,7 @@ export class TaskTable<Job> {
 
   /**
    * Unless the task stays on the grid, this voids its ticket and frees its bytes. To go on the grid it must have
-   * been given its `lane`.
+   * been given its `lane` and its attempt.
    */
   move(task: Task<Job>, to: TaskState): void {
     const from = task.state;
@@ -105,18 +128,53 @@ export class TaskTable<Job> {
       this.hold(task, 0);
       task.ticket = undefined;
     }
-    if (from === "queued") this.queue.remove(task, to === "fetching" || to === "ready");
+    const { needsClass } = task;
+    if (from === "queued") needsClass.queue.remove(task, to === "fetching" || to === "ready");
     else this.byState[from].delete(task);
-    this.#countInLane(task, -1);
+    this.#count(task, -1);
 
     task.state = to;
     task.since = this.#step.now;
-    if (to === "queued") this.queue.add(task, from === "new" ? "back" : "front");
-    else if (to === "forgotten") this.byId.delete(task.id);
-    else this.byState[to].add(task);
-    this.#countInLane(task, 1);
+    needsClass.changedAt = task.since;
+    if (to === "queued") needsClass.queue.add(task, from === "new" ? "back" : "front");
+    else if (to !== "forgotten") this.byState[to].add(task);
+    else {
+      this.byId.delete(task.id);
+      needsClass.size--;
+    }
+    if (from === "awaiting-profile") task.verdict = undefined;
     if (!isOnGrid(to)) task.lane = undefined;
+    if (!hasPlace(to)) {
+      task.isLent = false;
+      this.#peers.detach(task);
+    } else if (task.peer) this.#peers.review(task.peer);
+    this.#count(task, 1);
     this.#step.report({ type: "transition", task, from, to });
+  }
+
+  /** Gives the task a slot of that instance's, in place of one of the grid's. */
+  lend(task: Task<Job>, peer: Peer): void {
+    this.#count(task, -1);
+    task.isLent = true;
+    this.#peers.attach(task, peer);
+    this.#count(task, 1);
+  }
+
+  /** That instance has reported the task. Until a lent task is reported, its envelope may still be in memory. */
+  attach(task: Task<Job>, peer: Peer): void {
+    this.#peers.attach(task, peer);
+    this.unstartedChildren.delete(task);
+    if (task.isLent) this.hold(task, 0);
+  }
+
+  detach(task: Task<Job>): void {
+    this.#peers.detach(task);
+    if (isUnstartedChild(task)) this.unstartedChildren.add(task);
+  }
+
+  /** The task is about to leave the grid, and its envelope will stay. */
+  supersede({ ticket, lane }: Task<Job>): void {
+    this.superseded.set(ticket as Ticket<Job>, { lane: lane as Lane, since: this.#step.now });
   }
 
   /** Sets what a task counts against the budget. */
@@ -142,9 +200,25 @@ export class TaskTable<Job> {
     return this.tasksOnGrid().filter((task) => task.lane === lane);
   }
 
-  #countInLane({ state, lane }: Task<Job>, change: number): void {
+  /** Enters the task in every count and index that its state belongs to, or with -1 takes it out. */
+  #count(task: Task<Job>, change: 1 | -1): void {
+    const { state, lane } = task;
+    if (state === "queued") this.queued += change;
+    if (hasPlace(state) && !task.isLent) {
+      this.#withSlots += change;
+      task.needsClass.withSlots += change;
+    }
     if (!lane || !isOnGrid(state)) return;
     lane.counts[state as keyof Lane["counts"]] += change;
     lane.changedAt = this.#step.now;
+    const { id } = task.attempts.at(-1) as Attempt;
+    if (change > 0) this.byAttempt.set(id, task);
+    else this.byAttempt.delete(id);
+    if (change > 0 && isUnstartedChild(task)) this.unstartedChildren.add(task);
+    else if (task.priority > 0) this.unstartedChildren.delete(task);
   }
+}
+
+function isUnstartedChild({ priority, state, peer, isLent }: Task): boolean {
+  return priority > 0 && state === "sent" && !peer && !isLent;
 }

@@ -3,7 +3,11 @@ import type { SoamError } from "../../errors.js";
 import type { Needs } from "../../protocol/envelope.js";
 import type { Input, Miss } from "../input-policy.js";
 import type { CallSettings, Ran } from "../replies.js";
+import type { Running } from "../../protocol/live.js";
+import type { Failure } from "./host-health.js";
 import type { Lane } from "./lane.js";
+import type { NeedsClass } from "./needs-class.js";
+import type { Peer } from "./peers.js";
 
 /** For each state, those that may follow it. docs/concepts.md draws this. */
 export const TRANSITIONS = {
@@ -18,9 +22,11 @@ export const TRANSITIONS = {
   /** It has a large input, and those are fetched for one task at a time. */
   "awaiting-memory": ["fetching", "forgotten"],
   /** Its inputs are in memory, and it waits for a lane to take it. */
-  ready: ["sent", "answering", "forgotten"],
-  /** It is pending or running on the grid. Symphony does not say which. */
-  sent: ["answering", "queued", "unclaimed", "abandoned"],
+  ready: ["sent", "queued", "answering", "forgotten"],
+  /** It is pending or running on the grid, or runs in a slot that a parent has lent it. */
+  sent: ["answering", "queued", "awaiting-profile", "unclaimed", "abandoned"],
+  /** Its host may have failed it, and the profile is being read to see whether it may run again. */
+  "awaiting-profile": ["queued", "answering", "forgotten"],
   /** It was handed back while on the grid, and may soon be submitted again. */
   unclaimed: ["sent", "abandoned", "forgotten"],
   /** It is on the grid, and nobody wants it. */
@@ -36,6 +42,11 @@ export const TASK_STATES = Object.keys(TRANSITIONS) as TaskState[];
 
 export function isOnGrid(state: TaskState): boolean {
   return state === "sent" || state === "unclaimed" || state === "abandoned";
+}
+
+/** Whether a task in this state has been given a place on the grid, or a lender. */
+export function hasPlace(state: TaskState): boolean {
+  return isOnGrid(state) || state === "ready" || state === "fetching" || state === "awaiting-memory";
 }
 
 /** What the runner is asked to do: one call, or a batch of them. */
@@ -62,11 +73,15 @@ export interface Submission<Job = unknown> {
   work: Work | undefined;
   /** How long ago it first came, if it was released and has come back. */
   waitedMs?: number | undefined;
+  /** Why it cannot be run, if the way in has found that. It is then answered so. */
+  error?: SoamError | undefined;
   job: Job;
 }
 
 /** One time that a task was sent to the grid. The grid's own retries are part of it. */
 export interface Attempt {
+  /** Its envelope's number, by which the live link names it. */
+  readonly id: number;
   readonly sessionId: string;
   /** The package that the lane's service runs, where that is known. */
   readonly codeVersion: string | undefined;
@@ -77,9 +92,15 @@ export interface Attempt {
   readonly order: number;
   /** The inputs that its instance was asked to keep, or to find. */
   readonly inputIds: string[];
+  /** The hosts that were to turn it away. */
+  readonly avoided: string[];
   gridTaskId: string | undefined;
   host: string | undefined;
   instance: string | undefined;
+  /** The latest that its instance has said of it, since when it has run, and how much of its output has come. */
+  report: (Running & { since: number; heard: number }) | undefined;
+  /** When its instance's link last broke. */
+  cutAt: number;
 }
 
 /** How a task ended: its calls ran, well or badly, or it could not be run. */
@@ -98,8 +119,9 @@ export function isValid(ticket: Ticket): boolean {
   return ticket.task.ticket === ticket;
 }
 
-export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs"> {
+export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs" | "error"> {
   state: TaskState;
+  readonly needsClass: NeedsClass<Job>;
   readonly submittedAt: number;
   /** When it entered its state. */
   since: number;
@@ -109,6 +131,13 @@ export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs"> {
   /** How often its session has ended under it, and how often a host has turned it away. */
   lostSessions: number;
   refusals: number;
+  /** Its latest failure on each host that may have caused one, and how often its interpreter has died. */
+  failures: Failure[];
+  deaths: number;
+  /** Since when hosts have been turning it away, how often, and which. */
+  search: { since: number; times: number; hosts: string[] } | undefined;
+  /** While it awaits the profile: decides whether it runs again. */
+  verdict: (() => void) | undefined;
   /** When the store was first found to lack one of its inputs. */
   missingSince: number | undefined;
   /** The last time that an instance lacked an input which its envelope only named. */
@@ -117,6 +146,10 @@ export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs"> {
   heldBytes: number;
   ticket: Ticket<Job> | undefined;
   lane: Lane | undefined;
+  /** The instance that has reported it, or that it is lent to. */
+  peer: Peer | undefined;
+  /** It has a parent's slot, or is about to, and so does not count against the limit. */
+  isLent: boolean;
   result: Result | undefined;
 }
 

@@ -1,0 +1,128 @@
+import { SoamError } from "../../errors.js";
+import type { Needs } from "../../protocol/envelope.js";
+import { count } from "../../support/log.js";
+import type { Lanes } from "./lanes.js";
+import { meets, type NeedsClass } from "./needs-class.js";
+import { BUSY_MS, type Placement } from "./placement.js";
+import type { CoreState } from "./state.js";
+import type { Task } from "./task.js";
+
+/** A need that no host could meet is refused at once for this long, and then tried again. */
+const UNMET_MS = 30_000;
+const FIRST_PAUSE_MS = 5000;
+const LONGEST_PAUSE_MS = 60_000;
+
+export function describeNeeds({ cores, gpus }: Needs): string {
+  return [(cores > 1 || gpus === 0) && count(cores, "core"), gpus > 0 && count(gpus, "GPU")]
+    .filter(Boolean)
+    .join(" and ");
+}
+
+/** Looks after tasks that need several cores, or GPUs: whether any host can run them, and how many at once. */
+export class Fitting<Job> {
+  readonly #state: CoreState<Job>;
+  readonly #lanes: Lanes<Job>;
+  readonly #placement: Placement<Job>;
+
+  constructor(state: CoreState<Job>, lanes: Lanes<Job>, placement: Placement<Job>) {
+    this.#state = state;
+    this.#lanes = lanes;
+    this.#placement = placement;
+  }
+
+  /** Gets a lane for each class that has tasks waiting, or fails them. */
+  advance(): void {
+    const { step, table, hosts } = this.#state;
+    if (table.classes.size === 1) return;
+    for (const each of table.classes.values()) {
+      if (each.isOrdinary || each.queue.size + this.#readyOf(each).length === 0) continue;
+      if (each.failure && step.now < each.failure.until) this.#failWaiting(each, each.failure.error);
+      else if (!this.#lanes.laneOf(each)) {
+        hosts.wantSurvey();
+        if (hosts.survey) this.#open(each);
+      }
+    }
+  }
+
+  /** Tasks beyond what the hosts can run would only hold slots that other tasks could use. */
+  hasRoomIn(needsClass: NeedsClass<Job>): boolean {
+    return needsClass.withSlots < needsClass.capacity || this.#state.step.now >= needsClass.search.resumeAt;
+  }
+
+  /** Call it when a host has said what it offers, and when the quarantine changes. */
+  count(needsClass: NeedsClass<Job>): void {
+    const { hosts, health } = this.#state;
+    const { cores, gpus } = needsClass.needs;
+    const hasSlots = needsClass.lane?.hasSlots ?? false;
+    let capacity = 0;
+    for (const [host, offers] of hosts.offers()) {
+      if (health.isQuarantined(host)) continue;
+      const byCores = hasSlots ? Number.POSITIVE_INFINITY : Math.floor(offers.cores / cores);
+      capacity += Math.min(byCores, gpus > 0 ? Math.floor(offers.gpus / gpus) : Number.POSITIVE_INFINITY);
+    }
+    needsClass.capacity = capacity || Number.POSITIVE_INFINITY;
+  }
+
+  /** A host had too little free. If the known hosts are full, and no other turns up, the class stops looking for a while. */
+  onBusy({ needs, needsClass, search }: Task<Job>): void {
+    const { step, hosts } = this.#state;
+    if (needsClass.withSlots <= needsClass.capacity || step.now < needsClass.search.resumeAt) return;
+    const since = Math.max(search?.since ?? step.now, hosts.offeredAt, needsClass.search.resumeAt);
+    if (step.now - since < BUSY_MS && hosts.offers().size < hosts.countFor(needs)) return;
+    const isNews = hosts.offeredAt >= needsClass.search.resumeAt;
+    const pauseMs = isNews ? FIRST_PAUSE_MS : Math.min(2 * needsClass.search.pauseMs, LONGEST_PAUSE_MS);
+    needsClass.search = { resumeAt: step.now + pauseMs, pauseMs };
+  }
+
+  /** A host has too little in all. Returns an error if no host is likely to have more. */
+  onUnfit(task: Task<Job>): SoamError | undefined {
+    const { settings, step, hosts } = this.#state;
+    const { needs, needsClass, search, lane } = task;
+    const offers = [...hosts.offers().values()];
+    const wanted = lane?.hasSlots ? { cores: 0, gpus: needs.gpus } : needs;
+    if (offers.some((each) => meets(each, wanted))) {
+      this.onBusy(task);
+      return undefined;
+    }
+    const isEveryHost = (search?.hosts.length ?? 0) >= hosts.countFor(needs);
+    const since = Math.max(search?.since ?? step.now, hosts.offeredAt);
+    if (!isEveryHost && !this.#placement.hasGivenUp(task, since)) return undefined;
+    const most = (key: keyof Needs): number => Math.max(0, ...offers.map((each) => each[key]));
+    const lacksGpus = most("gpus") < needs.gpus;
+    const best = lacksGpus ? count(most("gpus"), "GPU") : count(most("cores"), "core");
+    const others = isEveryHost || !lacksGpus || settings.gpuGroup ? "" : `, or ${settings.gpuGroupAdvice}`;
+    const tried = isEveryHost ? "any host has" : `the ${count(offers.length, "host")} that answered have`;
+    return this.#refuse(needsClass, `The most that ${tried} is ${best}. Ask for less${others}.`);
+  }
+
+  #open(needsClass: NeedsClass<Job>): void {
+    const { cores } = needsClass.needs;
+    const slots = this.#state.hosts.listedFor(needsClass.needs)?.map((host) => host.slots);
+    // A ratio that no host can meet would leave its tasks pending for ever, so it is used only where one is known to.
+    const hasSlots = cores > 1 && (slots?.some((each) => each !== null && each >= cores) ?? false);
+    if (cores === 1 || hasSlots || !slots?.every((each) => each !== null))
+      this.#lanes.ensureFor(needsClass, hasSlots);
+    else {
+      const most = count(Math.max(...slots), "slot");
+      const error = this.#refuse(needsClass, `The most that any host has is ${most}. Ask for less.`);
+      this.#failWaiting(needsClass, error);
+    }
+  }
+
+  #refuse(needsClass: NeedsClass<Job>, why: string): SoamError {
+    const message = `No host can run a task that needs ${describeNeeds(needsClass.needs)}. ${why}`;
+    const error = new SoamError("REFUSED", message);
+    needsClass.failure = { error, until: this.#state.step.now + UNMET_MS };
+    return error;
+  }
+
+  #readyOf(needsClass: NeedsClass<Job>): Task<Job>[] {
+    return [...this.#state.table.byState.ready].filter((task) => task.needsClass === needsClass);
+  }
+
+  #failWaiting(needsClass: NeedsClass<Job>, error: SoamError): void {
+    const { results } = this.#state;
+    for (const task of this.#readyOf(needsClass)) results.fail(task, error);
+    for (let task = needsClass.queue.next; task; task = needsClass.queue.next) results.fail(task, error);
+  }
+}

@@ -1,0 +1,213 @@
+import { LRUCache } from "lru-cache";
+import { isSameHost } from "../../protocol/host-names.js";
+import { count } from "../../support/log.js";
+import type { Quarantine } from "../events.js";
+import type { Hosts } from "./hosts.js";
+import { ORDINARY } from "./needs-class.js";
+import type { Step } from "./stimuli.js";
+import type { Task } from "./task.js";
+
+/** A failure of a kind that a host can cause. */
+export interface Failure {
+  readonly host: string;
+  readonly owner: string;
+  /** Completes "a task ...", such as "raised FileNotFoundError". */
+  readonly cause: string;
+  readonly at: number;
+  /** No task has started on the host since, and succeeded. */
+  isUnbroken: boolean;
+}
+
+interface Evidence {
+  failures: Failure[];
+  /** Tasks that failed there, or kept away from it, and then succeeded elsewhere. */
+  reruns: number;
+  avoiders: number;
+}
+
+/** After this many failures in a row, or twice as many in all, the next are tried on another host. */
+export const STREAK = 3;
+const MAX_FAILURES = 2 * STREAK;
+const EVIDENCE_MS = 600_000;
+export const FIRST_QUARANTINE_MS = 60_000;
+const LONGEST_QUARANTINE_MS = 3_600_000;
+const MAX_CREDIT = 2 ** 20;
+const MAX_ENTRIES = 10_000;
+const NO_HOSTS: string[] = [];
+
+/** Tells a bad host from a bad task, by how the task fares elsewhere, and keeps the quarantine. */
+export class HostHealth<Job> {
+  readonly #step: Step<Job>;
+  readonly #hosts: Hosts<Job>;
+  /** Told when tasks that have been sent should no longer start on some host. */
+  readonly #onShunned: () => void;
+  readonly #evidence = new Map<string, Evidence>();
+  /** Hosts with a streak of failures, and the owners whose tasks keep away until the verdict. */
+  readonly #suspects = new Map<string, Set<string>>();
+  readonly #quarantine = new Map<string, Quarantine>();
+  #quarantined = NO_HOSTS;
+  /** For an owner whose tasks fail on every host: how many more of its failures are taken for its own, untried. */
+  readonly #credit = new LRUCache<string, { left: number; granted: number }>({
+    maxSize: MAX_ENTRIES,
+    sizeCalculation: () => 1,
+  });
+
+  constructor(step: Step<Job>, hosts: Hosts<Job>, onShunned: () => void) {
+    this.#step = step;
+    this.#hosts = hosts;
+    this.#onShunned = onShunned;
+  }
+
+  /** The hosts that get no task at all. */
+  get quarantined(): string[] {
+    return this.#quarantined;
+  }
+
+  isQuarantined(host: string): boolean {
+    return this.#quarantined.some((each) => isSameHost(each, host));
+  }
+
+  suspectsOf(owner: string): string[] {
+    if (this.#suspects.size === 0) return NO_HOSTS;
+    return [...this.#suspects].flatMap(([host, owners]) => (owners.has(owner) ? host : []));
+  }
+
+  /** Whether a failure there is more likely the host's than the task's. */
+  isDoubted(host: string): boolean {
+    const { failures = [], reruns = 0 } = this.#evidence.get(host) ?? {};
+    const hasRecord = reruns > 0 || this.#entryOf(host) !== undefined;
+    return hasRecord || failures.length >= MAX_FAILURES || this.#suspects.has(host);
+  }
+
+  /** True if the owner's tasks have been failing everywhere, so that this failure is no evidence against a host. */
+  takeCredit(owner: string): boolean {
+    const credit = this.#credit.get(owner);
+    return credit !== undefined && credit.left-- > 0;
+  }
+
+  onFailure(host: string, owner: string, cause: string): Failure {
+    const failure = { host, owner, cause, at: this.#step.now, isUnbroken: true };
+    const evidence = this.#evidence.get(host) ?? { failures: [], reruns: 0, avoiders: 0 };
+    evidence.failures = [...evidence.failures, failure].slice(-MAX_FAILURES);
+    if (this.#evidence.size < MAX_ENTRIES) this.#evidence.set(host, evidence);
+    this.#review(host);
+    return failure;
+  }
+
+  /** The task has failed wherever it was tried, which clears those hosts of its owner's failures. */
+  onOwnFault({ owner, failures }: Task<Job>, alsoClears: string[]): void {
+    const granted = Math.min(2 * (this.#credit.get(owner)?.granted ?? 1), MAX_CREDIT);
+    this.#credit.set(owner, { left: granted, granted });
+    for (const host of [...failures.map((failure) => failure.host), ...alsoClears])
+      this.#forget(host, (failure) => failure.owner === owner);
+  }
+
+  /** `avoided` are the hosts that it kept away from, where that is the only evidence that can be had. */
+  onSuccess(task: Task<Job>, host: string, runMs: number, avoided: string[] = NO_HOSTS): void {
+    if (this.#credit.size > 0) this.#credit.delete(task.owner);
+    if (this.#evidence.size + this.#quarantine.size === 0) return;
+    // A host that has failed this owner too proves only that the fault has passed.
+    const isWitness = !this.#evidence.get(host)?.failures.some(({ owner }) => owner === task.owner);
+    this.#clear(host, this.#step.now - runMs);
+    if (!isWitness) return;
+    for (const failure of task.failures) this.#accuse(failure.host, "reruns", host);
+    for (const each of avoided) this.#accuse(each, "avoiders", host);
+  }
+
+  /** A person, or another dispatcher, has changed the quarantine. */
+  onListed(host: string, entry: Quarantine | undefined): void {
+    const known = this.#entryOf(host);
+    if (known) this.#quarantine.delete(known.host);
+    if (entry) this.#set({ ...entry, isOnTrial: entry.until <= this.#step.now }, false, known);
+    else if (known) this.#release(known, false);
+  }
+
+  onTick(): void {
+    const { now } = this.#step;
+    for (const host of this.#evidence.keys()) this.#forget(host, ({ at }) => now - at >= EVIDENCE_MS);
+    for (const entry of this.#quarantine.values()) {
+      if (entry.isOnTrial || now < entry.until) continue;
+      if (entry.by === "person") this.#release(entry, false);
+      else this.#set({ ...entry, isOnTrial: true }, false);
+    }
+  }
+
+  #entryOf(host: string): Quarantine | undefined {
+    for (const entry of this.#quarantine.values()) if (isSameHost(entry.host, host)) return entry;
+    return undefined;
+  }
+
+  /** The host's unbroken failures, if they are enough to suspect it. On trial, one is. */
+  #streakOf(host: string): Failure[] | undefined {
+    const streak = this.#evidence.get(host)?.failures.filter(({ isUnbroken }) => isUnbroken) ?? [];
+    return streak.length >= (this.#entryOf(host)?.isOnTrial ? 1 : STREAK) ? streak : undefined;
+  }
+
+  #review(host: string): void {
+    const known = this.#suspects.get(host);
+    const owners = this.#streakOf(host)?.map(({ owner }) => owner);
+    if (!owners) this.#suspects.delete(host);
+    else this.#suspects.set(host, new Set(owners));
+    if (owners?.some((owner) => !known?.has(owner))) this.#onShunned();
+  }
+
+  #forget(host: string, matches: (failure: Failure) => boolean): void {
+    const evidence = this.#evidence.get(host);
+    if (!evidence?.failures.some(matches)) return;
+    evidence.failures = evidence.failures.filter((failure) => !matches(failure));
+    if (evidence.failures.length === 0) this.#evidence.delete(host);
+    this.#review(host);
+  }
+
+  /** A task that began before a failure says nothing of the host as it is now. */
+  #clear(host: string, startedAt: number): void {
+    const evidence = this.#evidence.get(host);
+    if (evidence?.failures.some(({ at, isUnbroken }) => isUnbroken && at <= startedAt)) {
+      for (const failure of evidence.failures) failure.isUnbroken &&= failure.at > startedAt;
+      evidence.avoiders = 0;
+      this.#review(host);
+    }
+    const entry = this.#entryOf(host);
+    if (entry?.isOnTrial && entry.until <= startedAt) this.#release(entry, true);
+  }
+
+  #accuse(host: string, by: "reruns" | "avoiders", witness: string): void {
+    const evidence = this.#evidence.get(host);
+    if (!evidence || host === witness) return;
+    evidence[by]++;
+    const streak = this.#streakOf(host);
+    if (!streak || (by === "avoiders" && evidence.avoiders < STREAK) || this.isQuarantined(host)) return;
+    // More than that is likelier a fault that all hosts shared for a moment.
+    const hosts = Math.max(this.#hosts.listedFor(ORDINARY)?.length ?? 0, this.#hosts.seen.size);
+    if (this.#quarantined.length + 1 > hosts / 2) return;
+
+    const { now } = this.#step;
+    const times = (this.#entryOf(host)?.count ?? 0) + 1;
+    const causes = [...new Set(streak.map(({ cause }) => cause))].join(", or ");
+    const tasks = streak.length > 1 ? `${count(streak.length, "task")} in a row` : "Its first task on trial";
+    const proof = by === "reruns" ? "One that failed there" : "The same owner's other tasks";
+    const reason = `${tasks} ${causes}. ${proof} then succeeded on ${witness}.`;
+    const until = now + Math.min(FIRST_QUARANTINE_MS * 2 ** (times - 1), LONGEST_QUARANTINE_MS);
+    this.#quarantine.delete(this.#entryOf(host)?.host ?? host);
+    this.#set({ host, by: "dispatcher", reason, until, count: times, isOnTrial: false }, true);
+  }
+
+  #set(entry: Quarantine, isOwn: boolean, before?: Quarantine): void {
+    this.#quarantine.set(entry.host, entry);
+    this.#onChanged(entry.host);
+    if (!entry.isOnTrial) this.#onShunned();
+    if (before?.by !== entry.by || before.isOnTrial !== entry.isOnTrial)
+      this.#step.report({ type: "host-quarantined", entry, isOwn });
+  }
+
+  #release({ host }: Quarantine, isOwn: boolean): void {
+    this.#quarantine.delete(host);
+    this.#onChanged(host);
+    this.#step.report({ type: "host-released", host, isOwn });
+  }
+
+  #onChanged(host: string): void {
+    for (const each of this.#evidence.keys()) if (isSameHost(each, host)) this.#forget(each, () => true);
+    this.#quarantined = [...this.#quarantine.values()].flatMap((each) => (each.isOnTrial ? [] : each.host));
+  }
+}

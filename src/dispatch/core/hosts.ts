@@ -1,0 +1,95 @@
+import { LRUCache } from "lru-cache";
+import type { Needs } from "../../protocol/envelope.js";
+import type { Host } from "../../symphony/inventory.js";
+import type { Step } from "./stimuli.js";
+
+/** What Symphony's commands say of an application. Each part is undefined where they cannot. */
+export interface Survey {
+  /** The `taskRetryLimit` of the session's type. */
+  retryLimit?: number | undefined;
+  hosts?: Host[] | undefined;
+  /** Those of the group that tasks with GPUs are confined to, if there is one. */
+  gpuHosts?: Host[] | undefined;
+}
+
+export interface SeenHost {
+  /** When it last answered. */
+  at: number;
+  /** Known once it has been sent a task that is not ordinary. */
+  offers: Needs | undefined;
+}
+
+const SURVEY_MS = 60_000;
+const MAX_HOSTS = 20_000;
+/** A host that has not answered for this long may have left the grid. */
+const FORGET_MS = 600_000;
+
+/** What the dispatcher knows of the grid's hosts, from their replies and from a survey that is made only when needed. */
+export class Hosts<Job> {
+  readonly seen = new LRUCache<string, SeenHost>({ maxSize: MAX_HOSTS, sizeCalculation: () => 1 });
+  /** Undefined until the first has come. */
+  survey: Survey | undefined;
+  /** When a host last said for the first time what it offers. */
+  offeredAt = 0;
+  readonly #step: Step<Job>;
+  #retryLimit: number | undefined;
+  #surveyDueAt = 0;
+
+  constructor(step: Step<Job>) {
+    this.#step = step;
+  }
+
+  /** Undefined if the profile has not been read, or cannot be. */
+  get retryLimit(): number | undefined {
+    return this.#retryLimit;
+  }
+
+  /** A new connection may follow a deploy, so what was known of the profile no longer holds. */
+  onConnected(retryLimit: number | undefined): void {
+    this.#retryLimit = retryLimit;
+    this.survey = undefined;
+    if (this.#surveyDueAt !== Number.POSITIVE_INFINITY) this.#surveyDueAt = 0;
+  }
+
+  /** Asks for a survey, unless there is a recent one or one is on its way. */
+  wantSurvey(): void {
+    if (this.#step.now < this.#surveyDueAt) return;
+    this.#surveyDueAt = Number.POSITIVE_INFINITY;
+    this.#step.emit({ type: "survey" });
+  }
+
+  onSurvey(survey: Survey): void {
+    this.survey = survey;
+    this.#retryLimit = survey.retryLimit ?? this.#retryLimit;
+    this.#surveyDueAt = this.#step.now + SURVEY_MS;
+  }
+
+  onHeard(host: string, offers?: Needs): void {
+    const { now } = this.#step;
+    const known = this.seen.get(host);
+    if (offers && !known?.offers) this.offeredAt = now;
+    if (!known) this.seen.set(host, { at: now, offers });
+    else {
+      known.at = now;
+      known.offers = offers ?? known.offers;
+    }
+  }
+
+  /** The hosts that the survey lists for such tasks. */
+  listedFor({ gpus }: Needs): Host[] | undefined {
+    return gpus > 0 ? (this.survey?.gpuHosts ?? this.survey?.hosts) : this.survey?.hosts;
+  }
+
+  /** How many hosts such a task might land on. It is infinite where the survey does not say. */
+  countFor(needs: Needs): number {
+    return this.listedFor(needs)?.length ?? Number.POSITIVE_INFINITY;
+  }
+
+  /** What each host that is still about has said that it offers. */
+  offers(): Map<string, Needs> {
+    const found = new Map<string, Needs>();
+    for (const [host, { at, offers }] of this.seen)
+      if (offers && this.#step.now - at < FORGET_MS) found.set(host, offers);
+    return found;
+  }
+}

@@ -1,0 +1,125 @@
+import type { Printed } from "../../protocol/envelope.js";
+import { isSameHost } from "../../protocol/host-names.js";
+import { HEARTBEAT_MS, MISSED_HEARTBEATS, type Running, type Upward, type Verdict } from "../../protocol/live.js";
+import { withoutFirst } from "../replies.js";
+import type { Attempts } from "./attempts.js";
+import type { Peer } from "./peers.js";
+import type { Placement } from "./placement.js";
+import { TICK_MS } from "./settings.js";
+import type { CoreState } from "./state.js";
+import { type Attempt, isOnGrid, type Task } from "./task.js";
+
+const MAX_SILENT_TICKS = (MISSED_HEARTBEATS * HEARTBEAT_MS) / TICK_MS;
+
+/** Follows what instances say over the live link, and tells them what to run and what to kill. */
+export class LiveLink<Job> {
+  readonly #state: CoreState<Job>;
+  readonly #attempts: Attempts<Job>;
+  readonly #placement: Placement<Job>;
+  #askUpTo = 0;
+
+  constructor(state: CoreState<Job>, attempts: Attempts<Job>, placement: Placement<Job>) {
+    this.#state = state;
+    this.#attempts = attempts;
+    this.#placement = placement;
+  }
+
+  onOpened(id: number, host: string, instance: string): void {
+    const { step, peers, hosts } = this.#state;
+    peers.all.set(id, { id, host, instance, tasks: new Set(), lane: undefined, silentTicks: 0 });
+    hosts.onHeard(host);
+    this.#placement.onAnswerFrom(host);
+    step.emit({ type: "tell", peer: id, message: { type: "ask", upTo: this.#askUpTo } });
+  }
+
+  /** The grid's own tasks run on, and are answered through the grid. The instance kills those that it was lent. */
+  onClosed(peer: Peer): void {
+    const { step, table, peers } = this.#state;
+    peers.all.delete(peer.id);
+    for (const task of [...peer.tasks] as Task<Job>[]) {
+      if (task.isLent && isOnGrid(task.state)) this.#attempts.putBack(task, true);
+      else if (!task.isLent) (task.attempts.at(-1) as Attempt).cutAt = step.now;
+      // One that was still to be lent is queued again once it is ready.
+      table.detach(task);
+    }
+    peers.review(peer);
+  }
+
+  /** From now on, every envelope that has been sent so far asks before it starts. */
+  askFirst(): void {
+    const { step, peers } = this.#state;
+    if (this.#askUpTo === this.#attempts.lastId) return;
+    this.#askUpTo = this.#attempts.lastId;
+    for (const peer of peers.all.keys())
+      step.emit({ type: "tell", peer, message: { type: "ask", upTo: this.#askUpTo } });
+  }
+
+  /** Ends the task's latest attempt, or keeps it from starting. */
+  kill({ peer, attempts }: Task<Job>): void {
+    // First, since the slot that comes free goes to the next task, which may be unwanted too.
+    this.askFirst();
+    if (peer) this.#tell(peer, (attempts.at(-1) as Attempt).id, "kill");
+  }
+
+  onRunning(peer: Peer, message: Running): void {
+    const { step, table } = this.#state;
+    const task = table.byAttempt.get(message.attempt);
+    if (!task || (task.isLent && task.peer !== peer)) {
+      this.#tell(peer, message.attempt, "kill");
+      return;
+    }
+    const attempt = task.attempts.at(-1) as Attempt;
+    const earlier = attempt.report?.run === message.run ? attempt.report : undefined;
+    // The same run on a new link: the old one is dead, though it has not closed.
+    if (earlier && task.peer && task.peer !== peer) this.#drop(task.peer);
+    attempt.host = peer.host;
+    attempt.instance = peer.instance;
+    attempt.report = { ...message, since: earlier?.since ?? step.now, heard: earlier?.heard ?? 0 };
+    task.label ??= message.label;
+    if (!task.isLent) peer.lane = task.lane;
+    table.attach(task, peer);
+    this.#tell(peer, message.attempt, this.#verdictOn(task, peer, message));
+  }
+
+  /** While the reader `isBehind`, nothing is taken, and the instance keeps it. */
+  onOutput(peer: Peer, message: Extract<Upward, { type: "output" }>, isBehind: boolean): void {
+    const { step, table, results } = this.#state;
+    const { attempt, run, from } = message;
+    const task = table.byAttempt.get(attempt);
+    const report = task?.attempts.at(-1)?.report;
+    let count = from + lengthOf(message.printed);
+    if (task && task.state !== "abandoned" && report?.run === run) {
+      if (!isBehind && results.isAttached && task.state === "sent" && count > report.heard) {
+        const printed = withoutFirst(message.printed, report.heard - from);
+        step.emit({ type: "output", task, printed, host: peer.host });
+        report.heard = count;
+      }
+      count = Math.max(report.heard, from);
+    }
+    step.emit({ type: "tell", peer: peer.id, message: { type: "heard", attempt, count } });
+  }
+
+  onTick(): void {
+    for (const peer of this.#state.peers.all.values())
+      if (peer.tasks.size === 0) peer.silentTicks = 0;
+      else if (++peer.silentTicks > MAX_SILENT_TICKS) this.#drop(peer);
+  }
+
+  #verdictOn(task: Task<Job>, { host }: Peer, { asks }: Running): Verdict {
+    if (task.state === "abandoned") return "kill";
+    return asks && this.#placement.avoidedBy(task).some((each) => isSameHost(each, host)) ? "turn-away" : "run";
+  }
+
+  #tell({ id }: Peer, attempt: number, verdict: Verdict): void {
+    this.#state.step.emit({ type: "tell", peer: id, message: { type: "verdict", attempt, verdict } });
+  }
+
+  #drop(peer: Peer): void {
+    this.#state.step.emit({ type: "drop-peer", peer: peer.id });
+    this.onClosed(peer);
+  }
+}
+
+function lengthOf(printed: Printed): number {
+  return printed.reduce((sum, [, text]) => sum + text.length, 0);
+}

@@ -1,0 +1,144 @@
+import { hasCode, type SoamError } from "../../errors.js";
+import { deathOf } from "../../protocol/death.js";
+import type { Reply } from "../../protocol/envelope.js";
+import { describeExit } from "../../support/programs.js";
+import { MAX_MISSES } from "../input-policy.js";
+import { errorOfReply, type OpenedReply, type Ran, ranOf, withoutFirst } from "../replies.js";
+import type { Attempts } from "./attempts.js";
+import type { Fitting } from "./fitting.js";
+import type { Lane } from "./lane.js";
+import type { Nesting } from "./nesting.js";
+import type { Placement } from "./placement.js";
+import type { HostFault, Reruns } from "./reruns.js";
+import type { CoreState } from "./state.js";
+import type { Attempt, Task } from "./task.js";
+
+interface Rules<Job> {
+  attempts: Attempts<Job>;
+  placement: Placement<Job>;
+  fitting: Fitting<Job>;
+  reruns: Reruns<Job>;
+  nesting: Nesting<Job>;
+}
+
+/** Decides what each reply from a host means. Only a fault of a task's own fails it. */
+export class Replies<Job> {
+  readonly #state: CoreState<Job>;
+  readonly #rules: Rules<Job>;
+
+  constructor(state: CoreState<Job>, rules: Rules<Job>) {
+    this.#state = state;
+    this.#rules = rules;
+  }
+
+  onReply(task: Task<Job>, opened: OpenedReply): void {
+    const { step, results, hosts, watch } = this.#state;
+    const { attempts, placement, fitting, nesting } = this.#rules;
+    const { reply } = opened;
+    const { host, instance, offers, linkProblem } = reply;
+    const attempt = task.attempts.at(-1) as Attempt;
+    attempt.host = host;
+    attempt.instance = instance;
+    watch.onHeard(step.now);
+    hosts.onHeard(host, offers);
+    placement.onAnswerFrom(host);
+    if (offers) fitting.count(task.needsClass);
+    if (linkProblem) step.report({ type: "link-failed", host, reason: linkProblem });
+
+    const ran = ranOf(opened);
+    if (ran) this.#onRan(task, ran, reply);
+    else if (reply.status === "killed") {
+      watch.onProgress(step.now);
+      nesting.onInterpreterEnded(task);
+      attempts.putBack(task, true);
+    } else if (reply.status === "turned-away") this.#onTurnedAway(task, reply);
+    else if (reply.status === "missing" && (task.miss?.count ?? 0) < MAX_MISSES) {
+      const count = (task.miss?.count ?? 0) + 1;
+      const lane = (task.lane as Lane).id;
+      task.miss = { lane, order: attempt.order, instance: `${host}/${instance}`, ids: reply.ids, count };
+      attempts.withdraw(task);
+    } else if (reply.status === "unavailable") {
+      const error = errorOfReply(reply);
+      step.report({ type: "host-failed", host, kind: "start", reason: error.message });
+      if (!reply.mustRestart) this.#onCannotStart(task, host);
+      this.#onRefused(task, error, true);
+    } else results.fail(task, errorOfReply(reply));
+  }
+
+  /** The grid, and not the session's end, failed the task. */
+  onFailed(task: Task<Job>, error: SoamError): void {
+    const { step, results, watch } = this.#state;
+    const attempt = task.attempts.at(-1) as Attempt;
+    const death = deathOf(error);
+    if (hasCode(error, "TASK_FAILED")) {
+      watch.onProgress(step.now);
+      this.#rules.nesting.onInterpreterEnded(task);
+      if (!death && attempt.host && !error.message.includes(attempt.host))
+        error.message += ` It last ran on ${attempt.host}.`;
+    }
+    if (!death) results.fail(task, error);
+    else {
+      attempt.host = death.host;
+      step.report({ type: "host-failed", host: death.host, kind: "died" });
+      const fault: HostFault = { host: death.host, cause: diedBy(death.how), kind: "died-again" };
+      this.#rules.reruns.onFault(task, { ok: false, error }, fault);
+    }
+  }
+
+  #onRan(task: Task<Job>, ran: Ran, { run, printedFrom = 0 }: Reply): void {
+    const { step, results, hosts, health, concurrency, watch } = this.#state;
+    const { host, runMs } = ran;
+    const attempt = task.attempts.at(-1) as Attempt;
+    const [first] = ran.results;
+    if (first.printed && attempt.report && attempt.report.run === run)
+      first.printed = withoutFirst(first.printed, attempt.report.heard - printedFrom);
+    watch.onProgress(step.now);
+    task.search = undefined;
+    if (!task.isLent) {
+      (task.lane as Lane).policy.afterRun(attempt.inputIds, `${host}/${ran.instance}`);
+      concurrency.onCompletion(attempt, runMs, step.now);
+    }
+    const ok = ran.results.every((result) => result.ok);
+    const { mayBeHost, death, raised, fault } = ran.results.at(-1) as Ran["results"][0];
+    if (death || fault?.code === "TIMEOUT") this.#rules.nesting.onInterpreterEnded(task);
+    if (!ok) step.report({ type: "host-failed", host, kind: death ? "died" : "task" });
+    if (first.ok && !first.mayBeHost)
+      health.onSuccess(task, host, runMs, hosts.retryLimit ? undefined : attempt.avoided);
+    if (!mayBeHost) results.end(task, { ok, ran });
+    else {
+      const how = death && describeExit(death.status, death.signal);
+      const cause = how ? diedBy(how) : `failed with ${raised ?? "an error of the system"}`;
+      this.#rules.reruns.onFault(task, { ok, ran }, { host, cause, kind: death ? "died" : "raised" });
+    }
+  }
+
+  #onTurnedAway(task: Task<Job>, { host, why }: Extract<Reply, { status: "turned-away" }>): void {
+    const { results, peers } = this.#state;
+    const { attempts, placement, fitting } = this.#rules;
+    if (why === "not-lending" && task.peer) peers.stopLending(task.peer);
+    const refusal = placement.onTurnedAway(task, host, why);
+    if (why === "busy" && !task.isLent) fitting.onBusy(task);
+    const unmet = why === "unfit" && !task.isLent ? fitting.onUnfit(task) : undefined;
+    if (unmet) results.fail(task, unmet);
+    else if (refusal) this.#onRefused(task, refusal, false);
+    else attempts.withdraw(task);
+  }
+
+  #onCannotStart(task: Task<Job>, host: string): void {
+    this.#state.hosts.wantSurvey();
+    this.#rules.reruns.noteFailure(task, { host, cause: "could not start an interpreter" });
+  }
+
+  /** No host may be able to run tasks. The bridge then leaves the cluster, and a Pool fails them. */
+  #onRefused(task: Task<Job>, error: SoamError, isFault: boolean): void {
+    const { settings, step, results, watch } = this.#state;
+    watch.refusal = { at: step.now, reason: error.message };
+    if (++task.refusals >= settings.maxRefusals) results.fail(task, error);
+    else if (isFault) this.#rules.attempts.putBack(task, true);
+    else this.#rules.attempts.withdraw(task);
+  }
+}
+
+function diedBy(how: string): string {
+  return `lost an interpreter that ${how}`;
+}

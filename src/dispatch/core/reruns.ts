@@ -1,0 +1,93 @@
+import type { Attempts } from "./attempts.js";
+import type { Placement } from "./placement.js";
+import type { CoreState } from "./state.js";
+import { type Attempt, type Result, sizeOfResult, type Task } from "./task.js";
+
+/** A task that has failed on this many hosts is at fault itself. */
+export const MAX_HOSTS_TRIED = 3;
+const MAX_KEPT_FAILURES = 16;
+
+/** A failure that may be the host's fault. */
+export interface HostFault {
+  host: string;
+  /** Completes "a task ...". */
+  cause: string;
+  /** `died-again` is a death that the grid has itself retried, as often as it may. */
+  kind: "raised" | "died" | "died-again";
+}
+
+/** Decides whether a task that may have been failed by its host runs again on another. */
+export class Reruns<Job> {
+  readonly #state: CoreState<Job>;
+  readonly #attempts: Attempts<Job>;
+  readonly #placement: Placement<Job>;
+
+  constructor(state: CoreState<Job>, attempts: Attempts<Job>, placement: Placement<Job>) {
+    this.#state = state;
+    this.#attempts = attempts;
+    this.#placement = placement;
+  }
+
+  onFault(task: Task<Job>, result: Result, fault: HostFault): void {
+    const { table, hosts, health, results } = this.#state;
+    const { host, kind } = fault;
+    const isOnRerun = task.failures.length > 0;
+    const isOwn = !health.isQuarantined(host) && health.takeCredit(task.owner);
+    if (!isOwn) this.noteFailure(task, fault);
+    const mayRerun = kind !== "raised" || (!isOwn && (isOnRerun || health.isDoubted(host)));
+    if (!mayRerun || task.state === "abandoned") {
+      this.#judge(task, false);
+      results.end(task, result);
+      return;
+    }
+    hosts.wantSurvey();
+    if (hosts.survey || task.state !== "sent") this.#decide(task, result, fault, isOwn);
+    else {
+      task.verdict = () => this.#decide(task, result, fault, isOwn);
+      table.move(task, "awaiting-profile");
+      table.hold(task, sizeOfResult(result));
+    }
+  }
+
+  /** The task keeps away from that host from now on. */
+  noteFailure(task: Task<Job>, { host, cause }: Omit<HostFault, "kind">): void {
+    const failure = this.#state.health.onFailure(host, task.owner, cause);
+    task.failures = [...task.failures.filter((each) => each.host !== host), failure].slice(-MAX_KEPT_FAILURES);
+  }
+
+  onSurvey(): void {
+    for (const task of [...this.#state.table.byState["awaiting-profile"]]) task.verdict?.();
+  }
+
+  #decide(task: Task<Job>, result: Result, { host, kind }: HostFault, isOwn: boolean): void {
+    const { step, hosts, health, results } = this.#state;
+    // Where the profile cannot be read, it may forbid a rerun.
+    const limit = hosts.retryLimit ?? 0;
+    const isExcused = health.isQuarantined(host);
+    if (!isExcused && kind !== "raised") task.deaths += kind === "died" ? 1 : limit + 1;
+    const tried = task.failures.filter((failure) => !health.isQuarantined(failure.host)).length;
+    const triesElsewhere = !isOwn && tried < MAX_HOSTS_TRIED && this.#placement.hasElsewhere(task);
+    const isRetry = kind !== "raised" && task.deaths <= limit;
+    if (limit === 0 || !(isExcused || triesElsewhere || isRetry)) {
+      if (!isOwn) this.#judge(task, limit > 0);
+      results.end(task, result);
+    } else if (result.ran && result.ran.results.length > 1) {
+      // A batch is answered without its last call, which its owner then sends again.
+      result.ran.results.pop();
+      results.end(task, { ran: result.ran, ok: result.ran.results.every(({ ok }) => ok) });
+    } else {
+      const printed = result.ran?.results[0].printed;
+      if (printed?.length && task.state === "sent") step.emit({ type: "output", task, printed, host });
+      this.#attempts.putBack(task, true);
+    }
+  }
+
+  /** A task that has failed on several hosts, or away from its owner's suspects, speaks for them. */
+  #judge(task: Task<Job>, isExhausted: boolean): void {
+    const { health } = this.#state;
+    const suspects = health.suspectsOf(task.owner);
+    const cleared = (task.attempts.at(-1) as Attempt).avoided.filter((host) => suspects.includes(host));
+    const hasFailedElsewhere = cleared.length > 0 && !this.#state.hosts.retryLimit;
+    if (isExhausted || hasFailedElsewhere) health.onOwnFault(task, suspects);
+  }
+}
