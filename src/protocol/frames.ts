@@ -11,7 +11,16 @@ export interface Frame<Header = Record<string, unknown>> {
 export const REQUESTS_FD = 3;
 export const REPLIES_FD = 4;
 
-const MAX_HEADER_BYTES = 16 * 2 ** 20;
+/** What a reader takes. It is asked anew for each frame, before anything is allocated for the part in question. */
+export interface FrameLimits {
+  maxHeaderBytes(): number;
+  allowsBlobs(header: Record<string, unknown>, sizes: number[]): boolean;
+}
+
+const INTERPRETER_LIMITS: FrameLimits = { maxHeaderBytes: () => 16 * 2 ** 20, allowsBlobs: () => true };
+
+const notAFrame = (): Error => new Error("The other side sent something that is not a frame.");
+const isSize = (size: unknown): size is number => Number.isSafeInteger(size) && (size as number) >= 0;
 
 export function frameParts(header: object, blobs: Uint8Array[]): Uint8Array[] {
   const head = Buffer.from(
@@ -21,13 +30,16 @@ export function frameParts(header: object, blobs: Uint8Array[]): Uint8Array[] {
   return [head, ...blobs];
 }
 
-export function* parseFrames(onFrame: (frame: Frame) => void): ByteParser {
+export function* parseFrames(onFrame: (frame: Frame) => void, limits = INTERPRETER_LIMITS): ByteParser {
   for (;;) {
     const length = (yield 4).readUInt32LE();
-    if (length > MAX_HEADER_BYTES) throw new Error("The other side sent something that is not a frame.");
+    if (length > limits.maxHeaderBytes()) throw notAFrame();
     const header = JSON.parse((yield length).toString()) as Record<string, unknown>;
+    const sizes = header?.sizes;
+    if (!Array.isArray(sizes) || !sizes.every(isSize) || !limits.allowsBlobs(header, sizes))
+      throw notAFrame();
     const blobs: Buffer[] = [];
-    for (const size of header.sizes as number[]) blobs.push(yield size);
+    for (const size of sizes) blobs.push(yield size);
     onFrame({ header, blobs });
   }
 }
