@@ -125,9 +125,11 @@ async function measure(
     }
     const scheduler = await freeAddress();
     const storage = await freeAddress();
+    const monitor = await freeAddress();
     start(bin("scaler_object_storage_server"), storage);
-    start(bin("scaler_scheduler"), scheduler, "-osa", storage, "-ma", await freeAddress());
-    for (let n = 0; n < bridges; n++) start("bin/soam-bridge.js", "cluster", scheduler, "Bench");
+    start(bin("scaler_scheduler"), scheduler, "-osa", storage, "-ma", monitor);
+    for (let n = 0; n < bridges; n++)
+      start("bin/soam-bridge.js", "cluster", scheduler, "Bench", "--monitor-address", monitor);
     await watch(home, 6);
     const slotSeconds = SIZES.reduce((sum, slots, index) => sum + slots * (seconds[index] as number), 0);
     const count = Math.ceil((1.25 * slotSeconds) / taskSeconds) + SPARE_TASKS;

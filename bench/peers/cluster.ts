@@ -27,12 +27,21 @@ export interface Cluster {
 const programOf = ({ release }: Peer, name: string): string =>
   join(process.cwd(), `.venv/scaler-${release}/bin`, name);
 
-function workerCommand(peer: Peer, address: string): [string, ...string[]] {
+function workerCommand(peer: Peer, address: string, monitor: string): [string, ...string[]] {
   const manager = programOf(peer, "scaler_worker_manager");
   const managed = [address, "--worker-manager-id", "bench", "--max-task-concurrency", String(peer.slots)];
   switch (peer.worker) {
     case "bridge":
-      return [process.execPath, CLI, "cluster", address, "Bench", ...(peer.flags ?? [])];
+      return [
+        process.execPath,
+        CLI,
+        "cluster",
+        address,
+        "Bench",
+        "--monitor-address",
+        monitor,
+        ...(peer.flags ?? []),
+      ];
     case "symphony":
       return [manager, "symphony", ...managed, "--service-name", "Bench"];
     case "native":
@@ -60,7 +69,7 @@ export function withCluster<T>(peer: Peer, use: (cluster: Cluster) => Promise<T>
       const expectation = peer.worker === "ceiling" ? ["--answers-none"] : [];
       const client = start(python, "bench/peers/scaler_client.py", address, ...expectation);
       await client.answer();
-      const worker = start(...workerCommand(peer, address));
+      const worker = start(...workerCommand(peer, address, monitor));
 
       const cpuMs = (): Measured["cpuMs"] => ({
         worker: treeCpuMs(worker.pid),

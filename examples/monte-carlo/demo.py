@@ -102,17 +102,15 @@ def main() -> int:
     say(f"Starting the storage server and scheduler of Scaler {version('opengris-scaler')}")
     storage, scheduler, monitor = free_ports(3)
     address = f"tcp://127.0.0.1:{scheduler}"
-    links = [
-        f"--object-storage-address=tcp://127.0.0.1:{storage}",
-        f"--monitor-address=tcp://127.0.0.1:{monitor}",
-    ]
+    monitor_flag = f"--monitor-address=tcp://127.0.0.1:{monitor}"
+    links = [f"--object-storage-address=tcp://127.0.0.1:{storage}", monitor_flag]
     with (
         scaler_server("scaler_object_storage_server", storage),
         scaler_server("scaler_scheduler", scheduler, *links),
     ):
         say("Starting soam-bridge cluster, and pricing the portfolio")
         with (
-            running(soam_bridge, "cluster", address, APPLICATION, "--grace-period=5") as bridge,
+            running(soam_bridge, "cluster", address, APPLICATION, monitor_flag, "--grace-period=5") as bridge,
             running(sys.executable, str(Path(__file__).with_name("pricing.py")), address) as pricing,
         ):
             # Were the bridge to fail, the client would wait for a worker that never comes.

@@ -1,5 +1,6 @@
 import type { SoamError } from "../errors.js";
-import { type ManagerLink, openManagerLink, targetFor, tooOldForManagers } from "../scaler/manager.js";
+import { advertised, targetFor } from "../scaler/capabilities.js";
+import { type ManagerLink, openManagerLink, tooOldForManagers } from "../scaler/manager.js";
 import type { Incoming } from "../scaler/messages.js";
 import type { SchedulerLink, Terms } from "../scaler/scheduler.js";
 import type { Storage } from "../scaler/storage.js";
@@ -9,7 +10,7 @@ import { gridOutage, type Health } from "./health.js";
 import { judgeEchoes, ManagerPolicy } from "./manager-policy.js";
 import type { Worker } from "./worker.js";
 
-export interface ManagerSettings extends Pick<Terms, "capabilities" | "heartbeatMs"> {
+export interface ManagerSettings extends Pick<Terms, "capabilities" | "offersGpus" | "heartbeatMs"> {
   id: string;
   /** How long the target must stay at 0 before the bridge leaves. */
   cooldownMs: number;
@@ -43,7 +44,8 @@ export class Manager {
     wait: WaitOptions,
   ): Promise<{ ended: Promise<SoamError> }> {
     if (this.#link) return this.#link;
-    const { id, capabilities, heartbeatMs, log } = this.#settings;
+    const { id, heartbeatMs, log } = this.#settings;
+    const capabilities = advertised(this.#settings);
     const answered = deferred<Error | undefined>();
     let echoes = 0;
     let echoedAt = performance.now();

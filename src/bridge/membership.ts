@@ -23,6 +23,8 @@ export interface ScalerSettings extends RejoinSettings {
   scheduler: Endpoint;
   /** The default is the address that the scheduler announces. */
   storage: Address | undefined;
+  /** The default is Scaler's own, two ports above the scheduler. */
+  monitor: Address | undefined;
   /** As the compute hosts reach them. The defaults are the bridge's own. */
   workerScheduler: Address | undefined;
   workerStorage: Address | undefined;
@@ -96,9 +98,10 @@ export class Membership {
     await this.#retireOldIdentities(policy, wait);
     await this.#health.until((state) => !mustStayOut(state), signal);
     const scheduler = await SchedulerLink.open(endpoint, newWorkerIdentity(workerName), wait);
-    const { terms, baseConcurrency, maxConcurrency } = this.#settings;
+    const { terms, monitor, baseConcurrency, maxConcurrency } = this.#settings;
     const workers = new WorkerGroup(scheduler, this.#worker, {
       terms,
+      monitor,
       maxSlots: baseConcurrency ?? maxConcurrency,
       isStopping: () => this.#health.state.isStopping,
       log,

@@ -51,6 +51,7 @@ async function bridgeOptions(
       managerId: flags.workerManagerId,
     },
     storage: flags.objectStorageAddress,
+    monitor: flags.monitorAddress,
     workerScheduler: flags.workerSchedulerAddress,
     workerStorage: flags.workerObjectStorageAddress,
     schedulerTimeoutMs: milliseconds(flags.schedulerTimeout),

@@ -24,3 +24,6 @@ export function bridgeOf(identity: string): string | undefined {
   const isBridge = identity.startsWith(`|${BRIDGE_MARK}`, identity.lastIndexOf("|"));
   return isBridge ? identity.slice(0, -OWN_DIGITS) : undefined;
 }
+
+/** For a map by the ids of tasks. */
+export const keyOf = (taskId: Uint8Array): string => Buffer.from(taskId).toString("latin1");

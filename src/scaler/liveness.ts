@@ -31,9 +31,14 @@ export class Liveness {
     this.#silentMs = bytesReceived === this.#bytesReceived ? this.#silentMs + this.#heartbeatMs : 0;
     this.#bytesReceived = bytesReceived;
     if (this.#silentMs >= SILENCE_LIMIT_MS) return { type: "silent", forMs: SILENCE_LIMIT_MS };
-    if (this.#unansweredSince !== undefined) return { type: "wait" };
+    return { type: this.startBeat(now) ? "beat" : "wait" };
+  }
+
+  /** False if the last heartbeat has had no echo yet. Otherwise the caller must send one. */
+  startBeat(now: number): boolean {
+    if (this.#unansweredSince !== undefined) return false;
     this.#unansweredSince = now;
-    return { type: "beat" };
+    return true;
   }
 
   onEcho(now: number): void {

@@ -5,7 +5,7 @@ import type { WaitOptions } from "../support/waits.js";
 import { formatAddress } from "./address.js";
 import { connectToScheduler, type Endpoint } from "./connect.js";
 import { decode } from "./dialects/dialect.js";
-import type { Capabilities, Incoming, ManagerHeartbeat, Target } from "./messages.js";
+import type { Incoming, ManagerHeartbeat } from "./messages.js";
 import type { SchedulerLink } from "./scheduler.js";
 import type { Storage } from "./storage.js";
 
@@ -22,15 +22,6 @@ export function tooOldForManagers({ address }: Endpoint): SoamError {
   const where = formatAddress(address);
   const message = `The scheduler at ${where} is older than Scaler 2.3.5, which soam-bridge manager needs. Use this instead: soam-bridge cluster ${where} APP`;
   return new SoamError("REFUSED", message);
-}
-
-export function targetFor(targets: Target[], offered: Capabilities): number {
-  const isOffered = ({ name, value }: Capabilities[number]): boolean =>
-    offered.some((each) => each.name === name && each.value === value);
-  return targets.reduce(
-    (sum, { workers, capabilities }) => sum + (capabilities.every(isOffered) ? workers : 0),
-    0,
-  );
 }
 
 /** Takes a worker's links to the same scheduler and to its storage. */

@@ -10,10 +10,12 @@ export interface Task {
   /** Higher runs first. A task that a task has submitted has its parent's, plus 1. */
   priority: number;
   streamOutput: boolean;
+  /** What it asks of its worker. */
+  capabilities: Capabilities;
 }
 
 /** A value of -1 stands for none. */
-export type Capabilities = { name: string; value: number }[];
+export type Capabilities = readonly { name: string; value: number }[];
 
 export interface Processor {
   pid: number;
@@ -45,6 +47,8 @@ export type Incoming =
   | { type: "objects"; contents: Buffer[][] }
   /** Without an address, objects go through the scheduler. */
   | { type: "echo"; storage?: Address; hasScheme?: boolean }
+  /** From the monitor port. */
+  | { type: "taskState"; taskId: Buffer; hasEnded: boolean; capabilities: Capabilities }
   | { type: "probed" }
   | { type: "shutdown" }
   | { type: "managerEcho" }
@@ -78,10 +82,14 @@ export interface ManagerHeartbeat {
   capabilities: Capabilities;
 }
 
+/** What a task printed, in order. A client prints each piece as it is, so one need not be a line. */
+export type Printed = [stream: "stdout" | "stderr", text: string][];
+
 export interface Result {
   taskId: Uint8Array;
   ok: boolean;
   objectId: Uint8Array;
   usage: { runMs: number; cpuMs: number; peakMemoryBytes: number };
-  printed: [stream: "stdout" | "stderr", text: string][];
+  /** What it printed that has not been sent yet. */
+  printed: Printed;
 }

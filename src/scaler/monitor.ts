@@ -4,6 +4,7 @@ import { hasCode, messageOf, SoamError } from "../errors.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, formatAddress } from "./address.js";
 import { StructReader } from "./capnp.js";
+import type { Endpoint } from "./connect.js";
 import type { Subscription } from "./link.js";
 import type { TlsSettings } from "./transport.js";
 import { SpeaksZeromq, YmqLink } from "./ymq.js";
@@ -71,6 +72,16 @@ export function readReport(frame: Buffer): SchedulerReport | undefined {
   return { inactive, running: running + (counts.get(State.beingMoved) ?? 0), workers };
 }
 
+/** Hears all that the scheduler publishes from now on. */
+export function openMonitor({ address, tls, transport }: Endpoint, wait: WaitOptions): Promise<Subscription> {
+  if (transport === "zmq") return subscribe(address, wait);
+  const identity = `${process.pid}|soam-bridge-monitor|${randomUUID()}`;
+  return YmqLink.open({ address, tls, identity }, MAX_FRAME_BYTES, wait).catch((error: unknown) => {
+    if (error instanceof SpeaksZeromq) return subscribe(address, wait);
+    throw error;
+  });
+}
+
 /** Reads the scheduler's reports. It connects when it is first asked, and again after any failure. */
 export class Monitor {
   readonly #settings: MonitorSettings;
@@ -124,14 +135,7 @@ export class Monitor {
   }
 
   async #connect(wait: WaitOptions): Promise<Subscription> {
-    const { address, tls } = this.#settings;
-    const identity = `${process.pid}|soam-bridge-capacity|${randomUUID()}`;
-    const link = await YmqLink.open({ address, tls, identity }, MAX_FRAME_BYTES, wait).catch(
-      (error: unknown) => {
-        if (error instanceof SpeaksZeromq) return subscribe(address, wait);
-        throw error;
-      },
-    );
+    const link = await openMonitor(this.#settings, wait);
     this.#link = link;
     void link.ended.then((reason) => {
       if (this.#link !== link) return;

@@ -2,11 +2,12 @@ import { freemem, hostname, totalmem } from "node:os";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { type Address, formatAddress } from "./address.js";
+import { advertised, type Offer } from "./capabilities.js";
 import { connectAgain, connectToScheduler, type Endpoint, probe, SchedulerAbsent } from "./connect.js";
 import { type Dialect, decode, tagOf } from "./dialects/dialect.js";
 import type { Greeting, Link } from "./link.js";
 import { Liveness } from "./liveness.js";
-import type { Heartbeat, Incoming, Load } from "./messages.js";
+import type { Heartbeat, Incoming, Load, Printed } from "./messages.js";
 
 /** What a worker's link reports to, and asks before each heartbeat. */
 export interface LinkListener {
@@ -17,7 +18,7 @@ export interface LinkListener {
 }
 
 /** What a worker says of itself. The scheduler fixes it on joining. */
-export interface Terms extends Pick<Heartbeat, "queueSize" | "capabilities" | "managerId"> {
+export interface Terms extends Offer, Pick<Heartbeat, "queueSize" | "managerId"> {
   heartbeatMs: number;
 }
 
@@ -26,6 +27,10 @@ export const QUEUE_SIZE = 1_000_000;
 
 const FIRST_ECHO_TIMEOUT_MS = 30_000;
 const LEAVE_TIMEOUT_MS = 2000;
+/** With this much output unread, a heartbeat goes early, since its echo shows that the scheduler has read it. */
+const EARLY_BEAT_BYTES = 32 * 1024;
+/** A message of output counts as at least this much, so that many small ones cannot bury the scheduler either. */
+const MIN_OUTPUT_BYTES = 1024;
 
 /** One worker's link to the scheduler, from connecting through heartbeats to leaving. */
 export class SchedulerLink {
@@ -40,6 +45,10 @@ export class SchedulerLink {
   announcesScheme = false;
   readonly #link: Link;
   #heartbeats: NodeJS.Timeout | undefined;
+  #beatEarly: () => void = ignore;
+  #unreadOutputBytes = 0;
+  /** The part of that which went ahead of the last heartbeat. */
+  #outputBytesBeforeBeat = 0;
   #lastCpu = { at: performance.now(), usage: process.cpuUsage() };
 
   /** Connects without joining: no task is assigned until `join`. */
@@ -72,6 +81,11 @@ export class SchedulerLink {
     return this.#link.peer;
   }
 
+  /** Output that the scheduler has yet to pass on. Neither transport would tell, since each reads all that comes. */
+  get unreadOutputBytes(): number {
+    return this.#unreadOutputBytes;
+  }
+
   /** Resolves with the address of the object storage, if one is announced. Tasks may arrive before that. */
   async join(listener: LinkListener, terms: Terms, signal: AbortSignal): Promise<Address | undefined> {
     const joined = deferred<Address | undefined>();
@@ -81,15 +95,22 @@ export class SchedulerLink {
       const message = decode(frame, this.dialect);
       if (message.type === "echo") {
         liveness.onEcho(performance.now());
+        this.#unreadOutputBytes -= this.#outputBytesBeforeBeat;
+        this.#outputBytesBeforeBeat = 0;
+        this.#beatEarly();
         this.announcesScheme = message.hasScheme ?? false;
         joined.resolve(message.storage);
       } else if (message.type === "objects") this.onObjects(message.contents);
       else listener.onMessage(message);
     };
     void this.ended.then(joined.reject);
-    const beat = (): void => this.#beat(listener, terms, liveness);
-    this.#heartbeats = setInterval(beat, terms.heartbeatMs).unref();
-    beat();
+    this.#beatEarly = () => {
+      if (this.#unreadOutputBytes >= EARLY_BEAT_BYTES && liveness.startBeat(performance.now()))
+        this.#beat(listener, terms, liveness);
+    };
+    const tick = (): void => this.#tick(listener, terms, liveness);
+    this.#heartbeats = setInterval(tick, terms.heartbeatMs).unref();
+    tick();
     return waitFor(joined.promise, "an echo", { signal, timeoutMs: FIRST_ECHO_TIMEOUT_MS }).catch(
       (cause: unknown) => {
         if (hasCode(cause, "ABORTED")) throw cause;
@@ -111,11 +132,20 @@ export class SchedulerLink {
     this.#link.send(...messages);
   }
 
+  sendOutput(taskId: Uint8Array, printed: Printed): void {
+    for (const message of this.dialect.output(taskId, printed)) {
+      this.#unreadOutputBytes += Math.max(message.length, MIN_OUTPUT_BYTES);
+      this.send(message);
+    }
+    this.#beatEarly();
+  }
+
   /** The scheduler gives every unanswered task to another worker at once. False if it may not have heard. */
   async leave(worker = this.identity, timeoutMs = LEAVE_TIMEOUT_MS): Promise<boolean> {
     const link = this.#link;
     // A later heartbeat would register this worker again.
     clearInterval(this.#heartbeats);
+    this.#beatEarly = ignore;
     link.onFrame = ignore;
     link.send(this.dialect.leave(worker));
     if (link.close) return link.close();
@@ -128,17 +158,23 @@ export class SchedulerLink {
     this.#link.destroy();
   }
 
-  #beat(listener: LinkListener, { heartbeatMs: _, ...terms }: Terms, liveness: Liveness): void {
+  #tick(listener: LinkListener, terms: Terms, liveness: Liveness): void {
     const verdict = liveness.onTick(performance.now(), this.#link.bytesReceived);
     if (verdict.type === "paused")
       this.#link.destroy(new Error(`this process was paused for ${Math.round(verdict.forMs / 1000)} s`));
     if (verdict.type === "silent")
       this.#link.destroy(new Error(`it has been silent for ${verdict.forMs / 1000} s`));
-    if (verdict.type !== "beat") return;
+    if (verdict.type === "beat") this.#beat(listener, terms, liveness);
+  }
+
+  #beat(listener: LinkListener, terms: Terms, liveness: Liveness): void {
+    this.#outputBytesBeforeBeat = this.#unreadOutputBytes;
     this.send(
       this.dialect.heartbeat({
         ...listener.load(),
-        ...terms,
+        queueSize: terms.queueSize,
+        managerId: terms.managerId,
+        capabilities: advertised(terms),
         ...(listener.speaksForProcess() ? this.#usage() : { cpuPercent: 0, residentBytes: 0 }),
         latencyMicroseconds: liveness.latencyMs * 1000,
         freeBytes: freemem(),

@@ -1,12 +1,13 @@
 import { messageOf, type SoamError } from "../errors.js";
 import type { Log } from "../support/log.js";
-import { deferred, ignore } from "../support/waits.js";
+import { deferred, ignore, waitFor } from "../support/waits.js";
 import type { Address } from "./address.js";
 import { Assignments } from "./assignments.js";
 import type { Dialect } from "./dialects/dialect.js";
-import { newSiblingIdentity } from "./identity.js";
-import type { Cancel, CancelAnswer, Incoming, Load, Result } from "./messages.js";
+import { keyOf, newSiblingIdentity } from "./identity.js";
+import type { Cancel, CancelAnswer, Incoming, Load, Printed, Result } from "./messages.js";
 import type { LinkListener, SchedulerLink, Terms } from "./scheduler.js";
+import { TaskCapabilities } from "./task-capabilities.js";
 import { sharesFor, WorkerCount } from "./worker-count.js";
 
 /** What runs the tasks of a `WorkerGroup`. */
@@ -21,6 +22,8 @@ export interface Member {
 export interface GroupSettings {
   /** The queue size is that of all the workers together. */
   terms: Terms;
+  /** The scheduler's monitor port. The default is Scaler's own. */
+  monitor?: Address | undefined;
   /** The most slots that the member can ever have, if that is known. */
   maxSlots: number | undefined;
   /** While this holds, idle workers leave, so that they draw no more tasks. */
@@ -36,7 +39,7 @@ const IDLE_LEAVE_TIMEOUT_MS = 30_000;
 /** A client's order to shut down may reach one worker just after another has lost its link. */
 const LAST_MESSAGES_MS = 100;
 
-const keyOf = (taskId: Uint8Array): string => Buffer.from(taskId).toString("latin1");
+const MAX_UNREAD_OUTPUT_BYTES = 4 * 2 ** 20;
 
 /** The workers that a bridge appears as, each with its own link to the scheduler. If one link fails, all leave. */
 export class WorkerGroup {
@@ -47,6 +50,7 @@ export class WorkerGroup {
   readonly #workerTerms: Terms;
   readonly #maxWorkers: number;
   readonly #count: WorkerCount;
+  readonly #capabilities: TaskCapabilities;
   readonly #assignments = new Assignments<SchedulerLink>();
   readonly #ended = deferred<SoamError>();
   readonly #left = new AbortController();
@@ -60,7 +64,7 @@ export class WorkerGroup {
 
   /** `first` is connected, and has not joined. */
   constructor(first: SchedulerLink, member: Member, settings: GroupSettings) {
-    const { terms, maxSlots } = settings;
+    const { terms, maxSlots, monitor, log } = settings;
     this.dialect = first.dialect;
     this.#first = first;
     this.#member = member;
@@ -69,6 +73,7 @@ export class WorkerGroup {
     this.#workerTerms = { ...terms, queueSize: shares.queueSize };
     this.#maxWorkers = shares.maxWorkers;
     this.#count = new WorkerCount(shares);
+    this.#capabilities = new TaskCapabilities(first, monitor, log, this.#left.signal);
   }
 
   /** Resolves with why a link ended. */
@@ -76,8 +81,15 @@ export class WorkerGroup {
     return this.#ended.promise;
   }
 
+  /** While this holds, the scheduler is behind with the output that it has been sent, and more should wait. */
+  get isCongested(): boolean {
+    const unread = this.#assignments.workers.reduce((sum, worker) => sum + worker.unreadOutputBytes, 0);
+    return unread > MAX_UNREAD_OUTPUT_BYTES;
+  }
+
   /** Joins as one worker. Resolves with the address of the storage, if one is announced. Tasks may come first. */
-  join(signal: AbortSignal): Promise<Address | undefined> {
+  async join(signal: AbortSignal): Promise<Address | undefined> {
+    await waitFor(this.#capabilities.listen(), "the monitor", { signal });
     return this.#join(this.#first, signal);
   }
 
@@ -90,6 +102,14 @@ export class WorkerGroup {
   /** For messages that concern no task. */
   send(...messages: Uint8Array[]): void {
     this.#assignments.oldestWorker?.send(...messages);
+  }
+
+  /**
+   * Sends what a running task has printed, on the link that its answer will take. Call it before `answer` or
+   * `answerCancel`: after either, the scheduler has forgotten the task's client, so nothing is sent.
+   */
+  sendOutput(taskId: Uint8Array, printed: Printed): void {
+    this.#assignments.workerOf(keyOf(taskId))?.sendOutput(taskId, printed);
   }
 
   /** `objectCreated` tells of the result's object. It must arrive first, so it takes the same link. */
@@ -149,20 +169,23 @@ export class WorkerGroup {
   #onMessage(message: Incoming, worker: SchedulerLink): void {
     if (message.type === "task") {
       message.receivedAt = this.#assignments.assign(keyOf(message.task.id), worker, Date.now());
+      this.#capabilities.complete(message.task, () => this.#member.onMessage(message, this));
+      if (this.#timer) void this.#grow();
     } else if (message.type === "cancel") {
       const holder = this.#assignments.workerOf(keyOf(message.taskId)) ?? worker;
       // A move that is asked for twice, of a task that has moved already.
       if (!message.force && holder !== worker) return;
       this.#askedWorkers.set(message, worker);
-    }
-    this.#member.onMessage(message, this);
-    if (message.type === "task" && this.#timer) void this.#grow();
+      if (this.#capabilities.drop(message.taskId)) this.answerCancel(message, "canceled", ignore);
+      else this.#member.onMessage(message, this);
+    } else this.#member.onMessage(message, this);
   }
 
   #tick(): Promise<unknown> {
     const assignments = this.#assignments;
     const now = performance.now();
     for (const onGone of assignments.takeGone(now)) onGone();
+    this.#capabilities.onTick(now);
     this.#count.onTick(this.#member.slots, assignments, now);
     const surplus = assignments.workerCount - this.#wanted();
     if (surplus > 0) {

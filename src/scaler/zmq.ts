@@ -106,9 +106,18 @@ export async function subscribe(address: Address, wait: WaitOptions): Promise<Su
     for await (const [frame = Buffer.alloc(0)] of socket) subscription.onFrame(frame);
   };
   socket.events.on("disconnect", () => subscription.destroy());
+  const connected = deferred();
+  socket.events.on("handshake", () => connected.resolve());
+  void ended.promise.then(() => connected.reject(closedByPeer()));
   socket.subscribe();
   socket.connect(formatAddress(reached));
   read().catch(subscription.destroy);
+  await waitFor(connected.promise, `a greeting from ${formatAddress(address)}`, wait).catch(
+    (error: Error) => {
+      subscription.destroy(error);
+      throw error;
+    },
+  );
   return subscription;
 }
 

@@ -104,12 +104,12 @@ it("joins under scaling=no, from Scaler's own TOML file, and -1 is no limit", as
     "cluster.toml",
     `[scheduler]\nbind_address = "${scaler.address}"\n[[worker_manager]]\ntype = "baremetal_native"\nmax_task_concurrency = 1\n
     [[worker_manager]]\ntype = "symphony"\nscheduler_address = "${scaler.address}"\nworker_manager_id = "wm"\nservice-name = "Overridden"
-    max_task_concurrency = -1\nper_worker_capabilities = "gpu=2"\nlogging_paths = ["/dev/stdout"]\nlogging_level = "INFO"
+    max_task_concurrency = -1\nper_worker_capabilities = "disk=2"\nlogging_paths = ["/dev/stdout"]\nlogging_level = "INFO"
     scale_down_cooldown_seconds = 0.0\nio_threads = 2\nhard_processor_suspend = false\nservise_name = "x"\n`,
   );
   const manager = await startManager("symphony", "-c", file, "-sn", "Risk", "-tts", "0");
   const program = scaler.client(
-    'show(client.submit_verbose(abs, (-1,), {}, capabilities={"gpu": 1}).result())',
+    'show(client.submit_verbose(abs, (-1,), {}, capabilities={"disk": 1}).result())',
   );
   expect(await program.shown()).toEqual([1]);
   const records = logRecords((await manager.stop()).stdout);
@@ -131,14 +131,13 @@ it("finishes a running task before it stands by, and carries on if it is wanted 
   const scaler = await startScaler("newest", { flags });
   const gate = await openGate();
   const program = scaler.client(`
-    asking = lambda name, *call: client.submit_verbose(call[0], call[1:], {}, capabilities={name: 1})
-    unwanted = asking("gpu", held, ${gate.port}, "kept")
+    unwanted = client.submit_verbose(held, (${gate.port}, "kept"), {}, capabilities={"seat": 1})
     say_submitted(client)
     input()
-    show(asking("disk", abs, -1).result())
+    show(client.submit_verbose(abs, (-1,), {}, capabilities={"disk": 1, "cores": 1}).result())
     show(unwanted.result())`);
   await program.printed(/submitted/);
-  const manager = await startManager(scaler.address, ...QUICKLY, "-pwc", "gpu=2,disk=1", "-sdc", "0.5");
+  const manager = await startManager(scaler.address, ...QUICKLY, "-pwc", "seat=2,disk=1", "-sdc", "0.5");
   const [running] = await Promise.all([gate.next(), manager.printed(/finishes its tasks and stands by/)]);
   program.proceed();
   await manager.printed(/wants a worker again.*finishes its tasks and stands by/s);

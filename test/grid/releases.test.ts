@@ -96,12 +96,12 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
     const { client, scaler, gate } = await startCluster(
       grid,
       release,
-      ["-n", "1", "--capabilities", "linux, gpu=4"],
+      ["-n", "1", "--capabilities", "linux, disk=4"],
       { flags },
     );
     const asking = `
       elsewhere = client.submit_verbose(abs, (0,), {}, capabilities={"fpga": 1})
-      show(client.submit_verbose(sum, (range(3_000_000),), {}, capabilities={"gpu": 1}).result() > 0)`;
+      show(client.submit_verbose(sum, (range(3_000_000),), {}, capabilities={"disk": 1, "cores": 1}).result() > 0)`;
     const program =
       client(`${isCapable ? asking : "\n      show(client.submit(sum, range(3_000_000)).result() > 0)"}
       futures = [client.submit(held, ${gate.port}, 0), client.submit(abs, 0), client.submit(abs, 0)]

@@ -49,7 +49,8 @@ export async function openProxy(address) {
       .on("data", (chunk) => (state.lose ? state.lose(chunk) : far.write(chunk)))
       .on("end", () => far.end());
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  // A bridge also tries the port two above its scheduler's.
+  await once(server.listen(await freePort(), "127.0.0.1"), "listening");
   const cut = () => {
     Object.assign(state, { up: false, lose: undefined });
     for (const socket of sockets) socket.destroy();

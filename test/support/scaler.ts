@@ -126,7 +126,8 @@ export async function startScaler(
   const storage = has(release, "storage")
     ? await serve("scaler_object_storage_server", await freePort())
     : undefined;
-  const monitor = `tcp://127.0.0.1:${await freePort()}`;
+  const schedulerPort = port ?? (await freePort());
+  const monitor = `tcp://127.0.0.1:${schedulerPort + 2}`;
   // So long that only a worker's own leaving can free its tasks within a test.
   const options = [
     ...(storage ? ["-osa", storage.address] : []),
@@ -136,7 +137,7 @@ export async function startScaler(
     "3600",
     ...flags,
   ];
-  const scheduler = await serve("scaler_scheduler", port ?? (await freePort()), ...options);
+  const scheduler = await serve("scaler_scheduler", schedulerPort, ...options);
 
   /** Runs Python with `client` connected. `shown` resolves with all that it passed to `show`. */
   const client = (body, { setup = "", options = "" } = {}) => {

@@ -2,11 +2,11 @@ import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
 import { pickledError } from "../../src/protocol/pickle-format.js";
 import { formatAddress, parseAddress } from "../../src/scaler/address.js";
+import { advertised, targetFor } from "../../src/scaler/capabilities.js";
 import { decode } from "../../src/scaler/dialects/dialect.js";
 import { SCALER_1_9 } from "../../src/scaler/dialects/scaler-1.9.js";
 import { SCALER_1_12 } from "../../src/scaler/dialects/scaler-1.12.js";
 import { SCALER_2_7 } from "../../src/scaler/dialects/scaler-2.7.js";
-import { targetFor } from "../../src/scaler/manager.js";
 import { storageReader } from "../../src/scaler/storage.js";
 import { parseYmq } from "../../src/scaler/ymq.js";
 import { parseZmtp } from "../../src/scaler/zmq.js";
@@ -53,7 +53,7 @@ print(json.dumps(${body}))`;
 
   beforeAll(async () => {
     const encoded = await python(`[serialize(each).hex() for each in [
-      Task(taskId=b"t" * 16, source=b"Client|a", metadata=TaskFlags(priority=258, stream_output=True).serialize(), funcObjectId=b"f" * 32, capabilities=[], functionArgs=[
+      Task(taskId=b"t" * 16, source=b"Client|a", metadata=TaskFlags(priority=258, stream_output=True).serialize(), funcObjectId=b"f" * 32, capabilities=[TaskCapability(name="cores", value=4), TaskCapability(name="é", value=-1)], functionArgs=[
         Task.Argument(type=Task.Argument.ArgumentType.objectID, data=n.to_bytes(32, "big")) for n in range(700)]),
       TaskCancel(taskId=b"t" * 16, flags=TaskCancel.TaskCancelFlags(force=True)),
       TaskCancel(taskId=b"t" * 16),
@@ -82,6 +82,10 @@ print(json.dumps(${body}))`;
           argumentIds: ids,
           priority: 258,
           streamOutput: true,
+          capabilities: [
+            { name: "cores", value: 4 },
+            { name: "é", value: -1 },
+          ],
         },
       },
       { type: "cancel", taskId, force: true },
@@ -187,7 +191,7 @@ for each in [
 
   it("reads a priority, both kinds of cancel, and objects in chunks", () => {
     expect(frames.map((frame) => decode(frame, SCALER_1_9))).toMatchObject([
-      { task: { priority: 258, streamOutput: false } },
+      { task: { priority: 258, streamOutput: false, capabilities: [] } },
       { type: "cancel", force: true },
       { type: "cancel", force: false },
       { contents: [[Buffer.from("one"), Buffer.from("two")], []] },
@@ -211,9 +215,25 @@ for each in [
 it("adds up the targets whose capabilities a manager has, to the value", () => {
   const wanted = (workers, ...values) => ({
     workers,
-    capabilities: values.map((value) => ({ name: "gpu", value })),
+    capabilities: values.map((value) => ({ name: "disk", value })),
   });
   expect(targetFor([wanted(1), wanted(10, 4), wanted(100, 2)], wanted(0, 4).capabilities)).toBe(11);
+});
+
+it("offers cores, and a GPU if told to, in any amount, beside the user's own capabilities", () => {
+  const own = [{ name: "gpu", value: 2 }];
+  const cores = { name: "cores", value: -1 };
+  const offers = [
+    { capabilities: [] },
+    { capabilities: [], offersGpus: true },
+    { capabilities: own, offersGpus: true },
+  ].map(advertised);
+  expect(offers).toEqual([[cores], [cores, { name: "gpu", value: -1 }], [...own, cores]]);
+  const targets = [
+    { workers: 1, capabilities: [{ name: "cores", value: 4 }] },
+    { workers: 10, capabilities: [{ name: "gpu", value: 1 }] },
+  ];
+  expect(offers.map((offer) => targetFor(targets, offer))).toEqual([1, 11, 11]);
 });
 
 it("reads ZeroMQ's greeting, and refuses a damaged one with an error of its own", () => {

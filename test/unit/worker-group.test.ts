@@ -2,8 +2,10 @@
 import fc from "fast-check";
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { Assignments, RETURN_MS } from "../../src/scaler/assignments.js";
-import { SCALER_1_12 } from "../../src/scaler/dialects/scaler-1.12.js";
+import { SCALER_1_12, Tag } from "../../src/scaler/dialects/scaler-1.12.js";
+import { encode, uint16 } from "../../src/scaler/dialects/structs.js";
 import { bridgeOf, newWorkerIdentity } from "../../src/scaler/identity.js";
+import { NEWS_TIMEOUT_MS } from "../../src/scaler/task-capabilities.js";
 import {
   KEEP_MS,
   MAX_WORKERS,
@@ -13,6 +15,9 @@ import {
 } from "../../src/scaler/worker-count.js";
 import { WorkerGroup } from "../../src/scaler/worker-group.js";
 import { deferred } from "../../src/support/waits.js";
+
+const monitor = vi.hoisted(() => ({ open: undefined }));
+vi.mock("../../src/scaler/monitor.js", () => ({ openMonitor: (endpoint) => monitor.open(endpoint) }));
 
 describe("the queue size", () => {
   it.each([
@@ -113,29 +118,37 @@ describe("a group", () => {
   beforeEach(() => void vi.useFakeTimers());
   afterEach(() => void vi.useRealTimers());
 
-  async function joined(slots, dialectChanges = {}) {
+  async function joined(slots, dialectChanges = {}, hasMonitor = true) {
     const dialect = {
       statesTerms: true,
       allowsSeveralWorkers: true,
+      read: SCALER_1_12.read,
       result: ({ taskId }) => [`result ${taskId}`],
       cancelAnswer: ({ taskId }, answer) => [`${answer} ${taskId}`],
       ...dialectChanges,
     };
     const world = { links: [], warnings: [], gone: [], received: [], answer: "canceled", refuses: false };
+    const news = { ended: deferred().promise, destroy: vi.fn() };
+    monitor.open = async () => (hasMonitor ? news : Promise.reject(new Error("ECONNREFUSED")));
+    const tasks = [];
     const open = (identity) => {
       const ended = deferred();
       const link = {
         identity,
         dialect,
+        endpoint: { address: { scheme: "tcp", host: "made-up", port: 10 } },
         sent: [],
         confirms: true,
         hasLeft: false,
         ended: ended.promise,
         destroy: () => ended.resolve(new Error("cut")),
         send: (...frames) => link.sent.push(...frames),
+        unreadOutputBytes: 0,
+        sendOutput: (taskId, text) => link.sent.push(`${text} ${taskId}`),
         join: async (listener) => void Object.assign(link, { listener }),
         openSibling: async (other) => (world.refuses ? Promise.reject(new Error("EMFILE")) : open(other)),
-        give: (id) => link.listener.onMessage({ type: "task", task: { id: Buffer.from(id) } }),
+        give: (id, capabilities = []) =>
+          link.listener.onMessage({ type: "task", task: { id: Buffer.from(id), capabilities } }),
         ask: (id, force) => link.listener.onMessage({ type: "cancel", taskId: Buffer.from(id), force }),
         async leave() {
           link.hasLeft = true;
@@ -149,6 +162,8 @@ describe("a group", () => {
     const member = {
       slots,
       onMessage(message, from) {
+        if (message.type === "task")
+          tasks.push(`${message.task.id}:${message.task.capabilities.map(({ name }) => name)}`);
         if (message.type === "task") world.received.push(message.receivedAt);
         else from.answerCancel(message, world.answer, () => world.gone.push(String(message.taskId)));
       },
@@ -159,7 +174,13 @@ describe("a group", () => {
     void group.ended.then((error) => Object.assign(world, { failure: error.message }));
     await group.join();
     await group.followSlots();
-    return Object.assign(world, { group, member, present: () => world.links.map((link) => !link.hasLeft) });
+    return Object.assign(world, {
+      group,
+      member,
+      news,
+      tasks,
+      present: () => world.links.map((link) => !link.hasLeft),
+    });
   }
 
   it("has identities that differ, and that name one bridge", async () => {
@@ -179,6 +200,60 @@ describe("a group", () => {
     group.answer({ taskId: Buffer.from("a") }, "object");
     links[1].ask("b", true);
     expect([links[0].sent, links[1].sent, gone]).toEqual([[], ["object", "result a", "canceled b"], ["b"]]);
+  });
+
+  it("sends output through the worker that has the task, until it is answered or cancelled", async () => {
+    const { group, links } = await joined(2);
+    const print = () => [..."ab"].map((id) => group.sendOutput(Buffer.from(id), "output"));
+    for (const id of "ab") links[1].give(id);
+    print();
+    group.answer({ taskId: Buffer.from("a") }, "object");
+    links[1].ask("b", true);
+    print();
+    expect(links.map(({ sent }) => sent)).toEqual([
+      [],
+      ["output a", "output b", "object", "result a", "canceled b"],
+    ]);
+  });
+
+  it("is congested by the unread output of all its workers together", async () => {
+    const { group, links } = await joined(2);
+    links[0].unreadOutputBytes = 3 * 2 ** 20;
+    expect(group.isCongested).toBe(false);
+    links[1].unreadOutputBytes = 3 * 2 ** 20;
+    expect(group.isCongested).toBe(true);
+  });
+
+  const BLANK = [{ name: "", value: 0 }];
+  const running = (id, name) =>
+    encode(Tag.taskState, {
+      data: uint16(1),
+      pointers: [Buffer.from(id), null, null, { structs: [{ pointers: [name] }] }],
+    });
+
+  it("learns blank capabilities from the monitor, whichever comes first, and holds up no other task", async () => {
+    const { group, links, news, tasks, warnings } = await joined(1);
+    news.onFrame(running("a", "cores"));
+    for (const id of "abc") links[0].give(id, BLANK);
+    links[0].give("d");
+    links[0].ask("c", true);
+    for (const id of "bc") news.onFrame(running(id, "gpu"));
+    expect([tasks, links[0].sent, warnings]).toEqual([["a:cores", "d:", "b:gpu"], ["canceled c"], []]);
+    await group.leave();
+    expect(news.destroy).toHaveBeenCalled();
+  });
+
+  it.each([
+    [true, NEWS_TIMEOUT_MS + 100, "did not tell"],
+    [false, 0, "ECONNREFUSED"],
+  ])("runs tasks whose capabilities it cannot learn, and warns once (monitor: %s)", async (has, ms, why) => {
+    const { links, tasks, warnings } = await joined(1, {}, has);
+    for (const id of "ab") links[0].give(id, BLANK);
+    await vi.advanceTimersByTimeAsync(ms);
+    expect([tasks, warnings]).toEqual([
+      ["a:", "b:"],
+      [expect.stringMatching(`made-up:12 .*${why}.*--monitor-address`)],
+    ]);
   });
 
   it("hides a move between its own workers, and reports one to another worker", async () => {

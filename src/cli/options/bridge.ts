@@ -46,6 +46,7 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   sessionTag?: string;
   sessionPriority?: number;
   objectStorageAddress?: Address;
+  monitorAddress?: Address;
   workerSchedulerAddress?: Address;
   workerObjectStorageAddress?: Address;
   tlsCa?: string;
@@ -168,6 +169,11 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     .option(
       "--object-storage-address <address>",
       "use this instead of the one that the scheduler gives",
+      address,
+    )
+    .option(
+      "--monitor-address <address>",
+      "the scheduler's, which tells what each task needs (default: its port plus 2)",
       address,
     )
     .option(

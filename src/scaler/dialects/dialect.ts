@@ -1,6 +1,14 @@
 import { messageOf, SoamError } from "../../errors.js";
 import { StructReader } from "../capnp.js";
-import type { Cancel, CancelAnswer, Heartbeat, Incoming, ManagerHeartbeat, Result } from "../messages.js";
+import type {
+  Cancel,
+  CancelAnswer,
+  Heartbeat,
+  Incoming,
+  ManagerHeartbeat,
+  Printed,
+  Result,
+} from "../messages.js";
 
 /** All that differs between Scaler's releases, above the transport. Each method gives whole messages. */
 export interface Dialect {
@@ -21,6 +29,8 @@ export interface Dialect {
   objectInstructionTag: number;
   read(tag: number, body: StructReader): Incoming;
   heartbeat(beat: Heartbeat): Buffer;
+  /** Gives nothing where clients cannot ask for output. */
+  output(taskId: Uint8Array, printed: Printed): Buffer[];
   result(result: Result): Buffer[];
   cancelAnswer(cancel: Cancel, answer: CancelAnswer): Buffer[];
   leave(identity: string): Buffer;

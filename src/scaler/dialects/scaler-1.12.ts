@@ -1,7 +1,7 @@
 // opengris-scaler until it renumbered its messages. Fields were only ever appended in that time, and a reader
 // skips those that it does not know, so one layout of each message suits all of its releases.
 import type { StructList, StructReader } from "../capnp.js";
-import type { CancelAnswer, Capabilities, Incoming, ManagerHeartbeat } from "../messages.js";
+import type { CancelAnswer, Capabilities, Incoming, ManagerHeartbeat, Printed } from "../messages.js";
 import type { Dialect } from "./dialect.js";
 import {
   disconnectRequest,
@@ -11,6 +11,7 @@ import {
   objectCreation,
   processors,
   randomTag,
+  readCapabilities,
   readClientDisconnect,
   readObjectInstruction,
   readTask,
@@ -34,11 +35,15 @@ export const Tag = {
   echo: 10,
   disconnectRequest: 11,
   disconnectResponse: 12,
+  taskState: 18,
   clientDisconnect: 20,
   managerHeartbeat: 25,
   managerEcho: 26,
   managerCommand: 27,
 } as const;
+
+/** Success, the kinds of failure, and the kinds of cancellation. */
+const ENDED_STATES = [4, 5, 6, 7, 8];
 
 const CANCEL_ANSWERS: Record<CancelAnswer, number> = { canceled: 0, failed: 1, notFound: 2 };
 
@@ -55,7 +60,7 @@ function readManagerCommand(body: StructReader): Incoming {
   if (body.hasData) return { type: "managerOrder" };
   const targets = body.structs(0).map((request) => ({
     workers: request.uint32(0),
-    capabilities: request.structs(0).map((each) => ({ name: each.text(0), value: each.int64(0) })),
+    capabilities: readCapabilities(request, 0),
   }));
   return { type: "targets", targets };
 }
@@ -64,6 +69,21 @@ export function managerHeartbeat(tag: number, { id, maxWorkers, capabilities }: 
   const data = Buffer.alloc(8);
   data.writeUInt32LE(maxWorkers);
   return encode(tag, { data, pointers: [capabilityList(capabilities), Buffer.from(id)] });
+}
+
+/** Neighbours on one stream share a message, since the scheduler spends far more on a message than on its length. */
+function output(taskId: Uint8Array, printed: Printed): Buffer[] {
+  const messages: Buffer[] = [];
+  let pending = "";
+  for (const [index, [stream, text]] of printed.entries()) {
+    pending += text;
+    if (!pending || printed[index + 1]?.[0] === stream) continue;
+    messages.push(
+      encode(Tag.log, { data: uint16(stream === "stdout" ? 0 : 1), pointers: [taskId, pending] }),
+    );
+    pending = "";
+  }
+  return messages;
 }
 
 const leave = (identity?: string): Buffer => encode(Tag.disconnectRequest, disconnectRequest(identity));
@@ -96,6 +116,15 @@ export const SCALER_1_12: Dialect = {
       }
       case Tag.disconnectResponse:
         return { type: "probed" };
+      case Tag.taskState: {
+        const hasEnded = ENDED_STATES.includes(body.uint16(0));
+        return {
+          type: "taskState",
+          taskId: body.bytes(0),
+          hasEnded,
+          capabilities: readCapabilities(body, 3),
+        };
+      }
       case Tag.clientDisconnect:
         return readClientDisconnect(body);
       case Tag.managerEcho:
@@ -118,12 +147,8 @@ export const SCALER_1_12: Dialect = {
     return encode(Tag.heartbeat, { data, pointers: [resource(beat), ...lists, manager, beat.hostname] });
   },
 
-  result: (result) => [
-    ...result.printed.map(([stream, text]) =>
-      encode(Tag.log, { data: uint16(stream === "stdout" ? 0 : 1), pointers: [result.taskId, text] }),
-    ),
-    encode(Tag.result, taskResult(result)),
-  ],
+  output,
+  result: (result) => [...output(result.taskId, result.printed), encode(Tag.result, taskResult(result))],
 
   cancelAnswer: ({ taskId }, answer) => [
     encode(Tag.cancelConfirm, { data: uint16(CANCEL_ANSWERS[answer]), pointers: [taskId] }),

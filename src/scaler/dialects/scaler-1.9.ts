@@ -83,6 +83,7 @@ export const SCALER_1_9: Dialect = {
     return encode(Tag.heartbeat, { data, pointers: [resource(beat), processors(beat)] });
   },
 
+  output: () => [],
   result: (result) => [encode(Tag.result, taskResult(result))],
 
   // Any answer to a move takes the task from whichever worker has it by then, so a refusal is silence.

@@ -2,12 +2,14 @@
 import { createHash, randomBytes } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { type Struct, type StructList, type StructReader, writeMessage } from "../capnp.js";
-import type { Heartbeat, Incoming, Processor, Result } from "../messages.js";
+import type { Capabilities, Heartbeat, Incoming, Processor, Result } from "../messages.js";
 
 const CREATE_OBJECTS = 0;
 const DELETE_OBJECTS = 1;
 const SHUTDOWN = 1;
 const PLAIN_OBJECT = Uint16Array.of(1);
+/** Shared, since a million tasks may be queued. */
+const NO_CAPABILITIES: Capabilities = [];
 const RESULT_NAME = Buffer.from("result");
 
 const digests = new LRUCache<string, Buffer>({ max: 1000 });
@@ -47,6 +49,12 @@ export function firstBytes(struct: StructReader): Buffer {
   return struct.bytes(0);
 }
 
+export function readCapabilities(body: StructReader, pointer: number): Capabilities {
+  const structs = body.structs(pointer);
+  if (structs.length === 0) return NO_CAPABILITIES;
+  return structs.map((each) => ({ name: each.text(0), value: each.int64(0) }));
+}
+
 export function readTask(body: StructReader): Incoming {
   // Profiling, priority and, in later releases, stream_output. A task must be answered even without them.
   const flags = body.bytes(2);
@@ -57,6 +65,7 @@ export function readTask(body: StructReader): Incoming {
     argumentIds: body.structs(4).map(firstBytes),
     priority: flags.length < 5 ? 0 : flags.readInt32BE(1),
     streamOutput: Boolean(flags[5]),
+    capabilities: readCapabilities(body, 5),
   };
   return { type: "task", task };
 }
