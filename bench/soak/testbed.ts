@@ -57,7 +57,7 @@ export class Testbed {
   }
 
   async start(ledger: Ledger): Promise<void> {
-    const [[scheduler, storage]] = await Promise.all([this.#startScaler(), this.#deploy()]);
+    const [[scheduler, storage, monitor]] = await Promise.all([this.#startScaler(), this.#deploy()]);
     this.links = {
       scheduler: await LoopbackProxy.open(scheduler, (connection) =>
         tapOf((event, id) => ledger.onBridgeLink(connection, event, id), this.fail),
@@ -69,6 +69,7 @@ export class Testbed {
     };
     const args = [CLI, "cluster", this.links.scheduler.address, APPLICATION, "--heartbeat-interval", "1"];
     args.push("--object-storage-address", this.links.storage.address);
+    args.push("--monitor-address", addressOf(monitor));
     args.push("--task-log", join(this.processes.folder, "tasks.jsonl"));
     this.bridge = new Bridge(this.processes, args, this.signal, this.fail);
     this.bridge.start();
@@ -117,7 +118,7 @@ export class Testbed {
     await this.#cli("deploy", APPLICATION, "--python", scalerProgram("python"), "--set", retries);
   }
 
-  async #startScaler(): Promise<[scheduler: number, storage: number]> {
+  async #startScaler(): Promise<[scheduler: number, storage: number, monitor: number]> {
     const storage = await freePort();
     this.keep("storage", [scalerProgram("scaler_object_storage_server"), addressOf(storage)]);
     await this.until(() => isListening(storage));
@@ -127,7 +128,7 @@ export class Testbed {
       ...["-ma", addressOf(monitor), "--worker-timeout-seconds", String(WORKER_TIMEOUT_SECONDS)],
     ]);
     await this.until(() => isListening(scheduler));
-    return [scheduler, storage];
+    return [scheduler, storage, monitor];
   }
 
   #cli(...args: string[]): Promise<void> {
