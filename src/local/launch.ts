@@ -31,6 +31,8 @@ export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS
 
   const env: NodeJS.ProcessEnv = { PATH: "", SOAM_LOCAL_QUIRKS: gridEnv.SOAM_LOCAL_QUIRKS };
   for (const [name, value] of Object.entries(service.env)) env[name] = expand(value);
+  // Two grids on one machine have hosts of the same names.
+  env[HOST_ENV.ACCOUNT] ??= join(install.home, "accounts");
   if (hasQuirk("no-path")) delete env.PATH;
   if (hasQuirk("unexpanded-variables"))
     for (const [name, value] of Object.entries(service.env))

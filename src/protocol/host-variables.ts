@@ -27,6 +27,10 @@ export const HOST_VARIABLES = {
   TASK_TIMEOUT: { setBy: "deploy", meaning: "The limit on a call's time, in seconds." },
   TASKS_PER_INTERPRETER: { setBy: "deploy", meaning: "How many tasks a Python runs before it is replaced." },
 
+  ACCOUNT: {
+    setBy: "user",
+    meaning: "The folder in which a host's instances keep their account of cores and GPUs.",
+  },
   SETUP_SECONDS: { setBy: "user", meaning: "How long a set-up script may run before it is reported." },
 
   HOST: {
