@@ -1,4 +1,6 @@
 import type { Observer } from "../dispatch/events.js";
+import type { ListenAt } from "../dispatch/live-server.js";
+import { QuarantineStore } from "../dispatch/quarantine-store.js";
 import { SessionView } from "../dispatch/session-view.js";
 import { CLOSE_TIMEOUT_MS, HURRIED_CLOSE_MS, type RunnerSession } from "../dispatch/sessions.js";
 import { messageOf } from "../errors.js";
@@ -6,15 +8,16 @@ import { recordOf } from "../observe/record-of.js";
 import type { BridgeStatus } from "../observe/status.js";
 import { Tally } from "../observe/tally.js";
 import type { TaskLog } from "../observe/task-log.js";
-import type { Service } from "../profile/model.js";
-import { NO_USAGE } from "../protocol/envelope.js";
+import type { Profile, Service } from "../profile/model.js";
+import { ASSIGNS_GPUS, NO_USAGE, type Ready } from "../protocol/envelope.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
+import { GPU } from "../scaler/capabilities.js";
 import type { Connection } from "../soam/connection.js";
 import { count, QUIET } from "../support/log.js";
 import { ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { Commands } from "../symphony/commands.js";
 import type { Credentials } from "../symphony/credentials.js";
-import { lookUpApplication } from "./application.js";
+import { checkGpuGroup, lookUpApplication } from "./application.js";
 import { logEvents } from "./event-log.js";
 import { Health, troubleOf } from "./health.js";
 import { watchHosts } from "./host-watch.js";
@@ -22,6 +25,7 @@ import { Instances } from "./instances.js";
 import { findLimits, type LimitSettings, type Limits } from "./limits.js";
 import { Manager } from "./manager.js";
 import { Membership, type ScalerSettings } from "./membership.js";
+import { needsOf } from "./needs.js";
 import { ServiceTest, type ServiceTestSettings } from "./service-test.js";
 import { Worker } from "./worker.js";
 
@@ -30,6 +34,8 @@ export interface BridgeOptions extends ServiceTestSettings, ScalerSettings, Limi
   readCredentials(): Promise<Credentials>;
   shareInputs: boolean;
   budgetBytes: number;
+  live: ListenAt | false | undefined;
+  gpuGroup: string | undefined;
   /** Only for a manager: how long its target must stay at 0 before it stands by. */
   cooldownMs?: number | undefined;
   taskLog: TaskLog | undefined;
@@ -51,7 +57,9 @@ export class Bridge {
   readonly #instances = new Instances();
   readonly #test: ServiceTest;
   /** As the profile had it when the last session was made, if that could be read. */
-  #service: Service | undefined;
+  #found: { profile: Profile; service: Service | undefined } | undefined;
+  /** What the service said to the last test task. */
+  #tested: Ready | undefined;
   #membership: Membership | undefined;
 
   constructor(commands: Commands, options: BridgeOptions) {
@@ -76,10 +84,11 @@ export class Bridge {
   async run(): Promise<void> {
     const { terms, stop, log } = this.#options;
     const found = await lookUpApplication(this.#commands, this.#options);
-    this.#service = found?.service;
+    this.#found = found;
+    await checkGpuGroup(this.#commands, this.#options);
     const end = new AbortController();
     const startLogs = (): string | undefined =>
-      startLogPrefix(this.#commands.install, this.#service ?? found?.service);
+      startLogPrefix(this.#commands.install, this.#found?.service ?? found?.service);
     void watchHosts(startLogs, this.#tally.observe, log, end.signal);
     try {
       const limits = await findLimits(this.#commands, found?.profile.resourceGroups ?? [], this.#options);
@@ -97,7 +106,10 @@ export class Bridge {
 
   #newWorker({ first: limit, steers, ceiling }: Limits): Worker {
     const { application, nestedDepth, coresPerTask, shareInputs, budgetBytes, log } = this.#options;
-    const { objectTimeoutMs, stallTimeoutMs, readCredentials, taskLog } = this.#options;
+    const { objectTimeoutMs, stallTimeoutMs, readCredentials, taskLog, live, gpuGroup, session, terms } = this.#options;
+    const defaults = { cores: coresPerTask, gpus: 0 };
+    // A site that routes tasks to its own service by this name has its own way to share GPUs.
+    const isGpuNamed = terms.capabilities.some(({ name }) => name === GPU);
     const observe: Observer = (event) => {
       if (event.type === "health") this.#health.report({ grid: event.health });
       else if (event.type === "task-ended")
@@ -109,7 +121,12 @@ export class Bridge {
       steers,
       ceiling,
       nestedDepth,
-      needs: { cores: coresPerTask, gpus: 0 },
+      needsOf: (capabilities) => needsOf(capabilities, defaults, this.#assignsGpus || !isGpuNamed),
+      gpuGroup,
+      gpuGroupAdvice: "start the bridge with the --gpu-group whose hosts have more",
+      live,
+      quarantine: new QuarantineStore(this.#commands.install, application),
+      warn: (message) => log.warn(message),
       shareInputs,
       budgetBytes,
       inputTimeoutMs: objectTimeoutMs,
@@ -117,7 +134,7 @@ export class Bridge {
       readCredentials,
       createSession: (connection, wait) => this.#createSession(connection, wait),
       onCloseFailure: (error) => log.warn(messageOf(error)),
-      view: new SessionView(() => this.#freshCommands(), application, log),
+      view: new SessionView(() => this.#freshCommands(), { application, sessionType: session.type, gpuGroup }, log),
       tally: this.#tally,
       instances: this.#instances,
       observers: [logEvents(log, nestedDepth), observe],
@@ -128,19 +145,26 @@ export class Bridge {
   async #createSession(connection: Connection, { signal }: WaitOptions): Promise<RunnerSession> {
     // A deploy is one reason for a session to end.
     if (this.#health.state.grid.state !== "starting")
-      this.#service = (
-        await lookUpApplication(await this.#freshCommands(), { ...this.#options, log: QUIET })
-      )?.service;
-    const { testedOn, ...session } = await this.#test.run(connection, this.#service, signal);
+      this.#found = await lookUpApplication(await this.#freshCommands(), { ...this.#options, log: QUIET });
+    const { testedOn, ...session } = await this.#test.run(connection, this.#found?.service, signal);
+    this.#tested = testedOn;
     this.#instances.note(testedOn.host, testedOn.instance, NO_USAGE);
-    return session;
+    const type = this.#found?.profile.sessionTypes.find(({ name }) => name === session.options.type);
+    return { ...session, retryLimit: type?.taskRetryLimit };
+  }
+
+  get #assignsGpus(): boolean {
+    return this.#tested?.abilities?.includes(ASSIGNS_GPUS) ?? false;
   }
 
   async #serve(worker: Worker, end: AbortController): Promise<void> {
-    const { terms, cooldownMs = 0, stop, stopNow, log } = this.#options;
+    const { gpuGroup, cooldownMs = 0, stop, stopNow, log } = this.#options;
+    // Otherwise it would take, and fail, tasks that the scheduler keeps for other workers.
+    const offersGpus = this.#assignsGpus && (gpuGroup !== undefined || Boolean(this.#tested?.offers?.gpus));
+    const terms = { ...this.#options.terms, offersGpus };
     const { managerId: id } = terms;
     const manager = id ? new Manager({ ...terms, id, cooldownMs, log }, worker, this.#health) : undefined;
-    const membership = new Membership(this.#options, worker, this.#health, manager);
+    const membership = new Membership({ ...this.#options, terms }, worker, this.#health, manager);
     this.#membership = membership;
     const left = membership.keep(end.signal);
     try {

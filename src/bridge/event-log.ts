@@ -1,7 +1,12 @@
-import type { Observer } from "../dispatch/events.js";
+import { describeNeeds } from "../dispatch/core/fitting.js";
+import { type DispatchEvent, describeQuarantine, type Observer } from "../dispatch/events.js";
 import { messageOf } from "../errors.js";
 import { type Log, oncePerMinute } from "../support/log.js";
 import { isPasswordRefusal } from "../symphony/credentials.js";
+
+const SPARE_LEVELS = 32;
+
+type ParentsBlock = Extract<DispatchEvent, { type: "parents-block" }>;
 
 /** Puts the dispatcher's events into words, for the bridge's log. */
 export function logEvents(log: Log, nestedDepth: number): Observer {
@@ -20,6 +25,28 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
       case "host-failed":
         if (event.reason && isNews(`host ${event.host}`))
           log.warn({ host: event.host }, `A task must go elsewhere. ${event.reason}`);
+        break;
+      case "host-quarantined": {
+        const { entry } = event;
+        const level = entry.isOnTrial ? "info" : "warn";
+        log[level]({ host: entry.host }, describeQuarantine(entry, performance.now()));
+        break;
+      }
+      case "host-released":
+        log.info({ host: event.host }, `${event.host} is no longer in quarantine`);
+        break;
+      case "link-failed":
+        if (isNews("link"))
+          log.warn(
+            { host: event.host },
+            `${event.host} cannot open the live link (${event.reason}). Tasks still run, but a cancel is slower, output comes with the result, and parents keep their slots. Give a --live-address that hosts can reach, or --no-live.`,
+          );
+        break;
+      case "lane-shared":
+        if (isNews("shared"))
+          log.warn(
+            `Tasks that need ${describeNeeds(event.needs)} get no session of their own, so the grid reserves one slot for each. ${messageOf(event.error)}`,
+          );
         break;
       case "limit": {
         const { limit, slots, sample } = event;
@@ -51,16 +78,23 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
           );
         }
         break;
-      case "parents-block": {
-        const advice =
-          nestedDepth < event.depth
-            ? `--nested-depth ${event.depth}`
-            : "a --base-concurrency that the grid grants in full, as --nested-depth needs";
+      case "parents-block":
         if (isNews("nesting"))
           log.warn(
-            `Parent tasks hold every slot while a child task waits, so they may wait for ever. Start the bridge with ${advice}.`,
+            `Parent tasks hold every slot while a child task waits, and no live link lends it one, so they may wait for ever. ${nestingAdvice(event, nestedDepth)}`,
           );
-      }
     }
   };
+}
+
+/** A recursion shows its depth only by running, so the advice leaves room for many more levels than it has reached. */
+export function nestingAdvice({ depth, slots, limit }: ParentsBlock, nestedDepth: number): string {
+  const enough = Math.min(slots - 1, depth + SPARE_LEVELS);
+  if (enough < depth)
+    return `Without the link, this recursion needs at least ${depth + 1} slots, and the grid grants ${slots}. Use a larger grid, or see why there is no link: soam-bridge doctor APP`;
+  const fixed = slots < limit || nestedDepth > 0 ? ` --base-concurrency ${slots}` : "";
+  return (
+    `Start the bridge with --nested-depth ${enough}${fixed}, which finishes any recursion up to that depth. ` +
+    `If you know the deepest child's level, give that instead, to run more at once. It is at least ${depth}.`
+  );
 }

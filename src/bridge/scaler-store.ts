@@ -2,7 +2,7 @@ import type { FetchResult } from "../dispatch/core/stimuli.js";
 import type { Result, Task } from "../dispatch/core/task.js";
 import type { FetchOptions, Store } from "../dispatch/dispatcher.js";
 import { hasCode, SoamError } from "../errors.js";
-import { NO_USAGE, type ScalerCall } from "../protocol/envelope.js";
+import { NO_USAGE, type Printed, type ScalerCall } from "../protocol/envelope.js";
 import { pickledDeath, pickledError } from "../protocol/pickle-format.js";
 import type { Task as ScalerTask } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
@@ -92,6 +92,15 @@ export class ScalerStore implements Store<ScalerTask> {
     }
   }
 
+  /** Whether the scheduler has too much output yet to pass on. */
+  get isBehind(): boolean {
+    return this.#links.scheduler.isCongested;
+  }
+
+  output({ job }: Task<ScalerTask>, printed: Printed): void {
+    this.#links.scheduler.sendOutput(job.id, printed);
+  }
+
   /** Call it once the result has been put. */
   answer({ job }: Task<ScalerTask>, { ok, ran, storedAs }: Result): void {
     const { usage = { ...NO_USAGE, runMs: ran?.runMs ?? 0 }, printed = [] } = ran?.results[0] ?? {};
@@ -111,7 +120,9 @@ export class ScalerStore implements Store<ScalerTask> {
 
 function pickleOf({ ran, error }: Result): Buffer {
   if (error) return error.code === "TASK_FAILED" ? pickledDeath(error.message) : pickledError(error.message);
-  // The runner's only fault for a Scaler task is its time limit.
-  const [{ fault, output }] = ran.results;
-  return fault ? pickledError(`On ${ran.host}: ${fault.message}`, "TimeoutError") : output;
+  const [{ fault, death, output }] = ran.results;
+  if (!fault) return output;
+  const message = `On ${ran.host}: ${fault.message}`;
+  if (death) return pickledDeath(message);
+  return pickledError(message, fault.code === "TIMEOUT" ? "TimeoutError" : "RuntimeError");
 }

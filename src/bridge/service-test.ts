@@ -2,7 +2,7 @@ import { identifyService } from "../dispatch/identify.js";
 import type { RunnerSession } from "../dispatch/sessions.js";
 import { hasCode, SoamError } from "../errors.js";
 import type { Service } from "../profile/model.js";
-import { type Origin, SHARES_INPUTS } from "../protocol/envelope.js";
+import { HAS_LIVE_LINK, type Ready, SHARES_INPUTS } from "../protocol/envelope.js";
 import { BYTE_ENCODINGS } from "../soam/arguments.js";
 import type { Connection } from "../soam/connection.js";
 import type { SessionOptions } from "../soam/session-options.js";
@@ -35,7 +35,7 @@ export class ServiceTest {
     connection: Connection,
     service: Service | undefined,
     signal: AbortSignal | undefined,
-  ): Promise<RunnerSession & { testedOn: Origin }> {
+  ): Promise<RunnerSession & { testedOn: Ready }> {
     const { application, session: asked, byteEncoding, testTimeoutMs, log } = this.#settings;
     log.info(`Running a test task on ${application}`);
     const wait = { signal, timeoutMs: testTimeoutMs };
@@ -56,7 +56,7 @@ export class ServiceTest {
         encodings: byteEncoding ? [byteEncoding] : this.#encodings,
       });
       this.#encodings = [...new Set([encoding, ...BYTE_ENCODINGS])];
-      const testedOn = await runner.probe(wait);
+      const testedOn = await runner.probe(wait, true);
       const { host, versions, allow, abilities } = testedOn;
       if (!allow.includes("scaler"))
         throw new SoamError(
@@ -73,7 +73,8 @@ export class ServiceTest {
         { host, service: kind, encoding, ...versions },
         `The test task passed on ${host}: a ${kind} with Python ${versions.python}, by the byte encoding ${encoding}`,
       );
-      return { session, runner, options, codeVersion: service?.packageName ?? undefined, testedOn };
+      const hasLiveLink = abilities?.includes(HAS_LIVE_LINK) ?? false;
+      return { session, runner, options, codeVersion: service?.packageName ?? undefined, hasLiveLink, testedOn };
     } catch (cause) {
       if (!hasCode(cause, "BAD_MESSAGE", "TASK_FAILED")) throw cause;
       throw new SoamError(

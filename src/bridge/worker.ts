@@ -1,11 +1,12 @@
 import type { CancelVerdict } from "../dispatch/core/core.js";
+import { ORDINARY } from "../dispatch/core/needs-class.js";
 import { MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import { Dispatcher, type DispatcherSettings } from "../dispatch/dispatcher.js";
 import type { DispatchEvent } from "../dispatch/events.js";
 import { SoamError } from "../errors.js";
 import type { Tally } from "../observe/tally.js";
 import type { Needs } from "../protocol/envelope.js";
-import type { Cancel, CancelAnswer, Incoming, Load, Task } from "../scaler/messages.js";
+import type { Cancel, CancelAnswer, Capabilities, Incoming, Load, Task } from "../scaler/messages.js";
 import type { Member, WorkerGroup } from "../scaler/worker-group.js";
 import type { Log } from "../support/log.js";
 import { type Deferred, deferred, ignore, type WaitOptions } from "../support/waits.js";
@@ -17,8 +18,9 @@ type FixedSettings =
   "hasStore" | "keepsSession" | "reconnectTimeoutMs" | "maxRefusals" | "maxTasks" | "maxLostSessions";
 
 export interface WorkerSettings
-  extends Omit<DispatcherSettings<Task>, FixedSettings | "answer" | "onDefect"> {
-  needs: Needs;
+  extends Omit<DispatcherSettings<Task>, FixedSettings | "answer" | "output" | "onDefect"> {
+  /** What a task needs, by its capabilities. */
+  needsOf(capabilities: Capabilities): Needs | SoamError;
   shareInputs: boolean;
   /** The worker adds it to the observers. */
   tally: Tally;
@@ -35,7 +37,7 @@ const CANCEL_ANSWERS: Record<CancelVerdict, CancelAnswer> = {
 /** Scaler's way in to the dispatcher: it passes on the scheduler's tasks and cancels. It outlasts its links. */
 export class Worker implements Member {
   readonly tally: Tally;
-  readonly #needs: Needs;
+  readonly #needsOf: WorkerSettings["needsOf"];
   readonly #instances: Instances;
   readonly #storeSettings: StoreSettings;
   readonly #dispatcher: Dispatcher<Task>;
@@ -44,9 +46,9 @@ export class Worker implements Member {
   readonly #drains = new Set<Deferred<void>>();
   #store: ScalerStore | undefined;
 
-  constructor({ needs, shareInputs, tally, instances, log, observers, ...settings }: WorkerSettings) {
+  constructor({ needsOf, shareInputs, tally, instances, log, observers, ...settings }: WorkerSettings) {
     this.tally = tally;
-    this.#needs = needs;
+    this.#needsOf = needsOf;
     this.#instances = instances;
     this.#storeSettings = { shareInputs, repeatedStreams: new RepeatedStreams(), log };
     this.#dispatcher = new Dispatcher({
@@ -60,6 +62,8 @@ export class Worker implements Member {
       maxLostSessions: MAX_LOST_SESSIONS,
       observers: [tally.observe, this.#observe, ...observers],
       answer: (task, result) => this.#store?.answer(task, result),
+      output: (task, printed) => this.#store?.output(task, printed),
+      isBehind: () => this.#store?.isBehind ?? true,
       onDefect: (error) => this.#stop(error),
     });
   }
@@ -124,12 +128,15 @@ export class Worker implements Member {
   }
 
   #submit(job: Task, receivedAt: number | undefined): void {
+    const needs = this.#needsOf(job.capabilities);
+    const isRefused = needs instanceof SoamError;
     this.#dispatcher.submit({
       id: job.id.toString("hex"),
       owner: job.source.toString(),
       label: undefined,
       priority: job.priority,
-      needs: this.#needs,
+      needs: isRefused ? ORDINARY : needs,
+      error: isRefused ? needs : undefined,
       // The function is usually in memory already.
       inputCount: Math.max(job.argumentIds.length, 1),
       work: undefined,

@@ -26,6 +26,8 @@ async function bridgeOptions(
     coresPerTask,
     shareInputs: flags.shareInputs ?? false,
     budgetBytes: flags.memoryBudget * 2 ** 20,
+    live: flags.live && flags.liveAddress,
+    gpuGroup: flags.gpuGroup,
     sizeFrom,
     nestedDepth,
     byteEncoding,

@@ -13,7 +13,8 @@ export function showStatusLine(read: () => BridgeStatus): { stop(): void } {
     const rate = Math.round(((now.answered - last.answered) * 1000) / (now.at - last.at));
     last = now;
     const figures = `${onGrid}/${limit} on the grid | ${states.queued} queued | ${totals.succeeded} done, ${totals.failed} failed | ${rate}/s`;
-    setStatusLine(`${trouble ? TROUBLES[trouble] : isMember ? "running" : "standing by"} | ${figures}`);
+    const sick = tally.quarantine.size > 0 ? ` | ${tally.quarantine.size} in quarantine` : "";
+    setStatusLine(`${trouble ? TROUBLES[trouble] : isMember ? "running" : "standing by"} | ${figures}${sick}`);
   };
   const timer = hasStatusLine() ? setInterval(refresh, REFRESH_MS) : undefined;
   return {

@@ -1,14 +1,18 @@
-import { SoamError } from "../errors.js";
+import { messageOf, SoamError } from "../errors.js";
+import { type Printed, type Reply, unseal } from "../protocol/envelope.js";
 import { deferred, ignore, type WaitOptions } from "../support/waits.js";
 import type { TaskLists } from "../symphony/tasks.js";
 import { type CancelVerdict, Core } from "./core/core.js";
+import type { Survey } from "./core/hosts.js";
 import { FIRST_LANE } from "./core/lanes.js";
 import { type CoreSettings, TICK_MS } from "./core/settings.js";
 import type { Sample } from "./core/steering.js";
 import type { Effect, FetchLimits, FetchResult, Stimulus } from "./core/stimuli.js";
 import { isValid, type Result, type Submission, type Task, type Ticket } from "./core/task.js";
 import type { Observer } from "./events.js";
-import type { OpenedReply } from "./replies.js";
+import { type ListenAt, type LiveListener, LiveServer } from "./live-server.js";
+import { QuarantineSync, type SyncSettings } from "./quarantine-sync.js";
+import { isReply, type OpenedReply } from "./replies.js";
 import { type RunnerSession, type SessionSettings, Sessions } from "./sessions.js";
 
 export interface FetchOptions extends FetchLimits {
@@ -29,18 +33,33 @@ export interface Store<Job> {
 export interface GridView {
   sample?(sessionIds: string[]): Promise<Sample | undefined>;
   list(sessionId: string, most: number): Promise<TaskLists | undefined>;
+  survey(): Promise<Survey>;
 }
 
 export interface DispatcherSettings<Job> extends Omit<CoreSettings, "random">, SessionSettings {
   view: GridView;
   /** The most that steering may raise the limit to. */
   ceiling?(): Promise<number>;
+  /** Where the live link listens. The default is this host's name, and with false there is none. */
+  live: ListenAt | false | undefined;
+  quarantine: SyncSettings["store"];
   observers: Observer[];
+  /** Takes what a running task has printed. No more comes while the way in `isBehind`. */
+  output(task: Task<Job>, printed: Printed, host: string): void;
+  isBehind?(): boolean;
+  /** Told of something that tasks can do without. */
+  warn(message: string): void;
   /** Called once for each task that is not cancelled or handed back. */
   answer(task: Task<Job>, result: Result): void;
   /** Told of a defect in this program, after which the dispatcher cannot be relied on. */
   onDefect(error: unknown): void;
 }
+
+/** Effects that have one stimulus as their answer. */
+type Question<Job> = Exclude<
+  Effect<Job>,
+  { type: "report" | "send" | "answer" | "close-lane" | "tell" | "drop-peer" | "output" }
+>;
 
 /** Runs tasks on the grid, for the bridge and for Pool. It does the I/O that its `Core` asks for, and no more. */
 export class Dispatcher<Job> {
@@ -48,29 +67,48 @@ export class Dispatcher<Job> {
   readonly #core: Core<Job>;
   readonly #sessions: Sessions;
   readonly #lanes = new Map<number, RunnerSession>();
+  readonly #quarantine: QuarantineSync;
+  readonly #closed = new AbortController();
   /** Effects that wait for those before them. One may cause a stimulus, whose own must not overtake the rest. */
   #backlog: Effect<Job>[][] | undefined;
   #store: Store<Job> | undefined;
+  #live: LiveServer | undefined;
   #ticks: NodeJS.Timeout | undefined;
 
   constructor(settings: DispatcherSettings<Job>) {
     this.#settings = settings;
     this.#core = new Core({ ...settings, random: Math.random });
     this.#sessions = new Sessions(settings);
+    let hasWarned = false;
+    this.#quarantine = new QuarantineSync({
+      store: settings.quarantine,
+      onChange: (host, entry) => this.#handle({ type: "quarantine-listed", host, entry }),
+      onFailure: (error) => {
+        if (!hasWarned) settings.warn(`The quarantine is not shared with other processes. ${messageOf(error)}`);
+        hasWarned = true;
+      },
+    });
   }
 
   /** Opens the first session. It throws if the grid cannot be used now, since at the start that is most likely a mistake. */
   async start(wait: WaitOptions): Promise<void> {
-    const first = await this.#sessions.open(wait);
-    this.#ticks = setInterval(() => this.#handle({ type: "tick" }), TICK_MS);
-    this.#onOpened(FIRST_LANE, first);
+    try {
+      await Promise.all([this.#listen(), this.#quarantine.start(this.#closed.signal)]);
+      const first = await this.#sessions.open(wait);
+      this.#ticks = setInterval(() => this.#handle({ type: "tick" }), TICK_MS);
+      this.#onOpened(FIRST_LANE, first);
+    } catch (error) {
+      this.#closed.abort();
+      await this.#live?.close();
+      throw error;
+    }
   }
 
   submit(submission: Submission<Job>): void {
     this.#handle({ type: "submit", submission });
   }
 
-  /** The task gets no answer. If it is on the grid, its lane is retired in order to end it. */
+  /** The task gets no answer. If it is on the grid, the live link ends it, or else its lane is retired. */
   cancel(id: string): CancelVerdict {
     const verdict = this.#core.verdictOn("cancel", id);
     this.#handle({ type: "cancel", id });
@@ -103,10 +141,45 @@ export class Dispatcher<Job> {
   }
 
   /** Fails every task that is still wanted with `error`, and ends all that are on the grid. */
-  close(error: SoamError, wait: WaitOptions): Promise<void> {
+  async close(error: SoamError, wait: WaitOptions): Promise<void> {
     clearInterval(this.#ticks);
+    this.#closed.abort();
     this.#handle({ type: "close", error });
-    return this.#sessions.closeAll(wait);
+    try {
+      await this.#sessions.closeAll(wait);
+    } finally {
+      await Promise.all([this.#live?.close(), this.#quarantine.written]);
+    }
+  }
+
+  /** An address that was asked for must work. Otherwise tasks can do without the link. */
+  async #listen(): Promise<void> {
+    const { live, isBehind, warn } = this.#settings;
+    if (live === false) return;
+    const listener: LiveListener = {
+      onOpen: (peer, host, instance) => this.#handle({ type: "peer-opened", peer, host, instance }),
+      onClose: (peer) => this.#handle({ type: "peer-closed", peer }),
+      onMessage: (peer, message, blob) => {
+        if (message.type === "running") this.#handle({ type: "running", peer, message });
+        else if (message.type === "output")
+          this.#handle({ type: "output", peer, message, isBehind: isBehind?.() ?? false });
+        else this.#onEnded(peer, message.attempt, blob);
+      },
+    };
+    this.#live = await LiveServer.listen(live, listener).catch((error: unknown) => {
+      if (live) throw error;
+      return void warn(`There is no live link. ${messageOf(error)}`);
+    });
+  }
+
+  #onEnded(peer: number, attempt: number, envelope: Buffer | undefined): void {
+    try {
+      const { body, blobs } = unseal<Reply>(envelope ?? Buffer.alloc(0));
+      if (!isReply(body, blobs.length)) throw new Error("It is not a reply.");
+      this.#handle({ type: "ended", peer, attempt, opened: { reply: body, blobs } });
+    } catch {
+      this.#live?.drop(peer);
+    }
   }
 
   #handle(stimulus: Stimulus<Job>): void {
@@ -127,12 +200,22 @@ export class Dispatcher<Job> {
     switch (effect.type) {
       case "report":
         for (const observe of this.#settings.observers) observe(effect.event);
+        this.#quarantine.observe(effect.event);
         break;
       case "send":
         this.#send(effect);
         break;
       case "answer":
         this.#settings.answer(effect.task, effect.result);
+        break;
+      case "output":
+        this.#settings.output(effect.task, effect.printed, effect.host);
+        break;
+      case "tell":
+        this.#live?.send(effect.peer, effect.message);
+        break;
+      case "drop-peer":
+        this.#live?.drop(effect.peer);
         break;
       case "close-lane":
         this.#sessions.close(this.#lane(effect.lane));
@@ -143,10 +226,7 @@ export class Dispatcher<Job> {
     }
   }
 
-  /** Performs an effect that has one stimulus as its answer. */
-  async #ask(
-    effect: Exclude<Effect<Job>, { type: "report" | "send" | "answer" | "close-lane" }>,
-  ): Promise<Stimulus<Job> | undefined> {
+  async #ask(effect: Question<Job>): Promise<Stimulus<Job> | undefined> {
     const { view } = this.#settings;
     switch (effect.type) {
       case "fetch": {
@@ -161,9 +241,9 @@ export class Dispatcher<Job> {
         return stored && { type: "stored", ticket, ...stored };
       }
       case "open-lane": {
-        const { lane, beside } = effect;
+        const { lane, beside, shape } = effect;
         const opening =
-          beside === undefined ? this.#sessions.open() : this.#sessions.openBeside(this.#lane(beside));
+          beside === undefined ? this.#sessions.open() : this.#sessions.openBeside(this.#lane(beside), shape);
         return opening.then(
           (opened) => void this.#onOpened(lane, opened),
           (error: unknown) => ({ type: "lane-refused", lane, error }),
@@ -177,6 +257,13 @@ export class Dispatcher<Job> {
           .then(ignore, () => accepted.resolve(false));
         return { ...effect, type: "lane-tested", takesTasks: await accepted.promise };
       }
+      case "hold": {
+        const { lane, holdMs, hosts } = effect;
+        await this.#lane(lane).runner.exchange({ op: "hold", holdMs, hosts }, [], {}).catch(ignore);
+        return { type: "held" };
+      }
+      case "survey":
+        return { type: "surveyed", survey: await view.survey() };
       case "sample": {
         const ceiling = (await this.#settings.ceiling?.()) ?? Number.POSITIVE_INFINITY;
         return { type: "sampled", ceiling, sample: await view.sample?.(effect.sessionIds) };
@@ -193,10 +280,14 @@ export class Dispatcher<Job> {
     }
   }
 
-  #send({ ticket, lane, request, blobs }: Extract<Effect<Job>, { type: "send" }>): void {
+  #send({ ticket, lane, request, blobs, peer }: Extract<Effect<Job>, { type: "send" }>): void {
     const { onAccepted, onReply, onFailure } = this.#handlersOf(ticket);
+    const { runner, hasLiveLink } = this.#lane(lane);
+    // A Python service opens envelopes where tasks run, so it is never given the key.
+    if (this.#live && hasLiveLink) request.live = this.#live.address;
     try {
-      this.#lane(lane).runner.exchange(request, blobs, { onAccepted }).then(onReply, onFailure);
+      if (peer === undefined) runner.exchange(request, blobs, { onAccepted }).then(onReply, onFailure);
+      else this.#live?.send(peer, { type: "lend", attempt: request.attempt as number }, runner.seal(request, blobs));
     } catch (error) {
       onFailure(error);
     }
@@ -215,13 +306,13 @@ export class Dispatcher<Job> {
   }
 
   #onOpened(lane: number, opened: RunnerSession): void {
-    const { session, codeVersion } = opened;
+    const { session, codeVersion, retryLimit, hasSlots } = opened;
     this.#lanes.set(lane, opened);
     // Results that came just before the session's end are handled first, so that their tasks do not run again.
     void session.closed().then((reason) => {
       if (reason) setImmediate(() => this.#handle({ type: "lane-lost", lane, reason }));
     });
-    this.#handle({ type: "lane-opened", lane, sessionId: session.id, codeVersion });
+    this.#handle({ type: "lane-opened", lane, sessionId: session.id, codeVersion, retryLimit, hasSlots });
   }
 
   #lane(id: number): RunnerSession {

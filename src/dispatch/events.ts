@@ -81,3 +81,10 @@ export type DispatchEvent =
   | { type: "drained" };
 
 export type Observer = (event: DispatchEvent) => void;
+
+/** `now` is by the dispatcher's clock. */
+export function describeQuarantine({ host, by, reason, until, isOnTrial }: Quarantine, now: number): string {
+  if (isOnTrial) return `${host} is out of quarantine on trial, and gets tasks again.`;
+  const span = Number.isFinite(until) ? ` for ${Math.ceil((until - now) / 60_000)} min` : "";
+  return `${host} is in quarantine${span}${by === "person" ? ", at a person's request" : ""}. ${reason}`.trim();
+}

@@ -1,6 +1,6 @@
 // Reads the runner's reply to a request to run calls. No I/O happens here.
 import { SoamError } from "../errors.js";
-import type { Executed, Origin, Placement, Printed, Reply, RunRequest } from "../protocol/envelope.js";
+import type { CallResult, Executed, Origin, Placement, Printed, Reply, RunRequest } from "../protocol/envelope.js";
 
 /** What all the calls of an envelope share. */
 export type CallSettings = Omit<RunRequest, "op" | "calls" | keyof Placement>;
@@ -13,6 +13,28 @@ export interface OpenedReply {
 export interface Ran extends Origin {
   /** In the order of the calls. It ends early if the runner left some unstarted. */
   results: [Executed, ...Executed[]];
+}
+
+/** Checks as much of a reply from the live link as the dispatcher relies on. */
+export function isReply(reply: Reply, blobCount: number): boolean {
+  const isText = (value: unknown): boolean => typeof value === "string";
+  const isList = <T>(list: T[], isValid: (item: T) => boolean): boolean => Array.isArray(list) && list.every(isValid);
+  const isOptional = (value: unknown, type: string): boolean => value == null || typeof value === type;
+  const isResult = ({ ok, usage, printed, raised, fault }: CallResult): boolean =>
+    typeof ok === "boolean" &&
+    isOptional(raised, "string") &&
+    (!usage || [usage.runMs, usage.cpuMs, usage.peakMemoryBytes, usage.residentBytes ?? 0].every(isAmount)) &&
+    (!fault || isText(fault.message)) &&
+    isList(printed ?? [], (run) => Array.isArray(run) && isText(run[1]));
+  const { host, instance, runMs, offers } = reply;
+  if (!isText(host) || !isText(instance) || !isAmount(runMs)) return false;
+  if (offers && !(isAmount(offers.cores) && isAmount(offers.gpus))) return false;
+  if (reply.status === "missing") return isList(reply.ids, isText);
+  return reply.status !== "ran" || (isList(reply.results, isResult) && reply.results.length === blobCount);
+}
+
+function isAmount(value: unknown): boolean {
+  return typeof value === "number" && value >= 0 && value <= Number.MAX_SAFE_INTEGER;
 }
 
 /** Undefined if nothing ran. */

@@ -1,6 +1,6 @@
 import { hasCode, TimeoutError } from "../errors.js";
 import { decodeDeath } from "../protocol/death.js";
-import { type Reply, type Request, sealInParts, unseal } from "../protocol/envelope.js";
+import { type Ready, type Reply, type Request, sealInParts, unseal } from "../protocol/envelope.js";
 import { BytesMessage, PrivateBytes } from "../soam/message.js";
 import type { Session } from "../soam/session.js";
 import type { TaskOptions } from "../soam/session-options.js";
@@ -51,9 +51,9 @@ export class RunnerClient {
   }
 
   /** The test task: it passes only if an instance starts, and so does each interpreter that it may use. */
-  async probe(wait: WaitOptions): Promise<Extract<Reply, { status: "ready" }>> {
+  async probe(wait: WaitOptions, offers = false): Promise<Ready> {
     try {
-      const { reply } = await this.exchange({ op: "probe" }, [], wait);
+      const { reply } = await this.exchange({ op: "probe", offers }, [], wait);
       if (reply.status !== "ready") throw errorOfReply(reply);
       return reply;
     } catch (cause) {
@@ -66,11 +66,14 @@ export class RunnerClient {
     return (await this.exchange({ op: "probe", holdMs, packages }, [], wait)).reply;
   }
 
+  seal(request: Request, blobs: Uint8Array[]): Uint8Array[] {
+    return sealInParts({ sessionAgeMs: Math.floor(performance.now() - this.#since), ...request }, blobs);
+  }
+
   /** Not async, since that would keep the envelope for as long as the task takes. */
   exchange(request: Request, blobs: Uint8Array[], wait: TaskOptions): Promise<OpenedReply> {
-    const sessionAgeMs = Math.floor(performance.now() - this.#since);
     const { encoding, wrap } = this.#framing;
-    const parts = sealInParts({ sessionAgeMs, ...request }, blobs);
+    const parts = this.seal(request, blobs);
     const { bytes, release } = joinParts(wrap?.(parts) ?? parts);
     const reply = this.#session.submit(
       new PrivateBytes(bytes, { encoding }),

@@ -1,18 +1,30 @@
 import { hasCode, messageOf } from "../errors.js";
 import type { Log } from "../support/log.js";
-import { listOpenSessions, type OpenSession } from "../symphony/applications.js";
+import { ignore, waitFor } from "../support/waits.js";
+import { findApplication, listOpenSessions, type OpenSession } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
 import { PasswordLockout } from "../symphony/credentials.js";
+import { findInventory, groupsOf, type Host } from "../symphony/inventory.js";
 import { listTasks, type TaskLists } from "../symphony/tasks.js";
+import type { Survey } from "./core/hosts.js";
 import type { Sample } from "./core/steering.js";
 import type { GridView } from "./dispatcher.js";
 
 const RETRY_MS = 15_000;
+/** Tasks wait for a survey, so one that takes longer is done without. */
+const SURVEY_TIMEOUT_MS = 15_000;
 
-/** Reads what `soamview` says of our sessions, and does without for a while when that fails. */
+/** What a view is of. */
+export interface Viewed {
+  application: string;
+  sessionType: string | undefined;
+  gpuGroup: string | undefined;
+}
+
+/** Reads what Symphony's commands say of our sessions and hosts, and does without for a while when that fails. */
 export class SessionView implements GridView {
   readonly #openCommands: () => Promise<Commands>;
-  readonly #application: string;
+  readonly #viewed: Viewed;
   readonly #log: Log;
   readonly #lockout = new PasswordLockout();
   #commands: Commands | undefined;
@@ -20,9 +32,9 @@ export class SessionView implements GridView {
   #hasWarnedOfListing = false;
 
   /** `openCommands` is called again after each failure, since the logon or the password may have changed. */
-  constructor(openCommands: () => Promise<Commands>, application: string, log: Log) {
+  constructor(openCommands: () => Promise<Commands>, viewed: Viewed, log: Log) {
     this.#openCommands = openCommands;
-    this.#application = application;
+    this.#viewed = viewed;
     this.#log = log;
   }
 
@@ -30,11 +42,11 @@ export class SessionView implements GridView {
     try {
       return await this.#withCommands(async (commands) => {
         const isOurs = ({ id }: OpenSession): boolean => sessionIds.includes(id);
-        const open = await listOpenSessions(commands, this.#application, "open");
+        const open = await listOpenSessions(commands, this.#viewed.application, "open");
         // A suspended session is only among all of them, which may be a long list.
         const sessions = open.some(isOurs)
           ? open
-          : await listOpenSessions(commands, this.#application, "all");
+          : await listOpenSessions(commands, this.#viewed.application, "all");
         const sample = sampleOf(
           sessions.filter(isOurs),
           sessions.filter((each) => !isOurs(each)),
@@ -53,7 +65,7 @@ export class SessionView implements GridView {
 
   async list(sessionId: string, most: number): Promise<TaskLists | undefined> {
     try {
-      return await this.#withCommands((commands) => listTasks(commands, this.#application, sessionId, most));
+      return await this.#withCommands((commands) => listTasks(commands, this.#viewed.application, sessionId, most));
     } catch (error) {
       if (hasCode(error, "ABORTED") || this.#hasWarnedOfListing) return undefined;
       this.#hasWarnedOfListing = true;
@@ -62,6 +74,21 @@ export class SessionView implements GridView {
       );
       return undefined;
     }
+  }
+
+  async survey(): Promise<Survey> {
+    const { application, sessionType, gpuGroup } = this.#viewed;
+    const found: Survey = {};
+    const read = async (commands: Commands): Promise<void> => {
+      const profile = (await findApplication(commands, application))?.profile;
+      found.retryLimit = profile?.sessionTypes.find(({ name }) => name === sessionType)?.taskRetryLimit;
+      const hostsOf = async (groups: string[]): Promise<Host[] | undefined> =>
+        (await findInventory(commands, groups, () => undefined))?.hosts;
+      if (profile) found.hosts = await hostsOf(groupsOf(profile.resourceGroups));
+      if (gpuGroup) found.gpuHosts = await hostsOf([gpuGroup]);
+    };
+    await waitFor(this.#withCommands(read), "the survey", { timeoutMs: SURVEY_TIMEOUT_MS }).catch(ignore);
+    return { ...found };
   }
 
   async #withCommands<T>(use: (commands: Commands) => Promise<T>): Promise<T | undefined> {

@@ -1,8 +1,9 @@
-import { type Connection, connect } from "../soam/connection.js";
+import { type Connection, connect, sessionFeatures } from "../soam/connection.js";
 import type { Session } from "../soam/session.js";
 import type { SessionOptions } from "../soam/session-options.js";
 import { ignore, type WaitOptions } from "../support/waits.js";
 import { type Credentials, PasswordLockout } from "../symphony/credentials.js";
+import type { LaneShape } from "./core/stimuli.js";
 import type { RunnerClient } from "./runner-client.js";
 
 /** A session that is ready for tasks. */
@@ -12,6 +13,12 @@ export interface RunnerSession {
   /** What it was created with, for its successors. */
   options: SessionOptions;
   codeVersion: string | undefined;
+  /** Whether its service may be told where the live link is. */
+  hasLiveLink: boolean;
+  /** The profile's `taskRetryLimit`, if that was read. */
+  retryLimit?: number | undefined;
+  /** Whether the grid reserves a slot for each core of its tasks. */
+  hasSlots?: boolean;
 }
 
 export interface SessionSettings {
@@ -53,12 +60,16 @@ export class Sessions {
     return this.#adopt(connection, createSession(connection, wait), wait);
   }
 
-  openBeside(other: RunnerSession): Promise<RunnerSession> {
+  /** Where the SDK has no ratio, the hosts' own accounts keep tasks apart. A group that was asked for is not left out. */
+  openBeside(other: RunnerSession, shape?: LaneShape): Promise<RunnerSession> {
     const connection = this.#connections.get(other) as Connection;
     const wait = { signal: this.#closed.signal };
+    const slotsPerTask = shape && sessionFeatures().slotsPerTask ? shape.slotsPerTask : undefined;
+    const resourceGroups = shape?.resourceGroup === undefined ? undefined : [shape.resourceGroup];
+    const hasSlots = slotsPerTask !== undefined;
     const created = connection
-      .createSession({ ...other.options, ...wait })
-      .then((session) => ({ ...other, session, runner: other.runner.successor(session) }));
+      .createSession({ ...other.options, slotsPerTask, resourceGroups, ...wait })
+      .then((session) => ({ ...other, session, hasSlots, runner: other.runner.successor(session) }));
     return this.#adopt(connection, created, wait);
   }
 

@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { type AddressInfo, isIPv6 } from "node:net";
 import { Counter, collectDefaultMetrics, Gauge, Registry } from "prom-client";
+import { describeQuarantine } from "../dispatch/events.js";
 import { messageOf, SoamError } from "../errors.js";
 import { type BridgeStatus, TROUBLES } from "./status.js";
 
@@ -47,9 +48,17 @@ function registryOf(status: () => BridgeStatus): Registry {
     ({ tally }) => tally.states.abandoned,
   );
   gauge("concurrency", "The most tasks that may be in flight now.", ({ tally }) => tally.limit);
+  new Gauge({
+    ...common("host_quarantined", "1 for each host that gets no tasks."),
+    labelNames: ["host"],
+    collect() {
+      this.reset();
+      for (const host of status().tally.quarantine.keys()) this.set({ host }, 1);
+    },
+  });
   counter(
     "tasks_resent_total",
-    "Tasks that were queued again after a fault of the grid's.",
+    "Tasks that were queued again after a fault of the grid's or a host's.",
     ({ tally }) => tally.totals.resent,
   );
   counter(
@@ -96,9 +105,11 @@ export async function serveMetrics(
   const registry = registryOf(() => now);
   const answer = async (path: string | undefined): Promise<[code: number, body: string]> => {
     now = status();
-    const { trouble } = now;
+    const { trouble, tally } = now;
+    const sick = [...tally.quarantine.values()].map((entry) => `${describeQuarantine(entry, performance.now())}\n`);
+    const verdict = trouble ? TROUBLES[trouble] : sick.length > 0 ? "degraded" : "ok";
     if (path === "/metrics") return [200, await registry.metrics()];
-    if (path === "/health") return trouble ? [503, `${TROUBLES[trouble]}\n`] : [200, "ok\n"];
+    if (path === "/health") return [trouble ? 503 : 200, `${verdict}\n${sick.join("")}`];
     return [404, "There are /metrics and /health.\n"];
   };
   const server = createServer(

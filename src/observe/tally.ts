@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { TASK_STATES, type TaskState } from "../dispatch/core/task.js";
-import type { DispatchEvent, HostFailureKind } from "../dispatch/events.js";
+import type { DispatchEvent, HostFailureKind, Quarantine } from "../dispatch/events.js";
 
 const MAX_HOSTS = 1000;
 
@@ -10,6 +10,8 @@ export class Tally {
   readonly states = Object.fromEntries(TASK_STATES.map((state) => [state, 0])) as Record<TaskState, number>;
   readonly totals = { succeeded: 0, failed: 0, canceled: 0, resent: 0 };
   readonly hostFailures = new LRUCache<string, Partial<Record<HostFailureKind, number>>>({ max: MAX_HOSTS });
+  /** The hosts that get no tasks now. */
+  readonly quarantine = new Map<string, Quarantine>();
   limit = 0;
   slots = 0;
   reconnects = 0;
@@ -22,7 +24,7 @@ export class Tally {
   get started(): number {
     const { states } = this;
     const preparing = states.fetching + states["awaiting-input"] + states["awaiting-memory"] + states.ready;
-    return preparing + states.sent + states.answering;
+    return preparing + states.sent + states["awaiting-profile"] + states.answering;
   }
 
   readonly observe = (event: DispatchEvent): void => {
@@ -45,6 +47,13 @@ export class Tally {
         this.hostFailures.set(event.host, { ...counts, [event.kind]: (counts?.[event.kind] ?? 0) + 1 });
         break;
       }
+      case "host-quarantined":
+        if (event.entry.isOnTrial) this.quarantine.delete(event.entry.host);
+        else this.quarantine.set(event.entry.host, event.entry);
+        break;
+      case "host-released":
+        this.quarantine.delete(event.host);
+        break;
       case "limit":
         this.limit = event.limit;
         this.slots = event.slots;

@@ -218,6 +218,8 @@ class Pipeline {
       runMs,
       this.#unread.bytes - unreadBefore,
     );
+    // The rest come back after each such failure, so a large batch would travel once for each of its items.
+    if (results.at(-1)?.mayBeHost) this.#pacing.batchSize = Math.min(this.#pacing.batchSize, results.length);
     clearInterval(this.#widening);
   }
 

@@ -126,9 +126,10 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
   async #runOne(
     settings: CallSettings,
     bytes: Buffer,
-    { signal }: CallOptions,
+    options: CallOptions,
   ): Promise<{ value: unknown; host: string }> {
-    const { results, host } = await this.#submitter.run("calls", settings, [bytes], signal);
+    const calls = this.#submitter.callsOf(settings, options);
+    const { results, host } = await this.#submitter.run("calls", calls, [bytes], options.signal);
     const outcome = settle(results[0], host);
     if (outcome.status === "rejected") throw outcome.reason;
     return { value: outcome.value, host };
@@ -161,7 +162,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     options: MapOptions,
     isStream: boolean,
   ): AsyncGenerator<Outcome<unknown>[], void> {
-    const settings = settingsOf("call", name, options);
+    const calls = this.#submitter.callsOf(settingsOf("call", name, options), options);
     if (!(Symbol.iterator in Object(items) || Symbol.asyncIterator in Object(items)))
       throw wrongValue("an array or an iterable", items);
     const progress = { done: 0, failed: 0, total: Array.isArray(items) ? items.length : undefined };
@@ -170,7 +171,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     const batches = runInBatches(items, {
       encode: (item, index) => encodeValue([item], `items[${index}]`, item),
       run: async (inputs, signal) => {
-        const ran = await this.#submitter.run(owner, settings, inputs, signal);
+        const ran = await this.#submitter.run(owner, calls, inputs, signal);
         const [{ fault }] = ran.results;
         // No item would fare any better.
         if (fault?.code === "REFUSED") throw errorOf(fault, ran.host);

@@ -1,28 +1,59 @@
 import { DEFAULT_BUDGET_BYTES, MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
+import { MAX_CORES, MAX_GPUS, ORDINARY } from "../dispatch/core/needs-class.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
+import { describeQuarantine } from "../dispatch/events.js";
+import { parseLiveAddress } from "../dispatch/live-server.js";
+import { QuarantineStore } from "../dispatch/quarantine-store.js";
+import { SessionView } from "../dispatch/session-view.js";
 import type { CallSettings, Ran } from "../dispatch/replies.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
 import { messageOf, SoamError } from "../errors.js";
-import type { Needs } from "../protocol/envelope.js";
+import type { Needs, Printed } from "../protocol/envelope.js";
 import { encodeValue } from "../protocol/values.js";
-import { wrongValue } from "../soam/arguments.js";
+import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
 import { PrivateBytes } from "../soam/message.js";
 import { MAX_HELD_TASKS } from "../soam/task-flow.js";
 import { type Deferred, deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { Commands } from "../symphony/commands.js";
 import { findInstall } from "../symphony/install.js";
-import { listTasks } from "../symphony/tasks.js";
-import type { PoolOptions } from "./types.js";
+import { printable, QUIET } from "../support/log.js";
+import type { CallOptions, PoolOptions, TaskSettings } from "./types.js";
 
 const MAX_TASKS_ON_GRID = 10_000;
 /** Each refusal by a host that cannot start an interpreter takes a second. */
 const MAX_REFUSALS = 10;
 const RECONNECT_TIMEOUT_MS = 300_000;
-const ONE_CORE: Needs = { cores: 1, gpus: 0 };
+
+/** All that the calls of one `call` or `map` share. */
+export interface Calls {
+  settings: CallSettings;
+  label: string | undefined;
+  needs: Needs;
+  onOutput: TaskSettings["onOutput"];
+}
+
+interface Job extends Deferred<Ran> {
+  onOutput: TaskSettings["onOutput"];
+}
+
+function needsOf({ cores, gpus, onOutput }: TaskSettings, defaults: Needs): Needs {
+  if (onOutput !== undefined && typeof onOutput !== "function") throw wrongValue("a function as onOutput", onOutput);
+  if (cores === undefined && gpus === undefined) return defaults;
+  return {
+    cores: checkInteger("a number of cores", cores ?? defaults.cores, 1, MAX_CORES),
+    gpus: checkInteger("a number of GPUs", gpus ?? defaults.gpus, 0, MAX_GPUS),
+  };
+}
+
+function warn(message: string): void {
+  process.emitWarning(printable(message), "SoamBridgeWarning");
+}
 
 /** Runs a Pool's envelopes through a dispatcher, and gives a promise for each. */
 export class Submitter {
-  readonly #dispatcher: Dispatcher<Deferred<Ran>>;
+  readonly #dispatcher: Dispatcher<Job>;
+  readonly #needs: Needs;
+  readonly #onOutput: TaskSettings["onOutput"];
   readonly #closed = new AbortController();
   #lastId = 0;
   #closing: Promise<void> | undefined;
@@ -38,6 +69,12 @@ export class Submitter {
     const { name, type = RUNNER_SESSION_TYPE, tag, priority, compression, serviceName } = options;
     if (!(typeof reconnectTimeoutMs === "number" && reconnectTimeoutMs >= 0))
       throw wrongValue("a number of milliseconds as reconnectTimeoutMs", reconnectTimeoutMs);
+    const { gpuGroup, live, liveAddress = process.env.SOAM_BRIDGE_LIVE_ADDRESS || undefined } = options;
+    if (gpuGroup !== undefined) checkText("resource group", gpuGroup, 256);
+    const isLive = live ?? !/^(true|1)$/i.test(process.env.SOAM_BRIDGE_NO_LIVE ?? "");
+    this.#needs = needsOf(options, ORDINARY);
+    this.#onOutput = options.onOutput;
+    let hasWarnedOfLink = false;
     const commonData = context === undefined ? undefined : new PrivateBytes(encodeValue(context, "context"));
     const sessionOptions = { name, type, tag, priority, compression, serviceName, commonData };
     this.#dispatcher = new Dispatcher({
@@ -55,18 +92,27 @@ export class Submitter {
       reconnectTimeoutMs,
       maxRefusals: MAX_REFUSALS,
       maxLostSessions: reconnectTimeoutMs === 0 ? 1 : MAX_LOST_SESSIONS,
-      observers: [],
-      view: {
-        // With the user's own logon, if there is one, since a password would show in the process list.
-        list: async (sessionId, most) => {
-          try {
-            const commands = new Commands(findInstall(), { signal: this.#closed.signal });
-            return await listTasks(commands, application, sessionId, most);
-          } catch {
-            return undefined;
+      gpuGroup,
+      gpuGroupAdvice: "give Pool.connect the gpuGroup whose hosts have more",
+      live: isLive && (liveAddress === undefined ? undefined : parseLiveAddress(checkText("liveAddress", liveAddress, 300))),
+      quarantine: new QuarantineStore(findInstall(), application),
+      observers: [
+        (event) => {
+          if (event.type === "host-quarantined" && !event.entry.isOnTrial && event.entry.by === "dispatcher")
+            warn(describeQuarantine(event.entry, performance.now()));
+          else if (event.type === "link-failed" && !hasWarnedOfLink) {
+            hasWarnedOfLink = true;
+            warn(`${event.host} cannot open the live link (${event.reason}). Calls still run. Give Pool.connect a liveAddress that hosts can reach, or live: false.`);
           }
         },
-      },
+      ],
+      warn,
+      // With the user's own logon, if there is one, since a password would show in the process list.
+      view: new SessionView(
+        async () => new Commands(findInstall(), { signal: this.#closed.signal }),
+        { application, sessionType: type, gpuGroup },
+        QUIET,
+      ),
       readCredentials: async () => ({ user, password }),
       async createSession(connection, wait) {
         const session = await connection.createSession({ ...sessionOptions, ...wait });
@@ -75,9 +121,15 @@ export class Submitter {
           runner: new RunnerClient(session),
           options: sessionOptions,
           codeVersion: undefined,
+          hasLiveLink: true,
         };
       },
-      answer: ({ job }, { ran, error }) => (ran ? job.resolve(ran) : job.reject(error)),
+      output: ({ id, job }, printed, host) => this.#print(id, job, printed, host),
+      answer: ({ id, job }, { ran, error }) => {
+        if (!ran) return job.reject(error);
+        this.#print(id, job, ran.results[0].printed ?? [], ran.host);
+        job.resolve(ran);
+      },
       onCloseFailure: ignore,
       onDefect: (cause) => {
         const message = `The pool has failed, by a defect in soam-bridge: ${messageOf(cause)}`;
@@ -86,21 +138,34 @@ export class Submitter {
     });
   }
 
+  /** Checks a call's options, and fills them from the pool's. */
+  callsOf(settings: CallSettings, options: CallOptions): Calls {
+    const { label, onOutput = this.#onOutput } = options;
+    const name = settings.kind === "call" ? settings.name : settings.kind;
+    return {
+      settings: onOutput ? { ...settings, streamOutput: true } : settings,
+      label: label === undefined ? name : checkText("label", label, 256),
+      needs: needsOf(options, this.#needs),
+      onOutput,
+    };
+  }
+
   /** One input for each call. Tasks of different owners take turns. The signal cancels the task. */
   run(
     owner: string,
-    settings: CallSettings,
+    { settings, label, needs, onOutput }: Calls,
     inputs: Buffer[],
     signal: AbortSignal | undefined,
   ): Promise<Ran> {
     const id = String(++this.#lastId);
-    const job = deferred<Ran>();
+    const job = deferred<Ran>() as Job;
+    job.onOutput = onOutput;
     this.#dispatcher.submit({
       id,
       owner,
-      label: settings.kind === "call" ? settings.name : settings.kind,
+      label,
       priority: 0,
-      needs: ONE_CORE,
+      needs,
       inputCount: 0,
       work: { settings, calls: inputs.map((bytes) => [{ bytes }]) },
       job,
@@ -113,6 +178,16 @@ export class Submitter {
 
   close(wait: WaitOptions): Promise<void> {
     return this.#close(new SoamError("CLOSED", "The pool is closed. Connect again."), wait);
+  }
+
+  /** A listener that throws fails its own call, and no other. */
+  #print(id: string, job: Job, printed: Printed, host: string): void {
+    try {
+      for (const [stream, text] of printed) job.onOutput?.({ stream, text, host });
+    } catch (error) {
+      job.reject(error);
+      this.#dispatcher.cancel(id);
+    }
   }
 
   #close(error: SoamError, wait: WaitOptions): Promise<void> {

@@ -3,23 +3,49 @@ import type { ProgramExit } from "../protocol/programs.js";
 import type { ConnectOptions } from "../soam/connection.js";
 import type { SessionOptions } from "../soam/session-options.js";
 
+/** A piece of what a call has printed. It need not be a whole line. */
+export interface Output {
+  stream: "stdout" | "stderr";
+  text: string;
+  host: string;
+}
+
+/** What `Pool.connect` may set for all calls, and each call for itself. */
+export interface TaskSettings {
+  /** How many cores each call needs, and how many threads its libraries get. Default 1. */
+  cores?: number | undefined;
+  /** How many GPUs each call needs. It finds them in `CUDA_VISIBLE_DEVICES`. Default 0. */
+  gpus?: number | undefined;
+  /** Gets what calls print, as they print it. */
+  onOutput?: ((output: Output) => void) | undefined;
+}
+
 export interface PoolOptions
   extends ConnectOptions,
+    TaskSettings,
     Pick<SessionOptions, "name" | "type" | "tag" | "priority" | "compression" | "serviceName"> {
   /** Sent once to each instance. Functions read it with `sharedContext()`, and evals as `context`. */
   context?: unknown;
   /** After the session is lost, how long calls wait for another before they reject. Default 300,000. With 0, they do not run again. */
   reconnectTimeoutMs?: number | undefined;
+  /** Confines calls that need GPUs to the hosts of this resource group. */
+  gpuGroup?: string | undefined;
+  /** Where the live link listens, as HOST or HOST:PORT. The default is $SOAM_BRIDGE_LIVE_ADDRESS, or this host's name. */
+  liveAddress?: string | undefined;
+  /** With false, there is no live link, and no port is opened. */
+  live?: boolean | undefined;
 }
 
 /** How one item of a `map` or a `stream` ended. */
 export type Outcome<T> = PromiseSettledResult<T> & { index: number };
 
-export interface CallOptions {
-  /** Cancels the call. One that is on the grid may run on until the pool's other calls there have ended. */
+export interface CallOptions extends TaskSettings {
+  /** Cancels the call, and kills it if it is running. */
   signal?: AbortSignal | undefined;
   /** How long each call may run before it is killed. Time in the grid's queue does not count. */
   timeoutMs?: number | undefined;
+  /** What the call is called in place of its function's name. */
+  label?: string | undefined;
   /** Added to the environment while the call runs. */
   env?: Record<string, string> | undefined;
 }

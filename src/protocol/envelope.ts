@@ -92,13 +92,13 @@ export type Printed = [stream: "stdout" | "stderr", text: string][];
 
 /**
  * A probe with `holdMs` keeps its slot for that long, so that other probes spread over the hosts. `packages` asks for
- * Python's packages. With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry.
+ * Python's packages, and `offers` for the host's cores and GPUs. With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry.
  *
  * A `hold` keeps its slot for `holdMs` on one of `hosts`, and ends at once on any other. No task can choose its host,
  * so this is how the task behind it gets past the idle instances of a host that has turned it away.
  */
 export type Request = (
-  | { op: "probe"; holdMs?: number; packages?: boolean; restart?: boolean }
+  | { op: "probe"; holdMs?: number; packages?: boolean; offers?: boolean; restart?: boolean }
   | { op: "hold"; holdMs: number; hosts: string[] }
   | RunRequest
 ) & {
@@ -200,6 +200,7 @@ export interface Origin {
 }
 
 export type Reply = Answer & Origin;
+export type Ready = Extract<Reply, { status: "ready" }>;
 
 const MAGIC = Buffer.from("SBEV");
 const PREFIX_BYTES = 10;

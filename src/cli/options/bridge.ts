@@ -38,6 +38,7 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   sizeFrom?: SizeSource;
   nestedDepth: number;
   shareInputs?: boolean;
+  gpuGroup?: string;
   /** In MiB. */
   memoryBudget: number;
   capabilities?: Capabilities;
@@ -147,6 +148,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       ofKind("number", (value: string) => (value === "-1" ? QUEUE_SIZE : tasks(value))),
     )
     .addOption(coresPerTaskOption())
+    .option("--gpu-group <group>", "run tasks that need GPUs only on this resource group", text("resource group", 256))
     .addOption(sizeFromOption())
     .option("--share-inputs", "load each argument once in each interpreter; tasks must then not change it")
     .addOption(
@@ -156,7 +158,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     )
     .option(
       "--nested-depth <levels>",
-      "keep slots free for tasks that tasks submit, to this depth",
+      "with no live link, keep slots free for tasks that tasks submit, to this depth",
       wholeNumber(0, 1000),
       0,
     )
