@@ -5,6 +5,7 @@ export {
   type CallOptions,
   MapError,
   type MapOptions,
+  type Output,
   type Outcome,
   type PoolOptions,
   type ProgramOptions,

@@ -55,7 +55,9 @@ async function open() {
     ...AS_POOL,
     application: "Runner",
     observers: [],
-    view: { list: async () => undefined },
+    view: { list: async () => undefined, survey: async () => ({}) },
+    live: false,
+    quarantine: { list: async () => [] },
     readCredentials: async () => ({}),
     createSession: async () => ({ session, runner, options: {} }),
     answer: ({ job }, { ran, error }) => (ran ? job.resolve(ran) : job.reject(error)),
@@ -67,7 +69,7 @@ async function open() {
   const runOne = async (inputs, kind = "scaler") => {
     const job = deferred();
     const work = { settings: { kind }, calls: [inputs] };
-    dispatcher.submit({ id: randomUUID(), owner: "test", priority: 0, work, job });
+    dispatcher.submit({ id: randomUUID(), owner: "test", priority: 0, needs: { cores: 1, gpus: 0 }, work, job });
     const { results, ...origin } = await job.promise;
     return { ...origin, ...results[0] };
   };

@@ -4,13 +4,11 @@ import { checkInvariants } from "../../src/dispatch/core/invariants.js";
 import { DEFAULT_BUDGET_BYTES, TICK_MS } from "../../src/dispatch/core/settings.js";
 import { SoamError } from "../../src/errors.js";
 import { Tally } from "../../src/observe/tally.js";
+import { bytesOf, SimulatedInstance } from "./simulated-instance.js";
 
 export const SECOND = 1000;
 export const HOUR = 3600 * SECOND;
 export const MIB = 2 ** 20;
-
-/** The core reads only the length of an input or an output. */
-const bytesOf = (length) => ({ length });
 
 export const AS_BRIDGE = {
   limit: 4,
@@ -25,6 +23,8 @@ export const AS_BRIDGE = {
   reconnectTimeoutMs: Number.POSITIVE_INFINITY,
   maxRefusals: Number.POSITIVE_INFINITY,
   maxLostSessions: 10,
+  gpuGroup: undefined,
+  gpuGroupAdvice: "name a group",
   random: () => 0.5,
 };
 
@@ -50,11 +50,31 @@ export class Simulation {
   readonly answers = [];
   /** The id of each task that the grid has started, in order. */
   readonly starts = [];
-  readonly requests = { fetch: 0, "open-lane": 0, sample: 0, list: 0, ping: 0 };
+  /** The host of each of those. */
+  readonly startHosts = [];
+  /** What each task has printed, as its owner has had it. */
+  readonly printed = {};
+  /** Whether the way in takes no output for now. */
+  isBehind = false;
+  readonly requests = { fetch: 0, "open-lane": 0, sample: 0, list: 0, ping: 0, hold: 0, survey: 0 };
   readonly grid = {
     slots: 4,
     /** The first slots are on a host that cannot start an interpreter. */
     sickSlots: 0,
+    /** With this, the hosts are h0, h1 and so on. */
+    slotsPerHost: undefined,
+    /** By host: "raises" or "dies", for every task there. */
+    faults: {},
+    /** By host. Those that have any are the group "gpu". */
+    gpus: {},
+    hasLink: false,
+    isLinkBlocked: false,
+    hasRatio: true,
+    /** Undefined if the profile cannot be read. */
+    retryLimit: 1,
+    hasEgosh: true,
+    /** No more sessions than this can be open. */
+    maxSessions: Number.POSITIVE_INFINITY,
     isFrozen: false,
     isSuspended: false,
     hasSoamview: true,
@@ -73,13 +93,19 @@ export class Simulation {
   #timers = [];
   #whenThawed = [];
   #lastGridId = 0;
-  #keptBySlot = new Set();
+  #lastRun = 0;
+  /** By slot, and by peer. */
+  readonly instances = [];
+  #peers = [];
+  #shapes = new Map();
+  /** Parents' callbacks, by the child that they wait for. */
+  #awaited = new Map();
 
-  constructor({ slots = 4, ...settings } = {}, defaults = AS_BRIDGE) {
+  constructor({ slots = 4, grid = {}, ...settings } = {}, defaults = AS_BRIDGE) {
     this.settings = { ...defaults, ...settings };
-    this.grid.slots = slots;
+    Object.assign(this.grid, grid, { slots });
     this.core = new Core(this.settings);
-    this.handle({ type: "lane-opened", lane: 0, sessionId: "0", codeVersion: "v1" });
+    this.handle({ type: "lane-opened", lane: 0, sessionId: "0", codeVersion: "v1", ...this.#profile() });
     if (this.settings.hasStore) this.handle({ type: "attach" });
     const tick = () => {
       this.handle({ type: "tick" });
@@ -94,7 +120,7 @@ export class Simulation {
   }
 
   get running() {
-    return [...this.grid.running.values()].map(({ id }) => id).sort();
+    return this.instances.flatMap(({ runs }) => [...runs.values()].map(({ id }) => id)).sort();
   }
 
   /** Such as `a=ok` and `b=TIMEOUT`, in the order of answering. */
@@ -112,15 +138,76 @@ export class Simulation {
     return this.events.filter((event) => event.type === type);
   }
 
-  /** `job` may have `runMs`, `inputBytes`, `shared` (an input's id), `resultBytes`, `raises`, `error` and `isRefused`. */
-  submit(id, { owner = "client", priority = 0, ...job } = {}) {
+  hostOf(slot) {
+    const { slotsPerHost, sickSlots } = this.grid;
+    if (slotsPerHost) return `h${Math.floor(slot / slotsPerHost)}`;
+    return slot < sickSlots ? "sick" : "sound";
+  }
+
+  offersOf(host) {
+    return { cores: this.grid.slotsPerHost ?? this.grid.slots, gpus: this.grid.gpus[host] ?? 0 };
+  }
+
+  runsOn(host) {
+    return this.instances.flatMap((each) => (each.host === host ? [...each.runs.values()] : []));
+  }
+
+  addPeer(instance) {
+    return this.#peers.push(instance) - 1;
+  }
+
+  newRunNumber() {
+    return ++this.#lastRun;
+  }
+
+  /** `jobs` is a list of jobs. `then` is called once each has been answered. */
+  submitChildren(parent, client, jobs, level, then) {
+    let left = jobs.length;
+    for (const job of jobs) {
+      const id = `${parent}.${this.newRunNumber()}`;
+      this.after(this.latency(), () => {
+        this.#awaited.set(id, () => --left === 0 && then());
+        this.submitChild(id, { ...job, owner: client, priority: level });
+      });
+    }
+  }
+
+  endLostChildren(isHeld) {
+    for (const id of this.#awaited.keys()) if (!isHeld(id)) this.#endChild(id);
+  }
+
+  #endChild(id) {
+    const then = this.#awaited.get(id);
+    this.#awaited.delete(id);
+    then?.();
+  }
+
+  /** Instances that have a task and no link open another. */
+  reconnect() {
+    for (const each of this.instances) if (each?.runs.size > 0 && each.peer === undefined) each.connect();
+  }
+
+  /** As a person would. */
+  quarantine(host, isIn = true) {
+    const entry = { host, by: "person", reason: "", until: Number.POSITIVE_INFINITY, count: 1 };
+    this.handle({ type: "quarantine-listed", host, entry: isIn ? entry : undefined });
+  }
+
+  submitChild = (id, job) => this.submit(id, job);
+
+  /**
+   * `job` may have `runMs`, `inputBytes`, `shared` (an input's id), `resultBytes`, `raises`, `error`, `isRefused`,
+   * `fault` (as a host's), `prints` (lines, 100 ms apart) and `children` (jobs that it submits and waits for).
+   */
+  submit(id, { owner = "client", priority = 0, cores = 1, gpus = 0, ...rest } = {}) {
+    const job = { ...rest, level: priority };
     const work = this.settings.hasStore ? undefined : workOf(id, job);
     const submission = {
       id,
       owner,
       label: undefined,
       priority,
-      needs: { cores: 1, gpus: 0 },
+      needs: { cores, gpus },
       inputCount: 1,
       work,
       job,
@@ -177,7 +264,7 @@ export class Simulation {
 
   reclaim(slot) {
     const task = this.grid.running.get(slot);
-    this.grid.running.delete(slot);
+    this.#vacate(slot);
     if (task) this.grid.pending.push({ ...task });
   }
 
@@ -213,7 +300,17 @@ export class Simulation {
       if (effect.event.type !== "transition") this.events.push(effect.event);
     } else if (type === "answer") {
       this.answers.push({ id: effect.task.id, result: effect.result });
+      this.#print(effect.task, effect.result.ran?.results[0].printed);
       this.onAnswer(effect.task.id);
+      this.#endChild(effect.task.id);
+    } else if (type === "output") this.#print(effect.task, effect.printed);
+    else if (type === "tell") this.#peers[effect.peer].receive(effect.peer, effect.message);
+    else if (type === "drop-peer") this.#peers[effect.peer].peer === effect.peer && this.#peers[effect.peer].cut();
+    else if (type === "survey") this.after(20, () => this.handle({ type: "surveyed", survey: this.#survey() }));
+    else if (type === "hold") this.#onGrid(() => this.#acceptHold(effect));
+    else if (type === "send" && effect.peer !== undefined) {
+      const task = { id: ticket.task.id, job: ticket.task.job, lane, request: effect.request };
+      this.#peers[effect.peer].receive(effect.peer, { type: "lend", task });
     } else if (type === "fetch") this.after(this.latency(), () => store.isUp && this.#fetch(effect));
     else if (type === "store") {
       const stored = {
@@ -253,22 +350,57 @@ export class Simulation {
     this.handle({ type: "fetched", ticket, result });
   }
 
-  #open({ lane, beside }) {
+  #print({ id }, printed = []) {
+    for (const [, text] of printed) this.printed[id] = (this.printed[id] ?? "") + text;
+  }
+
+  /** The bridge reads the profile as it connects. */
+  #profile() {
+    return this.settings.hasStore ? { retryLimit: this.grid.retryLimit } : {};
+  }
+
+  #survey() {
+    const { slots, retryLimit, hasEgosh, gpus } = this.grid;
+    const names = new Set(Array.from({ length: slots }, (_, slot) => this.hostOf(slot)));
+    const hosts = [...names].map((name) => ({ name, slots: this.offersOf(name).cores }));
+    if (!hasEgosh || slots === 0) return { retryLimit };
+    return { retryLimit, hosts, gpuHosts: this.settings.gpuGroup && hosts.filter(({ name }) => gpus[name]) };
+  }
+
+  #open({ lane, beside, shape }) {
     const { grid } = this;
-    if (grid.refusal) return this.handle({ type: "lane-refused", lane, error: grid.refusal });
+    const isOver = grid.sessions.size >= grid.maxSessions || (shape?.resourceGroup ?? "gpu") !== "gpu";
+    const error = grid.refusal ?? (isOver && new SoamError("SESSION_FAILED", "Not allowed."));
+    if (error) return this.handle({ type: "lane-refused", lane, error });
     // The bridge's test task needs a slot on a sound host.
     if (beside === undefined && this.settings.hasStore && grid.slots <= grid.sickSlots)
       return this.#onGrid(() => this.#open({ lane }), SECOND);
     grid.sessions.add(lane);
-    return this.handle({ type: "lane-opened", lane, sessionId: String(lane), codeVersion: "v1" });
+    const hasSlots = grid.hasRatio && shape?.slotsPerTask !== undefined;
+    this.#shapes.set(lane, { ...shape, slotsPerTask: hasSlots ? shape.slotsPerTask : 1 });
+    const opened = { type: "lane-opened", lane, sessionId: String(lane), codeVersion: "v1", hasSlots };
+    return this.handle({ ...opened, ...this.#profile() });
   }
 
   #endSession(lane) {
     const { grid } = this;
     grid.sessions.delete(lane);
+    const ended = [...grid.pending, ...grid.running.values()].filter((task) => task.lane === lane);
+    for (const { hold } of ended) if (hold) this.after(1, () => this.handle({ type: "held" }));
     grid.pending = grid.pending.filter((task) => task.lane !== lane);
-    for (const [slot, task] of grid.running) if (task.lane === lane) grid.running.delete(slot);
+    for (const [slot, task] of grid.running) if (task.lane === lane) this.#vacate(slot);
     this.#startPending();
+  }
+
+  #vacate(slot) {
+    this.grid.running.delete(slot);
+    this.instances[slot]?.stop();
+  }
+
+  #acceptHold({ lane, ...hold }) {
+    if (!this.grid.sessions.has(lane)) return this.handle({ type: "held" });
+    this.grid.pending.push({ lane, hold });
+    return this.#startPending();
   }
 
   #accept({ ticket, lane, request }) {
@@ -278,47 +410,51 @@ export class Simulation {
     if (!grid.sessions.has(lane)) return fail("SESSION_FAILED");
     if (job.isRefused || grid.refusesSends) return fail("SEND_FAILED");
     const gridId = String(++this.#lastGridId);
-    grid.pending.push({ id, job, ticket, lane, gridId, input: request.calls[0][0] });
+    grid.pending.push({ id, job, ticket, lane, gridId, request });
     this.handle({ type: "accepted", ticket, gridTaskId: gridId });
     return this.#startPending();
   }
 
+  /** It fills one host before the next. A wide task that fits nowhere holds up the rest. */
   #startPending() {
     const { grid } = this;
-    for (let slot = 0; slot < grid.slots && grid.pending.length > 0 && !grid.isSuspended; slot++)
-      if (!grid.running.has(slot)) this.#start(slot, grid.pending.shift());
+    for (let index = 0; index < grid.pending.length && !grid.isSuspended; ) {
+      const { slotsPerTask = 1, resourceGroup } = this.#shapes.get(grid.pending[index].lane) ?? {};
+      const slot = this.#freeSlot(slotsPerTask, resourceGroup);
+      if (slot !== undefined) this.#start(slot, { ...grid.pending.splice(index, 1)[0], slotsPerTask });
+      else if (resourceGroup) index++;
+      else return;
+    }
+  }
+
+  #freeSlot(width, resourceGroup) {
+    const { slots, running, gpus } = this.grid;
+    for (let slot = 0; slot < slots; slot++) {
+      const host = this.hostOf(slot);
+      if (running.has(slot) || (resourceGroup && !gpus[host])) continue;
+      const held = [...running].reduce((sum, [at, task]) => sum + (this.hostOf(at) === host ? task.slotsPerTask : 0), 0);
+      if (held + width <= this.offersOf(host).cores) return slot;
+    }
+    return undefined;
   }
 
   #start(slot, task) {
     const { grid } = this;
-    const { id, job, ticket, lane, input } = task;
-    const origin = {
-      host: slot < grid.sickSlots ? "sick" : "sound",
-      instance: String(slot),
-      runMs: job.runMs ?? 10,
-    };
-    const replied = (answer, blobs = []) => ({
-      type: "replied",
-      ticket,
-      opened: { reply: { ...origin, ...answer }, blobs },
-    });
-    const endAfter = (milliseconds, stimulus) =>
+    const { job, ticket, hold } = task;
+    const end = (stimulus, afterMs) =>
       this.#onGrid(() => {
         if (grid.running.get(slot) !== task) return;
         grid.running.delete(slot);
         this.handle(stimulus);
         this.#startPending();
-      }, milliseconds);
+      }, afterMs);
     grid.running.set(slot, task);
-    if (slot < grid.sickSlots)
-      return endAfter(SECOND, replied({ status: "unavailable", reason: "no mount" }));
-    const key = `${lane}/${slot}/${input.id}`;
-    if (input.blob !== undefined) this.#keptBySlot.add(key);
-    else if (!this.#keptBySlot.has(key)) return endAfter(1, replied({ status: "missing", ids: [input.id] }));
-    this.starts.push(id);
-    const results = [{ ok: !job.raises, raised: job.raises }];
-    const ran = replied({ status: "ran", results }, [bytesOf(job.resultBytes ?? 1)]);
-    return endAfter(origin.runMs, job.error ? { type: "failed", ticket, error: job.error } : ran);
+    if (hold) this.instances[slot]?.onHeld();
+    if (hold) return end({ type: "held" }, hold.hosts.includes(this.hostOf(slot)) ? hold.holdMs : 1);
+    this.instances[slot] ??= new SimulatedInstance(this, slot);
+    return this.instances[slot].start(task, (opened) =>
+      end(opened ? { type: "replied", ticket, opened } : { type: "failed", ticket, error: job.error }, 0),
+    );
   }
 
   #sample() {

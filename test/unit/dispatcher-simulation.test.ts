@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { expect, it } from "vitest";
 import { CLAIM_MS } from "../../src/dispatch/core/claims.js";
+import { IDLE_CLASS_MS } from "../../src/dispatch/core/lanes.js";
 import { TRANSITIONS } from "../../src/dispatch/core/task.js";
 import { SoamError } from "../../src/errors.js";
 import { AS_BRIDGE, AS_POOL, MIB, SECOND, Simulation } from "../support/simulated-grid.js";
@@ -24,8 +25,22 @@ function randomFrom(seed) {
 function simulate(seed, defaults, transitions) {
   const random = randomFrom(seed);
   const pick = (choices) => choices[Math.floor(random() * choices.length)];
+  const hasLink = random() < 0.7;
   const sim = new Simulation(
-    { limit: pick([1, 3, 12]), steers: defaults.hasStore && random() < 0.3, slots: pick([1, 4, 8]), random },
+    {
+      limit: pick([1, 3, 12]),
+      steers: defaults.hasStore && random() < 0.3,
+      slots: pick([1, 4, 8]),
+      random,
+      grid: {
+        hasLink,
+        slotsPerHost: 2,
+        gpus: { h0: 1, h2: 2 },
+        hasRatio: random() < 0.5,
+        hasEgosh: random() < 0.7,
+        retryLimit: pick([0, 1, 1, 3, undefined]),
+      },
+    },
     { ...defaults, stallTimeoutMs: defaults.stallTimeoutMs / pick([1, 12]), inputTimeoutMs: 5 * SECOND },
   );
   const { hasStore, budgetBytes } = sim.settings;
@@ -43,7 +58,7 @@ function simulate(seed, defaults, transitions) {
     const { table, concurrency } = sim.core.state;
     highestLimit = Math.max(highestLimit, concurrency.limit);
     assert.equal(
-      table.queue.size + table.started,
+      table.queued + table.started,
       owed.size,
       "It holds every task that it owes, and no other.",
     );
@@ -64,6 +79,7 @@ function simulate(seed, defaults, transitions) {
     owed.set(id, job);
     sim.submit(id, job);
   };
+  sim.submitChild = (id, job) => (isAway ? takenBack.set(id, job) : submit(id, job));
   const cancel = (id, request) => {
     const verdict = sim.core.verdictOn(request, id);
     assert.match(verdict, request === "cancel" ? /canceled/ : /canceled|too-late/);
@@ -87,11 +103,16 @@ function simulate(seed, defaults, transitions) {
       {},
       { raises: "E" },
       { isRefused: true },
+      { fault: pick(["dies", "raises"]) },
+      { prints: ["one\n", "two\n"] },
+      hasStore && hasLink ? { children: pick([[{}], [{ children: [{}, { cores: 2 }] }, { runMs: 3 * SECOND }]]) } : {},
       { error: new SoamError("TASK_FAILED", "") },
     ]);
     const runMs = pick([1, 50, 3 * SECOND, 20 * SECOND, FOR_EVER]);
     const resultBytes = pick([1, 1, 1, 80 * MIB]);
-    submit(id, { owner: pick("abc"), priority: pick([0, 0, 0, 1]), runMs, resultBytes, ...input, ...ending });
+    const needs = pick([{}, {}, {}, {}, { cores: 2 }, { gpus: 1 }, { cores: pick([2, 3]), gpus: pick([1, 3]) }]);
+    const priority = pick([0, 0, 0, 1]);
+    submit(id, { owner: pick("abc"), priority, runMs, resultBytes, ...input, ...ending, ...needs });
   };
   const leave = () => {
     for (const [id, job] of owed) takenBack.set(id, job);
@@ -125,6 +146,10 @@ function simulate(seed, defaults, transitions) {
       refusal: random() < 0.15 ? new SoamError("CONNECT_FAILED", "Down.") : undefined,
       refusesSends: random() < 0.05,
     })),
+    setGrid(() => ({ faults: pick([{}, {}, { h0: "dies" }, { h1: "raises" }]), isLinkBlocked: random() < 0.1 })),
+    () => pick(sim.instances)?.cut(),
+    () => hasLink && sim.reconnect(),
+    () => sim.quarantine(pick(["h0", "h1"]), random() < 0.3),
     ...(hasStore
       ? [
           ifOwed((id) => {
@@ -142,12 +167,21 @@ function simulate(seed, defaults, transitions) {
 
   // All is mended, and the tasks that would never end are cancelled. Every other must then be answered.
   Object.assign(sim.grid, { sickSlots: 0, refusal: undefined, refusesSends: false, hasSoamview: true });
+  Object.assign(sim.grid, { faults: {}, isLinkBlocked: false });
+  for (const host of ["h0", "h1"]) sim.quarantine(host, false);
   sim.freeze(false);
   sim.suspend(false);
   sim.resize(2);
   if (isAway) rejoin(0.5);
   if (hasStore) sim.handle({ type: "drain", isDraining: false });
   for (const [id, { runMs }] of [...owed]) if (runMs === FOR_EVER && owed.has(id)) cancel(id, "cancel");
+  const mend = () => {
+    // A parent would wait for ever for a child that the scheduler has lost, or that was cancelled.
+    sim.endLostChildren((id) => owed.has(id));
+    if (hasLink) sim.reconnect();
+    sim.after(5 * SECOND, mend);
+  };
+  mend();
   sim.runUntil(() => owed.size === 0, 3600 * SECOND);
   sim.run(CLAIM_MS + 35 * SECOND);
   const { running, pending, sessions } = sim.grid;
@@ -156,6 +190,8 @@ function simulate(seed, defaults, transitions) {
     [0, 0, 0],
     "No slot is held.",
   );
+  sim.tickMs = 5 * SECOND;
+  sim.run(IDLE_CLASS_MS);
   assert(sessions.size <= 1, "No session is left over.");
   if (hasStore) assert.equal(sim.health.state, "ready");
 }

@@ -291,6 +291,7 @@ export class Core<Job> {
     this.#retirement.retireSuperseded();
     this.lanes.closeIdle();
     health.onTick();
+    this.#fitting.onTick();
     this.#link.onTick();
     this.#nesting.onTick();
     this.#nesting.recall();

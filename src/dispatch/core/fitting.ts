@@ -9,6 +9,7 @@ import type { Task } from "./task.js";
 
 /** A need that no host could meet is refused at once for this long, and then tried again. */
 const UNMET_MS = 30_000;
+const GROW_MS = 500;
 const FIRST_PAUSE_MS = 5000;
 const LONGEST_PAUSE_MS = 60_000;
 
@@ -45,11 +46,23 @@ export class Fitting<Job> {
   }
 
   /** Tasks beyond what the hosts can run would only hold slots that other tasks could use. */
-  hasRoomIn(needsClass: NeedsClass<Job>): boolean {
-    return needsClass.withSlots < needsClass.capacity || this.#state.step.now >= needsClass.search.resumeAt;
+  hasRoomIn({ isOrdinary, needs, lane, withSlots, capacity, window }: NeedsClass<Job>): boolean {
+    return isOrdinary || (lane?.hasSlots && needs.gpus === 0) || withSlots < Math.max(capacity, window.size);
   }
 
-  /** Call it when a host has said what it offers, and when the quarantine changes. */
+  /** While no host turns a class's tasks away, more are sent. */
+  onTick(): void {
+    const { step, table } = this.#state;
+    for (const each of table.classes.values()) {
+      const { window } = each;
+      if (each.queue.size === 0 || step.now < window.growAt || this.hasRoomIn(each)) continue;
+      window.size = each.withSlots + window.step;
+      window.step = Math.min(2 * window.step, window.size);
+      window.growAt = step.now + GROW_MS;
+    }
+  }
+
+  /** Call it when a host has said what it offers. */
   count(needsClass: NeedsClass<Job>): void {
     const { hosts, health } = this.#state;
     const { cores, gpus } = needsClass.needs;
@@ -60,18 +73,20 @@ export class Fitting<Job> {
       const byCores = hasSlots ? Number.POSITIVE_INFINITY : Math.floor(offers.cores / cores);
       capacity += Math.min(byCores, gpus > 0 ? Math.floor(offers.gpus / gpus) : Number.POSITIVE_INFINITY);
     }
-    needsClass.capacity = capacity || Number.POSITIVE_INFINITY;
+    needsClass.capacity = capacity;
   }
 
   /** A host had too little free. If the known hosts are full, and no other turns up, the class stops looking for a while. */
   onBusy({ needs, needsClass, search }: Task<Job>): void {
     const { step, hosts } = this.#state;
-    if (needsClass.withSlots <= needsClass.capacity || step.now < needsClass.search.resumeAt) return;
-    const since = Math.max(search?.since ?? step.now, hosts.offeredAt, needsClass.search.resumeAt);
+    const { withSlots, capacity, window } = needsClass;
+    if (withSlots <= capacity || window.size <= capacity) return;
+    window.growAt = step.now + BUSY_MS;
+    const since = Math.max(search?.since ?? step.now, hosts.offeredAt);
     if (step.now - since < BUSY_MS && hosts.offers().size < hosts.countFor(needs)) return;
-    const isNews = hosts.offeredAt >= needsClass.search.resumeAt;
-    const pauseMs = isNews ? FIRST_PAUSE_MS : Math.min(2 * needsClass.search.pauseMs, LONGEST_PAUSE_MS);
-    needsClass.search = { resumeAt: step.now + pauseMs, pauseMs };
+    const isNews = step.now - hosts.offeredAt <= window.pauseMs + FIRST_PAUSE_MS;
+    const pauseMs = isNews ? FIRST_PAUSE_MS : Math.min(2 * window.pauseMs + FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    needsClass.window = { size: capacity, step: 1, growAt: step.now + pauseMs, pauseMs };
   }
 
   /** A host has too little in all. Returns an error if no host is likely to have more. */
@@ -84,6 +99,7 @@ export class Fitting<Job> {
       this.onBusy(task);
       return undefined;
     }
+    needsClass.window.growAt = step.now + BUSY_MS;
     const isEveryHost = (search?.hosts.length ?? 0) >= hosts.countFor(needs);
     const since = Math.max(search?.since ?? step.now, hosts.offeredAt);
     if (!isEveryHost && !this.#placement.hasGivenUp(task, since)) return undefined;

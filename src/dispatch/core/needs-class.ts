@@ -7,6 +7,7 @@ import type { Task } from "./task.js";
 export const ORDINARY: Needs = { cores: 1, gpus: 0 };
 export const MAX_CORES = 4096;
 export const MAX_GPUS = 256;
+const FIRST_WINDOW = 8;
 
 export function keyOfNeeds({ cores, gpus }: Needs): number {
   return cores * (MAX_GPUS + 1) + gpus;
@@ -35,9 +36,9 @@ export class NeedsClass<Job = unknown> {
   /** Until then it uses the ordinary lane, since the grid gives it none of its own. */
   sharesLaneUntil = 0;
   /** How many of its tasks the hosts that have answered can run at once. */
-  capacity = Number.POSITIVE_INFINITY;
-  /** From then on, tasks beyond that may be sent to look for other hosts. */
-  search = { resumeAt: 0, pauseMs: 0 };
+  capacity = 0;
+  /** How many may have a place, to find hosts that have not answered. From `growAt` on, it grows by `step`. */
+  window = { size: FIRST_WINDOW, step: FIRST_WINDOW, growAt: 0, pauseMs: 0 };
   /** Until then its tasks fail at once, since no host can run them. */
   failure: { error: SoamError; until: number } | undefined;
 

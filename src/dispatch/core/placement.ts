@@ -1,5 +1,5 @@
 import { SoamError } from "../../errors.js";
-import type { Placement as Terms, TurnedAway } from "../../protocol/envelope.js";
+import type { Origin, Placement as Terms, TurnedAway } from "../../protocol/envelope.js";
 import { isSameHost } from "../../protocol/host-names.js";
 import type { Lane } from "./lane.js";
 import type { CoreState } from "./state.js";
@@ -11,20 +11,19 @@ export const BLIND_PATIENCE_MS = 10_000;
 /** After that, no task looks for another host for this long, unless one answers. */
 const ALONE_MS = 60_000;
 /** A task looks this long for a host with enough free, and then waits its turn on the next that it reaches. */
-export const BUSY_MS = 2000;
-/** A task that has been out for this long, while later ones come back, is running somewhere. */
-const RUNNING_MS = 2000;
+export const BUSY_MS = 3000;
 const FIRST_HOLD_MS = 250;
-const LONGEST_HOLD_MS = 4000;
-const MOST_HOLDS_AT_ONCE = 16;
-export const MAX_HOLDS = 128;
-const MAX_NAMED_HOSTS = 64;
+const LONGEST_HOLD_MS = 2000;
+const MAX_HOLDS = 256;
+const MAX_REMEMBERED = 64;
 
 /** Steers tasks away from hosts. No task can choose its host, so a host turns it away and it is sent again. */
 export class Placement<Job> {
   /** How many `hold` requests are on the grid. */
   holds = 0;
   readonly #state: CoreState<Job>;
+  /** When `hold` requests were last sent. */
+  #heldAt = Number.NEGATIVE_INFINITY;
   #alone: { until: number; hosts: string[] } | undefined;
 
   constructor(state: CoreState<Job>) {
@@ -33,9 +32,12 @@ export class Placement<Job> {
 
   /** The hosts that must not run the task. Only the quarantine holds where there is no other host. */
   avoidedBy(task: Task<Job>): string[] {
-    const { quarantined } = this.#state.health;
-    const doubted = this.#doubtedBy(task);
-    return doubted && this.#hasHostBesides(task, doubted) ? doubted : quarantined;
+    const { health } = this.#state;
+    const suspects = health.suspectsOf(task.owner);
+    if (suspects.length + task.failures.length === 0) return health.quarantined;
+    const failed = task.failures.map(({ host }) => host);
+    const choices = [[...suspects, ...failed], failed].map((hosts) => this.#withQuarantined(hosts));
+    return choices.find((avoided) => this.#hasHostBesides(task, avoided)) ?? health.quarantined;
   }
 
   /** Whether some host may be left that has not failed the task. */
@@ -61,13 +63,15 @@ export class Placement<Job> {
   }
 
   /** Returns an error if the task has nowhere to go. Otherwise send it again. */
-  onTurnedAway(task: Task<Job>, host: string, why: TurnedAway): SoamError | undefined {
+  onTurnedAway(task: Task<Job>, { host, instance }: Origin, why: TurnedAway): SoamError | undefined {
     const { step, hosts, health } = this.#state;
     hosts.wantSurvey();
-    task.search ??= { since: step.now, times: 0, hosts: [] };
+    task.search ??= { since: step.now, times: 0, hosts: [], instances: [], busySince: undefined };
     const { search } = task;
     search.times++;
-    if (!search.hosts.includes(host)) search.hosts = [...search.hosts, host].slice(-MAX_NAMED_HOSTS);
+    if (why === "busy") search.busySince ??= step.now;
+    search.hosts = withLatest(search.hosts, host);
+    search.instances = withLatest(search.instances, `${host}/${instance}`);
     if (task.isLent) return undefined;
     if (why === "avoided" && health.quarantined.length >= hosts.countFor(task.needs)) {
       const message = `Every host is in quarantine: ${health.quarantined.join(", ")}. "soam-bridge quarantine list" says why, and "remove" lets one back in.`;
@@ -86,19 +90,16 @@ export class Placement<Job> {
     const known = hosts.listedFor(task.needs)?.length ?? hosts.seen.size;
     const patienceMs = known > tried.length ? PATIENCE_MS : BLIND_PATIENCE_MS;
     if (step.now - since < patienceMs) return false;
+    for (const [host, { at }] of hosts.seen)
+      if (step.now - at < patienceMs && !tried.includes(host) && !this.avoidedBy(task).includes(host)) return false;
+    // One that was sent earlier, and has long been out, is running somewhere.
     const { sentAt } = task.attempts.at(-1) as Attempt;
     for (const other of table.byState.sent) {
       const otherSentAt = (other.attempts.at(-1) as Attempt).sentAt;
-      if (otherSentAt >= sentAt || step.now - otherSentAt < RUNNING_MS) break;
+      if (otherSentAt >= sentAt || sentAt - otherSentAt < patienceMs / 2) break;
       if (other.owner === task.owner && !tried.includes(other.peer?.host ?? "")) return false;
     }
     return true;
-  }
-
-  #doubtedBy({ owner, failures }: Task<Job>): string[] | undefined {
-    const suspects = this.#state.health.suspectsOf(owner);
-    if (suspects.length + failures.length === 0) return undefined;
-    return this.#withQuarantined([...suspects, ...failures.map(({ host }) => host)]);
   }
 
   #withQuarantined(hosts: string[]): string[] {
@@ -114,21 +115,29 @@ export class Placement<Job> {
     return listed.some(({ name }) => !avoided.some((each) => isSameHost(each, name)));
   }
 
-  #looksForRoom({ needs, needsClass, search }: Task<Job>): boolean {
+  #looksForRoom({ needs, needsClass: { withSlots, capacity }, search }: Task<Job>): boolean {
     const { step, hosts } = this.#state;
-    if (hosts.countFor(needs) === 1) return needsClass.withSlots > needsClass.capacity;
-    return !search || step.now - search.since < BUSY_MS || needsClass.withSlots > needsClass.capacity;
+    if (capacity > 0 && withSlots > capacity) return true;
+    const since = search?.busySince;
+    return since === undefined || (hosts.countFor(needs) > 1 && step.now - since < BUSY_MS);
   }
 
   /** The grid offers a task to idle instances first, so it starts none elsewhere until those are kept busy. */
-  #hold({ lane, search, needs }: Task<Job>): void {
+  #hold({ lane, search, needs, attempts }: Task<Job>): void {
+    const { step, hosts } = this.#state;
     // The first time may have been mere chance.
-    const round = (search?.times ?? 0) - 2;
-    if (!lane || !search || round < 0 || this.#state.hosts.countFor(needs) === 1) return;
-    const holdMs = Math.min(FIRST_HOLD_MS * 2 ** round, LONGEST_HOLD_MS);
-    const wanted = Math.min(2 ** round, MOST_HOLDS_AT_ONCE, MAX_HOLDS - this.holds);
+    if (!lane || !search || search.times < 2 || !hosts.survey || hosts.countFor(needs) === 1) return;
+    // Those that were sent after it are still ahead of its next envelope.
+    if (this.#heldAt > (attempts.at(-1) as Attempt).sentAt) return;
+    this.#heldAt = step.now;
+    const holdMs = Math.min(FIRST_HOLD_MS * (search.times - 1), LONGEST_HOLD_MS);
+    const wanted = Math.min(search.instances.length, MAX_HOLDS - this.holds);
     for (let sent = 0; sent < wanted; sent++)
-      this.#state.step.emit({ type: "hold", lane: lane.id, holdMs, hosts: search.hosts });
+      step.emit({ type: "hold", lane: lane.id, holdMs, hosts: search.hosts });
     this.holds += wanted;
   }
+}
+
+function withLatest(list: string[], item: string): string[] {
+  return list.includes(item) ? list : [...list, item].slice(-MAX_REMEMBERED);
 }

@@ -112,16 +112,21 @@ export class Replies<Job> {
     }
   }
 
-  #onTurnedAway(task: Task<Job>, { host, why }: Extract<Reply, { status: "turned-away" }>): void {
+  #onTurnedAway(task: Task<Job>, reply: Extract<Reply, { status: "turned-away" }>): void {
+    const { why } = reply;
     const { results, peers } = this.#state;
     const { attempts, placement, fitting } = this.#rules;
     if (why === "not-lending" && task.peer) peers.stopLending(task.peer);
-    const refusal = placement.onTurnedAway(task, host, why);
+    const refusal = placement.onTurnedAway(task, reply, why);
     if (why === "busy" && !task.isLent) fitting.onBusy(task);
     const unmet = why === "unfit" && !task.isLent ? fitting.onUnfit(task) : undefined;
     if (unmet) results.fail(task, unmet);
     else if (refusal) this.#onRefused(task, refusal, false);
-    else attempts.withdraw(task);
+    else {
+      attempts.withdraw(task);
+      // It now waits in the queue, and its search starts afresh once a host has room.
+      if (why !== "avoided" && !fitting.hasRoomIn(task.needsClass)) task.search = undefined;
+    }
   }
 
   #onCannotStart(task: Task<Job>, host: string): void {

@@ -34,6 +34,8 @@ export class Reruns<Job> {
     const isOnRerun = task.failures.length > 0;
     const isOwn = !health.isQuarantined(host) && health.takeCredit(task.owner);
     if (!isOwn) this.noteFailure(task, fault);
+    const suspects = health.suspectsOf(task.owner);
+    if (suspects.length >= Math.max(hosts.countFor(task.needs), 2)) health.onOwnFault(task, suspects);
     const mayRerun = kind !== "raised" || (!isOwn && (isOnRerun || health.isDoubted(host)));
     if (!mayRerun || task.state === "abandoned") {
       this.#judge(task, false);

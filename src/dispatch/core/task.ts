@@ -119,6 +119,16 @@ export function isValid(ticket: Ticket): boolean {
   return ticket.task.ticket === ticket;
 }
 
+/** Since when hosts have been turning a task away, how often, and which. */
+export interface Search {
+  readonly since: number;
+  /** When one first did so only because it had too little free. */
+  busySince: number | undefined;
+  times: number;
+  hosts: string[];
+  instances: string[];
+}
+
 export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs" | "error"> {
   state: TaskState;
   readonly needsClass: NeedsClass<Job>;
@@ -134,8 +144,7 @@ export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs" | 
   /** Its latest failure on each host that may have caused one, and how often its interpreter has died. */
   failures: Failure[];
   deaths: number;
-  /** Since when hosts have been turning it away, how often, and which. */
-  search: { since: number; times: number; hosts: string[] } | undefined;
+  search: Search | undefined;
   /** While it awaits the profile: decides whether it runs again. */
   verdict: (() => void) | undefined;
   /** When the store was first found to lack one of its inputs. */

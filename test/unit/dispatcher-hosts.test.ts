@@ -1,0 +1,196 @@
+// Sick hosts, and tasks that need cores or GPUs, on a made-up grid with a fake clock.
+import { describe, expect, it } from "vitest";
+import { FIRST_QUARANTINE_MS } from "../../src/dispatch/core/host-health.js";
+import { IDLE_CLASS_MS, MAX_CLASSES } from "../../src/dispatch/core/lanes.js";
+import { AS_BRIDGE, AS_POOL, HOUR, SECOND, Simulation } from "../support/simulated-grid.js";
+
+const SETUPS = [
+  ["the bridge", AS_BRIDGE, { hasLink: true }],
+  ["the bridge with no link and no egosh", AS_BRIDGE, { hasEgosh: false }],
+  ["a Pool", AS_POOL, { hasLink: true }],
+  ["a Pool with no link", AS_POOL, {}],
+];
+
+describe.each(SETUPS)("%s", (_, defaults, base) => {
+  const gridOf = (hosts, slotsPerHost, grid = {}, settings = {}) => {
+    const slots = hosts * slotsPerHost;
+    const limit = defaults.hasStore ? slots + 2 : defaults.limit;
+    return new Simulation({ slots, limit, ...settings, grid: { ...base, slotsPerHost, ...grid } }, defaults);
+  };
+  let submitted = 0;
+  /** Returns how many of them failed. */
+  const runJob = (sim, tasks, job, limitMs) => {
+    const before = sim.answers.length;
+    for (let index = 0; index < tasks; index++) sim.submit(`t${submitted++}`, job(index));
+    sim.runUntil(() => sim.answers.length === before + tasks, limitMs);
+    return sim.answers.slice(before).filter(({ result }) => !result.ok).length;
+  };
+  const quarantined = (sim) => [...sim.tally.quarantine.keys()];
+  const ofASecond = () => ({ runMs: SECOND });
+
+  it.each([[["h0"]], [["h0", "h1"]]])("loses no task to %s of four, where every interpreter dies", (sick) => {
+    const sim = gridOf(4, 2, { faults: Object.fromEntries(sick.map((host) => [host, "dies"])) });
+    expect(runJob(sim, 60, ofASecond, 20 * SECOND)).toBe(0);
+    expect(quarantined(sim).sort()).toEqual(sick);
+    expect(sim.eventsOf("host-quarantined")[0].entry.reason).toMatch(
+      /^\d tasks in a row lost an interpreter that was killed by SIGILL\. One that failed there then succeeded on h\d\.$/,
+    );
+  });
+
+  it("loses two tasks to a host that has lost a mount, and keeps the other busy", () => {
+    const sim = gridOf(2, 2, { faults: { h0: "raises" } });
+    expect(runJob(sim, 200, ofASecond, 110 * SECOND)).toBe(2);
+    expect(sim.eventsOf("host-quarantined")[0].entry).toMatchObject({ host: "h0", by: "dispatcher" });
+    sim.run(5 * SECOND);
+    expect([sim.grid.running.size, sim.grid.pending]).toEqual([0, []]);
+  });
+
+  it("waits for the sound host while that runs the job's long tasks", () => {
+    const sim = gridOf(2, 2, { faults: { h0: "raises" } });
+    sim.tickMs = SECOND;
+    expect(runJob(sim, 8, () => ({ runMs: 50 * SECOND }), 200 * SECOND)).toBe(2);
+  });
+
+  it("gets a lone task past the idle slots of a sick host", () => {
+    const sim = gridOf(2, 32, { faults: { h0: "dies" } });
+    expect([runJob(sim, 1, () => ({}), 2 * SECOND), sim.startHosts]).toEqual([0, ["h0", "h1"]]);
+  });
+
+  it("tries a host again, for longer each time, and lets it back once it is well", () => {
+    const sim = gridOf(2, 2, { faults: { h0: "dies" } });
+    const after = (milliseconds) => {
+      sim.run(milliseconds);
+      return [runJob(sim, 8, ofASecond, 10 * SECOND), quarantined(sim)];
+    };
+    expect([after(0), after(FIRST_QUARANTINE_MS)]).toEqual([
+      [0, ["h0"]],
+      [0, ["h0"]],
+    ]);
+    sim.grid.faults = {};
+    expect([after(FIRST_QUARANTINE_MS), after(FIRST_QUARANTINE_MS)]).toEqual([
+      [0, ["h0"]],
+      [0, []],
+    ]);
+    expect(sim.eventsOf("host-released")).toMatchObject([{ host: "h0", isOwn: true }]);
+  });
+
+  it("runs once a task that raises an error of its own, or a file's that is rare", () => {
+    const sim = gridOf(4, 2);
+    const job = (index) => (index === 7 ? { fault: "raises" } : index < 40 ? { raises: "ValueError" } : {});
+    expect([runJob(sim, 60, job), sim.starts.length, quarantined(sim)]).toEqual([40, 60, []]);
+  });
+
+  it("fails a task that kills every host after three", () => {
+    const sim = gridOf(8, 2);
+    expect(runJob(sim, 1, () => ({ fault: "dies" }))).toBe(1);
+    expect([sim.startHosts, quarantined(sim)]).toEqual([["h0", "h1", "h2"], []]);
+    expect(sim.answers[0].result.ran.results[0].fault.message).toMatch(/failed on each of h0, h1, h2\.$/);
+  });
+
+  it.each([
+    [1, "raises"],
+    [2, "raises"],
+    [16, "raises"],
+    [1, "dies"],
+    [4, "dies"],
+  ])("fails promptly a job that fails on all of %i hosts (%s), and quarantines none", (hosts, fault) => {
+    const sim = gridOf(hosts, 2);
+    // With no list of hosts, it takes 10 to 13 s to conclude that there is no other.
+    const limitMs = (base.hasEgosh === false ? 13 : 0) * SECOND + (fault === "dies" ? 6 : 2) * SECOND;
+    expect([runJob(sim, 100, () => ({ fault }), limitMs), sim.eventsOf("host-quarantined")]).toEqual([100, []]);
+    // A Pool has sent them all before the first can be tried elsewhere.
+    expect(sim.starts.length).toBeLessThanOrEqual(defaults.hasStore ? 260 : 300);
+  });
+
+  it.each([0, undefined])("runs no task again with a retry limit of %s, and still finds the host", (retryLimit) => {
+    const sim = gridOf(2, 2, { faults: { h0: "dies" }, retryLimit });
+    const failed = runJob(sim, 40, ofASecond, 40 * SECOND);
+    expect(sim.starts).toHaveLength(40);
+    // A Pool has sent them all by then, and only the link can call them back.
+    if (defaults.hasStore || base.hasLink) expect([failed <= 8, quarantined(sim)]).toEqual([true, ["h0"]]);
+  });
+
+  it("keeps every task off a host that a person names", () => {
+    const sim = gridOf(2, 2);
+    sim.quarantine("h0");
+    runJob(sim, 10, ofASecond);
+    expect(new Set(sim.startHosts)).toEqual(new Set(["h1"]));
+    sim.quarantine("h0", false);
+    runJob(sim, 10, ofASecond);
+    expect(sim.startHosts).toContain("h0");
+  });
+
+  it.each([true, false])("puts two 4-core tasks on two hosts, with a ratio %s", (hasRatio) => {
+    const sim = gridOf(2, 4, { hasRatio });
+    expect(runJob(sim, 2, () => ({ cores: 4, runMs: 10 * SECOND }), 11 * SECOND)).toBe(0);
+    expect(sim.startHosts).toEqual(["h0", "h1"]);
+  });
+
+  it("runs ordinary tasks beside a backlog of GPU tasks, and keeps each GPU busy", () => {
+    const sim = gridOf(3, 4, { gpus: { h1: 1, h2: 1 } });
+    for (let index = 0; index < 20; index++) sim.submit(`gpu${index}`, { gpus: 1, runMs: 10 * SECOND });
+    sim.run(5 * SECOND);
+    for (let index = 0; index < 100; index++) sim.submit(`plain${index}`, { runMs: SECOND });
+    sim.runUntil(() => sim.answered.filter((each) => each.startsWith("plain")).length === 100, 15 * SECOND);
+    sim.runUntil(() => sim.answers.length === 120, 100 * SECOND);
+    expect(sim.answers.every(({ result }) => result.ok)).toBe(true);
+  });
+
+  it("confines tasks with GPUs to their group, and fails them if the grid refuses that", () => {
+    const run = (gpuGroup) => {
+      const sim = gridOf(3, 2, { gpus: { h2: 2 } }, { gpuGroup });
+      runJob(sim, 2, () => ({ gpus: 1 }));
+      return [sim.startHosts, sim.requests.hold, sim.answers[0].result.error?.message];
+    };
+    expect(run("gpu")).toEqual([["h2", "h2"], 0, undefined]);
+    expect(run("typo")).toEqual([[], 0, expect.stringMatching(/no session on the resource group typo/)]);
+  });
+
+  it.each([
+    [{ cores: 5 }, /^No host can run a task that needs 5 cores\. The most that .* is 4 (slots|cores)\./],
+    [{ gpus: 2 }, /^No host can run a task that needs 2 GPUs\. The most that .* is 1 GPU\./],
+  ])("fails by name a need of %o that no host meets, and runs the rest", (needs, message) => {
+    const sim = gridOf(2, 4, { gpus: { h1: 1 } });
+    const limitMs = (base.hasEgosh === false ? 16 : 1) * SECOND;
+    expect(runJob(sim, 20, (index) => (index % 2 ? needs : {}), limitMs)).toBe(10);
+    expect(sim.answers.find(({ result }) => result.error).result.error.message).toMatch(message);
+  });
+
+  it("runs wide tasks on the ordinary lane if the grid gives no other", () => {
+    const sim = gridOf(2, 4, { maxSessions: 1 });
+    expect([runJob(sim, 4, () => ({ cores: 4 })), sim.eventsOf("lane-shared").length]).toEqual([0, 1]);
+  });
+});
+
+it("keeps a bounded number of lanes for many classes, and closes those that are idle", () => {
+  const sim = new Simulation({ slots: 64, limit: 64 });
+  for (let cores = 2; cores < 2 * MAX_CLASSES; cores++) sim.submit(`c${cores}`, { cores });
+  sim.run(SECOND);
+  expect(sim.answers).toHaveLength(2 * MAX_CLASSES - 2);
+  sim.run(IDLE_CLASS_MS + SECOND);
+  expect([sim.grid.sessions.size, sim.core.state.table.classes.size]).toEqual([1, 1]);
+});
+
+it("turns a pending task away from a host that was put in quarantine after it was sent", () => {
+  const sim = new Simulation({ slots: 2, grid: { hasLink: true, slotsPerHost: 1 } }, AS_POOL);
+  for (const id of "abcd") sim.submit(id, { runMs: SECOND });
+  sim.run(500);
+  sim.quarantine("h0");
+  sim.run(4 * SECOND);
+  expect(sim.startHosts).toEqual(["h0", "h1", "h1", "h1"]);
+});
+
+it("with every host in quarantine, has a Pool's task fail, and the bridge leave", () => {
+  const [pool, bridge] = [AS_POOL, AS_BRIDGE].map((defaults) => {
+    const sim = new Simulation({}, defaults);
+    sim.quarantine("sound");
+    sim.submit("a", { runMs: HOUR });
+    sim.run(62 * SECOND);
+    return sim;
+  });
+  expect(pool.answers[0].result.error.message).toMatch(/Every host is in quarantine: sound\./);
+  expect([bridge.answered, bridge.eventsOf("lane-lost")[0].reason.message]).toEqual([
+    [],
+    expect.stringMatching(/No host can run tasks\. Every host is in quarantine/),
+  ]);
+});
