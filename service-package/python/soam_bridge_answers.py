@@ -13,7 +13,7 @@ import time
 import traceback
 from typing import IO, Any, Callable, Dict, List, Optional, Tuple
 
-from soam_bridge_cache import MissingInputs
+from soam_bridge_cache import MissingInputs, Use
 from soam_bridge_envelope import seal, unseal
 from soam_bridge_host import (
     add_package_to_path,
@@ -25,6 +25,8 @@ from soam_bridge_host import (
 )
 from soam_bridge_interpreter import HEAD, KEEP_INPUTS, OUTDATED, PICKLED_CALL, RAISED, RESENT, SPENT
 from soam_bridge_modules import note_inherited
+from soam_bridge_placement import Placement
+from soam_bridge_streams import Printed
 
 Answer = Tuple[Dict[str, Any], List[bytes]]
 
@@ -45,6 +47,7 @@ class _Answers:
             "host": os.environ["SOAM_BRIDGE_HOST"],
             "instance": os.environ["SOAM_BRIDGE_INSTANCE"],
         }
+        self._placement = Placement(self._origin["host"])
         # Why the set-up script or a preload failed. The instance then starts only with --answer-failures.
         self.start_problem = os.environ.get("SOAM_BRIDGE_PROBLEM")
         # While there is one, every task is turned away with it.
@@ -104,8 +107,15 @@ class _Answers:
         return seal({**body, **self._origin, "runMs": (time.perf_counter() - started) * 1000}, blobs)
 
     def _answer(self, request: Dict[str, Any], blobs: List[bytes], is_resent: bool) -> Answer:
-        if request.get("holdMs"):
+        is_hold = request["op"] == "hold"
+        if request.get("holdMs") and (not is_hold or self._placement.is_among(request["hosts"])):
             time.sleep(min(request["holdMs"], _MAX_HOLD_MS) / 1000)
+        if is_hold:
+            self._placement.reset_pauses()
+            return {"status": "held"}, []
+        turned_away = self._placement.turn_away(request)
+        if turned_away:
+            return turned_away, []
         if self._outdated_file and request.get("restart"):
             # The service ends too, and Symphony starts another. Only this probe loses a retry.
             os._exit(0)
@@ -131,8 +141,18 @@ class _Answers:
             calls = self._tasks.cache.find(request, blobs)
         except MissingInputs as missing:
             return {"status": "missing", "ids": missing.ids}, []
-        use_threads(int(scaler.get("cores") or 1))
-        ran = [self._tasks.run(uses, scaler) for uses in calls]
+        self._placement.reset_pauses()
+        use_threads(int((request.get("needs") or scaler).get("cores") or 1))
+        body, outputs = self._run(calls, scaler)
+        return {**body, **self._placement.offers_for(request)}, outputs
+
+    def _run(self, calls: List[List[Use]], scaler: Dict[str, Any]) -> Answer:
+        from soam_bridge_task import Listener
+
+        printed = Printed()
+        ran = [self._tasks.run(uses, scaler, Listener(printed.add)) for uses in calls]
+        if ran:
+            ran[0][0]["printed"] = printed.runs()
         return {"status": "ran", "results": [result for result, _ in ran]}, [output for _, output in ran]
 
     def _keep_inputs(self, request: Dict[str, Any], blobs: List[bytes]) -> None:

@@ -4,9 +4,14 @@ import contextlib
 import importlib.util
 import sys
 import types
-from typing import Any, Dict, Iterator, Optional
+from typing import Any, Callable, Dict, Iterator, Optional, Set
 
 _PROCESSOR_MODULE = "scaler.worker.agent.processor.processor"
+_CLIENT_MODULE = "scaler.client.client"
+_MAX_DEPTH = 8
+
+# Takes the identity of a client through which the task is submitting, if that is known.
+OnSubmit = Callable[[Optional[str]], None]
 
 
 class _Processor:
@@ -14,10 +19,17 @@ class _Processor:
 
     current: Optional["_Processor"] = None
 
-    def __init__(self, call: Dict[str, Any]) -> None:
+    def __init__(self, call: Dict[str, Any], on_submit: Optional[OnSubmit]) -> None:
         self._call = call
+        self._on_submit = on_submit
+        self._clients: Set[Optional[str]] = set()
 
     def current_task(self) -> Any:
+        """A client asks this as it submits, and at no other time."""
+        client = _calling_client()
+        if self._on_submit and client not in self._clients:
+            self._clients.add(client)
+            self._on_submit(client)
         # The hosts' Scaler writes the flags, since their layout differs between releases.
         flags = importlib.import_module("scaler.utility.metadata.task_flags").TaskFlags
         return types.SimpleNamespace(metadata=flags(priority=int(self._call["priority"])).serialize())
@@ -32,6 +44,19 @@ class _Processor:
                 "Start the bridge with --worker-object-storage-address."
             )
         return _address(self._call["storage"])
+
+
+def _calling_client() -> Optional[str]:
+    """Its identity, which the scheduler gives as the source of its tasks. Scaler passes it to no hook."""
+    frame: Optional[types.FrameType] = sys._getframe(2)
+    for _ in range(_MAX_DEPTH):
+        if frame is None or frame.f_globals.get("__name__") != _CLIENT_MODULE:
+            break
+        identity = getattr(frame.f_locals.get("self"), "_identity", None)
+        if isinstance(identity, bytes):
+            return identity.decode(errors="replace")
+        frame = frame.f_back
+    return None
 
 
 def _address(text: str) -> Any:
@@ -80,9 +105,9 @@ else:
 
 
 @contextlib.contextmanager
-def task_context(call: Dict[str, Any]) -> Iterator[None]:
+def task_context(call: Dict[str, Any], on_submit: Optional[OnSubmit]) -> Iterator[None]:
     """`call` is the ScalerCall of src/protocol/envelope.ts."""
-    _Processor.current = _Processor(call) if call else None
+    _Processor.current = _Processor(call, on_submit) if call else None
     try:
         yield
     finally:

@@ -12,6 +12,9 @@ _CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
 _NUMBERS = dict(zip(range(0xCA, 0xD4), "fdBHIQbhiq"))
 # What follows the first byte, and the format of its length.
 _SIZED = {
+    0xC4: (bytes, "B"),
+    0xC5: (bytes, "H"),
+    0xC6: (bytes, "I"),
     0xD9: (str, "B"),
     0xDA: (str, "H"),
     0xDB: (str, "I"),
@@ -88,6 +91,10 @@ def _unpack(stream: io.BytesIO) -> Any:
         size = first & 0x1F
     else:
         raise ValueError(f"The envelope is damaged: its header has the byte {first:#x}.")
+    if kind is bytes:
+        # Only the live link's key is binary, and no Python service opens that link.
+        stream.seek(size, io.SEEK_CUR)
+        return None
     if kind is str:
         return stream.read(size).decode()
     items = [_unpack(stream) for _ in range(size if kind is list else 2 * size)]

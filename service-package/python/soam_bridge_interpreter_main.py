@@ -11,6 +11,7 @@ from typing import IO, Any, Dict, List, Optional, Tuple
 
 from soam_bridge_cache import MissingInputs, Use
 from soam_bridge_host import add_package_to_path, installed_packages, mark_descendants
+from soam_bridge_replies import Replies
 
 _REQUESTS = 3
 _REPLIES = 4
@@ -24,55 +25,50 @@ def receive(channel: IO[bytes]) -> Optional[Tuple[Dict[str, Any], List[bytes]]]:
     return header, [channel.read(size) for size in header["sizes"]]
 
 
-def send(channel: IO[bytes], header: Dict[str, Any], *blobs: bytes) -> None:
-    encoded = json.dumps({**header, "sizes": [len(blob) for blob in blobs]}).encode()
-    for part in (struct.pack("<I", len(encoded)), encoded, *blobs):
-        channel.write(part)
-    channel.flush()
-
-
 def main() -> None:
     mark_descendants()
     add_package_to_path()
     for descriptor in (_REQUESTS, _REPLIES):
         os.set_inheritable(descriptor, False)
-    with open(_REQUESTS, "rb") as requests, open(_REPLIES, "wb") as replies:
-        serve(requests, replies)
+    with open(_REQUESTS, "rb") as requests:
+        serve(requests, Replies(_REPLIES))
 
 
-def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+def serve(requests: IO[bytes], replies: Replies) -> None:
     try:
         import cloudpickle
     except ImportError as error:
-        send(replies, {"noCloudpickle": str(error)})
+        replies.send({"noCloudpickle": str(error)})
         return
 
-    from soam_bridge_task import Tasks
+    from soam_bridge_task import Listener, Tasks
 
     tasks = Tasks()
     if tasks.problem:
-        send(replies, {"problem": tasks.problem})
+        replies.send({"problem": tasks.problem})
         return
 
-    send(replies, {"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
+    replies.send({"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
+    listener = Listener(replies.on_print, replies.on_label, replies.on_submit)
     # The inputs of the calls of the latest batch that have not run yet.
     waiting: List[List[Use]] = []
     for header, blobs in iter(lambda: receive(requests), None):
         call = header.get("scaler") or {}
         if header.get("packages"):
-            send(replies, {"packages": installed_packages()})
+            replies.send({"packages": installed_packages()})
             continue
         if tasks.is_outdated_for(call) and not header.get("isResent"):
-            send(replies, {"isOutdated": True})
+            replies.send({"isOutdated": True})
             continue
         try:
             if "calls" in header:
                 waiting = tasks.cache.find(header, blobs, header["sessionId"])
         except MissingInputs as missing:
-            send(replies, {"missing": missing.ids})
+            replies.send({"missing": missing.ids})
             continue
-        result, output = tasks.run(waiting.pop(0), call)
-        send(replies, {**result, "isSpent": tasks.is_spent}, output)
+        replies.start_task()
+        result, output = tasks.run(waiting.pop(0), call, listener)
+        replies.send({**result, "isSpent": tasks.is_spent}, output)
         # An idle instance should not hold the last result.
         del output
 

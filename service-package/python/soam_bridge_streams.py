@@ -6,11 +6,15 @@ import gc
 import io
 import os
 import sys
-from typing import Any, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
+# src/host/backlog.ts has the same two.
 _MAX_PRINTED = 2**20
 _MAX_RUNS = 10_000
 _NAMES = ("stdin", "stdout", "stderr")
+
+# Takes a stream's name, and bytes that were written to it.
+Sink = Callable[[str, bytes], None]
 
 
 class Printed:
@@ -18,10 +22,14 @@ class Printed:
 
     def __init__(self) -> None:
         self._runs: List[Tuple[str, List[str]]] = []
+        self._decoders: Dict[str, codecs.IncrementalDecoder] = {}
         self._room = _MAX_PRINTED
         self._dropped = 0
 
-    def add(self, stream: str, text: str) -> None:
+    def add(self, stream: str, content: bytes) -> None:
+        if stream not in self._decoders:
+            self._decoders[stream] = codecs.getincrementaldecoder("utf-8")("replace")
+        text = self._decoders[stream].decode(content)
         is_new = not self._runs or self._runs[-1][0] != stream
         kept = "" if self._dropped or (is_new and len(self._runs) >= _MAX_RUNS) else text[: self._room]
         self._room -= len(kept)
@@ -38,21 +46,21 @@ class Printed:
 
 
 class _Descriptor(io.FileIO):
-    """A standard descriptor that stays open. While `printed` is set, writes go there instead."""
+    """A standard descriptor that stays open. While `sink` is set, writes go there instead."""
 
     def __init__(self, number: int) -> None:
         super().__init__(number, "w" if number else "r", closefd=False)
         self.name = f"<{_NAMES[number]}>"
-        self.printed: Optional[Printed] = None
+        self.sink: Optional[Sink] = None
         self._process = os.getpid()
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def write(self, data: Any) -> int:
+        sink = self.sink
         # What a forked child collected would never be read.
-        if self.printed is None or os.getpid() != self._process:
+        if sink is None or os.getpid() != self._process:
             return super().write(data)
         content = bytes(memoryview(data))
-        self.printed.add(_NAMES[self.fileno()], self._decoder.decode(content))
+        sink(_NAMES[self.fileno()], content)
         return len(content)
 
     def close(self) -> None:
@@ -123,26 +131,25 @@ class Streams:
             each.restore(False)
 
     @contextlib.contextmanager
-    def for_task(self, is_collected: bool) -> Iterator[Printed]:
-        printed = Printed()
+    def for_task(self, sink: Optional[Sink]) -> Iterator[None]:
         was_replaced = any(each.is_replaced() for each in self._standard)
         for each in self._standard:
-            each.restore(is_collected)
+            each.restore(sink is not None)
         # A stream that a task made with os.fdopen closes the descriptor as it goes, so it must go first.
         if was_replaced:
             gc.collect()
         for each in self._standard:
             each.reopen()
-            each.descriptor.printed = printed if is_collected else None
+            each.descriptor.sink = sink
         try:
-            yield printed
+            yield
         finally:
             # The task may have put a buffer of its own in front.
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):
                     stream.flush()
             for each in self._standard:
-                each.descriptor.printed = None
+                each.descriptor.sink = None
 
 
 def _open_if_closed(number: int) -> None:

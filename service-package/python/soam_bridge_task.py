@@ -1,32 +1,43 @@
 """Runs Scaler's tasks from their stored bytes. Needs cloudpickle, but not Scaler."""
 
 import contextlib
+import functools
 import os
 import pickle
 import platform
 import signal
+import sys
 import time
 from collections import deque
-from typing import Any, Deque, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Deque, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import cloudpickle
 from soam_bridge_cache import InputCache, Use
-from soam_bridge_context import task_context
+from soam_bridge_context import OnSubmit, task_context
 from soam_bridge_failure import MAX_RESULT_BYTES, pickle_failure
 from soam_bridge_generators import reseed_modules
 from soam_bridge_host import preload
 from soam_bridge_inputs import load_call, load_inputs, load_serializer
 from soam_bridge_memory import MEMORY_MIB, Memory, Reading, is_over_limit, peak_between
 from soam_bridge_modules import changed_file, note_modules, watch_imports
-from soam_bridge_streams import Printed, Streams
+from soam_bridge_streams import Sink, Streams
 from soam_bridge_versions import PythonVersionMismatch
 
 _MAX_CLIENTS = 256
+_MAX_LABEL_LENGTH = 200
 
 _LOADING = (
     f"while loading the task on a compute host, whose Python {platform.python_version()} "
     "must have your minor version and the modules that the task imports"
 )
+
+
+class Listener(NamedTuple):
+    """What hears from a task as it runs. `on_print` is used only under `stream_output`."""
+
+    on_print: Sink
+    on_label: Optional[Callable[[str], None]] = None
+    on_submit: Optional[OnSubmit] = None
 
 
 class Tasks:
@@ -56,15 +67,16 @@ class Tasks:
         self._clients.appendleft(client)
         return changed_file() is not None
 
-    def run(self, uses: List[Use], call: Dict[str, Any]) -> Tuple[Dict[str, Any], bytes]:
+    def run(self, uses: List[Use], call: Dict[str, Any], listener: Listener) -> Tuple[Dict[str, Any], bytes]:
         """Takes the serializer, the function and its arguments. Returns a CallResult, and the output."""
         report: Dict[str, Any] = {}
         started = time.perf_counter()
         cpu_started = time.process_time()
         unloaded = {entry for entry, _ in uses if entry.loaded is None}
         before = self._memory.reset_peak()
-        with self._clean_start(call) as printed:
-            raised, output = self._call(uses, call, before, report)
+        sink = listener.on_print if call.get("streamOutput") else None
+        with self._clean_start(call, sink, listener.on_submit):
+            raised, output = self._call(uses, call, before, report, listener)
         after = self._memory.read()
         newly_kept = sum(entry.loaded.size for entry in unloaded if entry.loaded)
         _charge_function(uses, after.resident - before.resident - newly_kept)
@@ -76,7 +88,7 @@ class Tasks:
             "peakMemoryBytes": peak_between(before, after),
             "residentBytes": resident,
         }
-        report.update(ok=raised is None, raised=raised, usage=usage, printed=printed.runs())
+        report.update(ok=raised is None, raised=raised, usage=usage)
         return report, output
 
     def _free_inputs(self, uses: List[Use], after: Reading) -> Reading:
@@ -101,7 +113,9 @@ class Tasks:
             self.is_spent = is_over_limit(self._memory.read())
 
     @contextlib.contextmanager
-    def _clean_start(self, call: Dict[str, Any]) -> Iterator[Printed]:
+    def _clean_start(
+        self, call: Dict[str, Any], sink: Optional[Sink] = None, on_submit: Optional[OnSubmit] = None
+    ) -> Iterator[None]:
         process = os.getpid()
         reseed_modules()
         try:
@@ -109,8 +123,8 @@ class Tasks:
         except OSError:
             os.chdir("/")
         try:
-            with self._streams.for_task(bool(call.get("streamOutput"))) as printed, task_context(call):
-                yield printed
+            with self._streams.for_task(sink), task_context(call, on_submit):
+                yield
         finally:
             if os.getpid() != process:
                 # The task forked, and both sides returned. Only one may answer.
@@ -120,7 +134,12 @@ class Tasks:
             note_modules()
 
     def _call(
-        self, uses: List[Use], call: Dict[str, Any], before: Reading, report: Dict[str, Any]
+        self,
+        uses: List[Use],
+        call: Dict[str, Any],
+        before: Reading,
+        report: Dict[str, Any],
+        listener: Listener,
     ) -> Tuple[Optional[str], bytes]:
         """Returns the type of any exception, and the output."""
         doing = _LOADING
@@ -134,6 +153,8 @@ class Tasks:
                     report.setdefault("generator", generator)
                 doing = "on the compute host"
                 function, *arguments = [each.value for each in loaded]
+                if listener.on_label:
+                    listener.on_label(_label_of(function))
                 value = function(*arguments)
             doing = "while serializing the task's result on the compute host"
             output = bytes(serializer.serialize(value))
@@ -142,6 +163,7 @@ class Tasks:
                 raise ValueError(message)
             return None, output
         except PythonVersionMismatch as mismatch:
+            report["mayBeHost"] = True
             return "Python version mismatch", pickle.dumps(RuntimeError(str(mismatch)), protocol=4)
         except BaseException as error:
             is_over = MEMORY_MIB and isinstance(error, MemoryError)
@@ -149,7 +171,28 @@ class Tasks:
                 error.args = (f"The task's Python went over the limit of {MEMORY_MIB} MiB.",)
             # Whatever filled the memory may still be there, and half made.
             self.is_spent = isinstance(error, MemoryError)
+            if not is_over and _may_be_host(error, is_loading=doing is _LOADING):
+                report["mayBeHost"] = True
             return "memory limit" if is_over else type(error).__name__[:200], pickle_failure(error, doing)
+
+
+def _label_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    try:
+        name = function.__name__
+    except Exception:
+        name = None
+    return (name if isinstance(name, str) else type(function).__name__)[:_MAX_LABEL_LENGTH]
+
+
+def _may_be_host(error: BaseException, is_loading: bool) -> bool:
+    """Whether another host might do better. A task that wraps such an error has made it its own."""
+    # Before Python 3.10, a socket's timeout is no TimeoutError.
+    timeouts = (TimeoutError, getattr(sys.modules.get("socket"), "timeout", TimeoutError))
+    if isinstance(error, timeouts):
+        return is_loading
+    return isinstance(error, (OSError, ImportError, MemoryError))
 
 
 def _charge_function(uses: List[Use], growth: int) -> None:

@@ -1,4 +1,5 @@
 import type { CallResult, Executed, RunRequest, Versions } from "../protocol/envelope.js";
+import type { StreamName } from "./backlog.js";
 
 /** The session that an envelope came by. */
 export interface Sender {
@@ -10,9 +11,56 @@ export interface Sender {
 /** The session id to use while an instance is still starting. */
 export const NO_SESSION = "";
 
+/** The cores and GPUs that a run may use. */
+export interface Allotment {
+  cores: number;
+  /** As CUDA_VISIBLE_DEVICES names them. */
+  gpus: readonly string[];
+}
+
+export const ONE_CORE: Allotment = { cores: 1, gpus: [] };
+
+/** The interpreter or program in which a job's calls are running. */
+export interface TaskProcess {
+  readonly pid: number | undefined;
+  /** The name of the function that it is running. */
+  readonly label?: string | undefined;
+  /** Also ends all that it has started. */
+  kill(): void;
+  /** Stops reading what it prints, or starts again. */
+  slow(isSlowed: boolean): void;
+}
+
+/** Decides whether a job may run, and hears from it while it does. */
+export interface Supervisor {
+  /** Fires when the job must stop. */
+  readonly signal: AbortSignal;
+  /** Whether the engine must `wait` before the first call. */
+  readonly mustWait: boolean;
+  wait(): Promise<void>;
+  /** An engine calls this just before it starts a call, with no wait in between. */
+  throwIfStopped(): void;
+  /** Until `detach`, this process is killed if the job must stop. */
+  attach(process: TaskProcess): void;
+  detach(): void;
+  print(stream: StreamName, bytes: Buffer): void;
+  /** The process has a new label. */
+  onLabel(): void;
+  /** The task is submitting tasks of its own, through the Scaler client with this identity. */
+  onSubmitted(client: string | undefined): void;
+}
+
 /** An envelope's calls, with all that they need. */
-export interface Job extends Omit<RunRequest, "op">, Sender {
+export interface Job
+  extends Pick<RunRequest, "kind" | "name" | "calls" | "timeoutMs" | "env" | "scaler">,
+    Sender {
   blobs: Buffer[];
+  allotment: Allotment;
+  supervisor: Supervisor;
+  /** What the calls print goes to the supervisor. For a Scaler task, `scaler` says so instead. */
+  streamOutput: boolean;
+  /** The death of its Python is a result. */
+  reportsDeath: boolean;
   /** The session's common data. */
   context: Buffer | undefined;
 }
@@ -21,9 +69,14 @@ export interface Job extends Omit<RunRequest, "op">, Sender {
 export interface Engine {
   /** Starts what calls would need, and throws if that cannot be done. */
   probe(sender: Sender, withPackages?: boolean): Promise<Partial<Versions>>;
-  /** May leave calls at the end unstarted. Throws MissingInputs, or else only if the grid should try elsewhere. */
+  /**
+   * May leave calls at the end unstarted. Throws MissingInputs, or else only if the job was stopped or the grid should
+   * try elsewhere. Several jobs may run at once.
+   */
   run(job: Job): Promise<Executed[]>;
-  /** Kills whatever is running. */
+  /** Ends the idle interpreters that have been given any of these GPUs, which frees their memory. */
+  leaveGpus(gpus: string[]): Promise<void>;
+  /** Ends all its interpreters. */
   stop(): Promise<void>;
 }
 

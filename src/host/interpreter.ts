@@ -1,18 +1,36 @@
 import type { Duplex } from "node:stream";
 import type { DeathRecord } from "../protocol/death.js";
+import type { Executed } from "../protocol/envelope.js";
 import { type Frame, frameParts, parseFrames, REPLIES_FD, REQUESTS_FD } from "../protocol/frames.js";
+import { threadsFor } from "../protocol/host-settings.js";
 import { parseStream } from "../support/byte-reader.js";
 import { Condition } from "../support/condition.js";
 import { describeExit } from "../support/programs.js";
 import { deferred, ignore, waitFor } from "../support/waits.js";
 import { writeBatched } from "../support/write-batched.js";
+import type { StreamName } from "./backlog.js";
+import { type Allotment, faulted, type Supervisor, type TaskProcess } from "./engine.js";
 import type { ProcessTree, ProcessTrees } from "./process-tree.js";
 
 /** What every kind of call needs from its instance. */
 export interface SpawnContext {
   processes: ProcessTrees;
   env: NodeJS.ProcessEnv;
+  /** Those of the libraries' thread counts that the site has left to the runner. */
+  threadVariables: string[];
 }
+
+export function environmentFor(context: SpawnContext, { cores, gpus }: Allotment): NodeJS.ProcessEnv {
+  return { ...context.env, ...threadsFor(context.threadVariables, cores), CUDA_VISIBLE_DEVICES: gpus.join() };
+}
+
+/** A frame that an interpreter sends while a call runs. It answers nothing. */
+export type Notice =
+  /** The blob is what the call has written. */
+  | { notice: "printed"; stream: StreamName }
+  /** The function's name, if the last call's had another. */
+  | { notice: "label"; label: string }
+  | { notice: "submitted"; client: string | null };
 
 /** The interpreter could not start, so nothing has run. Another host may do better. */
 export class StartFailure extends Error {}
@@ -27,6 +45,11 @@ export class InterpreterExited extends Error {
     super(message);
     this.exit = exit;
   }
+
+  /** For a call that was running, whose host may be to blame. */
+  asResult(): Executed {
+    return { ...faulted("CALL_FAILED", this.message), death: this.exit, mayBeHost: true };
+  }
 }
 
 const START_TIMEOUT_MS = 120_000;
@@ -34,9 +57,12 @@ const LAST_OUTPUT_TIMEOUT_MS = 500;
 const LAST_OUTPUT_LENGTH = 2000;
 
 /** A long-lived child that runs users' code, since only a kill reliably ends a busy loop or native code. */
-export class Interpreter<Greeting> {
+export class Interpreter<Greeting> implements TaskProcess {
   /** Rejects with a StartFailure. */
   readonly greeting: Promise<Greeting>;
+  /** What `greeting` has given, once it has. */
+  greeted: Greeting | undefined;
+  label: string | undefined;
   readonly #tree: ProcessTree;
   readonly #frames: Frame[] = [];
   readonly #gone = deferred();
@@ -44,15 +70,26 @@ export class Interpreter<Greeting> {
   #lastOutput = "";
   #alive = true;
   #ending: Error | undefined;
+  #supervisor: Supervisor | undefined;
 
   /** `name` is the subject of sentences about it. */
-  constructor(name: string, [file, ...args]: [string, ...string[]], { processes, env }: SpawnContext) {
-    this.#tree = processes.spawn(file, args, { env, stdio: ["ignore", "inherit", "pipe", "pipe", "pipe"] });
+  constructor(
+    name: string,
+    [file, ...args]: [string, ...string[]],
+    context: SpawnContext,
+    allotment: Allotment,
+  ) {
+    const env = environmentFor(context, allotment);
+    this.#tree = context.processes.spawn(file, args, {
+      env,
+      stdio: ["ignore", "inherit", "pipe", "pipe", "pipe"],
+    });
     const { child } = this.#tree;
     for (const stream of child.stdio) stream?.on("error", () => this.#tree.kill());
     parseStream(
       child.stdio[REPLIES_FD] as Duplex,
       parseFrames((frame) => {
+        if (frame.header.notice) return this.#onNotice(frame as Frame<Notice>);
         this.#frames.push(frame);
         this.#changed.notify();
       }),
@@ -65,14 +102,16 @@ export class Interpreter<Greeting> {
     child.on("error", (error) => this.#end(`${name} could not be started (${error.message})`));
     child.on("exit", (status, signal) => {
       // It crashed, and may have left children in other sessions.
-      if (this.#alive) this.#tree.kill();
-      this.#alive = false;
+      this.kill();
       void waitFor(closed, "its output", { timeoutMs: LAST_OUTPUT_TIMEOUT_MS })
         .catch(ignore)
         .then(() => this.#end(`${name} ${describeExit(status, signal)}`, { status, signal }));
     });
     this.greeting = waitFor(this.next(), `${name} to start`, { timeoutMs: START_TIMEOUT_MS })
-      .then(({ header }) => header as Greeting)
+      .then(({ header }) => {
+        this.greeted = header as Greeting;
+        return this.greeted;
+      })
       .catch(async (cause: Error) => {
         await this.stop();
         throw new StartFailure(cause.message, { cause });
@@ -82,6 +121,29 @@ export class Interpreter<Greeting> {
 
   get alive(): boolean {
     return this.#alive;
+  }
+
+  get pid(): number | undefined {
+    return this.#tree.child.pid;
+  }
+
+  /** Until `detach`, its notices go to the supervisor, which may kill it. Throws if the job has been stopped. */
+  attach(supervisor: Supervisor): void {
+    supervisor.throwIfStopped();
+    supervisor.attach(this);
+    this.#supervisor = supervisor;
+  }
+
+  detach(): void {
+    this.#supervisor?.detach();
+    this.#supervisor = undefined;
+  }
+
+  slow(isSlowed: boolean): void {
+    const replies = this.#tree.child.stdio[REPLIES_FD] as Duplex;
+    // What it wrote before it ended must all be read.
+    if (isSlowed && this.#alive) replies.pause();
+    else replies.resume();
   }
 
   send(header: object, blobs: Uint8Array[]): void {
@@ -98,10 +160,26 @@ export class Interpreter<Greeting> {
     return this.#frames.shift() as Frame<Header>;
   }
 
-  stop(): Promise<void> {
-    if (this.#alive) this.#tree.kill();
+  kill(): void {
+    if (!this.#alive) return;
+    this.#tree.kill();
     this.#alive = false;
+    this.slow(false);
+  }
+
+  /** Kills it, and resolves once it has gone. */
+  stop(): Promise<void> {
+    this.kill();
     return this.#gone.promise;
+  }
+
+  #onNotice({ header, blobs }: Frame<Notice>): void {
+    if (header.notice === "printed") this.#supervisor?.print(header.stream, blobs[0] as Buffer);
+    else if (header.notice === "submitted") this.#supervisor?.onSubmitted(header.client ?? undefined);
+    else {
+      this.label = header.label;
+      this.#supervisor?.onLabel();
+    }
   }
 
   #end(how: string, exit?: Exit): void {

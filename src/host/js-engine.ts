@@ -1,8 +1,10 @@
 // Calls of the deployed module, and evals, on js-interpreter-main.ts.
 import { hasCode, messageOf } from "../errors.js";
 import type { CallResult, Executed } from "../protocol/envelope.js";
-import { carriedInputs, type Engine, faulted, type Job, timedOut } from "./engine.js";
-import { Interpreter, type SpawnContext } from "./interpreter.js";
+import { waitFor } from "../support/waits.js";
+import { carriedInputs, type Engine, faulted, type Job, ONE_CORE, timedOut } from "./engine.js";
+import { Interpreter, InterpreterExited, type SpawnContext } from "./interpreter.js";
+import { InterpreterPool } from "./interpreter-pool.js";
 
 /** The blobs are one encoded list of arguments for each call, after the context if that is "new". */
 export interface JsRequest {
@@ -10,6 +12,7 @@ export interface JsRequest {
   name: string | undefined;
   env: Record<string, string> | undefined;
   context: "same" | "none" | "new";
+  streamOutput: boolean;
 }
 
 /** There is one reply for each call. A reply with `started` or `rest` is extra, and answers no call. */
@@ -22,94 +25,117 @@ export type JsReply = CallResult & {
   spent?: true;
 };
 
-/** Runs JavaScript calls in a child process. It never starts one call twice. */
+interface Child {
+  interpreter: Interpreter<object>;
+  /** The common data that it has. */
+  context: Buffer | undefined;
+  /** Whether it has been sent a call. */
+  isUsed: boolean;
+}
+
+/** Runs JavaScript calls in child processes. It never starts one call twice. */
 export class JsEngine implements Engine {
-  readonly #args: string[];
-  readonly #spawnContext: SpawnContext;
-  #interpreter: Interpreter<unknown> | undefined;
-  #context: Buffer | undefined;
-  /** Whether this interpreter has been sent a call. */
-  #used = false;
-  #stops = 0;
+  readonly #pool: InterpreterPool<Child>;
 
   /** `module` is undefined if none was deployed. */
   constructor(script: string, module: string | undefined, spawnContext: SpawnContext) {
-    this.#args = ["--enable-source-maps", script, ...(module ? [module] : [])];
-    this.#spawnContext = spawnContext;
+    const args = ["--enable-source-maps", script, ...(module ? [module] : [])];
+    this.#pool = new InterpreterPool<Child>((allotment) => ({
+      interpreter: new Interpreter(
+        "The JavaScript interpreter",
+        [process.execPath, ...args],
+        spawnContext,
+        allotment,
+      ),
+      context: undefined,
+      isUsed: false,
+    }));
   }
 
   async probe(): Promise<object> {
-    await this.#liveInterpreter().greeting;
+    await this.#pool.peek(ONE_CORE).interpreter.greeting;
     return {};
   }
 
   async run(job: Job): Promise<Executed[]> {
-    const { kind, name, env, timeoutMs, context } = job;
+    const { allotment, supervisor } = job;
     const calls = carriedInputs(job);
-    const interpreter = this.#liveInterpreter();
-    const stops = this.#stops;
-    await interpreter.greeting;
-    const contextChange = context === this.#context ? "same" : context ? "new" : "none";
-    this.#context = context;
-    const request: JsRequest = { kind, name, env, context: contextChange };
-    interpreter.send(request, [...(contextChange === "new" ? [context as Buffer] : []), ...calls.flat()]);
-
-    // What an earlier call left behind can end or block an interpreter before it starts this one.
-    let hasStarted = !this.#used;
-    this.#used = true;
-
-    const executed: Executed[] = [];
-    try {
-      while (executed.length < calls.length) {
-        const { header, blobs } = await interpreter.next<JsReply>(timeoutMs);
-        if (header.started) {
-          hasStarted = true;
-          continue;
-        }
-        if (!header.rest) {
-          executed.push({
-            ok: header.ok,
-            ...(header.fault && { fault: header.fault }),
-            output: blobs[0] as Buffer,
-          });
-        }
-        if (header.spent) await interpreter.stop();
-        if (header.rest || header.spent) break;
-      }
-    } catch (error) {
-      await interpreter.stop();
-      // It may have started the call just before it was killed.
-      hasStarted ||= await interpreter.next<JsReply>().then(
-        ({ header }) => header.started === true,
-        () => false,
-      );
-      // Replies come one by one, so the first call that has none was running. Later ones go back.
-      if (hasStarted) {
-        executed.push(
-          hasCode(error, "TIMEOUT") ? timedOut(timeoutMs) : faulted("CALL_FAILED", messageOf(error)),
-        );
+    // If nothing runs, the interpreter has ended. A fresh one always answers.
+    for (;;) {
+      supervisor.throwIfStopped();
+      const child = this.#pool.take(allotment);
+      const { interpreter } = child;
+      try {
+        if (!interpreter.greeted)
+          await waitFor(interpreter.greeting, "the interpreter", { signal: supervisor.signal });
+        if (supervisor.mustWait) await supervisor.wait();
+        interpreter.attach(supervisor);
+        const executed = await runCalls(child, job, calls);
+        if (executed.length > 0 || calls.length === 0) return executed;
+      } finally {
+        interpreter.detach();
+        this.#pool.giveBack(child);
       }
     }
-    if (executed.length > 0) return executed;
-    // Nothing has run, and a fresh interpreter always answers.
-    return this.#stops === stops ? this.run(job) : [faulted("CALL_FAILED", "The grid interrupted the call.")];
   }
 
-  async stop(): Promise<void> {
-    this.#stops++;
-    await this.#interpreter?.stop();
+  leaveGpus(gpus: string[]): Promise<void> {
+    return this.#pool.stopIdleWith(gpus);
   }
 
-  #liveInterpreter(): Interpreter<unknown> {
-    if (!this.#interpreter?.alive) {
-      this.#interpreter = new Interpreter(
-        "The JavaScript interpreter",
-        [process.execPath, ...this.#args],
-        this.#spawnContext,
-      );
-      this.#context = undefined;
-      this.#used = false;
+  stop(): Promise<void> {
+    return this.#pool.stopAll();
+  }
+}
+
+async function runCalls(child: Child, job: Job, calls: Buffer[][]): Promise<Executed[]> {
+  const { kind, name, env, timeoutMs, context, streamOutput } = job;
+  const { interpreter } = child;
+  const contextChange = context === child.context ? "same" : context ? "new" : "none";
+  child.context = context;
+  const request: JsRequest = { kind, name, env, context: contextChange, streamOutput };
+  interpreter.label = kind === "call" ? name : undefined;
+  interpreter.send(request, [...(contextChange === "new" ? [context as Buffer] : []), ...calls.flat()]);
+
+  // What an earlier call left behind can end or block an interpreter before it starts this one.
+  let hasStarted = !child.isUsed;
+  child.isUsed = true;
+
+  const executed: Executed[] = [];
+  try {
+    while (executed.length < calls.length) {
+      const { header, blobs } = await interpreter.next<JsReply>(timeoutMs);
+      if (header.started) {
+        hasStarted = true;
+        continue;
+      }
+      if (!header.rest) {
+        executed.push({
+          ok: header.ok,
+          ...(header.fault && { fault: header.fault }),
+          ...(header.mayBeHost && { mayBeHost: true }),
+          output: blobs[0] as Buffer,
+        });
+      }
+      if (header.spent) await interpreter.stop();
+      if (header.rest || header.spent) break;
     }
-    return this.#interpreter;
+  } catch (error) {
+    await interpreter.stop();
+    // It may have started the call just before it was killed.
+    hasStarted ||= await interpreter.next<JsReply>().then(
+      ({ header }) => header.started === true,
+      () => false,
+    );
+    // Replies come one by one, so the first call that has none was running. Later ones go back.
+    if (hasStarted && !executed.at(-1)?.mayBeHost) executed.push(resultOfEnding(error, timeoutMs));
   }
+  return executed;
+}
+
+function resultOfEnding(error: unknown, timeoutMs: number | undefined): Executed {
+  if (hasCode(error, "TIMEOUT")) return timedOut(timeoutMs);
+  // With no signal, the call itself asked to exit.
+  if (error instanceof InterpreterExited && error.exit.signal) return error.asResult();
+  return faulted("CALL_FAILED", messageOf(error));
 }

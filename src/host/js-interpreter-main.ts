@@ -11,7 +11,10 @@ import { decodeValue, encodeThrown, encodeValue } from "../protocol/values.js";
 import { parseStream } from "../support/byte-reader.js";
 import { StrayErrors } from "../support/stray-errors.js";
 import { faulted } from "./engine.js";
+import type { Notice } from "./interpreter.js";
 import type { JsReply, JsRequest } from "./js-engine.js";
+import { mayBeHost } from "./js-host-errors.js";
+import { divertOutput } from "./js-output.js";
 import { setSharedContext } from "./shared-context.js";
 
 // A batch is sized from earlier calls. If these prove slower or larger, the rest goes back to be shared out.
@@ -20,6 +23,13 @@ const BATCH_BUDGET_BYTES = 16 * 2 ** 20;
 const MAX_RESULT_BYTES = 2 ** 30 - 2 * BATCH_BUDGET_BYTES;
 
 const MAX_ERROR_LENGTH = 16_000;
+
+let isCollecting = false;
+// Before the module loads, since that may keep a stream's `write`.
+divertOutput(
+  () => isCollecting,
+  (stream, bytes) => reply({ notice: "printed", stream } satisfies Notice, bytes),
+);
 
 const moduleFile = process.argv[2];
 const loaded: Record<string, unknown> = moduleFile ? await import(pathToFileURL(moduleFile).href) : {};
@@ -42,7 +52,7 @@ let isSpent = false;
 const strays = new StrayErrors<object>({
   running: () => running,
   onOwnError: (_, error) =>
-    abandon(`The call left an error uncaught: ${inspect(error).slice(0, MAX_ERROR_LENGTH)}`),
+    abandon(`The call left an error uncaught: ${inspect(error).slice(0, MAX_ERROR_LENGTH)}`, error),
   onStalled: (_, message) => abandon(message),
   onOtherException: () => {
     isSpent = true;
@@ -51,14 +61,14 @@ const strays = new StrayErrors<object>({
 });
 
 /** Fails the running call. Only an exit stops what is left of it. */
-function abandon(message: string): never {
+function abandon(message: string, cause?: unknown): never {
   const { output, ...result } = faulted("CALL_FAILED", message);
-  reply({ ...result, spent: true }, output);
+  reply({ ...result, mayBeHost: mayBeHost(cause), spent: true }, output);
   return strays.exit(1);
 }
 
 /** Written at once, so that a later call that never ends cannot hold it back. */
-function reply(header: JsReply | object, ...blobs: Buffer[]): void {
+function reply(header: JsReply | object, ...blobs: Uint8Array[]): void {
   const bytes = Buffer.concat(frameParts(header, blobs));
   for (let written = 0; written < bytes.length; ) written += writeSync(REPLIES_FD, bytes, written);
 }
@@ -89,7 +99,7 @@ async function execute({ kind, name = "" }: JsRequest, input: Buffer): Promise<E
       kind === "call" ? exported[name] : evaluate(require, context?.value, asExpression(name));
     result = await (typeof target === "function" ? target(...args) : target);
   } catch (thrown) {
-    return { ok: false, output: encodeThrown(thrown) };
+    return { ok: false, mayBeHost: mayBeHost(thrown), output: encodeThrown(thrown) };
   }
   try {
     const output = encodeValue(result, "result");
@@ -128,12 +138,20 @@ async function serve({ header, blobs }: Frame): Promise<void> {
   const deadline = performance.now() + BATCH_BUDGET_MS;
   return withEnvironment(request.env, async () => {
     let bytes = 0;
+    // The host's next calls would probably fail in the same way.
+    let suspectsHost = false;
     for (const [index, input] of blobs.entries()) {
-      if (index > 0 && (isSpent || bytes > BATCH_BUDGET_BYTES || performance.now() > deadline))
+      if (
+        index > 0 &&
+        (isSpent || suspectsHost || bytes > BATCH_BUDGET_BYTES || performance.now() > deadline)
+      )
         return reply({ ok: false, rest: true });
       running = {};
+      isCollecting = request.streamOutput;
       const { output, ...result } = await strays.run(running, () => execute(request, input));
       running = undefined;
+      isCollecting = false;
+      suspectsHost = result.mayBeHost === true;
       bytes += output.length;
       reply(result, output);
     }

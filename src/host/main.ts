@@ -22,6 +22,7 @@ const settings = hostSettingsOf(process.env);
 const processes = new ProcessTrees(readFileSync(beside("python/soam_bridge_guard.sh"), "utf8"));
 const spawnContext = {
   processes,
+  threadVariables: settings.threadVariables,
   env: { ...settings.env, [HOST_ENV.HOST]: host, [HOST_ENV.INSTANCE]: instance },
 };
 
@@ -69,6 +70,7 @@ await new Runner({
   logStart,
   host,
   instance,
+  env: process.env,
   codeVersion: existsSync(beside(PACKAGE_NAME_FILE))
     ? readFileSync(beside(PACKAGE_NAME_FILE), "utf8")
     : undefined,

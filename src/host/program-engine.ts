@@ -1,21 +1,23 @@
+import type { ChildProcess } from "node:child_process";
 import { existsSync } from "node:fs";
-import type { Readable } from "node:stream";
-import { messageOf } from "../errors.js";
+import { errnoOf, messageOf } from "../errors.js";
 import type { Executed } from "../protocol/envelope.js";
 import type { ProgramCall, ProgramExit } from "../protocol/programs.js";
 import { decodeValue, encodeValue } from "../protocol/values.js";
 import { ignore, waitFor } from "../support/waits.js";
+import type { StreamName } from "./backlog.js";
 import { carriedInputs, type Engine, faulted, type Job, timedOut } from "./engine.js";
-import type { SpawnContext } from "./interpreter.js";
+import { environmentFor, type SpawnContext } from "./interpreter.js";
 import type { ProcessTree } from "./process-tree.js";
 
 const MAX_OUTPUT_BYTES = 256 * 2 ** 20;
 const LAST_OUTPUT_TIMEOUT_MS = 2000;
+/** These come of a processor that lacks an instruction, or a mapped file that has gone. */
+const HOST_SIGNALS = ["SIGILL", "SIGBUS"];
 
 /** Runs a program or a shell script for each call, and collects its output. */
 export class ProgramEngine implements Engine {
   readonly #spawnContext: SpawnContext;
-  #running: ProcessTree | undefined;
 
   constructor(spawnContext: SpawnContext) {
     this.#spawnContext = spawnContext;
@@ -26,37 +28,53 @@ export class ProgramEngine implements Engine {
   }
 
   async run(job: Job): Promise<Executed[]> {
-    const { kind, env, timeoutMs } = job;
+    const { kind, env, allotment, supervisor } = job;
     const { command, args, cwd, input } = decodeValue(carriedInputs(job)[0]?.[0] as Buffer) as ProgramCall;
     const file = kind === "shell" ? "/bin/sh" : command;
     const argv = kind === "shell" ? ["-c", "--", command, "sh", ...args] : args;
-    const cannotRun = (error: unknown): Executed =>
-      faulted(
-        "CALL_FAILED",
-        `Cannot run ${file}${cwd ? ` in ${cwd}` : ""}: ${messageOf(error)}. Check that the hosts have it.`,
-      );
-    if (cwd && !existsSync(cwd))
-      return [faulted("CALL_FAILED", `There is no folder ${cwd}. Name one that the hosts have.`)];
+    if (supervisor.mustWait) await supervisor.wait();
+    supervisor.throwIfStopped();
+    if (cwd && !existsSync(cwd)) {
+      const message = `There is no folder ${cwd}. Name one that the hosts have.`;
+      return [{ ...faulted("CALL_FAILED", message), mayBeHost: true }];
+    }
     try {
-      const { processes, env: base } = this.#spawnContext;
-      this.#running = processes.spawn(file, argv, { env: { ...base, ...env }, cwd, stdio: "pipe" });
-      return [await collect(this.#running, input, timeoutMs)];
+      const tree = this.#spawnContext.processes.spawn(file, argv, {
+        env: { ...environmentFor(this.#spawnContext, allotment), ...env },
+        cwd,
+        stdio: "pipe",
+      });
+      supervisor.attach({
+        pid: tree.child.pid,
+        kill: tree.kill,
+        slow: (isSlowed) => slow(tree.child, isSlowed),
+      });
+      return [await collect(tree, input, job)];
     } catch (error) {
-      return [cannotRun(error)];
+      const message = `Cannot run ${file}${cwd ? ` in ${cwd}` : ""}: ${messageOf(error)}. Check that the hosts have it.`;
+      // Node's own codes are for arguments that no host would take.
+      return [{ ...faulted("CALL_FAILED", message), mayBeHost: !errnoOf(error)?.startsWith("ERR_") }];
     } finally {
-      this.#running = undefined;
+      supervisor.detach();
     }
   }
 
-  async stop(): Promise<void> {
-    this.#running?.kill();
-  }
+  // It keeps no process between calls.
+  async leaveGpus(): Promise<void> {}
+
+  async stop(): Promise<void> {}
+}
+
+function slow({ stdout, stderr, exitCode, signalCode }: ChildProcess, isSlowed: boolean): void {
+  // What it wrote before it ended must all be read.
+  const pauses = isSlowed && exitCode === null && signalCode === null;
+  for (const stream of [stdout, stderr]) stream?.[pauses ? "pause" : "resume"]();
 }
 
 async function collect(
   tree: ProcessTree,
   input: ProgramCall["input"],
-  timeoutMs: number | undefined,
+  { timeoutMs, streamOutput, supervisor }: Job,
 ): Promise<Executed> {
   const { child } = tree;
   const closed = new Promise((resolve) => child.on("close", resolve));
@@ -69,9 +87,10 @@ async function collect(
     fault ??= reason;
   };
   let size = 0;
-  const gather = (stream: Readable | null): Buffer[] => {
+  const gather = (name: StreamName): Buffer[] => {
     const chunks: Buffer[] = [];
-    stream?.on("data", (chunk: Buffer) => {
+    child[name]?.on("data", (chunk: Buffer) => {
+      if (streamOutput) supervisor.print(name, chunk);
       size += chunk.length;
       if (size <= MAX_OUTPUT_BYTES) chunks.push(chunk);
       else
@@ -84,13 +103,14 @@ async function collect(
     });
     return chunks;
   };
-  const stdout = gather(child.stdout);
-  const stderr = gather(child.stderr);
+  const stdout = gather("stdout");
+  const stderr = gather("stderr");
   // A program need not read its input.
   child.stdin?.on("error", ignore).end(input);
 
   await waitFor(exited.catch(ignore), "the program", { timeoutMs }).catch(() => abort(timedOut(timeoutMs)));
   const exit = await exited;
+  slow(child, false);
   if (exit.signal && !fault) tree.kill();
   // Something that left the process group may still hold the pipes.
   await waitFor(closed, "its output", { timeoutMs: LAST_OUTPUT_TIMEOUT_MS }).catch(() => tree.kill());
@@ -100,5 +120,10 @@ async function collect(
     stdout: Buffer.concat(stdout),
     stderr: Buffer.concat(stderr),
   };
-  return { ...(fault ?? { ok: true }), output: encodeValue(result, "result") };
+  const mayBeHost = HOST_SIGNALS.includes(exit.signal ?? "");
+  return {
+    ...(fault ?? { ok: true }),
+    ...(mayBeHost && { mayBeHost }),
+    output: encodeValue(result, "result"),
+  };
 }

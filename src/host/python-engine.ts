@@ -2,10 +2,20 @@
 import { hasCode, messageOf } from "../errors.js";
 import type { CallResult, Executed, Versions } from "../protocol/envelope.js";
 import type { Frame } from "../protocol/frames.js";
-import { type HostSettings, threadsFor } from "../protocol/host-settings.js";
+import type { HostSettings } from "../protocol/host-settings.js";
 import { quoteForShell } from "../support/programs.js";
-import { type Engine, type Job, MissingInputs, NO_SESSION, type Sender, timedOut } from "./engine.js";
+import { waitFor } from "../support/waits.js";
+import {
+  type Engine,
+  type Job,
+  MissingInputs,
+  NO_SESSION,
+  ONE_CORE,
+  type Sender,
+  timedOut,
+} from "./engine.js";
 import { Interpreter, InterpreterExited, type SpawnContext, StartFailure } from "./interpreter.js";
+import { InterpreterPool } from "./interpreter-pool.js";
 import type { SpareInputs } from "./spare-inputs.js";
 
 const MAX_SESSIONS = 1000;
@@ -28,124 +38,165 @@ interface TaskReply extends CallResult {
   isSpent?: boolean;
 }
 
-/** Keeps one Python interpreter for the instance, and replaces it when it has to. */
+interface Python {
+  interpreter: Interpreter<Greeting>;
+  startedAt: number;
+  tasks: number;
+}
+
+/** Keeps the instance's Python interpreters, and replaces each when it has to. */
 export class PythonEngine implements Engine {
   /** Python keeps inputs itself, so this is worth its memory only where Python is replaced often. */
   spareInputs: SpareInputs | undefined;
-  readonly #python: string;
-  readonly #script: string;
-  readonly #spawnContext: SpawnContext;
+  readonly #program: string;
   readonly #settings: HostSettings;
+  readonly #pool: InterpreterPool<Python>;
   readonly #sessions = new Set<string>();
-  #interpreter: Interpreter<Greeting> | undefined;
-  #startedAt = 0;
-  #tasks = 0;
+  /** Those of the latest task. */
   #cores = 1;
 
-  constructor(python: string, script: string, spawnContext: SpawnContext, settings: HostSettings) {
+  constructor(program: string, script: string, spawnContext: SpawnContext, settings: HostSettings) {
     this.#settings = settings;
-    this.#python = python;
-    this.#script = script;
-    this.#spawnContext = spawnContext;
+    this.#program = program;
+    this.#pool = new InterpreterPool<Python>((allotment) => ({
+      startedAt: performance.now(),
+      tasks: 0,
+      interpreter: new Interpreter(program, [program, "-u", script], spawnContext, allotment),
+    }));
   }
 
   async probe(sender: Sender, withPackages = false): Promise<Partial<Versions>> {
-    const interpreter = await this.#interpreterFor(sender, this.#cores);
-    const { python, cloudpickle } = await interpreter.greeting;
+    if (this.#isNew(sender)) await this.#stopOlderThan(sender);
+    const { interpreter } = this.#pool.peek({ ...ONE_CORE, cores: this.#cores });
+    const { python, cloudpickle } = await this.#greetingOf(interpreter);
     if (!withPackages) return { python, cloudpickle };
     interpreter.send({ packages: true }, []);
     return { python, cloudpickle, packages: (await interpreter.next<Versions>()).header.packages };
   }
 
   async run(job: Job): Promise<Executed[]> {
-    const { calls, scaler, timeoutMs } = job;
-    const cores = scaler?.cores ?? 1;
-    let interpreter = await this.#interpreterFor(job, cores);
+    const { allotment, supervisor } = job;
+    if (this.#isNew(job)) await this.#stopOlderThan(job);
+    this.#cores = allotment.cores;
     this.spareInputs?.keep(job);
+    if (job.calls.length === 0) return [];
+    // Each interpreter that has an edited module is ended in turn. One that is started for this job has none.
+    for (let since = Number.POSITIVE_INFINITY; ; since = Math.min(since, performance.now())) {
+      supervisor.throwIfStopped();
+      const python = this.#pool.take(allotment);
+      const { interpreter } = python;
+      try {
+        if (!interpreter.greeted?.python)
+          await waitFor(this.#greetingOf(interpreter), "Python", { signal: supervisor.signal });
+        if (supervisor.mustWait) await supervisor.wait();
+        interpreter.attach(supervisor);
+        const executed = await this.#runCalls(python, job, python.startedAt >= since);
+        if (executed) return executed;
+      } finally {
+        interpreter.detach();
+        this.#pool.giveBack(python);
+      }
+    }
+  }
+
+  leaveGpus(gpus: string[]): Promise<void> {
+    return this.#pool.stopIdleWith(gpus);
+  }
+
+  stop(): Promise<void> {
+    return this.#pool.stopAll();
+  }
+
+  /** Returns nothing if the interpreter's modules are outdated, in which case it has been ended. */
+  async #runCalls(python: Python, job: Job, isResent: boolean): Promise<Executed[] | undefined> {
+    const { calls, scaler, timeoutMs, supervisor } = job;
+    const { interpreter } = python;
     const executed: Executed[] = [];
-    if (calls.length === 0) return executed;
     try {
-      let reply = await this.#runFirstCall(interpreter, job);
+      let reply = await runFirstCall(interpreter, job, isResent);
       if (reply.header.isOutdated) {
-        await this.stop();
-        interpreter = await this.#interpreterFor(job, cores);
-        reply = await this.#runFirstCall(interpreter, job, true);
+        await interpreter.stop();
+        return undefined;
       }
       if (reply.header.missing && this.spareInputs)
-        reply = await this.#runFirstCall(interpreter, this.spareInputs.supply(job, reply.header.missing));
+        reply = await runFirstCall(interpreter, this.spareInputs.supply(job, reply.header.missing));
       if (reply.header.missing) throw new MissingInputs(reply.header.missing);
       for (;;) {
-        const { ok, usage, printed, raised, generator, isSpent } = reply.header;
-        const output = reply.blobs[0] as Buffer;
-        executed.push({ ok, usage, printed, raised, output, ...(generator && { generator }) });
-        const isLast = ++this.#tasks === this.#settings.tasksPerInterpreter || isSpent;
-        if (isLast) await this.stop();
+        const { ok, usage, raised, generator, mayBeHost, isSpent } = reply.header;
+        const result: Executed = { ok, usage, raised, output: reply.blobs[0] as Buffer };
+        if (generator) result.generator = generator;
+        if (mayBeHost) result.mayBeHost = true;
+        executed.push(result);
+        const isLast = ++python.tasks === this.#settings.tasksPerInterpreter || isSpent;
+        if (isLast) await interpreter.stop();
         if (isLast || executed.length === calls.length) return executed;
+        supervisor.throwIfStopped();
         // With no calls in it, a request asks for the batch's next.
         interpreter.send({ scaler }, []);
         reply = await interpreter.next<TaskReply>(timeoutMs);
       }
     } catch (cause) {
       if (hasCode(cause, "TIMEOUT")) {
-        await this.stop();
+        await interpreter.stop();
         return [...executed, timedOut(timeoutMs)];
       }
-      if (!(cause instanceof InterpreterExited && CRASH_SIGNALS.includes(cause.exit.signal ?? "")))
-        throw cause;
-      const { python } = await interpreter.greeting;
-      const hint = `It is Python ${python}. A function from another minor version can crash it.`;
-      throw new InterpreterExited(`${cause.message}\n${hint}`, cause.exit);
+      if (!(cause instanceof InterpreterExited)) throw cause;
+      const death = withHint(cause, interpreter.greeted?.python);
+      if (job.reportsDeath) return [...executed, death.asResult()];
+      throw death;
     }
   }
 
-  async stop(): Promise<void> {
-    await this.#interpreter?.stop();
-  }
-
-  #runFirstCall(interpreter: Interpreter<Greeting>, job: Job, isResent?: true): Promise<Frame<TaskReply>> {
-    const { scaler, sessionId, calls, blobs, timeoutMs } = job;
-    interpreter.send({ scaler, sessionId, calls, isResent }, blobs);
-    return interpreter.next<TaskReply>(timeoutMs);
-  }
-
-  async #interpreterFor(
-    { sessionId, sessionAgeMs = 0 }: Sender,
-    cores: number,
-  ): Promise<Interpreter<Greeting>> {
-    // Instances outlive sessions. A new session must not get modules that were imported before an upgrade.
-    // A Python that is younger than the session has none, so sessions that share instances do not restart it.
-    // Nor does the one for which this instance was started, or its modules would be preloaded twice.
-    const isFirst = this.#sessions.size === 1 && this.#sessions.has(NO_SESSION);
-    if (!this.#sessions.delete(sessionId) && !isFirst && performance.now() - this.#startedAt > sessionAgeMs)
-      await this.stop();
+  /** Notes the session, and says whether any Python may have been started before it for another. */
+  #isNew({ sessionId }: Sender): boolean {
+    // The Python for which this instance was started is kept, or its modules would be preloaded twice.
+    const isFirst =
+      this.#sessions.size === 0 || (this.#sessions.size === 1 && this.#sessions.has(NO_SESSION));
+    const isKnown = this.#sessions.delete(sessionId);
     this.#sessions.add(sessionId);
     if (this.#sessions.size > MAX_SESSIONS)
       this.#sessions.delete(this.#sessions.values().next().value as string);
-    // Libraries read their thread counts as they load.
-    if (cores !== this.#cores) await this.stop();
-    const python = this.#python;
-    if (!this.#interpreter?.alive) {
-      this.#startedAt = performance.now();
-      this.#tasks = 0;
-      this.#cores = cores;
-      const env = { ...this.#spawnContext.env, ...threadsFor(this.#settings.threadVariables, cores) };
-      this.#interpreter = new Interpreter(python, [python, "-u", this.#script], {
-        ...this.#spawnContext,
-        env,
-      });
-    }
-    const greeting = await this.#interpreter.greeting.catch((cause: unknown) => {
+    return !isKnown && !isFirst;
+  }
+
+  /**
+   * Instances outlive sessions, and a new one must not get modules that were imported before an upgrade.
+   * A Python that is younger than the session has none, so sessions that share instances do not restart it.
+   */
+  #stopOlderThan({ sessionAgeMs = 0 }: Sender): Promise<void> {
+    return this.#pool.stopIdle(({ startedAt }) => performance.now() - startedAt > sessionAgeMs);
+  }
+
+  /** Rejects with a StartFailure unless it can run tasks. */
+  async #greetingOf(interpreter: Interpreter<Greeting>): Promise<Greeting> {
+    const greeting = await interpreter.greeting.catch((cause: unknown) => {
       throw new StartFailure(
         `${messageOf(cause)}\nDeploy with --python set to the hosts' Python program, 3.6 or later.`,
         { cause },
       );
     });
-    if (greeting.python) return this.#interpreter;
-    await this.stop();
+    if (greeting.python) return greeting;
+    await interpreter.stop();
     throw new StartFailure(
       greeting.problem ??
-        `${python} cannot import cloudpickle (${greeting.noCloudpickle}). ` +
-          `Install it on the compute hosts: ${quoteForShell(python)} -m pip install cloudpickle`,
+        `${this.#program} cannot import cloudpickle (${greeting.noCloudpickle}). ` +
+          `Install it on the compute hosts: ${quoteForShell(this.#program)} -m pip install cloudpickle`,
     );
   }
+}
+
+function runFirstCall(
+  interpreter: Interpreter<Greeting>,
+  { scaler, sessionId, calls, blobs, timeoutMs, supervisor }: Job,
+  isResent = false,
+): Promise<Frame<TaskReply>> {
+  supervisor.throwIfStopped();
+  interpreter.send({ scaler, sessionId, calls, isResent }, blobs);
+  return interpreter.next<TaskReply>(timeoutMs);
+}
+
+function withHint(death: InterpreterExited, version: string | undefined): InterpreterExited {
+  if (!CRASH_SIGNALS.includes(death.exit.signal ?? "")) return death;
+  const hint = `It is Python ${version}. A function from another minor version can crash it.`;
+  return new InterpreterExited(`${death.message}\n${hint}`, death.exit);
 }

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { MessageChannel } from "node:worker_threads";
 import { messageOf } from "../errors.js";
-import { withDeathRecord } from "../protocol/death.js";
 import {
   type Answer,
-  type InputRef,
+  ASSIGNS_GPUS,
+  HAS_LIVE_LINK,
+  type Reply,
   type Request,
-  type RunRequest,
   SHARES_INPUTS,
   seal,
   unseal,
@@ -16,30 +16,25 @@ import type { ServiceContext, SessionContext, TaskContext } from "../soam/contex
 import { FailureException } from "../soam/exceptions.js";
 import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
-import { type Engine, MissingInputs, NO_SESSION, type Sender } from "./engine.js";
-import { InterpreterExited, StartFailure } from "./interpreter.js";
+import { pause } from "../support/back-off.js";
+import { NO_SESSION, type Sender } from "./engine.js";
+import { namesHost } from "./placement.js";
 import type { ProcessTrees } from "./process-tree.js";
+import { type ReplyWithBlobs, Slot, type SlotSettings } from "./slot.js";
+import { TurnAways } from "./turn-aways.js";
 
 export interface RunnerSettings
-  extends Pick<HostSettings, "taskTimeoutMs" | "isPrepared" | "mustStartPython" | "problem"> {
-  host: string;
-  instance: string;
-  codeVersion: string | undefined;
-  /** An engine for each kind of call that may run. */
-  engines: Map<string, Engine>;
+  extends SlotSettings,
+    Pick<HostSettings, "isPrepared" | "mustStartPython" | "problem"> {
   processes: ProcessTrees;
   /** Writes the problem to the host's start log. With no problem, it removes that log. */
   logStart(problem?: string): void;
 }
 
-interface AnswerWithBlobs {
-  answer: Answer;
-  blobs?: Buffer[];
-}
-
 /** Without a pause, an instance that turns tasks away would always be idle, and so be offered every task. */
 const UNAVAILABLE_PAUSE_MS = 1000;
 const MAX_HOLD_MS = 60_000;
+const ABILITIES = [SHARES_INPUTS, HAS_LIVE_LINK, ASSIGNS_GPUS];
 const LARGE_ENVELOPE_BYTES = 16 * 2 ** 20;
 
 /** Frees its memory now. An instance makes so little garbage that it might not be collected for hours. */
@@ -49,11 +44,13 @@ function free({ buffer }: Buffer): void {
   port1.postMessage(null, [buffer as ArrayBuffer]);
 }
 
-/** The service on compute hosts. It opens envelopes and hands the calls in them to an engine. */
+/** The service on compute hosts. It opens envelopes, answers probes and holds, and gives the rest to its slot. */
 export class Runner extends ServiceContainer {
   /** @internal Users' code runs in its children. An uncaught error here ends the instance, and the grid retries. */
   protected override readonly tracesStrays = false;
   readonly #settings: RunnerSettings;
+  readonly #slot: Slot;
+  readonly #turnAways = new TurnAways();
   #context: Buffer | undefined;
   #killed = false;
   #isFailing = false;
@@ -61,6 +58,7 @@ export class Runner extends ServiceContainer {
   constructor(settings: RunnerSettings) {
     super();
     this.#settings = settings;
+    this.#slot = new Slot(settings);
   }
 
   /** The grid gives no task to an instance that fails here. */
@@ -86,24 +84,26 @@ export class Runner extends ServiceContainer {
   }
 
   override async onInvoke(task: TaskContext): Promise<void> {
-    const started = performance.now();
-    const { host, instance, codeVersion } = this.#settings;
     this.#killed = false;
-    const { answer, blobs } = await this.#answer(task);
-    if (this.#killed) throw new FailureException(`On ${host}, the grid interrupted the task.`);
-    const runMs = performance.now() - started;
-    task.setTaskOutput(new BytesMessage(seal({ host, instance, codeVersion, runMs, ...answer }, blobs)));
+    const { reply, blobs } = await this.#answer(task, performance.now());
+    const pauseMs = this.#killed ? 0 : this.#note(reply);
+    if (pauseMs > 0) await pause(pauseMs, task.signal);
+    if (this.#killed) throw new FailureException(`On ${reply.host}, the grid interrupted the task.`);
+    task.setTaskOutput(new BytesMessage(seal(reply, blobs)));
   }
 
   /** A suspended task gets its grace period. If it needs more, the grid ends the instance and runs it again. */
   override async onServiceInterrupt(service: ServiceContext): Promise<void> {
     if (service.getLastInterruptEvent()?.type !== "killed") return;
     this.#killed = true;
+    this.#slot.interrupt();
     await this.#stopEngines();
   }
 
   override async onDestroyService(): Promise<void> {
+    this.#slot.interrupt();
     await this.#stopEngines();
+    this.#slot.close();
     await this.#settings.processes.stop();
   }
 
@@ -111,8 +111,9 @@ export class Runner extends ServiceContainer {
     return Promise.all([...this.#settings.engines.values()].map((engine) => engine.stop()));
   }
 
-  async #answer(task: TaskContext): Promise<AnswerWithBlobs> {
+  async #answer(task: TaskContext, startedAt: number): Promise<ReplyWithBlobs> {
     let large: Buffer | undefined;
+    let answer: Answer;
     try {
       const { payload } = task.populateTaskInput(new BytesMessage());
       if (payload.length >= LARGE_ENVELOPE_BYTES) {
@@ -120,21 +121,31 @@ export class Runner extends ServiceContainer {
         task.discardInputMessage();
       }
       const { body, blobs } = unseal<Request>(payload, "client");
-      const { problem } = this.#settings;
-      if (problem) return await this.#turnAway(problem);
-      if (body.op === "run") return await this.#run(task.sessionId, body, blobs);
-      if (body.op === "hold") return { answer: { status: "held" } };
-      if (body.holdMs) await sleep(Math.min(body.holdMs, MAX_HOLD_MS), undefined, { signal: task.signal });
-      return await this.#probe({ sessionId: task.sessionId, sessionAgeMs: body.sessionAgeMs }, body.packages);
+      const { problem, host } = this.#settings;
+      const { sessionId } = task;
+      if (body.op === "hold") {
+        if (namesHost(body.hosts, host)) await pause(Math.min(body.holdMs, MAX_HOLD_MS), task.signal);
+        answer = { status: "held" };
+      } else if (body.op === "run" && namesHost(body.avoid, host))
+        answer = { status: "turned-away", why: "avoided" };
+      else if (problem) answer = { status: "unavailable", reason: problem };
+      else if (body.op === "run") {
+        const session = { id: sessionId, context: this.#context };
+        return await this.#slot.run({ request: body, blobs, session }, startedAt);
+      } else {
+        if (body.holdMs) await sleep(Math.min(body.holdMs, MAX_HOLD_MS), undefined, { signal: task.signal });
+        answer = await this.#probe({ sessionId, sessionAgeMs: body.sessionAgeMs }, body.packages);
+      }
     } catch (error) {
       if (error instanceof FailureException) throw error;
-      return { answer: { status: "refused", reason: messageOf(error) } };
+      answer = { status: "refused", reason: messageOf(error) };
     } finally {
       if (large) free(large);
     }
+    return this.#slot.reply({ answer }, startedAt);
   }
 
-  async #probe(sender: Sender, withPackages?: boolean): Promise<AnswerWithBlobs> {
+  async #probe(sender: Sender, withPackages?: boolean): Promise<Answer> {
     const { engines } = this.#settings;
     const found = await Promise.all(
       [...new Set(engines.values())].map((engine) => engine.probe(sender, withPackages)),
@@ -143,63 +154,23 @@ export class Runner extends ServiceContainer {
       { node: process.versions.node, python: null, cloudpickle: null },
       ...found,
     );
-    return { answer: { status: "ready", versions, allow: [...engines.keys()], abilities: [SHARES_INPUTS] } };
+    return { status: "ready", versions, allow: [...engines.keys()], abilities: ABILITIES };
   }
 
-  async #run(sessionId: string, request: Request & RunRequest, blobs: Buffer[]): Promise<AnswerWithBlobs> {
-    const { engines, host, taskTimeoutMs, logStart } = this.#settings;
-    const engine = engines.get(request.kind);
-    if (!engine) {
-      throw new Error(
-        `This application does not allow "${request.kind}" calls. It allows: ${[...engines.keys()].join(", ")}. ` +
-          "Deploy it again with --allow.",
-      );
-    }
-    const hasContent = ({ id, blob }: InputRef): boolean =>
-      blob === undefined ? id !== undefined : blob in blobs;
-    if (!request.calls.every((refs) => refs.every(hasContent)))
-      throw new Error("The envelope is damaged: an input has no content.");
-
-    try {
-      const timeoutMs = taskTimeoutMs
-        ? Math.min(taskTimeoutMs, request.timeoutMs ?? taskTimeoutMs)
-        : request.timeoutMs;
-      const { kind, name, env, scaler, sessionAgeMs, calls } = request;
-      const executed = await engine.run({
-        kind,
-        name,
-        env,
-        scaler,
-        sessionAgeMs,
-        timeoutMs,
-        sessionId,
-        calls,
-        blobs,
-        context: this.#context,
-      });
-      if (this.#isFailing) logStart();
-      this.#isFailing = false;
-      return {
-        answer: { status: "ran", results: executed.map(({ output: _, ...result }) => result) },
-        blobs: executed.map(({ output }) => output),
-      };
-    } catch (cause) {
-      if (cause instanceof MissingInputs) return { answer: { status: "missing", ids: cause.ids } };
-      if (cause instanceof StartFailure) return this.#turnAway(cause.message);
-      // The fault may be this host's, so let the grid run the task again.
-      const words = `On ${host}, ${messageOf(cause)}`;
-      const description =
-        cause instanceof InterpreterExited ? withDeathRecord({ host, ...cause.exit }, words) : words;
-      throw new FailureException(description, 0, { cause });
-    }
-  }
-
-  async #turnAway(reason: string): Promise<AnswerWithBlobs> {
-    if (!this.#killed) {
-      if (!this.#isFailing) this.#settings.logStart(reason);
+  /** Keeps the start log true, and returns how long to pause before this reply. */
+  #note(reply: Reply): number {
+    const { logStart } = this.#settings;
+    if (reply.status === "turned-away") return this.#turnAways.pauseMs(performance.now());
+    if (reply.status === "unavailable") {
+      if (!this.#isFailing) logStart(reply.reason);
       this.#isFailing = true;
-      await sleep(UNAVAILABLE_PAUSE_MS);
+      return UNAVAILABLE_PAUSE_MS;
     }
-    return { answer: { status: "unavailable", reason } };
+    if (reply.status === "ran" || reply.status === "held") this.#turnAways.reset();
+    if (reply.status === "ran" && this.#isFailing) {
+      logStart();
+      this.#isFailing = false;
+    }
+    return 0;
   }
 }

@@ -1,0 +1,97 @@
+import { messageOf } from "../errors.js";
+import { withDeathRecord } from "../protocol/death.js";
+import type { Answer, InputRef, RunRequest } from "../protocol/envelope.js";
+import { FailureException } from "../soam/exceptions.js";
+import { type Allotment, type Engine, faulted, MissingInputs, type Sender } from "./engine.js";
+import { InterpreterExited, StartFailure } from "./interpreter.js";
+import type { Run } from "./run.js";
+
+export interface AnswerWithBlobs {
+  answer: Answer;
+  blobs?: Buffer[];
+}
+
+/** The session of the grid's task, which the runs that are lent its slot share. */
+export interface Session {
+  id: string;
+  /** Its common data. */
+  context: Buffer | undefined;
+}
+
+export interface Order {
+  request: RunRequest & Pick<Sender, "sessionAgeMs">;
+  blobs: Buffer[];
+  session: Session;
+}
+
+export interface CallSettings {
+  host: string;
+  /** An engine for each kind of call that may run. */
+  engines: Map<string, Engine>;
+  taskTimeoutMs: number | undefined;
+}
+
+/** Throws the reason if the order must be refused. */
+export function engineFor({ engines }: CallSettings, { request, blobs }: Order): Engine {
+  const engine = engines.get(request.kind);
+  if (!engine) {
+    throw new Error(
+      `This application does not allow "${request.kind}" calls. It allows: ${[...engines.keys()].join(", ")}. ` +
+        "Deploy it again with --allow.",
+    );
+  }
+  const hasContent = ({ id, blob }: InputRef): boolean =>
+    blob === undefined ? id !== undefined : blob in blobs;
+  if (!request.calls.every((refs) => refs.every(hasContent)))
+    throw new Error("The envelope is damaged: an input has no content.");
+  return engine;
+}
+
+/** Hands an order's calls to their engine. Throws a FailureException if the grid should run them again. */
+export async function runCalls(
+  { host, taskTimeoutMs }: CallSettings,
+  engine: Engine,
+  { request, blobs, session }: Order,
+  run: Run,
+  allotment: Allotment,
+): Promise<AnswerWithBlobs> {
+  const { kind, name, env, scaler, sessionAgeMs, calls } = request;
+  const timeoutMs = taskTimeoutMs
+    ? Math.min(taskTimeoutMs, request.timeoutMs ?? taskTimeoutMs)
+    : request.timeoutMs;
+  try {
+    const executed = await engine.run({
+      kind,
+      name,
+      env,
+      scaler,
+      sessionAgeMs,
+      timeoutMs,
+      sessionId: session.id,
+      calls,
+      blobs,
+      context: session.context,
+      allotment,
+      supervisor: run,
+      streamOutput: request.streamOutput === true,
+      // The grid knows nothing of a lent run, so it cannot retry one.
+      reportsDeath: request.reportsDeath === true || run.isLent,
+    });
+    return {
+      answer: { status: "ran", results: executed.map(({ output: _, ...result }) => result) },
+      blobs: executed.map(({ output }) => output),
+    };
+  } catch (cause) {
+    if (cause instanceof MissingInputs) return { answer: { status: "missing", ids: cause.ids } };
+    if (cause instanceof StartFailure) return { answer: { status: "unavailable", reason: cause.message } };
+    if (run.isLent) {
+      const { output, ...result } = faulted("CALL_FAILED", messageOf(cause));
+      return { answer: { status: "ran", results: [{ ...result, mayBeHost: true }] }, blobs: [output] };
+    }
+    // The fault may be this host's, so let the grid run the task again.
+    const words = `On ${host}, ${messageOf(cause)}`;
+    const description =
+      cause instanceof InterpreterExited ? withDeathRecord({ host, ...cause.exit }, words) : words;
+    throw new FailureException(description, 0, { cause });
+  }
+}

@@ -1,0 +1,26 @@
+import type { StreamName } from "./backlog.js";
+
+/** The runner can slow a call only between frames. */
+const MAX_FRAME_BYTES = 32 * 1024;
+
+/** While `isDiverted`, what is written to process.stdout and process.stderr goes to `send`, before the write returns. */
+export function divertOutput(
+  isDiverted: () => boolean,
+  send: (stream: StreamName, bytes: Uint8Array) => void,
+): void {
+  for (const name of ["stdout", "stderr"] as const) {
+    const stream = process[name];
+    const { write } = stream;
+    stream.write = (chunk: unknown, ...rest: unknown[]): boolean => {
+      if (!isDiverted() || !(typeof chunk === "string" || chunk instanceof Uint8Array))
+        return Reflect.apply(write, stream, [chunk, ...rest]);
+      const encoding = typeof rest[0] === "string" ? (rest[0] as BufferEncoding) : "utf8";
+      const bytes = typeof chunk === "string" ? Buffer.from(chunk, encoding) : chunk;
+      for (let at = 0; at < bytes.length; at += MAX_FRAME_BYTES)
+        send(name, bytes.subarray(at, at + MAX_FRAME_BYTES));
+      const callback = rest.find((each) => typeof each === "function");
+      if (callback) process.nextTick(callback, null);
+      return true;
+    };
+  }
+}

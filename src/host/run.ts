@@ -1,0 +1,210 @@
+import type { Origin, Printed } from "../protocol/envelope.js";
+import type { Running, Verdict } from "../protocol/live.js";
+import { Condition } from "../support/condition.js";
+import type { StreamName } from "./backlog.js";
+import type { Supervisor, TaskProcess } from "./engine.js";
+import { ANSWER_MS, type Link, type LinkedRun } from "./link.js";
+import { isMainThreadAsleep, usageOf } from "./process-usage.js";
+import { RunOutput } from "./run-output.js";
+
+const SLEEP_POLL_MS = 10;
+/** A parent that polls for its children never sleeps, and they must run all the same. */
+const BUSY_PARENT_MS = 5000;
+const MAX_CLIENTS = 64;
+
+/** Why a run was stopped: by a verdict, by the grid, or because the link that lent it has broken. */
+export type StopReason = Exclude<Verdict, "run"> | "interrupt" | "link-broke";
+
+export interface RunSettings {
+  link: Link | undefined;
+  attempt: number;
+  asks: boolean;
+  isLent: boolean;
+  startedAt: number;
+}
+
+/** What a run adds to its reply. */
+export interface RunRemains extends Pick<Origin, "run" | "printedFrom"> {
+  printed: Printed;
+}
+
+/** One that never fired goes to the next run, since a new signal takes microseconds to make. */
+let unusedController: AbortController | undefined;
+
+/** One run of an envelope: what its dispatcher is told of it, and may do to it. A short one sends nothing. */
+export class Run implements Supervisor, LinkedRun {
+  readonly link: Link | undefined;
+  readonly attempt: number;
+  readonly startedAt: number;
+  readonly isLent: boolean;
+  isReported = false;
+  /** It waits for tasks that it has submitted. */
+  isWaiting = false;
+  stopReason: StopReason | undefined;
+  readonly #asks: boolean;
+  readonly #stopped = unusedController ?? new AbortController();
+  readonly #id = Math.floor(Math.random() * 2 ** 30);
+  #hasStarted = false;
+  #hasVerdict = false;
+  #process: TaskProcess | undefined;
+  #cpuBeforeMs: number | undefined;
+  #clients: string[] | undefined;
+  #sleepWatch: NodeJS.Timeout | undefined;
+  // These are made on demand.
+  #output: RunOutput | undefined;
+  #changed: Condition | undefined;
+
+  constructor({ link, attempt, asks, isLent, startedAt }: RunSettings) {
+    this.link = link;
+    this.attempt = attempt;
+    this.startedAt = startedAt;
+    this.#asks = asks;
+    this.isLent = isLent;
+    unusedController = undefined;
+    link?.add(this);
+    if (this.#mustAsk) this.report();
+  }
+
+  get signal(): AbortSignal {
+    return this.#stopped.signal;
+  }
+
+  get mustWait(): boolean {
+    return this.link?.isOpening === true || this.#awaitsVerdict;
+  }
+
+  async wait(): Promise<void> {
+    const { link, signal } = this;
+    if (!link) return;
+    this.#changed ??= new Condition("a verdict");
+    await this.#changed.until(() => !link.isOpening, { signal });
+    await this.#changed
+      .until(() => !this.#awaitsVerdict, { signal, timeoutMs: ANSWER_MS })
+      .catch(() => {
+        if (!this.stopReason) link.isLate = true;
+      });
+  }
+
+  throwIfStopped(): void {
+    if (this.stopReason) throw new Error("The run has been stopped.");
+  }
+
+  attach(process: TaskProcess): void {
+    this.#hasStarted = true;
+    this.#process = process;
+    this.#cpuBeforeMs = this.isReported ? usageOf(process.pid)?.cpuMs : undefined;
+  }
+
+  detach(): void {
+    if (this.#output) this.#process?.slow(false);
+    this.#process = undefined;
+  }
+
+  stop(reason: StopReason): void {
+    if (this.stopReason && reason !== "link-broke") return;
+    this.stopReason = reason;
+    this.#stopped.abort();
+    this.#process?.kill();
+  }
+
+  print(stream: StreamName, bytes: Buffer): void {
+    this.#output ??= new RunOutput({
+      isUp: () => this.#isHeard,
+      slow: (isSlowed) => this.#process?.slow(isSlowed),
+      send: (from, printed) => {
+        if (!this.isReported) this.report();
+        this.link?.send({ type: "output", attempt: this.attempt, run: this.#id, from, printed });
+      },
+    });
+    this.#output.write(stream, bytes);
+  }
+
+  onLabel(): void {
+    if (this.isReported) this.report();
+  }
+
+  onSubmitted(client: string | undefined): void {
+    if (!this.link) return;
+    if (client !== undefined) {
+      this.#clients = [...(this.#clients ?? []), client].slice(-MAX_CLIENTS);
+      this.report();
+    }
+    this.#sleepWatch ??= this.#watchForSleep();
+  }
+
+  report(): void {
+    this.isReported = true;
+    if (!this.#isHeard) return;
+    const message: Running = { type: "running", attempt: this.attempt, run: this.#id };
+    if (this.#mustAsk) message.asks = true;
+    if (this.isWaiting) message.isWaiting = true;
+    if (this.#clients) message.clients = this.#clients;
+    if (this.#process?.label) message.label = this.#process.label;
+    const usage = this.#process && usageOf(this.#process.pid);
+    if (usage) {
+      // The interpreter's earlier tasks do not count. Nor does this one's first moment, which is not measured.
+      this.#cpuBeforeMs ??= usage.cpuMs;
+      message.cpuMs = usage.cpuMs - this.#cpuBeforeMs;
+      message.residentBytes = usage.residentBytes;
+    }
+    this.link?.send(message);
+  }
+
+  onVerdict(verdict: Verdict): void {
+    this.#hasVerdict = true;
+    if (verdict === "kill" || (verdict === "turn-away" && !this.#hasStarted)) this.stop(verdict);
+    this.#changed?.notify();
+  }
+
+  onHeard(count: number): void {
+    this.#output?.onHeard(count);
+  }
+
+  onLinkChange(): void {
+    this.#hasVerdict = false;
+    // Its dispatcher sends it again, since its reply has no other way back.
+    if (this.isLent) this.stop("link-broke");
+    if (this.isReported) this.report();
+    this.#output?.onLinkChange();
+    this.#changed?.notify();
+  }
+
+  async flush(): Promise<void> {
+    await this.#output?.flush();
+  }
+
+  /** The link hears no more of it. Returns nothing for a run that was never reported and printed nothing. */
+  end(): RunRemains | undefined {
+    this.link?.remove(this);
+    clearInterval(this.#sleepWatch);
+    if (!this.stopReason) unusedController = this.#stopped;
+    if (!this.#output && !this.isReported) return undefined;
+    const { from = 0, printed = [] } = this.#output?.close() ?? {};
+    return this.link ? { run: this.#id, printedFrom: from, printed } : { printed };
+  }
+
+  get #isHeard(): boolean {
+    return this.link?.isUp === true && this.stopReason !== "link-broke";
+  }
+
+  get #mustAsk(): boolean {
+    if (!this.link || this.#hasStarted || this.#hasVerdict) return false;
+    return this.#asks || this.attempt <= this.link.upTo;
+  }
+
+  get #awaitsVerdict(): boolean {
+    return this.#mustAsk && this.#isHeard && !this.link?.isLate;
+  }
+
+  #watchForSleep(): NodeJS.Timeout {
+    const deadline = performance.now() + BUSY_PARENT_MS;
+    let sleeps = 0;
+    return setInterval(() => {
+      sleeps = isMainThreadAsleep(this.#process?.pid) ? sleeps + 1 : 0;
+      if (sleeps < 2 && performance.now() < deadline) return;
+      clearInterval(this.#sleepWatch);
+      this.isWaiting = true;
+      this.report();
+    }, SLEEP_POLL_MS);
+  }
+}
