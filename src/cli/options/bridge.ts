@@ -38,6 +38,7 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   sizeFrom?: SizeSource;
   nestedDepth: number;
   shareInputs?: boolean;
+  gpuGroup?: string;
   /** In MiB. */
   memoryBudget: number;
   capabilities?: Capabilities;
@@ -46,6 +47,7 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   sessionTag?: string;
   sessionPriority?: number;
   objectStorageAddress?: Address;
+  monitorAddress?: Address;
   workerSchedulerAddress?: Address;
   workerObjectStorageAddress?: Address;
   tlsCa?: string;
@@ -146,6 +148,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       ofKind("number", (value: string) => (value === "-1" ? QUEUE_SIZE : tasks(value))),
     )
     .addOption(coresPerTaskOption())
+    .option("--gpu-group <group>", "run tasks that need GPUs only on this resource group", text("resource group", 256))
     .addOption(sizeFromOption())
     .option("--share-inputs", "load each argument once in each interpreter; tasks must then not change it")
     .addOption(
@@ -155,7 +158,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     )
     .option(
       "--nested-depth <levels>",
-      "keep slots free for tasks that tasks submit, to this depth",
+      "with no live link, keep slots free for tasks that tasks submit, to this depth",
       wholeNumber(0, 1000),
       0,
     )
@@ -168,6 +171,11 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     .option(
       "--object-storage-address <address>",
       "use this instead of the one that the scheduler gives",
+      address,
+    )
+    .option(
+      "--monitor-address <address>",
+      "the scheduler's, which tells what each task needs (default: its port plus 2)",
       address,
     )
     .option(
