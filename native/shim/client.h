@@ -76,6 +76,8 @@ struct SessionSettings {
   int priority;
   int options;
   std::shared_ptr<soam::Message> commonData;
+  int slotsPerTask;
+  std::string resourceGroups;
 };
 
 // One connection to an application, and the thread that opens it and creates its sessions.
@@ -131,6 +133,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!settings.tag.empty()) attributes.setSessionTag(settings.tag.c_str());
     if (!settings.service.empty()) attributes.setServiceName(settings.service.c_str());
     if (settings.priority != 0) attributes.setSessionPriority(settings.priority);
+    if (settings.slotsPerTask != 0) {
+      setSlotRatio<soam::ServiceToSlotRatio>(attributes, settings.slotsPerTask, Spelling<0>());
+    }
+    if (!settings.resourceGroups.empty()) setGroupFilter(attributes, settings.resourceGroups, Spelling<0>());
     if (settings.options & SB_COMPRESS) attributes.enableDataCompression(true);
     if (settings.commonData) attributes.setCommonData(settings.commonData.get());
     if (settings.options & SB_COLLECT_LATER) {

@@ -78,6 +78,12 @@ int32_t sb_has_byte_array_calls(void) {
   return hasByteArrayCalls<soam::OutputStreamPtr, soam::InputStreamPtr>(0);
 }
 
+int32_t sb_session_features(void) {
+  typedef soam::SessionCreationAttributes Attributes;
+  return (hasSlotRatio<soam::ServiceToSlotRatio, Attributes>() ? SB_SLOT_RATIO : 0) |
+         (hasGroupFilter<Attributes>() ? SB_GROUP_FILTER : 0);
+}
+
 sb_hub* sb_open(int32_t copy) {
   sb_hub* hub = 0;
   attempt([&] { hub = new sb_hub(); });
@@ -119,12 +125,21 @@ int32_t sb_session_start(sb_hub* hub, uint64_t connection, uint64_t session, uin
                          const char* reopen, const char* name, const char* type, const char* tag,
                          const char* service, int32_t priority, int32_t options, int32_t data_type,
                          const void* data, uint32_t length) {
+  return sb_session_start_placed(hub, connection, session, request, reopen, name, type, tag, service, priority,
+                                 options, data_type, data, length, 0, "");
+}
+
+int32_t sb_session_start_placed(sb_hub* hub, uint64_t connection, uint64_t session, uint64_t request,
+                                const char* reopen, const char* name, const char* type, const char* tag,
+                                const char* service, int32_t priority, int32_t options, int32_t data_type,
+                                const void* data, uint32_t length, int32_t slots_per_task,
+                                const char* resource_groups) {
   return guard(hub, [&] {
     const auto started =
         std::make_shared<Session>(hub->events, hub->outputs, session, find(hub->connections, connection));
     started->create(session, request,
                     {textOf(reopen), textOf(name), textOf(type), textOf(tag), textOf(service), priority,
-                     options, messageOf(hub, data_type, data, length)});
+                     options, messageOf(hub, data_type, data, length), slots_per_task, textOf(resource_groups)});
     hub->sessions[session] = started;
   });
 }

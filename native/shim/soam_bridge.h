@@ -37,6 +37,8 @@ enum sb_event {
 
 enum sb_session_option { SB_OVERLAP = 1, SB_COMPRESS = 2, SB_COLLECT_LATER = 4 };
 
+enum sb_session_feature { SB_SLOT_RATIO = 1, SB_GROUP_FILTER = 2 };
+
 /* The first four are the ways in which C++ might spell a byte array. */
 enum sb_type {
   SB_DEFAULT_MESSAGE = 0,
@@ -68,6 +70,8 @@ typedef struct sb_hub sb_hub;
 int32_t sb_abi_version(void);
 /* 1 if the SDK has the calls that SB_BYTE_ARRAY needs. Not every shim of this ABI has this function. */
 int32_t sb_has_byte_array_calls(void);
+/* The sum of the sb_session_features that the SDK has. Not every shim of this ABI has this function. */
+int32_t sb_session_features(void);
 
 /* A hub lives until the process ends. Null on failure. With `copy`, it copies what it would borrow. */
 sb_hub* sb_open(int32_t copy);
@@ -89,6 +93,13 @@ int32_t sb_session_start(sb_hub* hub, uint64_t connection, uint64_t session, uin
                          const char* reopen, const char* name, const char* type, const char* tag,
                          const char* service, int32_t priority, int32_t options, int32_t data_type,
                          const void* data, uint32_t length);
+/* The same with a ratio of one service to `slots_per_task` slots, unless that is 0, and a filter of
+ * `resource_groups`, which has blanks between the names. A shim has it if it has sb_session_features. */
+int32_t sb_session_start_placed(sb_hub* hub, uint64_t connection, uint64_t session, uint64_t request,
+                                const char* reopen, const char* name, const char* type, const char* tag,
+                                const char* service, int32_t priority, int32_t options, int32_t data_type,
+                                const void* data, uint32_t length, int32_t slots_per_task,
+                                const char* resource_groups);
 /* The input is borrowed until the task's first event, or until the session has closed. */
 int32_t sb_session_send(sb_hub* hub, uint64_t session, uint64_t task, const char* tag, int32_t type,
                         const void* data, uint32_t length);

@@ -71,11 +71,12 @@ export class Broker {
   }
 
   /** Adds a host, which stays for as long as its link is open. */
-  #join(peer: Peer, [, name = "", slots]: string[]): void {
+  #join(peer: Peer, [, name = "", slots, gpus = "0"]: string[]): void {
     try {
-      const host = this.#grid.slots.join(name, Number(slots));
-      void peer.closed.then(() => this.#grid.slots.remove(host));
-      void host.left.promise.then(() => peer.send(["removed"]));
+      const { cluster } = this.#grid.slots;
+      const host = cluster.join(name, { slots: Number(slots), gpus: Number(gpus) });
+      void peer.closed.then(() => cluster.remove(host));
+      void host.left?.promise.then(() => peer.send(["removed"]));
       peer.send(["joined"]);
     } catch (error) {
       peer.send(["refused", messageOf(error)]);

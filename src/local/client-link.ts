@@ -67,6 +67,8 @@ export class ClientLink implements SessionClient {
       case "create": {
         const [name = "", type = "", tag = "", service = "", priority, compression, hasData, maxServices] =
           fields;
+        // The Python SDK sends neither. The last field is always the one that onFrame reads.
+        const [slotsPerTask = "1", resourceGroups = ""] = fields.slice(8, -1);
         const commonData = hasData === "1" ? payload : undefined;
         const requested = {
           name,
@@ -77,6 +79,8 @@ export class ClientLink implements SessionClient {
           maxServices: Number(maxServices),
           compression: compression === "1",
           commonData,
+          slotsPerTask: Number(slotsPerTask),
+          resourceGroups: resourceGroups.split(/\s+/).filter(Boolean),
         };
         return this.#attach(this.#grid.createSession(this.#application, requested));
       }

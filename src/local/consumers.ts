@@ -4,19 +4,30 @@ import type { GridStore } from "./store.js";
 
 export const MANAGEMENT_GROUP = "ManagementHosts";
 
-const GROUPS = [DEFAULT_COMPUTE_GROUP, MANAGEMENT_GROUP];
+const NEEDED_GROUPS = [DEFAULT_COMPUTE_GROUP, MANAGEMENT_GROUP];
 
 /** Keeps the consumer tree: the consumers that the grid was started with, and those that `egosh` added. */
 export class Consumers {
   readonly #store: GridStore;
   /** Without them any consumer is accepted, as on Developer Edition. */
   readonly #givenLeaves: string[] | undefined;
+  readonly #computeGroups: ReadonlySet<string>;
   readonly #inUse: () => string[];
 
-  constructor(store: GridStore, givenLeaves: string[] | undefined, inUse: () => string[]) {
+  constructor(
+    store: GridStore,
+    givenLeaves: string[] | undefined,
+    computeGroups: ReadonlySet<string>,
+    inUse: () => string[],
+  ) {
     this.#store = store;
     this.#givenLeaves = givenLeaves;
+    this.#computeGroups = computeGroups;
     this.#inUse = inUse;
+  }
+
+  get #groups(): string[] {
+    return [...this.#computeGroups, MANAGEMENT_GROUP];
   }
 
   /** Every level of the tree. Where any consumer is accepted, those that were added or are in use. */
@@ -41,12 +52,12 @@ export class Consumers {
 
   /** A consumer that was not added by hand has every group. */
   groupsOf(path: string): string[] {
-    return this.#store.consumers.find((each) => each.path === path)?.groups ?? GROUPS;
+    return this.#store.consumers.find((each) => each.path === path)?.groups ?? this.#groups;
   }
 
   /** An application needs one group for its instances, and the other for its session manager. */
   missingGroups(path: string): string[] {
-    return GROUPS.filter((group) => !this.groupsOf(path).includes(group));
+    return NEEDED_GROUPS.filter((group) => !this.groupsOf(path).includes(group));
   }
 
   add(path: string, groups: string[]): void {
@@ -66,9 +77,12 @@ export class Consumers {
   }
 
   #save(path: string, groups: string[]): void {
-    const unknown = groups.find((group) => !GROUPS.includes(group));
+    const known = [...this.#groups, ...this.groupsOf(path)];
+    const unknown = groups.find((group) => !known.includes(group));
     if (unknown !== undefined)
-      throw new Error(`There is no resource group ${unknown}. The local grid has ${GROUPS.join(" and ")}.`);
+      throw new Error(
+        `There is no resource group ${unknown}. The local grid has ${this.#groups.join(" and ")}.`,
+      );
     this.#store.saveConsumer({ path, groups: [...new Set(groups)] });
   }
 }

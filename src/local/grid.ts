@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { checkProfile } from "../profile/check.js";
 import { refuseErrors } from "../profile/findings.js";
-import { BUILT_IN_SESSION_TYPE, type Profile } from "../profile/model.js";
+import { BUILT_IN_SESSION_TYPE, DEFAULT_COMPUTE_GROUP, type Profile } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { shipped } from "../support/files.js";
@@ -12,7 +12,7 @@ import { Consumers } from "./consumers.js";
 import { localInstall } from "./home.js";
 import { InstanceLauncher } from "./launcher.js";
 import { hasQuirk } from "./quirks.js";
-import { GridSession, type GridSessionSettings } from "./session.js";
+import { GridSession, type GridSessionSettings, type TaskNeeds } from "./session.js";
 import type { LocalGridSettings } from "./settings.js";
 import { Slots } from "./slots.js";
 import { GridStore } from "./store.js";
@@ -32,8 +32,9 @@ export interface Application {
 /** What a client asks for. An empty text or a priority of 0 leaves the default. */
 export interface SessionRequest
   extends Partial<
-    Pick<GridSessionSettings, "tag" | "priority" | "maxServices" | "compression" | "commonData">
-  > {
+      Pick<GridSessionSettings, "tag" | "priority" | "maxServices" | "compression" | "commonData">
+    >,
+    Partial<TaskNeeds> {
   name: string;
   type?: string;
   service?: string;
@@ -60,7 +61,7 @@ export class Grid {
     this.store = new GridStore(settings.home);
     const launcher = new InstanceLauncher(localInstall(settings.home), this.store, log);
     this.slots = new Slots(settings, launcher, () => this.store.spreadsInstances);
-    this.consumers = new Consumers(this.store, settings.consumers, () =>
+    this.consumers = new Consumers(this.store, settings.consumers, this.slots.cluster.groups, () =>
       [...this.applications.values()].map(({ profile }) => profile.consumer),
     );
     const symping = { xml: readFileSync(shipped("native/local-sdk/symping.xml"), "utf8"), enabled: true };
@@ -82,7 +83,7 @@ export class Grid {
 
   sessionsOf({ allocations }: Application): GridSession[] {
     return allocations
-      .flatMap((allocation) => [...allocation.queue.sessions])
+      .flatMap((allocation) => allocation.sessions)
       .sort((a, b) => Number(a.settings.id) - Number(b.settings.id));
   }
 
@@ -133,10 +134,16 @@ export class Grid {
     );
     if (!allocation) throw new Error(`${name} has no service ${serviceName}.`);
 
+    const { slotsPerTask = 1, resourceGroups = [] } = requested;
+    const demand = this.slots.demandFor(allocation, {
+      slotsPerTask: hasQuirk("ignores-slot-ratio") ? 1 : slotsPerTask,
+      resourceGroups: hasQuirk("ignores-group-filter") ? [] : this.#filterOf(resourceGroups),
+    });
+
     const onChange = (): void => {
-      if (session.state === "open") allocation.wakeForPending();
+      if (session.state === "open") demand.wakeForPending();
       else for (const instance of allocation.everyInstance) instance.onSessionStopped(session);
-      if (session.ended && allocation.queue.sessions.delete(session)) {
+      if (session.ended && demand.queue.sessions.delete(session)) {
         application.doneTasks += session.counts.done;
         application.history = [...application.history, session].slice(-MAX_ENDED_SESSIONS);
       }
@@ -144,10 +151,11 @@ export class Grid {
     };
     const session = new GridSession({
       ...{ tag: "", maxServices: 0, compression: false, commonData: undefined, ...requested },
+      ...{ slotsPerTask, resourceGroups },
       ...(hasQuirk("enters-always") && { commonData: requested.commonData ?? Buffer.alloc(0) }),
       ...{ id: String(++this.#lastSessionId), type, priority: requested.priority || type.priority, onChange },
     });
-    allocation.queue.sessions.add(session);
+    demand.queue.sessions.add(session);
     return session;
   }
 
@@ -160,13 +168,26 @@ export class Grid {
   /** Resolves once every instance has gone. What is registered stays so for the next start. */
   async stop(): Promise<void> {
     this.#stopping = true;
-    // Otherwise pre-started instances would be replaced as they go.
-    this.slots.allocations.clear();
     for (const application of this.applications.values()) {
+      // Otherwise pre-started instances would be replaced as they go.
+      for (const allocation of application.allocations) this.slots.remove(allocation);
       for (const session of this.sessionsOf(application))
         session.abort({ text: "The local grid is stopping." });
     }
     await Promise.all(this.slots.instances.map((instance) => instance.retire(STOP_MS)));
+  }
+
+  /** The groups in one order, and none if they have every host, so that filters that mean the same are equal. */
+  #filterOf(named: string[]): string[] {
+    const { groups } = this.slots.cluster;
+    const unknown = named.find((name) => !groups.has(name));
+    if (unknown !== undefined) {
+      const next = groups.size === 1 ? " Give the grid --gpus for GpuHosts." : "";
+      throw new Error(
+        `There is no resource group ${unknown} for tasks. The local grid has ${[...groups].join(" and ")}.${next}`,
+      );
+    }
+    return named.includes(DEFAULT_COMPUTE_GROUP) ? [] : [...new Set(named)].sort();
   }
 
   #add(xml: string, profile: Profile, enable: boolean): Application {
@@ -204,18 +225,20 @@ export class Grid {
       ...(hasQuirk("always-releases") && { lowWaterMark: 1 }),
       ...(hasQuirk("never-releases") && { lowWaterMark: 0 }),
     };
+    // A site's profile may name groups that this grid lacks, and is still to run here.
+    const areKnown = profile.resourceGroups.every((name) => this.slots.cluster.groups.has(name));
+    const groups = areKnown ? this.#filterOf(profile.resourceGroups) : [];
     application.allocations = profile.services.map(
-      (service) => new Allocation(followed, { ...service, env: { LD_LIBRARY_PATH, ...service.env } }),
+      (service) => new Allocation(followed, { ...service, env: { LD_LIBRARY_PATH, ...service.env } }, groups),
     );
-    for (const allocation of application.allocations) this.slots.allocations.add(allocation);
-    this.slots.rebalance();
+    for (const allocation of application.allocations) this.slots.add(allocation);
   }
 
   #disable(application: Application, how: string): void {
     const fault = { text: `The application ${application.profile.application} was ${how}.` };
     for (const session of this.sessionsOf(application)) session.abort(fault);
     for (const allocation of application.allocations) {
-      this.slots.allocations.delete(allocation);
+      this.slots.remove(allocation);
       for (const instance of allocation.everyInstance) void instance.retire();
     }
     application.enabled = false;

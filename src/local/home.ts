@@ -26,7 +26,7 @@ export function ownHostName(index: number): string {
   return `local-${String(index + 1).padStart(2, "0")}`;
 }
 
-/** What Symphony's profile script would set. Search paths go in front of their present values. */
+/** What Symphony's profile script would set, and one setting of ours. Search paths go in front of their present values. */
 function settingsOf(home: string): { plain: Record<string, string>; searchPaths: Record<string, string> } {
   const install = localInstall(home);
   const { version, platform, bin, library } = install;
@@ -37,6 +37,8 @@ function settingsOf(home: string): { plain: Record<string, string>; searchPaths:
       ...(hasEgo && { EGO_TOP: home }),
       SOAM_VERSION: version,
       BINARY_TYPE: platform,
+      // Every host is this machine, so the live link need not listen on a network.
+      SOAM_BRIDGE_LIVE_ADDRESS: "127.0.0.1",
     },
     searchPaths: {
       PATH: bin,

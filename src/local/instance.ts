@@ -9,16 +9,16 @@ import type { ServiceQueue } from "./service-queue.js";
 import type { GridFault, GridSession, GridTask } from "./session.js";
 import type { Peer } from "./wire.js";
 
-export interface InstanceSettings {
+export interface InstanceSettings<Demand> {
   service: Service;
-  queue: ServiceQueue;
+  demand: Demand;
   host: string;
   /** The hosts that the service may not use. The profile can tell an instance to add its own. */
   blockedHosts: Set<string>;
   /** Unpacks the package, and gives the launch and the fields of the CreateService call. */
   prepare(): Promise<{ launch: Launch; context: string[] }>;
-  /** Whether the slot is to be given up, now that a task has ended. */
-  shouldYield(): boolean;
+  /** This is when its slots can be taken for others. */
+  onTaskEnded(): void;
   onStarted(): void;
   onIdle(): void;
   onStartFailure(fault: GridFault): void;
@@ -32,17 +32,19 @@ function periodMs(seconds: number): number {
   return Math.min(seconds * (hasQuirk("grace-in-milliseconds") ? 1 : 1000), LONGEST_TIMER_MS);
 }
 
-/** Runs one process of a service on one host, and feeds it tasks from the service's queue. */
-export class ServiceInstance {
-  readonly queue: ServiceQueue;
+/** Runs one process of a service on one host, and feeds it tasks from the queue of its demand. */
+export class ServiceInstance<Demand extends { queue: ServiceQueue }> {
+  /** Whose tasks it takes, and so how many slots it holds. It changes only between tasks. */
+  demand: Demand;
   readonly host: string;
   /** Resolves once the process has gone and the slot is free. */
   readonly ended: Promise<void>;
-  readonly #settings: InstanceSettings;
+  readonly #settings: InstanceSettings<Demand>;
   #process: ServiceProcess | undefined;
   #started = false;
   #retiring = false;
   #dismissed = false;
+  #retiresAfterTask = false;
   #standby = false;
   #reclaimTimer: NodeJS.Timeout | undefined;
   #task: GridTask | undefined;
@@ -51,9 +53,9 @@ export class ServiceInstance {
   #idle: Deferred<void> | undefined;
   #interruption: { type: "killed" | "suspended"; timer: NodeJS.Timeout } | undefined;
 
-  constructor(settings: InstanceSettings) {
+  constructor(settings: InstanceSettings<Demand>) {
     this.#settings = settings;
-    this.queue = settings.queue;
+    this.demand = settings.demand;
     this.host = settings.host;
     this.ended = this.#live();
   }
@@ -68,6 +70,11 @@ export class ServiceInstance {
   /** Whether the grid told it to stop, as opposed to its process failing or its profile restarting it. */
   get wasDismissed(): boolean {
     return this.#dismissed;
+  }
+
+  /** When its task began, if it has one. */
+  get taskStarted(): number | undefined {
+    return this.#task?.started;
   }
 
   /** On standby it takes no task. */
@@ -105,6 +112,12 @@ export class ServiceInstance {
     // No other interrupt, earlier or later, gives the task longer.
     if (this.#task) this.#reclaimTimer ??= setTimeout(() => this.#process?.kill(), graceMs);
     void this.retire(Math.min(RETIRE_MS + graceMs, LONGEST_TIMER_MS));
+  }
+
+  /** Retires it without disturbing a task, however long that takes. */
+  retireWhenFree(): void {
+    if (this.#task) this.#retiresAfterTask = true;
+    else if (!this.#retiring) void this.retire();
   }
 
   retire(withinMs = RETIRE_MS): Promise<void> {
@@ -149,7 +162,8 @@ export class ServiceInstance {
   async #serve(): Promise<void> {
     const process = this.#process as ServiceProcess;
     while (process.alive && !this.#retiring && !this.#settings.blockedHosts.has(this.host)) {
-      const task = this.#standby || this.#entered?.session.ended ? undefined : this.queue.takeTask(this.host);
+      const task =
+        this.#standby || this.#entered?.session.ended ? undefined : this.demand.queue.takeTask(this.host);
       if (task) await this.#runTask(task);
       else if (this.#entered?.session.ended) await this.#leave();
       else {
@@ -172,7 +186,8 @@ export class ServiceInstance {
     clearTimeout(this.#interruption?.timer);
     clearTimeout(this.#reclaimTimer);
     this.#interruption = undefined;
-    if (this.#settings.shouldYield()) void this.retire();
+    if (this.#retiresAfterTask) void this.retire();
+    else this.#settings.onTaskEnded();
   }
 
   /** Brings the instance up to date with the task's session. If that fails, the task is no longer ours. */

@@ -6,10 +6,12 @@ import { findProgram, USUAL_PATH } from "../support/programs.js";
 import type { Install } from "../symphony/install.js";
 import { hasQuirk } from "./quirks.js";
 import type { Launch } from "./service-process.js";
+import type { HostSize } from "./settings.js";
 
 export interface Placement {
   install: Install;
   host: string;
+  size: HostSize;
   deployDirectory: string;
   /** Lets the broker tell which instance has connected. */
   token: string;
@@ -18,7 +20,7 @@ export interface Placement {
 
 /** On Symphony an instance may have an empty PATH and none of its host's variables, so here it always has. */
 export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS.ProcessEnv): Launch {
-  const { install, host, deployDirectory, token, logFile } = placement;
+  const { install, host, size, deployDirectory, token, logFile } = placement;
   const variables = new Map([
     ["SOAM_HOME", install.home],
     ["EGO_SHARED_TOP", install.home],
@@ -29,7 +31,13 @@ export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS
   const expand = (text: string): string =>
     text.replace(/\$\{(\w+)\}/g, (_, name) => variables.get(name) ?? "");
 
-  const env: NodeJS.ProcessEnv = { PATH: "", SOAM_LOCAL_QUIRKS: gridEnv.SOAM_LOCAL_QUIRKS };
+  const env: NodeJS.ProcessEnv = {
+    PATH: "",
+    SOAM_LOCAL_QUIRKS: gridEnv.SOAM_LOCAL_QUIRKS,
+    [HOST_ENV.CORES]: String(size.slots),
+    // Empty without GPUs, or every made-up host would take this machine's real ones for its own.
+    CUDA_VISIBLE_DEVICES: Array.from({ length: size.gpus }, (_, index) => index).join(","),
+  };
   for (const [name, value] of Object.entries(service.env)) env[name] = expand(value);
   if (hasQuirk("no-path")) delete env.PATH;
   if (hasQuirk("unexpanded-variables"))

@@ -6,6 +6,7 @@ import type { Install } from "../symphony/install.js";
 import { launchOf } from "./launch.js";
 import type { Launch } from "./service-process.js";
 import type { GridFault } from "./session.js";
+import type { HostSize } from "./settings.js";
 import type { GridStore } from "./store.js";
 
 /** One instance that is about to start. */
@@ -13,6 +14,7 @@ export interface InstanceStart {
   profile: Profile;
   service: Service;
   host: string;
+  size: HostSize;
   /** Lets the broker tell which instance has connected. */
   token: string;
   logFile: string;
@@ -41,9 +43,9 @@ export class InstanceLauncher {
 
   /** Unpacks the package, and gives the launch and the fields of the CreateService call. */
   async prepare(start: InstanceStart): Promise<{ launch: Launch; context: string[] }> {
-    const { profile, service, host, token, logFile } = start;
+    const { profile, service, host, size, token, logFile } = start;
     const deployDirectory = await this.#unpack(start);
-    const placement = { install: this.#install, host, deployDirectory, token, logFile };
+    const placement = { install: this.#install, host, size, deployDirectory, token, logFile };
     return {
       launch: launchOf(service, placement, process.env),
       context: [service.name, profile.application, profile.consumer, deployDirectory, this.#logFolder],

@@ -16,6 +16,8 @@ export type Quirk =
   | "ignores-standby"
   | "always-releases"
   | "never-releases"
+  | "ignores-slot-ratio"
+  | "ignores-group-filter"
   | "duration-in-milliseconds"
   | "drops-unfetched"
   | "resends-fetched"

@@ -36,7 +36,7 @@ export async function stopGrid(home: string): Promise<boolean> {
 /** Lends the grid a host until the signal fires, or the grid removes it or stops. False if no grid is running. */
 export async function lendHost(
   home: string,
-  host: { name: string; slots: number },
+  host: { name: string; slots: number; gpus?: number | undefined },
   onJoined: () => void,
   signal: AbortSignal,
 ): Promise<boolean> {
@@ -50,7 +50,7 @@ export async function lendHost(
     };
     void peer.closed.then(resolve);
   });
-  peer.send(["join", host.name, host.slots]);
+  peer.send(["join", host.name, host.slots, host.gpus ?? 0]);
   try {
     await waitFor(left, "the host to leave", { signal });
   } catch (error) {

@@ -31,7 +31,14 @@ export interface SessionClient {
   lost(session: GridSession, fault: GridFault): void;
 }
 
-export interface GridSessionSettings {
+/** What a session asks for each of its tasks. */
+export interface TaskNeeds {
+  slotsPerTask: number;
+  /** Its host must be in one of these. None means any host of the application's. */
+  resourceGroups: string[];
+}
+
+export interface GridSessionSettings extends TaskNeeds {
   id: string;
   name: string;
   tag: string;

@@ -1,138 +1,81 @@
 import { randomUUID } from "node:crypto";
-import { type Deferred, deferred } from "../support/waits.js";
-import type { Allocation } from "./allocation.js";
-import { ownHostName } from "./home.js";
+import type { Allocation, Demand, Instance } from "./allocation.js";
+import { Cluster } from "./cluster.js";
+import type { GridHost } from "./hosts.js";
 import { ServiceInstance } from "./instance.js";
 import type { InstanceLauncher } from "./launcher.js";
+import { isSpare, Reservations } from "./reservations.js";
+import type { TaskNeeds } from "./session.js";
+import type { GridSize } from "./settings.js";
 
-export interface GridHost {
-  readonly name: string;
-  slots: number;
-  /** The instances that hold a slot. */
-  readonly instances: Set<ServiceInstance>;
-  /** A service has no more instances here, with or without a slot, than the host has slots. */
-  readonly standby: Set<ServiceInstance>;
-  /** It grants no more slots. Those that it has granted go on taking tasks until they are given back. */
-  closed: boolean;
-  /** Only for a host that joined the running grid: resolved when it leaves. */
-  readonly left?: Deferred<void>;
+function unseat(instance: Instance, host: GridHost): void {
+  for (const holder of [instance.demand, host]) holder.instances.delete(instance);
+  for (const holder of [instance.demand.allocation, host]) holder.standby.delete(instance);
 }
 
-const MAX_JOINED_HOSTS = 256;
-const HOST_NAME = /^[a-z\d][\w.-]{0,62}$/i;
-const OWN_HOST_NAME = /^local-(\d+|management)$/;
+/** Gives the instance the slots of one of the demand's tasks, in place of any that it holds. */
+function seat(instance: Instance, demand: Demand, host: GridHost): void {
+  unseat(instance, host);
+  instance.demand = demand;
+  for (const holder of [demand, host]) holder.instances.add(instance);
+  instance.setStandby(false);
+}
 
-function setStandby(
-  instance: ServiceInstance,
-  allocation: Allocation,
-  host: GridHost,
-  isStandby: boolean,
-): void {
-  for (const { instances, standby } of [allocation, host]) {
-    (isStandby ? instances : standby).delete(instance);
-    (isStandby ? standby : instances).add(instance);
+/** Takes an idle instance's slots. It lives on only if its profile has standby services. */
+function release(instance: Instance, host: GridHost): void {
+  const { allocation } = instance.demand;
+  if (!allocation.profile.standby) {
+    void instance.retire();
+    return;
   }
-  instance.setStandby(isStandby);
+  unseat(instance, host);
+  for (const holder of [allocation, host]) holder.standby.add(instance);
+  instance.setStandby(true);
 }
 
-/** Shares the hosts' slots between services, and puts an instance in each slot that it grants. */
+/** Shares the hosts' slots between the services' demands, and puts an instance in those that it grants. */
 export class Slots {
-  readonly hosts: GridHost[] = [];
-  readonly allocations = new Set<Allocation>();
+  readonly cluster: Cluster;
+  readonly #allocations = new Set<Allocation>();
+  /** Those of every allocation, in the order of their turns. */
+  readonly #demands = new Set<Demand>();
+  readonly #reservations = new Reservations();
   readonly #launcher: InstanceLauncher;
   readonly #spreadsInstances: () => boolean;
-  readonly #byToken = new Map<string, ServiceInstance>();
+  readonly #byToken = new Map<string, Instance>();
   #scheduled = false;
 
-  constructor(
-    size: { hosts: number; slots: number },
-    launcher: InstanceLauncher,
-    spreadsInstances: () => boolean,
-  ) {
+  constructor(size: GridSize, launcher: InstanceLauncher, spreadsInstances: () => boolean) {
     this.#launcher = launcher;
     this.#spreadsInstances = spreadsInstances;
-    this.resize(size);
+    this.cluster = new Cluster(size, this.rebalance);
   }
 
-  /** The hosts that the grid has of its own, as opposed to those that joined it. */
-  get ownHosts(): GridHost[] {
-    return this.hosts.filter((host) => !host.left);
-  }
-
-  /** Hosts that joined stay as they are. Instances on hosts or slots that go away are reclaimed. */
-  resize({ hosts, slots }: { hosts: number; slots: number }): void {
-    for (let index = this.ownHosts.length; index < hosts; index++) {
-      const name = ownHostName(index);
-      this.hosts.splice(index, 0, { name, slots, instances: new Set(), standby: new Set(), closed: false });
-    }
-    for (const [index, host] of this.ownHosts.entries()) {
-      if (index < hosts) this.#setSlots(host, slots);
-      else this.remove(host);
-    }
-  }
-
-  /** Adds a host until it is removed. */
-  join(name: string, slots: number): Required<GridHost> {
-    if (!HOST_NAME.test(name) || OWN_HOST_NAME.test(name)) {
-      throw new Error(
-        `A host cannot be named ${JSON.stringify(name)}. Use up to 63 letters, digits, ".", "_" and "-", unlike the grid's own names.`,
-      );
-    }
-    if (this.hosts.some((host) => host.name === name))
-      throw new Error(`The grid already has a host named ${name}. Choose another name.`);
-    if (this.hosts.length - this.ownHosts.length >= MAX_JOINED_HOSTS)
-      throw new Error(`At most ${MAX_JOINED_HOSTS} hosts can join the local grid.`);
-    const host = {
-      name,
-      slots,
-      instances: new Set<ServiceInstance>(),
-      standby: new Set<ServiceInstance>(),
-      closed: false,
-      left: deferred(),
-    };
-    this.hosts.push(host);
-    this.rebalance();
-    return host;
-  }
-
-  remove(host: GridHost): void {
-    if (!this.hosts.includes(host)) return;
-    this.hosts.splice(this.hosts.indexOf(host), 1);
-    this.#setSlots(host, 0);
-    host.left?.resolve();
-  }
-
-  close(host: GridHost, reclaim: boolean): void {
-    host.closed = true;
-    if (!reclaim) return;
-    for (const instance of host.instances) instance.reclaim();
-  }
-
-  open(host: GridHost): void {
-    host.closed = false;
-    this.rebalance();
-  }
-
-  #setSlots(host: GridHost, slots: number): void {
-    host.slots = slots;
-    const staying = [...host.instances].filter(({ state }) => state !== "retiring");
-    const busyFirst = staying.sort((a, b) => Number(b.state === "busy") - Number(a.state === "busy"));
-    for (const instance of busyFirst.slice(slots)) instance.reclaim();
-    for (const instance of host.standby) {
-      const alike = [...host.instances, ...host.standby].filter(
-        ({ queue, state }) => queue === instance.queue && state !== "retiring",
-      );
-      if (alike.length > slots) void instance.retire();
-    }
-    this.rebalance();
-  }
-
-  get instances(): ServiceInstance[] {
+  get instances(): Instance[] {
     return [...this.#byToken.values()];
   }
 
-  instanceFor(token: string): ServiceInstance | undefined {
+  instanceFor(token: string): Instance | undefined {
     return this.#byToken.get(token);
+  }
+
+  add(allocation: Allocation): void {
+    this.#allocations.add(allocation);
+    this.#demands.add(allocation.ordinary);
+    this.rebalance();
+  }
+
+  /** It gets no more slots. */
+  remove(allocation: Allocation): void {
+    this.#allocations.delete(allocation);
+    for (const demand of allocation.demands) this.#demands.delete(demand);
+  }
+
+  /** It is forgotten again unless it is given a session at once. */
+  demandFor(allocation: Allocation, needs: TaskNeeds): Demand {
+    const demand = allocation.demandFor(needs);
+    this.#demands.add(demand);
+    return demand;
   }
 
   /** Call after anything that may change who wants or holds a slot. */
@@ -141,113 +84,189 @@ export class Slots {
     this.#scheduled = true;
     setImmediate(() => {
       this.#scheduled = false;
-      for (const allocation of this.allocations) this.#giveBack(allocation);
+      const { hosts } = this.cluster;
+      for (const allocation of this.#allocations) this.#giveBack(allocation);
+      if (!this.#reservations.isEmpty) this.#reservations.prune(hosts);
       while (this.#grantOne());
       this.#evictIdle();
+      if (this.#demands.size > this.#allocations.size) this.#makeRoom();
     });
   };
 
+  #hostOf(instance: Instance): GridHost | undefined {
+    return this.cluster.hosts.find(({ instances }) => instances.has(instance));
+  }
+
   #giveBack(allocation: Allocation): void {
+    const { demands, ordinary } = allocation;
+    if (demands.size > 1) for (const demand of demands) if (demand !== ordinary) this.#shrink(demand);
     for (const instance of allocation.surplus) {
-      const host = this.hosts.find(({ instances }) => instances.has(instance));
-      if (host && allocation.profile.standby) setStandby(instance, allocation, host, true);
-      else void instance.retire();
+      const host = this.#hostOf(instance);
+      if (host) release(instance, host);
     }
     if (allocation.blockedHosts.size === 0) return;
     for (const instance of allocation.standby)
       if (instance.state === "standby" && allocation.blockedHosts.has(instance.host)) void instance.retire();
   }
 
-  /** The allocations that need more instances, the smallest first. */
-  #wantingSlots(): Allocation[] {
-    return [...this.allocations]
-      .filter((allocation) => allocation.shortfall > 0)
-      .sort((a, b) => a.instances.size - b.instances.size);
+  /** Without work an instance keeps one slot at most, and without sessions or instances a demand is forgotten. */
+  #shrink(demand: Demand): void {
+    const { allocation, instances, queue } = demand;
+    for (const instance of instances) {
+      const host = isSpare(instance) && this.#hostOf(instance);
+      if (host) seat(instance, allocation.ordinary, host);
+    }
+    if (instances.size > 0 || queue.sessions.size > 0) return;
+    allocation.demands.delete(demand);
+    this.#demands.delete(demand);
+  }
+
+  /** The demands that need more instances, the smallest first. */
+  #wantingSlots(): Demand[] {
+    return [...this.#demands]
+      .filter(({ shortfall }) => shortfall > 0)
+      .sort((a, b) => a.heldSlots - b.heldSlots);
   }
 
   #grantOne(): boolean {
     // Like Symphony's default policy, this fills one host before it uses the next.
-    const free = this.hosts.filter((host) => !host.closed && host.instances.size < host.slots);
-    if (free.length === 0) return false;
-    for (const allocation of [
-      ...this.#wantingSlots(),
-      ...[...this.allocations].filter((each) => each.wantsPreStart),
-    ]) {
-      if (!this.#grant(allocation, free)) continue;
-      // To the back, so that services with equal claims take turns.
-      this.allocations.delete(allocation);
-      this.allocations.add(allocation);
+    const free = this.cluster.hosts.filter((host) => !host.closed && host.free > 0);
+    if (free.length === 0 && this.#demands.size === this.#allocations.size) return false;
+    const preStarting = [...this.#demands].filter(
+      (demand) => demand === demand.allocation.ordinary && demand.allocation.wantsPreStart,
+    );
+    for (const demand of [...this.#wantingSlots(), ...preStarting]) {
+      const host = this.#reuseIdle(demand) ?? this.#grant(demand, free);
+      if (!host) continue;
+      this.#reservations.onGranted(demand, host);
+      // To the back, so that demands with equal claims take turns.
+      this.#demands.delete(demand);
+      this.#demands.add(demand);
       return true;
     }
     return false;
   }
 
-  /** The instance that has stood by longest gets a slot on its own host. Only if none can is a new one started. */
-  #grant(allocation: Allocation, free: GridHost[]): boolean {
-    for (const instance of allocation.standby) {
-      const host = free.find(({ standby }) => standby.has(instance));
-      if (!host || instance.state !== "standby" || allocation.blockedHosts.has(host.name)) continue;
-      setStandby(instance, allocation, host, false);
-      return true;
+  #mayHave(demand: Demand, host: GridHost): boolean {
+    return !host.closed && demand.suits(host) && this.#reservations.isOpenTo(demand, host);
+  }
+
+  /** An instance that its service keeps without work serves any of its sessions, given the other slots. */
+  #reuseIdle(demand: Demand): GridHost | undefined {
+    const { ordinary } = demand.allocation;
+    if (demand === ordinary) return undefined;
+    for (const instance of ordinary.instances) {
+      const host = isSpare(instance) && this.#hostOf(instance);
+      if (!host || !this.#mayHave(demand, host) || host.free + 1 < demand.slotsPerTask) continue;
+      seat(instance, demand, host);
+      return host;
     }
-    const host = free.find(({ name }) => this.#mayStartOn(allocation, name));
-    if (host) this.#startInstance(allocation, host);
-    return host !== undefined;
+    return undefined;
+  }
+
+  /** The instance that has stood by longest gets slots on its own host. Only if none can is a new one started. */
+  #grant(demand: Demand, free: GridHost[]): GridHost | undefined {
+    const roomy = free.filter((host) => host.free >= demand.slotsPerTask && this.#mayHave(demand, host));
+    if (roomy.length === 0) return undefined;
+    for (const instance of demand.allocation.standby) {
+      const host = roomy.find(({ standby }) => standby.has(instance));
+      if (!host || instance.state !== "standby") continue;
+      seat(instance, demand, host);
+      return host;
+    }
+    const host = roomy.find((each) => this.#mayStartOn(demand, each));
+    if (host) this.#startInstance(demand, host);
+    return host;
   }
 
   /** While the resource plan spreads instances, each starts on a host with the most free slots. */
-  #mayStartOn(allocation: Allocation, host: string): boolean {
-    if (!allocation.mayStartOn(host)) return false;
-    if (!this.#spreadsInstances()) return true;
-    const usable = this.hosts.filter(({ name, closed }) => !closed && allocation.mayStartOn(name));
-    const own = usable.find(({ name }) => name === host);
-    const free = ({ slots, instances }: GridHost): number => Math.max(0, slots - instances.size);
-    return !own || usable.every((other) => free(other) <= free(own));
+  #mayStartOn(demand: Demand, host: GridHost): boolean {
+    if (!demand.mayStartOn(host) || !this.#reservations.isOpenTo(demand, host)) return false;
+    if (host.closed || !this.#spreadsInstances()) return true;
+    const free = Math.max(0, host.free);
+    return this.cluster.hosts.every(
+      (other) => other.free <= free || !this.#mayHave(demand, other) || !demand.mayStartOn(other),
+    );
   }
 
   /** A slot that its application retains without work is reclaimed when another service wants it. */
   #evictIdle(): void {
-    if (
-      ![...this.allocations].some(
-        (allocation) => allocation.queue.pending === 0 && allocation.instances.size > 0,
-      )
-    )
-      return;
-    for (const allocation of this.#wantingSlots()) {
-      const usable = this.hosts
-        .filter(({ name, closed }) => !closed && this.#mayStartOn(allocation, name))
+    if (![...this.#demands].some(({ queue, instances }) => instances.size > 0 && queue.pending === 0)) return;
+    for (const demand of this.#wantingSlots()) {
+      if (demand.slotsPerTask > 1) continue;
+      const usable = this.cluster.hosts
+        .filter((host) => !host.closed && this.#mayStartOn(demand, host))
         .flatMap(({ instances }) => [...instances]);
-      const wanted = allocation.shortfall - usable.filter(({ state }) => state === "retiring").length;
-      const idle = usable.filter((instance) => instance.state === "idle" && instance.queue.pending === 0);
-      for (const instance of idle.slice(0, Math.max(wanted, 0))) void instance.retire();
+      const wanted = demand.shortfall - usable.filter(({ state }) => state === "retiring").length;
+      for (const instance of usable.filter(isSpare).slice(0, Math.max(wanted, 0))) void instance.retire();
     }
   }
 
-  /** Whether another service should have a slot that this one holds on the host. */
-  #isOwedToAnother(allocation: Allocation, host: GridHost): boolean {
-    return [...this.allocations].some((other) => {
-      if (other === allocation || other.shortfall === 0 || !this.#mayStartOn(other, host.name)) return false;
-      const theirs = other.instances.size + allocation.count("retiring");
-      return theirs === 0 || allocation.count("starting", "idle", "busy") - theirs > 1;
-    });
+  /** Reserves hosts for the wide tasks that wait, and takes the slots there that have no work. */
+  #makeRoom(): void {
+    const { hosts } = this.cluster;
+    this.#reservations.reserve(this.#wantingSlots(), hosts);
+    for (const host of hosts) {
+      const holder = this.#reservations.holderOf(host);
+      if (!holder) continue;
+      const spare = [...host.instances].filter(isSpare);
+      // One of the holder's own service is left, to run the task.
+      const reused = spare.find(({ demand }) => demand === holder.allocation.ordinary);
+      for (const instance of spare) {
+        if (instance === reused || this.#reservations.lackOn(host) <= (reused ? 1 : 0)) continue;
+        release(instance, host);
+        this.rebalance();
+      }
+    }
   }
 
-  #startInstance(allocation: Allocation, host: GridHost): void {
-    const { profile, service, queue, blockedHosts } = allocation;
+  #onTaskEnded(instance: Instance, host: GridHost): void {
+    const { demand } = instance;
+    if (!this.#reservations.isEmpty) this.rebalance();
+    if (host.closed || instance.state === "retiring" || demand.queue.pending === 0) return;
+    if (!this.#reservations.isOpenTo(demand, host)) {
+      if (this.#reservations.lackOn(host) > 0) release(instance, host);
+      return;
+    }
+    const owed = this.#owedTo(demand, host);
+    if (owed?.allocation === demand.allocation) release(instance, host);
+    else if (owed) void instance.retire();
+  }
+
+  /** Another demand that should have a slot that this one holds on the host. Wide ones reserve theirs instead. */
+  #owedTo(demand: Demand, host: GridHost): Demand | undefined {
+    for (const other of this.#demands) {
+      if (
+        other === demand ||
+        other.slotsPerTask > 1 ||
+        other.shortfall === 0 ||
+        !this.#mayStartOn(other, host)
+      )
+        continue;
+      const kept = demand.keptSlots;
+      const theirs = other.heldSlots + demand.heldSlots - kept;
+      if (theirs === 0 || kept - theirs > demand.slotsPerTask) return other;
+    }
+    return undefined;
+  }
+
+  #startInstance(demand: Demand, host: GridHost): void {
+    const { allocation } = demand;
+    const { profile, service, blockedHosts } = allocation;
     const token = randomUUID();
     const logFile = this.#launcher.newLogFile(profile.application, host.name);
-    const start = { profile, service, host: host.name, token, logFile };
-    const instance = new ServiceInstance({
+    const size = { slots: host.slots, gpus: host.gpus };
+    const start = { profile, service, host: host.name, size, token, logFile };
+    const instance: Instance = new ServiceInstance({
       service,
-      queue,
+      demand,
       blockedHosts,
       host: host.name,
       prepare: () => this.#launcher.prepare(start),
       onStarted: () => allocation.onStarted(host.name),
-      shouldYield: () =>
-        !host.closed && allocation.queue.pending > 0 && this.#isOwedToAnother(allocation, host),
+      onTaskEnded: () => this.#onTaskEnded(instance, host),
       onIdle: () => {
-        if (instance.state === "idle") allocation.onIdle(instance);
+        if (instance.state === "idle") instance.demand.onIdle(instance);
         this.rebalance();
       },
       onStartFailure: (fault) => {
@@ -258,28 +277,25 @@ export class Slots {
       },
     });
     this.#byToken.set(token, instance);
-    for (const { instances } of [allocation, host]) instances.add(instance);
+    seat(instance, demand, host);
     void instance.ended.then(() => {
       this.#byToken.delete(token);
       const heldSlot = host.instances.has(instance);
-      for (const { instances, standby } of [allocation, host]) {
-        instances.delete(instance);
-        standby.delete(instance);
-      }
+      unseat(instance, host);
       // The slot is still the application's, so closing its host does not keep a restart from it.
-      if (heldSlot && host.closed && !instance.wasDismissed && this.#mayRestart(allocation, host))
-        this.#startInstance(allocation, host);
-      allocation.wakeForPending();
+      if (heldSlot && host.closed && !instance.wasDismissed && this.#mayRestart(instance.demand, host))
+        this.#startInstance(instance.demand, host);
+      instance.demand.wakeForPending();
       this.rebalance();
     });
   }
 
-  #mayRestart(allocation: Allocation, host: GridHost): boolean {
+  #mayRestart(demand: Demand, host: GridHost): boolean {
     return (
-      this.allocations.has(allocation) &&
-      allocation.shortfall > 0 &&
-      this.#mayStartOn(allocation, host.name) &&
-      host.instances.size < host.slots
+      this.#demands.has(demand) &&
+      demand.shortfall > 0 &&
+      demand.mayStartOn(host) &&
+      host.free >= demand.slotsPerTask
     );
   }
 }

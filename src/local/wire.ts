@@ -9,7 +9,7 @@
 //   instance  register TOKEN, then for each METHOD ... it is sent: return|failure|fatal CONTROL TEXT CODE
 //             and unasked: interrupt killed|suspended GRACE
 //   command   command (JSON)  ->  result (JSON); or run FOLDER HOST NAME ARGUMENT...  ->  printed STATUS (text)
-//   host      join NAME SLOTS  ->  joined, or refused TEXT; and unasked: removed
+//   host      join NAME SLOTS GPUS  ->  joined, or refused TEXT; and unasked: removed
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { connect, type Socket } from "node:net";

@@ -33,9 +33,13 @@ export const HOST_VARIABLES = {
     setBy: "grid",
     meaning: "The host's name. Only the local grid sets it; elsewhere the runner does.",
   },
+  CORES: {
+    setBy: "grid",
+    meaning:
+      "The host's slots, which the runner's account of cores shares out. The local grid and job scripts set it, and a site may.",
+  },
 
-  CORES: { setBy: "job script", meaning: "How many slots a host that capacity has requested is to have." },
-  REQUEST: { setBy: "job script", meaning: "The id of the request for that host." },
+  REQUEST: { setBy: "job script", meaning: "The id of the request for a host that capacity has asked for." },
 
   PACKAGE: { setBy: "launcher", meaning: "The folder of the unpacked package." },
   PREPARED: { setBy: "launcher", meaning: "There is a set-up, so the service itself removes the start log." },

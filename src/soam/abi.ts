@@ -19,6 +19,8 @@ export const EventKind = {
 
 export const SessionOption = { overlap: 1, compress: 2, collectLater: 4 } as const;
 
+export const SessionFeature = { slotsPerTask: 1, resourceGroups: 2 } as const;
+
 export const ValueType = {
   "default-message": 0,
   "byte-array": 1,

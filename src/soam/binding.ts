@@ -8,6 +8,8 @@ import { ABI_VERSION, BUILD_ADVICE, wrongAbi } from "../symphony/stamp.js";
 export interface Binding {
   /** Whether the SDK is known to lack the calls that the `byte-array` encoding needs. */
   lacksByteArrayCalls(): boolean;
+  /** The sum of the SDK's `SessionFeature`s. Undefined if the shim is older than they are. */
+  readonly sessionFeatures: number | undefined;
   wakeDescriptor(): number;
   drain(buffer: Uint8Array, capacity: number): number;
   error(): string;
@@ -28,6 +30,8 @@ export interface Binding {
     dataType: number,
     data: Uint8Array,
     length: number,
+    slotsPerTask: number,
+    resourceGroups: string,
   ): number;
   sessionSend(
     session: number,
@@ -88,7 +92,10 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
   const bytes = "void*";
   const onHub = (name: string, ...parameters: string[]) =>
     shim.func(`sb_${name}`, int, ["void*", ...parameters]).bind(null, hub);
+  const start = [id, id, id, text, text, text, text, text, int, int, int, bytes, size];
+  const sessionFeatures = callIfPresent(shim, "int32_t sb_session_features()");
   return {
+    sessionFeatures,
     lacksByteArrayCalls: () => callIfPresent(shim, "int32_t sb_has_byte_array_calls()") === 0,
     wakeDescriptor: onHub("wake_descriptor"),
     drain: onHub("drain", bytes, size),
@@ -96,22 +103,10 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
     uninitialize: shim.func("void sb_uninitialize(int32_t exit_status)"),
     connect: onHub("connect", id, text, text, text),
     connectionClose: onHub("connection_close", id, id),
-    sessionStart: onHub(
-      "session_start",
-      id,
-      id,
-      id,
-      text,
-      text,
-      text,
-      text,
-      text,
-      int,
-      int,
-      int,
-      bytes,
-      size,
-    ),
+    sessionStart:
+      sessionFeatures === undefined
+        ? withoutLastTwo(onHub("session_start", ...start))
+        : onHub("session_start_placed", ...start, int, text),
     sessionSend: onHub("session_send", id, id, text, int, bytes, size),
     sessionUpdate: onHub("session_update", id, id, int, bytes, size),
     sessionFetch: onHub("session_fetch", id, id, size),
@@ -128,6 +123,10 @@ export function loadBinding(shimPath: string, sdkLibrary?: string): Binding {
     serviceInterrupted: onHub("service_interrupted", bytes),
     serviceReturn: onHub("service_return", int, int, text, int),
   };
+}
+
+function withoutLastTwo(call: (...values: unknown[]) => number): (...values: unknown[]) => number {
+  return (...values) => call(...values.slice(0, -2));
 }
 
 function callIfPresent(shim: LibraryHandle, signature: string): number | undefined {

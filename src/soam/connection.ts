@@ -2,6 +2,7 @@ import { hasCode, messageOf, SoamError } from "../errors.js";
 import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { checkWait, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import type { Credentials } from "../symphony/credentials.js";
+import { SessionFeature } from "./abi.js";
 import { checkText, wrongValue } from "./arguments.js";
 import { ConnectionError } from "./exceptions.js";
 import { Hub } from "./hub.js";
@@ -49,6 +50,35 @@ export async function connect(application: string, options: ConnectOptions = {})
       error.message += ' Check with "soamview app" that the grid is up and the application is enabled.';
     }
     throw error;
+  }
+}
+
+/** Which of the session options that not every SDK has can be used. */
+export interface SessionFeatures {
+  slotsPerTask: boolean;
+  resourceGroups: boolean;
+}
+
+const FEATURE_CALLS = { slotsPerTask: "setServiceToSlotRatio", resourceGroups: "setResourceGroupFilter" };
+
+/** Only once `connect` has resolved. */
+export function sessionFeatures(): SessionFeatures {
+  if (!Hub.loaded) throw new SoamError("CLOSED", "The SDK's features are known only once connected.");
+  const sum = Hub.loaded.native.sessionFeatures ?? 0;
+  return {
+    slotsPerTask: (sum & SessionFeature.slotsPerTask) !== 0,
+    resourceGroups: (sum & SessionFeature.resourceGroups) !== 0,
+  };
+}
+
+function requireFeatures(hub: Hub, settings: SessionSettings): void {
+  for (const option of ["slotsPerTask", "resourceGroups"] as const) {
+    if (!settings[option] || sessionFeatures()[option]) continue;
+    const reason =
+      hub.native.sessionFeatures === undefined
+        ? "an earlier release built the shim. Build it again with this version's: soam-bridge native build"
+        : `this SDK lacks SessionCreationAttributes::${FEATURE_CALLS[option]}. Leave the option out, or use a session type that has the setting.`;
+    throw new SoamError("REFUSED", `Cannot create a session with ${option}: ${reason}`);
   }
 }
 
@@ -125,6 +155,7 @@ export class Connection implements AsyncDisposable {
   ): Promise<Session> {
     if (this.#closing) throw new SoamError("CLOSED", "The connection is closed. Connect again.");
     checkWait("a session", wait);
+    requireFeatures(this.#hub, settings);
     const session = new Session(this.#hub, this.#handle, settings);
     this.#sessions.add(session);
     void session

@@ -10,6 +10,7 @@ import { type ErrorClass, errorFrom } from "./exceptions.js";
 import { lastOnExit } from "./last-on-exit.js";
 
 let shared: Promise<Hub> | undefined;
+let loaded: Hub | undefined;
 
 /**
  * A hub is this thread's handle on the native shim. It routes the shim's events by id, and keeps the process
@@ -32,6 +33,11 @@ export class Hub {
     return shared;
   }
 
+  /** Undefined until `shared` has resolved. */
+  static get loaded(): Hub | undefined {
+    return loaded;
+  }
+
   static async #load(): Promise<Hub> {
     // This is set on compute hosts, whose package brings a compiled shim.
     const named = process.env.SOAM_BRIDGE_SHIM;
@@ -42,6 +48,7 @@ export class Hub {
 
   private constructor(native: Binding) {
     this.native = native;
+    loaded = this;
     // With onread, a wake allocates nothing and passes through no stream.
     const callback = (): boolean => {
       this.#dispatch();

@@ -30,6 +30,10 @@ export interface SessionOptions extends OpenSessionOptions {
   compression?: boolean | undefined;
   /** Leaves every result on the grid, for whoever opens the session after `detach`. */
   collectLater?: boolean | undefined;
+  /** How many slots of one host each task holds while it runs: a service-to-slot ratio of 1 to this. */
+  slotsPerTask?: number | undefined;
+  /** Confines the tasks to the hosts of these resource groups. None leaves the type's filter. */
+  resourceGroups?: string[] | undefined;
 }
 
 export interface TaskOptions extends WaitOptions {
@@ -46,7 +50,14 @@ export interface SessionSettings {
   flags: number;
   commonData: Serialized;
   maxPendingTasks: number;
+  /** 0 leaves the type's. */
+  slotsPerTask: number;
+  /** The names, with blanks between them. */
+  resourceGroups: string;
 }
+
+const MAX_SLOTS_PER_TASK = 10_000;
+const MAX_RESOURCE_GROUPS = 256;
 
 /** How long the grid gets to open or close something, unless the caller says otherwise. */
 export function withDefaultTimeout({ signal, timeoutMs = 60_000 }: WaitOptions): WaitOptions {
@@ -55,6 +66,7 @@ export function withDefaultTimeout({ signal, timeoutMs = 60_000 }: WaitOptions):
 
 export function sessionSettings(options: SessionOptions, reopen = ""): SessionSettings {
   const { name = "soam-bridge", type = "", tag = "", serviceName = "", priority, commonData } = options;
+  const { slotsPerTask, resourceGroups = [] } = options;
   return {
     texts: [
       checkText("session id", reopen, 256),
@@ -75,7 +87,20 @@ export function sessionSettings(options: SessionOptions, reopen = ""): SessionSe
     commonData:
       commonData === undefined ? { type: ValueType.absent, bytes: Buffer.alloc(0) } : serialize(commonData),
     maxPendingTasks: checkInteger("maxPendingTasks", options.maxPendingTasks ?? 10_000, 1, MAX_HELD_TASKS),
+    slotsPerTask:
+      slotsPerTask === undefined ? 0 : checkInteger("slotsPerTask", slotsPerTask, 1, MAX_SLOTS_PER_TASK),
+    resourceGroups: checkResourceGroups(resourceGroups).join(" "),
   };
+}
+
+function checkResourceGroups(groups: string[]): string[] {
+  if (!Array.isArray(groups) || groups.length > MAX_RESOURCE_GROUPS)
+    throw wrongValue(`resourceGroups to be an array of at most ${MAX_RESOURCE_GROUPS} names`, groups);
+  for (const name of groups) {
+    if (typeof name !== "string" || !/^[\w.-]{1,128}$/.test(name))
+      throw wrongValue('a resource group\'s name of 1 to 128 letters, digits, ".", "_" and "-"', name);
+  }
+  return [...new Set(groups)];
 }
 
 export function checkTaskTag(tag: string | undefined): string {

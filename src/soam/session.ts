@@ -94,6 +94,8 @@ export class Session implements AsyncDisposable {
         type,
         bytes,
         bytes.length,
+        settings.slotsPerTask,
+        settings.resourceGroups,
       );
     const context = reopened ? `Cannot open session ${texts[0]}` : "Cannot create a session";
     this.started = hub.request(SessionError, context, start, bytes).then((event) => {

@@ -286,7 +286,7 @@ describe("instances", () => {
     await eventually(() => journal(/destroy/)).toHaveLength(4 - states.length);
   });
 
-  it("on standby leave their slot to others, leave an ended session, and go with their slot", async () => {
+  it("on standby leave their slot to others, leave an ended session, and go when their host is resized", async () => {
     await grid.cli(["local", "resize", "--slots", "2"]);
     const one = await service();
     const other = await service();
@@ -301,7 +301,7 @@ describe("instances", () => {
     await eventually(() => one.journal(/leave|destroy/)).toEqual(["leave", "leave"]);
     expect(await statesOf(one.name)).toEqual(["standby", "standby"]);
     await grid.cli(["local", "resize", "--slots", "1"]);
-    await eventually(() => statesOf(one.name)).toEqual(["standby"]);
+    await eventually(() => statesOf(one.name)).toEqual([]);
   });
 
   it("belong to the service that the session, its type or the default names", async () => {

@@ -17,12 +17,16 @@ export async function startGrid({
   hosts = 2,
   slots = 2,
   latency = 0,
+  gpus,
+  gpuHosts,
   consumers,
   pythonApi,
   edition,
   env: extra = {},
 } = {}) {
   const size = ["--hosts", hosts, "--slots", slots, "--latency", latency].map(String);
+  if (gpus) size.push("--gpus", String(gpus));
+  if (gpuHosts) size.push("--gpu-hosts", String(gpuHosts));
   if (consumers) size.push("--consumers", consumers);
   if (pythonApi) size.push("--python-api", pythonApi);
   if (edition) size.push("--edition", edition);

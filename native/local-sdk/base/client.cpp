@@ -202,10 +202,12 @@ class LocalConnection : public Connection {
 
   Session* createSession(SessionCreationAttributes& attributes) throw(SoamException) override {
     const SessionWishes& wishes = Internals::wishes(attributes);
+    const SessionPlacement placement = Internals::placement(attributes);
     return new LocalSession(link_, wishes, "create",
                             {wishes.name, wishes.type, wishes.tag, wishes.service,
                              std::to_string(wishes.priority), wishes.compress ? "1" : "0",
-                             wishes.commonData ? "1" : "0", "0"});
+                             wishes.commonData ? "1" : "0", "0", std::to_string(placement.slotsPerTask),
+                             placement.resourceGroups});
   }
 
   Session* openSession(const SessionOpenAttributes& attributes) throw(SoamException) override {
@@ -236,6 +238,8 @@ extern "C" void soambase_uninitialize() {
   apiState = Finished;
   if (hasQuirk("aborts-in-uninitialize")) std::abort();
 }
+
+extern "C" void soambase_reads_placement() {}
 
 extern "C" MessageCopy* soambase_copy(Message* message) {
   return message ? new LocalOutputStream::Copy(*message) : nullptr;

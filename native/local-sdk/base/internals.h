@@ -24,6 +24,9 @@ struct Internals {
   static const SessionWishes& wishes(const Attributes& session) {
     return session.wishes_;
   }
+  static SessionPlacement placement(const SessionCreationAttributes& session) {
+    return session.wishes_.id == SessionPlacement::mark() ? session.placement_ : SessionPlacement();
+  }
 };
 
 // SOAM_LOCAL_QUIRKS lists ways in which a real SDK might differ, so that tests can reach the

@@ -4,7 +4,7 @@ import type { GridStatus } from "../../local/commands/status.js";
 import { execInGrid } from "../../local/exec.js";
 import { gridEnvironmentScript } from "../../local/home.js";
 import { askGrid, lendHost, stopGrid } from "../../local/remote.js";
-import type { LocalGridSettings } from "../../local/settings.js";
+import { checkGpuHosts, type LocalGridSettings } from "../../local/settings.js";
 import { chooseHome, startGrid } from "../../local/start.js";
 import { checkConsumer } from "../../profile/names.js";
 import { count, createLog, printable } from "../../support/log.js";
@@ -17,6 +17,8 @@ import { watchSignals } from "../signals.js";
 interface Flags {
   hosts: number;
   slots: number;
+  gpus?: number;
+  gpuHosts?: number;
   latency: number;
   consumers?: string[];
   pythonApi?: string[];
@@ -33,10 +35,22 @@ const dirOption = (): Option =>
     "the grid's folder (default: this shell's local grid, or ~/.local/state/soam-bridge/local)",
   );
 
+const gpusOption = (whose: string): Option =>
+  new Option("--gpus <count>", `made-up GPUs on ${whose}, for the resource group GpuHosts`).argParser(
+    wholeNumber(0, 64),
+  );
+
+const gpuHostsOption = (): Option =>
+  new Option("--gpu-hosts <count>", "only this many hosts have the GPUs, the last ones").argParser(
+    wholeNumber(1, 256),
+  );
+
 function withSize(command: Command): Command {
   return command
     .option("--hosts <count>", "compute hosts", wholeNumber(1, 256), 2)
     .option("--slots <count>", "slots on each host", wholeNumber(1, 256), 2)
+    .addOption(gpusOption("each host"))
+    .addOption(gpuHostsOption())
     .option("--latency <ms>", "delay each task's acknowledgement", wholeNumber(0, 60_000), 0)
     .option(
       "--consumers <paths>",
@@ -63,20 +77,38 @@ function checkPythonVersion(version: string): string {
 function sizeOf({
   hosts,
   slots,
+  gpus,
+  gpuHosts,
   latency,
   consumers,
   pythonApi,
   edition,
 }: Flags): Omit<LocalGridSettings, "home"> {
-  return { hosts, slots, latencyMs: latency, consumers, pythonApis: pythonApi, edition };
+  checkGpuHosts({ hosts, slots, gpus, gpuHosts });
+  return { hosts, slots, gpus, gpuHosts, latencyMs: latency, consumers, pythonApis: pythonApi, edition };
 }
 
 /** `resize` also answers with the status. */
 async function readStatus(home: string, name = "status", args: string[] = []): Promise<GridStatus> {
   const request = { name, args, cwd: home, confirmed: false };
   const result = await askGrid(home, request, { timeoutMs: STATUS_TIMEOUT_MS });
-  if (result) return JSON.parse(result.text) as GridStatus;
-  throw notRunning(home);
+  if (!result) throw notRunning(home);
+  if (result.status !== 0) throw new SoamError("COMMAND_FAILED", result.text.trim());
+  return JSON.parse(result.text) as GridStatus;
+}
+
+/** What follows "hosts of so many slots", if any has GPUs. */
+function describeGpus(gpus: number | undefined, hosts: number): string {
+  return gpus ? `, and ${count(gpus, "GPU")} on ${hosts === 1 ? "1 host" : `each of ${hosts} hosts`}` : "";
+}
+
+/** A grid goes on running the code that started it, which would ignore GPUs if it is too old for them. */
+async function requireGpuSupport(home: string): Promise<void> {
+  if ((await readStatus(home)).hosts.every(({ gpus }) => gpus !== undefined)) return;
+  throw new SoamError(
+    "REFUSED",
+    "An earlier release started this grid, so it cannot have GPUs. Stop it, and start it again.",
+  );
 }
 
 function notRunning(home: string): SoamError {
@@ -90,13 +122,15 @@ function describe(home: string, { pid, hosts, applications }: GridStatus): strin
   return [
     `The local grid is running in ${home} (process ${pid}).\n`,
     table([
-      ["HOST", "SLOTS", "INSTANCES", "STANDBY", "STATUS"],
+      ["HOST", "SLOTS", "INSTANCES", "STANDBY", "STATUS", "USED SLOTS", "GPUS"],
       ...hosts.map((host) => [
         host.name,
         host.slots,
         host.instances,
         host.standby,
         host.closed ? "closed" : "ok",
+        host.usedSlots ?? host.instances,
+        host.gpus ?? 0,
       ]),
     ]),
     table([
@@ -141,7 +175,7 @@ export function addLocal(program: Command): void {
       const home = chooseHome(flags.dir);
       await startGrid({ ...sizeOf(flags), home }, buildOptions(watchSignals().stop, log));
       print(
-        `The local grid is running in ${home}, with ${count(flags.hosts, "host")} of ${count(flags.slots, "slot")}.`,
+        `The local grid is running in ${home}, with ${count(flags.hosts, "host")} of ${count(flags.slots, "slot")}${describeGpus(flags.gpus, flags.gpuHosts ?? flags.hosts)}.`,
       );
       print(
         `To use it in this shell: eval "$(soam-bridge local env${flags.dir ? ` --dir ${quoteForShell(home)}` : ""})"`,
@@ -175,12 +209,20 @@ export function addLocal(program: Command): void {
     .description("change the running grid's size; slots that go away are reclaimed")
     .option("--hosts <count>", "compute hosts", wholeNumber(1, 256))
     .option("--slots <count>", "slots on each host", wholeNumber(1, 256))
+    .addOption(gpusOption("each host"))
+    .addOption(gpuHostsOption())
     .addOption(dirOption())
-    .action(async ({ dir, hosts = 0, slots = 0 }: Partial<Flags>, command: Command) => {
-      if (!hosts && !slots) command.error("Give --hosts, --slots or both.");
-      const resized = await readStatus(chooseHome(dir), "resize", [hosts, slots].map(String));
+    .action(async ({ dir, hosts, slots, gpus, gpuHosts }: Partial<Flags>, command: Command) => {
+      const counts = [hosts, slots, gpus, gpuHosts].map((each) => String(each ?? ""));
+      if (!counts.some(Boolean)) command.error("Give --hosts, --slots, --gpus or --gpu-hosts.");
+      const home = chooseHome(dir);
+      if (gpus || gpuHosts) await requireGpuSupport(home);
+      const resized = await readStatus(home, "resize", counts);
       const own = resized.hosts.filter(({ joined }) => !joined);
-      print(`The local grid has ${count(own.length, "host")} of ${count(own[0]?.slots ?? 0, "slot")}.`);
+      const withGpus = own.filter((host) => host.gpus);
+      print(
+        `The local grid has ${count(own.length, "host")} of ${count(own[0]?.slots ?? 0, "slot")}${describeGpus(withGpus[0]?.gpus, withGpus.length)}.`,
+      );
     });
 
   local
@@ -188,11 +230,15 @@ export function addLocal(program: Command): void {
     .description("add a host to the running grid, for as long as this command runs")
     .requiredOption("--name <name>", "the host's name")
     .option("--slots <count>", "its slots", wholeNumber(1, 256), 2)
+    .addOption(gpusOption("it"))
     .addOption(dirOption())
-    .action(async ({ dir, name, slots }: Flags & { name: string }) => {
+    .action(async ({ dir, name, slots, gpus }: Flags & { name: string }) => {
       const home = chooseHome(dir);
-      const onJoined = (): void => print(`${name} has joined the local grid, with ${count(slots, "slot")}.`);
-      if (!(await lendHost(home, { name, slots }, onJoined, watchSignals().stop))) throw notRunning(home);
+      if (gpus) await requireGpuSupport(home);
+      const size = `${count(slots, "slot")}${gpus ? ` and ${count(gpus, "GPU")}` : ""}`;
+      const onJoined = (): void => print(`${name} has joined the local grid, with ${size}.`);
+      if (!(await lendHost(home, { name, slots, gpus }, onJoined, watchSignals().stop)))
+        throw notRunning(home);
       print(`${name} has left the local grid.`);
     });
 

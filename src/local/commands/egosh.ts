@@ -21,16 +21,9 @@ interface Resource {
 }
 
 function groupsOf(grid: Grid): Map<string, Resource[]> {
+  const { groups, hosts } = grid.slots.cluster;
   return new Map<string, Resource[]>([
-    [
-      DEFAULT_COMPUTE_GROUP,
-      grid.slots.hosts.map(({ name, slots, instances, closed }) => ({
-        name,
-        slots,
-        used: instances.size,
-        closed,
-      })),
-    ],
+    ...[...groups].map((group) => [group, hosts.filter((host) => host.isIn(group))] as const),
     [MANAGEMENT_GROUP, [{ name: MANAGEMENT_HOST, slots: 1, used: 0 }]],
   ]);
 }
@@ -68,7 +61,9 @@ export const egosh: Command = (grid, request, signal) => {
     /^(-ll)? ?(-o \S+)? ?(-R select\(!mg\))?$/.test(options.join(" "))
   ) {
     return resourceList(
-      (options.includes("-R") ? groups.get(DEFAULT_COMPUTE_GROUP) : undefined) ?? [...groups.values()].flat(),
+      (options.includes("-R") ? groups.get(DEFAULT_COMPUTE_GROUP) : undefined) ?? [
+        ...new Set([...groups.values()].flat()),
+      ],
       options,
     );
   }

@@ -2,6 +2,7 @@
 import type { Application, Grid } from "../grid.js";
 import { listHosts } from "../home.js";
 import type { GridSession } from "../session.js";
+import { checkGpuHosts } from "../settings.js";
 import type { Command } from "./command.js";
 
 export interface ApplicationStatus {
@@ -19,10 +20,12 @@ export interface ApplicationStatus {
 
 export interface GridStatus {
   pid: number;
-  /** `instances` hold a slot each, and those on `standby` none. */
+  /** `instances` hold the `usedSlots` between them, and those on `standby` none. */
   hosts: {
     name: string;
     slots: number;
+    usedSlots: number;
+    gpus: number;
     instances: number;
     standby: number;
     closed: boolean;
@@ -53,9 +56,11 @@ export function statusOf(grid: Grid, application: Application): ApplicationStatu
 export const status: Command = (grid) =>
   JSON.stringify({
     pid: process.pid,
-    hosts: grid.slots.hosts.map(({ name, slots, instances, standby, closed, left }) => ({
+    hosts: grid.slots.cluster.hosts.map(({ name, slots, used, gpus, instances, standby, closed, left }) => ({
       name,
       slots,
+      usedSlots: used,
+      gpus,
       instances: instances.size,
       standby: standby.size,
       closed,
@@ -64,12 +69,19 @@ export const status: Command = (grid) =>
     applications: [...grid.applications.values()].map((application) => statusOf(grid, application)),
   } satisfies GridStatus);
 
-/** A count of 0 leaves that as it is. */
+/** An empty count leaves that as it is. */
 export const resize: Command = async (grid, request, signal) => {
-  const [hosts, slots] = request.args.map(Number);
-  const present = grid.slots.ownHosts;
-  const size = { hosts: hosts || present.length, slots: slots || (present[0]?.slots ?? 1) };
-  grid.slots.resize(size);
+  const [hosts, slots, gpus, gpuHosts] = request.args.map((count) => (count ? Number(count) : undefined));
+  const { cluster } = grid.slots;
+  const present = cluster.size;
+  const size = {
+    hosts: hosts || present.hosts,
+    slots: slots || present.slots,
+    gpus: gpus ?? present.gpus,
+    gpuHosts: gpuHosts ?? present.gpuHosts,
+  };
+  checkGpuHosts({ ...size, gpuHosts });
+  cluster.resize(size);
   if (grid.settings.edition === "developer") await listHosts({ ...grid.settings, ...size });
   return status(grid, request, signal);
 };

@@ -69,7 +69,7 @@ class TaskSubmissionAttributes {
 // Not part of the API. Common data is copied as it is set, since its message may go before it is sent.
 class MessageCopy : public Counted, public Message {};
 
-// SOAM_LOCAL_ATTESTED_ONLY hides a call that is likely but unattested, to test an SDK without it.
+// SOAM_LOCAL_ATTESTED_ONLY hides the calls that are likely but unattested, to test an SDK without them.
 class SessionUpdateAttributes {
  public:
   SessionUpdateAttributes();
@@ -119,6 +119,30 @@ struct SessionWishes {
   Message* commonData;
 };
 
+// Not part of the API. Its members are newer than some programs, so it is read only where they have been set.
+struct SessionPlacement {
+  SessionPlacement() : slotsPerTask(1) {}
+
+  // What setting one puts in SessionWishes::id, which a new session has no other use for.
+  static const char* mark() { return "placed"; }
+
+  SoamUInt slotsPerTask;
+  std::string resourceGroups;
+};
+
+// The ratio and the filter are documented for .NET and Java. Their C++ spellings are guesses.
+#ifndef SOAM_LOCAL_ATTESTED_ONLY
+class ServiceToSlotRatio {
+ public:
+  // The local grid has only ratios of one service to some slots.
+  ServiceToSlotRatio(SoamUInt services, SoamUInt slots) throw(SoamException);
+
+ private:
+  friend class SessionCreationAttributes;
+  SoamUInt slots_;
+};
+#endif
+
 class SessionCreationAttributes {
  public:
   void setSessionName(const char* name) throw(SoamException);
@@ -133,11 +157,17 @@ class SessionCreationAttributes {
   void setServiceName(const char* name) throw(SoamException);
   // Recorded, but nothing is compressed: the local grid has no network to spare.
   void enableDataCompression(bool enable) throw(SoamException);
+#ifndef SOAM_LOCAL_ATTESTED_ONLY
+  void setServiceToSlotRatio(const ServiceToSlotRatio& ratio) throw(SoamException);
+  // The names have blanks between them.
+  void setResourceGroupFilter(const char* groups) throw(SoamException);
+#endif
 
  private:
   friend struct Internals;
   SessionWishes wishes_;
   SoamSmartPtr<MessageCopy> commonData_;
+  SessionPlacement placement_;
 };
 
 class SessionOpenAttributes {
