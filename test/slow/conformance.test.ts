@@ -90,6 +90,8 @@ const BREAKAGES = {
   "suspension-is-free": ["suspension-costs-retry", /Thrown on purpose/],
   "grace-unit": ["grace-in-milliseconds", /ended within 1 s/],
   "cleanup-unit": ["grace-in-milliseconds", /no instance is found/],
+  "slot-ratio": ["ignores-slot-ratio", /ran a task of 5 slots/],
+  "group-filter": ["ignores-group-filter", /outside its filter's group/],
   "idle-instances-end": ["never-releases", /same instance answered/],
   "water-mark-zero": ["always-releases", /Another instance answered/],
   standby: ["ignores-standby", /Another instance answered/],
@@ -108,14 +110,22 @@ const SHARED = [
   ["python-service", "egosh-resources", "view-sessions", "register-disabled", "every-update", "detach"],
   ["suspension-is-free", "view-tasks", "reread-input", "run-bits", "timeout-unit", "read-after-close"],
   ["interrupt-kind", "clean-exit", "signals", "byte-encodings", "path", "empty-message", "stream-types"],
-  ["overlapped-sends", "session-update", "send-while-fetching", "embedded-exception", "large-message"],
+  [
+    "overlapped-sends",
+    "session-update",
+    "send-while-fetching",
+    "embedded-exception",
+    "large-message",
+    "slot-ratio",
+    "group-filter",
+  ],
   ["water-mark-zero", "standby", "fetch-one"],
   ["python-text", "child-process", "enter-needs-data", "variables", "view-status", "removal"],
 ];
 const RUNS = [...SHARED, ...IDS.filter((id) => !SHARED.flat().includes(id)).map((id) => [id])];
 
-async function gridFor({ onTestFinished }, env) {
-  const grid = await startGrid({ pythonApi: pythonVersion(), env, consumers: CONSUMER });
+async function gridFor({ onTestFinished }, env, size = { gpus: 1, gpuHosts: 1 }) {
+  const grid = await startGrid({ pythonApi: pythonVersion(), env, consumers: CONSUMER, ...size });
   onTestFinished(grid.stop);
   const file = join(scratch(), "report.json");
   const launch = (flags, more = {}) =>
@@ -182,6 +192,7 @@ describe.concurrent("doctor --conformance", () => {
       grid.home,
       CONSUMER,
       "local-01",
+      "GpuHosts",
       `Client ${hostname()}`,
     ])
       expect(report()).not.toContain(secret);
@@ -218,6 +229,23 @@ describe.concurrent("doctor --conformance", () => {
     await launch(["--only", "path,view-status"]).finished;
     context.expect(idsThat(report(), "skipped")).toEqual(["run-off-main-thread", "path"]);
     context.expect(idsThat(report(), "holds").slice(-2)).toEqual(["view-status", "removal"]);
+  });
+
+  it("says when it cannot tell about slots and hosts, and when the SDK lacks the calls", async (context) => {
+    const { launch, report } = await gridFor(context, {}, { slots: 1 });
+    const verdicts = async (env) => {
+      await launch(["--only", "slot-ratio,group-filter"], env).finished;
+      return JSON.parse(report())
+        .results.slice(-3, -1)
+        .map(({ status, detail }) => `${status} ${detail}`)
+        .join("\n");
+    };
+    context
+      .expect(await verdicts())
+      .toMatch(/^skipped .*two slots.*\nskipped .*no second compute group.*is refused/);
+    context
+      .expect(await verdicts(WITH_BYTE_ARRAY_CALLS))
+      .toMatch(/^fails .*lacks .*SlotRatio.*\nfails .*lacks .*GroupFilter/);
   });
 
   it("cleans up after Ctrl-C", async (context) => {

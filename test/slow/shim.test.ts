@@ -5,7 +5,7 @@ import { readStamp } from "../../src/symphony/stamp.js";
 import { soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { startGrid } from "../support/grid.js";
-import { cli, root, run, scratch, succeed } from "../support/processes.js";
+import { cli, fixture, root, run, scratch, succeed } from "../support/processes.js";
 import { restamped, unnamedInstall } from "../support/stamps.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
@@ -73,10 +73,24 @@ it("uses the unattested calls that an SDK has, and names those that it lacks", a
     console.log(String((await (await connection.createSession()).submit(as(Buffer.from("probed")), as())).payload));
     const session = await connection.createSession({ commonData: as() });
     console.log(await session.update({ commonData: as() }).catch(String));
+    for (const options of [{ slotsPerTask: 2 }, { resourceGroups: ["ComputeHosts"] }])
+      console.log(await connection.createSession(options).catch(({ code }) => code));
+    console.log(Object.values((await import("./dist/soam/connection.js")).sessionFeatures()).join());
     await connection.close();`;
   expect(
     await succeed(process.execPath, ["--input-type=module", "-e", source], { env: other.env, cwd: root }),
-  ).toMatch(/^probed\n.*This SDK lacks SessionUpdateAttributes::setCommonData.*\n$/);
+  ).toMatch(
+    /^probed\n.*This SDK lacks SessionUpdateAttributes::setCommonData.*\nREFUSED\nREFUSED\nfalse,false\n$/,
+  );
+});
+
+it("finds each likely spelling of the slot ratio and the group filter", async () => {
+  const program = join(scratch(), "probes");
+  const includes = [join(root, "native/shim"), join(grid.home, "7.3.2/include")].map((each) => `-I${each}`);
+  const library = [`-L${join(grid.home, "7.3.2/linux-x86_64/lib64")}`, "-lsoambase"];
+  const build = ["-std=gnu++11", "-w", ...includes, fixture("spellings.cpp"), ...library, "-o", program];
+  await succeed(process.env.CXX ?? "g++", build);
+  expect(await grid.command(program)).toBe(`${"1:4 A B\n".repeat(5)}lacking\n`);
 });
 
 it("refuses a library that is not a shim of this ABI", async () => {

@@ -1,7 +1,9 @@
 // What a conformance check is, and what it has to work with.
 
+import { writeFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect, isDeepStrictEqual } from "node:util";
+import { makeProfile, setting } from "../../deploy/templates.js";
 import { unlessStartFails } from "../../deploy/test-task.js";
 import { readProfile } from "../../profile/read.js";
 import { startLogPrefix } from "../../protocol/start-logs.js";
@@ -113,6 +115,19 @@ export class CheckContext {
     while ((await running()) !== tasks) await sleep(200);
     // It counts as running a moment before its handler is called.
     await sleep(300);
+  }
+
+  /** Registers the application again, with these attributes in its Consumer section. That ends its sessions. */
+  async registerWith(consumer: Record<string, string | number | boolean>): Promise<void> {
+    const { application, profileFile } = this.settings;
+    const { xml } = await makeProfile(
+      application,
+      { kind: "plain", file: profileFile },
+      Object.entries(consumer).map(([key, value]) => setting(`consumer.${key}`, String(value), "the check")),
+    );
+    const file = profileFile.replace(/\.xml$/, "-changed.xml");
+    await writeFile(file, xml);
+    await this.commands.run("soamreg", [file, "-f"]);
   }
 
   async control(action: "suspend" | "resume", { id }: Session): Promise<void> {

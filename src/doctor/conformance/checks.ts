@@ -4,6 +4,7 @@ import type { Check } from "./check.js";
 import { CLIENT_CHECKS, CONNECTING_CHECKS } from "./client-checks.js";
 import { COMMAND_CHECKS, LAST_CHECK } from "./command-checks.js";
 import { MESSAGE_CHECKS } from "./message-checks.js";
+import { PLACEMENT_CHECKS } from "./placement-checks.js";
 import { SERVICE_CHECKS } from "./service-checks.js";
 import { SLOT_CHECKS } from "./slot-checks.js";
 
@@ -14,6 +15,7 @@ export const CHECKS: Check[] = [
   ...CLIENT_CHECKS,
   ...MESSAGE_CHECKS,
   ...SERVICE_CHECKS,
+  ...PLACEMENT_CHECKS,
   ...SLOT_CHECKS,
   LAST_CHECK,
 ];

@@ -13,6 +13,7 @@ export interface Description {
   hasProfilePath: boolean;
   /** Tells this process from any other. */
   instance: string;
+  host: string;
   /** How often onSessionEnter has been called. */
   entries: number;
   /** The values of the profile's variables, and what the service's context says that they should be. */

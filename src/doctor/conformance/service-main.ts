@@ -1,6 +1,7 @@
 // The scratch application's Node service. It is bundled, and runs on compute hosts.
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
@@ -112,6 +113,7 @@ class ConformanceService extends ServiceContainer {
     return {
       hasProfilePath: PATH.split(":").includes(PROFILE_PATH),
       instance: this.#instance,
+      host: process.env[HOST_ENV.HOST] || hostname(),
       entries: this.#entries,
       variables: { home: CHECK_HOME, deployDirectory: CHECK_DEPLOY_DIR, version: CHECK_VERSION },
       deployDirectory: this.#deployDirectory,

@@ -1,7 +1,5 @@
 // Assumptions about what becomes of an idle instance. Each registers the application again, so they come late.
-import { writeFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { makeProfile, setting } from "../../deploy/templates.js";
 import { editionOf } from "../../symphony/install.js";
 import { ask, bytesOf, type Check, type CheckContext, confirm, NotApplicable } from "./check.js";
 import type { Description } from "./requests.js";
@@ -15,15 +13,7 @@ async function startInstance(
   context: CheckContext,
   consumer: { taskLowWaterMark: number; enableStandbyService: boolean },
 ): Promise<{ first: Description; after(seconds: number): Promise<Description> }> {
-  const { application, profileFile } = context.settings;
-  const { xml } = await makeProfile(
-    application,
-    { kind: "plain", file: profileFile },
-    Object.entries(consumer).map(([key, value]) => setting(`consumer.${key}`, String(value), "the check")),
-  );
-  const file = profileFile.replace(/\.xml$/, "-idle.xml");
-  await writeFile(file, xml);
-  await context.commands.run("soamreg", [file, "-f"]);
+  await context.registerWith(consumer);
   const session = await context.session({ commonData: bytesOf("1") });
   const describe = (): Promise<Description> => ask(session, { op: "describe" });
   return {

@@ -1,4 +1,4 @@
-// What an install offers that soam-bridge does not use yet: its commands' usage, and optional declarations.
+// What an install offers that no public source shows: its commands' usage, and optional declarations.
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { hasCode, messageOf } from "../../errors.js";
