@@ -18,6 +18,8 @@ import time
 import traceback
 from typing import Any, Dict, List, NamedTuple, NoReturn, Optional, Sequence, Tuple, Union
 
+from soam_bridge_envelope import seal, unseal
+
 # A frame is this head and then its content. The head has the content's length and a sum of these flags.
 HEAD = struct.Struct("<QB")
 # To the child: the content is a pickled call, and not an envelope.
@@ -73,8 +75,26 @@ class InterpreterDied(Exception):
         else:
             self.record["status"] = os.WEXITSTATUS(status)
             how = f"exited with status {self.record['status']}"
-        super().__init__(f"On {host}, {_PYTHON} {how}.")
+        self._words = f"{_PYTHON} {how}."
+        super().__init__(f"On {host}, {self._words}")
         self.status = status
+
+    def reply_to(self, envelope: bytes, run_ms: float) -> Optional[bytes]:
+        """The death as a result, if the envelope asks for that. Of a batch, the call is not known."""
+        try:
+            request, _ = unseal(envelope)
+        except Exception:
+            return None
+        if not request.get("reportsDeath") or len(request.get("calls") or ()) != 1:
+            return None
+        result = {
+            "ok": False,
+            "fault": {"code": "CALL_FAILED", "message": self._words},
+            "death": {"status": self.record["status"], "signal": self.record["signal"]},
+            "mayBeHost": True,
+        }
+        origin = {"host": self.record["host"], "instance": os.environ["SOAM_BRIDGE_INSTANCE"]}
+        return seal({"status": "ran", "results": [result], **origin, "runMs": run_ms}, [b""])
 
 
 class _Child:
@@ -225,6 +245,16 @@ class Interpreter:
         return self._running(b"").greeting.content.decode() or None
 
     def ask(self, request: bytes, flags: int = 0) -> bytes:
+        started = time.perf_counter()
+        try:
+            return self._ask(request, flags)
+        except InterpreterDied as death:
+            reply = death.reply_to(request, (time.perf_counter() - started) * 1000)
+            if reply is None:
+                raise
+            return reply
+
+    def _ask(self, request: bytes, flags: int) -> bytes:
         if self._saved_request and len(request) < _LARGE_REQUEST_BYTES:
             self._fork_again(self._saved_request)
         reply = self._running(request).ask(flags, request)

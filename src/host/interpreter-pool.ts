@@ -98,7 +98,9 @@ export class InterpreterPool<Item extends Pooled> {
   readonly #sweep = (): void => {
     const spare = this.#idleByAge();
     if (!this.#members.some(({ isBusy }) => isBusy)) spare.pop();
-    void this.#stop(spare.filter(({ usedAt = 0 }) => performance.now() - usedAt >= SPARE_MS));
+    // One that has not been used may still be starting, for a probe.
+    const now = performance.now();
+    void this.#stop(spare.filter(({ usedAt = now }) => now - usedAt >= SPARE_MS));
     if (this.#members.length > 1) return;
     clearInterval(this.#sweeper);
     this.#sweeper = undefined;

@@ -119,6 +119,7 @@ export class Link {
 
   readonly #connect = (): void => {
     const { host, instance, onBlocked } = this.#settings;
+    let hasTimedOut = false;
     const socket = new LinkSocket(this.address, {
       onSecure: () => socket.send({ type: "hello", version: LIVE_VERSION, host, instance }),
       onProgress: () => {
@@ -126,12 +127,16 @@ export class Link {
         this.isLate = false;
       },
       onFrame: (frame) => this.#receive(frame),
-      onClose: (reason) => this.#onClose(reason),
+      onClose: (reason) => {
+        if (!this.isUp) onBlocked(hasTimedOut);
+        this.#onClose(reason);
+      },
     });
     this.#socket = socket;
     this.#connecting = setTimeout(() => {
       const reason = "it does not answer, so a firewall may be in the way";
       this.#problem = reason;
+      hasTimedOut = true;
       onBlocked(true);
       this.#connecting = setTimeout(() => socket.close(reason), CONNECT_MS - ANSWER_MS).unref();
       this.#onChange();

@@ -8,7 +8,7 @@ import { Backlog, type StreamName } from "./backlog.js";
 const COALESCE_MS = 50;
 const RETRY_MS = 250;
 /** A task waits this long for its dispatcher to hear more. Then it goes on, and its output is cut. */
-const STALL_MS = 3000;
+const STALL_MS = 5000;
 const FLUSH_MS = 1000;
 
 /** What a run's output needs of its link and its process. */

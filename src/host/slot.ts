@@ -67,7 +67,7 @@ export class Slot {
   /** The grid's own run comes first, until it ends. */
   readonly #occupants: Occupant[] = [];
   readonly #emptied = new Condition("the lent runs");
-  /** That of the grid's latest task. */
+  /** That of the grid's task, while the instance holds one. */
   #session: Session | undefined;
 
   constructor(settings: SlotSettings) {
@@ -102,6 +102,7 @@ export class Slot {
     } finally {
       if (this.#occupants.length > 0) await this.#emptied.until(() => this.#occupants.length === 0);
       occupant.holding?.release();
+      this.#session = undefined;
     }
   }
 

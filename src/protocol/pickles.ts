@@ -7,12 +7,10 @@ import { shipped } from "../support/files.js";
 import { opcodes, pickledBytesHead, pickledText, readPickle } from "./pickle-format.js";
 
 /** Python modules, each of which imports only those before it. The service's own process loads just these. */
-const SERVICE_MODULES = ["modules", "inherited", "interpreter"];
+const SERVICE_MODULES = ["envelope", "modules", "inherited", "interpreter"];
 /** Its interpreter loads these as well. */
 const INTERPRETER_MODULES =
-  "envelope host placement memory streams context versions generators failure cache inputs task answers".split(
-    " ",
-  );
+  "host placement memory streams context versions generators failure cache inputs task answers".split(" ");
 
 // An instance loads the modules once. They come with every task, so that none has to be sent again.
 const ENTRY = `def enter(packed, envelope):
