@@ -239,7 +239,7 @@ extern "C" void soambase_uninitialize() {
   if (hasQuirk("aborts-in-uninitialize")) std::abort();
 }
 
-extern "C" void soambase_reads_placement() {}
+extern "C" void soambase_mark_placed(SessionWishes* wishes) { wishes->id = PlacedMark; }
 
 extern "C" MessageCopy* soambase_copy(Message* message) {
   return message ? new LocalOutputStream::Copy(*message) : nullptr;

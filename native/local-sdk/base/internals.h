@@ -10,6 +10,10 @@
 
 namespace soam {
 
+// A program that was compiled before SessionPlacement existed has none to read. One that sets it also puts this
+// in SessionWishes::id, which a new session has no other use for.
+const char* const PlacedMark = "placed";
+
 struct Internals {
   static SoamException error(const std::string& text, int code = 0, const char* type = "SoamException") {
     return SoamException(type, text.c_str(), code);
@@ -25,7 +29,7 @@ struct Internals {
     return session.wishes_;
   }
   static SessionPlacement placement(const SessionCreationAttributes& session) {
-    return session.wishes_.id == SessionPlacement::mark() ? session.placement_ : SessionPlacement();
+    return session.wishes_.id == PlacedMark ? session.placement_ : SessionPlacement();
   }
 };
 

@@ -8,8 +8,7 @@ void soambase_uninitialize();
 soam::Connection* soambase_connect(const char* applicationName, const char* logon);
 soam::MessageCopy* soambase_copy(soam::Message* message);
 void soambase_serve(soam::ServiceContainer* container);
-// Weak, so that this program still loads on a grid that an earlier release started.
-void soambase_reads_placement() __attribute__((weak));
+void soambase_mark_placed(soam::SessionWishes* wishes);
 }
 
 namespace soam {
@@ -61,24 +60,17 @@ void SessionCreationAttributes::setCommonData(Message* commonData) throw(SoamExc
 }
 
 #ifndef SOAM_LOCAL_ATTESTED_ONLY
-static void markAsPlaced(SessionWishes& wishes) {
-  if (!soambase_reads_placement) {
-    throw FatalException("This local grid is too old for a slot ratio or a group filter. Stop it, and start it again.");
-  }
-  wishes.id = SessionPlacement::mark();
-}
-
 ServiceToSlotRatio::ServiceToSlotRatio(SoamUInt services, SoamUInt slots) throw(SoamException) : slots_(slots) {
   if (services != 1 || slots < 1) throw FatalException("The local grid takes only a ratio of 1 to 1 or more.");
 }
 
 void SessionCreationAttributes::setServiceToSlotRatio(const ServiceToSlotRatio& ratio) throw(SoamException) {
-  markAsPlaced(wishes_);
+  soambase_mark_placed(&wishes_);
   placement_.slotsPerTask = ratio.slots_;
 }
 
 void SessionCreationAttributes::setResourceGroupFilter(const char* groups) throw(SoamException) {
-  markAsPlaced(wishes_);
+  soambase_mark_placed(&wishes_);
   placement_.resourceGroups = groups;
 }
 #endif

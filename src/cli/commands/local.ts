@@ -127,7 +127,8 @@ function describe(home: string, { pid, hosts, applications }: GridStatus): strin
         host.name,
         host.slots,
         host.instances,
-        host.standby,
+        // A grid that an earlier release started gives fewer figures.
+        host.standby ?? 0,
         host.closed ? "closed" : "ok",
         host.usedSlots ?? host.instances,
         host.gpus ?? 0,

@@ -119,12 +119,9 @@ struct SessionWishes {
   Message* commonData;
 };
 
-// Not part of the API. Its members are newer than some programs, so it is read only where they have been set.
+// Not part of the API. It is newer than some programs, so the library reads it only where it has been set.
 struct SessionPlacement {
   SessionPlacement() : slotsPerTask(1) {}
-
-  // What setting one puts in SessionWishes::id, which a new session has no other use for.
-  static const char* mark() { return "placed"; }
 
   SoamUInt slotsPerTask;
   std::string resourceGroups;
