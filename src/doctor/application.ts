@@ -2,6 +2,7 @@
 
 import { isScalersService, type TestOptions } from "../deploy/test-task.js";
 import { chooseService, isRunner } from "../dispatch/choose-service.js";
+import type { ListenAt } from "../dispatch/live-server.js";
 import { hasCode, SoamError } from "../errors.js";
 import { checkProfile } from "../profile/check.js";
 import { coldStartFindings } from "../profile/cold-starts.js";
@@ -22,6 +23,12 @@ import { listPackages } from "../symphony/packages.js";
 import type { Checklist } from "./checklist.js";
 import { compareHosts } from "./compare-hosts.js";
 import { type HostReport, sameHost, surveyHosts } from "./host-survey.js";
+import { withLiveLink } from "./live-link.js";
+
+export interface ApplicationOptions extends TestOptions {
+  /** Where to listen for the live link, or false to do without. */
+  live: ListenAt | false | undefined;
+}
 
 const MAX_NAMED_HOSTS = 20;
 
@@ -30,7 +37,7 @@ export async function examineApplication(
   commands: Commands,
   application: string,
   hasShim: boolean,
-  options: TestOptions,
+  options: ApplicationOptions,
 ): Promise<void> {
   const registered = await checklist.attempt(
     "application",
@@ -96,7 +103,7 @@ async function examineHosts(
   checklist: Checklist,
   commands: Commands,
   profile: Profile,
-  options: TestOptions,
+  options: ApplicationOptions,
 ): Promise<string | undefined> {
   const service = chooseService(profile, options.service);
   if (!isRunner(service) && !isScalersService(service)) {
@@ -113,10 +120,13 @@ async function examineHosts(
   }
   const listed = await listHosts(commands, profile);
   options.log.info(`Sending test tasks to the hosts, for ${options.testTimeoutMs / 1000} s at most`);
-  const reports = await surveyHosts(commands.install, profile, listed, options);
+  const [reports, diagnoseLink] = await withLiveLink(options.live, (live) =>
+    surveyHosts(commands.install, profile, listed, options, live),
+  );
   for (const report of reports) checklist.add({ check: "host", host: report.host, ...describeHost(report) });
   const answers = reports.flatMap((report) => ("versions" in report ? report : []));
   for (const finding of compareHosts(answers)) checklist.add(finding);
+  checklist.add(diagnoseLink(answers));
 
   const silent = listed
     .filter(({ name }) => !reports.some(({ host }) => sameHost(host, name)))

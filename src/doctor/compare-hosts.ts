@@ -11,18 +11,19 @@ interface Answer {
 const MAX_NAMED_HOSTS = 3;
 const MAX_NAMED_PACKAGES = 30;
 
+export function nameHosts(hosts: string[], most: number): string {
+  return hosts.slice(0, most).join(", ") + (hosts.length > most ? ` and ${hosts.length - most} more` : "");
+}
+
 /** Says which hosts have which value, the commonest first. Undefined if all agree. */
 function describeDifferences(answers: Answer[], read: (versions: Versions) => string): string | undefined {
   const hostsBy = new Map<string, string[]>();
   for (const { host, versions } of answers)
     hostsBy.set(read(versions), [...(hostsBy.get(read(versions)) ?? []), host]);
   if (hostsBy.size < 2) return undefined;
-  const named = (hosts: string[]): string =>
-    hosts.slice(0, MAX_NAMED_HOSTS).join(", ") +
-    (hosts.length > MAX_NAMED_HOSTS ? ` and ${hosts.length - MAX_NAMED_HOSTS} more` : "");
   return [...hostsBy]
     .sort((a, b) => b[1].length - a[1].length)
-    .map(([value, hosts]) => `${value} on ${named(hosts)}`)
+    .map(([value, hosts]) => `${value} on ${nameHosts(hosts, MAX_NAMED_HOSTS)}`)
     .join("; ");
 }
 

@@ -1,6 +1,5 @@
 // Checks, in the order that they depend on each other, all that must hold before a task can run.
 import { dirname } from "node:path";
-import type { TestOptions } from "../deploy/test-task.js";
 import { hasCode, SoamError } from "../errors.js";
 import { Hub } from "../soam/hub.js";
 import { sha256Of } from "../support/files.js";
@@ -11,10 +10,10 @@ import { findInstall, type Install } from "../symphony/install.js";
 import { hasPrebuiltShim } from "../symphony/prebuilt.js";
 import { shimFor } from "../symphony/shim.js";
 import { describeSdk, readStamp } from "../symphony/stamp.js";
-import { examineApplication } from "./application.js";
+import { type ApplicationOptions, examineApplication } from "./application.js";
 import type { Checklist } from "./checklist.js";
 
-export interface DoctorOptions extends TestOptions {
+export interface DoctorOptions extends ApplicationOptions {
   application: string | undefined;
   commands: CommandSettings;
   build: BuildOptions;

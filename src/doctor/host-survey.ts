@@ -4,12 +4,19 @@ import { type TestOptions, withRunner } from "../deploy/test-task.js";
 import { chooseService } from "../dispatch/choose-service.js";
 import { hasCode } from "../errors.js";
 import type { Profile } from "../profile/model.js";
-import type { Versions } from "../protocol/envelope.js";
+import type { LiveAddress, Versions } from "../protocol/envelope.js";
 import { startLogPrefix, watchStartFailures } from "../protocol/start-logs.js";
 import type { Install } from "../symphony/install.js";
 import type { Host } from "../symphony/inventory.js";
 
-export type HostReport = { host: string } & ({ versions: Versions } | { problem: string });
+export interface HostAnswer {
+  host: string;
+  versions: Versions;
+  abilities?: string[] | undefined;
+  linkProblem?: string | undefined;
+}
+
+export type HostReport = HostAnswer | { host: string; problem: string };
 
 /**
  * No task can choose its host. So each holds its slot, for longer in each round, which pushes the rest to
@@ -31,12 +38,15 @@ export async function surveyHosts(
   profile: Profile,
   listed: Host[],
   options: TestOptions,
+  live: LiveAddress | undefined,
 ): Promise<HostReport[]> {
   const reports = new Map<string, HostReport>();
   const complete = new AbortController();
   const record = (report: HostReport): void => {
     // A host on which some instances fail is at fault.
-    if (!reports.has(report.host) || "problem" in report) reports.set(report.host, report);
+    const known = reports.get(report.host);
+    if (!known || "problem" in report) reports.set(report.host, report);
+    else if ("versions" in known) known.linkProblem ??= report.linkProblem;
     const heard = [...reports.keys()];
     if (
       heard.length >= listed.length &&
@@ -56,9 +66,11 @@ export async function surveyHosts(
   try {
     await withRunner(profile, { ...options, signal }, async (runner) => {
       const ask = async (holdMs: number): Promise<void> => {
-        const reply = await runner.survey(holdMs, { signal }, true);
-        if (reply.status === "ready") record({ host: reply.host, versions: reply.versions });
-        else if ("reason" in reply) record({ host: reply.host, problem: reply.reason });
+        const reply = await runner.survey(holdMs, { signal }, true, live);
+        const { host, linkProblem } = reply;
+        if (reply.status === "ready")
+          record({ host, versions: reply.versions, abilities: reply.abilities, linkProblem });
+        else if ("reason" in reply) record({ host, problem: reply.reason });
       };
       for (const holdMs of HOLDS_MS) await Promise.all(Array.from({ length: tasks }, () => ask(holdMs)));
     });

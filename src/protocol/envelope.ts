@@ -93,12 +93,13 @@ export type Printed = [stream: "stdout" | "stderr", text: string][];
 /**
  * A probe with `holdMs` keeps its slot for that long, so that other probes spread over the hosts. `packages` asks for
  * Python's packages. With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry.
+ * With `live`, the runner opens the live link before it answers, and gives a `linkProblem` if it cannot.
  *
  * A `hold` keeps its slot for `holdMs` on one of `hosts`, and ends at once on any other. No task can choose its host,
  * so this is how the task behind it gets past the idle instances of a host that has turned it away.
  */
 export type Request = (
-  | { op: "probe"; holdMs?: number; packages?: boolean; restart?: boolean }
+  | { op: "probe"; holdMs?: number; packages?: boolean; restart?: boolean; live?: LiveAddress }
   | { op: "hold"; holdMs: number; hosts: string[] }
   | RunRequest
 ) & {

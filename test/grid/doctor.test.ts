@@ -17,7 +17,9 @@ afterAll(() => grid.stop());
 
 /** By check, or by host. */
 async function doctor(args, env = grid.env) {
-  const { status, stdout } = await cli(["doctor", ...args, "--json"], { env });
+  const { status, stdout } = await cli(["doctor", ...args, "--json"], {
+    env: { SOAM_BRIDGE_LIVE_ADDRESS: "127.0.0.1", ...env },
+  });
   const { ok, checks } = JSON.parse(stdout);
   expect([status, ok]).toEqual(checks.some((each) => each.status === "failed") ? [1, false] : [0, true]);
   return Object.fromEntries(
@@ -37,10 +39,11 @@ const byHost = (name, cases, usual) =>
 it("passes a sound application, with the versions on each host", async () => {
   const found = await doctor(["Risk"]);
   const checks =
-    "install commands compiler shim logon application profile package connection local-01 local-02 local-03 python libraries hosts";
+    "install commands compiler shim logon application profile package connection local-01 local-02 local-03 python libraries live-link hosts";
   expect(Object.keys(found)).toEqual(checks.split(" "));
   expect(Object.values(found).filter((line) => !line.startsWith("ok: "))).toEqual([]);
   expect(found["local-03"]).toMatch(/Node \d+\.\d+.*Python 3\..*cloudpickle \d/);
+  expect(found["live-link"]).toMatch(/^ok: 3 hosts can reach this machine at 127\.0\.0\.1:\d+\.$/);
   expect((await grid.cli(["doctor"])).stdout).toMatch(/^ok +install .*\nNo check failed\.\n$/s);
 });
 
@@ -51,8 +54,9 @@ it("compares the hosts' Pythons and libraries", async () => {
   const extra = folderOf({ "Desk_Lib-1.0.dist-info/METADATA": "", "cloudpickle-0.1.dist-info/METADATA": "" });
   const cases = `local-02) export PYTHONPATH=${older} ;; local-03) export PYTHONPATH=${extra} ;;`;
   await grid.deploy("Uneven", byHost("python", cases, python));
-  expect(await doctor(["Uneven"])).toMatchObject(
+  expect(await doctor(["Uneven"], { ...grid.env, SOAM_BRIDGE_NO_LIVE: "1" })).toMatchObject(
     says({
+      "live-link": /^skipped: --no-live/,
       python: /^failed: The hosts have Python 3\.\d+ on local-01, local-03; 3\.1 on local-02\./,
       libraries:
         /^warning: .* 2 packages.*\ncloudpickle: [\d.]+ on local-01, local-02; 0\.1 on local-03\ndesk-lib: missing on local-01, local-02; 1\.0 on local-03$/,
@@ -168,6 +172,7 @@ it("points to --runner python when no host answers and their logs are out of rea
 });
 
 it.each([
+  [["Risk", "--live-address", "7400"], /a colon before it/],
   [["--conformance"], /needs --consumer/],
   [["Risk", "--conformance", "--consumer", "/A"], /leave out APP/],
   [["--consumer", "/A"], /needs --conformance/],

@@ -10,6 +10,8 @@ import { withScratch } from "../../support/files.js";
 import { count, printable } from "../../support/log.js";
 import { isLocalHome } from "../../symphony/install.js";
 import { accessFrom, type GridFlags, reachGrid, withGridOptions } from "../options/grid.js";
+import { layerEnvironment } from "../options/layers.js";
+import { type LiveFlags, liveAddressOption, noLiveOption } from "../options/live.js";
 import { consumerOption, hostProgram } from "../options/service.js";
 import {
   applicationName,
@@ -24,7 +26,7 @@ import {
   testTimeoutOption,
 } from "../shared.js";
 
-interface Flags extends GridFlags {
+interface Flags extends GridFlags, LiveFlags {
   testTimeout: number;
   json?: boolean;
   service?: string;
@@ -54,6 +56,7 @@ async function diagnose(application: string | undefined, flags: Flags): Promise<
   await examine(checklist, {
     application,
     service: flags.service,
+    live: flags.live && flags.liveAddress,
     commands: settings,
     credentials,
     build,
@@ -121,12 +124,14 @@ async function runConformance(consumer: string, flags: Flags): Promise<void> {
 }
 
 export function addDoctor(program: Command): void {
+  const liveOptions = [liveAddressOption(), noLiveOption()];
   const command = program
     .command("doctor")
     .description("check the install, the logon, and an application and its hosts; exit 1 on a failure")
     .argument("[app]", "the application's name", applicationName)
     .addOption(serviceOption())
     .addOption(testTimeoutOption());
+  for (const option of liveOptions) command.addOption(option);
   withGridOptions(command)
     .addOption(jsonOption())
     .optionsGroup("Conformance:")
@@ -156,7 +161,8 @@ export function addDoctor(program: Command): void {
       if (!conformance) {
         if (consumer || python || only || checkTimeout || report)
           command.error("That option needs --conformance.");
-        return diagnose(application, flags);
+        layerEnvironment(command, liveOptions);
+        return diagnose(application, command.opts<Flags>());
       }
       if (application !== undefined)
         command.error("--conformance deploys an application of its own, so leave out APP.");

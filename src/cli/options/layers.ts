@@ -24,28 +24,34 @@ export interface Layers {
   };
 }
 
+const isUnset = (command: Command, option: Option): boolean =>
+  (command.getOptionValueSource(option.attributeName()) ?? "default") === "default";
+
+function set(command: Command, option: Option, value: unknown, origin: string, folder?: string): void {
+  try {
+    const parsed = textsOf(option, value, folder).reduce<unknown>(
+      (earlier, text) => parse(option, text, earlier),
+      undefined,
+    );
+    command.setOptionValueWithSource(option.attributeName(), parsed, folder ? "config" : "env");
+  } catch (error) {
+    command.error(`${origin} is ${shown(value)}. ${messageOf(error)}`);
+  }
+}
+
+export function layerEnvironment(command: Command, options: Option[]): void {
+  for (const option of options) {
+    const text = process.env[variableOf(option)];
+    if (text && isUnset(command, option)) set(command, option, text, variableOf(option));
+  }
+}
+
 export async function layerOptions(command: Command, { positionals, foreign }: Layers): Promise<void> {
   for (const [index, option] of positionals.entries())
     if (command.processedArgs[index])
       command.setOptionValueWithSource(option.attributeName(), command.processedArgs[index], "cli");
   const options = [...command.options, ...positionals];
-  const isUnset = (option: Option): boolean =>
-    (command.getOptionValueSource(option.attributeName()) ?? "default") === "default";
-  const set = (option: Option, value: unknown, origin: string, folder?: string): void => {
-    try {
-      const parsed = textsOf(option, value, folder).reduce<unknown>(
-        (earlier, text) => parse(option, text, earlier),
-        undefined,
-      );
-      command.setOptionValueWithSource(option.attributeName(), parsed, folder ? "config" : "env");
-    } catch (error) {
-      command.error(`${origin} is ${shown(value)}. ${messageOf(error)}`);
-    }
-  };
-  for (const option of options.filter(isUnset)) {
-    const text = process.env[variableOf(option)];
-    if (text) set(option, text, variableOf(option));
-  }
+  layerEnvironment(command, options);
 
   const file = command.getOptionValue("config") as string | undefined;
   if (file === undefined) return;
@@ -80,7 +86,7 @@ export async function layerOptions(command: Command, { positionals, foreign }: L
     if (keys.has(option))
       command.error(`${file}: ${keys.get(option)} and ${written} are one option. Leave one out.`);
     keys.set(option, written);
-    if (isUnset(option)) set(option, value, `${file}: ${written}`, dirname(file));
+    if (isUnset(command, option)) set(command, option, value, `${file}: ${written}`, dirname(file));
   }
 }
 
@@ -112,7 +118,8 @@ function textsOf(option: Option, value: unknown, folder: string | undefined): st
 }
 
 function parse(option: Option, text: string, earlier: unknown): unknown {
-  if (!option.isBoolean()) return option.parseArg ? option.parseArg(text, earlier) : text;
-  if (/^(true|false|1|0)$/i.test(text)) return /^(true|1)$/i.test(text);
+  if (!option.isBoolean() && !option.negate) return option.parseArg ? option.parseArg(text, earlier) : text;
+  // Commander keeps --no-live as `live`, so the value is the opposite of the flag's.
+  if (/^(true|false|1|0)$/i.test(text)) return /^(true|1)$/i.test(text) !== option.negate;
   throw new Error("Give true or false.");
 }
