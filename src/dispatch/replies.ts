@@ -1,9 +1,9 @@
 // Reads the runner's reply to a request to run calls. No I/O happens here.
 import { SoamError } from "../errors.js";
-import type { Executed, Origin, Reply, RunRequest } from "../protocol/envelope.js";
+import type { CallResult, Executed, Origin, Placement, Printed, Reply, RunRequest } from "../protocol/envelope.js";
 
 /** What all the calls of an envelope share. */
-export type CallSettings = Omit<RunRequest, "op" | "calls">;
+export type CallSettings = Omit<RunRequest, "op" | "calls" | keyof Placement>;
 
 export interface OpenedReply {
   reply: Reply;
@@ -15,12 +15,44 @@ export interface Ran extends Origin {
   results: [Executed, ...Executed[]];
 }
 
+/** Checks as much of a reply from the live link as the dispatcher relies on. */
+export function isReply(reply: Reply, blobCount: number): boolean {
+  const isText = (value: unknown): boolean => typeof value === "string";
+  const isList = <T>(list: T[], isValid: (item: T) => boolean): boolean => Array.isArray(list) && list.every(isValid);
+  const isOptional = (value: unknown, type: string): boolean => value == null || typeof value === type;
+  const isResult = ({ ok, usage, printed, raised, fault }: CallResult): boolean =>
+    typeof ok === "boolean" &&
+    isOptional(raised, "string") &&
+    (!usage || [usage.runMs, usage.cpuMs, usage.peakMemoryBytes, usage.residentBytes ?? 0].every(isAmount)) &&
+    (!fault || isText(fault.message)) &&
+    isList(printed ?? [], (run) => Array.isArray(run) && isText(run[1]));
+  const { host, instance, runMs, offers } = reply;
+  if (!isText(host) || !isText(instance) || !isAmount(runMs)) return false;
+  if (offers && !(isAmount(offers.cores) && isAmount(offers.gpus))) return false;
+  if (reply.status === "missing") return isList(reply.ids, isText);
+  return reply.status !== "ran" || (isList(reply.results, isResult) && reply.results.length === blobCount);
+}
+
+function isAmount(value: unknown): boolean {
+  return typeof value === "number" && value >= 0 && value <= Number.MAX_SAFE_INTEGER;
+}
+
 /** Undefined if nothing ran. */
 export function ranOf({ reply, blobs }: OpenedReply): Ran | undefined {
   if (reply.status !== "ran" || blobs.length === 0) return undefined;
   const { host, instance, codeVersion, runMs } = reply;
   const results = blobs.map((output, index) => ({ ok: false, output, ...reply.results[index] }));
   return { host, instance, codeVersion, runMs, results: results as Ran["results"] };
+}
+
+/** What was printed after the first `length` characters. */
+export function withoutFirst(printed: Printed, length: number): Printed {
+  let left = length;
+  return printed.flatMap(([stream, text]): Printed => {
+    const kept = text.slice(Math.max(left, 0));
+    left -= text.length;
+    return kept ? [[stream, kept]] : [];
+  });
 }
 
 /** The error for a reply that is not the one that was hoped for. */

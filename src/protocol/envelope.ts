@@ -92,14 +92,14 @@ export type Printed = [stream: "stdout" | "stderr", text: string][];
 
 /**
  * A probe with `holdMs` keeps its slot for that long, so that other probes spread over the hosts. `packages` asks for
- * Python's packages. With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry.
+ * Python's packages, and `offers` for the host's cores and GPUs. With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry.
  * With `live`, the runner opens the live link before it answers, and gives a `linkProblem` if it cannot.
  *
  * A `hold` keeps its slot for `holdMs` on one of `hosts`, and ends at once on any other. No task can choose its host,
  * so this is how the task behind it gets past the idle instances of a host that has turned it away.
  */
 export type Request = (
-  | { op: "probe"; holdMs?: number; packages?: boolean; restart?: boolean; live?: LiveAddress }
+  | { op: "probe"; holdMs?: number; packages?: boolean; offers?: boolean; restart?: boolean; live?: LiveAddress }
   | { op: "hold"; holdMs: number; hosts: string[] }
   | RunRequest
 ) & {
@@ -201,6 +201,7 @@ export interface Origin {
 }
 
 export type Reply = Answer & Origin;
+export type Ready = Extract<Reply, { status: "ready" }>;
 
 const MAGIC = Buffer.from("SBEV");
 const PREFIX_BYTES = 10;
