@@ -33,6 +33,11 @@ export function runsRunner(profile: Profile, service?: string): boolean {
   return isRunner(chooseService(profile, service));
 }
 
+/** Of the services that get test tasks, all but the Node runner are written in Python. */
+export function isPythonService(service: Service | undefined): boolean {
+  return !isRunner(service) || Boolean(service?.env[HOST_ENV.PYTHON_SERVICE]);
+}
+
 /** Recognises Scaler's own Python services by their file names. No task is sent to any other service but the runner. */
 export function isScalersService(service: Service | undefined): boolean {
   return /\b(pickle_runner|scaler_service)\.py\b/.test(service?.startCmd ?? "");
@@ -59,9 +64,8 @@ export async function withRunner<T>(
       return session;
     };
     // Only between C++ and Python is the byte encoding in doubt.
-    const isPython = !isRunner(service) || service?.env[HOST_ENV.PYTHON_SERVICE];
     return await use(
-      isPython
+      isPythonService(service)
         ? (await identifyService(createSession, { signal, timeoutMs: testTimeoutMs })).runner
         : new RunnerClient(await createSession()),
     );

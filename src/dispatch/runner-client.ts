@@ -1,6 +1,6 @@
 import { hasCode, TimeoutError } from "../errors.js";
 import { decodeDeath } from "../protocol/death.js";
-import { type LiveAddress, type Ready, type Reply, type Request, sealInParts, unseal } from "../protocol/envelope.js";
+import { type Ready, type Reply, type Request, sealInParts, unseal } from "../protocol/envelope.js";
 import { BytesMessage, PrivateBytes } from "../soam/message.js";
 import type { Session } from "../soam/session.js";
 import type { TaskOptions } from "../soam/session-options.js";
@@ -62,8 +62,8 @@ export class RunnerClient {
   }
 
   /** A test task whose failure is an answer too, with the host that gave it. */
-  async survey(holdMs: number, wait: WaitOptions, packages = false, live?: LiveAddress): Promise<Reply> {
-    return (await this.exchange({ op: "probe", holdMs, packages, ...(live && { live }) }, [], wait)).reply;
+  async survey(probe: Omit<Extract<Request, { op: "probe" }>, "op">, wait: WaitOptions): Promise<Reply> {
+    return (await this.exchange({ op: "probe", ...probe }, [], wait)).reply;
   }
 
   seal(request: Request, blobs: Uint8Array[]): Uint8Array[] {

@@ -120,7 +120,7 @@ async function examineHosts(
   }
   const listed = await listHosts(commands, profile);
   options.log.info(`Sending test tasks to the hosts, for ${options.testTimeoutMs / 1000} s at most`);
-  const [reports, diagnoseLink] = await withLiveLink(options.live, (live) =>
+  const [reports, diagnoseLink] = await withLiveLink(service, options.live, (live) =>
     surveyHosts(commands.install, profile, listed, options, live),
   );
   for (const report of reports) checklist.add({ check: "host", host: report.host, ...describeHost(report) });

@@ -25,6 +25,7 @@ export type HostReport = HostAnswer | { host: string; problem: string };
 const HOLDS_MS = [300, 1500, 4000];
 const TASKS_IF_UNKNOWN = 20;
 const MAX_TASKS = 2000;
+const LINK_WAIT_MS = 5000;
 
 export function sameHost(one: string, other: string): boolean {
   const first = `${one.toLowerCase()}.`;
@@ -59,6 +60,8 @@ export async function surveyHosts(
     listed.reduce((sum, { slots }) => sum + (slots ?? 1), 0) || TASKS_IF_UNKNOWN,
     MAX_TASKS,
   );
+  // A host behind a firewall must still answer in time.
+  const link = live && { live, linkWaitMs: Math.min(LINK_WAIT_MS, options.testTimeoutMs / 4) };
   const prefix = startLogPrefix(install, chooseService(profile, options.service));
   const watch = await watchStartFailures(prefix, ({ host, reason }) => record({ host, problem: reason }));
   const timer = setTimeout(() => complete.abort(), options.testTimeoutMs);
@@ -66,7 +69,7 @@ export async function surveyHosts(
   try {
     await withRunner(profile, { ...options, signal }, async (runner) => {
       const ask = async (holdMs: number): Promise<void> => {
-        const reply = await runner.survey(holdMs, { signal }, true, live);
+        const reply = await runner.survey({ holdMs, packages: true, ...link }, { signal });
         const { host, linkProblem } = reply;
         if (reply.status === "ready")
           record({ host, versions: reply.versions, abilities: reply.abilities, linkProblem });

@@ -1,7 +1,9 @@
 // The part of `doctor` that finds whether hosts can reach this machine over the live link.
+import { isPythonService } from "../deploy/test-task.js";
 import { formatLiveAddress, isLoopback, type ListenAt } from "../dispatch/live/address.js";
 import { LiveServer } from "../dispatch/live-server.js";
 import { messageOf } from "../errors.js";
+import type { Service } from "../profile/model.js";
 import { HAS_LIVE_LINK, type LiveAddress } from "../protocol/envelope.js";
 import { count } from "../support/log.js";
 import { ignore } from "../support/waits.js";
@@ -22,11 +24,17 @@ const diagnosis = (status: Diagnosis["status"], ...lines: string[]): Diagnosis =
 
 /** Listens as a dispatcher would while `survey` sends probes, and judges the answers. With false, it does not listen. */
 export async function withLiveLink<T>(
+  service: Service | undefined,
   at: ListenAt | false | undefined,
   survey: (live: LiveAddress | undefined) => Promise<T>,
 ): Promise<[found: T, diagnose: (answers: HostAnswer[]) => Diagnosis]> {
   if (at === false)
     return [await survey(undefined), () => diagnosis("skipped", `--no-live turns it off. ${LOST}`)];
+  if (isPythonService(service)) {
+    const fix = "To have it, deploy with --runner node, which needs Node on the hosts.";
+    const found = diagnosis("warning", "The service is a Python one, which has no live link.", LOST, fix);
+    return [await survey(undefined), () => found];
+  }
   const connected = new Set<string>();
   let server: LiveServer;
   try {
@@ -55,12 +63,7 @@ export function diagnoseLink(
   connected: Set<string>,
 ): Diagnosis {
   if (answers.length === 0) return diagnosis("skipped", "It needs a host that can run tasks.");
-  const unable = answers.find(({ abilities }) => !abilities?.includes(HAS_LIVE_LINK));
-  if (unable?.versions.node === null) {
-    const fix = "To have it, deploy with --runner node, which needs Node on the hosts.";
-    return diagnosis("warning", "The service is a Python one, which has no live link.", LOST, fix);
-  }
-  if (unable) {
+  if (answers.some(({ abilities }) => !abilities?.includes(HAS_LIVE_LINK))) {
     const fix = "To have it, deploy again.";
     return diagnosis(
       "warning",
@@ -87,7 +90,7 @@ export function diagnoseLink(
 /** One line for each cause, the commonest first. */
 function describeCauses(failed: HostAnswer[]): string[] {
   const hostsBy = new Map<string, string[]>();
-  for (const { host, linkProblem = "It gave no reason." } of failed)
+  for (const { host, linkProblem = "It had not connected by the time that it answered." } of failed)
     hostsBy.set(linkProblem, [...(hostsBy.get(linkProblem) ?? []), host]);
   const causes = [...hostsBy].sort((a, b) => b[1].length - a[1].length);
   const rest = causes.splice(MAX_NAMED_CAUSES).flatMap(([, hosts]) => hosts);

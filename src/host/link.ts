@@ -11,6 +11,8 @@ import {
   type Verdict,
 } from "../protocol/live.js";
 import { BackOff } from "../support/back-off.js";
+import { Condition } from "../support/condition.js";
+import type { WaitOptions } from "../support/waits.js";
 import { LinkSocket } from "./link-socket.js";
 
 /** The longest that a task waits for its link to open, or for a verdict. */
@@ -57,6 +59,7 @@ export class Link {
   readonly #settings: LinkSettings;
   readonly #runs: LinkedRun[] = [];
   readonly #backOff = new BackOff(LONGEST_RETRY_MS);
+  readonly #changed = new Condition("the live link");
   #socket: LinkSocket | undefined;
   #isClosed = false;
   #upSince = 0;
@@ -102,6 +105,11 @@ export class Link {
     if (message.type !== "running") return;
     this.#missed ??= 0;
     this.#heartbeat ??= setInterval(this.#beat, HEARTBEAT_MS).unref();
+  }
+
+  /** Resolves once a connection has opened or failed. */
+  tried(wait: WaitOptions): Promise<void> {
+    return this.#changed.until(() => this.isUp || this.#failures > 0, wait);
   }
 
   /** Why it cannot be opened. That is told only once. */
@@ -153,6 +161,7 @@ export class Link {
 
   #onChange(): void {
     this.isOpening = false;
+    this.#changed.notify();
     for (const run of [...this.#runs]) run.onLinkChange();
   }
 

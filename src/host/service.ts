@@ -18,6 +18,7 @@ import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
 import { pause } from "../support/back-off.js";
 import { NO_SESSION, type Sender } from "./engine.js";
+import { ANSWER_MS } from "./link.js";
 import { namesHost } from "./placement.js";
 import type { ProcessTrees } from "./process-tree.js";
 import { type ReplyWithBlobs, Slot, type SlotSettings } from "./slot.js";
@@ -113,7 +114,7 @@ export class Runner extends ServiceContainer {
 
   async #answer(task: TaskContext, startedAt: number): Promise<ReplyWithBlobs> {
     let large: Buffer | undefined;
-    let answer: Answer;
+    let answer: Answer & Pick<Reply, "linkProblem">;
     try {
       const { payload } = task.populateTaskInput(new BytesMessage());
       if (payload.length >= LARGE_ENVELOPE_BYTES) {
@@ -135,6 +136,9 @@ export class Runner extends ServiceContainer {
       } else {
         if (body.holdMs) await sleep(Math.min(body.holdMs, MAX_HOLD_MS), undefined, { signal: task.signal });
         answer = await this.#probe({ sessionId, sessionAgeMs: body.sessionAgeMs }, body.packages);
+        const wait = { signal: task.signal, timeoutMs: Math.min(body.linkWaitMs ?? ANSWER_MS, MAX_HOLD_MS) };
+        const linkProblem = body.live && (await this.#slot.checkLink(body.live, wait));
+        if (linkProblem) answer.linkProblem = linkProblem;
       }
     } catch (error) {
       if (error instanceof FailureException) throw error;

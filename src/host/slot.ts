@@ -1,5 +1,6 @@
 import { messageOf } from "../errors.js";
 import {
+  type LiveAddress,
   type Origin,
   type Printed,
   type Reply,
@@ -11,7 +12,7 @@ import {
 import { MAX_NESTED_RUNS } from "../protocol/live.js";
 import { FailureException } from "../soam/exceptions.js";
 import { Condition } from "../support/condition.js";
-import { waitFor } from "../support/waits.js";
+import { ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { HostAccount } from "./account/account.js";
 import {
   type AnswerWithBlobs,
@@ -108,6 +109,13 @@ export class Slot {
   reply({ answer, blobs }: AnswerWithBlobs, startedAt: number): ReplyWithBlobs {
     const { host, instance, codeVersion } = this.#settings;
     return { reply: { host, instance, codeVersion, runMs: performance.now() - startedAt, ...answer }, blobs };
+  }
+
+  /** Opens a link for a probe, and returns why it could not. */
+  async checkLink(live: LiveAddress, wait: WaitOptions): Promise<string | undefined> {
+    const link = this.#links.to(live);
+    await link.tried(wait).catch(ignore);
+    return link.takeProblem();
   }
 
   /** Ends every run. */

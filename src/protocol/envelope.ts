@@ -27,7 +27,7 @@ export interface Needs {
   gpus: number;
 }
 
-/** Where a dispatcher listens for the live link. The key must reach no log and no task. */
+/** Where a dispatcher listens for the live link. The key must reach no log and no task. A Python service cannot read it. */
 export interface LiveAddress {
   host: string;
   port: number;
@@ -93,13 +93,13 @@ export type Printed = [stream: "stdout" | "stderr", text: string][];
 /**
  * A probe with `holdMs` keeps its slot for that long, so that other probes spread over the hosts. `packages` asks for
  * Python's packages, and `offers` for the host's cores and GPUs. With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry.
- * With `live`, the runner opens the live link before it answers, and gives a `linkProblem` if it cannot.
+ * With `live`, the runner opens the live link, waits for that for up to `linkWaitMs`, and gives any `linkProblem`.
  *
  * A `hold` keeps its slot for `holdMs` on one of `hosts`, and ends at once on any other. No task can choose its host,
  * so this is how the task behind it gets past the idle instances of a host that has turned it away.
  */
 export type Request = (
-  | { op: "probe"; holdMs?: number; packages?: boolean; offers?: boolean; restart?: boolean; live?: LiveAddress }
+  | { op: "probe"; holdMs?: number; packages?: boolean; offers?: boolean; restart?: boolean; live?: LiveAddress; linkWaitMs?: number }
   | { op: "hold"; holdMs: number; hosts: string[] }
   | RunRequest
 ) & {

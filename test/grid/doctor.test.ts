@@ -1,8 +1,12 @@
+import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { afterAll, beforeAll, expect, it, onTestFinished, vi } from "vitest";
+import { RunnerClient } from "../../src/dispatch/runner-client.js";
+import { connect } from "../../src/index.js";
 import { soleError } from "../support/checks.js";
 import { fileOf, folderOf } from "../support/files.js";
+import { freePort } from "../support/gate.js";
 import { barePython, pythonOf, startGrid, withCommands } from "../support/grid.js";
 import { cli, fixture } from "../support/processes.js";
 
@@ -18,7 +22,7 @@ afterAll(() => grid.stop());
 /** By check, or by host. */
 async function doctor(args, env = grid.env) {
   const { status, stdout } = await cli(["doctor", ...args, "--json"], {
-    env: { SOAM_BRIDGE_LIVE_ADDRESS: "127.0.0.1", ...env },
+    env,
   });
   const { ok, checks } = JSON.parse(stdout);
   expect([status, ok]).toEqual(checks.some((each) => each.status === "failed") ? [1, false] : [0, true]);
@@ -45,6 +49,18 @@ it("passes a sound application, with the versions on each host", async () => {
   expect(found["local-03"]).toMatch(/Node \d+\.\d+.*Python 3\..*cloudpickle \d/);
   expect(found["live-link"]).toMatch(/^ok: 3 hosts can reach this machine at 127\.0\.0\.1:\d+\.$/);
   expect((await grid.cli(["doctor"])).stdout).toMatch(/^ok +install .*\nNo check failed\.\n$/s);
+});
+
+it("gets from a runner why it cannot open the live link", async () => {
+  vi.stubEnv("SOAM_HOME", grid.home);
+  const connection = await connect("Risk");
+  onTestFinished(() => connection.close().finally(() => vi.unstubAllEnvs()));
+  const runner = new RunnerClient(await connection.createSession());
+  const live = { host: "127.0.0.1", port: await freePort(), key: randomBytes(32) };
+  expect(await runner.survey({ live, linkWaitMs: 60_000 }, {})).toMatchObject({
+    status: "ready",
+    linkProblem: expect.stringMatching(`port ${live.port}: .*ECONNREFUSED`),
+  });
 });
 
 it("compares the hosts' Pythons and libraries", async () => {

@@ -9,6 +9,7 @@ import { announcedHost, cannotListen, resolveHost } from "../../src/dispatch/liv
 import { LiveServer, parseLiveAddress } from "../../src/dispatch/live-server.js";
 import { diagnoseLink, withLiveLink } from "../../src/doctor/live-link.js";
 import { HAS_LIVE_LINK } from "../../src/protocol/envelope.js";
+import { HOST_ENV } from "../../src/protocol/host-variables.js";
 import { fileOf } from "../support/files.js";
 import { HELLO, openPeer } from "../support/live-peers.js";
 
@@ -136,6 +137,7 @@ describe("the options", () => {
 });
 
 describe("doctor", () => {
+  const RUNNER = { env: { [HOST_ENV.ALLOW]: "scaler" } };
   const LOST = /a cancel retires the session, output .* with the result, .* --nested-depth/;
   const answer = (host, more = {}) => ({
     host,
@@ -149,7 +151,7 @@ describe("doctor", () => {
   };
 
   it("believes only a host that has connected, and then stops listening", async () => {
-    const [peer, diagnose] = await withLiveLink(undefined, async (live) => {
+    const [peer, diagnose] = await withLiveLink(RUNNER, undefined, async (live) => {
       const peer = await openPeer(live);
       await peer.next();
       return peer;
@@ -175,15 +177,20 @@ describe("doctor", () => {
     );
   });
 
-  it.each([
-    [{ versions: { node: null }, abilities: ["shared-inputs"] }, /a Python one.*--runner node/s],
-    [{ abilities: undefined }, /earlier soam-bridge.*deploy again/s],
-  ])("says that a service with %j has no link", (more, why) => {
-    expect(warningOf(diagnoseLink({ host: "a", port: 1 }, [answer("a", more)], new Set()))).toMatch(why);
+  it("says that an earlier runner has no link", () => {
+    const found = diagnoseLink({ host: "a", port: 1 }, [answer("a", { abilities: undefined })], new Set());
+    expect(warningOf(found)).toMatch(/earlier soam-bridge.*deploy again/s);
+  });
+
+  it("says that a Python service has none, and sends it no key, which it could not read", async () => {
+    const service = { env: { ...RUNNER.env, [HOST_ENV.PYTHON_SERVICE]: "made-up.py" } };
+    const [given, diagnose] = await withLiveLink(service, undefined, async (live) => [live]);
+    expect(given).toEqual([undefined]);
+    expect(warningOf(diagnose([answer("a")]))).toMatch(/a Python one.*--runner node/s);
   });
 
   it("still asks the hosts when it cannot listen", async () => {
-    const [given, diagnose] = await withLiveLink(await listen(), async (live) => [live]);
+    const [given, diagnose] = await withLiveLink(RUNNER, await listen(), async (live) => [live]);
     expect(given).toEqual([undefined]);
     expect(warningOf(diagnose([answer("a")]))).toMatch(/the port is taken/);
   });
