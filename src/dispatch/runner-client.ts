@@ -62,8 +62,8 @@ export class RunnerClient {
   }
 
   /** A test task whose failure is an answer too, with the host that gave it. */
-  async survey(holdMs: number, wait: WaitOptions, packages = false): Promise<Reply> {
-    return (await this.exchange({ op: "probe", holdMs, packages }, [], wait)).reply;
+  async survey(probe: Omit<Extract<Request, { op: "probe" }>, "op">, wait: WaitOptions): Promise<Reply> {
+    return (await this.exchange({ op: "probe", ...probe }, [], wait)).reply;
   }
 
   seal(request: Request, blobs: Uint8Array[]): Uint8Array[] {
