@@ -2,7 +2,7 @@ import type { CallSettings, Ran } from "../dispatch/replies.js";
 import { SoamError, TimeoutError } from "../errors.js";
 import type { CallKind, Executed } from "../protocol/envelope.js";
 import type { ProgramCall, ProgramExit } from "../protocol/programs.js";
-import { decodeValue, encodeValue } from "../protocol/values.js";
+import { decodeValue, encodeValue, markWithHost } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
 import { checkWait, type WaitOptions } from "../support/waits.js";
 import { runInBatches } from "./batching.js";
@@ -233,8 +233,8 @@ function settle({ ok, fault, output }: Executed, host: string): PromiseSettledRe
     }
     return ok
       ? { status: "fulfilled", value: decodeValue(output) }
-      : { status: "rejected", reason: decodeValue(output) };
+      : { status: "rejected", reason: markWithHost(decodeValue(output), host) };
   } catch (reason) {
-    return { status: "rejected", reason };
+    return { status: "rejected", reason: markWithHost(reason, host) };
   }
 }

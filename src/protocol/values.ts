@@ -91,6 +91,15 @@ export function decodeValue(bytes: Buffer): unknown {
   return value;
 }
 
+/** Says on which host a call threw this error: in a last line of its stack, and as `host` unless it has its own. */
+export function markWithHost<Thrown>(thrown: Thrown, host: string): Thrown {
+  if (!(thrown instanceof Error)) return thrown;
+  thrown.stack = `${thrown.stack}\n    on the compute host ${host}`;
+  if (!("host" in thrown))
+    Object.defineProperty(thrown, "host", { value: host, writable: true, configurable: true });
+  return thrown;
+}
+
 function classNameOf(error: Error): string {
   return String(error.constructor?.name || "Error");
 }

@@ -2,11 +2,28 @@ import { parse } from "node:querystring";
 import { runInNewContext } from "node:vm";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { decodeValue, encodeThrown, encodeValue } from "../../src/protocol/values.js";
+import { decodeValue, encodeThrown, encodeValue, markWithHost } from "../../src/protocol/values.js";
 import { decodeMsgpack, encodeMsgpack } from "../../src/soam/msgpack.js";
 
 const seed = 20261225;
 const trip = (value) => decodeValue(encodeValue(value, "value"));
+
+it("marks a thrown error with its host, and changes nothing else of what was thrown", () => {
+  const marked = (thrown) => markWithHost(decodeValue(encodeThrown(thrown)), "node-7");
+  const error = marked(new TypeError("no"));
+  expect([error.name, error.message, error.host, Object.keys(error)]).toEqual([
+    "TypeError",
+    "no",
+    "node-7",
+    [],
+  ]);
+  expect(error.stack).toMatch(/^TypeError: no\n.*values\.test.*\n {4}on the compute host node-7$/s);
+  expect(marked(Object.assign(new Error("refused"), { host: "db" }))).toMatchObject({
+    host: "db",
+    stack: expect.stringMatching(/node-7$/),
+  });
+  expect([marked("text"), marked(null), marked({ code: 1 })]).toEqual(["text", null, { code: 1 }]);
+});
 
 describe("values", () => {
   it("come back as they went", () => {
