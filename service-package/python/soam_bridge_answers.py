@@ -119,7 +119,7 @@ class _Answers:
         if request["op"] == "probe":
             versions = {"node": None, "python": platform.python_version(), "cloudpickle": self._cloudpickle}
             listed = {"packages": installed_packages()} if request.get("packages") else {}
-            ready = {"status": "ready", "allow": ["scaler"], "abilities": ["shared-inputs"]}
+            ready = {"status": "ready", "allow": ["scaler"], "abilities": ["shared-inputs", "preloads"]}
             return {**ready, "versions": {**versions, **listed}}, []
         if request["kind"] != "scaler":
             raise ValueError(f'This application runs only Scaler\'s tasks, not "{request["kind"]}" calls.')

@@ -1,17 +1,22 @@
 """Pickles a task's exception so that the client can raise it, whatever its class."""
 
 import operator
+import os
 import pickle
 import traceback
 from typing import Any, Iterator, List, Optional, Tuple
 
 import cloudpickle
 
+# The runner sets it.
+HOST = os.environ.get("SOAM_BRIDGE_HOST") or os.uname().nodename
+
 # Leaves room for the envelope within the limit of 1 GiB on a message.
 MAX_RESULT_BYTES = 2**30 - 2**16
 
 # Runs in the client, which may lack the class. It goes as text, since the client's Python may be another.
 # A future takes an exception that is false, such as an empty collection of errors, for a result of None.
+# The cause is set past the class's own __setattr__ and __setstate__, which may refuse it.
 _LOAD = """def load(payload, stand_in):
     import pickle
     try:
@@ -20,6 +25,7 @@ _LOAD = """def load(payload, stand_in):
             kind = type(error)
             names = {"__bool__": lambda self: True, "__module__": kind.__module__, "__slots__": ()}
             error.__class__ = type(kind)(kind.__name__, (kind,), names)
+        BaseException.__cause__.__set__(error, stand_in.__cause__)
         return error
     except Exception:
         return stand_in"""
@@ -35,6 +41,11 @@ class _Rebuilt:
         return self._recipe
 
 
+def pickle_error(message: str) -> bytes:
+    """For a task that the runner fails itself."""
+    return pickle.dumps(RuntimeError(f"On {HOST}: {message}"), protocol=4)
+
+
 def pickle_failure(error: BaseException, doing: str) -> bytes:
     """Scaler's client reads a failure as a plain pickle of an exception, whatever its serializer."""
     frames = error.__traceback__.tb_next if error.__traceback__ else None
@@ -45,7 +56,7 @@ def pickle_failure(error: BaseException, doing: str) -> bytes:
     stand_in = _Rebuilt(RuntimeError, (f"The task raised {summary}"[:10_000],), state)
 
     # SystemExit and its like would end the client's program, so they do not keep their type.
-    forms = _forms_of(error, state) if isinstance(error, Exception) else ()
+    forms = _forms_of(error) if isinstance(error, Exception) else ()
     payload = next(filter(None, (_pickle_if_faithful(form, error) for form in forms)), None)
     if payload is None:
         return pickle.dumps(stand_in, protocol=4)
@@ -53,23 +64,22 @@ def pickle_failure(error: BaseException, doing: str) -> bytes:
     return pickle.dumps(_Rebuilt(operator.methodcaller("__call__", payload, stand_in), (load,)), protocol=4)
 
 
-def _forms_of(error: Exception, state: Any) -> Iterator[Any]:
+def _forms_of(error: Exception) -> Iterator[Any]:
     members = getattr(error, "exceptions", None)
     if isinstance(members, tuple) and all(isinstance(member, BaseException) for member in members):
         # An exception group. The client may lack the class of one member, and have the others.
-        rebuilt = [_Rebuilt(pickle.loads, (pickle_failure(member, "in a group"),)) for member in members]
-        yield _Rebuilt(type(error), (getattr(error, "message", ""), rebuilt), {**vars(error), **state})
-        yield _Rebuilt(type(error), (getattr(error, "message", ""), rebuilt), state)
-    yield _Rebuilt(operator.getitem, ([error], 0), state)
+        rebuilt = [
+            _Rebuilt(pickle.loads, (pickle_failure(member, f"in a group on {HOST}"),)) for member in members
+        ]
+        yield _Rebuilt(type(error), (getattr(error, "message", ""), rebuilt), vars(error))
+        yield _Rebuilt(type(error), (getattr(error, "message", ""), rebuilt))
+    yield error
     # For a class whose __init__ does not take its own args back, which pickle assumes.
     blank = _Rebuilt(getattr, (type(error), "__new__"))
     fields = ("args", "errno", "strerror", "filename") if isinstance(error, OSError) else ("args",)
     built_in = {name: getattr(error, name) for name in fields if getattr(error, name) is not None}
     for attributes in (vars(error), {}):
-        yield _Rebuilt(
-            operator.methodcaller("__call__", type(error)), (blank,), {**attributes, **state, **built_in}
-        )
-    yield error
+        yield _Rebuilt(operator.methodcaller("__call__", type(error)), (blank,), {**attributes, **built_in})
 
 
 def _pickle_if_faithful(candidate: Any, error: BaseException) -> Optional[bytes]:

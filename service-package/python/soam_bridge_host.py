@@ -2,14 +2,14 @@
 
 import contextlib
 import gc
-import importlib
 import os
 import re
 import resource
 import site
 import sys
-import traceback
 from typing import Any, Dict, Optional
+
+from soam_bridge_preload import run_preloads
 
 # src/protocol/host-settings.ts has the same two.
 _CREDENTIAL = re.compile(r"(SOAM|EGO)_(\w*_)?(USER(NAME)?$|PASSW|CRED|TOKEN|SECRET)")
@@ -29,7 +29,7 @@ def add_package_to_path() -> None:
 
 
 def preload() -> Optional[str]:
-    """Imports the modules of --preload. Returns what went wrong, if anything did."""
+    """Runs the deploy's --preload. Returns what went wrong, if anything did."""
     made_for = os.environ.get("SOAM_BRIDGE_LIBRARIES_PYTHON")
     running = "{}.{}".format(*sys.version_info)
     if made_for and made_for != running:
@@ -37,16 +37,13 @@ def preload() -> Optional[str]:
             f"The package's libraries are for Python {made_for}, and {sys.executable} is {running}. "
             "Deploy again with a --python of one version."
         )
-    for name in filter(None, os.environ.get("SOAM_BRIDGE_PRELOAD", "").split(",")):
-        try:
-            importlib.import_module(name)
-        except BaseException as error:
-            traceback.print_exc()
-            said = f"{type(error).__name__}: {error}"[:1500]
-            return (
-                f"Cannot preload {name} ({said}). Ship it with --requirements or --include, or mend the host."
-            )
-    return None
+    preloads = os.environ.get("SOAM_BRIDGE_PRELOAD")
+    if not preloads:
+        return None
+    from urllib.parse import unquote
+
+    # src/protocol/preloads.ts wrote it.
+    return run_preloads(unquote(each) for each in preloads.split(",") if each)
 
 
 def use_threads(cores: int) -> None:

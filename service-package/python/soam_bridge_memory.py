@@ -35,6 +35,10 @@ class Memory:
         match = _FIGURES.search(os.pread(self._status, 2**16, 0))
         return Reading(*(int(kib) * 1024 for kib in (match.groups() if match else (0, 0, 0))))
 
+    def count_as_start(self, before: Reading) -> None:
+        """Takes all growth since `before` to be part of the interpreter itself."""
+        self._allocated_at_start += max(0, self.read().allocated - before.allocated)
+
     def reset_peak(self) -> Reading:
         # Linux before 4.0 cannot, and peak_between allows for that.
         with contextlib.suppress(OSError):

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pickle
 import platform
 import signal
 import time
@@ -12,19 +11,20 @@ from typing import Any, Deque, Dict, Iterator, List, Optional, Tuple
 import cloudpickle
 from soam_bridge_cache import InputCache, Use
 from soam_bridge_context import task_context
-from soam_bridge_failure import MAX_RESULT_BYTES, pickle_failure
+from soam_bridge_failure import HOST, MAX_RESULT_BYTES, pickle_error, pickle_failure
 from soam_bridge_generators import reseed_modules
 from soam_bridge_host import preload
 from soam_bridge_inputs import load_call, load_inputs, load_serializer
 from soam_bridge_memory import MEMORY_MIB, Memory, Reading, is_over_limit, peak_between
 from soam_bridge_modules import changed_file, note_modules, watch_imports
+from soam_bridge_preload import run_preloads
 from soam_bridge_streams import Printed, Streams
 from soam_bridge_versions import PythonVersionMismatch
 
 _MAX_CLIENTS = 256
 
 _LOADING = (
-    f"while loading the task on a compute host, whose Python {platform.python_version()} "
+    f"while loading the task on the compute host {HOST}, whose Python {platform.python_version()} "
     "must have your minor version and the modules that the task imports"
 )
 
@@ -47,9 +47,13 @@ class Tasks:
         self._memory = Memory(uncounted_bytes)
         self.cache = InputCache()
         self._clients: Deque[str] = deque(maxlen=_MAX_CLIENTS)
+        # The --preload of the bridge whose tasks it runs, from its first task on.
+        self._preloads: Optional[List[str]] = None
 
     def is_outdated_for(self, call: Dict[str, Any]) -> bool:
-        """Whether the task's client is new here, and a module's file has changed since it was loaded."""
+        """Whether it has another bridge's preloads, or a module's file has changed and the client is new."""
+        if self._preloads not in (None, call.get("preloads") or []):
+            return True
         client = call.get("client")
         if client is None or client in self._clients:
             return False
@@ -58,6 +62,12 @@ class Tasks:
 
     def run(self, uses: List[Use], call: Dict[str, Any]) -> Tuple[Dict[str, Any], bytes]:
         """Takes the serializer, the function and its arguments. Returns a CallResult, and the output."""
+        problem = self._preload_for(call)
+        if not uses:
+            # A bridge is trying its preloads out.
+            return {"ok": not problem}, (problem or "").encode(errors="replace")
+        if problem:
+            return {"ok": False, "raised": "preload", "mayBeHost": True}, pickle_error(problem)
         report: Dict[str, Any] = {}
         started = time.perf_counter()
         cpu_started = time.process_time()
@@ -78,6 +88,23 @@ class Tasks:
         }
         report.update(ok=raised is None, raised=raised, usage=usage, printed=printed.runs())
         return report, output
+
+    def _preload_for(self, call: Dict[str, Any]) -> Optional[str]:
+        if self._preloads is not None:
+            return None
+        self._preloads = call.get("preloads") or []
+        if not self._preloads:
+            return None
+        before = self._memory.read()
+        problem = run_preloads(self._preloads)
+        self._memory.count_as_start(before)
+        self._folder = _current_folder()
+        note_modules()
+        if problem:
+            # No task may run after half of one.
+            self._preloads = None
+            self.is_spent = True
+        return problem
 
     def _free_inputs(self, uses: List[Use], after: Reading) -> Reading:
         self.cache.keep(uses)
@@ -132,17 +159,17 @@ class Tasks:
                 loaded = load_inputs(serializer, uses[1:], bool(call.get("isRepeated")), self._memory)
                 for generator in filter(None, (each.shared_generator() for each in loaded)):
                     report.setdefault("generator", generator)
-                doing = "on the compute host"
+                doing = f"on the compute host {HOST}"
                 function, *arguments = [each.value for each in loaded]
                 value = function(*arguments)
-            doing = "while serializing the task's result on the compute host"
+            doing = f"while serializing the task's result on the compute host {HOST}"
             output = bytes(serializer.serialize(value))
             if len(output) > MAX_RESULT_BYTES:
                 message = f"The result takes {len(output)} bytes, over the limit of 1 GiB. Return less."
                 raise ValueError(message)
             return None, output
         except PythonVersionMismatch as mismatch:
-            return "Python version mismatch", pickle.dumps(RuntimeError(str(mismatch)), protocol=4)
+            return "Python version mismatch", pickle_error(str(mismatch))
         except BaseException as error:
             is_over = MEMORY_MIB and isinstance(error, MemoryError)
             if is_over and type(error) is MemoryError and not error.args:

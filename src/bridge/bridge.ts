@@ -111,6 +111,7 @@ export class Bridge {
       nestedDepth,
       needs: { cores: coresPerTask, gpus: 0 },
       shareInputs,
+      preloads: this.#options.preloads,
       budgetBytes,
       inputTimeoutMs: objectTimeoutMs,
       stallTimeoutMs,

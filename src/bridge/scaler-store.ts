@@ -22,6 +22,7 @@ export interface ScalerLinks {
 export interface StoreSettings {
   /** Whether an interpreter loads each argument once, and not only each function. */
   shareInputs: boolean;
+  preloads: string[] | undefined;
   repeatedStreams: RepeatedStreams;
   log: Log;
 }
@@ -42,7 +43,7 @@ export class ScalerStore implements Store<ScalerTask> {
 
   async fetch(task: Task<ScalerTask>, options: FetchOptions): Promise<FetchResult | undefined> {
     const { objects, addresses } = this.#links;
-    const { shareInputs, repeatedStreams } = this.#settings;
+    const { shareInputs, preloads, repeatedStreams } = this.#settings;
     const { source, functionId, argumentIds, priority, streamOutput } = task.job;
     try {
       const fetched = await this.inputs.fetch(
@@ -61,6 +62,7 @@ export class ScalerStore implements Store<ScalerTask> {
         client: task.owner,
         sharedIds,
         isRepeated,
+        preloads,
         ...addresses,
       };
       return { status: "fetched", bytes, work: { settings: { kind: "scaler", scaler }, calls: [inputs] } };

@@ -1,8 +1,10 @@
 import { identifyService } from "../dispatch/identify.js";
+import { errorOfReply, ranOf } from "../dispatch/replies.js";
+import type { RunnerClient } from "../dispatch/runner-client.js";
 import type { RunnerSession } from "../dispatch/sessions.js";
 import { hasCode, SoamError } from "../errors.js";
 import type { Service } from "../profile/model.js";
-import { type Origin, SHARES_INPUTS } from "../protocol/envelope.js";
+import { type Origin, RUNS_PRELOADS, SHARES_INPUTS } from "../protocol/envelope.js";
 import { BYTE_ENCODINGS } from "../soam/arguments.js";
 import type { Connection } from "../soam/connection.js";
 import type { SessionOptions } from "../soam/session-options.js";
@@ -10,6 +12,7 @@ import type { ByteEncoding } from "../soam/streams.js";
 import { MAX_HELD_TASKS } from "../soam/task-flow.js";
 import type { Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
+import { ignore, type WaitOptions } from "../support/waits.js";
 
 export interface ServiceTestSettings {
   application: string;
@@ -17,6 +20,7 @@ export interface ServiceTestSettings {
   /** The default is to try each. */
   byteEncoding: ByteEncoding | undefined;
   testTimeoutMs: number;
+  preloads: string[] | undefined;
   log: Log;
 }
 
@@ -25,6 +29,7 @@ export class ServiceTest {
   readonly #settings: ServiceTestSettings;
   /** The one that last worked comes first, since each failure may cost the service an instance. */
   #encodings: readonly ByteEncoding[] = BYTE_ENCODINGS;
+  #hasTriedPreloads = false;
 
   constructor(settings: ServiceTestSettings) {
     this.#settings = settings;
@@ -69,6 +74,10 @@ export class ServiceTest {
             "its numbers, an edited module may not be seen, and --share-inputs does nothing. Deploy it again.",
         );
       }
+      await this.#tryPreloads(runner, abilities, wait).catch(async (error: unknown) => {
+        await session.close().catch(ignore);
+        throw error;
+      });
       log.info(
         { host, service: kind, encoding, ...versions },
         `The test task passed on ${host}: a ${kind} with Python ${versions.python}, by the byte encoding ${encoding}`,
@@ -83,5 +92,41 @@ export class ServiceTest {
         { cause },
       );
     }
+  }
+
+  /** Tried at the start only. Later, a preload that fails on one host must not keep the bridge off the others. */
+  async #tryPreloads(
+    runner: RunnerClient,
+    abilities: string[] | undefined,
+    wait: WaitOptions,
+  ): Promise<void> {
+    const { application, preloads } = this.#settings;
+    if (!preloads) return;
+    if (!abilities?.includes(RUNS_PRELOADS))
+      throw new SoamError(
+        "REFUSED",
+        `${application} has the runner of an earlier release, which would ignore --preload. Deploy it again.`,
+      );
+    if (this.#hasTriedPreloads) return;
+    const scaler = { priority: 0, streamOutput: false, scheduler: "", preloads };
+    const opened = await runner
+      .exchange({ op: "run", kind: "scaler", scaler, calls: [[]] }, [], wait)
+      .catch((cause: unknown) => {
+        if (!hasCode(cause, "TIMEOUT", "TASK_FAILED")) throw cause;
+        throw new SoamError(
+          "REFUSED",
+          `--preload did not finish. Mend it, or raise --test-timeout if it is only slow. ${cause.message}`,
+          { cause },
+        );
+      });
+    const ran = ranOf(opened);
+    if (!ran) throw errorOfReply(opened.reply);
+    const [{ ok, fault, output }] = ran.results;
+    if (!ok)
+      throw new SoamError(
+        "REFUSED",
+        `On ${ran.host}: ${fault ? `--preload did not finish. ${fault.message}` : output}`,
+      );
+    this.#hasTriedPreloads = true;
   }
 }

@@ -20,6 +20,7 @@ export interface WorkerSettings
   extends Omit<DispatcherSettings<Task>, FixedSettings | "answer" | "onDefect"> {
   needs: Needs;
   shareInputs: boolean;
+  preloads: string[] | undefined;
   /** The worker adds it to the observers. */
   tally: Tally;
   instances: Instances;
@@ -44,11 +45,20 @@ export class Worker implements Member {
   readonly #drains = new Set<Deferred<void>>();
   #store: ScalerStore | undefined;
 
-  constructor({ needs, shareInputs, tally, instances, log, observers, ...settings }: WorkerSettings) {
+  constructor({
+    needs,
+    shareInputs,
+    preloads,
+    tally,
+    instances,
+    log,
+    observers,
+    ...settings
+  }: WorkerSettings) {
     this.tally = tally;
     this.#needs = needs;
     this.#instances = instances;
-    this.#storeSettings = { shareInputs, repeatedStreams: new RepeatedStreams(), log };
+    this.#storeSettings = { shareInputs, preloads, repeatedStreams: new RepeatedStreams(), log };
     this.#dispatcher = new Dispatcher({
       ...settings,
       hasStore: true,

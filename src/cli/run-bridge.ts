@@ -25,6 +25,7 @@ async function bridgeOptions(
     baseConcurrency,
     coresPerTask,
     shareInputs: flags.shareInputs ?? false,
+    preloads: flags.preload?.length ? flags.preload : undefined,
     budgetBytes: flags.memoryBudget * 2 ** 20,
     sizeFrom,
     nestedDepth,

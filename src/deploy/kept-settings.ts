@@ -1,12 +1,14 @@
 // Works out which settings of the registered profile a new deploy keeps. Pure.
 // They are those that earlier deploys were given, and whatever else differs from the built-in template.
 
+import { unescape as percentDecode } from "node:querystring";
 import { COLLECT_LATER_TYPE } from "../profile/model.js";
 import { parseXml } from "../profile/parse.js";
 import { readProfile } from "../profile/read.js";
 import { formatKey, parseKey, type Setting } from "../profile/settings.js";
 import { type ProfileView, viewProfile } from "../profile/view.js";
 import { HOST_ENV, type HostVariable } from "../protocol/host-variables.js";
+import { quoteForShell } from "../support/programs.js";
 import { isAdded } from "./added-service.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
 
@@ -153,6 +155,7 @@ export function describeSetting({ key: words, value }: Setting): string {
   const option = optionFor(key);
   if (value === null) return `--unset ${key}`;
   if (option === "--answer-failures") return option;
+  if (option === "--preload") return `${option} ${quoteForShell(percentDecode(String(value)))}`;
   if (option) return `${option} ${value}${option === "--task-memory" ? "M" : ""}`;
   const isUsersVariable = words.at(-2) === "env" && !/^SOAM_BRIDGE_|_NUM_THREADS$/.test(words.at(-1) ?? "");
   return `--set ${key}=${isUsersVariable ? "…" : value}`;

@@ -6,6 +6,7 @@ import {
   type Answer,
   type InputRef,
   type Request,
+  RUNS_PRELOADS,
   type RunRequest,
   SHARES_INPUTS,
   seal,
@@ -143,7 +144,14 @@ export class Runner extends ServiceContainer {
       { node: process.versions.node, python: null, cloudpickle: null },
       ...found,
     );
-    return { answer: { status: "ready", versions, allow: [...engines.keys()], abilities: [SHARES_INPUTS] } };
+    return {
+      answer: {
+        status: "ready",
+        versions,
+        allow: [...engines.keys()],
+        abilities: [SHARES_INPUTS, RUNS_PRELOADS],
+      },
+    };
   }
 
   async #run(sessionId: string, request: Request & RunRequest, blobs: Buffer[]): Promise<AnswerWithBlobs> {

@@ -85,6 +85,11 @@ export interface ScalerCall {
   sharedIds?: string[];
   /** An earlier task had the same function, so a generator in that cannot have been seeded for one task. */
   isRepeated?: boolean;
+  /**
+   * The bridge's --preload, which an interpreter runs before its first task. A call with no inputs runs only these,
+   * and its blob is the text of any problem.
+   */
+  preloads?: string[] | undefined;
 }
 
 /** What a task printed, in order. */
@@ -151,6 +156,9 @@ export interface Versions {
 
 /** The runner honours a ScalerCall's `client` and `sharedIds`. soam_bridge_answers.py says so too. */
 export const SHARES_INPUTS = "shared-inputs";
+
+/** The runner honours a ScalerCall's `preloads`. soam_bridge_answers.py says so too. */
+export const RUNS_PRELOADS = "preloads";
 
 /** The runner can open the live link. */
 export const HAS_LIVE_LINK = "live-link";

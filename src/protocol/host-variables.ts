@@ -19,7 +19,10 @@ export const HOST_VARIABLES = {
   NODE: { setBy: "deploy", meaning: "The Node program." },
   NODE_FALLBACK: { setBy: "deploy", meaning: "The Node program to try if that one will not do." },
   PATH: { setBy: "deploy", meaning: "The folder of a bare --python, which is added to PATH." },
-  PRELOAD: { setBy: "deploy", meaning: "The modules that each Python imports as it starts, with commas." },
+  PRELOAD: {
+    setBy: "deploy",
+    meaning: "The modules and calls that each Python starts with, percent-encoded, with commas.",
+  },
   PYTHON: { setBy: "deploy", meaning: "The Python program." },
   PYTHON_SERVICE: { setBy: "deploy", meaning: "The Python module to start as the service, instead of Node." },
   START_LOG: { setBy: "deploy", meaning: "The path of each host's start log, up to the host's name." },

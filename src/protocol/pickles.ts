@@ -10,7 +10,9 @@ import { opcodes, pickledBytesHead, pickledText, readPickle } from "./pickle-for
 const SERVICE_MODULES = ["modules", "inherited", "interpreter"];
 /** Its interpreter loads these as well. */
 const INTERPRETER_MODULES =
-  "envelope host memory streams context versions generators failure cache inputs task answers".split(" ");
+  "envelope preload host memory streams context versions generators failure cache inputs task answers".split(
+    " ",
+  );
 
 // An instance loads the modules once. They come with every task, so that none has to be sent again.
 const ENTRY = `def enter(packed, envelope):

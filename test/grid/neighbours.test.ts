@@ -27,7 +27,9 @@ async function clusterOn(application, ...flags) {
 }
 
 const COUNTED =
-  'import builtins, os\nbuiltins.loads = getattr(builtins, "loads", 0) + 1\nTHREADS = os.environ["OMP_NUM_THREADS"]\n';
+  'import builtins, os\nbuiltins.loads = getattr(builtins, "loads", 0) + 1\nTHREADS = os.environ["OMP_NUM_THREADS"]\nCALLS = []\ndef note(*a, **k): CALLS.append([a, k])\n';
+// biome-ignore lint/suspicious/noTemplateCurlyInString: Symphony would expand this.
+const AWKWARD = 'a, b) <&> "é" $HOME ${SOAM_HOME} @APP@ %2C `x`';
 
 describe.each(["node", "python"])("with --runner %s", (runner) => {
   it("reads the set-up script, preloads once, sets threads, limits memory, and hides credentials", async () => {
@@ -46,26 +48,53 @@ describe.each(["node", "python"])("with --runner %s", (runner) => {
       "--include",
       fileOf("counted.py", COUNTED),
       "--preload",
-      "json,counted",
+      `json,counted:note('${AWKWARD}',\n [1, 2], k=None)`,
       "--task-memory",
       "0.25G",
     ];
     await grid.deploy(`Polite_${runner}`, python, "--runner", runner, ...flags, ...secrets);
-    const { client } = await clusterOn(`Polite_${runner}`, "-n", "1", "--cores-per-task", "3");
+    const { client, address } = await clusterOn(
+      `Polite_${runner}`,
+      "-n",
+      "1",
+      "--cores-per-task",
+      "3",
+      "--preload",
+      "counted:note",
+    );
     const program = client(`
       def look():
           import builtins, subprocess
           names = ["DESK", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]
-          return [builtins.loads, [os.environ[name] for name in names], sys.modules["counted"].THREADS, "made-up" in subprocess.getoutput("env")]
+          return [builtins.loads, [os.environ[name] for name in names], sys.modules["counted"].THREADS, "made-up" in subprocess.getoutput("env"), sys.modules["counted"].CALLS]
       show([client.submit(look).result() for _ in range(3)][-1])
       show(failure(client.submit(lambda: len(bytearray(300 * 2**20)))))
       show(client.submit(lambda: len(bytearray(100 * 2**20))).result())`);
     expect(await program.shown()).toMatchObject([
       // A Python service cannot start again, so what it preloaded keeps one thread.
-      [1, ["it's set", "3", "3", "7"], runner === "node" ? "3" : "1", false],
+      [
+        1,
+        ["it's set", "3", "3", "7"],
+        runner === "node" ? "3" : "1",
+        false,
+        [
+          [[AWKWARD, [1, 2]], { k: null }],
+          [[], {}],
+        ],
+      ],
       { type: "MemoryError", text: expect.stringMatching(/limit of 256 MiB/) },
       100 * 2 ** 20,
     ]);
+    const refused = await grid.cli([
+      "cluster",
+      address,
+      `Polite_${runner}`,
+      "-n",
+      "1",
+      "--preload",
+      "counted:nope(1)",
+    ]);
+    expect(soleError(refused)).toMatch(/On local-0.: Cannot preload counted:nope\(1\) \(AttributeError/);
   });
 
   it.each([

@@ -347,10 +347,10 @@ describe.each(Object.keys(SERVICES))("on the %s", (name) => {
       {
         type: "RuntimeError",
         text: standIn,
-        cause: expect.stringMatching(/hosts_only\.py", line 4, in fail/),
+        cause: expect.stringMatching(/host local-0\d:.*hosts_only\.py", line 4, in fail/s),
       },
       [standIn, "1"],
-      { type: "Errors", text: "none of them", cause: expect.stringMatching(/in throw/) },
+      { type: "Errors", text: "none of them", cause: expect.stringMatching(/host local-0\d:.*in throw/s) },
     ]);
   });
 

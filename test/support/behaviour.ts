@@ -118,7 +118,7 @@ export function itRunsTasks(release, cluster, burst = 100) {
       {
         type: "KeyError",
         text: "'missing'",
-        cause: expect.stringMatching(/compute host:\nTraceback.*in <lambda>/s),
+        cause: expect.stringMatching(/compute host local-0\d:\nTraceback.*in <lambda>/s),
       },
       { type: "FileNotFoundError", text: expect.stringMatching(/no\/such\/file/) },
       { type: "RuntimeError", text: "The task raised SystemExit: 3" },

@@ -89,7 +89,6 @@ export function addManager(program: Command): void {
     "--garbage-collect-interval-seconds <seconds>",
     "--trim-memory-threshold-bytes <bytes>",
     "--hard-processor-suspend",
-    "--preload <call>",
   );
   acceptScalersSpelling(command, ORIGINAL_FLAGS, TYPE);
   command.action(async () => {

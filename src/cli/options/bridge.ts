@@ -24,7 +24,7 @@ import {
   wholeNumber,
 } from "../shared.js";
 import { type GridFlags, withGridOptions } from "./grid.js";
-import { mebibytes } from "./host.js";
+import { mebibytes, preloads } from "./host.js";
 import { ofKind } from "./kinds.js";
 import { type Layers, layerOptions } from "./layers.js";
 import { type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
@@ -38,6 +38,7 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   sizeFrom?: SizeSource;
   nestedDepth: number;
   shareInputs?: boolean;
+  preload?: string[];
   /** In MiB. */
   memoryBudget: number;
   capabilities?: Capabilities;
@@ -165,6 +166,12 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       named("capabilities", "list"),
       "what the hosts offer to tasks, such as linux,gpu=4",
       ofKind("list", capabilities),
+    )
+    .option(
+      "--preload <list>",
+      "have each Python import these, or call module:function(args), before its first task",
+      // A file that was written for Scaler may have the key with no value.
+      ofKind("list", (list: string, earlier?: string[]) => (list ? preloads(list, earlier) : [])),
     )
     .option(
       "--object-storage-address <address>",

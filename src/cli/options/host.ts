@@ -3,7 +3,8 @@ import { type Command, InvalidArgumentError } from "commander";
 import { runnerVariable } from "../../deploy/templates.js";
 import type { Setting } from "../../profile/settings.js";
 import type { HostVariable } from "../../protocol/host-variables.js";
-import { seconds, wholeNumber } from "../shared.js";
+import { encodePreloads, parsePreloads } from "../../protocol/preloads.js";
+import { checked, seconds, wholeNumber } from "../shared.js";
 
 export interface HostFlags {
   preload?: string[];
@@ -23,12 +24,9 @@ const VARIABLES: HostVariable[] = [
 const MIB_PER_UNIT: Record<string, number> = { m: 1, g: 1024, t: 1024 ** 2 };
 const LEAST_MIB = 32;
 
-function modules(text: string, earlier: string[] = []): string[] {
-  const names = text.split(",").map((name) => name.trim());
-  if (names.every((name) => /^[\p{L}_][\p{L}\d_]*(\.[\p{L}_][\p{L}\d_]*)*$/u.test(name)))
-    return [...earlier, ...names];
-  throw new InvalidArgumentError("Name modules as import would, with commas: numpy,desk.curves.");
-}
+const parseList = checked(parsePreloads);
+
+export const preloads = (text: string, earlier: string[] = []): string[] => [...earlier, ...parseList(text)];
 
 export function mebibytes(text: string): number {
   const [, figure, unit = "m"] = /^(\d{1,7}(?:\.\d+)?) ?(?:([mgt])(?:i?b)?)?$/.exec(text.toLowerCase()) ?? [];
@@ -40,9 +38,9 @@ export function mebibytes(text: string): number {
 export function withHostOptions(command: Command): Command {
   return command
     .option(
-      "--preload <modules>",
-      "import these once, before an instance takes a task; may be repeated",
-      modules,
+      "--preload <list>",
+      "import these modules, or call module:function(args), once, before an instance takes a task; may be repeated",
+      preloads,
     )
     .option("--task-timeout <seconds>", "kill and fail a task that runs for longer", seconds)
     .option(
@@ -58,8 +56,8 @@ export function withHostOptions(command: Command): Command {
 }
 
 export function hostSettingsFrom(flags: HostFlags): Setting[] {
-  const { preload, taskTimeout, taskMemory, tasksPerInterpreter, answerFailures } = flags;
-  return [preload, taskTimeout, taskMemory, tasksPerInterpreter, answerFailures && 1].flatMap(
+  const { preload = [], taskTimeout, taskMemory, tasksPerInterpreter, answerFailures } = flags;
+  return [encodePreloads(preload), taskTimeout, taskMemory, tasksPerInterpreter, answerFailures && 1].flatMap(
     (value, index) => {
       const name = VARIABLES[index] as HostVariable;
       return value ? runnerVariable(name, String(value), `--${name.toLowerCase().replaceAll("_", "-")}`) : [];
