@@ -128,6 +128,7 @@ export class Bridge {
       quarantine: new QuarantineStore(this.#commands.install, application),
       warn: (message) => log.warn(message),
       shareInputs,
+      preloads: this.#options.preloads,
       budgetBytes,
       inputTimeoutMs: objectTimeoutMs,
       stallTimeoutMs,

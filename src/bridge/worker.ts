@@ -22,6 +22,7 @@ export interface WorkerSettings
   /** What a task needs, by its capabilities. */
   needsOf(capabilities: Capabilities): Needs | SoamError;
   shareInputs: boolean;
+  preloads: string[] | undefined;
   /** The worker adds it to the observers. */
   tally: Tally;
   instances: Instances;
@@ -46,11 +47,11 @@ export class Worker implements Member {
   readonly #drains = new Set<Deferred<void>>();
   #store: ScalerStore | undefined;
 
-  constructor({ needsOf, shareInputs, tally, instances, log, observers, ...settings }: WorkerSettings) {
+  constructor({ needsOf, shareInputs, preloads, tally, instances, log, observers, ...settings }: WorkerSettings) {
     this.tally = tally;
     this.#needsOf = needsOf;
     this.#instances = instances;
-    this.#storeSettings = { shareInputs, repeatedStreams: new RepeatedStreams(), log };
+    this.#storeSettings = { shareInputs, preloads, repeatedStreams: new RepeatedStreams(), log };
     this.#dispatcher = new Dispatcher({
       ...settings,
       hasStore: true,

@@ -7,6 +7,7 @@ import {
   HAS_LIVE_LINK,
   type Reply,
   type Request,
+  RUNS_PRELOADS,
   SHARES_INPUTS,
   seal,
   unseal,
@@ -35,7 +36,7 @@ export interface RunnerSettings
 /** Without a pause, an instance that turns tasks away would always be idle, and so be offered every task. */
 const UNAVAILABLE_PAUSE_MS = 1000;
 const MAX_HOLD_MS = 60_000;
-const ABILITIES = [SHARES_INPUTS, HAS_LIVE_LINK, ASSIGNS_GPUS];
+const ABILITIES = [SHARES_INPUTS, RUNS_PRELOADS, HAS_LIVE_LINK, ASSIGNS_GPUS];
 const LARGE_ENVELOPE_BYTES = 16 * 2 ** 20;
 
 /** Frees its memory now. An instance makes so little garbage that it might not be collected for hours. */
@@ -114,7 +115,7 @@ export class Runner extends ServiceContainer {
 
   async #answer(task: TaskContext, startedAt: number): Promise<ReplyWithBlobs> {
     let large: Buffer | undefined;
-    let answer: Answer & Pick<Reply, "linkProblem">;
+    let answer: Answer & Pick<Reply, "linkProblem" | "offers">;
     try {
       const { payload } = task.populateTaskInput(new BytesMessage());
       if (payload.length >= LARGE_ENVELOPE_BYTES) {
@@ -136,6 +137,7 @@ export class Runner extends ServiceContainer {
       } else {
         if (body.holdMs) await sleep(Math.min(body.holdMs, MAX_HOLD_MS), undefined, { signal: task.signal });
         answer = await this.#probe({ sessionId, sessionAgeMs: body.sessionAgeMs }, body.packages);
+        if (body.offers) answer.offers = await this.#slot.offers();
         const wait = { signal: task.signal, timeoutMs: Math.min(body.linkWaitMs ?? ANSWER_MS, MAX_HOLD_MS) };
         const linkProblem = body.live && (await this.#slot.checkLink(body.live, wait));
         if (linkProblem) answer.linkProblem = linkProblem;

@@ -1,6 +1,7 @@
 import { messageOf } from "../errors.js";
 import {
   type LiveAddress,
+  type Needs,
   type Origin,
   type Printed,
   type Reply,
@@ -110,6 +111,10 @@ export class Slot {
   reply({ answer, blobs }: AnswerWithBlobs, startedAt: number): ReplyWithBlobs {
     const { host, instance, codeVersion } = this.#settings;
     return { reply: { host, instance, codeVersion, runMs: performance.now() - startedAt, ...answer }, blobs };
+  }
+
+  offers(): Promise<Needs> {
+    return this.#account.offers();
   }
 
   /** Opens a link for a probe, and returns why it could not. */

@@ -24,12 +24,13 @@ import {
   wholeNumber,
 } from "../shared.js";
 import { type GridFlags, withGridOptions } from "./grid.js";
-import { mebibytes } from "./host.js";
+import { mebibytes, preloads } from "./host.js";
 import { ofKind } from "./kinds.js";
 import { type Layers, layerOptions } from "./layers.js";
+import { type LiveFlags, liveAddressOption, noLiveOption } from "./live.js";
 import { type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
 
-export interface BridgeFlags extends GridFlags, LoggingFlags {
+export interface BridgeFlags extends GridFlags, LiveFlags, LoggingFlags {
   schedulerAddress: Address;
   application: string;
   baseConcurrency?: number;
@@ -39,6 +40,7 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   nestedDepth: number;
   shareInputs?: boolean;
   gpuGroup?: string;
+  preload?: string[];
   /** In MiB. */
   memoryBudget: number;
   capabilities?: Capabilities;
@@ -169,6 +171,12 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       ofKind("list", capabilities),
     )
     .option(
+      "--preload <list>",
+      "have each Python import these, or call module:function(args), before its first task",
+      // A file that was written for Scaler may have the key with no value.
+      ofKind("list", (list: string, earlier?: string[]) => (list ? preloads(list, earlier) : [])),
+    )
+    .option(
       "--object-storage-address <address>",
       "use this instead of the one that the scheduler gives",
       address,
@@ -226,6 +234,8 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     )
     .optionsGroup("Symphony:")
     .addOption(serviceOption())
+    .addOption(liveAddressOption())
+    .addOption(noLiveOption())
     .option("--session-type <name>", "one of the profile's", text("session type", 256), RUNNER_SESSION_TYPE)
     .option(
       "--session-name <name>",

@@ -77,8 +77,9 @@ export class Placement<Job> {
       const message = `Every host is in quarantine: ${health.quarantined.join(", ")}. "soam-bridge quarantine list" says why, and "remove" lets one back in.`;
       return new SoamError("REFUSED", message);
     }
+    if (why === "avoided" && !this.avoidedBy(task).some((each) => isSameHost(each, host))) return undefined;
     if (why === "avoided" && !health.isQuarantined(host) && this.hasGivenUp(task, search.since))
-      this.#alone = { until: step.now + ALONE_MS, hosts: this.avoidedBy(task) };
+      this.#alone = { until: step.now + ALONE_MS, hosts: [...search.hosts, ...this.avoidedBy(task)] };
     else this.#hold(task);
     return undefined;
   }
