@@ -128,7 +128,11 @@ export async function layOutHome(settings: LocalGridSettings, built: string): Pr
 
   const { sdk, bin, library } = localInstall(home);
   await rm(sdk, { recursive: true, force: true });
-  for (const folder of [bin, dirname(library), ...["conf", "logs", "work"].map((name) => join(home, name))]) {
+  for (const folder of [
+    bin,
+    dirname(library),
+    ...["accounts", "conf", "logs", "work"].map((name) => join(home, name)),
+  ]) {
     await mkdir(folder, { recursive: true });
   }
   for (const folder of ["include", "src"]) {

@@ -4,11 +4,11 @@ import { invalid, messageOf, SoamError } from "../../errors.js";
 import type { Needs } from "../../protocol/envelope.js";
 import { HOST_ENV } from "../../protocol/host-variables.js";
 import { checkWait, ignore, waitFor } from "../../support/waits.js";
-import { accountFolder, ClaimFiles, type StoredClaim } from "./claim-files.js";
+import { accountFolder, attempt, ClaimFiles, type StoredClaim } from "./claim-files.js";
 import { type FoundGpus, GpuFinder } from "./find-gpus.js";
 import { LastHad } from "./last-had.js";
-import { LEASE_TICK_MS, Leases } from "./leases.js";
-import { canEverFit, clashes, isWide, nextTurn, shareFor } from "./rules.js";
+import { Leases } from "./leases.js";
+import { canEverFit, clashes, isWide, nextTurn, type Share, shareFor } from "./rules.js";
 
 export interface AccountOptions {
   host: string;
@@ -31,6 +31,8 @@ export interface Grant {
   cores: number[];
   /** For CUDA_VISIBLE_DEVICES. */
   gpus: string[];
+  /** While a task waits for tasks of its own, others may have its cores, or its children might never start. */
+  setWaiting(isWaiting: boolean): void;
   /** It never throws, and a second call does nothing. */
   release(): void;
 }
@@ -38,8 +40,8 @@ export interface Grant {
 const WHAT = "the host's cores and GPUs";
 const POLL_MS = 20;
 const SWEEP_MS = 250;
-/** How long a task that does not wait still gives idle leases to go, and a race to be settled. */
-const PATIENCE_MS = 10 * LEASE_TICK_MS;
+/** A task that does not wait still polls this often, for idle leases to go or a race to be settled. */
+const PATIENT_POLLS = 10;
 /** How long ordinary tasks leave alone an account that could not be kept. */
 const RETRY_MS = 5000;
 const MAX_CORES = 100_000;
@@ -78,17 +80,8 @@ function coresOf(env: NodeJS.ProcessEnv): number {
   throw invalid(`${HOST_ENV.CORES} is "${text}". Set it to a whole number above 0.`);
 }
 
-function grantOf(cores: number[], gpus: string[], release: () => void): Grant {
-  let isHeld = true;
-  return {
-    cores,
-    gpus,
-    release() {
-      if (isHeld) release();
-      isHeld = false;
-    },
-  };
-}
+/** For a task that runs where the account cannot be kept. */
+const UNCOUNTED: Grant = { cores: [], gpus: [], setWaiting: ignore, release: ignore };
 
 /** One instance's way to the cores and GPUs that all of this user's instances on its host share. */
 export class HostAccount {
@@ -125,23 +118,22 @@ export class HostAccount {
 
   /** Gives up all that this instance holds. Without it, others do so once the process has ended. */
   close(): void {
-    this.#leases.dropIdle();
+    this.#leases.dropAll();
     this.#lastHad.forgetAll();
     this.#files.removeOwn();
   }
 
   #takeLease(hasSlots: boolean): Grant | undefined {
-    if (this.#failedAt !== undefined && performance.now() - this.#failedAt < RETRY_MS)
-      return grantOf([], [], ignore);
+    if (this.#failedAt !== undefined && performance.now() - this.#failedAt < RETRY_MS) return UNCOUNTED;
     this.#failedAt = undefined;
     try {
       // Otherwise, on a host that never has a wide task, what killed instances left would pile up.
       if (this.#sweptAt === undefined) this.#sweep();
-      const release = this.#leases.take(hasSlots);
-      return release && grantOf([], [], release);
+      const lease = this.#leases.take(hasSlots);
+      return lease && this.#grant(lease.claim, { cores: [], gpus: [] }, () => this.#leases.release(lease));
     } catch {
       this.#failedAt = performance.now();
-      return grantOf([], [], ignore);
+      return UNCOUNTED;
     }
   }
 
@@ -171,21 +163,20 @@ export class HostAccount {
       checkWait(WHAT, { signal });
       if (gpus > 0) throw new NoAccountError(this.#host, this.#files.folder, cause);
       if (!isWide(needs)) this.#failedAt = performance.now();
-      return grantOf([], [], ignore);
+      return UNCOUNTED;
     }
   }
 
   async #queue(claim: StoredClaim, { signal, waits = true }: TakeOptions): Promise<Grant | undefined> {
     let ticket: string | undefined;
-    let patientUntil = performance.now() + PATIENCE_MS;
+    let polls = 0;
     let hasSwept = false;
     try {
       for (;;) {
         this.#leases.dropIdle();
         if (this.#sweptAt === undefined || performance.now() - this.#sweptAt >= SWEEP_MS) this.#sweep();
-        const isSettled = claim.needs.gpus === 0 || this.#files.hasSettled();
-        if (!isSettled) patientUntil = performance.now() + PATIENCE_MS;
         const others = othersThan(claim, this.#files.read());
+        const isSettled = this.#isSettledFor(claim);
         if (!ticket) claim.turn = nextTurn(others);
         const grant = isSettled ? this.#tryToHold(claim, others) : undefined;
         if (grant) return grant;
@@ -196,7 +187,8 @@ export class HostAccount {
           continue;
         }
         const tasks = others.filter(({ kind }) => kind === "task");
-        if (!waits && (performance.now() > patientUntil || !shareFor(claim, tasks))) return undefined;
+        if (!waits && (polls >= PATIENT_POLLS || !shareFor(claim, tasks))) return undefined;
+        if (isSettled) polls++;
         ticket ??= this.#files.add(claim);
         // Uneven, so that two who gave way to each other do not meet again.
         await sleep(POLL_MS * (0.5 + Math.random()), undefined, { signal });
@@ -212,10 +204,9 @@ export class HostAccount {
     const file = this.#files.add({ ...claim, share });
     try {
       const all = this.#files.read();
-      if (!clashes(claim, share, othersThan(claim, all))) {
+      if (!clashes(claim, share, othersThan(claim, all)) && this.#isSettledFor(claim)) {
         this.#lastHad.granted(claim, share, all);
-        const names = share.gpus.map(({ name }) => name);
-        return grantOf(share.cores, names, () => {
+        return this.#grant(claim, share, () => {
           if (this.#files.isOwn(file)) this.#lastHad.releasing(claim, share);
           this.#files.remove(file);
         });
@@ -228,6 +219,35 @@ export class HostAccount {
     return undefined;
   }
 
+  #grant(claim: StoredClaim, { cores, gpus }: Share, release: () => void): Grant {
+    let isHeld = true;
+    let note: string | undefined;
+    const setWaiting = (isWaiting: boolean): void => {
+      if (isWaiting && isHeld) {
+        attempt(() => {
+          note ??= this.#files.add({ ...claim, kind: "waiting" });
+        });
+      } else if (note) {
+        this.#files.remove(note);
+        note = undefined;
+      }
+    };
+    return {
+      cores: [...cores],
+      gpus: gpus.map(({ name }) => name),
+      setWaiting,
+      release() {
+        if (isHeld) release();
+        isHeld = false;
+        setWaiting(false);
+      },
+    };
+  }
+
+  #isSettledFor({ needs }: StoredClaim): boolean {
+    return needs.gpus === 0 || this.#files.hasSettled();
+  }
+
   #sweep(): void {
     this.#files.sweep();
     this.#sweptAt = performance.now();
@@ -237,7 +257,11 @@ export class HostAccount {
 /** A task may have two files for a moment, as it starts. The one with a share counts. */
 function othersThan({ id }: StoredClaim, all: Map<string, StoredClaim>): StoredClaim[] {
   const byId = new Map<string, StoredClaim>();
-  for (const other of all.values())
-    if (other.id !== id && other.kind !== "last-had" && !byId.get(other.id)?.share) byId.set(other.id, other);
-  return [...byId.values()];
+  const waiting = new Set<string>();
+  for (const other of all.values()) {
+    if (other.kind === "waiting") waiting.add(other.id);
+    else if (other.id !== id && other.kind !== "last-had" && !byId.get(other.id)?.share)
+      byId.set(other.id, other);
+  }
+  return [...byId.values()].map((other) => (waiting.has(other.id) ? { ...other, isWaiting: true } : other));
 }

@@ -5,6 +5,8 @@
 // Every later format must keep the folders, the start of each file's name, and `version`.
 import { createHash, randomBytes } from "node:crypto";
 import {
+  accessSync,
+  constants,
   existsSync,
   lstatSync,
   mkdirSync,
@@ -34,15 +36,16 @@ const MAX_TRIES = 100;
 
 export interface StoredClaim extends Claim {
   /**
-   * A `lease` is a core that an instance keeps between short ordinary tasks. `last-had` is no claim, but a note
-   * that the next to be granted its GPU removes.
+   * A `lease` is a core that an instance keeps between short ordinary tasks. The last two are only notes: `waiting`
+   * is about the task with its `id`, and `last-had` is removed by the next to be granted its GPU.
    */
-  kind: "task" | "lease" | "last-had";
+  kind: "task" | "lease" | "waiting" | "last-had";
 }
 
 /** Nothing in it comes from TMPDIR, which may differ between instances. */
 export function accountFolder(host: string, env: NodeJS.ProcessEnv): string {
-  const base = env[HOST_ENV.ACCOUNT] || (existsSync("/dev/shm") ? "/dev/shm" : "/tmp");
+  const base =
+    env[HOST_ENV.ACCOUNT] || (attempt(() => accessSync("/dev/shm", constants.W_OK)) ? "/dev/shm" : "/tmp");
   const name = host.toLowerCase();
   const key = createHash("sha256").update(name).digest("hex").slice(0, 8);
   return join(base, `soam-bridge-${process.getuid?.()}-${name.replace(/[^\w-]/g, "_").slice(0, 64)}-${key}`);
@@ -58,19 +61,28 @@ function unless<T>(codes: string[], call: () => T): T | undefined {
   }
 }
 
-/** For tidying up, which must not fail a task. */
-function attempt(call: () => void): void {
+/** Says whether it worked. It is mostly for tidying up, which must not fail a task. */
+export function attempt(call: () => void): boolean {
   try {
     call();
-  } catch {}
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 /** Undefined for a file that its owner is still writing. */
 function parseClaim(text: string, file: string): StoredClaim | undefined {
   if (!text.endsWith("\n")) return undefined;
-  const stored = JSON.parse(text);
-  if (stored.version === FORMAT_VERSION) return stored;
-  throw new Error(`${file} has format ${stored.version}, and this runner reads ${FORMAT_VERSION}`);
+  let stored: (StoredClaim & { version: number }) | undefined;
+  attempt(() => {
+    stored = JSON.parse(text);
+  });
+  if (stored?.version === FORMAT_VERSION) return stored;
+  if (!stored?.version) throw new Error(`${file} is damaged`);
+  throw new Error(
+    `${file} has format ${stored.version}, and this runner, of format ${FORMAT_VERSION}, must be deployed again`,
+  );
 }
 
 /** Reads and writes the claims of one host, for one instance. */
@@ -168,7 +180,10 @@ export class ClaimFiles {
     if (!isAbsolute(this.folder)) throw new Error(`${HOST_ENV.ACCOUNT} is not a full path`);
     let stats = lstatSync(this.folder, { throwIfNoEntry: false });
     if (!stats) {
-      mkdirSync(this.folder, { recursive: true, mode: 0o700 });
+      unless(["EEXIST"], () => {
+        mkdirSync(this.folder, 0o700);
+        this.#markMade();
+      });
       stats = lstatSync(this.folder);
     }
     if (!stats.isDirectory()) throw new Error("it is not a folder");
@@ -178,7 +193,8 @@ export class ClaimFiles {
 
   #list(): string[] {
     this.#ensureFolder();
-    return [this.folder, this.#wide].flatMap((folder) =>
+    // In this order, a GPU that is released meanwhile shows as held or as last had.
+    return [this.#wide, this.folder].flatMap((folder) =>
       (unless(["ENOENT"], () => readdirSync(folder)) ?? [])
         .filter((name) => FILE_NAME.test(name))
         .map((name) => `${folder}/${name}`),

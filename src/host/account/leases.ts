@@ -1,11 +1,11 @@
 // Writing a claim for each ordinary task would slow the shortest. So an instance keeps one claim, a lease, for as
 // long as such tasks follow each other closely.
-import type { ClaimFiles, StoredClaim } from "./claim-files.js";
+import { attempt, type ClaimFiles, type StoredClaim } from "./claim-files.js";
 
 /** A lease goes after one or two of these with no task, and becomes a task's own claim if one task lasts as long. */
-export const LEASE_TICK_MS = 20;
+const LEASE_TICK_MS = 20;
 
-interface Lease {
+export interface Lease {
   file: string;
   claim: StoredClaim;
   isBusy: boolean;
@@ -25,18 +25,24 @@ export class Leases {
     this.#cores = cores;
   }
 
-  /** Returns what releases the core, or nothing if the task must take its turn beside wide ones. */
-  take(hasSlots: boolean): (() => void) | undefined {
+  /** Gives nothing if the task must take its turn beside wide ones. */
+  take(hasSlots: boolean): Lease | undefined {
     const mustQueue = (): boolean => !hasSlots && this.#files.mayHaveWide();
     // The lease is written before the last look, so either this sees a wide task or that sees this.
     const lease = this.#idle() ?? (mustQueue() ? undefined : this.#add());
     if (!lease || mustQueue()) return undefined;
     lease.isBusy = true;
     lease.isFresh = true;
-    return () => {
-      lease.isBusy = false;
-      if (lease.claim.kind === "task") this.#drop(lease);
-    };
+    return lease;
+  }
+
+  release(lease: Lease): void {
+    lease.isBusy = false;
+    if (lease.claim.kind === "task") this.#drop(lease);
+  }
+
+  dropAll(): void {
+    for (const lease of this.#leases) this.#drop(lease);
   }
 
   dropIdle(): void {
@@ -84,11 +90,10 @@ export class Leases {
     const { file } = lease;
     this.#leases.delete(lease);
     lease.claim = { ...lease.claim, kind: "task" };
-    try {
+    // If this fails, the lease's file still counts the core.
+    attempt(() => {
       lease.file = this.#files.add(lease.claim);
       this.#files.remove(file);
-    } catch {
-      // The lease's file still counts the core.
-    }
+    });
   }
 }

@@ -25,6 +25,8 @@ export interface Claim {
   turn: number;
   /** Absent while it waits. */
   share?: Share;
+  /** It waits for tasks of its own, which may need its cores. It keeps its GPUs. */
+  isWaiting?: boolean;
 }
 
 export function isWide({ cores, gpus }: Needs): boolean {
@@ -37,6 +39,14 @@ export function canEverFit(needs: Needs, offers: Needs, hasSlots: boolean): bool
 
 export function nextTurn(claims: Claim[]): number {
   return claims.reduce((last, { turn, share }) => (share ? last : Math.max(last, turn)), 0) + 1;
+}
+
+function holdersAmong(claims: Claim[]): Claim[] {
+  return claims.flatMap((claim) => {
+    const { needs, share, isWaiting } = claim;
+    if (!share) return [];
+    return isWaiting ? { ...claim, needs: { ...needs, cores: 0 }, share: { ...share, cores: [] } } : claim;
+  });
 }
 
 function coresInUse(holders: Claim[]): number {
@@ -69,27 +79,36 @@ function waitsForCores(claim: Claim, others: Claim[]): boolean {
 
 /** The share that a claim may take now, leaving to those before it what they are about to take. */
 export function shareFor(claim: Claim, others: Claim[]): Share | undefined {
-  const holders = others.filter(({ share }) => share);
+  const holders = holdersAmong(others);
   const queue = [...others.filter(({ share }) => !share), claim].sort(
     (a, b) => a.turn - b.turn || (a.id < b.id ? -1 : 1),
   );
-  // A task with slots passes those that wait for cores, but leaves them their GPUs.
-  const passed: Claim[] = [];
   const mustCount = waitsForCores({ ...claim, hasSlots: false }, others);
+  // A GPU's holder that waits for its children would never end if they stood behind a task that wants that GPU.
+  const mayPassGpuQueue = holders.some(({ isWaiting, needs }) => isWaiting && needs.gpus > 0);
+  // Whoever passes a task, by having slots, leaves it the GPUs that it waits for.
+  const passed: Claim[] = [];
+  let isBlocked = false;
   for (const next of queue) {
     const gpus = lowestGpus(next, [...holders, ...passed]);
-    const hasRoom = passed.length === 0 && coresInUse(holders) + next.needs.cores <= next.stock.cores;
-    const mayStart = gpus.length === next.needs.gpus && (hasRoom || next.hasSlots || !mustCount);
-    const share = { cores: mayStart ? lowestCores(next.needs.cores, holders) : [], gpus };
-    if (next === claim) return mayStart ? share : undefined;
-    (mayStart ? holders : passed).push({ ...next, share });
+    const hasGpus = gpus.length === next.needs.gpus;
+    const hasCores = !isBlocked && coresInUse(holders) + next.needs.cores <= next.stock.cores;
+    if (hasGpus && (hasCores || next.hasSlots || !mustCount)) {
+      const share = { cores: lowestCores(next.needs.cores, holders), gpus };
+      if (next === claim) return share;
+      holders.push({ ...next, share });
+    } else {
+      if (next === claim) break;
+      passed.push({ ...next, share: { cores: [], gpus: hasGpus ? gpus : next.stock.gpus } });
+      if (hasGpus || !mayPassGpuQueue) isBlocked = true;
+    }
   }
   return undefined;
 }
 
 /** Whether a share that was just taken clashes with any that others took at the same moment. */
 export function clashes(claim: Claim, { cores, gpus }: Share, others: Claim[]): boolean {
-  const holders = others.filter(({ share }) => share);
+  const holders = holdersAmong(others);
   if (gpus.some((gpu) => holders.some((other) => hasGpu(other, gpu, claim.stock)))) return true;
   if (!waitsForCores(claim, others)) return false;
   const mine = new Set(cores);
