@@ -60,7 +60,7 @@ function localTime(ms: number): string {
 function describe(entries: QuarantineEntry[], now: number): string {
   const until = (entry: QuarantineEntry): string => {
     if (isOnTrial(entry, now)) return "on trial";
-    return entry.until === undefined ? "removed" : localTime(entry.until);
+    return entry.until === undefined ? "no end" : localTime(entry.until);
   };
   const rows = entries.map((entry) => [
     cell(entry.host),
