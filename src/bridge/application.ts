@@ -36,14 +36,20 @@ export async function lookUpApplication(
 }
 
 /** A mistyped group would otherwise show only when the first task needs a GPU. */
-export async function checkGpuGroup(commands: Commands, { gpuGroup }: { gpuGroup: string | undefined }): Promise<void> {
+export async function checkGpuGroup(
+  commands: Commands,
+  { gpuGroup }: { gpuGroup: string | undefined },
+): Promise<void> {
   if (gpuGroup === undefined || !commands.find("egosh")) return;
   const { status, stdout } = await commands.attempt("egosh", ["rg"]);
   const names = stdout.split("\n").map((line) => line.trim().split(/\s+/)[0] as string);
   const groups = names.filter((name) => parseGroupSlots(stdout, name) !== null);
   if (status !== 0 || groups.length === 0 || names.includes(gpuGroup)) return;
   const hint = didYouMean(gpuGroup, groups) || ` It has: ${groups.join(", ")}.`;
-  throw new SoamError("INVALID_ARGUMENT", `The grid has no resource group ${gpuGroup}.${hint} Mend --gpu-group.`);
+  throw new SoamError(
+    "INVALID_ARGUMENT",
+    `The grid has no resource group ${gpuGroup}.${hint} Mend --gpu-group.`,
+  );
 }
 
 function checkSessionType({ application, sessionTypes }: Profile, type: string | undefined, log: Log): void {

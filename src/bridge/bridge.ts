@@ -106,7 +106,8 @@ export class Bridge {
 
   #newWorker({ first: limit, steers, ceiling }: Limits): Worker {
     const { application, nestedDepth, coresPerTask, shareInputs, budgetBytes, log } = this.#options;
-    const { objectTimeoutMs, stallTimeoutMs, readCredentials, taskLog, live, gpuGroup, session, terms } = this.#options;
+    const { objectTimeoutMs, stallTimeoutMs, readCredentials, taskLog, live, gpuGroup, session, terms } =
+      this.#options;
     const defaults = { cores: coresPerTask, gpus: 0 };
     // A site that routes tasks to its own service by this name has its own way to share GPUs.
     const isGpuNamed = terms.capabilities.some(({ name }) => name === GPU);
@@ -135,7 +136,11 @@ export class Bridge {
       readCredentials,
       createSession: (connection, wait) => this.#createSession(connection, wait),
       onCloseFailure: (error) => log.warn(messageOf(error)),
-      view: new SessionView(() => this.#freshCommands(), { application, sessionType: session.type, gpuGroup }, log),
+      view: new SessionView(
+        () => this.#freshCommands(),
+        { application, sessionType: session.type, gpuGroup },
+        log,
+      ),
       tally: this.#tally,
       instances: this.#instances,
       observers: [logEvents(log, nestedDepth), observe],

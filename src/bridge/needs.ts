@@ -17,8 +17,12 @@ export function needsOf(capabilities: Capabilities, defaults: Needs, countsGpus:
     else if (name === GPU && countsGpus) needs.gpus = value === NO_VALUE ? 1 : value;
   }
   if (needs.cores < 1 || needs.cores > MAX_CORES)
-    return invalid(`No host can run a task that needs ${needs.cores} cores. Give the capability "${CORES}" from 1 to ${MAX_CORES}.`);
+    return invalid(
+      `No host can run a task that needs ${needs.cores} cores. Give the capability "${CORES}" from 1 to ${MAX_CORES}.`,
+    );
   if (needs.gpus < 0 || needs.gpus > MAX_GPUS)
-    return invalid(`No host can run a task that needs ${needs.gpus} GPUs. Give the capability "${GPU}" from 0 to ${MAX_GPUS}.`);
+    return invalid(
+      `No host can run a task that needs ${needs.gpus} GPUs. Give the capability "${GPU}" from 0 to ${MAX_GPUS}.`,
+    );
   return needs;
 }

@@ -83,7 +83,14 @@ export class ServiceTest {
         `The test task passed on ${host}: a ${kind} with Python ${versions.python}, by the byte encoding ${encoding}`,
       );
       const hasLiveLink = abilities?.includes(HAS_LIVE_LINK) ?? false;
-      return { session, runner, options, codeVersion: service?.packageName ?? undefined, hasLiveLink, testedOn };
+      return {
+        session,
+        runner,
+        options,
+        codeVersion: service?.packageName ?? undefined,
+        hasLiveLink,
+        testedOn,
+      };
     } catch (cause) {
       if (!hasCode(cause, "BAD_MESSAGE", "TASK_FAILED")) throw cause;
       throw new SoamError(

@@ -47,7 +47,16 @@ export class Worker implements Member {
   readonly #drains = new Set<Deferred<void>>();
   #store: ScalerStore | undefined;
 
-  constructor({ needsOf, shareInputs, preloads, tally, instances, log, observers, ...settings }: WorkerSettings) {
+  constructor({
+    needsOf,
+    shareInputs,
+    preloads,
+    tally,
+    instances,
+    log,
+    observers,
+    ...settings
+  }: WorkerSettings) {
     this.tally = tally;
     this.#needsOf = needsOf;
     this.#instances = instances;

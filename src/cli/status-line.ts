@@ -14,7 +14,9 @@ export function showStatusLine(read: () => BridgeStatus): { stop(): void } {
     last = now;
     const figures = `${onGrid}/${limit} on the grid | ${states.queued} queued | ${totals.succeeded} done, ${totals.failed} failed | ${rate}/s`;
     const sick = tally.quarantine.size > 0 ? ` | ${tally.quarantine.size} in quarantine` : "";
-    setStatusLine(`${trouble ? TROUBLES[trouble] : isMember ? "running" : "standing by"} | ${figures}${sick}`);
+    setStatusLine(
+      `${trouble ? TROUBLES[trouble] : isMember ? "running" : "standing by"} | ${figures}${sick}`,
+    );
   };
   const timer = hasStatusLine() ? setInterval(refresh, REFRESH_MS) : undefined;
   return {

@@ -84,7 +84,8 @@ export class Dispatcher<Job> {
       store: settings.quarantine,
       onChange: (host, entry) => this.#handle({ type: "quarantine-listed", host, entry }),
       onFailure: (error) => {
-        if (!hasWarned) settings.warn(`The quarantine is not shared with other processes. ${messageOf(error)}`);
+        if (!hasWarned)
+          settings.warn(`The quarantine is not shared with other processes. ${messageOf(error)}`);
         hasWarned = true;
       },
     });
@@ -287,7 +288,12 @@ export class Dispatcher<Job> {
     if (this.#live && hasLiveLink) request.live = this.#live.address;
     try {
       if (peer === undefined) runner.exchange(request, blobs, { onAccepted }).then(onReply, onFailure);
-      else this.#live?.send(peer, { type: "lend", attempt: request.attempt as number }, runner.seal(request, blobs));
+      else
+        this.#live?.send(
+          peer,
+          { type: "lend", attempt: request.attempt as number },
+          runner.seal(request, blobs),
+        );
     } catch (error) {
       onFailure(error);
     }

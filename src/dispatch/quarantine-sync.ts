@@ -64,7 +64,14 @@ export class QuarantineSync {
     for (const entry of entries) {
       const { host, by, reason, count, until = Number.POSITIVE_INFINITY } = entry;
       if (before.get(host) === keyOf(entry)) continue;
-      onChange(host, { host, by, reason, count, until: until - Date.now() + performance.now(), isOnTrial: false });
+      onChange(host, {
+        host,
+        by,
+        reason,
+        count,
+        until: until - Date.now() + performance.now(),
+        isOnTrial: false,
+      });
     }
   }
 }

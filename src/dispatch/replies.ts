@@ -1,6 +1,14 @@
 // Reads the runner's reply to a request to run calls. No I/O happens here.
 import { SoamError } from "../errors.js";
-import type { CallResult, Executed, Origin, Placement, Printed, Reply, RunRequest } from "../protocol/envelope.js";
+import type {
+  CallResult,
+  Executed,
+  Origin,
+  Placement,
+  Printed,
+  Reply,
+  RunRequest,
+} from "../protocol/envelope.js";
 
 /** What all the calls of an envelope share. */
 export type CallSettings = Omit<RunRequest, "op" | "calls" | keyof Placement>;
@@ -18,7 +26,8 @@ export interface Ran extends Origin {
 /** Checks as much of a reply from the live link as the dispatcher relies on. */
 export function isReply(reply: Reply, blobCount: number): boolean {
   const isText = (value: unknown): boolean => typeof value === "string";
-  const isList = <T>(list: T[], isValid: (item: T) => boolean): boolean => Array.isArray(list) && list.every(isValid);
+  const isList = <T>(list: T[], isValid: (item: T) => boolean): boolean =>
+    Array.isArray(list) && list.every(isValid);
   const isOptional = (value: unknown, type: string): boolean => value == null || typeof value === type;
   const isResult = ({ ok, usage, printed, raised, fault }: CallResult): boolean =>
     typeof ok === "boolean" &&

@@ -65,7 +65,9 @@ export class SessionView implements GridView {
 
   async list(sessionId: string, most: number): Promise<TaskLists | undefined> {
     try {
-      return await this.#withCommands((commands) => listTasks(commands, this.#viewed.application, sessionId, most));
+      return await this.#withCommands((commands) =>
+        listTasks(commands, this.#viewed.application, sessionId, most),
+      );
     } catch (error) {
       if (hasCode(error, "ABORTED") || this.#hasWarnedOfListing) return undefined;
       this.#hasWarnedOfListing = true;

@@ -106,7 +106,9 @@ export async function serveMetrics(
   const answer = async (path: string | undefined): Promise<[code: number, body: string]> => {
     now = status();
     const { trouble, tally } = now;
-    const sick = [...tally.quarantine.values()].map((entry) => `${describeQuarantine(entry, performance.now())}\n`);
+    const sick = [...tally.quarantine.values()].map(
+      (entry) => `${describeQuarantine(entry, performance.now())}\n`,
+    );
     const verdict = trouble ? TROUBLES[trouble] : sick.length > 0 ? "degraded" : "ok";
     if (path === "/metrics") return [200, await registry.metrics()];
     if (path === "/health") return [trouble ? 503 : 200, `${verdict}\n${sick.join("")}`];

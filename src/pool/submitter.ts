@@ -1,22 +1,22 @@
-import { DEFAULT_BUDGET_BYTES, MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import { MAX_CORES, MAX_GPUS, ORDINARY } from "../dispatch/core/needs-class.js";
+import { DEFAULT_BUDGET_BYTES, MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
 import { describeQuarantine } from "../dispatch/events.js";
 import { parseLiveAddress } from "../dispatch/live-server.js";
 import { QuarantineStore } from "../dispatch/quarantine-store.js";
-import { SessionView } from "../dispatch/session-view.js";
 import type { CallSettings, Ran } from "../dispatch/replies.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
+import { SessionView } from "../dispatch/session-view.js";
 import { messageOf, SoamError } from "../errors.js";
 import type { Needs, Printed } from "../protocol/envelope.js";
 import { encodeValue } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
 import { PrivateBytes } from "../soam/message.js";
 import { MAX_HELD_TASKS } from "../soam/task-flow.js";
+import { printable, QUIET } from "../support/log.js";
 import { type Deferred, deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { Commands } from "../symphony/commands.js";
 import { findInstall } from "../symphony/install.js";
-import { printable, QUIET } from "../support/log.js";
 import type { CallOptions, PoolOptions, TaskSettings } from "./types.js";
 
 const MAX_TASKS_ON_GRID = 10_000;
@@ -37,7 +37,8 @@ interface Job extends Deferred<Ran> {
 }
 
 function needsOf({ cores, gpus, onOutput }: TaskSettings, defaults: Needs): Needs {
-  if (onOutput !== undefined && typeof onOutput !== "function") throw wrongValue("a function as onOutput", onOutput);
+  if (onOutput !== undefined && typeof onOutput !== "function")
+    throw wrongValue("a function as onOutput", onOutput);
   if (cores === undefined && gpus === undefined) return defaults;
   return {
     cores: checkInteger("a number of cores", cores ?? defaults.cores, 1, MAX_CORES),
@@ -94,7 +95,11 @@ export class Submitter {
       maxLostSessions: reconnectTimeoutMs === 0 ? 1 : MAX_LOST_SESSIONS,
       gpuGroup,
       gpuGroupAdvice: "give Pool.connect the gpuGroup whose hosts have more",
-      live: isLive && (liveAddress === undefined ? undefined : parseLiveAddress(checkText("liveAddress", liveAddress, 300))),
+      live:
+        isLive &&
+        (liveAddress === undefined
+          ? undefined
+          : parseLiveAddress(checkText("liveAddress", liveAddress, 300))),
       quarantine: new QuarantineStore(findInstall(), application),
       observers: [
         (event) => {
@@ -102,7 +107,9 @@ export class Submitter {
             warn(describeQuarantine(event.entry, performance.now()));
           else if (event.type === "link-failed" && !hasWarnedOfLink) {
             hasWarnedOfLink = true;
-            warn(`${event.host} cannot open the live link (${event.reason}). Calls still run. Give Pool.connect a liveAddress that hosts can reach, or live: false.`);
+            warn(
+              `${event.host} cannot open the live link (${event.reason}). Calls still run. Give Pool.connect a liveAddress that hosts can reach, or live: false.`,
+            );
           }
         },
       ],

@@ -104,7 +104,15 @@ export type Printed = [stream: "stdout" | "stderr", text: string][];
  * so this is how the task behind it gets past the idle instances of a host that has turned it away.
  */
 export type Request = (
-  | { op: "probe"; holdMs?: number; packages?: boolean; offers?: boolean; restart?: boolean; live?: LiveAddress; linkWaitMs?: number }
+  | {
+      op: "probe";
+      holdMs?: number;
+      packages?: boolean;
+      offers?: boolean;
+      restart?: boolean;
+      live?: LiveAddress;
+      linkWaitMs?: number;
+    }
   | { op: "hold"; holdMs: number; hosts: string[] }
   | RunRequest
 ) & {

@@ -10,7 +10,9 @@ import { opcodes, pickledBytesHead, pickledText, readPickle } from "./pickle-for
 const SERVICE_MODULES = ["envelope", "modules", "inherited", "interpreter"];
 /** Its interpreter loads these as well. */
 const INTERPRETER_MODULES =
-  "preload host placement memory streams context versions generators failure cache inputs task answers".split(" ");
+  "preload host placement memory streams context versions generators failure cache inputs task answers".split(
+    " ",
+  );
 
 // An instance loads the modules once. They come with every task, so that none has to be sent again.
 const ENTRY = `def enter(packed, envelope):

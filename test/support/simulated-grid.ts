@@ -305,8 +305,10 @@ export class Simulation {
       this.#endChild(effect.task.id);
     } else if (type === "output") this.#print(effect.task, effect.printed);
     else if (type === "tell") this.#peers[effect.peer].receive(effect.peer, effect.message);
-    else if (type === "drop-peer") this.#peers[effect.peer].peer === effect.peer && this.#peers[effect.peer].cut();
-    else if (type === "survey") this.after(20, () => this.handle({ type: "surveyed", survey: this.#survey() }));
+    else if (type === "drop-peer")
+      this.#peers[effect.peer].peer === effect.peer && this.#peers[effect.peer].cut();
+    else if (type === "survey")
+      this.after(20, () => this.handle({ type: "surveyed", survey: this.#survey() }));
     else if (type === "hold") this.#onGrid(() => this.#acceptHold(effect));
     else if (type === "send" && effect.peer !== undefined) {
       const task = { id: ticket.task.id, job: ticket.task.job, lane, request: effect.request };
@@ -432,7 +434,10 @@ export class Simulation {
     for (let slot = 0; slot < slots; slot++) {
       const host = this.hostOf(slot);
       if (running.has(slot) || (resourceGroup && !gpus[host])) continue;
-      const held = [...running].reduce((sum, [at, task]) => sum + (this.hostOf(at) === host ? task.slotsPerTask : 0), 0);
+      const held = [...running].reduce(
+        (sum, [at, task]) => sum + (this.hostOf(at) === host ? task.slotsPerTask : 0),
+        0,
+      );
       if (held + width <= this.offersOf(host).cores) return slot;
     }
     return undefined;

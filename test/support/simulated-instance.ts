@@ -107,14 +107,30 @@ export class SimulatedInstance {
     const { request, number, isAsking: asks, isWaiting, printed, heard } = run;
     const { attempt } = request;
     const clients = isWaiting ? [`client ${number}`] : undefined;
-    this.#tell({ type: "running", message: { type: "running", attempt, run: number, asks, isWaiting, clients } });
+    this.#tell({
+      type: "running",
+      message: { type: "running", attempt, run: number, asks, isWaiting, clients },
+    });
     if (printed.length <= heard) return;
-    const message = { type: "output", attempt, run: number, from: heard, printed: [["stdout", printed.slice(heard)]] };
+    const message = {
+      type: "output",
+      attempt,
+      run: number,
+      from: heard,
+      printed: [["stdout", printed.slice(heard)]],
+    };
     this.#tell({ type: "output", message, isBehind: this.#sim.isBehind });
   }
 
   #begin(task) {
-    const run = { host: this.host, ...task, number: this.#sim.newRunNumber(), printed: "", heard: 0, silentBeats: 0 };
+    const run = {
+      host: this.host,
+      ...task,
+      number: this.#sim.newRunNumber(),
+      printed: "",
+      heard: 0,
+      silentBeats: 0,
+    };
     const { attempt, asks } = run.request;
     this.runs.set(attempt, run);
     const beat = () => {
@@ -143,7 +159,9 @@ export class SimulatedInstance {
     const used = (key) => others.reduce((sum, { takes }) => sum + takes[key], wanted[key]);
     const isWide = needs.cores > 1 || others.some(({ takes }) => takes.cores > 1);
     if ((isWide && used("cores") > offers.cores) || used("gpus") > offers.gpus)
-      return triesElsewhere || run.isLent ? this.#turnAway(run, "busy") : this.#later(run, 20, () => this.#place(run));
+      return triesElsewhere || run.isLent
+        ? this.#turnAway(run, "busy")
+        : this.#later(run, 20, () => this.#place(run));
     const [input] = run.request.calls[0];
     if (input.blob !== undefined) this.#kept.add(`${run.lane}/${input.id}`);
     else if (!this.#kept.has(`${run.lane}/${input.id}`))
@@ -169,7 +187,8 @@ export class SimulatedInstance {
     sim.startHosts.push(this.host);
     const endWith = (runMs, result) =>
       this.#later(run, runMs, () => {
-        const printed = run.printed.length > run.heard ? [["stdout", run.printed.slice(run.heard)]] : undefined;
+        const printed =
+          run.printed.length > run.heard ? [["stdout", run.printed.slice(run.heard)]] : undefined;
         const answer = { status: "ran", results: [{ ...result, printed }], runMs, printedFrom: run.heard };
         this.#end(run, answer, [bytesOf(job.resultBytes ?? 1)]);
       });
@@ -181,7 +200,12 @@ export class SimulatedInstance {
     if (fault === "raises") return endWith(1, { ok: false, raised: "FileNotFoundError", mayBeHost: true });
     if (fault === "dies") {
       const death = { status: null, signal: "SIGILL" };
-      return endWith(50, { ok: false, death, mayBeHost: true, fault: { code: "CALL_FAILED", message: "It died." } });
+      return endWith(50, {
+        ok: false,
+        death,
+        mayBeHost: true,
+        fault: { code: "CALL_FAILED", message: "It died." },
+      });
     }
     if (job.error) return this.#later(run, job.runMs ?? 10, () => this.#end(run, undefined));
     const finish = () => endWith(job.runMs ?? 10, { ok: !job.raises, raised: job.raises });
@@ -196,7 +220,13 @@ export class SimulatedInstance {
   #end(run, answer, blobs = []) {
     const { attempt, needs } = run.request;
     const offers = needs && this.#sim.offersOf(this.host);
-    const origin = { host: run.host ?? this.host, instance: String(this.#slot), runMs: 0, run: run.number, offers };
+    const origin = {
+      host: run.host ?? this.host,
+      instance: String(this.#slot),
+      runMs: 0,
+      run: run.number,
+      offers,
+    };
     const opened = answer && { reply: { ...origin, ...answer }, blobs };
     this.runs.delete(attempt);
     if (opened && (run.isLent || this.runs.size > 0)) this.#tell({ type: "ended", attempt, opened });

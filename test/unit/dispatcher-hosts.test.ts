@@ -97,18 +97,24 @@ describe.each(SETUPS)("%s", (_, defaults, base) => {
     const sim = gridOf(hosts, 2);
     // With no list of hosts, it takes 10 to 13 s to conclude that there is no other.
     const limitMs = (base.hasEgosh === false ? 13 : 0) * SECOND + (fault === "dies" ? 6 : 2) * SECOND;
-    expect([runJob(sim, 100, () => ({ fault }), limitMs), sim.eventsOf("host-quarantined")]).toEqual([100, []]);
+    expect([runJob(sim, 100, () => ({ fault }), limitMs), sim.eventsOf("host-quarantined")]).toEqual([
+      100,
+      [],
+    ]);
     // A Pool has sent them all before the first can be tried elsewhere.
     expect(sim.starts.length).toBeLessThanOrEqual(defaults.hasStore ? 260 : 300);
   });
 
-  it.each([0, undefined])("runs no task again with a retry limit of %s, and still finds the host", (retryLimit) => {
-    const sim = gridOf(2, 2, { faults: { h0: "dies" }, retryLimit });
-    const failed = runJob(sim, 40, ofASecond, 40 * SECOND);
-    expect(sim.starts).toHaveLength(40);
-    // A Pool has sent them all by then, and only the link can call them back.
-    if (defaults.hasStore || base.hasLink) expect([failed <= 8, quarantined(sim)]).toEqual([true, ["h0"]]);
-  });
+  it.each([0, undefined])(
+    "runs no task again with a retry limit of %s, and still finds the host",
+    (retryLimit) => {
+      const sim = gridOf(2, 2, { faults: { h0: "dies" }, retryLimit });
+      const failed = runJob(sim, 40, ofASecond, 40 * SECOND);
+      expect(sim.starts).toHaveLength(40);
+      // A Pool has sent them all by then, and only the link can call them back.
+      if (defaults.hasStore || base.hasLink) expect([failed <= 8, quarantined(sim)]).toEqual([true, ["h0"]]);
+    },
+  );
 
   it("keeps every task off a host that a person names", () => {
     const sim = gridOf(2, 2);

@@ -12,7 +12,8 @@ const linked = (settings = {}, defaults = AS_BRIDGE) =>
   new Simulation({ ...settings, grid: { hasLink: true, ...settings.grid } }, defaults);
 const names = (prefix, length) => Array.from({ length }, (_, index) => `${prefix}${index}`);
 const chain = (depth) => (depth === 0 ? {} : { children: [chain(depth - 1)] });
-const tree = (depth, leaf) => (depth === 0 ? leaf : { children: [tree(depth - 1, leaf), tree(depth - 1, leaf)] });
+const tree = (depth, leaf) =>
+  depth === 0 ? leaf : { children: [tree(depth - 1, leaf), tree(depth - 1, leaf)] };
 
 describe.each(WAYS_IN)("a cancel in %s", (_, defaults) => {
   it("kills that task alone, and keeps the lane", () => {
@@ -71,7 +72,11 @@ describe("output", () => {
   it.each([
     ["is cut and opened again", (sim) => sim.instances[0].cut(), (sim) => sim.reconnect()],
     ["is blocked for good", (sim) => Object.assign(sim.grid, { isLinkBlocked: true }), () => {}],
-    ["has a reader that is behind", (sim) => Object.assign(sim, { isBehind: true }), (sim) => Object.assign(sim, { isBehind: false })],
+    [
+      "has a reader that is behind",
+      (sim) => Object.assign(sim, { isBehind: true }),
+      (sim) => Object.assign(sim, { isBehind: false }),
+    ],
   ])("comes once and in order if the link %s", (_, harm, mend) => {
     for (let atMs = 500; atMs < 510; atMs++) {
       const sim = linked();
@@ -104,7 +109,9 @@ describe("nesting", () => {
     sim.submit("root", tree(6, { runMs: SECOND }));
     // 64 leaves of a second on 8 slots.
     sim.runUntil(() => sim.answered.includes("root=ok"), 11 * SECOND);
-    expect([sim.starts.length, new Set(sim.starts).size, new Set(sim.startHosts).size]).toEqual([127, 127, 4]);
+    expect([sim.starts.length, new Set(sim.starts).size, new Set(sim.startHosts).size]).toEqual([
+      127, 127, 4,
+    ]);
   });
 
   it("finishes parents that outnumber the slots, also while it drains", () => {
@@ -123,17 +130,24 @@ describe("nesting", () => {
     sim.submit("stranger", { ...LONG, priority: 1 });
     sim.submit("next");
     sim.run(5 * SECOND);
-    expect([sim.answered.at(-1), sim.running, sim.stateOf("next")]).toEqual(["parent=ok", ["stranger"], "queued"]);
+    expect([sim.answered.at(-1), sim.running, sim.stateOf("next")]).toEqual([
+      "parent=ok",
+      ["stranger"],
+      "queued",
+    ]);
     sim.cancel("stranger");
     sim.run(100);
     expect(sim.answered.at(-1)).toBe("next=ok");
   });
 
-  it.each([true, false])("lends a slot to a child that needs more than its parent, with a ratio %s", (hasRatio) => {
-    const sim = linked({ slots: 2, limit: 3, grid: { hasRatio } });
-    sim.submit("parent", { children: [{ cores: 2 }] });
-    sim.runUntil(() => sim.answered.includes("parent=ok"));
-  });
+  it.each([true, false])(
+    "lends a slot to a child that needs more than its parent, with a ratio %s",
+    (hasRatio) => {
+      const sim = linked({ slots: 2, limit: 3, grid: { hasRatio } });
+      sim.submit("parent", { children: [{ cores: 2 }] });
+      sim.runUntil(() => sim.answered.includes("parent=ok"));
+    },
+  );
 
   it("sends a lent child again when the link breaks", () => {
     const sim = linked({ slots: 1, limit: 1 });
@@ -144,7 +158,10 @@ describe("nesting", () => {
     sim.grid.isLinkBlocked = false;
     sim.reconnect();
     sim.run(3 * SECOND);
-    expect(sim.answered.map((each) => each.replace(/\.\d+/, ".child"))).toEqual(["parent.child=ok", "parent=ok"]);
+    expect(sim.answered.map((each) => each.replace(/\.\d+/, ".child"))).toEqual([
+      "parent.child=ok",
+      "parent=ok",
+    ]);
   });
 
   it("ends all that a cancelled parent had submitted, and nothing else", () => {
@@ -160,19 +177,26 @@ describe("nesting", () => {
   it.each([
     [12, 12],
     [12, 40],
-  ])("with no link and %i slots, gives advice that is enough to finish, from a limit of %i", (slots, limit) => {
-    const run = (settings) => {
-      const sim = new Simulation({ slots, ...settings });
-      for (const id of names("root", 20)) sim.submit(id, chain(10));
-      sim.run(30 * SECOND);
-      return sim;
-    };
-    const advice = nestingAdvice(run({ limit }).eventsOf("parents-block")[0], 0);
-    const [, nestedDepth, fixed = limit] = /--nested-depth (\d+)(?: --base-concurrency (\d+))?/.exec(advice);
-    expect(run({ nestedDepth: Number(nestedDepth), limit: Number(fixed) }).answers).toHaveLength(220);
-  });
+  ])(
+    "with no link and %i slots, gives advice that is enough to finish, from a limit of %i",
+    (slots, limit) => {
+      const run = (settings) => {
+        const sim = new Simulation({ slots, ...settings });
+        for (const id of names("root", 20)) sim.submit(id, chain(10));
+        sim.run(30 * SECOND);
+        return sim;
+      };
+      const advice = nestingAdvice(run({ limit }).eventsOf("parents-block")[0], 0);
+      const [, nestedDepth, fixed = limit] = /--nested-depth (\d+)(?: --base-concurrency (\d+))?/.exec(
+        advice,
+      );
+      expect(run({ nestedDepth: Number(nestedDepth), limit: Number(fixed) }).answers).toHaveLength(220);
+    },
+  );
 
   it("says so where no depth can finish", () => {
-    expect(nestingAdvice({ depth: 2, slots: 2, limit: 2 }, 1)).toMatch(/needs at least 3 slots, and the grid grants 2/);
+    expect(nestingAdvice({ depth: 2, slots: 2, limit: 2 }, 1)).toMatch(
+      /needs at least 3 slots, and the grid grants 2/,
+    );
   });
 });

@@ -57,11 +57,7 @@ function simulate(seed, defaults, transitions) {
   sim.afterStimulus = (_, effects) => {
     const { table, concurrency } = sim.core.state;
     highestLimit = Math.max(highestLimit, concurrency.limit);
-    assert.equal(
-      table.queued + table.started,
-      owed.size,
-      "It holds every task that it owes, and no other.",
-    );
+    assert.equal(table.queued + table.started, owed.size, "It holds every task that it owes, and no other.");
     assert(table.withSlots <= highestLimit, "The limit is kept.");
     const inputs = [...table.byId.values()].filter(({ state }) => state !== "answering");
     const inputBytes = inputs.reduce((sum, { heldBytes }) => sum + heldBytes, 0);
@@ -105,12 +101,22 @@ function simulate(seed, defaults, transitions) {
       { isRefused: true },
       { fault: pick(["dies", "raises"]) },
       { prints: ["one\n", "two\n"] },
-      hasStore && hasLink ? { children: pick([[{}], [{ children: [{}, { cores: 2 }] }, { runMs: 3 * SECOND }]]) } : {},
+      hasStore && hasLink
+        ? { children: pick([[{}], [{ children: [{}, { cores: 2 }] }, { runMs: 3 * SECOND }]]) }
+        : {},
       { error: new SoamError("TASK_FAILED", "") },
     ]);
     const runMs = pick([1, 50, 3 * SECOND, 20 * SECOND, FOR_EVER]);
     const resultBytes = pick([1, 1, 1, 80 * MIB]);
-    const needs = pick([{}, {}, {}, {}, { cores: 2 }, { gpus: 1 }, { cores: pick([2, 3]), gpus: pick([1, 3]) }]);
+    const needs = pick([
+      {},
+      {},
+      {},
+      {},
+      { cores: 2 },
+      { gpus: 1 },
+      { cores: pick([2, 3]), gpus: pick([1, 3]) },
+    ]);
     const priority = pick([0, 0, 0, 1]);
     submit(id, { owner: pick("abc"), priority, runMs, resultBytes, ...input, ...ending, ...needs });
   };
@@ -146,7 +152,10 @@ function simulate(seed, defaults, transitions) {
       refusal: random() < 0.15 ? new SoamError("CONNECT_FAILED", "Down.") : undefined,
       refusesSends: random() < 0.05,
     })),
-    setGrid(() => ({ faults: pick([{}, {}, { h0: "dies" }, { h1: "raises" }]), isLinkBlocked: random() < 0.1 })),
+    setGrid(() => ({
+      faults: pick([{}, {}, { h0: "dies" }, { h1: "raises" }]),
+      isLinkBlocked: random() < 0.1,
+    })),
     () => pick(sim.instances)?.cut(),
     () => hasLink && sim.reconnect(),
     () => sim.quarantine(pick(["h0", "h1"]), random() < 0.3),

@@ -150,7 +150,11 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       ofKind("number", (value: string) => (value === "-1" ? QUEUE_SIZE : tasks(value))),
     )
     .addOption(coresPerTaskOption())
-    .option("--gpu-group <group>", "run tasks that need GPUs only on this resource group", text("resource group", 256))
+    .option(
+      "--gpu-group <group>",
+      "run tasks that need GPUs only on this resource group",
+      text("resource group", 256),
+    )
     .addOption(sizeFromOption())
     .option("--share-inputs", "load each argument once in each interpreter; tasks must then not change it")
     .addOption(

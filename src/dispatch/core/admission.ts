@@ -107,7 +107,8 @@ export class Admission<Job> {
     let best: Task<Job> | undefined;
     for (const { queue, lastTurn } of table.classes.values()) {
       const task = queue.next;
-      if (!task || (best && (task.priority - best.priority || best.needsClass.lastTurn - lastTurn) <= 0)) continue;
+      if (!task || (best && (task.priority - best.priority || best.needsClass.lastTurn - lastTurn) <= 0))
+        continue;
       if (this.#hasPlaceFor(task)) best = task;
     }
     return best;
@@ -121,7 +122,9 @@ export class Admission<Job> {
       table.withSlots < roomFor(priority, concurrency.limit, settings.nestedDepth) &&
       lanes.openFor(needsClass) !== undefined &&
       fitting.hasRoomIn(needsClass);
-    return (hasSlot || nesting.lenderFor(task) !== undefined) && (!this.isDraining || this.#mayBeChild(priority));
+    return (
+      (hasSlot || nesting.lenderFor(task) !== undefined) && (!this.isDraining || this.#mayBeChild(priority))
+    );
   }
 
   /** A slot that a parent lends is idle, so it is used before one of the grid's. */
@@ -142,7 +145,8 @@ export class Admission<Job> {
     const cacheBytes = settings.budgetBytes - this.#maxInTransit - results.recent.calculatedSize;
     const ticket = table.newTicket(task);
     // A child may be lent to an interpreter that has none of its inputs.
-    const policy = task.miss || task.priority > 0 ? undefined : this.#rules.lanes.openFor(task.needsClass)?.policy;
+    const policy =
+      task.miss || task.priority > 0 ? undefined : this.#rules.lanes.openFor(task.needsClass)?.policy;
     const isOnHosts = (id: string): boolean => policy?.hasSent(id) ?? false;
     step.emit({
       type: "fetch",

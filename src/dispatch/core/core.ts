@@ -9,14 +9,14 @@ import { Fitting } from "./fitting.js";
 import { GridMonitor } from "./grid-monitor.js";
 import { HostHealth } from "./host-health.js";
 import { Hosts } from "./hosts.js";
+import type { Lane } from "./lane.js";
+import { Lanes } from "./lanes.js";
 import { LiveLink } from "./live-link.js";
 import { Nesting } from "./nesting.js";
 import { Peers } from "./peers.js";
 import { Placement } from "./placement.js";
 import { Replies } from "./replies.js";
 import { Reruns } from "./reruns.js";
-import type { Lane } from "./lane.js";
-import { Lanes } from "./lanes.js";
 import { Results } from "./results.js";
 import { Retirement } from "./retirement.js";
 import type { CoreSettings } from "./settings.js";
@@ -111,7 +111,8 @@ export class Core<Job> {
     step.effects = [];
     if (!("ticket" in stimulus)) this.#apply(stimulus);
     else if (isValid(stimulus.ticket)) this.#applyToTask(stimulus);
-    else if (stimulus.type === "replied" || stimulus.type === "failed") table.superseded.delete(stimulus.ticket);
+    else if (stimulus.type === "replied" || stimulus.type === "failed")
+      table.superseded.delete(stimulus.ticket);
     if (this.#closedWith) return step.effects;
 
     this.#fitting.advance();
@@ -285,8 +286,7 @@ export class Core<Job> {
     const { step, table, health } = this.state;
     this.#admission.retryMissing();
     if (this.health.state === "stalled") this.#claims.postpone(step.now);
-    if (this.#claims.expire(step.now))
-      for (const task of table.byState.unclaimed) this.#abandon(task);
+    if (this.#claims.expire(step.now)) for (const task of table.byState.unclaimed) this.#abandon(task);
     for (const task of table.byState.abandoned) this.#retirement.retireIfDue(task);
     this.#retirement.retireSuperseded();
     this.lanes.closeIdle();
@@ -320,7 +320,9 @@ export class Core<Job> {
   #failWanted(error: SoamError, alsoSent: boolean): void {
     const { table, results } = this.state;
     const isFailed = ({ state }: Task<Job>): boolean =>
-      state === "queued" || state === "ready" || (alsoSent && (state === "sent" || state === "awaiting-profile"));
+      state === "queued" ||
+      state === "ready" ||
+      (alsoSent && (state === "sent" || state === "awaiting-profile"));
     for (const task of [...table.byId.values()].filter(isFailed)) results.fail(task, error);
   }
 }

@@ -46,7 +46,7 @@ export class Fitting<Job> {
   }
 
   /** Tasks beyond what the hosts can run would only hold slots that other tasks could use. */
-  hasRoomIn({ isOrdinary, needs, lane, withSlots, capacity, window }: NeedsClass<Job>): boolean {
+  hasRoomIn({ isOrdinary, needs, lane, withSlots, capacity, window }: NeedsClass<Task<Job>>): boolean {
     return isOrdinary || (lane?.hasSlots && needs.gpus === 0) || withSlots < Math.max(capacity, window.size);
   }
 
@@ -63,7 +63,7 @@ export class Fitting<Job> {
   }
 
   /** Call it when a host has said what it offers. */
-  count(needsClass: NeedsClass<Job>): void {
+  count(needsClass: NeedsClass<Task<Job>>): void {
     const { hosts, health } = this.#state;
     const { cores, gpus } = needsClass.needs;
     const hasSlots = needsClass.lane?.hasSlots ?? false;
@@ -111,7 +111,7 @@ export class Fitting<Job> {
     return this.#refuse(needsClass, `The most that ${tried} is ${best}. Ask for less${others}.`);
   }
 
-  #open(needsClass: NeedsClass<Job>): void {
+  #open(needsClass: NeedsClass<Task<Job>>): void {
     const { cores } = needsClass.needs;
     const slots = this.#state.hosts.listedFor(needsClass.needs)?.map((host) => host.slots);
     // A ratio that no host can meet would leave its tasks pending for ever, so it is used only where one is known to.
@@ -125,18 +125,18 @@ export class Fitting<Job> {
     }
   }
 
-  #refuse(needsClass: NeedsClass<Job>, why: string): SoamError {
+  #refuse(needsClass: NeedsClass<Task<Job>>, why: string): SoamError {
     const message = `No host can run a task that needs ${describeNeeds(needsClass.needs)}. ${why}`;
     const error = new SoamError("REFUSED", message);
     needsClass.failure = { error, until: this.#state.step.now + UNMET_MS };
     return error;
   }
 
-  #readyOf(needsClass: NeedsClass<Job>): Task<Job>[] {
+  #readyOf(needsClass: NeedsClass<Task<Job>>): Task<Job>[] {
     return [...this.#state.table.byState.ready].filter((task) => task.needsClass === needsClass);
   }
 
-  #failWaiting(needsClass: NeedsClass<Job>, error: SoamError): void {
+  #failWaiting(needsClass: NeedsClass<Task<Job>>, error: SoamError): void {
     const { results } = this.#state;
     for (const task of this.#readyOf(needsClass)) results.fail(task, error);
     for (let task = needsClass.queue.next; task; task = needsClass.queue.next) results.fail(task, error);

@@ -148,7 +148,8 @@ export class GridMonitor<Job> {
     if (parents === 0 || mayRun || this.#nestingRules.isMoving) return;
     const { limit } = concurrency;
     // With nothing pending, the grid may have more slots than were asked of it.
-    const slots = sample && sample.pending > 0 ? Math.min(sample.running, limit) : Math.min(concurrency.slots, limit);
+    const slots =
+      sample && sample.pending > 0 ? Math.min(sample.running, limit) : Math.min(concurrency.slots, limit);
     step.report({ type: "parents-block", depth, slots, limit });
   }
 }

@@ -5,18 +5,7 @@ import type { Quarantine } from "../events.js";
 import type { Hosts } from "./hosts.js";
 import { ORDINARY } from "./needs-class.js";
 import type { Step } from "./stimuli.js";
-import type { Task } from "./task.js";
-
-/** A failure of a kind that a host can cause. */
-export interface Failure {
-  readonly host: string;
-  readonly owner: string;
-  /** Completes "a task ...", such as "raised FileNotFoundError". */
-  readonly cause: string;
-  readonly at: number;
-  /** No task has started on the host since, and succeeded. */
-  isUnbroken: boolean;
-}
+import type { Failure, Task } from "./task.js";
 
 interface Evidence {
   failures: Failure[];

@@ -37,7 +37,10 @@ export function checkInvariants({ state: { settings, table, results, peers }, la
     assert(!task.isLent || hasPlace(state), `${about} is lent only while it has a place.`);
     assert(!task.isLent || task.peer || !isOnGrid(state), `${about} is lent to nobody.`);
     assert(!task.peer || task.isLent || isOnGrid(state), `${about} is on an instance.`);
-    assert(!task.peer || peers.all.get(task.peer.id)?.tasks.has(task), `${about} is unknown to its instance.`);
+    assert(
+      !task.peer || peers.all.get(task.peer.id)?.tasks.has(task),
+      `${about} is unknown to its instance.`,
+    );
     assert.equal(task.verdict !== undefined, state === "awaiting-profile", `${about} has a verdict to come.`);
   }
 
@@ -46,7 +49,11 @@ export function checkInvariants({ state: { settings, table, results, peers }, la
     for (const { state } of table.inLane(lane)) counts[state as keyof typeof counts]++;
     assert.deepEqual(lane.counts, counts, `Lane ${lane.id} counts its tasks.`);
     const { needsClass } = lane;
-    assert.equal(lane === needsClass.lane, lane.state !== "retired", "One lane at most takes a class's tasks.");
+    assert.equal(
+      lane === needsClass.lane,
+      lane.state !== "retired",
+      "One lane at most takes a class's tasks.",
+    );
     const alike = [...lanes.all.values()].filter((each) => each.needsClass === needsClass);
     assert(alike.length <= MAX_LANES + 1, "Lanes are bounded.");
   }

@@ -1,13 +1,28 @@
+import type { SoamError } from "../../errors.js";
+import type { Needs } from "../../protocol/envelope.js";
 import { InputPolicy } from "../input-policy.js";
-import type { NeedsClass } from "./needs-class.js";
 
 /** `retired` takes no more tasks, and is closed once it holds none that anybody wants. */
 export type LaneState = "opening" | "open" | "retired";
 
+/** A class of needs, as its lanes see it. */
+export interface LaneOwner {
+  readonly needs: Needs;
+  readonly isOrdinary: boolean;
+  /** The lane that takes its new tasks, or is opening to. */
+  lane: Lane | undefined;
+  /** Tries in a row that opened no lane, and when to try again. */
+  opening: { refusals: number; retryAt: number };
+  /** Until then it uses the ordinary lane, since the grid gives it none of its own. */
+  sharesLaneUntil: number;
+  /** Until then its tasks fail at once, since no host can run them. */
+  failure: { error: SoamError; until: number } | undefined;
+}
+
 /** One Symphony session, as the core sees it. */
 export class Lane {
   readonly id: number;
-  readonly needsClass: NeedsClass;
+  readonly needsClass: LaneOwner;
   /** Whether another lane was alive when it began to open, so that the service needs no new test. */
   readonly isSuccessor: boolean;
   readonly policy = new InputPolicy();
@@ -26,7 +41,7 @@ export class Lane {
   /** The last request for the list of its running tasks. */
   listing = { askedAt: Number.NEGATIVE_INFINITY, isAnswered: true };
 
-  constructor(id: number, needsClass: NeedsClass, isSuccessor: boolean) {
+  constructor(id: number, needsClass: LaneOwner, isSuccessor: boolean) {
     this.id = id;
     this.needsClass = needsClass;
     this.isSuccessor = isSuccessor;

@@ -3,8 +3,7 @@ import { BackOff } from "../../support/back-off.js";
 import { isPasswordRefusal } from "../../symphony/credentials.js";
 import type { GridHealth } from "../events.js";
 import type { Attempts } from "./attempts.js";
-import { Lane } from "./lane.js";
-import type { NeedsClass } from "./needs-class.js";
+import { Lane, type LaneOwner } from "./lane.js";
 import type { CoreState } from "./state.js";
 import type { LaneOpened, LaneShape } from "./stimuli.js";
 
@@ -44,12 +43,12 @@ export class Lanes<Job> {
   }
 
   /** The lane that takes the class's new tasks, or is opening to. */
-  laneOf({ lane, sharesLaneUntil }: NeedsClass<Job>): Lane | undefined {
+  laneOf({ lane, sharesLaneUntil }: LaneOwner): Lane | undefined {
     const { step, table } = this.#state;
     return lane ?? (step.now < sharesLaneUntil ? table.ordinary.lane : undefined);
   }
 
-  openFor(needsClass: NeedsClass<Job>): Lane | undefined {
+  openFor(needsClass: LaneOwner): Lane | undefined {
     const lane = this.laneOf(needsClass);
     return lane?.state === "open" ? lane : undefined;
   }
@@ -85,7 +84,7 @@ export class Lanes<Job> {
   }
 
   /** The same for another class, beside the ordinary lane. */
-  ensureFor(needsClass: NeedsClass<Job>, hasSlots: boolean): void {
+  ensureFor(needsClass: LaneOwner, hasSlots: boolean): void {
     const { settings, step, table } = this.#state;
     if (!this.openFor(table.ordinary) || step.now < needsClass.opening.retryAt) return;
     const others = [...table.classes.values()].filter(({ isOrdinary, lane }) => !isOrdinary && lane);
@@ -178,7 +177,7 @@ export class Lanes<Job> {
     } else if (fault !== undefined) needsClass.opening.retryAt = now + CLASS_RETRY_MS;
   }
 
-  #open(needsClass: NeedsClass<Job>, shape: LaneShape | undefined): void {
+  #open(needsClass: LaneOwner, shape: LaneShape | undefined): void {
     // After a loss, the lanes of other classes may be lost too, and only a new connection finds out why.
     const beside = this.alive.findLast((each) => each.needsClass.isOrdinary)?.id;
     const lane = new Lane(this.#nextId++, needsClass, beside !== undefined);
@@ -188,7 +187,7 @@ export class Lanes<Job> {
   }
 
   /** The first refusal may be part of an outage. The ordinary lane has outlasted that by the time of the second. */
-  #onClassRefused(needsClass: NeedsClass, cause: unknown): void {
+  #onClassRefused(needsClass: LaneOwner, cause: unknown): void {
     const { settings, step } = this.#state;
     const { needs, opening } = needsClass;
     opening.retryAt = step.now + CLASS_RETRY_MS;

@@ -1,13 +1,18 @@
 import type { Printed } from "../../protocol/envelope.js";
 import { isSameHost } from "../../protocol/host-names.js";
-import { HEARTBEAT_MS, MISSED_HEARTBEATS, type Running, type Upward, type Verdict } from "../../protocol/live.js";
+import {
+  HEARTBEAT_MS,
+  MISSED_HEARTBEATS,
+  type Running,
+  type Upward,
+  type Verdict,
+} from "../../protocol/live.js";
 import { withoutFirst } from "../replies.js";
 import type { Attempts } from "./attempts.js";
-import type { Peer } from "./peers.js";
 import type { Placement } from "./placement.js";
 import { TICK_MS } from "./settings.js";
 import type { CoreState } from "./state.js";
-import { type Attempt, isOnGrid, type Task } from "./task.js";
+import { type Attempt, isOnGrid, type Peer, type Task } from "./task.js";
 
 const MAX_SILENT_TICKS = (MISSED_HEARTBEATS * HEARTBEAT_MS) / TICK_MS;
 
@@ -107,7 +112,9 @@ export class LiveLink<Job> {
 
   #verdictOn(task: Task<Job>, { host }: Peer, { asks }: Running): Verdict {
     if (task.state === "abandoned") return "kill";
-    return asks && this.#placement.avoidedBy(task).some((each) => isSameHost(each, host)) ? "turn-away" : "run";
+    return asks && this.#placement.avoidedBy(task).some((each) => isSameHost(each, host))
+      ? "turn-away"
+      : "run";
   }
 
   #tell({ id }: Peer, attempt: number, verdict: Verdict): void {

@@ -1,8 +1,7 @@
 import type { SoamError } from "../../errors.js";
 import type { Needs } from "../../protocol/envelope.js";
-import type { Lane } from "./lane.js";
-import { TaskQueue } from "./queue.js";
-import type { Task } from "./task.js";
+import type { Lane, LaneOwner } from "./lane.js";
+import { type Queued, TaskQueue } from "./queue.js";
 
 export const ORDINARY: Needs = { cores: 1, gpus: 0 };
 export const MAX_CORES = 4096;
@@ -18,10 +17,10 @@ export function meets(offers: Needs, needs: Needs): boolean {
 }
 
 /** The tasks that need the same of a host. Each class has its own queue and lane, so that none waits behind another. */
-export class NeedsClass<Job = unknown> {
+export class NeedsClass<T extends Queued> implements LaneOwner {
   readonly needs: Needs;
   readonly isOrdinary: boolean;
-  readonly queue = new TaskQueue<Task<Job>>();
+  readonly queue = new TaskQueue<T>();
   /** How many tasks it has in all, and how many of those count against the limit. */
   size = 0;
   withSlots = 0;
@@ -29,17 +28,13 @@ export class NeedsClass<Job = unknown> {
   changedAt = 0;
   /** Classes take turns: this is the number of its latest. */
   lastTurn = 0;
-  /** The lane that takes its new tasks, or is opening to. */
   lane: Lane | undefined;
-  /** Tries in a row that opened no lane, and when to try again. */
   opening = { refusals: 0, retryAt: 0 };
-  /** Until then it uses the ordinary lane, since the grid gives it none of its own. */
   sharesLaneUntil = 0;
   /** How many of its tasks the hosts that have answered can run at once. */
   capacity = 0;
   /** How many may have a place, to find hosts that have not answered. From `growAt` on, it grows by `step`. */
   window = { size: FIRST_WINDOW, step: FIRST_WINDOW, growAt: 0, pauseMs: 0 };
-  /** Until then its tasks fail at once, since no host can run them. */
   failure: { error: SoamError; until: number } | undefined;
 
   constructor({ cores, gpus }: Needs) {

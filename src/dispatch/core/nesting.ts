@@ -4,10 +4,10 @@ import { isSameHost } from "../../protocol/host-names.js";
 import type { Attempts } from "./attempts.js";
 import type { LiveLink } from "./live-link.js";
 import { meets } from "./needs-class.js";
-import { isWaiting, type Peer } from "./peers.js";
+import { isWaiting } from "./peers.js";
 import type { Placement } from "./placement.js";
 import type { CoreState } from "./state.js";
-import { type Attempt, isOnGrid, type Task } from "./task.js";
+import { type Attempt, isOnGrid, type Peer, type Task } from "./task.js";
 
 /** A child whose link broke may still be running. Its instance gets this long to say so again. */
 const RECONNECT_MS = 15_000;
@@ -24,11 +24,19 @@ export class Nesting<Job> {
   readonly #placement: Placement<Job>;
   readonly #link: LiveLink<Job>;
   /** Scaler notices that a killed client has gone only after a minute. */
-  readonly #endedClients = new LRUCache<string, true>({ maxSize: MAX_ENDED_CLIENTS, sizeCalculation: () => 1 });
+  readonly #endedClients = new LRUCache<string, true>({
+    maxSize: MAX_ENDED_CLIENTS,
+    sizeCalculation: () => 1,
+  });
   #hasNewOrphans = false;
   #isStuck = false;
 
-  constructor(state: CoreState<Job>, attempts: Attempts<Job>, placement: Placement<Job>, link: LiveLink<Job>) {
+  constructor(
+    state: CoreState<Job>,
+    attempts: Attempts<Job>,
+    placement: Placement<Job>,
+    link: LiveLink<Job>,
+  ) {
     this.#state = state;
     this.#attempts = attempts;
     this.#placement = placement;

@@ -1,19 +1,5 @@
 import { MAX_NESTED_RUNS } from "../../protocol/live.js";
-import type { Lane } from "./lane.js";
-import type { Task } from "./task.js";
-
-/** An instance that has opened the live link. */
-export interface Peer {
-  readonly id: number;
-  readonly host: string;
-  readonly instance: string;
-  /** Those that it has reported, and any that it is lent or is about to be. */
-  readonly tasks: Set<Task>;
-  /** The lane of the grid's task that it reported last, which holds its slot. */
-  lane: Lane | undefined;
-  /** Ticks are counted, and not time, since this process may itself have been paused. */
-  silentTicks: number;
-}
+import type { Peer, Task } from "./task.js";
 
 export function isWaiting({ state, attempts }: Task): boolean {
   return (state === "sent" || state === "unclaimed") && attempts.at(-1)?.report?.isWaiting === true;

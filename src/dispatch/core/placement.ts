@@ -92,7 +92,8 @@ export class Placement<Job> {
     const patienceMs = known > tried.length ? PATIENCE_MS : BLIND_PATIENCE_MS;
     if (step.now - since < patienceMs) return false;
     for (const [host, { at }] of hosts.seen)
-      if (step.now - at < patienceMs && !tried.includes(host) && !this.avoidedBy(task).includes(host)) return false;
+      if (step.now - at < patienceMs && !tried.includes(host) && !this.avoidedBy(task).includes(host))
+        return false;
     // One that was sent earlier, and has long been out, is running somewhere.
     const { sentAt } = task.attempts.at(-1) as Attempt;
     for (const other of table.byState.sent) {

@@ -1,6 +1,6 @@
 import { type Node, Yallist } from "yallist";
 
-interface Queued {
+export interface Queued {
   owner: string;
   priority: number;
 }

@@ -55,7 +55,9 @@ export class Reruns<Job> {
   /** The task keeps away from that host from now on. */
   noteFailure(task: Task<Job>, { host, cause }: Omit<HostFault, "kind">): void {
     const failure = this.#state.health.onFailure(host, task.owner, cause);
-    task.failures = [...task.failures.filter((each) => each.host !== host), failure].slice(-MAX_KEPT_FAILURES);
+    task.failures = [...task.failures.filter((each) => each.host !== host), failure].slice(
+      -MAX_KEPT_FAILURES,
+    );
   }
 
   onSurvey(): void {

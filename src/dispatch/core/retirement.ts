@@ -34,7 +34,11 @@ export class Retirement<Job> {
   retireSuperseded(): void {
     const { step, table } = this.#state;
     for (const { lane, since } of table.superseded.values())
-      if (lane.state === "open" && lane.wanted === 0 && step.now - Math.max(since, lane.changedAt) >= ABANDON_GRACE_MS)
+      if (
+        lane.state === "open" &&
+        lane.wanted === 0 &&
+        step.now - Math.max(since, lane.changedAt) >= ABANDON_GRACE_MS
+      )
         this.#lanes.retire(lane);
   }
 

@@ -94,7 +94,14 @@ export type Stimulus<Job> =
 export type Effect<Job> =
   | { type: "fetch"; ticket: Ticket<Job>; limits: FetchLimits }
   /** With a `peer`, it is lent to that instance over the live link. */
-  | { type: "send"; ticket: Ticket<Job>; lane: number; request: RunRequest; blobs: Uint8Array[]; peer: number | undefined }
+  | {
+      type: "send";
+      ticket: Ticket<Job>;
+      lane: number;
+      request: RunRequest;
+      blobs: Uint8Array[];
+      peer: number | undefined;
+    }
   | { type: "hold"; lane: number; holdMs: number; hosts: string[] }
   | { type: "tell"; peer: number; message: Downward }
   | { type: "drop-peer"; peer: number }

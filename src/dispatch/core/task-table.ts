@@ -1,11 +1,12 @@
 import type { Lane } from "./lane.js";
 import { keyOfNeeds, NeedsClass, ORDINARY } from "./needs-class.js";
-import type { Peer, Peers } from "./peers.js";
+import type { Peers } from "./peers.js";
 import type { Step } from "./stimuli.js";
 import {
   type Attempt,
   hasPlace,
   isOnGrid,
+  type Peer,
   type Submission,
   TASK_STATES,
   type Task,
@@ -22,7 +23,7 @@ export class TaskTable<Job> {
   readonly byId = new Map<string, Task<Job>>();
   /** Those on the grid, by their latest attempt's id. */
   readonly byAttempt = new Map<number, Task<Job>>();
-  readonly ordinary = new NeedsClass<Job>(ORDINARY);
+  readonly ordinary = new NeedsClass<Task<Job>>(ORDINARY);
   readonly classes = new Map([[keyOfNeeds(ORDINARY), this.ordinary]]);
   /** Children that have been sent to the grid, and that no instance has reported. */
   readonly unstartedChildren = new Set<Task<Job>>();
@@ -80,7 +81,7 @@ export class TaskTable<Job> {
   }: Submission<Job>): Task<Job> {
     const { now } = this.#step;
     const key = keyOfNeeds(needs);
-    const needsClass = this.classes.get(key) ?? new NeedsClass<Job>(needs);
+    const needsClass = this.classes.get(key) ?? new NeedsClass<Task<Job>>(needs);
     if (needsClass.size++ === 0) this.classes.set(key, needsClass);
     const task: Task<Job> = {
       id,

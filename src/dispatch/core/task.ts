@@ -1,13 +1,11 @@
 // What the dispatcher knows of a task, and the states that it may pass through.
 import type { SoamError } from "../../errors.js";
 import type { Needs } from "../../protocol/envelope.js";
+import type { Running } from "../../protocol/live.js";
 import type { Input, Miss } from "../input-policy.js";
 import type { CallSettings, Ran } from "../replies.js";
-import type { Running } from "../../protocol/live.js";
-import type { Failure } from "./host-health.js";
 import type { Lane } from "./lane.js";
 import type { NeedsClass } from "./needs-class.js";
-import type { Peer } from "./peers.js";
 
 /** For each state, those that may follow it. docs/concepts.md draws this. */
 export const TRANSITIONS = {
@@ -119,6 +117,30 @@ export function isValid(ticket: Ticket): boolean {
   return ticket.task.ticket === ticket;
 }
 
+/** An instance that has opened the live link. */
+export interface Peer {
+  readonly id: number;
+  readonly host: string;
+  readonly instance: string;
+  /** Those that it has reported, and any that it is lent or is about to be. */
+  readonly tasks: Set<Task>;
+  /** The lane of the grid's task that it reported last, which holds its slot. */
+  lane: Lane | undefined;
+  /** Ticks are counted, and not time, since this process may itself have been paused. */
+  silentTicks: number;
+}
+
+/** A failure of a kind that a host can cause. */
+export interface Failure {
+  readonly host: string;
+  readonly owner: string;
+  /** Completes "a task ...", such as "raised FileNotFoundError". */
+  readonly cause: string;
+  readonly at: number;
+  /** No task has started on the host since, and succeeded. */
+  isUnbroken: boolean;
+}
+
 /** Since when hosts have been turning a task away, how often, and which. */
 export interface Search {
   readonly since: number;
@@ -131,7 +153,7 @@ export interface Search {
 
 export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs" | "error"> {
   state: TaskState;
-  readonly needsClass: NeedsClass<Job>;
+  readonly needsClass: NeedsClass<Task<Job>>;
   readonly submittedAt: number;
   /** When it entered its state. */
   since: number;
