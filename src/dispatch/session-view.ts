@@ -6,8 +6,8 @@ import type { Commands } from "../symphony/commands.js";
 import { PasswordLockout } from "../symphony/credentials.js";
 import { findInventory, groupsOf, type Host } from "../symphony/inventory.js";
 import { listTasks, type TaskLists } from "../symphony/tasks.js";
-import type { Survey } from "./core/hosts.js";
 import type { Sample } from "./core/steering.js";
+import type { Survey } from "./core/stimuli.js";
 import type { GridView } from "./dispatcher.js";
 
 const RETRY_MS = 15_000;

@@ -1,16 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Needs } from "../../protocol/envelope.js";
 import type { Host } from "../../symphony/inventory.js";
-import type { Step } from "./stimuli.js";
-
-/** What Symphony's commands say of an application. Each part is undefined where they cannot. */
-export interface Survey {
-  /** The `taskRetryLimit` of the session's type. */
-  retryLimit?: number | undefined;
-  hosts?: Host[] | undefined;
-  /** Those of the group that tasks with GPUs are confined to, if there is one. */
-  gpuHosts?: Host[] | undefined;
-}
+import type { Step, Survey } from "./stimuli.js";
 
 export interface SeenHost {
   /** When it last answered. */

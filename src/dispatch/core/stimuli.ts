@@ -3,10 +3,10 @@
 import type { SoamError } from "../../errors.js";
 import type { Printed, RunRequest } from "../../protocol/envelope.js";
 import type { Downward, Running, Upward } from "../../protocol/live.js";
+import type { Host } from "../../symphony/inventory.js";
 import type { TaskLists } from "../../symphony/tasks.js";
 import type { DispatchEvent, Quarantine } from "../events.js";
 import type { OpenedReply } from "../replies.js";
-import type { Survey } from "./hosts.js";
 import type { Sample } from "./steering.js";
 import type { Result, Submission, Task, Ticket, Work } from "./task.js";
 
@@ -27,6 +27,15 @@ export type FetchResult =
   | { status: "large" }
   | { status: "missing"; inputId: string }
   | { status: "failed"; error: SoamError };
+
+/** What Symphony's commands say of an application. Each part is undefined where they cannot. */
+export interface Survey {
+  /** The `taskRetryLimit` of the session's type. */
+  retryLimit?: number | undefined;
+  hosts?: Host[] | undefined;
+  /** Those of the group that tasks with GPUs are confined to, if there is one. */
+  gpuHosts?: Host[] | undefined;
+}
 
 /** What a lane asks of the grid besides an ordinary session. */
 export interface LaneShape {
