@@ -158,6 +158,7 @@ export class Dispatcher<Job> {
     if (live === false) return;
     const listener: LiveListener = {
       onOpen: (peer, host, instance) => this.#handle({ type: "peer-opened", peer, host, instance }),
+      onProgress: (peer) => this.#handle({ type: "peer-heard", peer }),
       onClose: (peer) => this.#handle({ type: "peer-closed", peer }),
       onMessage: (peer, message, blob) => {
         if (message.type === "running") this.#handle({ type: "running", peer, message });
@@ -283,7 +284,7 @@ export class Dispatcher<Job> {
   #send({ ticket, lane, request, blobs, peer }: Extract<Effect<Job>, { type: "send" }>): void {
     const { onAccepted, onReply, onFailure } = this.#handlersOf(ticket);
     const { runner, hasLiveLink } = this.#lane(lane);
-    // A Python service opens envelopes where tasks run, so it is never given the key.
+    // A Python service opens envelopes where tasks run, so one that is known to be such is not given the key.
     if (this.#live && hasLiveLink) request.live = this.#live.address;
     try {
       if (peer === undefined) runner.exchange(request, blobs, { onAccepted }).then(onReply, onFailure);

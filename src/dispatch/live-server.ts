@@ -9,7 +9,7 @@ import { ignore } from "../support/waits.js";
 import { announcedHost, cannotListen, type ListenAt, resolveHost } from "./live/address.js";
 import { ConnectionLimits } from "./live/connection-limits.js";
 import { Handshakes } from "./live/handshakes.js";
-import { Peer } from "./live/peer.js";
+import { Peer, type Receive } from "./live/peer.js";
 
 export { type ListenAt, parseLiveAddress } from "./live/address.js";
 
@@ -17,6 +17,8 @@ export { type ListenAt, parseLiveAddress } from "./live/address.js";
 export interface LiveListener {
   onOpen(peer: number, host: string, instance: string): void;
   onMessage(peer: number, message: Exclude<Upward, { type: "hello" }>, blob: Buffer | undefined): void;
+  /** Bytes have come that do not yet complete a message. */
+  onProgress?(peer: number): void;
   /** Comes once for each `onOpen`, whichever end closed the link. */
   onClose(peer: number): void;
 }
@@ -93,7 +95,7 @@ export class LiveServer {
 
   #serve(secure: Duplex, socket: Socket): void {
     const id = ++this.#lastPeer;
-    const peer = new Peer(secure, (message, blob) => {
+    const receive: Receive = (message, blob) => {
       if (message.type !== "hello") return this.#listener.onMessage(id, message, blob);
       if (socket.destroyed || !this.#limits.open(socket)) return peer.drop();
       this.#peers.set(id, peer);
@@ -103,6 +105,7 @@ export class LiveServer {
         this.#listener.onClose(id);
       });
       this.#listener.onOpen(id, message.host, message.instance);
-    });
+    };
+    const peer = new Peer(secure, receive, () => this.#peers.has(id) && this.#listener.onProgress?.(id));
   }
 }

@@ -113,7 +113,7 @@ async function runCalls(child: Child, job: Job, calls: Buffer[][]): Promise<Exec
         executed.push({
           ok: header.ok,
           ...(header.fault && { fault: header.fault }),
-          ...(header.mayBeHost && { mayBeHost: true }),
+          ...(header.mayBeHost && { mayBeHost: true, raised: header.raised ?? null }),
           output: blobs[0] as Buffer,
         });
       }

@@ -4,7 +4,7 @@ import { createRequire } from "node:module";
 import { Socket } from "node:net";
 import { pathToFileURL } from "node:url";
 import { inspect } from "node:util";
-import { hasCode, messageOf } from "../errors.js";
+import { errnoOf, hasCode, messageOf } from "../errors.js";
 import type { Executed } from "../protocol/envelope.js";
 import { type Frame, frameParts, parseFrames, REPLIES_FD, REQUESTS_FD } from "../protocol/frames.js";
 import { decodeValue, encodeThrown, encodeValue } from "../protocol/values.js";
@@ -99,7 +99,9 @@ async function execute({ kind, name = "" }: JsRequest, input: Buffer): Promise<E
       kind === "call" ? exported[name] : evaluate(require, context?.value, asExpression(name));
     result = await (typeof target === "function" ? target(...args) : target);
   } catch (thrown) {
-    return { ok: false, mayBeHost: mayBeHost(thrown), output: encodeThrown(thrown) };
+    const output = encodeThrown(thrown);
+    if (!mayBeHost(thrown)) return { ok: false, output };
+    return { ok: false, mayBeHost: true, raised: String(errnoOf(thrown)).slice(0, 200), output };
   }
   try {
     const output = encodeValue(result, "result");

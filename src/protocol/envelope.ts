@@ -141,7 +141,7 @@ export interface CallResult {
   mayBeHost?: boolean;
   /** How its interpreter ended under it. `fault` has the words. */
   death?: { status: number | null; signal: NodeJS.Signals | null };
-  /** The type of a Python exception, or a few words in its place. */
+  /** The type of a Python exception, the code of a system error, or a few words in its place. */
   raised?: string | null;
   /** Identifies the state in which a shared input's random generator was loaded, if it has one of its own. */
   generator?: string;

@@ -66,8 +66,15 @@ describe("a Pool", () => {
     onTestFinished(() => grid.cli(["quarantine", "remove", "Risk", "local-01"]));
     const item = { ledger: fileOf("ledger", ""), sick: "local-01", how: "die" };
     expect(new Set(await (await open()).map("work", items(8, item)))).toEqual(new Set(["local-02"]));
-    await expect((await open({}, "Once")).call("work", [item])).rejects.toThrow(/^On local-01: .*SIGILL/);
-    expect(runsIn(item.ledger)).toEqual([...items(8, "local-02"), "local-01"]);
+    const once = await open({}, "Once");
+    const gate = await openGate();
+    const calls = items(4, { port: gate.port }).map((each) => once.call("held", [each]));
+    const arrived = await gate.several(4);
+    for (const { release } of arrived) release();
+    await Promise.all(calls);
+    expect(arrived.filter(({ host }) => host === "local-01")).toHaveLength(2);
+    await expect(once.call("work", [{ ...item, sick: "all" }])).rejects.toThrow(/^On local-\d+: .*SIGILL/);
+    expect(runsIn(item.ledger)).toHaveLength(9);
   });
 
   it("gives wide calls a host each, and calls with GPUs their own, beside ordinary ones", async () => {

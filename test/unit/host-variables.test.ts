@@ -5,7 +5,7 @@ import { HOST_ENV } from "../../src/protocol/host-variables.js";
 import { root } from "../support/processes.js";
 
 /** These are read where the commands and the SDK run. OPTION_NAME stands for any option in the help. */
-const CLIENTS = "CACHE CXXFLAGS KEEP_ABORT LIVE_ADDRESS LOG_FORMAT LOG_LEVEL OPTION_NAME SEND STATE"
+const CLIENTS = "CACHE CXXFLAGS KEEP_ABORT LIVE_ADDRESS LOG_FORMAT LOG_LEVEL NO_LIVE OPTION_NAME SEND STATE"
   .split(" ")
   .map((name) => `SOAM_BRIDGE_${name}`);
 const declared = Object.values(HOST_ENV);

@@ -39,13 +39,13 @@ export class LiveLink<Job> {
 
   /** The grid's own tasks run on, and are answered through the grid. The instance kills those that it was lent. */
   onClosed(peer: Peer): void {
-    const { step, table, peers } = this.#state;
+    const { table, peers } = this.#state;
     peers.all.delete(peer.id);
     for (const task of [...peer.tasks] as Task<Job>[]) {
-      if (task.isLent && isOnGrid(task.state)) this.#attempts.putBack(task, true);
-      else if (!task.isLent) (task.attempts.at(-1) as Attempt).cutAt = step.now;
+      if (!task.isLent) this.#loseSightOf(task);
+      else if (isOnGrid(task.state)) this.#attempts.putBack(task, true);
       // One that was still to be lent is queued again once it is ready.
-      table.detach(task);
+      else table.detach(task);
     }
     peers.review(peer);
   }
@@ -81,7 +81,7 @@ export class LiveLink<Job> {
     attempt.instance = peer.instance;
     attempt.report = { ...message, since: earlier?.since ?? step.now, heard: earlier?.heard ?? 0 };
     task.label ??= message.label;
-    if (!task.isLent) peer.lane = task.lane;
+    if (!task.isLent && task.peer !== peer) this.#takeSlot(peer, task);
     table.attach(task, peer);
     this.#tell(peer, message.attempt, this.#verdictOn(task, peer, message));
   }
@@ -108,6 +108,17 @@ export class LiveLink<Job> {
     for (const peer of this.#state.peers.all.values())
       if (peer.tasks.size === 0) peer.silentTicks = 0;
       else if (++peer.silentTicks > MAX_SILENT_TICKS) this.#drop(peer);
+  }
+
+  /** An instance has one of the grid's tasks at a time. Any other has ended there, and the grid may be retrying it. */
+  #takeSlot(peer: Peer, { lane }: Task<Job>): void {
+    peer.lane = lane;
+    for (const other of [...peer.tasks] as Task<Job>[]) if (!other.isLent) this.#loseSightOf(other);
+  }
+
+  #loseSightOf(task: Task<Job>): void {
+    (task.attempts.at(-1) as Attempt).cutAt = this.#state.step.now;
+    this.#state.table.detach(task);
   }
 
   #verdictOn(task: Task<Job>, { host }: Peer, { asks }: Running): Verdict {

@@ -82,7 +82,7 @@ export class Reruns<Job> {
       results.end(task, { ran: result.ran, ok: result.ran.results.every(({ ok }) => ok) });
     } else {
       const printed = result.ran?.results[0].printed;
-      if (printed?.length && task.state === "sent") step.emit({ type: "output", task, printed, host });
+      if (printed?.length && task.state !== "unclaimed") step.emit({ type: "output", task, printed, host });
       this.#attempts.putBack(task, true);
     }
   }

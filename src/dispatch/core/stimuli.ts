@@ -91,6 +91,8 @@ export type Stimulus<Job> =
   | { type: "pong" }
   // From the live link.
   | { type: "peer-opened"; peer: number; host: string; instance: string }
+  /** Part of a large message has come, so the link is alive. */
+  | { type: "peer-heard"; peer: number }
   | { type: "peer-closed"; peer: number }
   | { type: "running"; peer: number; message: Running }
   /** `isBehind` says that the way in can take no more output for now. */

@@ -97,7 +97,7 @@ export interface Attempt {
   instance: string | undefined;
   /** The latest that its instance has said of it, since when it has run, and how much of its output has come. */
   report: (Running & { since: number; heard: number }) | undefined;
-  /** When its instance's link last broke. */
+  /** When its instance last fell out of touch. */
   cutAt: number;
 }
 

@@ -8,7 +8,7 @@ import { MAX_HEADER_BYTES, MAX_HELLO_BYTES, readUpward } from "./messages.js";
 /** How much may wait for a peer that does not read, besides the envelopes that are lent to it. */
 export const MAX_QUEUED_BYTES = 256 * 1024;
 
-type Receive = (message: Upward, blob: Buffer | undefined) => void;
+export type Receive = (message: Upward, blob: Buffer | undefined) => void;
 
 /** Carries the messages of one connection that has proved the key, and ends it if it breaks a rule. */
 export class Peer {
@@ -19,7 +19,7 @@ export class Peer {
   #queuedBlobBytes = 0;
 
   /** `receive` gets a `hello` first, and only then. */
-  constructor(stream: Duplex, receive: Receive) {
+  constructor(stream: Duplex, receive: Receive, onProgress: () => void) {
     this.#stream = stream;
     const reader = new ByteReader(
       parseFrames((frame) => this.#take(frame), {
@@ -34,6 +34,7 @@ export class Peer {
       } catch {
         isBroken = true;
       }
+      if (this.#received.length === 0 && !isBroken) onProgress();
       // This is outside the `try`, so that a fault of ours does not pass for the peer's.
       for (const [message, blob] of this.#received.splice(0)) if (!stream.destroyed) receive(message, blob);
       if (isBroken) this.drop();
