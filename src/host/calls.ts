@@ -1,6 +1,6 @@
 import { messageOf } from "../errors.js";
 import { withDeathRecord } from "../protocol/death.js";
-import type { Answer, InputRef, RunRequest } from "../protocol/envelope.js";
+import type { Answer, RunRequest } from "../protocol/envelope.js";
 import { FailureException } from "../soam/exceptions.js";
 import { type Allotment, type Engine, faulted, MissingInputs, type Sender } from "./engine.js";
 import { InterpreterExited, StartFailure } from "./interpreter.js";
@@ -40,10 +40,9 @@ export function engineFor({ engines }: CallSettings, { request, blobs }: Order):
         "Deploy it again with --allow.",
     );
   }
-  const hasContent = ({ id, blob }: InputRef): boolean =>
-    blob === undefined ? id !== undefined : blob in blobs;
-  if (!request.calls.every((refs) => refs.every(hasContent)))
-    throw new Error("The envelope is damaged: an input has no content.");
+  for (const refs of request.calls)
+    if (refs.some(({ id, blob }) => (blob === undefined ? id === undefined : !(blob in blobs))))
+      throw new Error("The envelope is damaged: an input has no content.");
   return engine;
 }
 

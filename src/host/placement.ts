@@ -1,5 +1,6 @@
 import type { Needs, RunRequest, TurnedAway } from "../protocol/envelope.js";
 import { isSameHost } from "../protocol/host-names.js";
+import { waitFor } from "../support/waits.js";
 import { type Grant, type HostAccount, UnfitError } from "./account/account.js";
 import { type Allotment, ONE_CORE, type Supervisor } from "./engine.js";
 
@@ -9,15 +10,15 @@ export function namesHost(names: string[] | undefined, host: string): boolean {
   return names?.some((name) => isSameHost(name, host)) === true;
 }
 
-/** A grant that lent runs may share with the run that took it. The last of them to end gives it back. */
+/** What a run holds of its host. Runs that it lends to share that, and the last of them to end gives it back. */
 export class Holding {
   readonly gpus: readonly string[];
-  readonly #grant: Grant;
+  readonly #parts: (Grant | Holding)[];
   #users = 1;
 
-  constructor(grant: Grant) {
-    this.gpus = grant.gpus;
-    this.#grant = grant;
+  constructor(parts: (Grant | Holding)[]) {
+    this.gpus = parts.length === 1 ? (parts[0] as Grant).gpus : parts.flatMap(({ gpus }) => gpus);
+    this.#parts = parts;
   }
 
   share(): Holding {
@@ -26,7 +27,7 @@ export class Holding {
   }
 
   release(): void {
-    if (--this.#users === 0) this.#grant.release();
+    if (--this.#users === 0) for (const part of this.#parts) part.release();
   }
 }
 
@@ -42,7 +43,7 @@ export function place(
   return taken instanceof Promise ? taken.then(holdingOf, unfit) : holdingOf(taken);
 }
 
-/** A lent run has its lender's cores, and the GPUs of a run that waits if those are enough. It never waits for any. */
+/** A lent run has its lender's cores and GPUs, and takes only the GPUs that it then lacks. It never waits for them. */
 export async function placeLent(
   account: HostAccount,
   { needs = ORDINARY, hasSlots }: RunRequest,
@@ -50,11 +51,18 @@ export async function placeLent(
   lenders: Holding[],
 ): Promise<Placed> {
   if (needs.cores > account.cores && !hasSlots) return "unfit";
-  const enough = lenders.findLast(({ gpus }) => gpus.length >= needs.gpus);
-  if (enough) return enough.share();
-  // With `hasSlots`, the one core that every claim must have is not waited for.
-  const taken = account.take({ cores: 1, gpus: needs.gpus }, { signal, hasSlots: true, waits: false });
-  return Promise.resolve(taken).then(holdingOf, unfit);
+  const lent = lenders.reduce((best, each) => (each.gpus.length >= best.gpus.length ? each : best)).share();
+  const gpus = needs.gpus - lent.gpus.length;
+  if (gpus <= 0) return lent;
+  try {
+    const offers = await waitFor(account.offers(), "the host's GPUs", { signal });
+    if (needs.gpus > offers.gpus) return "unfit";
+    // With `hasSlots`, the one core that every claim must have is not waited for.
+    const more = await account.take({ cores: 1, gpus }, { signal, hasSlots: true, waits: false });
+    return more ? new Holding([lent.share(), more]) : "busy";
+  } finally {
+    lent.release();
+  }
 }
 
 export function allotmentOf({ needs, scaler }: RunRequest, { gpus }: Holding): Allotment {
@@ -63,7 +71,7 @@ export function allotmentOf({ needs, scaler }: RunRequest, { gpus }: Holding): A
 }
 
 function holdingOf(grant: Grant | undefined): Placed {
-  return grant ? new Holding(grant) : "busy";
+  return grant ? new Holding([grant]) : "busy";
 }
 
 function unfit(error: unknown): Placed {

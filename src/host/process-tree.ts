@@ -9,6 +9,7 @@ import { ignore } from "../support/waits.js";
 // if it clears its environment.
 const MARK = HOST_ENV.TREE;
 const MAX_MARKS = 10 ** 6;
+const MAX_SEARCHES = 5;
 
 /** A child process, with all that it starts. */
 export interface ProcessTree {
@@ -53,7 +54,9 @@ export class ProcessTrees {
       child,
       kill: () => {
         const running = pid !== undefined && this.#groups.has(pid);
-        for (const stray of descendants(running ? pid : undefined, mark)) killProcess(stray);
+        // Stopped first, so that it starts nothing more while its descendants are being found.
+        if (running) killGroup(child, "SIGSTOP");
+        killDescendants(running ? pid : undefined, mark);
         if (running) killGroup(child);
       },
     };
@@ -77,6 +80,19 @@ export class ProcessTrees {
 
   #sendGroups(): void {
     this.#guard?.stdin?.write(`${[...this.#groups].map((group) => -group).join(" ")}\n`);
+  }
+}
+
+/** It searches again after it has found any, since those may have started more in the meantime. */
+function killDescendants(root: number | undefined, mark: string): void {
+  const killed = new Set(root === undefined ? [] : [root]);
+  for (let search = 0; search < MAX_SEARCHES; search++) {
+    const found = [...descendants(root, mark)].filter((pid) => !killed.has(pid));
+    if (found.length === 0) return;
+    for (const pid of found) {
+      killProcess(pid);
+      killed.add(pid);
+    }
   }
 }
 

@@ -52,6 +52,7 @@ export class PythonEngine implements Engine {
   readonly #settings: HostSettings;
   readonly #pool: InterpreterPool<Python>;
   readonly #sessions = new Set<string>();
+  #latestSession: string | undefined;
   /** Those of the latest task. */
   #cores = 1;
 
@@ -149,6 +150,8 @@ export class PythonEngine implements Engine {
 
   /** Notes the session, and says whether any Python may have been started before it for another. */
   #isNew({ sessionId }: Sender): boolean {
+    if (sessionId === this.#latestSession) return false;
+    this.#latestSession = sessionId;
     // The Python for which this instance was started is kept, or its modules would be preloaded twice.
     const isFirst =
       this.#sessions.size === 0 || (this.#sessions.size === 1 && this.#sessions.has(NO_SESSION));

@@ -97,6 +97,13 @@ async function linked(options) {
   return { dispatcher, run: (attempt, task) => send(task, { attempt, live: dispatcher.live }) };
 }
 
+/** The account of another instance on the host. */
+function neighbour() {
+  const account = new HostAccount({ host: HOST, env });
+  onTestFinished(() => account.close());
+  return account;
+}
+
 const waitInNode = (port) =>
   `new Promise((done) => require("net").connect(${port}, "127.0.0.1").on("data", done).write("{}\\n"))`;
 
@@ -111,6 +118,7 @@ describe("the link", () => {
   it("is among the runner's abilities", async () => {
     expect((await send({ request: { op: "probe" } })).body.abilities).toEqual([
       "shared-inputs",
+      "preloads",
       "live-link",
       "gpus",
     ]);
@@ -182,6 +190,21 @@ describe("a running task", () => {
     const { body } = await replied;
     await gone;
     expect([body.status, dispatcher.printed(1, body), gate.arrivals()]).toEqual(["killed", "é😀\n", 1]);
+  });
+
+  it("leaves nothing behind when it is killed while it starts one daemon after another", async () => {
+    const { dispatcher, run } = await linked();
+    const gate = await openGate();
+    const source = `gate = socket.create_connection(("127.0.0.1", ${gate.port}))
+for count in range(200):
+    subprocess.Popen(["/bin/sleep", "1000"], start_new_session=True, env={}, pass_fds=[gate.fileno()])
+    if count == 3: gate.sendall(b"{}\\n")
+gate.recv(1)`;
+    const replied = run(1, python(source));
+    const { gone } = await gate.next();
+    dispatcher.kill(1);
+    await gone;
+    expect((await replied).body.status).toBe("killed");
   });
 
   it("is slowed, and not cut, while its output is being heard", async () => {
@@ -370,32 +393,25 @@ Client.__del__ = lambda self: None`;
     expect((await child.replied).body).toMatchObject({ status: "turned-away", why: "not-lending" });
   });
 
-  it("shares its GPU with a child, which takes its own if it needs more", async () => {
+  it("shares its GPU with a child, which takes any more that it needs and never waits", async () => {
     const { dispatcher, run } = await linked();
-    const { release, replied } = await parent(dispatcher, run, 1, { needs: { cores: 4, gpus: 1 } });
-    const child = (attempt, gpus) =>
-      dispatcher.lend(attempt, program('printf %s "$CUDA_VISIBLE_DEVICES"', { needs: { cores: 1, gpus } }));
-    expect(dispatcher.printed(2, (await child(2, 1)).body)).toBe("5");
-    expect([(await child(3, 2)).body.why, (await child(4, 3)).body.why]).toEqual(["busy", "unfit"]);
+    const { release, replied } = await parent(dispatcher, run, 1, { needs: { cores: 2, gpus: 1 } });
+    const child = async (attempt, gpus) => {
+      const task = program('printf %s "$CUDA_VISIBLE_DEVICES"', { needs: { cores: 4, gpus } });
+      const { body } = await dispatcher.lend(attempt, task);
+      return body.why ?? dispatcher.printed(attempt, body);
+    };
+    const grant = await neighbour().take({ cores: 2, gpus: 1 });
+    expect([await child(2, 0), await child(3, 1), await child(4, 2)]).toEqual(["", "5", "busy"]);
+    grant.release();
+    expect([await child(5, 2), await child(6, 3)]).toEqual(["5,7", "unfit"]);
     release();
     await replied;
-
-    const other = await parent(dispatcher, run, 5, { needs: { cores: 4, gpus: 0 } });
-    expect(dispatcher.printed(6, (await child(6, 2)).body)).toBe("5,7");
-    other.release();
-    await other.replied;
   });
 });
 
 describe("cores and GPUs", () => {
   const PYTHONS = 'result = [os.environ["OMP_NUM_THREADS"], os.environ["CUDA_VISIBLE_DEVICES"], os.getpid()]';
-
-  /** The account of another instance on the host. */
-  function neighbour() {
-    const account = new HostAccount({ host: HOST, env });
-    onTestFinished(() => account.close());
-    return account;
-  }
 
   it("go to every kind of call, and classes that alternate keep their interpreters", async () => {
     const seen = async (needs) => [

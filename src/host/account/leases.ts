@@ -27,10 +27,9 @@ export class Leases {
 
   /** Gives nothing if the task must take its turn beside wide ones. */
   take(hasSlots: boolean): Lease | undefined {
-    const mustQueue = (): boolean => !hasSlots && this.#files.mayHaveWide();
     // The lease is written before the last look, so either this sees a wide task or that sees this.
-    const lease = this.#idle() ?? (mustQueue() ? undefined : this.#add());
-    if (!lease || mustQueue()) return undefined;
+    const lease = this.#idle() ?? (this.#mustQueue(hasSlots) ? undefined : this.#add());
+    if (!lease || this.#mustQueue(hasSlots)) return undefined;
     lease.isBusy = true;
     lease.isFresh = true;
     return lease;
@@ -47,6 +46,10 @@ export class Leases {
 
   dropIdle(): void {
     for (const lease of this.#leases) if (!lease.isBusy) this.#drop(lease);
+  }
+
+  #mustQueue(hasSlots: boolean): boolean {
+    return !hasSlots && this.#files.mayHaveWide();
   }
 
   #idle(): Lease | undefined {
