@@ -15,7 +15,13 @@ import { RepeatedStreams } from "./repeated-streams.js";
 import { type ScalerLinks, ScalerStore, type StoreSettings } from "./scaler-store.js";
 
 type FixedSettings =
-  "hasStore" | "keepsSession" | "reconnectTimeoutMs" | "maxRefusals" | "maxTasks" | "maxLostSessions";
+  | "hasStore"
+  | "keepsSession"
+  | "reruns"
+  | "reconnectTimeoutMs"
+  | "maxRefusals"
+  | "maxTasks"
+  | "maxLostSessions";
 
 export interface WorkerSettings
   extends Omit<DispatcherSettings<Task>, FixedSettings | "answer" | "output" | "onDefect"> {
@@ -65,6 +71,7 @@ export class Worker implements Member {
       ...settings,
       hasStore: true,
       keepsSession: true,
+      reruns: true,
       // The scheduler bounds the tasks, and takes back those that the grid cannot run.
       maxTasks: Number.POSITIVE_INFINITY,
       reconnectTimeoutMs: Number.POSITIVE_INFINITY,

@@ -1,5 +1,5 @@
 import { type BridgeStatus, TROUBLES } from "../observe/status.js";
-import { hasStatusLine, setStatusLine } from "../support/log.js";
+import { hasStatusLine, setStatusLine } from "../support/log-output.js";
 
 const REFRESH_MS = 1000;
 

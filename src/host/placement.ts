@@ -26,6 +26,10 @@ export class Holding {
     return this;
   }
 
+  setWaiting(isWaiting: boolean): void {
+    for (const part of this.#parts) part.setWaiting(isWaiting);
+  }
+
   release(): void {
     if (--this.#users === 0) for (const part of this.#parts) part.release();
   }

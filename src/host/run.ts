@@ -21,6 +21,8 @@ export interface RunSettings {
   asks: boolean;
   isLent: boolean;
   startedAt: number;
+  /** Told when it starts to wait for tasks that it has submitted. */
+  onWaiting(): void;
 }
 
 /** What a run adds to its reply. */
@@ -42,6 +44,7 @@ export class Run implements Supervisor, LinkedRun {
   isWaiting = false;
   stopReason: StopReason | undefined;
   readonly #asks: boolean;
+  readonly #onWaiting: () => void;
   readonly #stopped = unusedController ?? new AbortController();
   readonly #id = Math.floor(Math.random() * 2 ** 30);
   #hasStarted = false;
@@ -54,7 +57,8 @@ export class Run implements Supervisor, LinkedRun {
   #output: RunOutput | undefined;
   #changed: Condition | undefined;
 
-  constructor({ link, attempt, asks, isLent, startedAt }: RunSettings) {
+  constructor({ link, attempt, asks, isLent, startedAt, onWaiting }: RunSettings) {
+    this.#onWaiting = onWaiting;
     this.link = link;
     this.attempt = attempt;
     this.startedAt = startedAt;
@@ -204,6 +208,7 @@ export class Run implements Supervisor, LinkedRun {
       if (sleeps < 2 && performance.now() < deadline) return;
       clearInterval(this.#sleepWatch);
       this.isWaiting = true;
+      this.#onWaiting();
       this.report();
     }, SLEEP_POLL_MS);
   }

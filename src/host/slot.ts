@@ -93,7 +93,14 @@ export class Slot {
   async run(order: Order, startedAt: number): Promise<ReplyWithBlobs> {
     const { live, attempt, asks } = order.request;
     const link = live && attempt !== undefined ? this.#links.to(live) : undefined;
-    const run = new Run({ link, attempt: attempt ?? 0, asks: asks === true, isLent: false, startedAt });
+    const run = new Run({
+      link,
+      attempt: attempt ?? 0,
+      asks: asks === true,
+      isLent: false,
+      startedAt,
+      onWaiting: this.#offerCores,
+    });
     const occupant: Occupant = { run, holding: undefined };
     this.#session = order.session;
     try {
@@ -150,6 +157,7 @@ export class Slot {
       if (typeof placed === "string") answered = turnedAway(placed);
       else {
         occupant.holding = placed;
+        if (run.isLent) this.#offerCores();
         answered = await runCalls(this.#settings, engine, order, run, allotmentOf(request, placed));
       }
     } catch (error) {
@@ -162,6 +170,7 @@ export class Slot {
     const remains = run.end();
     this.#occupants.splice(this.#occupants.indexOf(occupant), 1);
     this.#emptied.notify();
+    if (this.#occupants.length > 0) this.#offerCores();
     if (answered instanceof FailureException) throw answered;
     const replied = this.reply(answered, run.startedAt);
     if (offers) replied.reply.offers = offers;
@@ -174,6 +183,12 @@ export class Slot {
     }
     return replied;
   }
+
+  /** While every run waits for children, the host's other instances may have the cores, or those might never start. */
+  readonly #offerCores = (): void => {
+    const isIdle = this.#occupants.every(({ run }) => run.isWaiting);
+    for (const holding of this.#holdings()) holding.setWaiting(isIdle);
+  };
 
   #holdings(): Holding[] {
     return this.#occupants.flatMap(({ holding }) => holding ?? []);
@@ -191,7 +206,14 @@ export class Slot {
       const { body, blobs } = unseal<Request>(envelope, "client");
       if (body.op !== "run") throw new Error("Only a task can be lent a slot.");
       if (namesHost(body.avoid, this.#settings.host)) return answer(turnedAway("avoided"));
-      const run = new Run({ link, attempt, asks: body.asks === true, isLent: true, startedAt });
+      const run = new Run({
+        link,
+        attempt,
+        asks: body.asks === true,
+        isLent: true,
+        startedAt,
+        onWaiting: this.#offerCores,
+      });
       occupant = { run, holding: undefined };
       const replied = await this.#occupy(occupant, { request: body, blobs, session });
       if (run.stopReason !== "link-broke") this.#sendEnded(link, attempt, replied);

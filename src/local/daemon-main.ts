@@ -1,6 +1,6 @@
 // The process behind `local start`. It tells its parent, once, whether the grid came up.
 import { messageOf } from "../errors.js";
-import { createLog } from "../support/log.js";
+import { createLog } from "../support/log-output.js";
 import { Broker } from "./broker.js";
 import type { LocalGridSettings } from "./settings.js";
 

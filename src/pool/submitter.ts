@@ -91,6 +91,7 @@ export class Submitter {
       stallTimeoutMs: Number.POSITIVE_INFINITY,
       keepsSession: false,
       reconnectTimeoutMs,
+      reruns: reconnectTimeoutMs > 0,
       maxRefusals: MAX_REFUSALS,
       maxLostSessions: reconnectTimeoutMs === 0 ? 1 : MAX_LOST_SESSIONS,
       gpuGroup,

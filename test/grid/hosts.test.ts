@@ -11,7 +11,15 @@ import { metricsOf, shareCluster, startBridge, startScaler } from "../support/sc
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
 const deploy = (name, ...flags) =>
-  grid.deploy(name, pythonOf("newest"), "--module", fixture("live-module.ts"), "--allow", "scaler,call", ...flags);
+  grid.deploy(
+    name,
+    pythonOf("newest"),
+    "--module",
+    fixture("live-module.ts"),
+    "--allow",
+    "scaler,call",
+    ...flags,
+  );
 
 beforeAll(async () => {
   grid = await startGrid({ hosts: 2, slots: 2, gpus: 2, gpuHosts: 1 });
@@ -21,7 +29,8 @@ beforeAll(async () => {
 afterAll(() => grid.stop());
 
 const runsIn = (ledger) => readFileSync(ledger, "utf8").split("\n").filter(Boolean);
-const quarantine = async (application = "Risk") => (await grid.json(["quarantine", "list", application, "--json"])).hosts;
+const quarantine = async (application = "Risk") =>
+  (await grid.json(["quarantine", "list", application, "--json"])).hosts;
 
 describe("a Pool", () => {
   async function open(options = {}, application = "Risk") {
@@ -44,7 +53,9 @@ describe("a Pool", () => {
     expect(errors.length).toBeLessThanOrEqual(most);
     for (const error of errors) expect(error).toMatchObject({ code: "ENOENT", host: "local-01" });
     expect(warned.mock.calls[0][0]).toMatch(/^local-01 is in quarantine for 1 min\./);
-    await eventually(quarantine).toMatchObject([{ host: "local-01", reason: expect.stringMatching(evidence) }]);
+    await eventually(quarantine).toMatchObject([
+      { host: "local-01", reason: expect.stringMatching(evidence) },
+    ]);
   });
 
   it("runs once a call that throws, fails one that kills every host, and quarantines none", async () => {
@@ -56,8 +67,13 @@ describe("a Pool", () => {
       /^On local-\d+: .*SIGILL[\s\S]*failed on each of local-\d+, local-\d+\.$/,
     );
     expect(runsIn(ledger)).toHaveLength(22);
-    const outcomes = await pool.map("work", items(40, { ledger, sick: "all", how: "read" }), { settle: true });
-    expect([outcomes.filter(({ reason }) => reason?.code === "ENOENT").length, await quarantine()]).toEqual([40, []]);
+    const outcomes = await pool.map("work", items(40, { ledger, sick: "all", how: "read" }), {
+      settle: true,
+    });
+    expect([outcomes.filter(({ reason }) => reason?.code === "ENOENT").length, await quarantine()]).toEqual([
+      40,
+      [],
+    ]);
   });
 
   it("runs nothing again with a taskRetryLimit of 0, on a host that only another application keeps off", async () => {
@@ -89,7 +105,14 @@ describe("a Pool", () => {
     };
     expect((await hold({ cores: 2 }, { cores: 2 })).sort()).toEqual(["local-01 2 []", "local-02 2 []"]);
     expect((await hold({ gpus: 1 }, { gpus: 1 })).sort()).toEqual(["local-02 1 [0]", "local-02 1 [1]"]);
-    expect(await hold({ gpus: 2, cores: 2 }, {})).toContain("local-02 2 [0,1]");
+    const wide = pool.call("held", [{ port: gate.port }], { gpus: 2, cores: 2 });
+    const { release, ...seen } = await gate.next();
+    expect([seen, await hold({})]).toMatchObject([
+      { host: "local-02", threads: "2", gpus: "0,1" },
+      ["local-01 1 []"],
+    ]);
+    release();
+    await wide;
     await expect(pool.call("environment", [], { cores: 3 })).rejects.toThrow(/needs 3 cores\. .* is 2 slots/);
     await expect(pool.call("environment", [], { gpus: 3 })).rejects.toThrow(/needs 3 GPUs\. .* is 2 GPUs/);
   });
@@ -121,29 +144,48 @@ describe("the bridge", () => {
     expect(failed.length).toBeLessThanOrEqual(most);
     for (const { cause } of failed) expect(cause).toContain("local-01");
     const { status, text } = await metricsOf(bridge, "/health");
-    expect([status, text]).toEqual([200, expect.stringMatching(/^degraded\nlocal-01 is in quarantine .* succeeded on local-02\.\n$/)]);
-    expect([text, (await metricsOf(bridge))['host_quarantined{host="local-01"}']]).toEqual([expect.stringMatching(evidence), 1]);
+    expect([status, text]).toEqual([
+      200,
+      expect.stringMatching(/^degraded\nlocal-01 is in quarantine .* succeeded on local-02\.\n$/),
+    ]);
+    expect([text, (await metricsOf(bridge))['host_quarantined{host="local-01"}']]).toEqual([
+      expect.stringMatching(evidence),
+      1,
+    ]);
     await eventually(quarantine).toHaveLength(1);
     await grid.cli(["quarantine", "remove", "Risk", "local-01"]);
     await eventually(async () => (await metricsOf(bridge, "/health")).text).toBe("ok\n");
   });
 
   it("runs once a task that raises, fails one that kills every host, and quarantines none", async () => {
-    const [raised, died] = [fileOf("raised", ""), fileOf("died", "")];
+    const raised = fileOf("raised", "");
+    const died = fileOf("died", "");
     const shown = await shared
       .client(`${WORK}
       show(len(failures(20, "${raised}", "all", "raise")))
       show(failures(1, "${died}", "all", "die"))
       show(len(failures(40, "${fileOf("ledger", "")}", "all", "read")))`)
       .shown();
-    expect(shown).toMatchObject([20, [{ type: "ProcessorDiedError", text: expect.stringMatching(/^On local-\d+: .*SIGILL/) }], 40]);
-    expect([runsIn(raised).length, runsIn(died).sort(), await quarantine()]).toEqual([20, ["local-01", "local-02"], []]);
+    expect(shown).toMatchObject([
+      20,
+      [{ type: "ProcessorDiedError", text: expect.stringMatching(/^On local-\d+: .*SIGILL/) }],
+      40,
+    ]);
+    expect([runsIn(raised).length, runsIn(died).sort(), await quarantine()]).toEqual([
+      20,
+      ["local-01", "local-02"],
+      [],
+    ]);
   });
 });
 
 it.each([
   ["the default policy", [], []],
-  ["allocate=capability", ["--policy-content", "allocate=capability; scaling=no"], ["--gpu-group", "GpuHosts"]],
+  [
+    "allocate=capability",
+    ["--policy-content", "allocate=capability; scaling=no"],
+    ["--gpu-group", "GpuHosts"],
+  ],
 ])("gives Scaler's tasks their cores and GPUs under %s", async (_, flags, bridgeFlags) => {
   const scaler = await startScaler("newest", { flags });
   await startBridge(grid, scaler.address, "Risk", ...bridgeFlags);
@@ -154,15 +196,23 @@ it.each([
         return " ".join(os.environ[name] for name in ["SOAM_BRIDGE_HOST", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"])
     def submit(needs):
         return client.submit_verbose(look, (), {}, capabilities=needs)
-    for pair in [[{"cores": 2}, {"cores": 2}], [{"gpu": 1}, {"gpu": -1}], [{"gpu": 2, "cores": 2}, {}]]:
+    for pair in [[{"cores": 2}, {"cores": 2}], [{"gpu": 1}, {"gpu": -1}]]:
         show(sorted(future.result() for future in [submit(needs) for needs in pair]))
+    wide = submit({"gpu": 2, "cores": 2})
+    input()
+    show([submit({}).result(), wide.result()])
     show([str(submit(needs).exception()) for needs in [{"cores": 3}, {"gpu": 3}, {"cores": 0}]])`);
-  for (let pair = 0; pair < 3; pair++) for (const { release } of await gate.several(2)) release();
+  for (let pair = 0; pair < 2; pair++) for (const { release } of await gate.several(2)) release();
+  const wide = await gate.next();
+  program.proceed();
+  for (const { release } of [await gate.next(), wide]) release();
   expect(await program.shown()).toEqual([
     ["local-01 2 ", "local-02 2 "],
     ["local-02 1 0", "local-02 1 1"],
     ["local-01 1 ", "local-02 2 0,1"],
-    [/needs 3 cores\. .* is 2 slots/, /needs 3 GPUs\. .* is 2 GPUs/, /needs 0 cores/].map((each) => expect.stringMatching(each)),
+    [/needs 3 cores\. .* is 2 slots/, /needs 3 GPUs\. .* is 2 GPUs/, /needs 0 cores/].map((each) =>
+      expect.stringMatching(each),
+    ),
   ]);
 });
 

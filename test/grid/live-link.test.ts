@@ -15,11 +15,19 @@ let grid: Awaited<ReturnType<typeof startGrid>>;
 beforeAll(async () => {
   grid = await startGrid({ hosts: 2, slots: 1 });
   process.env.SOAM_HOME = grid.home;
-  await grid.deploy("Risk", pythonOf("newest"), "--module", fixture("live-module.ts"), "--allow", "scaler,call,shell");
+  await grid.deploy(
+    "Risk",
+    pythonOf("newest"),
+    "--module",
+    fixture("live-module.ts"),
+    "--allow",
+    "scaler,call,shell",
+  );
 });
 afterAll(() => grid.stop());
 
-const sessionsOf = async () => (await grid.command("soamview", "session", "Risk", "-s", "all")).match(/^ *\d+ /gm);
+const sessionsOf = async () =>
+  (await grid.command("soamview", "session", "Risk", "-s", "all")).match(/^ *\d+ /gm);
 
 describe("a Pool", () => {
   async function open(options = {}) {
@@ -33,10 +41,10 @@ describe("a Pool", () => {
     const port = await freePort();
     const proxy = await openProxy(`tcp://127.0.0.1:${port}`);
     const listen = LiveServer.listen;
-    let address;
+    const address = {};
     const spy = vi.spyOn(LiveServer, "listen").mockImplementation(async (...args) => {
       const server = await listen.apply(LiveServer, args);
-      address = { ...server.address };
+      Object.assign(address, server.address);
       server.address.port = Number(new URL(proxy.address).port);
       return server;
     });
@@ -93,17 +101,20 @@ describe("a Pool", () => {
     await gone;
   });
 
-  it.each(["cut", "blocked"])("loses no answer and no line when the link is %s during a call", async (harm) => {
-    let text = "";
-    const { pool, gate, proxy } = await openThroughProxy({ onOutput: (piece) => (text += piece.text) });
-    const call = pool.call("held", [{ port: gate.port, label: 1 }]);
-    const { release } = await gate.next();
-    await eventually(() => text).toBe("before 1\n");
-    if (harm === "cut") proxy.cut();
-    else void proxy.loseUntil("nothing that is sent");
-    release();
-    expect([await call, text, gate.arrivals()]).toEqual([1, "before 1\nafter 1\n", 1]);
-  });
+  it.each(["cut", "blocked"])(
+    "loses no answer and no line when the link is %s during a call",
+    async (harm) => {
+      let text = "";
+      const { pool, gate, proxy } = await openThroughProxy({ onOutput: (piece) => (text += piece.text) });
+      const call = pool.call("held", [{ port: gate.port, label: 1 }]);
+      const { release } = await gate.next();
+      await eventually(() => text).toBe("before 1\n");
+      if (harm === "cut") proxy.cut();
+      else void proxy.loseUntil("nothing that is sent");
+      release();
+      expect([await call, text, gate.arrivals()]).toEqual([1, "before 1\nafter 1\n", 1]);
+    },
+  );
 
   it("gives strangers nothing and carries on, and keeps the key from tasks, logs and the profile", async () => {
     let text = "";
@@ -123,10 +134,13 @@ describe("a Pool", () => {
     const seen = [
       await pool.call("environment"),
       await grid.command("soamview", "app", "Risk", "-p"),
-      (await pool.shell('cat "$1"/logs/* "$1"/logs/*/*; cat /proc/$PPID/environ', { args: [grid.home] })).stdout.toString("latin1"),
+      (
+        await pool.shell('cat "$1"/logs/* "$1"/logs/*/*; cat /proc/$PPID/environ', { args: [grid.home] })
+      ).stdout.toString("latin1"),
     ].join();
     expect(seen).toContain("SOAM_BRIDGE_HOST");
-    for (const encoding of ["hex", "base64", "latin1"]) expect(seen).not.toContain(address.key.toString(encoding));
+    for (const encoding of ["hex", "base64", "latin1"])
+      expect(seen).not.toContain(address.key.toString(encoding));
   });
 
   it.each([
@@ -202,7 +216,9 @@ describe("the bridge", () => {
   });
 
   it("holds back a task that prints without end", async () => {
-    const residentMiB = () => Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${shared.bridge.child.pid}/status`, "utf8"))[1]) / 1024;
+    const residentMiB = () =>
+      Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${shared.bridge.child.pid}/status`, "utf8"))[1]) /
+      1024;
     const before = residentMiB();
     const program = shared.client(
       `

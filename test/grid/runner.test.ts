@@ -69,7 +69,14 @@ async function open() {
   const runOne = async (inputs, kind = "scaler") => {
     const job = deferred();
     const work = { settings: { kind }, calls: [inputs] };
-    dispatcher.submit({ id: randomUUID(), owner: "test", priority: 0, needs: { cores: 1, gpus: 0 }, work, job });
+    dispatcher.submit({
+      id: randomUUID(),
+      owner: "test",
+      priority: 0,
+      needs: { cores: 1, gpus: 0 },
+      work,
+      job,
+    });
     const { results, ...origin } = await job.promise;
     return { ...origin, ...results[0] };
   };

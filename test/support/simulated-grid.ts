@@ -23,6 +23,7 @@ export const AS_BRIDGE = {
   reconnectTimeoutMs: Number.POSITIVE_INFINITY,
   maxRefusals: Number.POSITIVE_INFINITY,
   maxLostSessions: 10,
+  reruns: true,
   gpuGroup: undefined,
   gpuGroupAdvice: "name a group",
   random: () => 0.5,
@@ -308,7 +309,7 @@ export class Simulation {
     else if (type === "drop-peer")
       this.#peers[effect.peer].peer === effect.peer && this.#peers[effect.peer].cut();
     else if (type === "survey")
-      this.after(20, () => this.handle({ type: "surveyed", survey: this.#survey() }));
+      this.after(20 * this.latency(), () => this.handle({ type: "surveyed", survey: this.#survey() }));
     else if (type === "hold") this.#onGrid(() => this.#acceptHold(effect));
     else if (type === "send" && effect.peer !== undefined) {
       const task = { id: ticket.task.id, job: ticket.task.job, lane, request: effect.request };

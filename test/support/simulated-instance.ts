@@ -213,6 +213,7 @@ export class SimulatedInstance {
     sim.submitChildren(id, `client ${run.number}`, job.children, (job.level ?? 0) + 1, finish);
     return this.#later(run, 20, () => {
       run.isWaiting = true;
+      run.takes.cores = 0;
       this.#report(run);
     });
   }

@@ -168,6 +168,13 @@ describe.each(SETUPS)("%s", (_, defaults, base) => {
   });
 });
 
+it("runs no call again for a Pool that has asked for that", () => {
+  const sim = new Simulation({ reruns: false, grid: { slotsPerHost: 2, faults: { h0: "dies" } } }, AS_POOL);
+  sim.submit("a");
+  sim.run(SECOND);
+  expect([sim.answered, sim.starts]).toEqual([["a=raised"], ["a"]]);
+});
+
 it("keeps a bounded number of lanes for many classes, and closes those that are idle", () => {
   const sim = new Simulation({ slots: 64, limit: 64 });
   for (let cores = 2; cores < 2 * MAX_CLASSES; cores++) sim.submit(`c${cores}`, { cores });

@@ -143,6 +143,11 @@ function simulate(seed, defaults, transitions) {
     ...Array(8).fill(() => isAway || submitNew()),
     ...Array(6).fill(() => sim.run(pick([0, 1, 20, 400, 3 * SECOND, 12 * SECOND]))),
     ...Array(2).fill(ifOwed((id) => cancel(id, "cancel"))),
+    ifOwed((id) => {
+      const job = owed.get(id);
+      cancel(id, "cancel");
+      if (hasStore && random() < 0.5) submit(id, job);
+    }),
     () => sim.resize(pick([0, 1, 4, 8])),
     () => random() < 0.3 && sim.abortSessions(),
     () => sim.freeze(random() < 0.15),

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { createLog } from "../../support/log.js";
+import { createLog } from "../../support/log-output.js";
 import { findInstall } from "../../symphony/install.js";
 import { buildShim } from "../../symphony/shim.js";
 import { buildOptions, jsonOption, print, printJson } from "../shared.js";

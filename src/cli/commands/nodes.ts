@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { parseHostFile } from "../../bridge/host-file.js";
 import { type GridSize, measureGrid, type SizeSource, sizeOf } from "../../bridge/sizing.js";
-import { createLog } from "../../support/log.js";
+import { createLog } from "../../support/log-output.js";
 import { readTextFile } from "../../support/text-file.js";
 import { requireApplication } from "../../symphony/applications.js";
 import { type GridFlags, reachGrid, withGridOptions } from "../options/grid.js";

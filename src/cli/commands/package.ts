@@ -6,7 +6,7 @@ import { writeRelease } from "../../deploy/release-folder.js";
 import { SoamError } from "../../errors.js";
 import { readProfile } from "../../profile/read.js";
 import { withScratch } from "../../support/files.js";
-import { createLog } from "../../support/log.js";
+import { createLog } from "../../support/log-output.js";
 import { readProfileFile } from "../../support/text-file.js";
 import { findInstall } from "../../symphony/install.js";
 import { shimFor } from "../../symphony/shim.js";

@@ -6,7 +6,8 @@ import { type Finding, formatFinding, InvalidXml, refuseErrors } from "../../pro
 import { parseXml } from "../../profile/parse.js";
 import { readProfile } from "../../profile/read.js";
 import { assignmentsOf, viewProfile } from "../../profile/view.js";
-import { count, createLog, printable } from "../../support/log.js";
+import { count, printable } from "../../support/log.js";
+import { createLog } from "../../support/log-output.js";
 import { readProfileFile } from "../../support/text-file.js";
 import { EDITIONS, type Edition, editionOf, installIfAny } from "../../symphony/install.js";
 import { type SettingFlags, settingsFrom, withSettingOptions } from "../options/service.js";

@@ -7,7 +7,8 @@ import {
 } from "../../dispatch/quarantine-store.js";
 import { hasCode, invalid, messageOf } from "../../errors.js";
 import { isSameHost } from "../../protocol/host-names.js";
-import { createLog, type Log, printable } from "../../support/log.js";
+import { type Log, printable } from "../../support/log.js";
+import { createLog } from "../../support/log-output.js";
 import { didYouMean } from "../../support/suggest.js";
 import { table } from "../../support/table.js";
 import { listApplications } from "../../symphony/applications.js";

@@ -7,7 +7,8 @@ import { describeDamage, readLog } from "../../observe/read-log/read-log.js";
 import { MOST_RECORDS, SeenRecords } from "../../observe/read-log/seen-records.js";
 import { renderPage } from "../../observe/report/page/page.js";
 import { Summarizer } from "../../observe/report/summary.js";
-import { count, createLog, printable } from "../../support/log.js";
+import { count, printable } from "../../support/log.js";
+import { createLog } from "../../support/log-output.js";
 import { filePath, print } from "../shared.js";
 
 const STDOUT = 1;

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { Pool } from "../../pool/pool.js";
 import type { ProgramResult } from "../../pool/types.js";
-import { createLog } from "../../support/log.js";
+import { createLog } from "../../support/log-output.js";
 import { shellStatus } from "../../support/programs.js";
 import { findInstall } from "../../symphony/install.js";
 import { shimFor } from "../../symphony/shim.js";

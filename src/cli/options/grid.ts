@@ -1,7 +1,8 @@
 // The options of commands that run Symphony's own, or that send a test task.
 
 import type { Command } from "commander";
-import { createLog, type Log } from "../../support/log.js";
+import type { Log } from "../../support/log.js";
+import { createLog } from "../../support/log-output.js";
 import { type CommandSettings, Commands, DEFAULT_COMMAND_SECONDS } from "../../symphony/commands.js";
 import type { Credentials } from "../../symphony/credentials.js";
 import { findInstall } from "../../symphony/install.js";

@@ -1,6 +1,6 @@
 // Accepts the command lines of Scaler's own commands, which Python's argparse reads.
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { LogSettings } from "../../support/log.js";
+import type { LogSettings } from "../../support/log-output.js";
 import { filePath } from "../shared.js";
 import { ofKind } from "./kinds.js";
 

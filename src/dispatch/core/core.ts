@@ -56,7 +56,7 @@ export class Core<Job> {
     const step = new Step<Job>();
     const peers = new Peers();
     const table = new TaskTable(step, peers);
-    const hosts = new Hosts(step);
+    const hosts = new Hosts(step, settings.reruns);
     const state: CoreState<Job> = {
       settings,
       step,

@@ -23,16 +23,18 @@ export class Hosts<Job> {
   /** When a host last said for the first time what it offers. */
   offeredAt = 0;
   readonly #step: Step<Job>;
+  readonly #reruns: boolean;
   #retryLimit: number | undefined;
   #surveyDueAt = 0;
 
-  constructor(step: Step<Job>) {
+  constructor(step: Step<Job>, reruns: boolean) {
+    this.#reruns = reruns;
     this.#step = step;
   }
 
   /** Undefined if the profile has not been read, or cannot be. */
   get retryLimit(): number | undefined {
-    return this.#retryLimit;
+    return this.#reruns ? this.#retryLimit : 0;
   }
 
   /** A new connection may follow a deploy, so what was known of the profile no longer holds. */

@@ -13,6 +13,8 @@ import { type Attempt, isOnGrid, type Peer, type Task } from "./task.js";
 const RECONNECT_MS = 15_000;
 /** Once nothing has run for this long, a child may have the slot of a parent that needed less than it does. */
 const STUCK_MS = 2000;
+/** The same, if some task only seems to run. It may be waiting on its host for what a parent holds. */
+const LONG_STUCK_MS = 60_000;
 /** A task that has been reported for less than this may be about to be turned away. */
 const SETTLED_MS = 1000;
 const MAX_ENDED_CLIENTS = 10_000;
@@ -92,8 +94,8 @@ export class Nesting<Job> {
 
   onTick(): void {
     const { step, peers, watch } = this.#state;
-    const isQuiet = peers.lenders.size > 0 && step.now - watch.progressAt >= STUCK_MS;
-    this.#isStuck = isQuiet && !this.#hasWorking(() => true);
+    const quietMs = peers.lenders.size > 0 ? step.now - watch.progressAt : 0;
+    this.#isStuck = quietMs >= LONG_STUCK_MS || (quietMs >= STUCK_MS && !this.#hasWorking(() => true));
     while (this.#hasNewOrphans) this.#endOrphans();
   }
 

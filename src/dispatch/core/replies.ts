@@ -13,6 +13,9 @@ import type { HostFault, Reruns } from "./reruns.js";
 import type { CoreState } from "./state.js";
 import type { Attempt, Task } from "./task.js";
 
+/** A Pool's call that crashes runs again at once only after these. Other crashes are treated as its errors are. */
+const HOST_SIGNALS: unknown[] = ["SIGILL", "SIGBUS"];
+
 interface Rules<Job> {
   attempts: Attempts<Job>;
   placement: Placement<Job>;
@@ -108,7 +111,9 @@ export class Replies<Job> {
     else {
       const how = death && describeExit(death.status, death.signal);
       const cause = how ? diedBy(how) : `failed with ${raised ?? "an error of the system"}`;
-      this.#rules.reruns.onFault(task, { ok, ran }, { host, cause, kind: death ? "died" : "raised" });
+      const isPython = (task.work?.settings.kind ?? "scaler") === "scaler";
+      const isDeath = death && (isPython || HOST_SIGNALS.includes(death.signal));
+      this.#rules.reruns.onFault(task, { ok, ran }, { host, cause, kind: isDeath ? "died" : "raised" });
     }
   }
 

@@ -20,6 +20,8 @@ export interface CoreSettings {
   keepsSession: boolean;
   /** Waiting tasks fail once no session could be opened for this long. */
   reconnectTimeoutMs: number;
+  /** If false, no task runs again on another host, whatever the profile allows. */
+  reruns: boolean;
   /** A task fails once hosts that cannot start it have turned it away this often. */
   maxRefusals: number;
   /** A task fails once its session has ended under it this often, since it may be the cause. */
