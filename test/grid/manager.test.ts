@@ -1,9 +1,9 @@
 // soam-bridge manager, against the real scheduler's policies.
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { parseAddress } from "../../src/scaler/address.js";
+import { targetFor } from "../../src/scaler/capabilities.js";
 import { connectToScheduler } from "../../src/scaler/connect.js";
 import { decode } from "../../src/scaler/dialects/dialect.js";
-import { targetFor } from "../../src/scaler/manager.js";
 import { eventually, logRecords, soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { freePort, openGate } from "../support/gate.js";
