@@ -6,6 +6,7 @@ export {
   MapError,
   type MapOptions,
   type Outcome,
+  type Output,
   type PoolOptions,
   type ProgramOptions,
   type ProgramResult,

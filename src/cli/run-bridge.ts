@@ -27,6 +27,8 @@ async function bridgeOptions(
     shareInputs: flags.shareInputs ?? false,
     preloads: flags.preload?.length ? flags.preload : undefined,
     budgetBytes: flags.memoryBudget * 2 ** 20,
+    live: flags.live && flags.liveAddress,
+    gpuGroup: flags.gpuGroup,
     sizeFrom,
     nestedDepth,
     byteEncoding,

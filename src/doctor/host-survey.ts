@@ -4,12 +4,19 @@ import { type TestOptions, withRunner } from "../deploy/test-task.js";
 import { chooseService } from "../dispatch/choose-service.js";
 import { hasCode } from "../errors.js";
 import type { Profile } from "../profile/model.js";
-import type { Versions } from "../protocol/envelope.js";
+import type { LiveAddress, Versions } from "../protocol/envelope.js";
 import { startLogPrefix, watchStartFailures } from "../protocol/start-logs.js";
 import type { Install } from "../symphony/install.js";
 import type { Host } from "../symphony/inventory.js";
 
-export type HostReport = { host: string } & ({ versions: Versions } | { problem: string });
+export interface HostAnswer {
+  host: string;
+  versions: Versions;
+  abilities?: string[] | undefined;
+  linkProblem?: string | undefined;
+}
+
+export type HostReport = HostAnswer | { host: string; problem: string };
 
 /**
  * No task can choose its host. So each holds its slot, for longer in each round, which pushes the rest to
@@ -18,6 +25,7 @@ export type HostReport = { host: string } & ({ versions: Versions } | { problem:
 const HOLDS_MS = [300, 1500, 4000];
 const TASKS_IF_UNKNOWN = 20;
 const MAX_TASKS = 2000;
+const LINK_WAIT_MS = 5000;
 
 export function sameHost(one: string, other: string): boolean {
   const first = `${one.toLowerCase()}.`;
@@ -31,12 +39,15 @@ export async function surveyHosts(
   profile: Profile,
   listed: Host[],
   options: TestOptions,
+  live: LiveAddress | undefined,
 ): Promise<HostReport[]> {
   const reports = new Map<string, HostReport>();
   const complete = new AbortController();
   const record = (report: HostReport): void => {
     // A host on which some instances fail is at fault.
-    if (!reports.has(report.host) || "problem" in report) reports.set(report.host, report);
+    const known = reports.get(report.host);
+    if (!known || "problem" in report) reports.set(report.host, report);
+    else if ("versions" in known) known.linkProblem ??= report.linkProblem;
     const heard = [...reports.keys()];
     if (
       heard.length >= listed.length &&
@@ -49,6 +60,8 @@ export async function surveyHosts(
     listed.reduce((sum, { slots }) => sum + (slots ?? 1), 0) || TASKS_IF_UNKNOWN,
     MAX_TASKS,
   );
+  // A host behind a firewall must still answer in time.
+  const link = live && { live, linkWaitMs: Math.min(LINK_WAIT_MS, options.testTimeoutMs / 4) };
   const prefix = startLogPrefix(install, chooseService(profile, options.service));
   const watch = await watchStartFailures(prefix, ({ host, reason }) => record({ host, problem: reason }));
   const timer = setTimeout(() => complete.abort(), options.testTimeoutMs);
@@ -56,9 +69,11 @@ export async function surveyHosts(
   try {
     await withRunner(profile, { ...options, signal }, async (runner) => {
       const ask = async (holdMs: number): Promise<void> => {
-        const reply = await runner.survey(holdMs, { signal }, true);
-        if (reply.status === "ready") record({ host: reply.host, versions: reply.versions });
-        else if ("reason" in reply) record({ host: reply.host, problem: reply.reason });
+        const reply = await runner.survey({ holdMs, packages: true, ...link }, { signal });
+        const { host, linkProblem } = reply;
+        if (reply.status === "ready")
+          record({ host, versions: reply.versions, abilities: reply.abilities, linkProblem });
+        else if ("reason" in reply) record({ host, problem: reply.reason });
       };
       for (const holdMs of HOLDS_MS) await Promise.all(Array.from({ length: tasks }, () => ask(holdMs)));
     });

@@ -30,15 +30,23 @@ export const HOST_VARIABLES = {
   TASK_TIMEOUT: { setBy: "deploy", meaning: "The limit on a call's time, in seconds." },
   TASKS_PER_INTERPRETER: { setBy: "deploy", meaning: "How many tasks a Python runs before it is replaced." },
 
+  ACCOUNT: {
+    setBy: "user",
+    meaning: "The folder in which a host's instances keep their account of cores and GPUs.",
+  },
   SETUP_SECONDS: { setBy: "user", meaning: "How long a set-up script may run before it is reported." },
 
   HOST: {
     setBy: "grid",
     meaning: "The host's name. Only the local grid sets it; elsewhere the runner does.",
   },
+  CORES: {
+    setBy: "grid",
+    meaning:
+      "The host's slots, which the runner's account of cores shares out. The local grid and job scripts set it, and a site may.",
+  },
 
-  CORES: { setBy: "job script", meaning: "How many slots a host that capacity has requested is to have." },
-  REQUEST: { setBy: "job script", meaning: "The id of the request for that host." },
+  REQUEST: { setBy: "job script", meaning: "The id of the request for a host that capacity has asked for." },
 
   PACKAGE: { setBy: "launcher", meaning: "The folder of the unpacked package." },
   PREPARED: { setBy: "launcher", meaning: "There is a set-up, so the service itself removes the start log." },

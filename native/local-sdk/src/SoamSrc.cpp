@@ -8,6 +8,7 @@ void soambase_uninitialize();
 soam::Connection* soambase_connect(const char* applicationName, const char* logon);
 soam::MessageCopy* soambase_copy(soam::Message* message);
 void soambase_serve(soam::ServiceContainer* container);
+void soambase_mark_placed(soam::SessionWishes* wishes);
 }
 
 namespace soam {
@@ -57,6 +58,22 @@ void SessionCreationAttributes::setCommonData(Message* commonData) throw(SoamExc
   commonData_ = copy;
   wishes_.commonData = copy;
 }
+
+#ifndef SOAM_LOCAL_ATTESTED_ONLY
+ServiceToSlotRatio::ServiceToSlotRatio(SoamUInt services, SoamUInt slots) throw(SoamException) : slots_(slots) {
+  if (services != 1 || slots < 1) throw FatalException("The local grid takes only a ratio of 1 to 1 or more.");
+}
+
+void SessionCreationAttributes::setServiceToSlotRatio(const ServiceToSlotRatio& ratio) throw(SoamException) {
+  soambase_mark_placed(&wishes_);
+  placement_.slotsPerTask = ratio.slots_;
+}
+
+void SessionCreationAttributes::setResourceGroupFilter(const char* groups) throw(SoamException) {
+  soambase_mark_placed(&wishes_);
+  placement_.resourceGroups = groups;
+}
+#endif
 
 void SessionOpenAttributes::setSessionId(const char* id) throw(SoamException) { wishes_.id = id; }
 

@@ -27,9 +27,10 @@ import { type GridFlags, withGridOptions } from "./grid.js";
 import { mebibytes, preloads } from "./host.js";
 import { ofKind } from "./kinds.js";
 import { type Layers, layerOptions } from "./layers.js";
+import { type LiveFlags, liveAddressOption, noLiveOption } from "./live.js";
 import { type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
 
-export interface BridgeFlags extends GridFlags, LoggingFlags {
+export interface BridgeFlags extends GridFlags, LiveFlags, LoggingFlags {
   schedulerAddress: Address;
   application: string;
   baseConcurrency?: number;
@@ -38,6 +39,7 @@ export interface BridgeFlags extends GridFlags, LoggingFlags {
   sizeFrom?: SizeSource;
   nestedDepth: number;
   shareInputs?: boolean;
+  gpuGroup?: string;
   preload?: string[];
   /** In MiB. */
   memoryBudget: number;
@@ -148,6 +150,11 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       ofKind("number", (value: string) => (value === "-1" ? QUEUE_SIZE : tasks(value))),
     )
     .addOption(coresPerTaskOption())
+    .option(
+      "--gpu-group <group>",
+      "run tasks that need GPUs only on this resource group",
+      text("resource group", 256),
+    )
     .addOption(sizeFromOption())
     .option("--share-inputs", "load each argument once in each interpreter; tasks must then not change it")
     .addOption(
@@ -157,7 +164,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     )
     .option(
       "--nested-depth <levels>",
-      "keep slots free for tasks that tasks submit, to this depth",
+      "with no live link, keep slots free for tasks that tasks submit, to this depth",
       wholeNumber(0, 1000),
       0,
     )
@@ -231,6 +238,8 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     )
     .optionsGroup("Symphony:")
     .addOption(serviceOption())
+    .addOption(liveAddressOption())
+    .addOption(noLiveOption())
     .option("--session-type <name>", "one of the profile's", text("session type", 256), RUNNER_SESSION_TYPE)
     .option(
       "--session-name <name>",

@@ -1,0 +1,145 @@
+import { SoamError } from "../../errors.js";
+import type { Origin, Placement as Terms, TurnedAway } from "../../protocol/envelope.js";
+import { isSameHost } from "../../protocol/host-names.js";
+import type { Lane } from "./lane.js";
+import type { CoreState } from "./state.js";
+import type { Attempt, Task } from "./task.js";
+
+/** A task that hosts keep turning away looks this long for another, or the shorter time if none is known to exist. */
+export const PATIENCE_MS = 30_000;
+export const BLIND_PATIENCE_MS = 10_000;
+/** After that, no task looks for another host for this long, unless one answers. */
+const ALONE_MS = 60_000;
+/** A task looks this long for a host with enough free, and then waits its turn on the next that it reaches. */
+export const BUSY_MS = 3000;
+const FIRST_HOLD_MS = 250;
+const LONGEST_HOLD_MS = 2000;
+const MAX_HOLDS = 256;
+const MAX_REMEMBERED = 64;
+
+/** Steers tasks away from hosts. No task can choose its host, so a host turns it away and it is sent again. */
+export class Placement<Job> {
+  /** How many `hold` requests are on the grid. */
+  holds = 0;
+  readonly #state: CoreState<Job>;
+  /** When `hold` requests were last sent. */
+  #heldAt = Number.NEGATIVE_INFINITY;
+  #alone: { until: number; hosts: string[] } | undefined;
+
+  constructor(state: CoreState<Job>) {
+    this.#state = state;
+  }
+
+  /** The hosts that must not run the task. Only the quarantine holds where there is no other host. */
+  avoidedBy(task: Task<Job>): string[] {
+    const { health } = this.#state;
+    const suspects = health.suspectsOf(task.owner);
+    if (suspects.length + task.failures.length === 0) return health.quarantined;
+    const failed = task.failures.map(({ host }) => host);
+    const choices = [[...suspects, ...failed], failed].map((hosts) => this.#withQuarantined(hosts));
+    return choices.find((avoided) => this.#hasHostBesides(task, avoided)) ?? health.quarantined;
+  }
+
+  /** Whether some host may be left that has not failed the task. */
+  hasElsewhere(task: Task<Job>): boolean {
+    return this.#hasHostBesides(task, this.#withQuarantined(task.failures.map(({ host }) => host)));
+  }
+
+  termsFor(task: Task<Job>, lane: Lane, attempt: Attempt): Terms {
+    const { needsClass, priority, isLent } = task;
+    const terms: Terms = { attempt: attempt.id };
+    if (attempt.avoided.length > 0) terms.avoid = attempt.avoided;
+    if (!needsClass.isOrdinary) terms.needs = needsClass.needs;
+    if (isLent) return terms;
+    if (lane.hasSlots) terms.hasSlots = true;
+    if (priority > 0) terms.asks = true;
+    // A child that waited on a host might wait for the cores of its own parent.
+    if (priority > 0 || (!needsClass.isOrdinary && this.#looksForRoom(task))) terms.triesElsewhere = true;
+    return terms;
+  }
+
+  onAnswerFrom(host: string): void {
+    if (this.#alone && !this.#alone.hosts.some((each) => isSameHost(each, host))) this.#alone = undefined;
+  }
+
+  /** Returns an error if the task has nowhere to go. Otherwise send it again. */
+  onTurnedAway(task: Task<Job>, { host, instance }: Origin, why: TurnedAway): SoamError | undefined {
+    const { step, hosts, health } = this.#state;
+    hosts.wantSurvey();
+    task.search ??= { since: step.now, times: 0, hosts: [], instances: [], busySince: undefined };
+    const { search } = task;
+    search.times++;
+    if (why === "busy") search.busySince ??= step.now;
+    search.hosts = withLatest(search.hosts, host);
+    search.instances = withLatest(search.instances, `${host}/${instance}`);
+    if (task.isLent) return undefined;
+    if (why === "avoided" && health.quarantined.length >= hosts.countFor(task.needs)) {
+      const message = `Every host is in quarantine: ${health.quarantined.join(", ")}. "soam-bridge quarantine list" says why, and "remove" lets one back in.`;
+      return new SoamError("REFUSED", message);
+    }
+    if (why === "avoided" && !this.avoidedBy(task).some((each) => isSameHost(each, host))) return undefined;
+    if (why === "avoided" && !health.isQuarantined(host) && this.hasGivenUp(task, search.since))
+      this.#alone = { until: step.now + ALONE_MS, hosts: [...search.hosts, ...this.avoidedBy(task)] };
+    else this.#hold(task);
+    return undefined;
+  }
+
+  /** Whether the task has looked for long enough since then, and nothing shows that another host is working. */
+  hasGivenUp(task: Task<Job>, since: number): boolean {
+    const { step, table, hosts } = this.#state;
+    const tried = task.search?.hosts ?? [];
+    const known = hosts.listedFor(task.needs)?.length ?? hosts.seen.size;
+    const patienceMs = known > tried.length ? PATIENCE_MS : BLIND_PATIENCE_MS;
+    if (step.now - since < patienceMs) return false;
+    for (const [host, { at }] of hosts.seen)
+      if (step.now - at < patienceMs && !tried.includes(host) && !this.avoidedBy(task).includes(host))
+        return false;
+    // One that was sent earlier, and has long been out, is running somewhere.
+    const { sentAt } = task.attempts.at(-1) as Attempt;
+    for (const other of table.byState.sent) {
+      const otherSentAt = (other.attempts.at(-1) as Attempt).sentAt;
+      if (otherSentAt >= sentAt || sentAt - otherSentAt < patienceMs / 2) break;
+      if (other.owner === task.owner && !tried.includes(other.peer?.host ?? "")) return false;
+    }
+    return true;
+  }
+
+  #withQuarantined(hosts: string[]): string[] {
+    const { health } = this.#state;
+    return [...health.quarantined, ...new Set(hosts.filter((host) => !health.isQuarantined(host)))];
+  }
+
+  #hasHostBesides({ needs }: Task<Job>, avoided: string[]): boolean {
+    const { step, hosts } = this.#state;
+    if (this.#alone && step.now < this.#alone.until) return false;
+    const listed = hosts.listedFor(needs);
+    if (!listed || listed.length > avoided.length) return true;
+    return listed.some(({ name }) => !avoided.some((each) => isSameHost(each, name)));
+  }
+
+  #looksForRoom({ needs, needsClass: { withSlots, capacity }, search }: Task<Job>): boolean {
+    const { step, hosts } = this.#state;
+    if (capacity > 0 && withSlots > capacity) return true;
+    const since = search?.busySince;
+    return since === undefined || (hosts.countFor(needs) > 1 && step.now - since < BUSY_MS);
+  }
+
+  /** The grid offers a task to idle instances first, so it starts none elsewhere until those are kept busy. */
+  #hold({ lane, search, needs, attempts }: Task<Job>): void {
+    const { step, hosts } = this.#state;
+    // The first time may have been mere chance.
+    if (!lane || !search || search.times < 2 || !hosts.survey || hosts.countFor(needs) === 1) return;
+    // Those that were sent after it are still ahead of its next envelope.
+    if (this.#heldAt > (attempts.at(-1) as Attempt).sentAt) return;
+    this.#heldAt = step.now;
+    const holdMs = Math.min(FIRST_HOLD_MS * (search.times - 1), LONGEST_HOLD_MS);
+    const wanted = Math.min(search.instances.length, MAX_HOLDS - this.holds);
+    for (let sent = 0; sent < wanted; sent++)
+      step.emit({ type: "hold", lane: lane.id, holdMs, hosts: search.hosts });
+    this.holds += wanted;
+  }
+}
+
+function withLatest(list: string[], item: string): string[] {
+  return list.includes(item) ? list : [...list, item].slice(-MAX_REMEMBERED);
+}
