@@ -72,8 +72,8 @@ it("keeps an interpreter for one bridge's preloads, and runs no task after one t
 ANSWER = os.dup(1)
 good, bad = {"preloads": ["os:getpid"]}, {"preloads": ["nmupy"]}
 used, failing = Tasks(), Tasks()
-used.run([], good)
-result, output = failing.run(["an input"], bad)
+used.run([], good, None)
+result, output = failing.run(["an input"], bad, None)
 outdated = [used.is_outdated_for(call) for call in (good, bad, {})]
 os.write(ANSWER, json.dumps([outdated, result["ok"], failing.is_spent, str(pickle.loads(output))]).encode())`);
   expect(seen).toEqual([
