@@ -207,7 +207,8 @@ export class SimulatedInstance {
         fault: { code: "CALL_FAILED", message: "It died." },
       });
     }
-    if (job.error) return this.#later(run, job.runMs ?? 10, () => this.#end(run, undefined));
+    // The grid cannot fail a task that it does not have.
+    if (job.error && !run.isLent) return this.#later(run, job.runMs ?? 10, () => this.#end(run, undefined));
     const finish = () => endWith(job.runMs ?? 10, { ok: !job.raises, raised: job.raises });
     if (!job.children) return finish();
     sim.submitChildren(id, `client ${run.number}`, job.children, (job.level ?? 0) + 1, finish);

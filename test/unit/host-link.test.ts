@@ -23,7 +23,14 @@ function open() {
   const links = new Links({ host: "made-up", instance: "1", onLend: ignore });
   onTestFinished(() => links.close());
   const begin = (live, attempt, asks = false) =>
-    new Run({ link: links.to(live), attempt, asks, isLent: false, startedAt: performance.now() });
+    new Run({
+      link: links.to(live),
+      attempt,
+      asks,
+      isLent: false,
+      startedAt: performance.now(),
+      onWaiting() {},
+    });
   return { links, begin };
 }
 

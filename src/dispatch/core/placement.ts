@@ -55,6 +55,8 @@ export class Placement<Job> {
     if (priority > 0) terms.asks = true;
     // A child that waited on a host might wait for the cores of its own parent.
     if (priority > 0 || (!needsClass.isOrdinary && this.#looksForRoom(task))) terms.triesElsewhere = true;
+    // With no link, an abandoned task that it waited for could be ended only by closing the lane that they share.
+    if (lane.needsClass !== needsClass && this.#state.peers.all.size === 0) terms.triesElsewhere = true;
     return terms;
   }
 
