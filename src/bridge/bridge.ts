@@ -104,11 +104,11 @@ export class Bridge {
     }
   }
 
-  #newWorker({ first: limit, steers, ceiling }: Limits): Worker {
+  #newWorker({ first: limit, steers, ceiling, reservesCores }: Limits): Worker {
     const { application, nestedDepth, coresPerTask, shareInputs, budgetBytes, log } = this.#options;
     const { objectTimeoutMs, stallTimeoutMs, readCredentials, taskLog, live, gpuGroup, session, terms } =
       this.#options;
-    const defaults = { cores: coresPerTask, gpus: 0 };
+    const defaults = { cores: reservesCores ? coresPerTask : 1, gpus: 0 };
     // A site that routes tasks to its own service by this name has its own way to share GPUs.
     const isGpuNamed = terms.capabilities.some(({ name }) => name === GPU);
     const observe: Observer = (event) => {
@@ -123,6 +123,7 @@ export class Bridge {
       ceiling,
       nestedDepth,
       needsOf: (capabilities) => needsOf(capabilities, defaults, this.#assignsGpus || !isGpuNamed),
+      leastThreads: reservesCores ? 1 : coresPerTask,
       gpuGroup,
       gpuGroupAdvice: "start the bridge with the --gpu-group whose hosts have more",
       live,

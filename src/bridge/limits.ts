@@ -20,6 +20,8 @@ export interface Limits {
   /** Whether the limit then follows what the grid grants. */
   steers: boolean;
   ceiling(): Promise<number>;
+  /** False if no host has `coresPerTask` slots. That then only sets threads, and the fixed limit keeps tasks apart. */
+  reservesCores: boolean;
 }
 
 const CEILING_MS = 30_000;
@@ -37,18 +39,22 @@ export async function findLimits(
     throw new SoamError("INVALID_ARGUMENT", message);
   }
   const steers = baseConcurrency === undefined && nestedDepth === 0;
+  const quietly = { resourceGroups, coresPerTask, withoutSymping: true, log: QUIET };
+  const reservesCores =
+    baseConcurrency === undefined ||
+    coresPerTask === 1 ||
+    (await measureGrid(commands, quietly).catch(ignore))?.concurrency !== 0;
   let measureAt = 0;
-  // Symphony would give each task one slot, so only the hosts' own sizes can hold larger tasks back.
+  // Without the ratio, tasks that wait on their hosts look like running ones, and would raise the limit.
   const ceiling = async (): Promise<number> => {
     if (coresPerTask === 1 || !steers) return maxConcurrency;
     if (performance.now() >= measureAt) {
-      const options = { resourceGroups, coresPerTask, withoutSymping: true, log: QUIET };
-      measured = (await measureGrid(commands, options).catch(ignore))?.concurrency || measured;
+      measured = (await measureGrid(commands, quietly).catch(ignore))?.concurrency || measured;
       measureAt = performance.now() + CEILING_MS;
     }
     return Math.min(measured, maxConcurrency);
   };
-  return { first, steers, ceiling };
+  return { first, steers, ceiling, reservesCores };
 }
 
 async function measure(

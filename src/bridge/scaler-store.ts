@@ -22,6 +22,8 @@ export interface ScalerLinks {
 export interface StoreSettings {
   /** Whether an interpreter loads each argument once, and not only each function. */
   shareInputs: boolean;
+  /** The threads of a task whose needs are fewer. */
+  leastThreads: number;
   preloads: string[] | undefined;
   repeatedStreams: RepeatedStreams;
   log: Log;
@@ -54,7 +56,7 @@ export class ScalerStore implements Store<ScalerTask> {
       const { inputs, bytes } = fetched;
       const sharedIds = inputs.slice(1, shareInputs ? undefined : 2).map(({ id }) => id as string);
       const isRepeated = repeatedStreams.isRepeated(sharedIds[0] as string, task.id);
-      const { cores } = task.needs;
+      const cores = Math.max(task.needs.cores, this.#settings.leastThreads);
       const scaler = {
         priority,
         streamOutput,

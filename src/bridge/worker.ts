@@ -27,6 +27,7 @@ export interface WorkerSettings
   extends Omit<DispatcherSettings<Task>, FixedSettings | "answer" | "output" | "onDefect"> {
   /** What a task needs, by its capabilities. */
   needsOf(capabilities: Capabilities): Needs | SoamError;
+  leastThreads: number;
   shareInputs: boolean;
   preloads: string[] | undefined;
   /** The worker adds it to the observers. */
@@ -55,6 +56,7 @@ export class Worker implements Member {
 
   constructor({
     needsOf,
+    leastThreads,
     shareInputs,
     preloads,
     tally,
@@ -66,7 +68,13 @@ export class Worker implements Member {
     this.tally = tally;
     this.#needsOf = needsOf;
     this.#instances = instances;
-    this.#storeSettings = { shareInputs, preloads, repeatedStreams: new RepeatedStreams(), log };
+    this.#storeSettings = {
+      shareInputs,
+      leastThreads,
+      preloads,
+      repeatedStreams: new RepeatedStreams(),
+      log,
+    };
     this.#dispatcher = new Dispatcher({
       ...settings,
       hasStore: true,

@@ -27,6 +27,33 @@ describe("A task's Python, instance or host dies", () => {
   });
 });
 
+describe("A host fails every task", () => {
+  it("runs its tasks elsewhere, and puts it in quarantine", () => {
+    const sim = new Simulation({ grid: { slotsPerHost: 2, faults: { h0: "dies" } } });
+    for (const id of "abcdef") sim.submit(id, { runMs: 100 });
+    sim.run(2 * SECOND);
+    expect(sim.answered.sort()).toEqual([..."abcdef"].map((id) => `${id}=ok`));
+    expect([...sim.tally.quarantine.keys()]).toEqual(["h0"]);
+  });
+});
+
+describe("The live link is cut or blocked", () => {
+  it("answers each task through the grid, from its first run", () => {
+    const sim = new Simulation({ grid: { hasLink: true } });
+    for (const id of "ab") sim.submit(id, { runMs: 60 * SECOND });
+    sim.run(SECOND);
+    sim.instances[0].cut();
+    sim.run(SECOND);
+    sim.grid.isLinkBlocked = true;
+    sim.run(60 * SECOND);
+    expect([sim.answered, sim.starts, sim.core.state.peers.all.size]).toEqual([
+      ["a=ok", "b=ok"],
+      ["a", "b"],
+      0,
+    ]);
+  });
+});
+
 describe("A slot is reclaimed", () => {
   it("leaves the task to the grid, and takes a short wait for no stall", () => {
     const sim = new Simulation({ slots: 1 });
