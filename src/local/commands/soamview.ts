@@ -109,9 +109,9 @@ function sessionDetails({ settings, state }: GridSession): string {
     ["Tag:", settings.tag || "-"],
     ["State:", state],
     ["Priority:", settings.priority],
+    ["Compression:", settings.compression ? "requested" : "off"],
     ["Service to slot ratio:", `1:${settings.slotsPerTask}`],
     ["Resource group filter:", settings.resourceGroups.join(" ") || "-"],
-    ["Compression:", settings.compression ? "requested" : "off"],
   ]);
 }
 
