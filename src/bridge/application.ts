@@ -5,11 +5,12 @@ import { hasCode, SoamError } from "../errors.js";
 import { coldStartWarning } from "../profile/cold-starts.js";
 import type { Profile, Service } from "../profile/model.js";
 import type { Log } from "../support/log.js";
+import { quoteForShell } from "../support/programs.js";
 import { didYouMean } from "../support/suggest.js";
 import { requireEnabled } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
 import { editionOf } from "../symphony/install.js";
-import { parseGroupSlots } from "../symphony/inventory.js";
+import { groupsOf, parseGroupSlots } from "../symphony/inventory.js";
 
 export interface ApplicationQuery {
   application: string;
@@ -38,17 +39,25 @@ export async function lookUpApplication(
 /** A mistyped group would otherwise show only when the first task needs a GPU. */
 export async function checkGpuGroup(
   commands: Commands,
-  { gpuGroup }: { gpuGroup: string | undefined },
+  profile: Profile | undefined,
+  { gpuGroup, log }: { gpuGroup: string | undefined; log: Log },
 ): Promise<void> {
-  if (gpuGroup === undefined || !commands.find("egosh")) return;
-  const { status, stdout } = await commands.attempt("egosh", ["rg"]);
+  if (gpuGroup === undefined) return;
+  const listed = commands.find("egosh") ? await commands.attempt("egosh", ["rg"]) : undefined;
+  const stdout = listed?.status === 0 ? listed.stdout : "";
   const names = stdout.split("\n").map((line) => line.trim().split(/\s+/)[0] as string);
   const groups = names.filter((name) => parseGroupSlots(stdout, name) !== null);
-  if (status !== 0 || groups.length === 0 || names.includes(gpuGroup)) return;
-  const hint = didYouMean(gpuGroup, groups) || ` It has: ${groups.join(", ")}.`;
-  throw new SoamError(
-    "INVALID_ARGUMENT",
-    `The grid has no resource group ${gpuGroup}.${hint} Mend --gpu-group.`,
+  if (groups.length > 0 && !names.includes(gpuGroup)) {
+    const hint = didYouMean(gpuGroup, groups) || ` It has: ${groups.join(", ")}.`;
+    throw new SoamError(
+      "INVALID_ARGUMENT",
+      `The grid has no resource group ${gpuGroup}.${hint} Mend --gpu-group.`,
+    );
+  }
+  if (!profile || profile.resourceGroups.includes(gpuGroup)) return;
+  const setting = quoteForShell(`resourceGroup=${[...groupsOf(profile.resourceGroups), gpuGroup].join(" ")}`);
+  log.warn(
+    `${gpuGroup} is not among ${profile.application}'s resource groups, so Symphony may refuse tasks with GPUs. If it does, deploy with --set ${setting}`,
   );
 }
 

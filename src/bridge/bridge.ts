@@ -85,7 +85,7 @@ export class Bridge {
     const { terms, stop, log } = this.#options;
     const found = await lookUpApplication(this.#commands, this.#options);
     this.#found = found;
-    await checkGpuGroup(this.#commands, this.#options);
+    await checkGpuGroup(this.#commands, found?.profile, this.#options);
     const end = new AbortController();
     const startLogs = (): string | undefined =>
       startLogPrefix(this.#commands.install, this.#found?.service ?? found?.service);

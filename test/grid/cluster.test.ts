@@ -1,6 +1,5 @@
 // Real Scaler servers and clients on one side, real service processes on the other.
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { fibonacciOn } from "../support/behaviour.js";
 import { eventually, logRecords } from "../support/checks.js";
 import { openGate } from "../support/gate.js";
 import { startGrid, withCommands } from "../support/grid.js";
@@ -108,20 +107,26 @@ describe("following the grid", () => {
   });
 });
 
-describe("nested tasks", () => {
-  it.each([
-    ["in the bridge", "1"],
-    ["on the grid", "5"],
-  ])("are reported when parents hold every slot and a child waits %s", async (_, concurrency) => {
-    const own = await startGrid({ hosts: 1, slots: 1 });
-    const scaler = await startScaler("newest");
-    onTestFinished(own.stop);
-    await own.deploy("Risk");
-    const bridge = await startBridge(own, scaler.address, "Risk", "-n", concurrency);
-    scaler.client("client.submit(fibonacci, 2).result()", { setup: fibonacciOn("newest") });
-    const [warning] = await bridge.printed(/Parent tasks hold every slot.*/);
-    expect(warning).toContain("--nested-depth 1");
-  });
+it("with no live link, says when parents hold every slot, and gives flags that finish the job", async () => {
+  const own = await startGrid({ hosts: 1, slots: 2 });
+  const scaler = await startScaler("newest");
+  onTestFinished(own.stop);
+  await own.deploy("Risk");
+  const gate = await openGate();
+  const stuck = await startBridge(own, scaler.address, "Risk", "-n", "5", "--no-live", "--grace-period", "0");
+  const program = scaler.client(`
+    def parent(n):
+        held(${gate.port}, n)
+        with scaler.Client() as inner:
+            return inner.submit(abs, -n).result()
+    show(client.map(parent, [1, 2]))`);
+  for (const { release } of await gate.several(2)) release();
+  const [, advice] = await stuck.printed(/Parent tasks hold every slot.* Start the bridge with (.*?), which/);
+  expect(advice).toBe("--nested-depth 1 --base-concurrency 2");
+  await stuck.stop("SIGTERM");
+  await startBridge(own, scaler.address, "Risk", "--no-live", ...advice.split(" "));
+  for (let parents = 0; parents < 2; parents++) (await gate.next()).release();
+  expect(await program.shown()).toEqual([[1, 2]]);
 });
 
 it("names both versions when another Python pickled the task", async () => {

@@ -299,8 +299,8 @@ describe("when the grid fails", () => {
     });
   });
 
-  it("ends cancelled tasks that would hold every slot for ever", async () => {
-    const { client, gate } = await cluster(["-n", "1", "--stall-timeout", "1"]);
+  it("with no live link, ends cancelled tasks that would hold every slot for ever", async () => {
+    const { client, gate } = await cluster(["-n", "1", "--stall-timeout", "1", "--no-live"]);
     const program = client(`
       hung = client.submit(held, ${gate.port}, 0)
       input()
@@ -311,8 +311,8 @@ describe("when the grid fails", () => {
     expect(await program.shown()).toEqual([[true, 1]]);
   });
 
-  it("frees a task that is pending behind cancelled ones, and runs a neighbour of theirs once", async () => {
-    const { client, gate, bridge } = await cluster(["-n", "6", "--metrics", "0"]);
+  it("with no live link, frees a task that is pending behind cancelled ones, and runs their neighbour once", async () => {
+    const { client, gate, bridge } = await cluster(["-n", "6", "--metrics", "0", "--no-live"]);
     const program = client(`
       first = [client.submit(held, ${gate.port}, n) for n in range(4)]
       input()

@@ -132,7 +132,7 @@ export function itRunsTasks(release, cluster, burst = 100) {
   });
 
   if (has(release, "stream_output"))
-    it("streams what a task prints, to each of several clients, up to a limit", async () => {
+    it("streams what a task prints, to each of several clients, however much", async () => {
       const { client } = cluster;
       const chatter = (name) => `
       import logging
@@ -148,10 +148,10 @@ export function itRunsTasks(release, cluster, burst = 100) {
       const programs = [client(chatter("one"), loud), client(chatter("two"), loud), client(chatter("quiet"))];
       for (const program of programs) expect(await program.shown()).toEqual([[0, 1, 2], "ZeroDivisionError"]);
       const [one, two, quiet] = programs.map(({ output }) => output);
-      expect(one.stdout.replace("x".repeat(2 ** 20), "")).toBe(
+      expect(one.stdout.replace(`${"x".repeat(2 ** 21)}\n`, "")).toBe(
         'one out 0\none out 1\none out 2\n=> [0, 1, 2]\nbefore!\n=> "ZeroDivisionError"\n',
       );
-      expect(two.stderr).toMatch(/^(two err é\n){3}\n\[soam-bridge dropped 1048577 more characters/);
+      expect(two.stderr).toBe("two err é\n".repeat(3));
       expect(quiet.stdout + quiet.stderr).not.toMatch(/quiet|xx/);
     });
 }
