@@ -126,7 +126,9 @@ function pickleOf({ ran, error }: Result): Buffer {
   if (error) return error.code === "TASK_FAILED" ? pickledDeath(error.message) : pickledError(error.message);
   const [{ fault, death, output }] = ran.results;
   if (!fault) return output;
-  const message = `On ${ran.host}: ${fault.message}`;
-  if (death) return pickledDeath(message);
-  return pickledError(message, fault.code === "TIMEOUT" ? "TimeoutError" : "RuntimeError");
+  if (death) return pickledDeath(`On ${ran.host}, ${fault.message}`);
+  return pickledError(
+    `On ${ran.host}: ${fault.message}`,
+    fault.code === "TIMEOUT" ? "TimeoutError" : "RuntimeError",
+  );
 }

@@ -30,6 +30,8 @@ it("gives an instance an empty PATH, and none of the grid's own variables", asyn
   const variables = (await succeed("cat", [file])).split("\0").filter(Boolean);
   expect(variables.filter((each) => !/^(SOAM_|LD_LIBRARY_PATH=)/.test(each)).sort()).toEqual([
     "CHOSEN=yes",
+    // The host's GPUs, of which it has none.
+    "CUDA_VISIBLE_DEVICES=",
     "PATH=",
   ]);
 });

@@ -168,7 +168,7 @@ describe("the bridge", () => {
       .shown();
     expect(shown).toMatchObject([
       20,
-      [{ type: "ProcessorDiedError", text: expect.stringMatching(/^On local-\d+: .*SIGILL/) }],
+      [{ type: "ProcessorDiedError", text: expect.stringMatching(/^On local-\d+, .*SIGILL/) }],
       40,
     ]);
     expect([runsIn(raised).length, runsIn(died).sort(), await quarantine()]).toEqual([

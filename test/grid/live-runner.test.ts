@@ -315,7 +315,11 @@ describe("a host that may be sick", () => {
   it("hands back the rest of a batch after such a failure", async () => {
     const source = '(code) => { if (code) throw Object.assign(new Error("no"), { code }); }';
     const { body } = await send(javascript(source, {}, ["", "MINE", "ESTALE", "", ""]));
-    expect(body.results).toEqual([{ ok: true }, { ok: false }, { ok: false, mayBeHost: true }]);
+    expect(body.results).toEqual([
+      { ok: true },
+      { ok: false },
+      { ok: false, mayBeHost: true, raised: "ESTALE" },
+    ]);
   });
 });
 

@@ -166,6 +166,12 @@ function simulate(seed, defaults, transitions) {
     () => sim.quarantine(pick(["h0", "h1"]), random() < 0.3),
     ...(hasStore
       ? [
+          () => {
+            // States that pass too quickly to be met by chance.
+            const { byState } = sim.core.state.table;
+            for (let waited = 0; waited < 3; waited++, sim.run(1))
+              for (const { id } of [...byState["awaiting-memory"]]) if (random() < 0.3) cancel(id, "cancel");
+          },
           ifOwed((id) => {
             const job = owed.get(id);
             if (cancel(id, "release") === "canceled" && random() < 0.5) submit(id, job);
