@@ -43,7 +43,7 @@ it("has a line for each task, with who, where, when and why, and no payload", as
   running.release();
   await eventually(() => recordsOf(file)).toHaveLength(5);
   expect(await metricsOf(bridge)).toMatchObject({
-    'host_failures_total{host="local-01",kind="died"}': 1,
+    'host_failures_total{host="local-01",kind="died"}': 2,
     'host_failures_total{host="local-01",kind="task"}': 1,
   });
   await bridge.stop();
@@ -69,7 +69,7 @@ it("has a line for each task, with who, where, when and why, and no payload", as
       peakMemoryBytes: expect.any(Number),
     },
     { ...sent, outcome: "failed", cause: "KeyError" },
-    { ...sent, outcome: "failed", cause: "Python was killed by SIGABRT" },
+    { ...sent, attempts: 2, outcome: "failed", cause: "Python was killed by SIGABRT" },
     { ...sent, outcome: "canceled" },
     { outcome: "canceled", attempts: 0, host: null, sent: null, symphonyTask: null },
   ]);

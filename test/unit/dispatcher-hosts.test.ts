@@ -168,6 +168,21 @@ describe.each(SETUPS)("%s", (_, defaults, base) => {
   });
 });
 
+it.each([
+  ["follows the grid", { steers: true }, 22],
+  ["is fixed", {}, 12],
+])(
+  "with a limit that %s, leaves room for ordinary tasks beside GPU tasks that are pending",
+  (_, settings, least) => {
+    const grid = { slotsPerHost: 2, gpus: { h11: 2 } };
+    const sim = new Simulation({ ...settings, slots: 24, limit: 24, gpuGroup: "gpu", grid });
+    for (let index = 0; index < 40; index++) sim.submit(`gpu${index}`, { gpus: 1, runMs: 60 * SECOND });
+    for (let index = 0; index < 300; index++) sim.submit(`plain${index}`, { runMs: 2 * SECOND });
+    sim.run(15 * SECOND);
+    expect(sim.running.filter((id) => id.startsWith("plain")).length).toBeGreaterThanOrEqual(least);
+  },
+);
+
 it("runs no call again for a Pool that has asked for that", () => {
   const sim = new Simulation({ reruns: false, grid: { slotsPerHost: 2, faults: { h0: "dies" } } }, AS_POOL);
   sim.submit("a");

@@ -58,7 +58,8 @@ function simulate(seed, defaults, transitions) {
     const { table, concurrency } = sim.core.state;
     highestLimit = Math.max(highestLimit, concurrency.limit);
     assert.equal(table.queued + table.started, owed.size, "It holds every task that it owes, and no other.");
-    assert(table.withSlots <= highestLimit, "The limit is kept.");
+    for (const { withSlots } of sim.settings.steers ? table.classes.values() : [table])
+      assert(withSlots <= highestLimit, "The limit is kept.");
     const inputs = [...table.byId.values()].filter(({ state }) => state !== "answering");
     const inputBytes = inputs.reduce((sum, { heldBytes }) => sum + heldBytes, 0);
     assert(inputBytes <= budgetBytes / 4 + 2 * LARGEST_INPUT, "Inputs are within the budget.");

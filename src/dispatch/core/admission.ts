@@ -95,7 +95,6 @@ export class Admission<Job> {
     return this.#wholeFetch !== undefined && isValid(this.#wholeFetch);
   }
 
-  /** The deepest task that has a place, and among equals that of the class whose turn it is. */
   #next(): Task<Job> | undefined {
     const { table, concurrency } = this.#state;
     const hasMemory =
@@ -105,11 +104,9 @@ export class Admission<Job> {
       table.byState["awaiting-input"].size < MAX_AWAITING_INPUT;
     if (table.queued === 0 || !hasMemory) return undefined;
     let best: Task<Job> | undefined;
-    for (const { queue, lastTurn } of table.classes.values()) {
+    for (const { queue } of table.classes.values()) {
       const task = queue.next;
-      if (!task || (best && (task.priority - best.priority || best.needsClass.lastTurn - lastTurn) <= 0))
-        continue;
-      if (this.#hasPlaceFor(task)) best = task;
+      if (task && (!best || isBefore(task, best)) && this.#hasPlaceFor(task)) best = task;
     }
     return best;
   }
@@ -119,7 +116,8 @@ export class Admission<Job> {
     const { lanes, fitting, nesting } = this.#rules;
     const { priority, needsClass } = task;
     const hasSlot =
-      table.withSlots < roomFor(priority, concurrency.limit, settings.nestedDepth) &&
+      table.withSlots < roomFor(priority, concurrency.totalLimit, settings.nestedDepth) &&
+      needsClass.withSlots + table.superseded.size < concurrency.limit &&
       lanes.openFor(needsClass) !== undefined &&
       fitting.hasRoomIn(needsClass);
     return (
@@ -186,6 +184,11 @@ export class Admission<Job> {
       table.move(task, "queued");
     }
   }
+}
+
+/** The deeper goes first, and then the class that has fewer places, and then the one that has waited longer. */
+function isBefore({ priority, needsClass: own }: Task, { priority: other, needsClass: its }: Task): boolean {
+  return (other - priority || own.withSlots - its.withSlots || own.lastTurn - its.lastTurn) < 0;
 }
 
 function first<T>(set: Set<T>): T {

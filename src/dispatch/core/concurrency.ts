@@ -12,7 +12,7 @@ export class Concurrency {
   #steering: Steering | undefined;
   readonly #firstLimit: number;
   #sampleAt = 0;
-  #ceiling = Number.POSITIVE_INFINITY;
+  #ceiling: number | undefined;
 
   constructor(limit: number, steers: boolean) {
     this.limit = limit;
@@ -22,7 +22,15 @@ export class Concurrency {
 
   /** How many tasks the grid runs at once, which is less than the limit while that keeps some pending. */
   get slots(): number {
-    return Math.min(this.#steering?.slots ?? this.limit, this.#ceiling);
+    return Math.min(this.#steering?.slots ?? this.limit, this.#ceiling ?? Number.POSITIVE_INFINITY);
+  }
+
+  /**
+   * The most for all classes of needs together. While it steers, each class has the limit to itself, or the
+   * pending tasks of one that few hosts can run would keep the others from the rest of the grid.
+   */
+  get totalLimit(): number {
+    return this.#ceiling ?? this.limit;
   }
 
   /** What was learnt of an earlier session's round trips may not hold. */

@@ -53,8 +53,9 @@ export class LiveLink<Job> {
   /** From now on, every envelope that has been sent so far asks before it starts. */
   askFirst(): void {
     const { step, peers } = this.#state;
-    if (this.#askUpTo === this.#attempts.lastId) return;
-    this.#askUpTo = this.#attempts.lastId;
+    if (this.#askUpTo >= this.#attempts.lastId) return;
+    // It covers some later ones too, so that a stream of cancels costs one message an envelope, and not one an instance.
+    this.#askUpTo = this.#attempts.lastId + peers.all.size;
     for (const peer of peers.all.keys())
       step.emit({ type: "tell", peer, message: { type: "ask", upTo: this.#askUpTo } });
   }
