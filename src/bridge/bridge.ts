@@ -127,6 +127,7 @@ export class Bridge {
       gpuGroup,
       gpuGroupAdvice: "start the bridge with the --gpu-group whose hosts have more",
       live,
+      needsLive: Boolean(live),
       quarantine: new QuarantineStore(this.#commands.install, application),
       warn: (message) => log.warn(message),
       shareInputs,

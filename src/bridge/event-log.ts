@@ -1,5 +1,10 @@
 import { describeNeeds } from "../dispatch/core/fitting.js";
-import { type DispatchEvent, describeQuarantine, type Observer } from "../dispatch/events.js";
+import {
+  type DispatchEvent,
+  describeQuarantine,
+  describeSuspect,
+  type Observer,
+} from "../dispatch/events.js";
 import { messageOf } from "../errors.js";
 import { type Log, oncePerMinute } from "../support/log.js";
 import { isPasswordRefusal } from "../symphony/credentials.js";
@@ -26,6 +31,9 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
         if (event.reason && isNews(`host ${event.host}`))
           log.warn({ host: event.host }, `A task must go elsewhere. ${event.reason}`);
         break;
+      case "host-suspected":
+        log.warn({ host: event.host }, describeSuspect(event));
+        break;
       case "host-quarantined": {
         const { entry } = event;
         const level = entry.isOnTrial ? "info" : "warn";
@@ -39,7 +47,7 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
         if (isNews("link"))
           log.warn(
             { host: event.host },
-            `${event.host} cannot open the live link (${event.reason}). Tasks still run, but a cancel is slower, output comes with the result, and parents keep their slots. Give a --live-address that hosts can reach, or --no-live.`,
+            `${event.host} cannot open the live link. ${event.reason} Tasks still run, but a cancel is slower, output comes with the result, and parents keep their slots. Give a --live-address that hosts can reach, or --no-live.`,
           );
         break;
       case "lane-shared":

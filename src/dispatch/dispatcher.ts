@@ -41,6 +41,8 @@ export interface DispatcherSettings<Job> extends Omit<CoreSettings, "random">, S
   ceiling?(): Promise<number>;
   /** Where the live link listens. The default is this host's name, and with false there is none. */
   live: ListenAt | false | undefined;
+  /** Whether the start fails if the link cannot listen there. */
+  needsLive: boolean;
   quarantine: SyncSettings["store"];
   observers: Observer[];
   /** Takes what a running task has printed. No more comes while the way in `isBehind`. */
@@ -152,9 +154,8 @@ export class Dispatcher<Job> {
     }
   }
 
-  /** An address that was asked for must work. Otherwise tasks can do without the link. */
   async #listen(): Promise<void> {
-    const { live, isBehind, warn } = this.#settings;
+    const { live, needsLive, isBehind, warn } = this.#settings;
     if (live === false) return;
     const listener: LiveListener = {
       onOpen: (peer, host, instance) => this.#handle({ type: "peer-opened", peer, host, instance }),
@@ -168,7 +169,7 @@ export class Dispatcher<Job> {
       },
     };
     this.#live = await LiveServer.listen(live, listener).catch((error: unknown) => {
-      if (live) throw error;
+      if (needsLive) throw error;
       return void warn(`There is no live link. ${messageOf(error)}`);
     });
   }

@@ -60,6 +60,8 @@ export type DispatchEvent =
   /** It was queued again after a fault that was not its own. */
   | { type: "task-resent"; task: Task }
   | { type: "host-failed"; host: string; kind: HostFailureKind; reason?: string }
+  /** Some owners' tasks have been keeping away from it for a while, and there is no verdict yet. */
+  | { type: "host-suspected"; host: string; reason: string }
   /** `isOwn` says that this dispatcher decided so, and did not hear it from another or from a person. */
   | { type: "host-quarantined"; entry: Quarantine; isOwn: boolean }
   | { type: "host-released"; host: string; isOwn: boolean }
@@ -87,4 +89,8 @@ export function describeQuarantine({ host, by, reason, until, isOnTrial }: Quara
   if (isOnTrial) return `${host} is out of quarantine on trial, and gets tasks again.`;
   const span = Number.isFinite(until) ? ` for ${Math.ceil((until - now) / 60_000)} min` : "";
   return `${host} is in quarantine${span}${by === "person" ? ", at a person's request" : ""}. ${reason}`.trim();
+}
+
+export function describeSuspect({ host, reason }: { host: string; reason: string }): string {
+  return `${host} may be sick, so its tasks are being tried elsewhere. ${reason}`;
 }

@@ -9,6 +9,7 @@ import type {
   Reply,
   RunRequest,
 } from "../protocol/envelope.js";
+import type { History } from "./failures.js";
 
 /** What all the calls of an envelope share. */
 export type CallSettings = Omit<RunRequest, "op" | "calls" | keyof Placement>;
@@ -21,6 +22,8 @@ export interface OpenedReply {
 export interface Ran extends Origin {
   /** In the order of the calls. It ends early if the runner left some unstarted. */
   results: [Executed, ...Executed[]];
+  /** That of the first call that has no result here, if it has run and is to run again. */
+  nextHistory?: History;
 }
 
 /** Checks as much of a reply from the live link as the dispatcher relies on. */
@@ -49,9 +52,9 @@ function isAmount(value: unknown): boolean {
 /** Undefined if nothing ran. */
 export function ranOf({ reply, blobs }: OpenedReply): Ran | undefined {
   if (reply.status !== "ran" || blobs.length === 0) return undefined;
-  const { host, instance, codeVersion, runMs } = reply;
+  const { host, instance, codeVersion, runMs, offers } = reply;
   const results = blobs.map((output, index) => ({ ok: false, output, ...reply.results[index] }));
-  return { host, instance, codeVersion, runMs, results: results as Ran["results"] };
+  return { host, instance, codeVersion, runMs, offers, results: results as Ran["results"] };
 }
 
 /** What was printed after the first `length` characters. */

@@ -72,6 +72,7 @@ export async function runCalls(
       context: session.context,
       allotment,
       supervisor: run,
+      runsOn: request.runsOn === true,
       streamOutput: request.streamOutput === true,
       // The grid knows nothing of a lent run, so it cannot retry one.
       reportsDeath: request.reportsDeath === true || run.isLent,

@@ -59,6 +59,7 @@ export interface Job
   supervisor: Supervisor;
   /** What the calls print goes to the supervisor. For a Scaler task, `scaler` says so instead. */
   streamOutput: boolean;
+  runsOn: boolean;
   /** The death of its Python is a result. */
   reportsDeath: boolean;
   /** The session's common data. */

@@ -13,6 +13,7 @@ export interface JsRequest {
   env: Record<string, string> | undefined;
   context: "same" | "none" | "new";
   streamOutput: boolean;
+  runsOn: boolean;
 }
 
 /** There is one reply for each call. A reply with `started` or `rest` is extra, and answers no call. */
@@ -89,11 +90,11 @@ export class JsEngine implements Engine {
 }
 
 async function runCalls(child: Child, job: Job, calls: Buffer[][]): Promise<Executed[]> {
-  const { kind, name, env, timeoutMs, context, streamOutput } = job;
+  const { kind, name, env, timeoutMs, context, streamOutput, runsOn } = job;
   const { interpreter } = child;
   const contextChange = context === child.context ? "same" : context ? "new" : "none";
   child.context = context;
-  const request: JsRequest = { kind, name, env, context: contextChange, streamOutput };
+  const request: JsRequest = { kind, name, env, context: contextChange, streamOutput, runsOn };
   interpreter.label = kind === "call" ? name : undefined;
   interpreter.send(request, [...(contextChange === "new" ? [context as Buffer] : []), ...calls.flat()]);
 
@@ -128,7 +129,8 @@ async function runCalls(child: Child, job: Job, calls: Buffer[][]): Promise<Exec
       () => false,
     );
     // Replies come one by one, so the first call that has none was running. Later ones go back.
-    if (hasStarted && !executed.at(-1)?.mayBeHost) executed.push(resultOfEnding(error, timeoutMs));
+    if (hasStarted && (runsOn || !executed.at(-1)?.mayBeHost))
+      executed.push(resultOfEnding(error, timeoutMs));
   }
   return executed;
 }

@@ -27,7 +27,7 @@ const MAX_ERROR_LENGTH = 16_000;
 let isCollecting = false;
 // Before the module loads, since that may keep a stream's `write`.
 divertOutput(
-  () => isCollecting,
+  () => isCollecting && !strays.isInEndedCall,
   (stream, bytes) => reply({ notice: "printed", stream } satisfies Notice, bytes),
 );
 
@@ -153,7 +153,7 @@ async function serve({ header, blobs }: Frame): Promise<void> {
       const { output, ...result } = await strays.run(running, () => execute(request, input));
       running = undefined;
       isCollecting = false;
-      suspectsHost = result.mayBeHost === true;
+      suspectsHost = result.mayBeHost === true && !request.runsOn;
       bytes += output.length;
       reply(result, output);
     }

@@ -116,7 +116,7 @@ export class Link {
   takeProblem(): string | undefined {
     if (this.#hasToldProblem || this.#problem === undefined) return undefined;
     this.#hasToldProblem = true;
-    return `Cannot connect to ${this.address.host} on port ${this.address.port}: ${this.#problem}.`;
+    return `Cannot connect to ${this.address.host} on port ${this.address.port}: ${this.#problem.replace(/\.$/, "")}.`;
   }
 
   close(): void {

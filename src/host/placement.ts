@@ -1,14 +1,9 @@
 import type { Needs, RunRequest, TurnedAway } from "../protocol/envelope.js";
-import { isSameHost } from "../protocol/host-names.js";
 import { waitFor } from "../support/waits.js";
 import { type Grant, type HostAccount, UnfitError } from "./account/account.js";
 import { type Allotment, ONE_CORE, type Supervisor } from "./engine.js";
 
 const ORDINARY: Needs = { cores: 1, gpus: 0 };
-
-export function namesHost(names: string[] | undefined, host: string): boolean {
-  return names?.some((name) => isSameHost(name, host)) === true;
-}
 
 /** What a run holds of its host. Runs that it lends to share that, and the last of them to end gives it back. */
 export class Holding {

@@ -30,7 +30,7 @@ export interface RunRemains extends Pick<Origin, "run" | "printedFrom"> {
   printed: Printed;
 }
 
-/** One that never fired goes to the next run, since a new signal takes microseconds to make. */
+/** The next run reuses a controller that was never aborted, since a new one takes microseconds to make. */
 let unusedController: AbortController | undefined;
 
 /** One run of an envelope: what its dispatcher is told of it, and may do to it. A short one sends nothing. */

@@ -12,6 +12,7 @@ import {
   seal,
   unseal,
 } from "../protocol/envelope.js";
+import { namesHost } from "../protocol/host-names.js";
 import type { HostSettings } from "../protocol/host-settings.js";
 import type { ServiceContext, SessionContext, TaskContext } from "../soam/contexts.js";
 import { FailureException } from "../soam/exceptions.js";
@@ -20,7 +21,6 @@ import { ServiceContainer } from "../soam/service.js";
 import { pause } from "../support/back-off.js";
 import { NO_SESSION, type Sender } from "./engine.js";
 import { ANSWER_MS } from "./link.js";
-import { namesHost } from "./placement.js";
 import type { ProcessTrees } from "./process-tree.js";
 import { type ReplyWithBlobs, Slot, type SlotSettings } from "./slot.js";
 import { TurnAways } from "./turn-aways.js";

@@ -10,6 +10,7 @@ import {
   type TurnedAway,
   unseal,
 } from "../protocol/envelope.js";
+import { namesHost } from "../protocol/host-names.js";
 import { MAX_NESTED_RUNS } from "../protocol/live.js";
 import { FailureException } from "../soam/exceptions.js";
 import { Condition } from "../support/condition.js";
@@ -25,7 +26,7 @@ import {
 } from "./calls.js";
 import type { Link } from "./link.js";
 import { Links } from "./links.js";
-import { allotmentOf, type Holding, namesHost, place, placeLent } from "./placement.js";
+import { allotmentOf, type Holding, place, placeLent } from "./placement.js";
 import { Run, type StopReason } from "./run.js";
 
 export interface SlotSettings extends CallSettings, Pick<Origin, "instance" | "codeVersion"> {

@@ -1,5 +1,6 @@
 // Runs a stream of calls in batches that are sized from how long earlier ones took.
 import { Yallist } from "yallist";
+import type { History } from "../dispatch/failures.js";
 import type { Ran } from "../dispatch/replies.js";
 import { hasCode } from "../errors.js";
 import type { Executed } from "../protocol/envelope.js";
@@ -13,7 +14,7 @@ export interface BatchSettings {
   /** Throws if the item cannot travel. */
   encode(item: unknown, index: number): Buffer;
   /** Runs the first of the inputs, and perhaps not all. */
-  run(inputs: Buffer[], signal: AbortSignal): Promise<Ran>;
+  run(inputs: Buffer[], signal: AbortSignal, history: History | undefined): Promise<Ran>;
   decode(result: Executed, host: string): PromiseSettledResult<unknown>;
   /** How many batches may be on the grid, or done but not yet read. */
   concurrency: number;
@@ -27,6 +28,7 @@ interface Item {
   input: Buffer;
   /** It was in a batch that the grid failed, and may have been the cause. */
   alone?: true;
+  history?: History;
 }
 
 /** Gives a batch's outcomes, from its outputs. */
@@ -191,9 +193,12 @@ class Pipeline {
       const ran = await this.#settings.run(
         batch.map(({ input }) => input),
         this.#stopped.signal,
+        batch[0]?.history,
       );
       if (!this.#stopped.signal.aborted) this.#keepResults(batch, ran);
-      this.#putBack(batch.slice(ran.results.length));
+      const rest = batch.slice(ran.results.length);
+      if (rest[0] && ran.nextHistory) rest[0] = { ...rest[0], alone: true, history: ran.nextHistory };
+      this.#putBack(rest);
     } catch (reason) {
       if (!hasCode(reason, "TASK_FAILED", "LIMIT_EXCEEDED")) this.#failure = { error: reason, now: true };
       else if (batch.length > 1) this.#putBack(batch.map((item) => ({ ...item, alone: true })));
@@ -219,7 +224,8 @@ class Pipeline {
       this.#unread.bytes - unreadBefore,
     );
     // The rest come back after each such failure, so a large batch would travel once for each of its items.
-    if (results.at(-1)?.mayBeHost) this.#pacing.batchSize = Math.min(this.#pacing.batchSize, results.length);
+    if (results.at(-1)?.mayBeHost && results.length < batch.length)
+      this.#pacing.batchSize = Math.min(this.#pacing.batchSize, results.length);
     clearInterval(this.#widening);
   }
 

@@ -170,8 +170,8 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     let first: Pick<Ran, "codeVersion"> | undefined;
     const batches = runInBatches(items, {
       encode: (item, index) => encodeValue([item], `items[${index}]`, item),
-      run: async (inputs, signal) => {
-        const ran = await this.#submitter.run(owner, calls, inputs, signal);
+      run: async (inputs, signal, history) => {
+        const ran = await this.#submitter.run(owner, calls, inputs, signal, history);
         const [{ fault }] = ran.results;
         // No item would fare any better.
         if (fault?.code === "REFUSED") throw errorOf(fault, ran.host);

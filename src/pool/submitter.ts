@@ -1,13 +1,14 @@
 import { MAX_CORES, MAX_GPUS, ORDINARY } from "../dispatch/core/needs-class.js";
 import { DEFAULT_BUDGET_BYTES, MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
-import { describeQuarantine } from "../dispatch/events.js";
+import { describeQuarantine, describeSuspect } from "../dispatch/events.js";
+import type { History } from "../dispatch/failures.js";
 import { parseLiveAddress } from "../dispatch/live-server.js";
 import { QuarantineStore } from "../dispatch/quarantine-store.js";
 import type { CallSettings, Ran } from "../dispatch/replies.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
 import { SessionView } from "../dispatch/session-view.js";
-import { messageOf, SoamError } from "../errors.js";
+import { invalid, messageOf, SoamError } from "../errors.js";
 import type { Needs, Printed } from "../protocol/envelope.js";
 import { encodeValue } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
@@ -23,6 +24,8 @@ const MAX_TASKS_ON_GRID = 10_000;
 /** Each refusal by a host that cannot start an interpreter takes a second. */
 const MAX_REFUSALS = 10;
 const RECONNECT_TIMEOUT_MS = 300_000;
+const EARLIER_RUNNER =
+  "The call ran without its cores and GPUs, since the application has the runner of an earlier release. Deploy it again.";
 
 /** All that the calls of one `call` or `map` share. */
 export interface Calls {
@@ -36,7 +39,10 @@ interface Job extends Deferred<Ran> {
   onOutput: TaskSettings["onOutput"];
 }
 
-function needsOf({ cores, gpus, onOutput }: TaskSettings, defaults: Needs): Needs {
+function needsOf(settings: TaskSettings, defaults: Needs): Needs {
+  const { cores, gpus, onOutput } = settings;
+  // That is Scaler's spelling, and the call would run with no GPU.
+  if ("gpu" in settings) throw invalid("There is no option gpu. Write gpus.");
   if (onOutput !== undefined && typeof onOutput !== "function")
     throw wrongValue("a function as onOutput", onOutput);
   if (cores === undefined && gpus === undefined) return defaults;
@@ -71,7 +77,9 @@ export class Submitter {
     if (!(typeof reconnectTimeoutMs === "number" && reconnectTimeoutMs >= 0))
       throw wrongValue("a number of milliseconds as reconnectTimeoutMs", reconnectTimeoutMs);
     const { gpuGroup, live, liveAddress = process.env.SOAM_BRIDGE_LIVE_ADDRESS || undefined } = options;
-    if (gpuGroup !== undefined) checkText("resource group", gpuGroup, 256);
+    if (gpuGroup !== undefined && !/^\S+$/.test(checkText("gpuGroup", gpuGroup, 256)))
+      throw wrongValue("the name of one resource group as gpuGroup", gpuGroup);
+    if (live !== undefined && typeof live !== "boolean") throw wrongValue("true or false as live", live);
     const isLive = live ?? !/^(true|1)$/i.test(process.env.SOAM_BRIDGE_NO_LIVE ?? "");
     this.#needs = needsOf(options, ORDINARY);
     this.#onOutput = options.onOutput;
@@ -101,15 +109,18 @@ export class Submitter {
         (liveAddress === undefined
           ? undefined
           : parseLiveAddress(checkText("liveAddress", liveAddress, 300))),
+      // The variable may name a port that another of the user's programs has.
+      needsLive: options.liveAddress !== undefined,
       quarantine: new QuarantineStore(findInstall(), application),
       observers: [
         (event) => {
           if (event.type === "host-quarantined" && !event.entry.isOnTrial && event.entry.by === "dispatcher")
             warn(describeQuarantine(event.entry, performance.now()));
+          else if (event.type === "host-suspected") warn(describeSuspect(event));
           else if (event.type === "link-failed" && !hasWarnedOfLink) {
             hasWarnedOfLink = true;
             warn(
-              `${event.host} cannot open the live link (${event.reason}). Calls still run. Give Pool.connect a liveAddress that hosts can reach, or live: false.`,
+              `${event.host} cannot open the live link. ${event.reason} Calls still run. Give Pool.connect a liveAddress that hosts can reach, or live: false.`,
             );
           }
         },
@@ -133,8 +144,10 @@ export class Submitter {
         };
       },
       output: ({ id, job }, printed, host) => this.#print(id, job, printed, host),
-      answer: ({ id, job }, { ran, error }) => {
+      answer: ({ id, job, needsClass }, { ran, error }) => {
         if (!ran) return job.reject(error);
+        if (!needsClass.isOrdinary && !ran.offers)
+          return job.reject(new SoamError("REFUSED", EARLIER_RUNNER));
         this.#print(id, job, ran.results[0].printed ?? [], ran.host);
         job.resolve(ran);
       },
@@ -164,6 +177,7 @@ export class Submitter {
     { settings, label, needs, onOutput }: Calls,
     inputs: Buffer[],
     signal: AbortSignal | undefined,
+    history?: History,
   ): Promise<Ran> {
     const id = String(++this.#lastId);
     const job = deferred<Ran>() as Job;
@@ -176,6 +190,7 @@ export class Submitter {
       needs,
       inputCount: 0,
       work: { settings, calls: inputs.map((bytes) => [{ bytes }]) },
+      history,
       job,
     });
     if (!signal) return job.promise;
@@ -190,11 +205,17 @@ export class Submitter {
 
   /** A listener that throws fails its own call, and no other. */
   #print(id: string, job: Job, printed: Printed, host: string): void {
-    try {
-      for (const [stream, text] of printed) job.onOutput?.({ stream, text, host });
-    } catch (error) {
+    const fail = (error: unknown): void => {
       job.reject(error);
       this.#dispatcher.cancel(id);
+    };
+    try {
+      for (const [stream, text] of printed) {
+        const returned: unknown = job.onOutput?.({ stream, text, host });
+        if (returned instanceof Promise) returned.catch(fail);
+      }
+    } catch (error) {
+      fail(error);
     }
   }
 

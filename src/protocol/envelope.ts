@@ -51,6 +51,8 @@ export interface Placement {
   triesElsewhere?: boolean | undefined;
   /** The death of its Python is a result, and no failure for the grid to retry. */
   reportsDeath?: boolean | undefined;
+  /** A batch goes on after a call that its host may have failed. Otherwise it stops, and hands back the rest. */
+  runsOn?: boolean | undefined;
 }
 
 /** One call, or a batch of one kind. */

@@ -12,3 +12,7 @@ export function isSameHost(a: string, b: string): boolean {
   const second = normalise(b);
   return first === second || isShortFor(first, second) || isShortFor(second, first);
 }
+
+export function namesHost(names: string[] | undefined, host: string): boolean {
+  return names?.some((name) => isSameHost(name, host)) === true;
+}

@@ -42,6 +42,12 @@ export class StrayErrors<Call extends object> {
     return this.#owner.run(call, action);
   }
 
+  /** Whether the code that is running now was started by a call that has since ended. */
+  get isInEndedCall(): boolean {
+    const owner = this.#owner.getStore();
+    return owner !== undefined && owner !== this.#settings.running();
+  }
+
   /** Takes over the process's uncaught errors and `process.exit`. Returns the function that gives them back. */
   watch(): () => void {
     const { exit, emit } = process;

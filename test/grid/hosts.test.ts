@@ -76,6 +76,15 @@ describe("a Pool", () => {
     ]);
   });
 
+  it("stops trying elsewhere the items of a map that miss a file on every host", async () => {
+    const ledger = fileOf("ledger", "");
+    const all = Array.from({ length: 50_000 }, (_, index) => ({ index, every: 50, ledger }));
+    const outcomes = await (await open()).map("sometimesMissing", all, { settle: true, concurrency: 8 });
+    const isRight = ({ value, reason }, index) => (index % 50 ? value === index : reason.code === "ENOENT");
+    expect([outcomes.every(isRight), await quarantine()]).toEqual([true, []]);
+    expect(runsIn(ledger).length).toBeLessThan(1200);
+  });
+
   it("runs nothing again with a taskRetryLimit of 0, on a host that only another application keeps off", async () => {
     await deploy("Once", "--set", "sessionTypes.*.taskRetryLimit=0");
     await grid.cli(["quarantine", "add", "Risk", "local-01"]);

@@ -82,10 +82,22 @@ describe("a Pool", () => {
     await call;
     expect(output.slice(1)).toEqual([{ stream: "stderr", text: "after é\n", host }]);
 
-    const onOutput = () => {
+    const throws = () => {
       throw new Error("mine");
     };
-    await expect(pool.shell("echo a; sleep 3600", { onOutput })).rejects.toThrow("mine");
+    for (const onOutput of [throws, async () => throws()])
+      await expect(pool.shell("echo a; sleep 3600", { onOutput })).rejects.toThrow("mine");
+  });
+
+  it("gives onOutput nothing that an earlier call has left running", async () => {
+    let text = "";
+    const { pool } = await open();
+    const gate = await openGate();
+    const calls = [0, 1].map(() => pool.call("leavePrinter", [gate.port]));
+    for (const { release } of await gate.several(2)) release();
+    await Promise.all(calls);
+    expect(await pool.call("awaitPrinter", [], { onOutput: (piece) => (text += piece.text) })).toBe(true);
+    expect(text).toBe("mine\n");
   });
 
   it("without the link, gives output with the result, and ends an aborted call by closing its session", async () => {
@@ -146,6 +158,9 @@ describe("a Pool", () => {
   it.each([
     [{ liveAddress: "127.0.0.1:port" }, /HOST/],
     [{ cores: 0 }, /number of cores/],
+    [{ gpu: 1 }, /Write gpus/],
+    [{ live: "false" }, /true or false/],
+    [{ gpuGroup: "a b" }, /one resource group/],
     [{ gpus: 1.5 }, /number of GPUs/],
     [{ onOutput: "log" }, /function as onOutput/],
   ])("refuses %o", async (options, message) => {

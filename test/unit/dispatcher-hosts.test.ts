@@ -116,6 +116,14 @@ describe.each(SETUPS)("%s", (_, defaults, base) => {
     },
   );
 
+  it("is not blind to a sick host after a job that failed everywhere", () => {
+    const sim = gridOf(2, 2);
+    runJob(sim, 200, () => ({ fault: "raises" }), 20 * SECOND);
+    sim.run(base.hasEgosh === false ? 60 * SECOND : 0);
+    sim.grid.faults = { h0: "raises" };
+    expect(runJob(sim, 40, ofASecond, 30 * SECOND)).toBeLessThanOrEqual(8);
+  });
+
   it("keeps every task off a host that a person names", () => {
     const sim = gridOf(2, 2);
     sim.quarantine("h0");
@@ -180,6 +188,28 @@ it.each([
     for (let index = 0; index < 300; index++) sim.submit(`plain${index}`, { runMs: 2 * SECOND });
     sim.run(15 * SECOND);
     expect(sim.running.filter((id) => id.startsWith("plain")).length).toBeGreaterThanOrEqual(least);
+  },
+);
+
+it("says that a host may be sick while the task that would prove it is at the back of the grid's queue", () => {
+  const sim = new Simulation({ grid: { hasLink: true, slotsPerHost: 2, faults: { h0: "raises" } } }, AS_POOL);
+  for (let index = 0; index < 200; index++) sim.submit(`t${index}`, { runMs: SECOND });
+  sim.run(6 * SECOND);
+  expect(sim.eventsOf("host-suspected")).toMatchObject([{ host: "h0" }]);
+});
+
+it.each([true, false])(
+  "names the quarantine when it holds the only host with a GPU, known to have one %s",
+  (isKnown) => {
+    const sim = new Simulation({ grid: { slotsPerHost: 2, gpus: { h1: 1 } } }, AS_POOL);
+    if (isKnown) sim.submit("before", { gpus: 1 });
+    sim.run(2 * SECOND);
+    sim.quarantine("h1");
+    sim.submit("after", { gpus: 1 });
+    sim.run(5 * SECOND);
+    expect(sim.answers.at(-1).result.error.message).toMatch(
+      /^Every host that may have the GPUs is in quarantine: h1\./,
+    );
   },
 );
 

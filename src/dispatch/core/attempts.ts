@@ -22,7 +22,7 @@ export class Attempts<Job> {
 
   /** A task that is lent belongs to its lender's lane, since closing that ends it. */
   send(task: Task<Job>, lane: Lane): void {
-    const { settings, step, table, hosts, watch } = this.#state;
+    const { settings, step, table, hosts, health, watch } = this.#state;
     const { calls, settings: callSettings } = task.work as Work;
     const plan = this.#plan(task, lane, calls.length === 1 ? (calls[0] as Input[]) : calls.flat());
     // Inputs that can be fetched again are not held while the task runs, so memory does not limit the grid's size.
@@ -40,6 +40,7 @@ export class Attempts<Job> {
       order: plan.order,
       inputIds,
       avoided: this.#placement.avoidedBy(task),
+      runsOn: calls.length > 1 && health.ownFailures.isKnown(task.owner, step.now),
       gridTaskId: undefined,
       host: undefined,
       instance: undefined,

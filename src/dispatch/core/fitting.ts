@@ -80,27 +80,30 @@ export class Fitting<Job> {
   onBusy({ needs, needsClass, search }: Task<Job>): void {
     const { step, hosts } = this.#state;
     const { withSlots, capacity, window } = needsClass;
-    if (withSlots <= capacity || window.size <= capacity) return;
+    // Where every known host is in quarantine, one task keeps asking.
+    const least = Math.max(capacity, 1);
+    if (withSlots <= least || window.size <= least) return;
     window.growAt = step.now + BUSY_MS;
     const since = Math.max(search?.since ?? step.now, hosts.offeredAt);
     if (step.now - since < BUSY_MS && hosts.offers().size < hosts.countFor(needs)) return;
     const isNews = step.now - hosts.offeredAt <= window.pauseMs + FIRST_PAUSE_MS;
     const pauseMs = isNews ? FIRST_PAUSE_MS : Math.min(2 * window.pauseMs + FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
-    needsClass.window = { size: capacity, step: 1, growAt: step.now + pauseMs, pauseMs };
+    needsClass.window = { size: least, step: 1, growAt: step.now + pauseMs, pauseMs };
   }
 
   /** A host has too little in all. Returns an error if no host is likely to have more. */
   onUnfit(task: Task<Job>): SoamError | undefined {
-    const { settings, step, hosts } = this.#state;
+    const { settings, step, hosts, health } = this.#state;
     const { needs, needsClass, search, lane } = task;
-    const offers = [...hosts.offers().values()];
+    const known = hosts.offers();
+    const offers = [...known.values()];
     const wanted = lane?.hasSlots ? { cores: 0, gpus: needs.gpus } : needs;
     if (offers.some((each) => meets(each, wanted))) {
       this.onBusy(task);
       return undefined;
     }
     needsClass.window.growAt = step.now + BUSY_MS;
-    const isEveryHost = (search?.hosts.length ?? 0) >= hosts.countFor(needs);
+    const isEveryHost = hosts.candidatesFor(needs)?.length === 0 || known.size >= hosts.countFor(needs);
     const since = Math.max(search?.since ?? step.now, hosts.offeredAt);
     if (!isEveryHost && !this.#placement.hasGivenUp(task, since)) return undefined;
     const most = (key: keyof Needs): number => Math.max(0, ...offers.map((each) => each[key]));
@@ -108,16 +111,20 @@ export class Fitting<Job> {
     const best = lacksGpus ? count(most("gpus"), "GPU") : count(most("cores"), "core");
     const others = isEveryHost || !lacksGpus || settings.gpuGroup ? "" : `, or ${settings.gpuGroupAdvice}`;
     const tried = isEveryHost ? "any host has" : `the ${count(offers.length, "host")} that answered have`;
-    return this.#refuse(needsClass, `The most that ${tried} is ${best}. Ask for less${others}.`);
+    const unasked = isEveryHost ? [] : health.quarantined;
+    const left = unasked.length > 0 ? ` That leaves out the quarantine: ${unasked.join(", ")}.` : "";
+    return this.#refuse(needsClass, `The most that ${tried} is ${best}.${left} Ask for less${others}.`);
   }
 
   #open(needsClass: NeedsClass<Task<Job>>): void {
-    const { cores } = needsClass.needs;
+    const { cores, gpus } = needsClass.needs;
     const slots = this.#state.hosts.listedFor(needsClass.needs)?.map((host) => host.slots);
     // A ratio that no host can meet would leave its tasks pending for ever, so it is used only where one is known to.
-    const hasSlots = cores > 1 && (slots?.some((each) => each !== null && each >= cores) ?? false);
-    if (cores === 1 || hasSlots || !slots?.every((each) => each !== null))
-      this.#lanes.ensureFor(needsClass, hasSlots);
+    const isMet = slots?.some((each) => each !== null && each >= cores) ?? false;
+    // The grid may keep giving a wide session the one host, so that it never meets another that has GPUs.
+    const mayReserve = cores > 1 && (gpus === 0 || this.#state.settings.gpuGroup !== undefined);
+    if (cores === 1 || isMet || !slots?.every((each) => each !== null))
+      this.#lanes.ensureFor(needsClass, isMet && mayReserve);
     else {
       const most = count(Math.max(...slots), "slot");
       const error = this.#refuse(needsClass, `The most that any host has is ${most}. Ask for less.`);

@@ -1,17 +1,19 @@
-import { LRUCache } from "lru-cache";
-import { isSameHost } from "../../protocol/host-names.js";
+import { isSameHost, namesHost } from "../../protocol/host-names.js";
 import { count } from "../../support/log.js";
 import type { Quarantine } from "../events.js";
+import type { Failure } from "../failures.js";
 import type { Hosts } from "./hosts.js";
 import { ORDINARY } from "./needs-class.js";
+import { OwnFailures } from "./own-failures.js";
 import type { Step } from "./stimuli.js";
-import type { Failure, Task } from "./task.js";
+import type { Task } from "./task.js";
 
 interface Evidence {
   failures: Failure[];
-  /** Tasks that failed there, or kept away from it, and then succeeded elsewhere. */
+  /** How many tasks have succeeded elsewhere: after failing there, and without having run there. */
   reruns: number;
-  avoiders: number;
+  others: number;
+  isAnnounced?: boolean;
 }
 
 /** After this many failures in a row, or twice as many in all, the next are tried on another host. */
@@ -20,12 +22,14 @@ const MAX_FAILURES = 2 * STREAK;
 const EVIDENCE_MS = 600_000;
 export const FIRST_QUARANTINE_MS = 60_000;
 const LONGEST_QUARANTINE_MS = 3_600_000;
-const MAX_CREDIT = 2 ** 20;
+/** A verdict usually comes sooner, and most suspects are cleared by it. */
+const ANNOUNCE_MS = 5000;
 const MAX_ENTRIES = 10_000;
 const NO_HOSTS: string[] = [];
 
 /** Tells a bad host from a bad task, by how the task fares elsewhere, and keeps the quarantine. */
 export class HostHealth<Job> {
+  readonly ownFailures = new OwnFailures();
   readonly #step: Step<Job>;
   readonly #hosts: Hosts<Job>;
   /** Told when tasks that have been sent should no longer start on some host. */
@@ -35,11 +39,6 @@ export class HostHealth<Job> {
   readonly #suspects = new Map<string, Set<string>>();
   readonly #quarantine = new Map<string, Quarantine>();
   #quarantined = NO_HOSTS;
-  /** For an owner whose tasks fail on every host: how many more of its failures are taken for its own, untried. */
-  readonly #credit = new LRUCache<string, { left: number; granted: number }>({
-    maxSize: MAX_ENTRIES,
-    sizeCalculation: () => 1,
-  });
 
   constructor(step: Step<Job>, hosts: Hosts<Job>, onShunned: () => void) {
     this.#step = step;
@@ -53,7 +52,7 @@ export class HostHealth<Job> {
   }
 
   isQuarantined(host: string): boolean {
-    return this.#quarantined.some((each) => isSameHost(each, host));
+    return namesHost(this.#quarantined, host);
   }
 
   suspectsOf(owner: string): string[] {
@@ -62,21 +61,16 @@ export class HostHealth<Job> {
   }
 
   /** Whether a failure there is more likely the host's than the task's. */
-  isDoubted(host: string): boolean {
+  isDoubted(host: string, owner: string): boolean {
     const { failures = [], reruns = 0 } = this.#evidence.get(host) ?? {};
     const hasRecord = reruns > 0 || this.#entryOf(host) !== undefined;
-    return hasRecord || failures.length >= MAX_FAILURES || this.#suspects.has(host);
-  }
-
-  /** True if the owner's tasks have been failing everywhere, so that this failure is no evidence against a host. */
-  takeCredit(owner: string): boolean {
-    const credit = this.#credit.get(owner);
-    return credit !== undefined && credit.left-- > 0;
+    const isMany = failures.length >= MAX_FAILURES && !this.ownFailures.isKnown(owner, this.#step.now);
+    return hasRecord || isMany || this.#suspects.has(host);
   }
 
   onFailure(host: string, owner: string, cause: string): Failure {
-    const failure = { host, owner, cause, at: this.#step.now, isUnbroken: true };
-    const evidence = this.#evidence.get(host) ?? { failures: [], reruns: 0, avoiders: 0 };
+    const failure = { host, owner, cause, at: this.#step.now, isInStreak: true };
+    const evidence = this.#evidence.get(host) ?? { failures: [], reruns: 0, others: 0 };
     evidence.failures = [...evidence.failures, failure].slice(-MAX_FAILURES);
     if (this.#evidence.size < MAX_ENTRIES) this.#evidence.set(host, evidence);
     this.#review(host);
@@ -85,22 +79,21 @@ export class HostHealth<Job> {
 
   /** The task has failed wherever it was tried, which clears those hosts of its owner's failures. */
   onOwnFault({ owner, failures }: Task<Job>, alsoClears: string[]): void {
-    const granted = Math.min(2 * (this.#credit.get(owner)?.granted ?? 1), MAX_CREDIT);
-    this.#credit.set(owner, { left: granted, granted });
+    this.ownFailures.onProved(owner, this.#step.now);
     for (const host of [...failures.map((failure) => failure.host), ...alsoClears])
       this.#forget(host, (failure) => failure.owner === owner);
   }
 
   /** `avoided` are the hosts that it kept away from, where that is the only evidence that can be had. */
   onSuccess(task: Task<Job>, host: string, runMs: number, avoided: string[] = NO_HOSTS): void {
-    if (this.#credit.size > 0) this.#credit.delete(task.owner);
+    this.ownFailures.onSuccess(task.owner);
     if (this.#evidence.size + this.#quarantine.size === 0) return;
     // A host that has failed this owner too proves only that the fault has passed.
     const isWitness = !this.#evidence.get(host)?.failures.some(({ owner }) => owner === task.owner);
     this.#clear(host, this.#step.now - runMs);
     if (!isWitness) return;
     for (const failure of task.failures) this.#accuse(failure.host, "reruns", host);
-    for (const each of avoided) this.#accuse(each, "avoiders", host);
+    for (const each of avoided) this.#accuse(each, "others", host);
   }
 
   /** A person, or another dispatcher, has changed the quarantine. */
@@ -114,6 +107,7 @@ export class HostHealth<Job> {
   onTick(): void {
     const { now } = this.#step;
     for (const host of this.#evidence.keys()) this.#forget(host, ({ at }) => now - at >= EVIDENCE_MS);
+    for (const host of this.#suspects.keys()) this.#announce(host);
     for (const entry of this.#quarantine.values()) {
       if (entry.isOnTrial || now < entry.until) continue;
       if (entry.by === "person") this.#release(entry, false);
@@ -121,14 +115,25 @@ export class HostHealth<Job> {
     }
   }
 
+  /** The task that would settle it may be at the back of a long queue on the grid. */
+  #announce(host: string): void {
+    const evidence = this.#evidence.get(host);
+    const streak = this.#streakOf(host);
+    const hasOthers = this.#hosts.seen.size > 1;
+    if (!evidence || !streak?.[0] || evidence.isAnnounced || !hasOthers || this.isQuarantined(host)) return;
+    if (this.#step.now - streak[0].at < ANNOUNCE_MS) return;
+    evidence.isAnnounced = true;
+    this.#step.report({ type: "host-suspected", host, reason: describe(streak) });
+  }
+
   #entryOf(host: string): Quarantine | undefined {
     for (const entry of this.#quarantine.values()) if (isSameHost(entry.host, host)) return entry;
     return undefined;
   }
 
-  /** The host's unbroken failures, if they are enough to suspect it. On trial, one is. */
+  /** The host's failures since its last success, if they are enough to suspect it. On trial, one is. */
   #streakOf(host: string): Failure[] | undefined {
-    const streak = this.#evidence.get(host)?.failures.filter(({ isUnbroken }) => isUnbroken) ?? [];
+    const streak = this.#evidence.get(host)?.failures.filter(({ isInStreak }) => isInStreak) ?? [];
     return streak.length >= (this.#entryOf(host)?.isOnTrial ? 1 : STREAK) ? streak : undefined;
   }
 
@@ -151,31 +156,29 @@ export class HostHealth<Job> {
   /** A task that began before a failure says nothing of the host as it is now. */
   #clear(host: string, startedAt: number): void {
     const evidence = this.#evidence.get(host);
-    if (evidence?.failures.some(({ at, isUnbroken }) => isUnbroken && at <= startedAt)) {
-      for (const failure of evidence.failures) failure.isUnbroken &&= failure.at > startedAt;
-      evidence.avoiders = 0;
+    if (evidence?.failures.some(({ at, isInStreak }) => isInStreak && at <= startedAt)) {
+      for (const failure of evidence.failures) failure.isInStreak &&= failure.at > startedAt;
+      evidence.others = 0;
       this.#review(host);
     }
     const entry = this.#entryOf(host);
     if (entry?.isOnTrial && entry.until <= startedAt) this.#release(entry, true);
   }
 
-  #accuse(host: string, by: "reruns" | "avoiders", witness: string): void {
+  #accuse(host: string, by: "reruns" | "others", witness: string): void {
     const evidence = this.#evidence.get(host);
     if (!evidence || host === witness) return;
     evidence[by]++;
     const streak = this.#streakOf(host);
-    if (!streak || (by === "avoiders" && evidence.avoiders < STREAK) || this.isQuarantined(host)) return;
+    if (!streak || (by === "others" && evidence.others < STREAK) || this.isQuarantined(host)) return;
     // More than that is likelier a fault that all hosts shared for a moment.
     const hosts = Math.max(this.#hosts.listedFor(ORDINARY)?.length ?? 0, this.#hosts.seen.size);
     if (this.#quarantined.length + 1 > hosts / 2) return;
 
     const { now } = this.#step;
     const times = (this.#entryOf(host)?.count ?? 0) + 1;
-    const causes = [...new Set(streak.map(({ cause }) => cause))].join(", or ");
-    const tasks = streak.length > 1 ? `${count(streak.length, "task")} in a row` : "Its first task on trial";
-    const proof = by === "reruns" ? "One that failed there" : "The same owner's other tasks";
-    const reason = `${tasks} ${causes}. ${proof} then succeeded on ${witness}.`;
+    const proof = by === "reruns" ? "One that failed there" : "Other tasks of that job";
+    const reason = `${describe(streak)} ${proof} then succeeded on ${witness}.`;
     const until = now + Math.min(FIRST_QUARANTINE_MS * 2 ** (times - 1), LONGEST_QUARANTINE_MS);
     this.#quarantine.delete(this.#entryOf(host)?.host ?? host);
     this.#set({ host, by: "dispatcher", reason, until, count: times, isOnTrial: false }, true);
@@ -199,4 +202,9 @@ export class HostHealth<Job> {
     for (const each of this.#evidence.keys()) if (isSameHost(each, host)) this.#forget(each, () => true);
     this.#quarantined = [...this.#quarantine.values()].flatMap((each) => (each.isOnTrial ? [] : each.host));
   }
+}
+
+function describe(streak: Failure[]): string {
+  const causes = [...new Set(streak.map(({ cause }) => cause))].join(", or ");
+  return `${streak.length > 1 ? `${count(streak.length, "task")} in a row` : "Its first task on trial"} ${causes}.`;
 }

@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { Needs } from "../../protocol/envelope.js";
+import { namesHost } from "../../protocol/host-names.js";
 import type { Host } from "../../symphony/inventory.js";
 import type { Step, Survey } from "./stimuli.js";
 
@@ -71,6 +72,15 @@ export class Hosts<Job> {
   /** The hosts that the survey lists for such tasks. */
   listedFor({ gpus }: Needs): Host[] | undefined {
     return gpus > 0 ? (this.survey?.gpuHosts ?? this.survey?.hosts) : this.survey?.hosts;
+  }
+
+  /** The same, less those that have said that they have too few GPUs. */
+  candidatesFor(needs: Needs): Host[] | undefined {
+    const listed = this.listedFor(needs);
+    if (needs.gpus === 0) return listed;
+    const unfit = [...this.offers()].flatMap(([host, { gpus }]) => (gpus < needs.gpus ? host : []));
+    const exact = new Set(unfit);
+    return listed?.filter(({ name }) => !exact.has(name) && (this.seen.has(name) || !namesHost(unfit, name)));
   }
 
   /** How many hosts such a task might land on. It is infinite where the survey does not say. */

@@ -1,5 +1,5 @@
 import type { Printed } from "../../protocol/envelope.js";
-import { isSameHost } from "../../protocol/host-names.js";
+import { namesHost } from "../../protocol/host-names.js";
 import {
   HEARTBEAT_MS,
   MISSED_HEARTBEATS,
@@ -124,9 +124,7 @@ export class LiveLink<Job> {
 
   #verdictOn(task: Task<Job>, { host }: Peer, { asks }: Running): Verdict {
     if (task.state === "abandoned") return "kill";
-    return asks && this.#placement.avoidedBy(task).some((each) => isSameHost(each, host))
-      ? "turn-away"
-      : "run";
+    return asks && namesHost(this.#placement.avoidedBy(task), host) ? "turn-away" : "run";
   }
 
   #tell({ id }: Peer, attempt: number, verdict: Verdict): void {

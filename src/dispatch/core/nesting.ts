@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { SoamError } from "../../errors.js";
-import { isSameHost } from "../../protocol/host-names.js";
+import { namesHost } from "../../protocol/host-names.js";
 import type { Attempts } from "./attempts.js";
 import type { LiveLink } from "./live-link.js";
 import { meets } from "./needs-class.js";
@@ -134,6 +134,6 @@ export class Nesting<Job> {
     }
     const gpus = this.#state.hosts.seen.peek(host)?.offers?.gpus ?? Number.POSITIVE_INFINITY;
     if (!hasEnough && !(this.#isStuck && gpus >= task.needs.gpus)) return false;
-    return !this.#placement.avoidedBy(task).some((each) => isSameHost(each, host));
+    return !namesHost(this.#placement.avoidedBy(task), host);
   }
 }

@@ -1,6 +1,6 @@
 import { SoamError } from "../../errors.js";
 import type { Origin, Placement as Terms, TurnedAway } from "../../protocol/envelope.js";
-import { isSameHost } from "../../protocol/host-names.js";
+import { namesHost } from "../../protocol/host-names.js";
 import type { Lane } from "./lane.js";
 import type { CoreState } from "./state.js";
 import type { Attempt, Task } from "./task.js";
@@ -9,7 +9,7 @@ import type { Attempt, Task } from "./task.js";
 export const PATIENCE_MS = 30_000;
 export const BLIND_PATIENCE_MS = 10_000;
 /** After that, no task looks for another host for this long, unless one answers. */
-const ALONE_MS = 60_000;
+const ONLY_HOSTS_MS = 60_000;
 /** A task looks this long for a host with enough free, and then waits its turn on the next that it reaches. */
 export const BUSY_MS = 3000;
 const FIRST_HOLD_MS = 250;
@@ -24,7 +24,8 @@ export class Placement<Job> {
   readonly #state: CoreState<Job>;
   /** When `hold` requests were last sent. */
   #heldAt = Number.NEGATIVE_INFINITY;
-  #alone: { until: number; hosts: string[] } | undefined;
+  /** Set once a task has found no host besides these. */
+  #onlyHosts: { until: number; hosts: string[] } | undefined;
 
   constructor(state: CoreState<Job>) {
     this.#state = state;
@@ -50,6 +51,7 @@ export class Placement<Job> {
     const terms: Terms = { attempt: attempt.id };
     if (attempt.avoided.length > 0) terms.avoid = attempt.avoided;
     if (!needsClass.isOrdinary) terms.needs = needsClass.needs;
+    if (attempt.runsOn) terms.runsOn = true;
     if (isLent) return terms;
     if (lane.hasSlots) terms.hasSlots = true;
     if (priority > 0) terms.asks = true;
@@ -61,7 +63,7 @@ export class Placement<Job> {
   }
 
   onAnswerFrom(host: string): void {
-    if (this.#alone && !this.#alone.hosts.some((each) => isSameHost(each, host))) this.#alone = undefined;
+    if (this.#onlyHosts && !namesHost(this.#onlyHosts.hosts, host)) this.#onlyHosts = undefined;
   }
 
   /** Returns an error if the task has nowhere to go. Otherwise send it again. */
@@ -75,13 +77,19 @@ export class Placement<Job> {
     search.hosts = withLatest(search.hosts, host);
     search.instances = withLatest(search.instances, `${host}/${instance}`);
     if (task.isLent) return undefined;
-    if (why === "avoided" && health.quarantined.length >= hosts.countFor(task.needs)) {
-      const message = `Every host is in quarantine: ${health.quarantined.join(", ")}. "soam-bridge quarantine list" says why, and "remove" lets one back in.`;
+    const candidates = health.quarantined.length > 0 ? hosts.candidatesFor(task.needs) : undefined;
+    if (candidates?.length && candidates.every(({ name }) => health.isQuarantined(name))) {
+      const which = task.needs.gpus > 0 ? "Every host that may have the GPUs" : "Every host";
+      const names = candidates.map(({ name }) => name).join(", ");
+      const message = `${which} is in quarantine: ${names}. "soam-bridge quarantine list" says why, and "remove" lets one back in.`;
       return new SoamError("REFUSED", message);
     }
-    if (why === "avoided" && !this.avoidedBy(task).some((each) => isSameHost(each, host))) return undefined;
+    if (why === "avoided" && !namesHost(this.avoidedBy(task), host)) return undefined;
     if (why === "avoided" && !health.isQuarantined(host) && this.hasGivenUp(task, search.since))
-      this.#alone = { until: step.now + ALONE_MS, hosts: [...search.hosts, ...this.avoidedBy(task)] };
+      this.#onlyHosts = {
+        until: step.now + ONLY_HOSTS_MS,
+        hosts: [...search.hosts, ...this.avoidedBy(task)],
+      };
     else this.#hold(task);
     return undefined;
   }
@@ -113,17 +121,17 @@ export class Placement<Job> {
 
   #hasHostBesides({ needs }: Task<Job>, avoided: string[]): boolean {
     const { step, hosts } = this.#state;
-    if (this.#alone && step.now < this.#alone.until) return false;
-    const listed = hosts.listedFor(needs);
+    if (this.#onlyHosts && step.now < this.#onlyHosts.until) return false;
+    const listed = hosts.candidatesFor(needs);
     if (!listed || listed.length > avoided.length) return true;
-    return listed.some(({ name }) => !avoided.some((each) => isSameHost(each, name)));
+    return listed.some(({ name }) => !namesHost(avoided, name));
   }
 
   #looksForRoom({ needs, needsClass: { withSlots, capacity }, search }: Task<Job>): boolean {
     const { step, hosts } = this.#state;
     if (capacity > 0 && withSlots > capacity) return true;
     const since = search?.busySince;
-    return since === undefined || (hosts.countFor(needs) > 1 && step.now - since < BUSY_MS);
+    return since === undefined || (step.now - since < BUSY_MS && hosts.candidatesFor(needs)?.length !== 1);
   }
 
   /** The grid offers a task to idle instances first, so it starts none elsewhere until those are kept busy. */
@@ -131,7 +139,7 @@ export class Placement<Job> {
     const { step, hosts } = this.#state;
     // The first time may have been mere chance.
     if (!lane || !search || search.times < 2 || !hosts.survey || hosts.countFor(needs) === 1) return;
-    // Those that were sent after it are still ahead of its next envelope.
+    // Holds that were sent since this envelope are still to come, and its next one queues behind them.
     if (this.#heldAt > (attempts.at(-1) as Attempt).sentAt) return;
     this.#heldAt = step.now;
     const holdMs = Math.min(FIRST_HOLD_MS * (search.times - 1), LONGEST_HOLD_MS);

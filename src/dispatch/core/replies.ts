@@ -6,6 +6,7 @@ import { MAX_MISSES } from "../input-policy.js";
 import { errorOfReply, type OpenedReply, type Ran, ranOf, withoutFirst } from "../replies.js";
 import type { Attempts } from "./attempts.js";
 import type { Fitting } from "./fitting.js";
+import { STREAK } from "./host-health.js";
 import type { Lane } from "./lane.js";
 import type { Nesting } from "./nesting.js";
 import type { Placement } from "./placement.js";
@@ -83,7 +84,7 @@ export class Replies<Job> {
     else {
       attempt.host = death.host;
       step.report({ type: "host-failed", host: death.host, kind: "died" });
-      const fault: HostFault = { host: death.host, cause: diedBy(death.how), kind: "died-again" };
+      const fault: HostFault = { host: death.host, cause: diedBy(death.how), kind: "died-again", calls: 1 };
       this.#rules.reruns.onFault(task, { ok: false, error }, fault);
     }
   }
@@ -105,15 +106,23 @@ export class Replies<Job> {
     const { mayBeHost, death, raised, fault } = ran.results.at(-1) as Ran["results"][0];
     if (death || fault?.code === "TIMEOUT") this.#rules.nesting.onInterpreterEnded(task);
     if (!ok) step.report({ type: "host-failed", host, kind: death ? "died" : "task" });
-    if (first.ok && !first.mayBeHost)
+    if (ran.results.some((result) => result.ok && !result.mayBeHost))
       health.onSuccess(task, host, runMs, hosts.retryLimit ? undefined : attempt.avoided);
-    if (!mayBeHost) results.end(task, { ok, ran });
+    const { length } = ran.results;
+    const calls = death ? 1 : length - 1 - ran.results.findLastIndex((result) => !result.mayBeHost);
+    // In a batch that runs on, a few failures after a success are taken for the calls' own.
+    const isScattered = attempt.runsOn && !death && calls < Math.min(length, STREAK);
+    if (!mayBeHost || isScattered) results.end(task, { ok, ran });
     else {
       const how = death && describeExit(death.status, death.signal);
       const cause = how ? diedBy(how) : `failed with ${raised ?? "an error of the system"}`;
       const isPython = (task.work?.settings.kind ?? "scaler") === "scaler";
       const isDeath = death && (isPython || HOST_SIGNALS.includes(death.signal));
-      this.#rules.reruns.onFault(task, { ok, ran }, { host, cause, kind: isDeath ? "died" : "raised" });
+      this.#rules.reruns.onFault(
+        task,
+        { ok, ran },
+        { host, cause, kind: isDeath ? "died" : "raised", calls },
+      );
     }
   }
 

@@ -1,4 +1,5 @@
 import type { Attempts } from "./attempts.js";
+import { STREAK } from "./host-health.js";
 import type { Placement } from "./placement.js";
 import type { CoreState } from "./state.js";
 import { type Attempt, type Result, sizeOfResult, type Task } from "./task.js";
@@ -14,6 +15,8 @@ export interface HostFault {
   cause: string;
   /** `died-again` is a death that the grid has itself retried, as often as it may. */
   kind: "raised" | "died" | "died-again";
+  /** How many calls at the end of a batch failed so. */
+  calls: number;
 }
 
 /** Decides whether a task that may have been failed by its host runs again on another. */
@@ -29,15 +32,15 @@ export class Reruns<Job> {
   }
 
   onFault(task: Task<Job>, result: Result, fault: HostFault): void {
-    const { table, hosts, health, results } = this.#state;
-    const { host, kind } = fault;
+    const { step, table, hosts, health, results } = this.#state;
+    const { host, kind, calls } = fault;
     const isOnRerun = task.failures.length > 0;
-    const isOwn = !health.isQuarantined(host) && health.takeCredit(task.owner);
-    if (!isOwn) this.noteFailure(task, fault);
+    const isOwn = !health.isQuarantined(host) && health.ownFailures.allows(task.owner, host, step.now);
+    for (let noted = 0; !isOwn && noted < Math.min(calls, STREAK); noted++) this.noteFailure(task, fault);
     const suspects = health.suspectsOf(task.owner);
-    const everyHost = hosts.listedFor(task.needs)?.length ?? Math.max(hosts.seen.size, MAX_HOSTS_TRIED);
+    const everyHost = hosts.candidatesFor(task.needs)?.length ?? Math.max(hosts.seen.size, MAX_HOSTS_TRIED);
     if (suspects.length >= Math.max(everyHost, 2)) health.onOwnFault(task, suspects);
-    const mayRerun = kind !== "raised" || (!isOwn && (isOnRerun || health.isDoubted(host)));
+    const mayRerun = kind !== "raised" || (!isOwn && (isOnRerun || health.isDoubted(host, task.owner)));
     if (!mayRerun || task.state === "abandoned") {
       this.#judge(task, false);
       results.end(task, result);
@@ -53,7 +56,7 @@ export class Reruns<Job> {
   }
 
   /** The task keeps away from that host from now on. */
-  noteFailure(task: Task<Job>, { host, cause }: Omit<HostFault, "kind">): void {
+  noteFailure(task: Task<Job>, { host, cause }: Pick<HostFault, "host" | "cause">): void {
     const failure = this.#state.health.onFailure(host, task.owner, cause);
     task.failures = [...task.failures.filter((each) => each.host !== host), failure].slice(
       -MAX_KEPT_FAILURES,
@@ -64,7 +67,7 @@ export class Reruns<Job> {
     for (const task of [...this.#state.table.byState["awaiting-profile"]]) task.verdict?.();
   }
 
-  #decide(task: Task<Job>, result: Result, { host, kind }: HostFault, isOwn: boolean): void {
+  #decide(task: Task<Job>, result: Result, { host, kind, calls }: HostFault, isOwn: boolean): void {
     const { step, hosts, health, results } = this.#state;
     // Where the profile cannot be read, it may forbid a rerun.
     const limit = hosts.retryLimit ?? 0;
@@ -74,11 +77,14 @@ export class Reruns<Job> {
     const triesElsewhere = !isOwn && tried < MAX_HOSTS_TRIED && this.#placement.hasElsewhere(task);
     const isRetry = kind !== "raised" && task.deaths <= limit;
     if (limit === 0 || !(isExcused || triesElsewhere || isRetry)) {
-      if (!isOwn) this.#judge(task, limit > 0);
+      if (!isOwn)
+        this.#judge(task, limit > 0 || (kind === "raised" && !health.suspectsOf(task.owner).includes(host)));
       results.end(task, result);
-    } else if (result.ran && result.ran.results.length > 1) {
-      // A batch is answered without its last call, which its owner then sends again.
-      result.ran.results.pop();
+    } else if (result.ran && result.ran.results.length > calls) {
+      // A batch is answered without those calls, which its owner then sends again.
+      result.ran.results.splice(-calls);
+      if (calls === 1) result.ran.nextHistory = { failures: task.failures, deaths: task.deaths };
+      task.failures = [];
       results.end(task, { ran: result.ran, ok: result.ran.results.every(({ ok }) => ok) });
     } else {
       const printed = result.ran?.results[0].printed;
@@ -87,7 +93,7 @@ export class Reruns<Job> {
     }
   }
 
-  /** A task that has failed on several hosts, or away from its owner's suspects, speaks for them. */
+  /** A task that has failed wherever it could be tried, or on a host that is no suspect, clears its owner's suspects. */
   #judge(task: Task<Job>, isExhausted: boolean): void {
     const { health } = this.#state;
     const suspects = health.suspectsOf(task.owner);

@@ -77,6 +77,7 @@ export class TaskTable<Job> {
     inputCount,
     work,
     waitedMs = 0,
+    history,
     job,
   }: Submission<Job>): Task<Job> {
     const { now } = this.#step;
@@ -100,8 +101,8 @@ export class TaskTable<Job> {
       attemptCount: 0,
       lostSessions: 0,
       refusals: 0,
-      failures: NO_FAILURES,
-      deaths: 0,
+      failures: history?.failures ?? NO_FAILURES,
+      deaths: history?.deaths ?? 0,
       search: undefined,
       verdict: undefined,
       missingSince: undefined,

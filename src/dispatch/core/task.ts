@@ -2,6 +2,7 @@
 import type { SoamError } from "../../errors.js";
 import type { Needs } from "../../protocol/envelope.js";
 import type { Running } from "../../protocol/live.js";
+import type { History } from "../failures.js";
 import type { Input, Miss } from "../input-policy.js";
 import type { CallSettings, Ran } from "../replies.js";
 import type { Lane } from "./lane.js";
@@ -71,6 +72,8 @@ export interface Submission<Job = unknown> {
   work: Work | undefined;
   /** How long ago it first came, if it was released and has come back. */
   waitedMs?: number | undefined;
+  /** For a call that was taken out of a batch in order to run again. */
+  history?: History | undefined;
   /** Why it cannot be run, if the way in has found that. It is then answered so. */
   error?: SoamError | undefined;
   job: Job;
@@ -92,6 +95,8 @@ export interface Attempt {
   readonly inputIds: string[];
   /** The hosts that were to turn it away. */
   readonly avoided: string[];
+  /** Whether its batch was to go on after a failure that a host can cause. */
+  readonly runsOn: boolean;
   gridTaskId: string | undefined;
   host: string | undefined;
   instance: string | undefined;
@@ -130,17 +135,6 @@ export interface Peer {
   silentTicks: number;
 }
 
-/** A failure of a kind that a host can cause. */
-export interface Failure {
-  readonly host: string;
-  readonly owner: string;
-  /** Completes "a task ...", such as "raised FileNotFoundError". */
-  readonly cause: string;
-  readonly at: number;
-  /** No task has started on the host since, and succeeded. */
-  isUnbroken: boolean;
-}
-
 /** Since when hosts have been turning a task away, how often, and which. */
 export interface Search {
   readonly since: number;
@@ -151,7 +145,9 @@ export interface Search {
   instances: string[];
 }
 
-export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs" | "error"> {
+export interface Task<Job = unknown>
+  extends Omit<Submission<Job>, "waitedMs" | "error" | "history">,
+    History {
   state: TaskState;
   readonly needsClass: NeedsClass<Task<Job>>;
   readonly submittedAt: number;
@@ -163,9 +159,6 @@ export interface Task<Job = unknown> extends Omit<Submission<Job>, "waitedMs" | 
   /** How often its session has ended under it, and how often a host has turned it away. */
   lostSessions: number;
   refusals: number;
-  /** Its latest failure on each host that may have caused one, and how often its interpreter has died. */
-  failures: Failure[];
-  deaths: number;
   search: Search | undefined;
   /** While it awaits the profile: decides whether it runs again. */
   verdict: (() => void) | undefined;

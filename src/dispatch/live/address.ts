@@ -13,7 +13,8 @@ export interface ListenAt {
 }
 
 const LOOKUP_TIMEOUT_MS = 5000;
-const OR_DO_WITHOUT = "or do without the link with --no-live.";
+const OR_DO_WITHOUT =
+  "or do without the link with --no-live. A Pool has the options liveAddress and live: false.";
 
 /** Reads `HOST[:PORT]`. With `:PORT` alone, the host is the default one. */
 export function parseLiveAddress(text: string): { host?: string; port?: number } {

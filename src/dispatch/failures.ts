@@ -1,0 +1,18 @@
+/** A failure of a kind that a host can cause. */
+export interface Failure {
+  readonly host: string;
+  readonly owner: string;
+  /** Completes "a task ...", such as "raised FileNotFoundError". */
+  readonly cause: string;
+  readonly at: number;
+  /** No task has started on the host since, and succeeded. */
+  isInStreak: boolean;
+}
+
+/** What is known of a task's earlier runs. */
+export interface History {
+  /** Its latest failure on each host that may have caused one. */
+  failures: Failure[];
+  /** How often its interpreter has died. */
+  deaths: number;
+}
