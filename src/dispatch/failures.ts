@@ -5,6 +5,8 @@ export interface Failure {
   /** Completes "a task ...", such as "raised FileNotFoundError". */
   readonly cause: string;
   readonly at: number;
+  /** The number of the envelope that failed. */
+  readonly attempt: number;
   /** No task has started on the host since, and succeeded. */
   isInStreak: boolean;
 }

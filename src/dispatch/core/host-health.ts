@@ -6,7 +6,7 @@ import type { Hosts } from "./hosts.js";
 import { ORDINARY } from "./needs-class.js";
 import { OwnFailures } from "./own-failures.js";
 import type { Step } from "./stimuli.js";
-import type { Task } from "./task.js";
+import type { Attempt, Task } from "./task.js";
 
 interface Evidence {
   failures: Failure[];
@@ -19,6 +19,7 @@ interface Evidence {
 /** After this many failures in a row, or twice as many in all, the next are tried on another host. */
 export const STREAK = 3;
 const MAX_FAILURES = 2 * STREAK;
+const SOUND_MS = 10_000;
 const EVIDENCE_MS = 600_000;
 export const FIRST_QUARANTINE_MS = 60_000;
 const LONGEST_QUARANTINE_MS = 3_600_000;
@@ -68,8 +69,17 @@ export class HostHealth<Job> {
     return hasRecord || isMany || this.#suspects.has(host);
   }
 
-  onFailure(host: string, owner: string, cause: string): Failure {
-    const failure = { host, owner, cause, at: this.#step.now, isInStreak: true };
+  /** Whether it has just been running tasks well, so that a task which fails there too is at fault itself. */
+  isSound(host: string): boolean {
+    const succeededAt = this.#hosts.seen.peek(host)?.succeededAt ?? Number.NEGATIVE_INFINITY;
+    const hasRecord =
+      this.#suspects.has(host) || Boolean(this.#evidence.get(host)?.reruns) || this.#entryOf(host);
+    return this.#step.now - succeededAt < SOUND_MS && !hasRecord;
+  }
+
+  onFailure({ owner, attempts }: Task<Job>, host: string, cause: string): Failure {
+    const attempt = (attempts.at(-1) as Attempt).id;
+    const failure = { host, owner, cause, attempt, at: this.#step.now, isInStreak: true };
     const evidence = this.#evidence.get(host) ?? { failures: [], reruns: 0, others: 0 };
     evidence.failures = [...evidence.failures, failure].slice(-MAX_FAILURES);
     if (this.#evidence.size < MAX_ENTRIES) this.#evidence.set(host, evidence);
@@ -87,10 +97,12 @@ export class HostHealth<Job> {
   /** `avoided` are the hosts that it kept away from, where that is the only evidence that can be had. */
   onSuccess(task: Task<Job>, host: string, runMs: number, avoided: string[] = NO_HOSTS): void {
     this.ownFailures.onSuccess(task.owner);
+    const seen = this.#hosts.seen.peek(host);
+    if (seen) seen.succeededAt = this.#step.now;
     if (this.#evidence.size + this.#quarantine.size === 0) return;
     // A host that has failed this owner too proves only that the fault has passed.
     const isWitness = !this.#evidence.get(host)?.failures.some(({ owner }) => owner === task.owner);
-    this.#clear(host, this.#step.now - runMs);
+    this.#clear(host, (task.attempts.at(-1) as Attempt).id, this.#step.now - runMs);
     if (!isWitness) return;
     for (const failure of task.failures) this.#accuse(failure.host, "reruns", host);
     for (const each of avoided) this.#accuse(each, "others", host);
@@ -153,11 +165,15 @@ export class HostHealth<Job> {
     this.#review(host);
   }
 
-  /** A task that began before a failure says nothing of the host as it is now. */
-  #clear(host: string, startedAt: number): void {
+  /**
+   * A task that began before a failure says nothing of the host as it is now. Replies come in bursts, so their
+   * times cannot always tell, but the grid starts tasks in the order of sending.
+   */
+  #clear(host: string, attempt: number, startedAt: number): void {
     const evidence = this.#evidence.get(host);
-    if (evidence?.failures.some(({ at, isInStreak }) => isInStreak && at <= startedAt)) {
-      for (const failure of evidence.failures) failure.isInStreak &&= failure.at > startedAt;
+    const isEarlier = (failure: Failure): boolean => failure.attempt < attempt || failure.at <= startedAt;
+    if (evidence?.failures.some((failure) => failure.isInStreak && isEarlier(failure))) {
+      for (const failure of evidence.failures) failure.isInStreak &&= !isEarlier(failure);
       evidence.others = 0;
       this.#review(host);
     }

@@ -7,6 +7,8 @@ import type { Step, Survey } from "./stimuli.js";
 export interface SeenHost {
   /** When it last answered. */
   at: number;
+  /** When a task last succeeded there. */
+  succeededAt: number;
   /** Known once it has been sent a task that is not ordinary. */
   offers: Needs | undefined;
 }
@@ -62,7 +64,7 @@ export class Hosts<Job> {
     const { now } = this.#step;
     const known = this.seen.get(host);
     if (offers && !known?.offers) this.offeredAt = now;
-    if (!known) this.seen.set(host, { at: now, offers });
+    if (!known) this.seen.set(host, { at: now, succeededAt: Number.NEGATIVE_INFINITY, offers });
     else {
       known.at = now;
       known.offers = offers ?? known.offers;

@@ -12,6 +12,9 @@ export const BLIND_PATIENCE_MS = 10_000;
 const ONLY_HOSTS_MS = 60_000;
 /** A task looks this long for a host with enough free, and then waits its turn on the next that it reaches. */
 export const BUSY_MS = 3000;
+/** While other hosts are this busy with our tasks, a task gets this many chances to reach one without holds. */
+const RECENT_MS = 500;
+const CHANCES = 4;
 const FIRST_HOLD_MS = 250;
 const LONGEST_HOLD_MS = 2000;
 const MAX_HOLDS = 256;
@@ -36,7 +39,9 @@ export class Placement<Job> {
     const { health } = this.#state;
     const suspects = health.suspectsOf(task.owner);
     if (suspects.length + task.failures.length === 0) return health.quarantined;
-    const failed = task.failures.map(({ host }) => host);
+    // Once the owner's tasks are known to fail so by themselves, another host is not worth the search.
+    const isKnown = task.deaths === 0 && health.ownFailures.isKnown(task.owner, this.#state.step.now);
+    const failed = task.failures.flatMap(({ host }) => (isKnown && health.isSound(host) ? [] : host));
     const choices = [[...suspects, ...failed], failed].map((hosts) => this.#withQuarantined(hosts));
     return choices.find((avoided) => this.#hasHostBesides(task, avoided)) ?? health.quarantined;
   }
@@ -101,9 +106,7 @@ export class Placement<Job> {
     const known = hosts.listedFor(task.needs)?.length ?? hosts.seen.size;
     const patienceMs = known > tried.length ? PATIENCE_MS : BLIND_PATIENCE_MS;
     if (step.now - since < patienceMs) return false;
-    for (const [host, { at }] of hosts.seen)
-      if (step.now - at < patienceMs && !tried.includes(host) && !this.avoidedBy(task).includes(host))
-        return false;
+    if (this.#hasOtherAnswered([...tried, ...this.avoidedBy(task)], patienceMs)) return false;
     // One that was sent earlier, and has long been out, is running somewhere.
     const { sentAt } = task.attempts.at(-1) as Attempt;
     for (const other of table.byState.sent) {
@@ -112,6 +115,13 @@ export class Placement<Job> {
       if (other.owner === task.owner && !tried.includes(other.peer?.host ?? "")) return false;
     }
     return true;
+  }
+
+  #hasOtherAnswered(besides: string[], withinMs: number): boolean {
+    const { step, hosts } = this.#state;
+    for (const [host, { at }] of hosts.seen)
+      if (step.now - at < withinMs && !namesHost(besides, host)) return true;
+    return false;
   }
 
   #withQuarantined(hosts: string[]): string[] {
@@ -139,6 +149,7 @@ export class Placement<Job> {
     const { step, hosts } = this.#state;
     // The first time may have been mere chance.
     if (!lane || !search || search.times < 2 || !hosts.survey || hosts.countFor(needs) === 1) return;
+    if (search.times < CHANCES && this.#hasOtherAnswered(search.hosts, RECENT_MS)) return;
     // Holds that were sent since this envelope are still to come, and its next one queues behind them.
     if (this.#heldAt > (attempts.at(-1) as Attempt).sentAt) return;
     this.#heldAt = step.now;

@@ -35,7 +35,10 @@ export class Reruns<Job> {
     const { step, table, hosts, health, results } = this.#state;
     const { host, kind, calls } = fault;
     const isOnRerun = task.failures.length > 0;
-    const isOwn = !health.isQuarantined(host) && health.ownFailures.allows(task.owner, host, step.now);
+    const isProved = isOnRerun && kind === "raised" && health.isSound(host);
+    if (isProved) health.onOwnFault(task, []);
+    const isOwn =
+      isProved || (!health.isQuarantined(host) && health.ownFailures.allows(task.owner, host, step.now));
     for (let noted = 0; !isOwn && noted < Math.min(calls, STREAK); noted++) this.noteFailure(task, fault);
     const suspects = health.suspectsOf(task.owner);
     const everyHost = hosts.candidatesFor(task.needs)?.length ?? Math.max(hosts.seen.size, MAX_HOSTS_TRIED);
@@ -57,7 +60,7 @@ export class Reruns<Job> {
 
   /** The task keeps away from that host from now on. */
   noteFailure(task: Task<Job>, { host, cause }: Pick<HostFault, "host" | "cause">): void {
-    const failure = this.#state.health.onFailure(host, task.owner, cause);
+    const failure = this.#state.health.onFailure(task, host, cause);
     task.failures = [...task.failures.filter((each) => each.host !== host), failure].slice(
       -MAX_KEPT_FAILURES,
     );
