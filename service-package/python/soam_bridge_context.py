@@ -22,14 +22,14 @@ class _Processor:
     def __init__(self, call: Dict[str, Any], on_submit: Optional[OnSubmit]) -> None:
         self._call = call
         self._on_submit = on_submit
-        self._clients: Set[Optional[str]] = set()
+        self.clients: Set[Optional[str]] = set()
 
     def current_task(self) -> Any:
         """A client asks this as it submits, and at no other time."""
         client = _calling_client()
-        if self._on_submit and client not in self._clients:
-            self._clients.add(client)
+        if self._on_submit and client not in self.clients:
             self._on_submit(client)
+        self.clients.add(client)
         # The hosts' Scaler writes the flags, since their layout differs between releases.
         flags = importlib.import_module("scaler.utility.metadata.task_flags").TaskFlags
         return types.SimpleNamespace(metadata=flags(priority=int(self._call["priority"])).serialize())
@@ -102,6 +102,11 @@ if _PROCESSOR_MODULE in sys.modules:
     _patch_processor(sys.modules[_PROCESSOR_MODULE])
 else:
     sys.meta_path.insert(0, _ProcessorHook())
+
+
+def has_submitted() -> bool:
+    """Whether the running task has children."""
+    return bool(_Processor.current and _Processor.current.clients)
 
 
 @contextlib.contextmanager

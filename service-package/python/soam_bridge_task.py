@@ -12,7 +12,7 @@ from typing import Any, Callable, Deque, Dict, Iterator, List, NamedTuple, Optio
 
 import cloudpickle
 from soam_bridge_cache import InputCache, Use
-from soam_bridge_context import OnSubmit, task_context
+from soam_bridge_context import OnSubmit, has_submitted, task_context
 from soam_bridge_failure import HOST, MAX_RESULT_BYTES, pickle_error, pickle_failure
 from soam_bridge_generators import reseed_modules
 from soam_bridge_host import preload
@@ -198,7 +198,8 @@ class Tasks:
                 error.args = (f"The task's Python went over the limit of {MEMORY_MIB} MiB.",)
             # Whatever filled the memory may still be there, and half made.
             self.is_spent = isinstance(error, MemoryError)
-            if not is_over and _may_be_host(error, is_loading=doing is _LOADING):
+            # A parent may only be passing on a child's error, and each level would multiply the reruns.
+            if not is_over and not has_submitted() and _may_be_host(error, is_loading=doing is _LOADING):
                 report["mayBeHost"] = True
             return "memory limit" if is_over else type(error).__name__[:200], pickle_failure(error, doing)
 

@@ -110,7 +110,7 @@ export class Bridge {
       this.#options;
     const defaults = { cores: reservesCores ? coresPerTask : 1, gpus: 0 };
     // A site that routes tasks to its own service by this name has its own way to share GPUs.
-    const isGpuNamed = terms.capabilities.some(({ name }) => name === GPU);
+    const otherwise = terms.capabilities.some(({ name }) => name === GPU) ? "named" : "refused";
     const observe: Observer = (event) => {
       if (event.type === "health") this.#health.report({ grid: event.health });
       else if (event.type === "task-ended")
@@ -122,7 +122,7 @@ export class Bridge {
       steers,
       ceiling,
       nestedDepth,
-      needsOf: (capabilities) => needsOf(capabilities, defaults, this.#assignsGpus || !isGpuNamed),
+      needsOf: (capabilities) => needsOf(capabilities, defaults, this.#assignsGpus ? "assigned" : otherwise),
       leastThreads: reservesCores ? 1 : coresPerTask,
       gpuGroup,
       gpuGroupAdvice: "start the bridge with the --gpu-group whose hosts have more",

@@ -34,6 +34,11 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
       case "host-suspected":
         log.warn({ host: event.host }, describeSuspect(event));
         break;
+      case "search-ended":
+        log.warn(
+          `No other host could be had, so tasks go to ${event.hosts.join(", ")} again, though some have failed there.`,
+        );
+        break;
       case "host-quarantined": {
         const { entry } = event;
         const level = entry.isOnTrial ? "info" : "warn";
@@ -99,7 +104,7 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
 export function nestingAdvice({ depth, slots, limit }: ParentsBlock, nestedDepth: number): string {
   const enough = Math.min(slots - 1, depth + SPARE_LEVELS);
   if (enough < depth)
-    return `Without the link, this recursion needs at least ${depth + 1} slots, and the grid grants ${slots}. Use a larger grid, or see why there is no link: soam-bridge doctor APP`;
+    return `Without the link, this recursion needs at least ${depth + 1} slots, and the grid grants ${slots}. Use a larger grid, or ask soam-bridge doctor why there is no link.`;
   const fixed = slots < limit || nestedDepth > 0 ? ` --base-concurrency ${slots}` : "";
   return (
     `Start the bridge with --nested-depth ${enough}${fixed}, which finishes any recursion up to that depth. ` +

@@ -71,7 +71,8 @@ export class ServiceTest {
       if (!abilities?.includes(SHARES_INPUTS)) {
         log.warn(
           `${application} has the runner of an earlier release, on which a name imported from a random module repeats ` +
-            "its numbers, an edited module may not be seen, and --share-inputs does nothing. Deploy it again.",
+            "its numbers, an edited module may not be seen, and --share-inputs does nothing. It has no live link, gives out no " +
+            "cores or GPUs, and takes tasks on a sick host. Deploy it again.",
         );
       }
       await this.#tryPreloads(runner, abilities, wait).catch(async (error: unknown) => {

@@ -274,6 +274,7 @@ export class Dispatcher<Job> {
         return {
           type: "listed",
           lane: effect.lane,
+          isForParents: effect.isForParents,
           lists: await view.list(effect.sessionId, effect.most),
         };
       case "ping":

@@ -62,6 +62,8 @@ export type DispatchEvent =
   | { type: "host-failed"; host: string; kind: HostFailureKind; reason?: string }
   /** Some owners' tasks have been keeping away from it for a while, and there is no verdict yet. */
   | { type: "host-suspected"; host: string; reason: string }
+  /** A task has found no host besides these, so tasks stop keeping away from those outside the quarantine. */
+  | { type: "search-ended"; hosts: string[] }
   /** `isOwn` says that this dispatcher decided so, and did not hear it from another or from a person. */
   | { type: "host-quarantined"; entry: Quarantine; isOwn: boolean }
   | { type: "host-released"; host: string; isOwn: boolean }

@@ -4,6 +4,7 @@ import { Pool } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
 import { LiveServer } from "../../dist/dispatch/live-server.js";
 import { eventually } from "../support/checks.js";
+import { fileOf } from "../support/files.js";
 import { freePort, openGate, openProxy } from "../support/gate.js";
 import { pythonOf, startGrid } from "../support/grid.js";
 import { badFrames, idleFlood, isAtMostAnAlert, noKey, plainTcp, wrongKey } from "../support/live-peers.js";
@@ -257,6 +258,17 @@ describe("the bridge", () => {
     );
     expect(await program.shown()).toEqual([1]);
     expect(residentMiB() - before).toBeLessThan(64);
+  });
+
+  it("runs no parent again for passing on its child's error", async () => {
+    const ledger = fileOf("ledger", "");
+    const program = shared.client(`
+      def parent():
+          with open("${ledger}", "a") as file: file.write("x")
+          with scaler.Client() as inner:
+              inner.submit(open, "/no/such/file").result()
+      show({failure(client.submit(parent))["type"] for _ in range(8)} == {"FileNotFoundError"})`);
+    expect([await program.shown(), readFileSync(ledger, "utf8")]).toEqual([[true], "x".repeat(8)]);
   });
 
   it("spreads a recursion that is wider than the grid, and ends the children of a parent that is cancelled", async () => {

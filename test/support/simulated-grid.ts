@@ -337,7 +337,7 @@ export class Simulation {
       this.#onGrid(() => {
         const idsOf = (tasks) => [...tasks].flatMap((task) => (task.lane === lane ? task.gridId : []));
         const lists = { running: idsOf(grid.running.values()), pending: idsOf(grid.pending) };
-        this.handle({ type: "listed", lane, lists: grid.hasSoamview ? lists : undefined });
+        this.handle({ ...effect, type: "listed", lists: grid.hasSoamview ? lists : undefined });
       });
     else throw new Error(`Unknown effect ${type}.`);
   }

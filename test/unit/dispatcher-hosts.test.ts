@@ -140,6 +140,13 @@ describe.each(SETUPS)("%s", (_, defaults, base) => {
     expect(sim.startHosts).toEqual(["h0", "h1"]);
   });
 
+  it("takes an ordinary task past the free slots of a host whose cores a wide task has", () => {
+    const sim = gridOf(2, 4, { hasRatio: false });
+    sim.submit("wide", { cores: 4, runMs: HOUR });
+    sim.run(SECOND);
+    expect([runJob(sim, 1, () => ({}), 2 * SECOND), sim.startHosts]).toEqual([0, ["h0", "h1"]]);
+  });
+
   it("runs ordinary tasks beside a backlog of GPU tasks, and keeps each GPU busy", () => {
     const sim = gridOf(3, 4, { gpus: { h1: 1, h2: 1 } });
     for (let index = 0; index < 20; index++) sim.submit(`gpu${index}`, { gpus: 1, runMs: 10 * SECOND });
@@ -212,6 +219,20 @@ it.each([true, false])(
     );
   },
 );
+
+it("keeps a job off a sick host while another client's tasks fill the sound one, and leaves its slots free at times", () => {
+  const sim = new Simulation({ limit: 6, grid: { slotsPerHost: 2 } });
+  sim.quarantine("h0");
+  for (const id of "ab") sim.submit(id, { owner: "other", runMs: 400 * SECOND });
+  sim.run(5 * SECOND);
+  sim.quarantine("h0", false);
+  sim.grid.faults = { h0: "raises" };
+  for (let index = 0; index < 20; index++) sim.submit(`t${index}`, { runMs: SECOND });
+  sim.run(10 * SECOND);
+  sim.runUntil(() => sim.grid.running.size === 2 && sim.grid.pending.length === 0);
+  sim.runUntil(() => sim.answers.length === 22, 420 * SECOND);
+  expect(sim.answers.filter(({ result }) => !result.ok)).toHaveLength(2);
+});
 
 it("runs no call again for a Pool that has asked for that", () => {
   const sim = new Simulation({ reruns: false, grid: { slotsPerHost: 2, faults: { h0: "dies" } } }, AS_POOL);

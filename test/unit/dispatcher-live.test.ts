@@ -174,6 +174,32 @@ describe("nesting", () => {
     expect([sim.running, sim.core.state.table.byId.size]).toEqual([["other"], 1]);
   });
 
+  it("ends the children of a parent that was reclaimed, so that it can start again", () => {
+    const sim = linked({ slots: 3, limit: 5 });
+    sim.submit("root", { children: [LONG, LONG, LONG, LONG] });
+    sim.run(5 * SECOND);
+    sim.reclaim(0);
+    sim.resize(3);
+    sim.runUntil(() => sim.starts.filter((id) => id === "root").length === 2, 3 * SECOND);
+  });
+
+  it("keeps the children of a parent whose link was only cut", () => {
+    const sim = linked({ slots: 3, limit: 5 });
+    sim.submit("root", { children: [{}, { runMs: 30 * SECOND }, { runMs: 30 * SECOND }] });
+    sim.run(5 * SECOND);
+    sim.instances[0].cut();
+    sim.runUntil(() => sim.answered.includes("root=ok"), 60 * SECOND);
+    expect(sim.answers.filter(({ result }) => !result.ok)).toEqual([]);
+  });
+
+  it("fails by name a child that is too deep for the one slot", () => {
+    const sim = linked({ slots: 1, limit: 2 });
+    sim.submit("root", chain(66));
+    sim.runUntil(() => sim.answers.length > 0, 20 * SECOND);
+    expect(sim.answers[0].result.error.message).toMatch(/nested more than 64 deep on one slot/);
+    expect(sim.eventsOf("parents-block")).toEqual([]);
+  });
+
   it.each([
     [12, 12],
     [12, 40],

@@ -4,6 +4,7 @@ import type { Fitting } from "./fitting.js";
 import type { Lane } from "./lane.js";
 import type { Lanes } from "./lanes.js";
 import type { Nesting } from "./nesting.js";
+import type { Placement } from "./placement.js";
 import type { Retirement } from "./retirement.js";
 import { BUDGET_SHARES } from "./settings.js";
 import type { CoreState } from "./state.js";
@@ -22,6 +23,7 @@ interface Rules<Job> {
   lanes: Lanes<Job>;
   attempts: Attempts<Job>;
   retirement: Retirement<Job>;
+  placement: Placement<Job>;
   fitting: Fitting<Job>;
   nesting: Nesting<Job>;
 }
@@ -113,11 +115,12 @@ export class Admission<Job> {
 
   #hasPlaceFor(task: Task<Job>): boolean {
     const { settings, table, concurrency } = this.#state;
-    const { lanes, fitting, nesting } = this.#rules;
+    const { lanes, placement, fitting, nesting } = this.#rules;
     const { priority, needsClass } = task;
     const hasSlot =
       table.withSlots < roomFor(priority, concurrency.totalLimit, settings.nestedDepth) &&
       needsClass.withSlots + table.superseded.size < concurrency.limit &&
+      !placement.isPaused &&
       lanes.openFor(needsClass) !== undefined &&
       fitting.hasRoomIn(needsClass);
     return (

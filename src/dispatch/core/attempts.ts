@@ -72,10 +72,11 @@ export class Attempts<Job> {
 
   /** Takes every task off a lane that is about to be closed. With a `fault`, each may have been its cause. */
   evict(lane: Lane, fault?: unknown): void {
-    const { settings, table, results } = this.#state;
+    const { settings, table, results, parents } = this.#state;
     for (const [ticket, each] of table.superseded) if (each.lane === lane) table.superseded.delete(ticket);
     // Each goes to the front of the queue, so the last goes first.
     for (const task of table.inLane(lane).reverse()) {
+      parents.onEnded(task.attempts.at(-1));
       if (fault === undefined || task.state !== "sent" || ++task.lostSessions < settings.maxLostSessions)
         this.putBack(task, true);
       else {

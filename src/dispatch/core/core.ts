@@ -13,6 +13,7 @@ import type { Lane } from "./lane.js";
 import { Lanes } from "./lanes.js";
 import { LiveLink } from "./live-link.js";
 import { Nesting } from "./nesting.js";
+import { Parents } from "./parents.js";
 import { Peers } from "./peers.js";
 import { Placement } from "./placement.js";
 import { Replies } from "./replies.js";
@@ -62,6 +63,7 @@ export class Core<Job> {
       step,
       table,
       peers,
+      parents: new Parents(step),
       hosts,
       health: new HostHealth(step, hosts, () => this.#link.askFirst()),
       results: new Results(settings, table, step),
@@ -85,8 +87,8 @@ export class Core<Job> {
     this.#nesting = nesting;
     this.#reruns = reruns;
     this.#retirement = retirement;
-    this.#replies = new Replies(state, { attempts, placement, fitting, reruns, nesting });
-    this.#admission = new Admission(state, { lanes, attempts, retirement, fitting, nesting });
+    this.#replies = new Replies(state, { attempts, placement, fitting, reruns });
+    this.#admission = new Admission(state, { lanes, attempts, retirement, placement, fitting, nesting });
     this.#monitor = new GridMonitor(state, lanes, nesting);
   }
 
@@ -125,7 +127,7 @@ export class Core<Job> {
   }
 
   #apply(stimulus: Exclude<Stimulus<Job>, WithTicket<Job>>): void {
-    const { step, results, hosts, health, watch } = this.state;
+    const { step, results, parents, hosts, health, watch } = this.state;
     if (stimulus.type === "submit") this.#submit(stimulus.submission);
     else if (stimulus.type === "gone") results.reportGone(stimulus.task);
     else if (this.#closedWith) return;
@@ -149,6 +151,8 @@ export class Core<Job> {
       if (stimulus.type === "tick") this.#tick();
       else if (stimulus.type === "pong") watch.onPong(step.now);
       else if (stimulus.type === "sampled") this.#monitor.onSample(stimulus.sample, stimulus.ceiling);
+      else if (stimulus.type === "listed" && stimulus.isForParents)
+        parents.onListed(stimulus.lane, stimulus.lists);
       else this.#applyToLane(stimulus);
       this.#supervise();
     }
@@ -291,6 +295,7 @@ export class Core<Job> {
     this.#retirement.retireSuperseded();
     this.lanes.closeIdle();
     health.onTick();
+    this.#placement.onTick();
     this.#fitting.onTick();
     this.#link.onTick();
     this.#nesting.onTick();

@@ -82,7 +82,7 @@ export class Fitting<Job> {
     const { withSlots, capacity, window } = needsClass;
     // Where every known host is in quarantine, one task keeps asking.
     const least = Math.max(capacity, 1);
-    if (withSlots <= least || window.size <= least) return;
+    if (needsClass.isOrdinary || withSlots <= least || window.size <= least) return;
     window.growAt = step.now + BUSY_MS;
     const since = Math.max(search?.since ?? step.now, hosts.offeredAt);
     if (step.now - since < BUSY_MS && hosts.offers().size < hosts.countFor(needs)) return;

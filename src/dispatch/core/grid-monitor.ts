@@ -145,7 +145,7 @@ export class GridMonitor<Job> {
     // Children that have been sent may be running, or be pending behind their parents.
     const mayRun =
       parents < table.byState.sent.size && (sample?.running ?? Number.POSITIVE_INFINITY) > parents;
-    if (parents === 0 || mayRun || this.#nestingRules.isMoving) return;
+    if (parents === 0 || mayRun || this.#nestingRules.isLending) return;
     const { limit } = concurrency;
     // With nothing pending, the grid may have more slots than were asked of it.
     const slots =

@@ -39,11 +39,14 @@ export class LiveLink<Job> {
 
   /** The grid's own tasks run on, and are answered through the grid. The instance kills those that it was lent. */
   onClosed(peer: Peer): void {
-    const { table, peers } = this.#state;
+    const { table, peers, parents } = this.#state;
     peers.all.delete(peer.id);
     for (const task of [...peer.tasks] as Task<Job>[]) {
       if (!task.isLent) this.#loseSightOf(task);
-      else if (isOnGrid(task.state)) this.#attempts.putBack(task, true);
+      else if (isOnGrid(task.state)) {
+        parents.onEnded(task.attempts.at(-1));
+        this.#attempts.putBack(task, true);
+      }
       // One that was still to be lent is queued again once it is ready.
       else table.detach(task);
     }
@@ -68,7 +71,7 @@ export class LiveLink<Job> {
   }
 
   onRunning(peer: Peer, message: Running): void {
-    const { step, table } = this.#state;
+    const { step, table, parents } = this.#state;
     const task = table.byAttempt.get(message.attempt);
     if (!task || (task.isLent && task.peer !== peer)) {
       this.#tell(peer, message.attempt, "kill");
@@ -78,6 +81,9 @@ export class LiveLink<Job> {
     const earlier = attempt.report?.run === message.run ? attempt.report : undefined;
     // The same run on a new link: the old one is dead, though it has not closed.
     if (earlier && task.peer && task.peer !== peer) this.#drop(task.peer);
+    // Another run means that the grid has started it again.
+    if (earlier) parents.onHeard(attempt);
+    else parents.onEnded(attempt);
     attempt.host = peer.host;
     attempt.instance = peer.instance;
     attempt.report = { ...message, since: earlier?.since ?? step.now, heard: earlier?.heard ?? 0 };
@@ -120,6 +126,7 @@ export class LiveLink<Job> {
   #loseSightOf(task: Task<Job>): void {
     (task.attempts.at(-1) as Attempt).cutAt = this.#state.step.now;
     this.#state.table.detach(task);
+    this.#state.parents.onUnheard(task);
   }
 
   #verdictOn(task: Task<Job>, { host }: Peer, { asks }: Running): Verdict {

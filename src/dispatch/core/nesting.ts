@@ -1,6 +1,6 @@
-import { LRUCache } from "lru-cache";
 import { SoamError } from "../../errors.js";
 import { namesHost } from "../../protocol/host-names.js";
+import { MAX_NESTED_RUNS } from "../../protocol/live.js";
 import type { Attempts } from "./attempts.js";
 import type { LiveLink } from "./live-link.js";
 import { meets } from "./needs-class.js";
@@ -17,7 +17,8 @@ const STUCK_MS = 2000;
 const LONG_STUCK_MS = 60_000;
 /** A task that has been reported for less than this may be about to be turned away. */
 const SETTLED_MS = 1000;
-const MAX_ENDED_CLIENTS = 10_000;
+/** A child that is too deep for any slot that it has been lent gets this long to find one on the grid. */
+const TOO_DEEP_MS = 10_000;
 
 /** Gives children the slots of parents that wait, and ends the children of parents that were ended. */
 export class Nesting<Job> {
@@ -25,12 +26,6 @@ export class Nesting<Job> {
   readonly #attempts: Attempts<Job>;
   readonly #placement: Placement<Job>;
   readonly #link: LiveLink<Job>;
-  /** Scaler notices that a killed client has gone only after a minute. */
-  readonly #endedClients = new LRUCache<string, true>({
-    maxSize: MAX_ENDED_CLIENTS,
-    sizeCalculation: () => 1,
-  });
-  #hasNewOrphans = false;
   #isStuck = false;
 
   constructor(
@@ -45,10 +40,9 @@ export class Nesting<Job> {
     this.#link = link;
   }
 
-  /** Whether some child is running, or could be lent a slot. Otherwise parents may be waiting for ever. */
-  get isMoving(): boolean {
-    const { peers } = this.#state;
-    return peers.lenders.size > 0 || this.#hasWorking((task) => task.priority > 0);
+  /** Whether parents are lending their slots. Otherwise they may be waiting for ever. */
+  get isLending(): boolean {
+    return [...this.#state.peers.all.values()].some(({ tasks }) => [...tasks].some(isWaiting));
   }
 
   lenderFor(task: Task<Job>): Peer | undefined {
@@ -78,49 +72,58 @@ export class Nesting<Job> {
     }
   }
 
-  /** The task was killed or died, and with it the clients that it had made. */
-  onInterpreterEnded({ attempts }: Task<Job>): void {
-    for (const client of attempts.at(-1)?.report?.clients ?? []) {
-      this.#endedClients.set(client, true);
-      this.#hasNewOrphans = true;
-    }
-  }
-
   /** The error for a child whose parent has been ended. */
   orphanError({ priority, owner }: Task<Job>): SoamError | undefined {
-    if (priority <= 0 || !this.#endedClients.has(owner)) return undefined;
-    return new SoamError("ABORTED", "The task that submitted this one was cancelled, or died.");
+    if (priority <= 0 || !this.#state.parents.hasEnded(owner)) return undefined;
+    return new SoamError("ABORTED", "The task that submitted this one was cancelled, died or lost its slot.");
   }
 
   onTick(): void {
-    const { step, peers, watch } = this.#state;
+    const { step, table, peers, parents, watch } = this.#state;
     const quietMs = peers.lenders.size > 0 ? step.now - watch.progressAt : 0;
-    this.#isStuck = quietMs >= LONG_STUCK_MS || (quietMs >= STUCK_MS && !this.#hasWorking(() => true));
-    while (this.#hasNewOrphans) this.#endOrphans();
+    this.#isStuck = quietMs >= LONG_STUCK_MS || (quietMs >= STUCK_MS && !this.#hasWorking());
+    parents.onTick(({ id }) => table.byAttempt.has(id));
+    while (parents.hasNews) this.#endOrphans();
+    if (step.now - watch.progressAt >= TOO_DEEP_MS) this.#failTooDeep();
   }
 
   #endOrphans(): void {
-    const { table, results } = this.#state;
-    this.#hasNewOrphans = false;
+    const { table, parents } = this.#state;
+    parents.hasNews = false;
     for (const task of [...table.byId.values()]) {
       const error = this.orphanError(task);
-      // One that is between states is found when it next enters the queue, or the grid.
-      if (!error || !["queued", "fetching", "ready", "sent"].includes(task.state)) continue;
-      if (isOnGrid(task.state)) {
-        this.onInterpreterEnded(task);
-        this.#link.kill(task);
-        if (!task.isLent) table.supersede(task);
-      }
-      results.fail(task, error);
+      if (error) this.#end(task, error);
     }
   }
 
-  #hasWorking(matches: (task: Task) => boolean): boolean {
+  #failTooDeep(): void {
+    const { table, peers } = this.#state;
+    const isFull = [...peers.all.values()].some(({ tasks }) => tasks.size >= MAX_NESTED_RUNS);
+    if (!isFull || peers.lenders.size > 0 || this.#hasWorking()) return;
+    const message = `Tasks are nested more than ${MAX_NESTED_RUNS} deep on one slot, which is the limit, and no other slot is free. Nest less deeply, or use more slots.`;
+    for (const task of [...table.byId.values()])
+      if (task.priority >= MAX_NESTED_RUNS && !task.peer)
+        this.#end(task, new SoamError("LIMIT_EXCEEDED", message));
+  }
+
+  /** A task in any other state has ended already, or is left to Scaler. */
+  #end(task: Task<Job>, error: SoamError): void {
+    const { table, results, parents } = this.#state;
+    if (!["queued", "fetching", "ready", "sent"].includes(task.state)) return;
+    if (isOnGrid(task.state)) {
+      parents.onEnded(task.attempts.at(-1));
+      this.#link.kill(task);
+      if (!task.isLent) table.supersede(task);
+    }
+    results.fail(task, error);
+  }
+
+  #hasWorking(): boolean {
     const { step, peers } = this.#state;
     for (const { tasks } of peers.all.values())
       for (const task of tasks) {
         const since = task.attempts.at(-1)?.report?.since ?? step.now;
-        if (matches(task) && !isWaiting(task) && step.now - since >= SETTLED_MS) return true;
+        if (!isWaiting(task) && step.now - since >= SETTLED_MS) return true;
       }
     return false;
   }

@@ -8,7 +8,6 @@ import type { Attempts } from "./attempts.js";
 import type { Fitting } from "./fitting.js";
 import { STREAK } from "./host-health.js";
 import type { Lane } from "./lane.js";
-import type { Nesting } from "./nesting.js";
 import type { Placement } from "./placement.js";
 import type { HostFault, Reruns } from "./reruns.js";
 import type { CoreState } from "./state.js";
@@ -22,7 +21,6 @@ interface Rules<Job> {
   placement: Placement<Job>;
   fitting: Fitting<Job>;
   reruns: Reruns<Job>;
-  nesting: Nesting<Job>;
 }
 
 /** Decides what each reply from a host means. Only a fault of a task's own fails it. */
@@ -37,7 +35,7 @@ export class Replies<Job> {
 
   onReply(task: Task<Job>, opened: OpenedReply): void {
     const { step, results, hosts, watch } = this.#state;
-    const { attempts, placement, fitting, nesting } = this.#rules;
+    const { attempts, placement, fitting } = this.#rules;
     const { reply } = opened;
     const { host, instance, offers, linkProblem } = reply;
     const attempt = task.attempts.at(-1) as Attempt;
@@ -53,7 +51,7 @@ export class Replies<Job> {
     if (ran) this.#onRan(task, ran, reply);
     else if (reply.status === "killed") {
       watch.onProgress(step.now);
-      nesting.onInterpreterEnded(task);
+      this.#state.parents.onEnded(attempt);
       attempts.putBack(task, true);
     } else if (reply.status === "turned-away") this.#onTurnedAway(task, reply);
     else if (reply.status === "missing" && (task.miss?.count ?? 0) < MAX_MISSES) {
@@ -76,7 +74,7 @@ export class Replies<Job> {
     const death = deathOf(error);
     if (hasCode(error, "TASK_FAILED")) {
       watch.onProgress(step.now);
-      this.#rules.nesting.onInterpreterEnded(task);
+      this.#state.parents.onEnded(attempt);
       if (!death && attempt.host && !error.message.includes(attempt.host))
         error.message += ` It last ran on ${attempt.host}.`;
     }
@@ -97,6 +95,7 @@ export class Replies<Job> {
     if (first.printed && attempt.report && attempt.report.run === run)
       first.printed = withoutFirst(first.printed, attempt.report.heard - printedFrom);
     watch.onProgress(step.now);
+    watch.completedAt = step.now;
     task.search = undefined;
     if (!task.isLent) {
       (task.lane as Lane).policy.afterRun(attempt.inputIds, `${host}/${ran.instance}`);
@@ -104,7 +103,7 @@ export class Replies<Job> {
     }
     const ok = ran.results.every((result) => result.ok);
     const { mayBeHost, death, raised, fault } = ran.results.at(-1) as Ran["results"][0];
-    if (death || fault?.code === "TIMEOUT") this.#rules.nesting.onInterpreterEnded(task);
+    if (death || fault?.code === "TIMEOUT") this.#state.parents.onEnded(attempt);
     if (!ok) step.report({ type: "host-failed", host, kind: death ? "died" : "task" });
     if (ran.results.some((result) => result.ok && !result.mayBeHost))
       health.onSuccess(task, host, runMs, hosts.retryLimit ? undefined : attempt.avoided);

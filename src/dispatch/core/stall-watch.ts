@@ -20,6 +20,8 @@ const BOUNCE_MS = 1000;
 export class StallWatch {
   /** When a task last came back having run, or the first was sent to an empty grid. */
   progressAt = 0;
+  /** When a task last came back having run. */
+  completedAt = 0;
   /** When a host last turned a task away, and why. */
   refusal: { at: number; reason: string } | undefined;
   /** False if the last sample could not be had, or none is ever taken. */

@@ -1,6 +1,7 @@
 import type { Concurrency } from "./concurrency.js";
 import type { HostHealth } from "./host-health.js";
 import type { Hosts } from "./hosts.js";
+import type { Parents } from "./parents.js";
 import type { Peers } from "./peers.js";
 import type { Results } from "./results.js";
 import type { CoreSettings } from "./settings.js";
@@ -16,6 +17,7 @@ export interface CoreState<Job> {
   results: Results<Job>;
   concurrency: Concurrency;
   peers: Peers;
+  parents: Parents<Job>;
   hosts: Hosts<Job>;
   health: HostHealth<Job>;
   watch: StallWatch;

@@ -86,7 +86,7 @@ export type Stimulus<Job> =
   /** `ceiling` is the most that the limit may be. */
   | { type: "sampled"; sample: Sample | undefined; ceiling: number }
   /** Undefined if the grid would not say. */
-  | { type: "listed"; lane: number; lists: TaskLists | undefined }
+  | { type: "listed"; lane: number; lists: TaskLists | undefined; isForParents?: true | undefined }
   | { type: "surveyed"; survey: Survey }
   | { type: "pong" }
   // From the live link.
@@ -126,7 +126,7 @@ export type Effect<Job> =
   | { type: "open-lane"; lane: number; beside: number | undefined; shape?: LaneShape }
   | { type: "close-lane"; lane: number }
   | { type: "sample"; sessionIds: string[] }
-  | { type: "list"; lane: number; sessionId: string; most: number }
+  | { type: "list"; lane: number; sessionId: string; most: number; isForParents?: true }
   | { type: "survey" }
   | { type: "ping"; lane: number }
   | { type: "report"; event: DispatchEvent };
