@@ -22,6 +22,8 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
       case "task-ended": {
         const { task, attempt, usage, status, error } = event;
         const { host, instance } = attempt ?? {};
+        // One cancelled parent may have thousands of children.
+        if (error?.code === "ABORTED" && !isNews("orphans")) break;
         if (error) log.warn({ task: task.id }, `A task failed: ${error.message}`);
         else if (usage)
           log.debug({ task: task.id, host, instance, runMs: usage.runMs, status }, `A task ran on ${host}`);

@@ -62,6 +62,7 @@ export type DispatchEvent =
   | { type: "host-failed"; host: string; kind: HostFailureKind; reason?: string }
   /** Some owners' tasks have been keeping away from it for a while, and there is no verdict yet. */
   | { type: "host-suspected"; host: string; reason: string }
+  | { type: "suspicion-ended"; host: string }
   /** A task has found no host besides these, so tasks stop keeping away from those outside the quarantine. */
   | { type: "search-ended"; hosts: string[] }
   /** `isOwn` says that this dispatcher decided so, and did not hear it from another or from a person. */

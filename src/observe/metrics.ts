@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { type AddressInfo, isIPv6 } from "node:net";
 import { Counter, collectDefaultMetrics, Gauge, Registry } from "prom-client";
-import { describeQuarantine } from "../dispatch/events.js";
+import { describeQuarantine, describeSuspect } from "../dispatch/events.js";
 import { messageOf, SoamError } from "../errors.js";
 import { type BridgeStatus, TROUBLES } from "./status.js";
 
@@ -106,12 +106,13 @@ export async function serveMetrics(
   const answer = async (path: string | undefined): Promise<[code: number, body: string]> => {
     now = status();
     const { trouble, tally } = now;
-    const sick = [...tally.quarantine.values()].map(
-      (entry) => `${describeQuarantine(entry, performance.now())}\n`,
+    const quarantined = [...tally.quarantine.values()].map((each) =>
+      describeQuarantine(each, performance.now()),
     );
+    const sick = [...quarantined, ...[...tally.suspects.values()].map(describeSuspect)];
     const verdict = trouble ? TROUBLES[trouble] : sick.length > 0 ? "degraded" : "ok";
     if (path === "/metrics") return [200, await registry.metrics()];
-    if (path === "/health") return [trouble ? 503 : 200, `${verdict}\n${sick.join("")}`];
+    if (path === "/health") return [trouble ? 503 : 200, `${[verdict, ...sick].join("\n")}\n`];
     return [404, "There are /metrics and /health.\n"];
   };
   const server = createServer(

@@ -12,6 +12,8 @@ export class Tally {
   readonly hostFailures = new LRUCache<string, Partial<Record<HostFailureKind, number>>>({ max: MAX_HOSTS });
   /** The hosts that get no tasks now. */
   readonly quarantine = new Map<string, Quarantine>();
+  /** The hosts that may be sick, each with its evidence. */
+  readonly suspects = new Map<string, { host: string; reason: string }>();
   limit = 0;
   slots = 0;
   reconnects = 0;
@@ -47,6 +49,12 @@ export class Tally {
         this.hostFailures.set(event.host, { ...counts, [event.kind]: (counts?.[event.kind] ?? 0) + 1 });
         break;
       }
+      case "host-suspected":
+        this.suspects.set(event.host, event);
+        break;
+      case "suspicion-ended":
+        this.suspects.delete(event.host);
+        break;
       case "host-quarantined":
         if (event.entry.isOnTrial) this.quarantine.delete(event.entry.host);
         else this.quarantine.set(event.entry.host, event.entry);

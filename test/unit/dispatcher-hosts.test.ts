@@ -203,6 +203,9 @@ it("says that a host may be sick while the task that would prove it is at the ba
   for (let index = 0; index < 200; index++) sim.submit(`t${index}`, { runMs: SECOND });
   sim.run(6 * SECOND);
   expect(sim.eventsOf("host-suspected")).toMatchObject([{ host: "h0" }]);
+  expect([...sim.tally.suspects.keys()]).toEqual(["h0"]);
+  sim.runUntil(() => sim.tally.quarantine.size > 0, 110 * SECOND);
+  expect(sim.tally.suspects.size).toBe(0);
 });
 
 it.each([true, false])(

@@ -110,7 +110,7 @@ export class Fitting<Job> {
     const lacksGpus = most("gpus") < needs.gpus;
     const best = lacksGpus ? count(most("gpus"), "GPU") : count(most("cores"), "core");
     const others = isEveryHost || !lacksGpus || settings.gpuGroup ? "" : `, or ${settings.gpuGroupAdvice}`;
-    const tried = isEveryHost ? "any host has" : `the ${count(offers.length, "host")} that answered have`;
+    const tried = isEveryHost ? "any host has" : `any host has, of the ${offers.length} that answered,`;
     const unasked = isEveryHost ? [] : health.quarantined;
     const left = unasked.length > 0 ? ` That leaves out the quarantine: ${unasked.join(", ")}.` : "";
     return this.#refuse(needsClass, `The most that ${tried} is ${best}.${left} Ask for less${others}.`);

@@ -13,7 +13,6 @@ interface Evidence {
   /** How many tasks have succeeded elsewhere: after failing there, and without having run there. */
   reruns: number;
   others: number;
-  isAnnounced?: boolean;
 }
 
 /** After this many failures in a row, or twice as many in all, the next are tried on another host. */
@@ -38,6 +37,8 @@ export class HostHealth<Job> {
   readonly #evidence = new Map<string, Evidence>();
   /** Hosts with a streak of failures, and the owners whose tasks keep away until the verdict. */
   readonly #suspects = new Map<string, Set<string>>();
+  /** Those of them that observers have been told of. */
+  readonly #announced = new Set<string>();
   readonly #quarantine = new Map<string, Quarantine>();
   #quarantined = NO_HOSTS;
 
@@ -129,12 +130,11 @@ export class HostHealth<Job> {
 
   /** The task that would settle it may be at the back of a long queue on the grid. */
   #announce(host: string): void {
-    const evidence = this.#evidence.get(host);
     const streak = this.#streakOf(host);
     const hasOthers = this.#hosts.seen.size > 1;
-    if (!evidence || !streak?.[0] || evidence.isAnnounced || !hasOthers || this.isQuarantined(host)) return;
+    if (!streak?.[0] || this.#announced.has(host) || !hasOthers || this.isQuarantined(host)) return;
     if (this.#step.now - streak[0].at < ANNOUNCE_MS) return;
-    evidence.isAnnounced = true;
+    this.#announced.add(host);
     this.#step.report({ type: "host-suspected", host, reason: describe(streak) });
   }
 
@@ -154,6 +154,7 @@ export class HostHealth<Job> {
     const owners = this.#streakOf(host)?.map(({ owner }) => owner);
     if (!owners) this.#suspects.delete(host);
     else this.#suspects.set(host, new Set(owners));
+    if (!owners && this.#announced.delete(host)) this.#step.report({ type: "suspicion-ended", host });
     if (owners?.some((owner) => !known?.has(owner))) this.#onShunned();
   }
 

@@ -132,7 +132,7 @@ export class Replies<Job> {
     if (why === "not-lending" && task.peer) peers.stopLending(task.peer);
     const refusal = placement.onTurnedAway(task, reply, why);
     if (why === "busy" && !task.isLent) fitting.onBusy(task);
-    const unmet = why === "unfit" && !task.isLent ? fitting.onUnfit(task) : undefined;
+    const unmet = why === "unfit" && !task.isLent && !refusal ? fitting.onUnfit(task) : undefined;
     if (unmet) results.fail(task, unmet);
     else if (refusal) this.#onRefused(task, refusal, false);
     else {
