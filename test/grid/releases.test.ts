@@ -49,7 +49,7 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
     );
   });
 
-  itRunsTasks(release, shared, release === "newest" ? 500 : 100);
+  itRunsTasks(release, shared, { burst: release === "newest" ? 500 : 100 });
 
   it("answers a quick task while a slow one runs, ends cancelled ones, and never starts a queued one", async () => {
     const { client, bridge } = shared;

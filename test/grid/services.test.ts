@@ -34,7 +34,7 @@ describe.each([
     expect(await passed(shared.bridge)).toMatchObject({ service, encoding: "default-message", node: null });
   });
 
-  itRunsTasks("newest", shared);
+  itRunsTasks("newest", shared, { hasLiveLink: false });
 
   it("keeps a large input on each instance, so that tasks need not carry it", async () => {
     const program = shared.client(`

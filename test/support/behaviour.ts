@@ -16,7 +16,7 @@ export const fibonacciOn = (release) => `
           return sum(f.result() for f in futures)`;
 
 /** `burst` is how many tasks it submits at once. */
-export function itRunsTasks(release, cluster, burst = 100) {
+export function itRunsTasks(release, cluster, { burst = 100, hasLiveLink = true } = {}) {
   it("returns results of every shape and size", async () => {
     const { client, bridge } = cluster;
     const starred = has(release, "starmap");
@@ -132,7 +132,7 @@ export function itRunsTasks(release, cluster, burst = 100) {
   });
 
   if (has(release, "stream_output"))
-    it("streams what a task prints, to each of several clients, however much", async () => {
+    it("streams what a task prints, to each of several clients, and cuts it only with no live link", async () => {
       const { client } = cluster;
       const chatter = (name) => `
       import logging
@@ -148,10 +148,15 @@ export function itRunsTasks(release, cluster, burst = 100) {
       const programs = [client(chatter("one"), loud), client(chatter("two"), loud), client(chatter("quiet"))];
       for (const program of programs) expect(await program.shown()).toEqual([[0, 1, 2], "ZeroDivisionError"]);
       const [one, two, quiet] = programs.map(({ output }) => output);
-      expect(one.stdout.replace(`${"x".repeat(2 ** 21)}\n`, "")).toBe(
+      const longLine = hasLiveLink ? `${"x".repeat(2 ** 21)}\n` : "x".repeat(2 ** 20);
+      expect(one.stdout.replace(longLine, "")).toBe(
         'one out 0\none out 1\none out 2\n=> [0, 1, 2]\nbefore!\n=> "ZeroDivisionError"\n',
       );
-      expect(two.stderr).toBe("two err é\n".repeat(3));
+      expect(two.stderr).toMatch(
+        hasLiveLink
+          ? /^(two err é\n){3}$/
+          : /^(two err é\n){3}\n\[soam-bridge dropped 1048577 more characters/,
+      );
       expect(quiet.stdout + quiet.stderr).not.toMatch(/quiet|xx/);
     });
 }
