@@ -41,7 +41,7 @@ const WHAT = "the host's cores and GPUs";
 const POLL_MS = 20;
 const SWEEP_MS = 250;
 /** A task that does not wait still polls this often, for idle leases to go or a race to be settled. */
-const PATIENT_POLLS = 10;
+const PATIENT_POLLS = 25;
 /** How long ordinary tasks leave alone an account that could not be kept. */
 const RETRY_MS = 5000;
 const MAX_CORES = 100_000;

@@ -2,8 +2,11 @@
 // long as such tasks follow each other closely.
 import { attempt, type ClaimFiles, type StoredClaim } from "./claim-files.js";
 
-/** A lease goes after one or two of these with no task, and becomes a task's own claim if one task lasts as long. */
-const LEASE_TICK_MS = 20;
+/**
+ * A lease goes after one or two of these with no task, and becomes a task's own claim if one task lasts as long.
+ * A shorter tick would have Scaler's tasks, which come some 20 ms apart, each write a file.
+ */
+const LEASE_TICK_MS = 200;
 
 export interface Lease {
   file: string;
