@@ -1,11 +1,10 @@
 import type { CancelVerdict } from "../dispatch/core/core.js";
-import { ORDINARY } from "../dispatch/core/needs-class.js";
 import { MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import { Dispatcher, type DispatcherSettings } from "../dispatch/dispatcher.js";
 import type { DispatchEvent } from "../dispatch/events.js";
 import { SoamError } from "../errors.js";
 import type { Tally } from "../observe/tally.js";
-import type { Needs } from "../protocol/envelope.js";
+import { type Needs, ORDINARY } from "../protocol/envelope.js";
 import type { Cancel, CancelAnswer, Capabilities, Incoming, Load, Task } from "../scaler/messages.js";
 import type { Member, WorkerGroup } from "../scaler/worker-group.js";
 import type { Log } from "../support/log.js";

@@ -1,6 +1,7 @@
 // Decides which inputs travel with a call, and which only by id. Pure, apart from its own memory.
 import { LRUCache } from "lru-cache";
 import { INPUT_CACHE_BYTES, type InputRef, MIN_CACHED_BYTES } from "../protocol/envelope.js";
+import { upTo } from "../support/lru.js";
 
 export interface Input {
   /** Without it, the input can only be named. */
@@ -31,9 +32,6 @@ export interface Miss {
 export const MAX_MISSES = 8;
 
 const MAX_UNASKED = 1024;
-
-/** With `max`, each lane would allocate room for that many at once. */
-const upTo = (entries: number) => ({ maxSize: entries, sizeCalculation: () => 1 });
 
 /** Remembers what one session has sent, so that a large input travels once to each instance. */
 export class InputPolicy {

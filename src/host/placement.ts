@@ -1,9 +1,7 @@
-import type { Needs, RunRequest, TurnedAway } from "../protocol/envelope.js";
+import { ORDINARY, type RunRequest, type TurnedAway } from "../protocol/envelope.js";
 import { waitFor } from "../support/waits.js";
 import { type Grant, type HostAccount, UnfitError } from "./account/account.js";
 import { type Allotment, ONE_CORE, type Supervisor } from "./engine.js";
-
-const ORDINARY: Needs = { cores: 1, gpus: 0 };
 
 /** What a run holds of its host. Runs that it lends to share that, and the last of them to end gives it back. */
 export class Holding {

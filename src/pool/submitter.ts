@@ -1,4 +1,4 @@
-import { MAX_CORES, MAX_GPUS, ORDINARY } from "../dispatch/core/needs-class.js";
+import { MAX_CORES, MAX_GPUS } from "../dispatch/core/needs-class.js";
 import { DEFAULT_BUDGET_BYTES, MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
 import { describeQuarantine, describeSuspect } from "../dispatch/events.js";
@@ -9,7 +9,7 @@ import type { CallSettings, Ran } from "../dispatch/replies.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
 import { SessionView } from "../dispatch/session-view.js";
 import { invalid, messageOf, SoamError } from "../errors.js";
-import type { Needs, Printed } from "../protocol/envelope.js";
+import { type Needs, ORDINARY, type Printed } from "../protocol/envelope.js";
 import { encodeValue } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
 import { PrivateBytes } from "../soam/message.js";

@@ -27,6 +27,9 @@ export interface Needs {
   gpus: number;
 }
 
+/** What a task needs unless it says otherwise. */
+export const ORDINARY: Needs = { cores: 1, gpus: 0 };
+
 /** Where a dispatcher listens for the live link. The key must reach no log and no task. A Python service cannot read it. */
 export interface LiveAddress {
   host: string;

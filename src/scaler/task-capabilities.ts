@@ -3,6 +3,7 @@
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../errors.js";
 import { type Log, oncePerMinute } from "../support/log.js";
+import { upTo } from "../support/lru.js";
 import { type Address, formatAddress } from "./address.js";
 import { decode } from "./dialects/dialect.js";
 import { keyOf } from "./identity.js";
@@ -27,7 +28,7 @@ export class TaskCapabilities {
   readonly #closed: AbortSignal;
   readonly #isNews = oncePerMinute();
   /** Of every worker's running tasks, since the news may come ahead of the task. */
-  readonly #told = new LRUCache<string, Capabilities>({ maxSize: MAX_REMEMBERED, sizeCalculation: () => 1 });
+  readonly #told = new LRUCache<string, Capabilities>(upTo(MAX_REMEMBERED));
   /** The oldest first. */
   readonly #held = new Map<string, { task: Task; since: number; onKnown: () => void }>();
   #link: Subscription | undefined;

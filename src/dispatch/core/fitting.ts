@@ -36,7 +36,7 @@ export class Fitting<Job> {
     const { step, table, hosts } = this.#state;
     if (table.classes.size === 1) return;
     for (const each of table.classes.values()) {
-      if (each.isOrdinary || each.queue.size + this.#readyOf(each).length === 0) continue;
+      if (each.isOrdinary || (each.queue.size === 0 && this.#readyOf(each).length === 0)) continue;
       if (each.failure && step.now < each.failure.until) this.#failWaiting(each, each.failure.error);
       else if (!this.#lanes.laneOf(each)) {
         hosts.wantSurvey();

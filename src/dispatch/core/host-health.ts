@@ -1,9 +1,9 @@
+import { ORDINARY } from "../../protocol/envelope.js";
 import { isSameHost, namesHost } from "../../protocol/host-names.js";
 import { count } from "../../support/log.js";
 import type { Quarantine } from "../events.js";
 import type { Failure } from "../failures.js";
 import type { Hosts } from "./hosts.js";
-import { ORDINARY } from "./needs-class.js";
 import { OwnFailures } from "./own-failures.js";
 import type { Step } from "./stimuli.js";
 import type { Attempt, Task } from "./task.js";

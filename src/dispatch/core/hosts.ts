@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Needs } from "../../protocol/envelope.js";
 import { namesHost } from "../../protocol/host-names.js";
+import { upTo } from "../../support/lru.js";
 import type { Host } from "../../symphony/inventory.js";
 import type { Step, Survey } from "./stimuli.js";
 
@@ -20,7 +21,7 @@ const FORGET_MS = 600_000;
 
 /** What the dispatcher knows of the grid's hosts, from their replies and from a survey that is made only when needed. */
 export class Hosts<Job> {
-  readonly seen = new LRUCache<string, SeenHost>({ maxSize: MAX_HOSTS, sizeCalculation: () => 1 });
+  readonly seen = new LRUCache<string, SeenHost>(upTo(MAX_HOSTS));
   /** Undefined until the first has come. */
   survey: Survey | undefined;
   /** When a host last said for the first time what it offers. */

@@ -3,7 +3,6 @@ import type { Needs } from "../../protocol/envelope.js";
 import type { Lane, LaneOwner } from "./lane.js";
 import { type Queued, TaskQueue } from "./queue.js";
 
-export const ORDINARY: Needs = { cores: 1, gpus: 0 };
 export const MAX_CORES = 4096;
 export const MAX_GPUS = 256;
 const FIRST_WINDOW = 8;

@@ -1,4 +1,5 @@
 import { LRUCache } from "lru-cache";
+import { upTo } from "../../support/lru.js";
 
 /** An owner's allowance lapses once none of its tasks has failed for this long. */
 const ALLOWANCE_MS = 1000;
@@ -19,7 +20,7 @@ interface Record {
 
 /** Remembers the owners whose tasks fail on every host, so that not every one of those is tried on several. */
 export class OwnFailures {
-  readonly #owners = new LRUCache<string, Record>({ maxSize: MAX_OWNERS, sizeCalculation: () => 1 });
+  readonly #owners = new LRUCache<string, Record>(upTo(MAX_OWNERS));
 
   /** Whether the owner is known to have tasks that fail by their own fault in ways that a host could cause. */
   isKnown(owner: string, now: number): boolean {

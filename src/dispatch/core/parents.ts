@@ -1,4 +1,5 @@
 import { LRUCache } from "lru-cache";
+import { upTo } from "../../support/lru.js";
 import type { TaskLists } from "../../symphony/tasks.js";
 import type { Lane } from "./lane.js";
 import type { Step } from "./stimuli.js";
@@ -14,10 +15,7 @@ export class Parents<Job> {
   /** Set when a client has ended whose tasks have yet to be looked for. */
   hasNews = false;
   readonly #step: Step<Job>;
-  readonly #endedClients = new LRUCache<string, true>({
-    maxSize: MAX_ENDED_CLIENTS,
-    sizeCalculation: () => 1,
-  });
+  readonly #endedClients = new LRUCache<string, true>(upTo(MAX_ENDED_CLIENTS));
   /** Parents whose link has closed. It may only have been cut, so the grid is asked whether they are pending again. */
   readonly #unheard = new Map<Attempt, { lane: Lane; since: number }>();
   #listing = { at: 0, isAnswered: true };

@@ -1,5 +1,6 @@
+import { ORDINARY } from "../../protocol/envelope.js";
 import type { Lane } from "./lane.js";
-import { keyOfNeeds, NeedsClass, ORDINARY } from "./needs-class.js";
+import { keyOfNeeds, NeedsClass } from "./needs-class.js";
 import type { Peers } from "./peers.js";
 import type { Step } from "./stimuli.js";
 import {
