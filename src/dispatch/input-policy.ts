@@ -8,6 +8,8 @@ export interface Input {
   bytes?: Uint8Array;
   /** Names this content for the whole session. Without it, the input is never cached. */
   id?: string;
+  /** It is cached however small it is. */
+  isAlwaysCached?: boolean;
 }
 
 /** How one envelope carries its inputs. */
@@ -90,9 +92,10 @@ export class InputPolicy {
   #plan(inputs: Input[], everything: boolean): InputPlan {
     const blobs: Uint8Array[] = [];
     const carried = new Map<string, InputRef>();
-    const refs = inputs.map(({ id, bytes }): InputRef => {
+    const refs = inputs.map(({ id, bytes, isAlwaysCached }): InputRef => {
       if (!bytes) return { id: id as string };
-      if (id === undefined || bytes.length < MIN_CACHED_BYTES || bytes.length > INPUT_CACHE_BYTES) {
+      const isSmall = bytes.length < MIN_CACHED_BYTES && !isAlwaysCached;
+      if (id === undefined || isSmall || bytes.length > INPUT_CACHE_BYTES) {
         return { blob: blobs.push(bytes) - 1 };
       }
       if (!carried.has(id) && (everything || !this.#sent.get(id) || this.#isOwed(id))) {

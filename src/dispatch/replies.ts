@@ -12,7 +12,7 @@ import type {
 import type { History } from "./failures.js";
 
 /** What all the calls of an envelope share. */
-export type CallSettings = Omit<RunRequest, "op" | "calls" | keyof Placement>;
+export type CallSettings = Omit<RunRequest, "op" | "calls" | "code" | "values" | keyof Placement>;
 
 export interface OpenedReply {
   reply: Reply;

@@ -66,6 +66,10 @@ export interface RunRequest extends Placement {
   name?: string | undefined;
   /** The inputs of each call. */
   calls: InputRef[][];
+  /** The snapshot of the user's code that Python's calls run with. Its id is its version. */
+  code?: InputRef | undefined;
+  /** The functions and shared values that an Executor's calls refer to. */
+  values?: InputRef[] | undefined;
   /** The time limit of each call. */
   timeoutMs?: number | undefined;
   env?: Record<string, string> | undefined;
@@ -178,6 +182,9 @@ export const RUNS_PRELOADS = "preloads";
 export const HAS_LIVE_LINK = "live-link";
 /** The runner gives each task the GPUs that it needs. */
 export const ASSIGNS_GPUS = "gpus";
+
+/** The runner honours an envelope's `code`. */
+export const TAKES_CODE = "code";
 
 export type TurnedAway =
   /** The envelope's `avoid`, or the dispatcher's verdict, names this host. */

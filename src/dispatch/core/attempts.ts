@@ -23,8 +23,8 @@ export class Attempts<Job> {
   /** A task that is lent belongs to its lender's lane, since closing that ends it. */
   send(task: Task<Job>, lane: Lane): void {
     const { settings, step, table, hosts, health, watch } = this.#state;
-    const { calls, settings: callSettings } = task.work as Work;
-    const plan = this.#plan(task, lane, calls.length === 1 ? (calls[0] as Input[]) : calls.flat());
+    const work = task.work as Work;
+    const plan = this.#plan(task, lane, inputsOf(work));
     // Inputs that can be fetched again are not held while the task runs, so memory does not limit the grid's size.
     if (settings.hasStore) task.work = undefined;
 
@@ -40,7 +40,7 @@ export class Attempts<Job> {
       order: plan.order,
       inputIds,
       avoided: this.#placement.avoidedBy(task),
-      runsOn: calls.length > 1 && health.ownFailures.isKnown(task.owner, step.now),
+      runsOn: work.calls.length > 1 && health.ownFailures.isKnown(task.owner, step.now),
       gridTaskId: undefined,
       host: undefined,
       instance: undefined,
@@ -55,7 +55,7 @@ export class Attempts<Job> {
     for (const blob of plan.blobs) bytes += blob.length;
     table.hold(task, bytes);
 
-    const request: RunRequest = { op: "run", calls: splitLike(calls, plan.inputs), ...callSettings };
+    const request: RunRequest = { op: "run", ...shapedLike(work, plan.inputs), ...work.settings };
     Object.assign(request, this.#placement.termsFor(task, lane, attempt));
     // Otherwise the grid retries a death, since only it knows how often it may.
     if (request.kind === "scaler" && hosts.retryLimit !== undefined) request.reportsDeath = true;
@@ -116,11 +116,21 @@ export class Attempts<Job> {
   }
 }
 
-function splitLike(calls: Input[][], refs: InputRef[]): InputRef[][] {
-  if (calls.length === 1) return [refs];
+function inputsOf({ calls, values = [], code }: Work): Input[] {
+  if (calls.length === 1 && values.length === 0 && !code) return calls[0] as Input[];
+  return [...calls.flat(), ...values, ...(code ? [code] : [])];
+}
+
+/** Undoes `inputsOf`. */
+function shapedLike(work: Work, refs: InputRef[]): Pick<RunRequest, "calls" | "values" | "code"> {
   let taken = 0;
-  return calls.map(({ length }) => {
+  const take = ({ length }: Input[]): InputRef[] => {
     taken += length;
     return refs.slice(taken - length, taken);
-  });
+  };
+  return {
+    calls: work.calls.map(take),
+    ...(work.values && { values: take(work.values) }),
+    ...(work.code && { code: refs[taken] }),
+  };
 }

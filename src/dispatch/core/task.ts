@@ -53,6 +53,9 @@ export interface Work {
   settings: CallSettings;
   /** The inputs of each call. */
   calls: Input[][];
+  /** These are as in a RunRequest. The way in holds them for all its tasks, so they count for none. */
+  code?: Input | undefined;
+  values?: Input[] | undefined;
 }
 
 /** A task as a way in submits it. `Job` is that way in's own record of it, which the dispatcher never reads. */
