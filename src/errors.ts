@@ -4,6 +4,7 @@ export type SoamErrorCode =
   | "BAD_MESSAGE"
   | "BUILD_FAILED"
   | "CALL_FAILED"
+  | "CHECKPOINT_FAILED"
   | "CLOSED"
   | "COMMAND_FAILED"
   | "CONNECT_FAILED"

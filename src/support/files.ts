@@ -81,7 +81,8 @@ export function replaceFile(
   syncFolder(dirname(file));
 }
 
-function syncFolder(folder: string): void {
+/** Makes the names in a folder outlast a crash. */
+export function syncFolder(folder: string): void {
   let descriptor: number | undefined;
   try {
     descriptor = openSync(folder, "r");

@@ -1,27 +1,7 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { closeSync, constants, ftruncateSync, openSync, readFileSync, writeSync } from "node:fs";
 import { hostname } from "node:os";
-import type { Readable } from "node:stream";
-import { text } from "node:stream/consumers";
 import { messageOf, SoamError } from "../../errors.js";
-
-export interface LockOptions {
-  /** How long to wait for another holder. By default it is refused at once. */
-  waitSeconds?: number | undefined;
-  signal?: AbortSignal | undefined;
-}
-
-const HELD = 1;
-
-/** Node has no flock(2). The lock is on the open file, so it outlasts the program that takes it. */
-async function flock(descriptor: number, { waitSeconds, signal }: LockOptions): Promise<boolean> {
-  const how = waitSeconds ? ["-w", String(waitSeconds)] : ["-n"];
-  const child = spawn("flock", [...how, "3"], { stdio: ["ignore", "ignore", "pipe", descriptor], signal });
-  const [[status], said] = await Promise.all([once(child, "close"), text(child.stderr as Readable)]);
-  if (status === 0 || (status === HELD && !said)) return status === 0;
-  throw new Error(said.trim() || `flock ended with status ${status}`);
-}
+import { flock, type LockOptions } from "../../support/flock.js";
 
 /**
  * Returns a function that releases the lock. The kernel also releases it when the process ends. The file stays,

@@ -5,7 +5,8 @@ import { dirname } from "node:path";
 import type { z } from "zod";
 import { errnoOf, messageOf, SoamError } from "../../errors.js";
 import { replaceFile } from "../../support/files.js";
-import { type LockOptions, lockState } from "./lock.js";
+import type { LockOptions } from "../../support/flock.js";
+import { lockState } from "./lock.js";
 
 export interface StateFormat<State> {
   version: number;
