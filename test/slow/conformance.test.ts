@@ -18,13 +18,12 @@ const WITH_BYTE_ARRAY_CALLS = {
 const GIVES_UP_SOONER = { flags: ["--test-timeout", "32"] };
 
 const inSdk = (grid, path) => join(grid.home, "7.3.2", path);
-const refusing = (name, when) => (grid) => {
+function runFirst(grid, name, script) {
   const file = inSdk(grid, `linux-x86_64/bin/${name}`);
-  writeFileSync(
-    file,
-    readFileSync(file, "utf8").replace("\n", `\ncase $1 in ${when}) echo Made-up refusal; exit 9;; esac\n`),
-  );
-};
+  writeFileSync(file, readFileSync(file, "utf8").replace("\n", `\n${script}\n`));
+}
+const refusing = (name, when) => (grid) =>
+  runFirst(grid, name, `case $1 in ${when}) echo Made-up refusal; exit 9;; esac`);
 
 /** For each check: a quirk of the local grid or a change to its files, and what the report must then say. */
 const BREAKAGES = {
@@ -144,6 +143,13 @@ const idsThat = (report, status) =>
     .results.filter((each) => each.status === status)
     .map(({ id }) => id);
 
+/** The reason for each check that does not hold. */
+const whyNot = (report) =>
+  JSON.parse(report)
+    .results.filter(({ status }) => status !== "holds")
+    .map(({ id, status, detail }) => `${status} ${id}: ${detail}\n`)
+    .join("");
+
 // Most of a run is spent waiting, so several go side by side.
 describe.concurrent("doctor --conformance", () => {
   it("finds that all holds on the local grid, cleans up, and reports no secret", async (context) => {
@@ -155,20 +161,13 @@ describe.concurrent("doctor --conformance", () => {
     });
     writeFileSync(join(grid.home, "conf/vem_resource.conf"), "AGENT: 8000:local-01:5:2:LINUX86:1\n");
     // A symping that repeats its command line, as a real one might.
-    const symping = inSdk(grid, "linux-x86_64/bin/symping");
-    writeFileSync(
-      symping,
-      readFileSync(symping, "utf8").replace(
-        "\n",
-        '\necho "Client $(uname -n) at 10.1.2.3 in $SOAM_HOME: $*"\n',
-      ),
-    );
+    runFirst(grid, "symping", 'echo "Client $(uname -n) at 10.1.2.3 in $SOAM_HOME: $*"');
 
     const { status, stdout, stderr } = await launch(["--password-on-command-line"], {
       SOAM_USER: user,
       SOAM_PASSWORD: password,
     }).finished;
-    expect([idsThat(report(), "fails"), idsThat(report(), "skipped"), status]).toEqual([
+    expect([idsThat(report(), "fails"), idsThat(report(), "skipped"), status], whyNot(report())).toEqual([
       [],
       ["byte-array-calls"],
       0,
@@ -215,7 +214,7 @@ describe.concurrent("doctor --conformance", () => {
         Object.assign({}, ...options.map(({ env }) => env)),
       ).finished;
       const { results } = JSON.parse(report());
-      expect([status, idsThat(report(), "fails").sort()], JSON.stringify(results, null, 1)).toEqual([
+      expect([status, idsThat(report(), "fails").sort()], whyNot(report())).toEqual([
         1,
         [...ids, ...options.flatMap(({ also = [] }) => also)].sort(),
       ]);
@@ -224,10 +223,26 @@ describe.concurrent("doctor --conformance", () => {
     },
   );
 
+  it.for([
+    ["holds", ""],
+    ["fails", "ignores-group-filter"],
+  ])(
+    "finds that group-filter %s though its first task goes to a host of both groups",
+    async (row, context) => {
+      const [verdict, SOAM_LOCAL_QUIRKS] = row;
+      const { grid, launch, report } = await gridFor(context, { SOAM_LOCAL_QUIRKS });
+      // The host without a GPU has no room until a task has gone to the other one.
+      const action = 'ls "$SOAM_HOME"/logs/*.local-02.* >/dev/null 2>&1 && echo open || echo close';
+      runFirst(grid, "soamreg", `case $1 in *-changed.xml) egosh resource $(${action}) local-01;; esac`);
+      await launch(["--only", "group-filter"]).finished;
+      context.expect(idsThat(report(), verdict), whyNot(report())).toContain("group-filter");
+    },
+  );
+
   it("goes on after a crash, and skips what cannot be tested", async (context) => {
     const { launch, report } = await gridFor(context, { SOAM_LOCAL_QUIRKS: "crashes-on-connect" });
     await launch(["--only", "path,view-status"]).finished;
-    context.expect(idsThat(report(), "skipped")).toEqual(["run-off-main-thread", "path"]);
+    context.expect(idsThat(report(), "skipped"), whyNot(report())).toEqual(["run-off-main-thread", "path"]);
     context.expect(idsThat(report(), "holds").slice(-2)).toEqual(["view-status", "removal"]);
   });
 

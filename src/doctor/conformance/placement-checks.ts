@@ -17,6 +17,7 @@ const needs = ["run-off-main-thread"];
 
 /** How long a task that must not run is watched, once an instance is idle. */
 const WATCH_MS = 1000;
+const FIRST_PAUSE_MS = 500;
 const NO_SUCH_GROUP = "SoamBridgeNoSuchGroup";
 const NOT_FOR_TASKS = /management|internal/i;
 
@@ -25,7 +26,7 @@ const shortName = (host: string): string => host.toLowerCase().replace(/\..*/, "
 
 /** The host that runs a task of the session. */
 async function hostOfTask(context: CheckContext, session: Session, what: string): Promise<string> {
-  // A check waits for three tasks at most, and must end by itself to say that it cannot tell.
+  // A check has three such waits at most, and must end by itself to say that it cannot tell.
   const timeoutMs = context.settings.startTimeoutMs / 4;
   try {
     return shortName(
@@ -80,18 +81,34 @@ async function findTwoGroups({ settings, signal }: CheckContext): Promise<Map<st
   return groups;
 }
 
-async function confirmConfined(context: CheckContext, groups: Map<string, string[]>): Promise<string> {
+/** Leaves the application's only instance idle on a host that one of the groups lacks, and returns that group. */
+async function startOutsideOne(
+  context: CheckContext,
+  groups: Map<string, string[]>,
+): Promise<[name: string, hosts: string[]]> {
   const names = [...groups.keys()];
-  // A filter can only narrow the application's groups.
-  await context.registerWith({ resourceGroupName: names.join(" ") }).catch((error: unknown) => {
-    if (!hasCode(error, "COMMAND_FAILED")) throw error;
-    throw new NotApplicable("Cannot tell: the consumer may not use a second resource group.");
-  });
-  const both = await context.session({ resourceGroups: names });
-  const usual = await hostOfTask(context, both, "a task with a filter of two groups");
-  const chosen = [...groups].find(([, hosts]) => hosts.length > 0 && !hosts.includes(usual));
-  if (!chosen) throw new NotApplicable("Cannot tell: both resource groups have the host that tasks go to.");
-  const [name, hosts] = chosen;
+  const groupWithout = (host: string): [string, string[]] | undefined =>
+    [...groups].find(([, hosts]) => hosts.length > 0 && !hosts.includes(host));
+  const hostsDiffer = [...groups.values()].flat().some(groupWithout);
+  const deadline = performance.now() + context.settings.startTimeoutMs / 4;
+  for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs *= 2) {
+    // A filter can only narrow the application's groups. This also ends the instance of the try before.
+    await context.registerWith({ resourceGroupName: names.join(" ") }).catch((error: unknown) => {
+      if (!hasCode(error, "COMMAND_FAILED")) throw error;
+      throw new NotApplicable("Cannot tell: the consumer may not use a second resource group.");
+    });
+    const both = await context.session({ resourceGroups: names });
+    const group = groupWithout(await hostOfTask(context, both, "a task with a filter of two groups"));
+    if (group) return group;
+    if (!hostsDiffer || performance.now() + pauseMs > deadline)
+      throw new NotApplicable("Cannot tell: both resource groups have the host that tasks go to.");
+    // The other hosts may have been full for a moment, as they are while the earlier checks' instances end.
+    await sleep(pauseMs);
+  }
+}
+
+async function confirmConfined(context: CheckContext, groups: Map<string, string[]>): Promise<string> {
+  const [name, hosts] = await startOutsideOne(context, groups);
   // An instance is now idle outside that group, and a grid that ignored the filter would use it.
   const one = await context.session({ resourceGroups: [name] });
   const host = await hostOfTask(context, one, "a task with a filter of one group");
