@@ -12,6 +12,7 @@ import type { Profile, Service } from "../profile/model.js";
 import { ASSIGNS_GPUS, NO_USAGE, type Ready } from "../protocol/envelope.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
 import { GPU } from "../scaler/capabilities.js";
+import type { Shipment, Snapshot } from "../ship/snapshot.js";
 import type { Connection } from "../soam/connection.js";
 import { count, QUIET } from "../support/log.js";
 import { ignore, type WaitOptions, waitFor } from "../support/waits.js";
@@ -33,6 +34,8 @@ export interface BridgeOptions extends ServiceTestSettings, ScalerSettings, Limi
   /** Called for each connection, so that a changed password is seen. */
   readCredentials(): Promise<Credentials>;
   shareInputs: boolean;
+  /** What to take a snapshot of for each new client, or one snapshot for them all. */
+  ship?: Shipment | Snapshot | undefined;
   budgetBytes: number;
   live: ListenAt | false | undefined;
   gpuGroup: string | undefined;

@@ -27,6 +27,9 @@ async function bridgeOptions(
     coresPerTask,
     shareInputs: flags.shareInputs ?? false,
     preloads: flags.preload?.length ? flags.preload : undefined,
+    ship: flags.ship?.length
+      ? { paths: flags.ship, exclude: flags.taskLog ? [flags.taskLog] : [] }
+      : undefined,
     budgetBytes: flags.memoryBudget * 2 ** 20,
     live: flags.live && flags.liveAddress,
     gpuGroup: flags.gpuGroup,

@@ -3,8 +3,8 @@ import { existsSync } from "node:fs";
 import { copyFile, mkdir, readdir, readFile, realpath, rm, stat, symlink, writeFile } from "node:fs/promises";
 import { basename, dirname, join, relative } from "node:path";
 import { invalid, messageOf } from "../errors.js";
+import { enterFolder, type Folder, type LeftOut, reasonToLeaveOut } from "../support/private-files.js";
 import { runProgram } from "../support/programs.js";
-import { enterFolder, type Folder, type LeftOut, reasonToLeaveOut } from "./private-files.js";
 
 /** What earlier builds and other tools have left, by its path in the project. */
 const LEFTOVER =

@@ -3,8 +3,14 @@
 import { readdir, realpath, stat } from "node:fs/promises";
 import { basename, join, relative } from "node:path";
 import { messageOf, SoamError } from "../errors.js";
+import {
+  enterFolder,
+  type Folder,
+  GENERATED,
+  type LeftOut,
+  reasonToLeaveOut,
+} from "../support/private-files.js";
 import { addFolders, type Contents } from "./contents.js";
-import { enterFolder, type Folder, type LeftOut, reasonToLeaveOut } from "./private-files.js";
 
 export interface UserPath {
   path: string;
@@ -21,8 +27,6 @@ export interface FileOptions {
 
 const MAX_FILES = 100_000;
 const MAX_BYTES = 4_000_000_000;
-/** These change without the service changing. */
-const GENERATED = [".git", "__pycache__"];
 
 /** Follows links. Returns the private and credential files that it met in a folder, and that `paths` does not name. */
 export async function addFiles(

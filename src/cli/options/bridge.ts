@@ -28,7 +28,7 @@ import { mebibytes, preloads } from "./host.js";
 import { ofKind } from "./kinds.js";
 import { type Layers, layerOptions } from "./layers.js";
 import { type LiveFlags, liveAddressOption, noLiveOption } from "./live.js";
-import { type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
+import { filePaths, type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
 
 export interface BridgeFlags extends GridFlags, LiveFlags, LoggingFlags {
   schedulerAddress: Address;
@@ -41,6 +41,7 @@ export interface BridgeFlags extends GridFlags, LiveFlags, LoggingFlags {
   shareInputs?: boolean;
   gpuGroup?: string;
   preload?: string[];
+  ship?: string[];
   /** In MiB. */
   memoryBudget: number;
   capabilities?: Capabilities;
@@ -138,6 +139,7 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
       "append a line of JSON for each task; soam-bridge report shows them",
       filePath,
     )
+    .option("--ship <path>", "send this file or folder with each client's tasks; repeat for more", filePaths)
     .optionsGroup("Concurrency:")
     .option(
       "-n, --base-concurrency <tasks>",

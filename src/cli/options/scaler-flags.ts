@@ -22,7 +22,7 @@ function level(text: string): LogSettings["level"] {
   throw new InvalidArgumentError(`Give one of ${Object.keys(LEVELS).join(", ")}.`);
 }
 
-const filePaths = ofKind("paths", (text: string, earlier: unknown): string[] => [
+export const filePaths = ofKind("paths", (text: string, earlier: unknown): string[] => [
   ...(Array.isArray(earlier) ? earlier : []),
   filePath(text),
 ]);

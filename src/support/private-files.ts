@@ -1,10 +1,10 @@
-// Tells which of the files in a user's folder must stay out of a package, which everybody on the grid can read.
+// Tells which of the files in a user's folder must stay out of a package or a snapshot, which others on the grid can read.
 import { createReadStream, type Stats } from "node:fs";
 import { readdir, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join, relative } from "node:path";
 import { text } from "node:stream/consumers";
 
-const REASONS = {
+export const REASONS = {
   credentials: "credentials",
   private: "not everybody can read it",
   unclear: "not code, and your umask hides whether it is private",
@@ -39,7 +39,11 @@ const BACKUP_MARKS =
 const KEY_HEADER = /-----BEGIN [A-Z\d ]*PRIVATE KEY|^PuTTY-User-Key-File|^AGE-SECRET-KEY-1/m;
 /** Code that reads keys has the header too, so in code only a header with a body counts. */
 const KEY_WITH_BODY = /PRIVATE KEY-----(\s|\\[rn])+[A-Za-z\d+/]{40}/;
-const START_BYTES = 2 ** 16;
+/** How much of a file is searched for a key. */
+export const START_BYTES = 2 ** 16;
+
+/** These change without the code changing. */
+export const GENERATED = [".git", "__pycache__"];
 
 const SOURCE = /\.(py[ix]?|pxd|[cm]?[jt]s|sh|[rR]|jl|pl|rb|java|cs|go|rs|f90|cu|[ch](c|pp|xx)?)$/;
 const OTHER_CODE = /\.(so(\.\d+)*|node|wasm|jar|class|dll)$|^(package\.json|deployment\.xml|py\.typed)$/;
@@ -60,17 +64,18 @@ export async function enterFolder(path: string, parent?: Folder): Promise<Folder
   };
 }
 
-/** For an entry of `folder`, whose links end at `real`. Undefined if it may ship. */
+/** For an entry of `folder`, whose links end at `real`. Undefined if it may ship. `knownStart` saves reading a file. */
 export async function reasonToLeaveOut(
   path: string,
   real: string,
   found: Stats,
   folder: Folder,
+  knownStart?: string,
 ): Promise<LeftOut["reason"] | undefined> {
   const names = [basename(path), basename(real)].flatMap(withOriginals);
   const passed = relative(folder.within.at(-1) as string, real).split("/");
   if ([...names, ...passed].some((name) => CREDENTIAL_FOLDER.test(name))) return "credentials";
-  const start = found.isFile() ? await startOf(path) : "";
+  const start = knownStart ?? (found.isFile() ? await startOf(path) : "");
   const name = basename(real);
   const isCode =
     SOURCE.test(name) || OTHER_CODE.test(name) || start.startsWith("#!") || start.startsWith("\x7fELF");
