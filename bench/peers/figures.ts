@@ -5,6 +5,8 @@ export type Note = (measure: string, value: number, peer?: string) => void;
 /** One peer's turn in a round. */
 export interface Trial {
   peer: string;
+  /** Rejects if this machine cannot run it. Every trial is asked before the first one runs. */
+  check?(): Promise<void>;
   run(note: Note): Promise<void>;
 }
 
@@ -26,15 +28,19 @@ export class Figures {
 
   /** Not numbers if that was not measured. */
   of(measure: string, peer: string): Figure {
-    const sorted = (this.samples[measure]?.[peer] ?? []).toSorted((a, b) => a - b);
-    const at = (index: number): number => sorted[index] ?? Number.NaN;
-    const middle = (sorted.length - 1) / 2;
-    return {
-      median: (at(Math.floor(middle)) + at(Math.ceil(middle))) / 2,
-      least: at(0),
-      most: at(sorted.length - 1),
-    };
+    return figureOf(this.samples[measure]?.[peer] ?? []);
   }
+}
+
+export function figureOf(values: number[]): Figure {
+  const sorted = values.toSorted((a, b) => a - b);
+  const at = (index: number): number => sorted[index] ?? Number.NaN;
+  const middle = (sorted.length - 1) / 2;
+  return {
+    median: (at(Math.floor(middle)) + at(Math.ceil(middle))) / 2,
+    least: at(0),
+    most: at(sorted.length - 1),
+  };
 }
 
 export function rounded(value: number): string {

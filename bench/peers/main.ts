@@ -7,6 +7,7 @@ import { wholeNumber } from "../../dist/cli/shared.js";
 import { messageOf } from "../../dist/errors.js";
 import { table } from "../../dist/support/table.js";
 import { chart } from "./chart.js";
+import { EXECUTOR_MEASURES, executorTrials } from "./executor-trials.js";
 import { Figures, rounded, type Trial } from "./figures.js";
 import { SCALER_MEASURES, SCALER_TRIALS } from "./scaler-trials.js";
 import { ECHO, SDK_MEASURES, SDK_TRIALS } from "./sdk-trials.js";
@@ -14,9 +15,15 @@ import { judge } from "./targets.js";
 import { machineTicks } from "./usage.js";
 
 const atStart = machineTicks();
-const GROUPS = { ...SCALER_TRIALS, ...SDK_TRIALS };
+const groupsOf = (shrink: number): Record<string, Trial[]> => ({
+  ...SCALER_TRIALS,
+  ...SDK_TRIALS,
+  executor: executorTrials(shrink),
+});
+const GROUPS = Object.keys(groupsOf(1));
 
 async function measure(trials: Trial[], rounds: number): Promise<Figures> {
+  for (const { check } of trials) await check?.();
   const figures = new Figures();
   for (let round = 1; round <= rounds; round++) {
     // Every other round goes backwards, so that a drift of the machine favours no peer.
@@ -45,14 +52,25 @@ async function describeMachine(rounds: number): Promise<string> {
 }
 
 const program = new Command("scripts/bench")
-  .addArgument(new Argument("[groups...]", "default: all").choices(Object.keys(GROUPS)))
+  .addArgument(new Argument("[groups...]", "default: all").choices(GROUPS))
   .option("--rounds <count>", "how often each peer runs", wholeNumber(1, 100), 3)
   .option("--peer <name...>", "only these peers")
+  .option(
+    "--shrink <factor>",
+    "divides the counts of the group executor, to try it out",
+    wholeNumber(1, 1000),
+    1,
+  )
   .option("--out <folder>", "where the chart and the samples go", ".cache/bench")
   .parse();
-const { rounds, peer: chosen, out } = program.opts<{ rounds: number; peer?: string[]; out: string }>();
-const trials = (program.args.length > 0 ? program.args : Object.keys(GROUPS)).flatMap(
-  (name) => GROUPS[name] ?? [],
+const {
+  rounds,
+  peer: chosen,
+  shrink,
+  out,
+} = program.opts<{ rounds: number; shrink: number; peer?: string[]; out: string }>();
+const trials = (program.args.length > 0 ? program.args : GROUPS).flatMap(
+  (name) => groupsOf(shrink)[name] ?? [],
 );
 const unknown = chosen?.find((name) => !trials.some(({ peer }) => peer === name));
 if (unknown)
@@ -68,7 +86,12 @@ try {
   const caption = await describeMachine(rounds);
   console.log(table([["MEASURE", "PEER", "MEDIAN", "RANGE"], ...rowsOf(figures)]));
   console.log(table([["TARGET", "BOUND", "MEASURED", ""], ...verdicts.map(({ row }) => row)]));
-  const charted = [SCALER_MEASURES.rate, SCALER_MEASURES.shared, SDK_MEASURES.rate(ECHO)];
+  const charted = [
+    SCALER_MEASURES.rate,
+    SCALER_MEASURES.shared,
+    SDK_MEASURES.rate(ECHO),
+    EXECUTOR_MEASURES.submit(),
+  ];
   await writeFile(join(out, "performance.svg"), chart(figures, charted, caption));
   await writeFile(join(out, "samples.json"), JSON.stringify(figures.samples));
   const { all, stolen } = machineTicks();

@@ -1,4 +1,5 @@
 // The targets, each judged on medians.
+import { CLUSTER_PEERS, EXECUTOR_MEASURES as E, LONG_MAP, SHORT_MAP } from "./executor-trials.js";
 import { type Figures, rounded } from "./figures.js";
 import { SCALER_MEASURES as M } from "./scaler-trials.js";
 import { CALLS, ECHO, SDK_MEASURES as S, STARTS } from "./sdk-trials.js";
@@ -9,6 +10,8 @@ function targetsFor(figures: Figures): Target[] {
   const median = (measure: string, peer: string): number => figures.of(measure, peer).median;
   const ratio = (measure: string, peer: string, other: string): number =>
     median(measure, peer) / median(measure, other);
+  // Not a number unless all three ran.
+  const best = (measure: string): number => Math.max(...CLUSTER_PEERS.map((peer) => median(measure, peer)));
   const bridge = "soam-bridge";
   const old = ["soam-bridge, 2.6.0", "Symphony worker, 2.6.0"] as const;
   const map = "Pool.map";
@@ -57,6 +60,27 @@ function targetsFor(figures: Figures): Target[] {
       "≤",
       1,
     ],
+    [
+      "Executor.submit, against ProcessPoolExecutor",
+      ratio(E.submit(), bridge, "ProcessPoolExecutor"),
+      "≥",
+      0.7,
+    ],
+    [
+      "Executor.submit, against the best of Ray, Parsl and Dask",
+      median(E.submit(), bridge) / best(E.submit()),
+      "≥",
+      4,
+    ],
+    [
+      "Executor.map, against the best of the three",
+      median(E.map(LONG_MAP), bridge) / best(E.map(SHORT_MAP)),
+      "≥",
+      25,
+    ],
+    ["Executor.map, MB gained from early to late", median(E.memory(LONG_MAP, "growth"), bridge), "≤", 16],
+    ["Executor's round trip, against Ray's", ratio(E.roundTrip(), bridge, "Ray"), "≤", 1],
+    ["Executor's time with a shared 50 MB frame, against Ray's", ratio(E.frame(), bridge, "Ray"), "≤", 1],
   ];
 }
 
