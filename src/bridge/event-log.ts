@@ -71,6 +71,9 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
       case "lane-lost":
         log.warn(`Lost the session on the grid, so making another. ${messageOf(event.reason)}`);
         break;
+      case "deploy-awaited":
+        log.info("Making way for a deploy. Tasks that come meanwhile wait for it");
+        break;
       case "lane-opened":
         if (event.isRecovery) log.info("The grid is usable again");
         break;

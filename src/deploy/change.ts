@@ -3,21 +3,23 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { chooseService } from "../dispatch/choose-service.js";
+import { DeployNotices } from "../dispatch/deploy-notices.js";
 import { hasCode, messageOf, SoamError } from "../errors.js";
 import { digestOfProfile, profileDifference } from "../profile/compare.js";
 import type { Profile } from "../profile/model.js";
 import { VARIABLE_PREFIX } from "../protocol/host-variables.js";
 import { removeStartLogs } from "../protocol/start-logs.js";
-import { count, type Log } from "../support/log.js";
+import type { Log } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
-import { findApplication, listOpenSessions, type RegisteredApplication } from "../symphony/applications.js";
-import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
+import { findApplication, type RegisteredApplication } from "../symphony/applications.js";
+import type { CommandLine, Commands } from "../symphony/commands.js";
 import { requireUsableConsumer } from "../symphony/consumers.js";
 import { addPackageCommand, listPackages, removePackageCommand } from "../symphony/packages.js";
 import { LostRaceError, withChangeLock } from "./change-lock.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
 import { asEarlier, historyFile, readHistory, writeHistory } from "./history.js";
+import { judgeSessions, openSessionsRefusal, waitForIdleSessions } from "./open-sessions.js";
 import type { ServicePackage } from "./package.js";
 import type { EarlierProfile, History } from "./stored-formats.js";
 import { runTestTask, type TestOptions, type TestResult } from "./test-task.js";
@@ -87,23 +89,6 @@ export function describeProfile(
   };
 }
 
-/** The refusal for an application that has open sessions, other than `except`. Undefined if it has none. */
-export async function openSessionsRefusal(
-  commands: Commands,
-  current: RegisteredApplication | undefined,
-  except?: string,
-): Promise<string | undefined> {
-  if (!current) return undefined;
-  const name = current.profile.application;
-  // A disabled application may have saved its sessions, or may have nothing that answers for them.
-  const listing = listOpenSessions(commands, name);
-  const open = await (current.enabled ? listing : listing.catch(unlessCommandFailed));
-  const sessions = open?.filter(({ id }) => id !== except).length ?? 0;
-  return sessions > 0
-    ? `${name} has ${count(sessions, "open session")}, which this would end. Stop its clients, or pass --force.`
-    : undefined;
-}
-
 /** Saves the history. A failure is only a warning, since a read-only home must not stop a deploy. */
 export async function keepHistory(
   commands: Commands,
@@ -131,7 +116,9 @@ export async function makeChange(
     await requireUsableConsumer(commands, consumer, application);
   const adding = added && addPackageCommand(added.name, added.archive, consumer);
   const registering = await registerCommand(join(scratch, "new-profile.xml"), change, previous !== undefined);
-  const refusal = force ? undefined : (change.forceReason ?? (await openSessionsRefusal(commands, previous)));
+  const refusal = force
+    ? undefined
+    : (change.forceReason ?? (await judgeSessions(commands, previous)).refusal);
   if (options.dryRun) {
     const shown = await Promise.all(
       [...(adding ? [adding] : []), registering].map((line) => commands.show(line)),
@@ -152,8 +139,8 @@ export async function makeChange(
   const steps: StepsTaken = {};
   const register = async (): Promise<void> => {
     await requireUnchanged(commands, application, previous);
-    // A client may have come during the transfer.
-    const late = force ? undefined : await openSessionsRefusal(commands, previous);
+    // A client may also have come during the transfer.
+    const late = force ? undefined : await waitForIdleSessions(commands, previous, options);
     if (late) throw new SoamError("REFUSED", late);
     steps.hasTriedToRegister = true;
     // The history is saved before registering, so that the previous profile survives a crash of this process.
@@ -179,7 +166,10 @@ export async function makeChange(
     };
     if (!current || (enabled && !current.enabled)) throw stayedDisabled(application, consumer, said);
   };
+  // Dispatchers that make way keep their tasks until this is withdrawn, so none runs on a package that fails its test.
+  const notice = new DeployNotices(commands.install, application).post("deploy");
   try {
+    await notice.posted;
     // Without -f, soamreg itself refuses the second of two first deploys.
     await (previous ? withChangeLock(commands, previous.profile, log, register) : register());
     log.info(`Registered ${application}`);
@@ -210,6 +200,8 @@ export async function makeChange(
       `${messageOf(cause)}\n${undone}`,
       { cause },
     );
+  } finally {
+    await notice.withdraw();
   }
 }
 

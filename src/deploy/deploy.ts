@@ -9,17 +9,12 @@ import { type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { editionOf } from "../symphony/install.js";
 import { listPackages } from "../symphony/packages.js";
 import { isAdded, withAddedService } from "./added-service.js";
-import {
-  type ChangeOptions,
-  type Deployment,
-  describeProfile,
-  makeChange,
-  openSessionsRefusal,
-} from "./change.js";
+import { type ChangeOptions, type Deployment, describeProfile, makeChange } from "./change.js";
 import { refusalToDrop, replacedKeys } from "./dropped.js";
 import type { RegisteredProfile } from "./earlier-deploy.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
 import { keepWarm } from "./keep-warm.js";
+import { openSessionsRefusal } from "./open-sessions.js";
 import { requirePythonApi } from "./python-api.js";
 import type { Release } from "./release.js";
 import { runTestTask } from "./test-task.js";

@@ -2,10 +2,11 @@
 import { readProfile } from "../profile/read.js";
 import type { RegisteredApplication } from "../symphony/applications.js";
 import type { Commands } from "../symphony/commands.js";
-import { type ChangeOptions, openSessionsRefusal } from "./change.js";
+import type { ChangeOptions } from "./change.js";
 import type { DeployedService } from "./earlier-deploy.js";
 import { covers, flatten, isSetByDeploy, variableKey } from "./kept-settings.js";
 import { listDeployedPackage } from "./list-package.js";
+import { judgeSessions } from "./open-sessions.js";
 import { inferParts, usesLauncher } from "./package-parts.js";
 import type { Release } from "./release.js";
 
@@ -39,7 +40,7 @@ export async function refusalToDrop(
     return release.isUsersProfile ? undefined : droppedParts(release, inferParts(service));
 
   // Listing the package takes a task, which would only queue behind the clients' tasks.
-  const busy = options.force ? undefined : await openSessionsRefusal(commands, previous);
+  const busy = options.force ? undefined : (await judgeSessions(commands, previous)).refusal;
   if (busy) return busy;
   const profile = readProfile(earlier.xml);
   const names = previous?.enabled

@@ -8,16 +8,10 @@ import { applicationsUnder, requireApplication } from "../symphony/applications.
 import { type CommandLine, type Commands, unlessCommandFailed } from "../symphony/commands.js";
 import { listPackages, removePackageCommand } from "../symphony/packages.js";
 import { withoutAddedService } from "./added-service.js";
-import {
-  type ChangeOptions,
-  type DryRun,
-  keepHistory,
-  makeChange,
-  openSessionsRefusal,
-  requireUnchanged,
-} from "./change.js";
+import { type ChangeOptions, type DryRun, keepHistory, makeChange, requireUnchanged } from "./change.js";
 import { withChangeLock } from "./change-lock.js";
 import { asEarlier, historyFile, isOurs, readHistory } from "./history.js";
+import { openSessionsRefusal } from "./open-sessions.js";
 import type { EarlierProfile } from "./stored-formats.js";
 
 /** What `undeploy --json` prints. */

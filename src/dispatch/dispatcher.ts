@@ -1,6 +1,8 @@
 import { messageOf, SoamError } from "../errors.js";
 import { type Printed, type Reply, unseal } from "../protocol/envelope.js";
+import { pause } from "../support/back-off.js";
 import { deferred, ignore, type WaitOptions } from "../support/waits.js";
+import { findInstall } from "../symphony/install.js";
 import type { TaskLists } from "../symphony/tasks.js";
 import { type CancelVerdict, Core } from "./core/core.js";
 import { FIRST_LANE } from "./core/lanes.js";
@@ -8,8 +10,10 @@ import { type CoreSettings, TICK_MS } from "./core/settings.js";
 import type { Sample } from "./core/steering.js";
 import type { Effect, FetchLimits, FetchResult, Stimulus, Survey } from "./core/stimuli.js";
 import { isValid, type Result, type Submission, type Task, type Ticket } from "./core/task.js";
+import { DeployNotices } from "./deploy-notices.js";
 import type { Observer } from "./events.js";
 import { type ListenAt, type LiveListener, LiveServer } from "./live-server.js";
+import { PackageWatch } from "./package-watch.js";
 import { QuarantineSync, type SyncSettings } from "./quarantine-sync.js";
 import { isReply, type OpenedReply } from "./replies.js";
 import { type RunnerSession, type SessionSettings, Sessions } from "./sessions.js";
@@ -56,6 +60,8 @@ export interface DispatcherSettings<Job> extends Omit<CoreSettings, "random">, S
   onDefect(error: unknown): void;
 }
 
+const DEPLOY_POLL_MS = 500;
+
 /** Effects that have one stimulus as their answer. */
 type Question<Job> = Exclude<
   Effect<Job>,
@@ -69,17 +75,23 @@ export class Dispatcher<Job> {
   readonly #sessions: Sessions;
   readonly #lanes = new Map<number, RunnerSession>();
   readonly #quarantine: QuarantineSync;
+  /** Undefined if it must not outlive its session, and so cannot make way for a deploy. */
+  readonly #notices: DeployNotices | undefined;
+  readonly #packages = new PackageWatch();
   readonly #closed = new AbortController();
   /** Effects that wait for those before them. One may cause a stimulus, whose own must not overtake the rest. */
   #backlog: Effect<Job>[][] | undefined;
   #store: Store<Job> | undefined;
   #live: LiveServer | undefined;
   #ticks: NodeJS.Timeout | undefined;
+  #runs = 0;
 
   constructor(settings: DispatcherSettings<Job>) {
     this.#settings = settings;
     this.#core = new Core({ ...settings, random: Math.random });
-    this.#sessions = new Sessions(settings);
+    this.#notices =
+      settings.reconnectTimeoutMs > 0 ? new DeployNotices(findInstall(), settings.application) : undefined;
+    this.#sessions = new Sessions(settings, this.#notices);
     let hasWarned = false;
     this.#quarantine = new QuarantineSync({
       store: settings.quarantine,
@@ -99,6 +111,7 @@ export class Dispatcher<Job> {
       const first = await this.#sessions.open(wait);
       this.#ticks = setInterval(() => this.#handle({ type: "tick" }), TICK_MS);
       this.#onOpened(FIRST_LANE, first);
+      if (this.#notices) void this.#watchForDeploys(this.#notices);
     } catch (error) {
       this.#closed.abort();
       await this.#live?.close();
@@ -123,6 +136,12 @@ export class Dispatcher<Job> {
     const task = this.#core.state.table.byId.get(id);
     this.#handle({ type: "release", id });
     return { verdict, onGone: () => task?.state === "forgotten" && this.#handle({ type: "gone", task }) };
+  }
+
+  /** Until the result is called, it makes way for no deploy, even while it has no task. */
+  beginRun(): () => void {
+    this.#runs++;
+    return () => void this.#runs--;
   }
 
   /** With `hasStore`, no task starts or is answered before this. */
@@ -174,6 +193,29 @@ export class Dispatcher<Job> {
     });
   }
 
+  async #watchForDeploys(notices: DeployNotices): Promise<void> {
+    const { signal } = this.#closed;
+    // Clears away what killed processes have left.
+    await Promise.all([notices.list("session"), notices.list("opening")]);
+    for (let wasUnderWay = false; !signal.aborted; await pause(DEPLOY_POLL_MS, signal)) {
+      const isUnderWay = (await notices.list("deploy")).length > 0;
+      if (isUnderWay && this.#runs === 0) this.#handle({ type: "deploy-waiting" });
+      else if (wasUnderWay && !isUnderWay) this.#handle({ type: "deploy-over" });
+      wasUnderWay = isUnderWay;
+    }
+  }
+
+  /** The bridge has many clients, who do not see its log. Any other way in is one client. */
+  #tellOfNewPackage({ owner, attempts }: Task<Job>, { ran }: Result): void {
+    if (!ran) return;
+    const { hasStore, warn } = this.#settings;
+    const news = this.#packages.note(hasStore ? owner : "", ran.codeVersion ?? attempts.at(-1)?.codeVersion);
+    if (!news) return;
+    const [call] = ran.results;
+    if (hasStore) call.printed = [...(call.printed ?? []), ["stderr", `soam-bridge: ${news}\n`]];
+    warn(hasStore ? `Client ${owner}: ${news}` : news);
+  }
+
   #onEnded(peer: number, attempt: number, envelope: Buffer | undefined): void {
     try {
       const { body, blobs } = unseal<Reply>(envelope ?? Buffer.alloc(0));
@@ -208,6 +250,7 @@ export class Dispatcher<Job> {
         this.#send(effect);
         break;
       case "answer":
+        this.#tellOfNewPackage(effect.task, effect.result);
         this.#settings.answer(effect.task, effect.result);
         break;
       case "output":

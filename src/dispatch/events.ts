@@ -80,6 +80,8 @@ export type DispatchEvent =
   | { type: "lane-shared"; needs: Needs; error: unknown }
   | { type: "lane-retired"; sessionId: string; abandoned: number }
   | { type: "lane-lost"; sessionId: string; reason: unknown }
+  /** It is idle, and has closed its sessions until a deploy is over. */
+  | { type: "deploy-awaited" }
   /** Parents hold every slot while a child of this depth waits. The grid grants `slots`. */
   | { type: "parents-block"; depth: number; slots: number; limit: number }
   /** It is draining, and has answered or handed back all that it had started. */

@@ -4,6 +4,7 @@ import type { SessionOptions } from "../soam/session-options.js";
 import { ignore, type WaitOptions } from "../support/waits.js";
 import { type Credentials, PasswordLockout } from "../symphony/credentials.js";
 import type { LaneShape } from "./core/stimuli.js";
+import type { DeployNotices, Notice } from "./deploy-notices.js";
 import type { RunnerClient } from "./runner-client.js";
 
 /** A session that is ready for tasks. */
@@ -42,10 +43,14 @@ export class Sessions {
   /** Every connection that is not yet closed, with how many sessions are open or opening on it. */
   readonly #users = new Map<Connection, number>();
   readonly #connections = new WeakMap<RunnerSession, Connection>();
+  readonly #notices: DeployNotices | undefined;
+  readonly #posted = new Set<Notice>();
   #rejection: unknown;
 
-  constructor(settings: SessionSettings) {
+  /** With `notices`, a deploy can tell these sessions from others. */
+  constructor(settings: SessionSettings, notices: DeployNotices | undefined) {
     this.#settings = settings;
+    this.#notices = notices;
   }
 
   /** Opens one on a new connection. It tries no password that the grid has rejected. */
@@ -95,6 +100,7 @@ export class Sessions {
     this.#users.clear();
     this.#closed.abort();
     const closed = await Promise.allSettled(connections.map((connection) => connection.close(wait)));
+    await Promise.all([...this.#posted].map((notice) => notice.withdraw()));
     for (const each of closed) if (each.status === "rejected") throw each.reason;
   }
 
@@ -104,15 +110,30 @@ export class Sessions {
     { signal }: WaitOptions,
   ): Promise<RunnerSession> {
     this.#users.set(connection, (this.#users.get(connection) ?? 0) + 1);
+    const opening = this.#notices?.post("opening");
     try {
       const open = await created;
       this.#connections.set(open, connection);
+      await this.#announce(open.session);
       return open;
     } catch (error) {
       const timeoutMs = signal?.aborted ? HURRIED_CLOSE_MS : CLOSE_TIMEOUT_MS;
       await this.#release(connection, { timeoutMs })?.catch(ignore);
       throw error;
+    } finally {
+      await opening?.withdraw();
     }
+  }
+
+  async #announce(session: Session): Promise<void> {
+    const notice = this.#notices?.post("session", session.id);
+    if (!notice) return;
+    this.#posted.add(notice);
+    void session.closed().then(async () => {
+      await notice.withdraw();
+      this.#posted.delete(notice);
+    });
+    await notice.posted;
   }
 
   /** Closes the connection if that was its last session. */

@@ -184,11 +184,16 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
       concurrency: checkInteger("a concurrency", options.concurrency ?? 256, 1, 10_000),
       signal: options.signal,
     });
-    for await (const outcomes of batches) {
-      progress.done += outcomes.length;
-      progress.failed += outcomes.filter(({ status }) => status === "rejected").length;
-      options.onProgress?.({ ...progress });
-      yield outcomes;
+    const endRun = this.#submitter.beginRun();
+    try {
+      for await (const outcomes of batches) {
+        progress.done += outcomes.length;
+        progress.failed += outcomes.filter(({ status }) => status === "rejected").length;
+        options.onProgress?.({ ...progress });
+        yield outcomes;
+      }
+    } finally {
+      endRun();
     }
   }
 }

@@ -199,6 +199,11 @@ export class Submitter {
     return waiting;
   }
 
+  /** Keeps deploys off until the result is called. */
+  beginRun(): () => void {
+    return this.#dispatcher.beginRun();
+  }
+
   close(wait: WaitOptions): Promise<void> {
     return this.#close(new SoamError("CLOSED", "The pool is closed. Connect again."), wait);
   }

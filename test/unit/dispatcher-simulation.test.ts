@@ -215,6 +215,9 @@ function simulate(seed, defaults, transitions) {
   sim.run(IDLE_CLASS_MS);
   assert(sessions.size <= 1, "No session is left over.");
   if (hasStore) assert.equal(sim.health.state, "ready");
+  sim.handle({ type: "deploy-waiting" });
+  sim.run(SECOND);
+  assert.equal(sessions.size, 0, "Nothing that has happened keeps an idle dispatcher in a deploy's way.");
 }
 
 it("answers each task once, loses none, holds no slot for nobody and keeps its bounds, whatever happens", () => {

@@ -149,6 +149,8 @@ export class Core<Job> {
     } else if ("peer" in stimulus) this.#applyToPeer(stimulus);
     else {
       if (stimulus.type === "tick") this.#tick();
+      else if (stimulus.type === "deploy-waiting") this.lanes.makeWay();
+      else if (stimulus.type === "deploy-over") this.lanes.onDeployOver();
       else if (stimulus.type === "pong") watch.onPong(step.now);
       else if (stimulus.type === "sampled") this.#monitor.onSample(stimulus.sample, stimulus.ceiling);
       else if (stimulus.type === "listed" && stimulus.isForParents)

@@ -14,6 +14,8 @@ export const MAX_LANES = 8;
 export const MAX_CLASSES = 16;
 /** A class's lane is closed after this long without a task. One that got none shares the ordinary lane as long. */
 export const IDLE_CLASS_MS = 60_000;
+/** A dispatcher that has had a task more lately than this is taken to be between two stages of a run. */
+export const QUIET_BEFORE_DEPLOY_MS = 5000;
 const CLASS_RETRY_MS = 1000;
 const LONGEST_BACK_OFF_MS = 30_000;
 /** A session that is replaced sooner than this is not worth moving every task for. */
@@ -29,6 +31,8 @@ export class Lanes<Job> {
   readonly #backOff: BackOff;
   #nextId = FIRST_LANE + 1;
   #retryAt = 0;
+  /** It has made way for a deploy, and opens no lane until that is over. */
+  #awaitsDeploy = false;
   /** Set from when the ordinary lane is lost until another opens. */
   #outage: { since: number; refusedSince?: number; isPasswordRejected?: boolean } | undefined;
 
@@ -77,7 +81,7 @@ export class Lanes<Job> {
   /** Starts to open the ordinary lane, if there is none and it is time to try. It stands for the grid's health. */
   ensure(hasTasksWaiting: boolean): void {
     const { settings, step, table } = this.#state;
-    if (table.ordinary.lane || step.now < this.#retryAt) return;
+    if (table.ordinary.lane || this.#awaitsDeploy || step.now < this.#retryAt) return;
     if (hasTasksWaiting || settings.keepsSession) this.#open(table.ordinary, undefined);
     // Tasks that come later get the whole of the timeout.
     else if (this.#outage) this.#outage.refusedSince = undefined;
@@ -106,6 +110,24 @@ export class Lanes<Job> {
       if (!lane) table.classes.delete(key);
       else if (lane.state === "open" && lane.wanted === 0) this.close(lane);
     }
+  }
+
+  /** Closes every lane for a deploy, if no run is under way. That is no outage: tasks that come meanwhile just wait. */
+  makeWay(): void {
+    const { step, table } = this.#state;
+    const lanes = [...this.all.values()];
+    const isQuiet = [...table.classes.values()].every(
+      ({ size, changedAt }) => size === 0 && step.now - changedAt >= QUIET_BEFORE_DEPLOY_MS,
+    );
+    if (this.#awaitsDeploy || !isQuiet || lanes.some(({ state }) => state === "opening")) return;
+    this.#awaitsDeploy = true;
+    for (const lane of lanes) this.close(lane);
+    step.report({ type: "deploy-awaited" });
+  }
+
+  onDeployOver(): void {
+    this.#awaitsDeploy = false;
+    this.#retryAt = 0;
   }
 
   /** Returns whether there had been no session to send tasks to. */
@@ -171,6 +193,7 @@ export class Lanes<Job> {
     step.emit({ type: "close-lane", lane: lane.id });
     if (lane !== needsClass.lane) return;
     needsClass.lane = undefined;
+    if (this.#awaitsDeploy) return;
     if (needsClass.isOrdinary) {
       this.#outage ??= { since: now };
       this.#retryAt = now + this.#backOff.next(now - lane.openedAt);

@@ -24,7 +24,7 @@ export class NeedsClass<T extends Queued> implements LaneOwner {
   size = 0;
   withSlots = 0;
   /** When one of its tasks last changed its state. */
-  changedAt = 0;
+  changedAt = Number.NEGATIVE_INFINITY;
   /** Classes take turns: this is the number of its latest. */
   lastTurn = 0;
   lane: Lane | undefined;

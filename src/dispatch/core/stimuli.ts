@@ -100,6 +100,9 @@ export type Stimulus<Job> =
   | { type: "ended"; peer: number; attempt: number; opened: OpenedReply }
   /** Somebody else has put the host in quarantine, or with no entry has let it out. */
   | { type: "quarantine-listed"; host: string; entry: Quarantine | undefined }
+  /** A deploy would like the sessions closed. It is repeated for as long as that is so. */
+  | { type: "deploy-waiting" }
+  | { type: "deploy-over" }
   | { type: "tick" };
 
 export type Effect<Job> =
