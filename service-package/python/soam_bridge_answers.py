@@ -20,6 +20,7 @@ from soam_bridge_host import (
     hide_credentials,
     installed_packages,
     mark_descendants,
+    package_name,
     revive_thread_pools,
     use_threads,
 )
@@ -40,12 +41,13 @@ class _Outdated(Exception):
 
 
 class _Answers:
-    def __init__(self, inherited: Dict[str, Any]) -> None:
+    def __init__(self, inherited: Dict[str, Any], package: Optional[str]) -> None:
         # The file of a module which a site's service loaded, and which has since changed.
         self._outdated_file = inherited.get("outdatedFile")
         self._origin = {
             "host": os.environ["SOAM_BRIDGE_HOST"],
             "instance": os.environ["SOAM_BRIDGE_INSTANCE"],
+            **({"codeVersion": package} if package else {}),
         }
         self._placement = Placement(self._origin["host"])
         # Why the set-up script or a preload failed. The instance then starts only with --answer-failures.
@@ -176,7 +178,7 @@ def serve(requests: IO[bytes], replies: IO[bytes], inherited: Optional[Dict[str,
     else:
         revive_thread_pools()
         note_inherited(inherited["signatures"])
-    answers = _Answers(inherited or {})
+    answers = _Answers(inherited or {}, package_name() if inherited is None else None)
     send(0, (answers.start_problem or "").encode(errors="replace"))
     for head in iter(lambda: requests.read(HEAD.size), b""):
         length, flags = HEAD.unpack(head)

@@ -28,6 +28,15 @@ def add_package_to_path() -> None:
         site.addsitedir(os.environ["SOAM_BRIDGE_LIBRARIES"])
 
 
+def package_name() -> Optional[str]:
+    """From the file that src/protocol/package-name.ts names."""
+    try:
+        with open(os.path.join(os.path.dirname(os.path.abspath(__file__)), "package-name")) as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+
+
 def preload() -> Optional[str]:
     """Runs the deploy's --preload. Returns what went wrong, if anything did."""
     made_for = os.environ.get("SOAM_BRIDGE_LIBRARIES_PYTHON")

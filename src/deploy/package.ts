@@ -11,7 +11,7 @@ import { escapeXml } from "../profile/xml.js";
 import { PACKAGE_NAME_FILE } from "../protocol/package-name.js";
 import { sha256Of } from "../support/files.js";
 import { quoteForShell } from "../support/programs.js";
-import { type Contents, type Entry, SDK_FOLDER } from "./contents.js";
+import type { Contents, Entry } from "./contents.js";
 import { ENVIRONMENT_ARCHIVE, UNPACKER } from "./python-libraries.js";
 
 export interface ServicePackage {
@@ -57,7 +57,8 @@ export async function writePackage(
     await setImmediate();
   }
   const name = packageNameFor(application, hash.digest("hex"));
-  if (all.has(`${SDK_FOLDER}/index.mjs`) && all.has("js-interpreter.mjs")) {
+  // Both runners have this file, and a user's own service does not.
+  if (all.has("python/soam_bridge_answers.py")) {
     place({ source: Buffer.from(name) }, join(tree, PACKAGE_NAME_FILE), 0o644);
     paths.push(PACKAGE_NAME_FILE);
   }

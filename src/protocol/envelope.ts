@@ -216,7 +216,7 @@ export type Answer =
 export interface Origin {
   host: string;
   instance: string;
-  /** The name of the runner's package, if that has a module. It ends in a hash of the content. */
+  /** The name of the runner's package, which ends in a hash of the content. A site's own service has none. */
   codeVersion?: string | undefined;
   runMs: number;
   /** The live link's number for this run, and how many characters of its output went that way and are left out here. */

@@ -1,2 +1,2 @@
-/** In a package of the Node runner, this file has the package's name. The runner gives it with each reply. */
-export const PACKAGE_NAME_FILE = "soam-bridge-sdk/package-name";
+/** In a runner's package, this file has the package's name, which each reply gives. soam_bridge_host.py reads it too. */
+export const PACKAGE_NAME_FILE = "python/package-name";

@@ -59,6 +59,8 @@ it("gets from a runner why it cannot open the live link", async () => {
   const live = { host: "127.0.0.1", port: await freePort(), key: randomBytes(32) };
   expect(await runner.survey({ live, linkWaitMs: 60_000 }, {})).toMatchObject({
     status: "ready",
+    // Though the package has no module.
+    codeVersion: expect.stringMatching(/^Risk.*[0-9a-f]{8}$/),
     linkProblem: expect.stringMatching(`port ${live.port}: .*ECONNREFUSED`),
   });
 });

@@ -12,6 +12,7 @@ import {
 import { basename, join } from "node:path";
 import { connect, Pool, TextMessage } from "soam-bridge";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { RunnerClient } from "../../src/dispatch/runner-client.js";
 import { readProfile } from "../../src/profile/read.js";
 import { soleError } from "../support/checks.js";
 import { fileOf, folderOf } from "../support/files.js";
@@ -344,12 +345,15 @@ describe("--runner python", () => {
       "--include",
       fileOf("desk.py", "RATE = 7"),
     ];
-    expect(await succeed("tar", ["tzf", (await packaged("Plain", ...flags)).archive])).not.toMatch(
-      /node|\.mjs|\.so/,
-    );
+    const { archive } = await packaged("Plain", ...flags);
+    expect(await succeed("tar", ["tzf", archive])).not.toMatch(/node|\.mjs|\.so/);
     expect(await grid.json(["deploy", "Plain", ...flags, "--json"])).toMatchObject({
       test: { node: null, python: expect.stringMatching(/^3\./) },
     });
+    const connection = await connect("Plain");
+    const { codeVersion } = await new RunnerClient(await connection.createSession()).probe({});
+    await connection.close();
+    expect(codeVersion).toBe(basename(archive, ".tar.gz"));
     const scaler = await startScaler("newest");
     await startBridge(grid, scaler.address, "Plain", "-n", "4");
     const program = scaler.client(`
