@@ -1,11 +1,15 @@
 """Prices European options by Monte Carlo on a Scaler cluster, and checks them against Black-Scholes.
 
-It is an ordinary Scaler program: python pricing.py tcp://127.0.0.1:2345
+It is an ordinary Scaler program. Run it with either of:
+
+    soam-bridge up MonteCarlo --local -- python pricing.py
+    python pricing.py tcp://127.0.0.1:2345
 """
 
 import math
 import os
 import random
+import signal
 import socket
 import statistics
 import sys
@@ -141,6 +145,10 @@ def main(address: str) -> int:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    address = sys.argv[1] if len(sys.argv) == 2 else os.environ.get("SCALER_ADDRESS")
+    if not address or len(sys.argv) > 2:
         sys.exit(__doc__)
-    sys.exit(main(sys.argv[1]))
+    try:
+        sys.exit(main(address))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -10,7 +10,7 @@ import { addNode } from "./node.js";
 import { addProduct } from "./product.js";
 import { requirementsOf } from "./requirements.js";
 import { sbomOf } from "./sbom.js";
-import { addShims, checkGivenShim } from "./shims.js";
+import { addAccountFilter, addShims, checkGivenShim } from "./shims.js";
 import type { BuildContext } from "./tools.js";
 
 export interface ReleaseOptions extends BuildContext {
@@ -31,6 +31,7 @@ export async function buildRelease(options: ReleaseOptions): Promise<string> {
     const dependencies = await installDependencies(tree, options);
     const product = await addProduct(tree);
     await addShims(tree, given, options);
+    await addAccountFilter(tree, options);
 
     const binaries = await findBinaries(tree, options);
     const contents = { tree, product, dependencies, binaries, withNode };

@@ -3,6 +3,7 @@ import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { SoamError } from "../../dist/errors.js";
 import { describeSdk, IBM_SDK } from "../../dist/symphony/stamp.js";
+import { PREBUILT_ACCOUNT_FILTER } from "../../dist/up/account-filter.js";
 import { newest } from "./binaries.js";
 import type { Binary, Contents, Needs } from "./contents.js";
 import { NODE_PROGRAM } from "./node.js";
@@ -22,6 +23,7 @@ function libraryCells(binaries: Binary[]): string[] {
 
 function nameOf({ path, stamp }: Binary, { dependencies }: Contents): string {
   if (stamp) return `The shim for ${describeSdk(stamp)}`;
+  if (path.startsWith(PREBUILT_ACCOUNT_FILTER)) return "The account filter of `up`";
   if (path === NODE_PROGRAM) return `Node ${process.versions.node}`;
   const manifest = dependencies.findLast(({ folder }) => path.startsWith(`${folder}/`))?.manifest;
   return manifest ? `${manifest.name} ${manifest.version}` : `The local grid's ${basename(path)}`;
@@ -38,7 +40,12 @@ async function oldestPython(tree: string): Promise<string> {
 export async function requirementsOf(contents: Contents): Promise<string> {
   const { tree, product, binaries, withNode } = contents;
   const isForSymphony = ({ stamp }: Binary): boolean => stamp?.name === IBM_SDK;
-  const onBridge = binaries.filter((each) => !each.path.startsWith("prebuilt/") || isForSymphony(each));
+  const onBridge = binaries.filter(
+    (each) =>
+      !each.path.startsWith("prebuilt/") ||
+      each.path.startsWith(PREBUILT_ACCOUNT_FILTER) ||
+      isForSymphony(each),
+  );
   const onCompute = onBridge.filter(
     ({ path, stamp }) => stamp || path === NODE_PROGRAM || /koffi/.test(path),
   );

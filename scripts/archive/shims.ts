@@ -1,4 +1,4 @@
-// What a host would otherwise compile: a shim for its Symphony, and the local grid's SDK with a shim for that.
+// What a host would otherwise compile: a shim for its Symphony, the local grid's SDK with a shim for that, and `up`'s filter.
 import { cp, mkdir } from "node:fs/promises";
 import { machine } from "node:os";
 import { join } from "node:path";
@@ -15,6 +15,11 @@ import {
   type Stamp,
   targetOf,
 } from "../../dist/symphony/stamp.js";
+import {
+  ACCOUNT_FILTER_FILE,
+  buildAccountFilter,
+  PREBUILT_ACCOUNT_FILTER,
+} from "../../dist/up/account-filter.js";
 import { type BuildContext, runTool } from "./tools.js";
 
 export interface GivenShim {
@@ -53,6 +58,11 @@ export async function addShims(
   await add("local", isGivenLocal ? given : local);
   if (given && !isGivenLocal) await add("symphony", given);
   else context.say("There is no shim for Symphony in this release. To add one: --shim FILE");
+}
+
+export async function addAccountFilter(tree: string, { signal }: BuildContext): Promise<void> {
+  const built = join(await buildAccountFilter({ signal }), ACCOUNT_FILTER_FILE);
+  await cp(built, join(tree, PREBUILT_ACCOUNT_FILTER, ACCOUNT_FILTER_FILE));
 }
 
 /** Builds the local grid's SDK through the command line, and returns the shim for it. */

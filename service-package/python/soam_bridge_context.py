@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import os
 import sys
 import types
 from typing import Any, Callable, Dict, Iterator, Optional, Set
@@ -33,6 +34,16 @@ class _Processor:
         # The hosts' Scaler writes the flags, since their layout differs between releases.
         flags = importlib.import_module("scaler.utility.metadata.task_flags").TaskFlags
         return types.SimpleNamespace(metadata=flags(priority=int(self._call["priority"])).serialize())
+
+    def check_reach(self, address: Optional[str]) -> None:
+        """On another machine, the client would wait for nothing, or talk to whatever has that port there."""
+        host = self._call.get("onlyFrom")
+        if host and host != os.uname().nodename and address in (None, self._call["scheduler"]):
+            raise RuntimeError(
+                f"A task on {os.uname().nodename} cannot submit tasks, since the scheduler of "
+                f"soam-bridge up listens only on the loopback of {host}. For nested tasks, start a "
+                "scheduler that the compute hosts can reach, and join it with soam-bridge cluster."
+            )
 
     def scheduler_address(self) -> Any:
         return _address(self._call["scheduler"])
@@ -79,11 +90,29 @@ def _patch_processor(module: Any) -> None:
     module.Processor.get_current_processor = staticmethod(lambda: _Processor.current)
 
 
-class _ProcessorHook:
+def _patch_client(module: Any) -> None:
+    """A client that is given its address, or is unpickled, asks its processor nothing before it connects."""
+    initialize: Any = getattr(module.Client, "__initialize__", None)
+
+    def check_and_initialize(self: Any, address: Any, *args: Any, **kwargs: Any) -> None:
+        if _Processor.current:
+            _Processor.current.check_reach(address)
+        initialize(self, address, *args, **kwargs)
+
+    # It is private, and a later Scaler must still import without it.
+    if initialize:
+        module.Client.__initialize__ = check_and_initialize
+
+
+class _ImportHook:
     """Scaler is slow to import and most tasks never do, so this waits for one that does."""
 
+    def __init__(self, name: str, patch: Callable[[Any], None]) -> None:
+        self._name = name
+        self._patch = patch
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != _PROCESSOR_MODULE:
+        if name != self._name:
             return None
         sys.meta_path.remove(self)
         spec: Any = importlib.util.find_spec(name)
@@ -92,16 +121,17 @@ class _ProcessorHook:
 
             def execute_and_patch(module: Any) -> None:
                 execute(module)
-                _patch_processor(module)
+                self._patch(module)
 
             spec.loader.exec_module = execute_and_patch
         return spec
 
 
-if _PROCESSOR_MODULE in sys.modules:
-    _patch_processor(sys.modules[_PROCESSOR_MODULE])
-else:
-    sys.meta_path.insert(0, _ProcessorHook())
+for _name, _patch in ((_PROCESSOR_MODULE, _patch_processor), (_CLIENT_MODULE, _patch_client)):
+    if _name in sys.modules:
+        _patch(sys.modules[_name])
+    else:
+        sys.meta_path.insert(0, _ImportHook(_name, _patch))
 
 
 def has_submitted() -> bool:

@@ -1,3 +1,4 @@
+import { hostname } from "node:os";
 import { hasCode, messageOf } from "../errors.js";
 import { TROUBLES } from "../observe/status.js";
 import { type Address, formatAddress } from "../scaler/address.js";
@@ -19,8 +20,17 @@ import { RejoinPolicy, type RejoinSettings } from "./rejoin-policy.js";
 import type { ScalerLinks } from "./scaler-store.js";
 import type { Worker } from "./worker.js";
 
+/** A scheduler that was started for this bridge alone, on loopback, and whose release has been checked. */
+export interface OwnScheduler {
+  /** Until then, whatever has its port is not to be trusted. */
+  listening: Promise<void>;
+  /** `limit` is how many tasks run at once. */
+  onJoined(limit: number): void;
+}
+
 export interface ScalerSettings extends RejoinSettings {
   scheduler: Endpoint;
+  ownScheduler?: OwnScheduler | undefined;
   /** The default is the address that the scheduler announces. */
   storage: Address | undefined;
   /** The default is Scaler's own, two ports above the scheduler. */
@@ -65,6 +75,8 @@ export class Membership {
 
   /** Leaves when the signal fires. Throws after a timeout, or if the first join fails in a way that waiting cannot mend. */
   async keep(signal: AbortSignal): Promise<void> {
+    const { ownScheduler } = this.#settings;
+    if (ownScheduler) await waitFor(ownScheduler.listening, "Scaler's servers", { signal });
     const policy = new RejoinPolicy(this.#settings, performance.now());
     this.#policy = policy;
     const isNews = oncePerMinute();
@@ -98,7 +110,7 @@ export class Membership {
     await this.#retireOldIdentities(policy, wait);
     await this.#health.until((state) => !mustStayOut(state), signal);
     const scheduler = await SchedulerLink.open(endpoint, newWorkerIdentity(workerName), wait);
-    const { terms, monitor, baseConcurrency, maxConcurrency } = this.#settings;
+    const { terms, monitor, ownScheduler, baseConcurrency, maxConcurrency } = this.#settings;
     const workers = new WorkerGroup(scheduler, this.#worker, {
       terms,
       monitor,
@@ -121,7 +133,7 @@ export class Membership {
       storage ??= await openStorage(announced);
       const managing = await this.#manager?.attach(scheduler, storage, wait);
       const objects = storage ? storedInServer(storage, scheduler) : storedInScheduler(scheduler);
-      if (!this.#hasWarnedOfClient && mayHaveFaultyClient(scheduler, storage)) {
+      if (!this.#hasWarnedOfClient && !ownScheduler && mayHaveFaultyClient(scheduler, storage)) {
         this.#hasWarnedOfClient = true;
         log.warn(FAULTY_CLIENT_WARNING);
       }
@@ -133,6 +145,7 @@ export class Membership {
       policy.onJoined(performance.now());
       this.#health.report({ scheduler: "joined" });
       this.#logJoin(scheduler, announced);
+      ownScheduler?.onJoined(this.#worker.tally.limit);
       const fault = await waitFor(ended, "work", { signal });
       if (fault) throw fault;
       const { states, started } = this.#worker.tally;
@@ -162,11 +175,12 @@ export class Membership {
     objects: ScalerLinks["objects"],
     announced: Address | undefined,
   ): ScalerLinks {
-    const { scheduler: endpoint, workerScheduler } = this.#settings;
+    const { scheduler: endpoint, ownScheduler, workerScheduler } = this.#settings;
     const storage = announced && this.#storageAddresses(announced).hosts;
     const addresses = {
       scheduler: formatAddress(workerScheduler ?? endpoint.address),
       storage: storage && formatAddress(storage),
+      onlyFrom: ownScheduler && !workerScheduler ? hostname() : undefined,
     };
     return { scheduler, objects, addresses };
   }

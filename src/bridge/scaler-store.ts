@@ -16,7 +16,7 @@ export interface ScalerLinks {
   scheduler: WorkerGroup;
   objects: ObjectStore;
   /** For clients made inside tasks. */
-  addresses: Pick<ScalerCall, "scheduler" | "storage">;
+  addresses: Pick<ScalerCall, "scheduler" | "storage" | "onlyFrom">;
 }
 
 export interface StoreSettings {

@@ -8,6 +8,7 @@ const FAILURE = 1;
 const MISUSE = 2;
 
 const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
+  up: async () => (await import("./commands/up.js")).addUp,
   deploy: async () => (await import("./commands/deploy.js")).addDeploy,
   rollback: async () => (await import("./commands/rollback.js")).addRollback,
   undeploy: async () => (await import("./commands/undeploy.js")).addUndeploy,

@@ -1,14 +1,13 @@
-// Runs the bridge, for `cluster` and for `manager`.
+// Runs the bridge, for `cluster`, `manager` and `up`.
 
 import { Bridge, type BridgeOptions } from "../bridge/bridge.js";
 import { hasCode, messageOf } from "../errors.js";
 import { TaskLog } from "../observe/task-log.js";
 import { QUEUE_SIZE } from "../scaler/scheduler.js";
-import type { Log } from "../support/log.js";
 import { createLog } from "../support/log-output.js";
 import { shimFor } from "../symphony/shim.js";
 import { type BridgeFlags, tlsSettingsOf } from "./options/bridge.js";
-import { type GridAccess, reachGrid } from "./options/grid.js";
+import { type GridAccess, type ReachedGrid, reachGrid } from "./options/grid.js";
 import { logSettingsOf } from "./options/scaler-flags.js";
 import { buildOptions, credentialsFrom } from "./shared.js";
 import { showStatusLine } from "./status-line.js";
@@ -71,23 +70,32 @@ async function bridgeOptions(
   };
 }
 
-async function serve(flags: BridgeFlags, log: Log): Promise<void> {
-  const access = await reachGrid(flags, log);
-  const { commands, signal } = access;
+/** What `up` adds. */
+interface Surroundings extends Pick<BridgeOptions, "ownScheduler"> {
+  /** False while the terminal is a command's. */
+  hasStatusLine?: boolean;
+}
+
+export async function serve(
+  flags: BridgeFlags,
+  access: ReachedGrid,
+  { hasStatusLine = true, ...added }: Surroundings = {},
+): Promise<void> {
+  const { commands, signal, log } = access;
   const options = await bridgeOptions(flags, access);
-  const bridge = new Bridge(commands, options);
+  const bridge = new Bridge(commands, { ...options, ...added });
   if (flags.tlsNoVerify)
     log.warn("Certificates are not verified, so whoever can intercept the link can run code on the grid");
   const metrics =
     flags.metrics &&
     (await (await import("../observe/metrics.js")).serveMetrics(flags.metrics, () => bridge.status));
   if (metrics) log.info({ url: metrics.url }, `Serving ${metrics.url}/metrics and ${metrics.url}/health`);
-  const statusLine = showStatusLine(() => bridge.status);
+  const statusLine = hasStatusLine ? showStatusLine(() => bridge.status) : undefined;
   try {
     await shimFor(commands.install, buildOptions(signal, log));
     await bridge.run();
   } finally {
-    statusLine.stop();
+    statusLine?.stop();
     metrics?.close();
     await options.taskLog?.close();
   }
@@ -99,7 +107,8 @@ export async function runBridge(flags: BridgeFlags, withoutEffect: string[]): Pr
   const log = createLog(logSettings);
   if (withoutEffect.length > 0)
     log.warn({ withoutEffect }, `Accepted, but without effect in soam-bridge: ${withoutEffect.join(", ")}`);
-  await serve(flags, log).catch((error: unknown) => {
+  const served = reachGrid(flags, log).then((access) => serve(flags, access));
+  await served.catch((error: unknown) => {
     // A signal is how the bridge is meant to end, also while it is still starting.
     if (hasCode(error, "ABORTED")) return;
     // Otherwise the reason would be only on stderr, which a site that logs to files may not keep.

@@ -88,6 +88,8 @@ export interface ScalerCall {
   scheduler: string;
   /** Absent where objects go through the scheduler. */
   storage?: string | undefined;
+  /** Set if both are on the loopback of the machine with this name, where no other can reach them. */
+  onlyFrom?: string | undefined;
   /** An interpreter checks that its modules are current before it runs a task of a client that is new to it. */
   client?: string;
   /** The ids of the function, and of any arguments after it, that an interpreter loads once for all tasks. */

@@ -31,10 +31,15 @@ function readable(line: string): string {
   return `${clock} ${level === "info" ? "" : `${level}: `}${printable(msg)}\n`;
 }
 
+function brief(line: string): string {
+  return `soam-bridge: ${printable((JSON.parse(line) as { msg: string }).msg)}\n`;
+}
+
 /** Once open, the writer ignores errors such as a closed pipe or a full disk, so that logging never stops work. */
-function writerTo(path: string, format: string | undefined): (line: string) => void {
+function writerTo(path: string, format: string | undefined, isBrief: boolean): (line: string) => void {
   const stream = path === STDERR ? process.stderr : path === "/dev/stdout" ? process.stdout : undefined;
-  const formatted = (format ?? (stream?.isTTY ? "text" : "json")) === "text" ? readable : String;
+  const isText = (format ?? (stream?.isTTY ? "text" : "json")) === "text";
+  const formatted = isBrief && !format ? brief : isText ? readable : String;
   if (stream) {
     stream.on("error", ignore);
     return (line) => {
@@ -71,13 +76,18 @@ function setting(name: string, choices: string[]): string | undefined {
 export interface LogSettings {
   level?: "debug" | "info" | "warn" | "error" | undefined;
   paths?: string[];
+  /** For a command that shares stderr with the user's own. Unless more is asked for, only warnings go there, as plain lines. */
+  isBrief?: boolean;
 }
 
 /** Logs to stderr unless given paths: readable on a terminal, JSON lines otherwise. */
-export function createLog({ level: chosen, paths = [] }: LogSettings = {}): Log {
-  const level = chosen ?? setting("SOAM_BRIDGE_LOG_LEVEL", LEVELS) ?? "info";
+export function createLog({ level: chosen, paths = [], ...settings }: LogSettings = {}): Log {
+  const isBrief = Boolean(settings.isBrief) && paths.length === 0;
+  const level = chosen ?? setting("SOAM_BRIDGE_LOG_LEVEL", LEVELS) ?? (isBrief ? "warn" : "info");
   const format = setting("SOAM_BRIDGE_LOG_FORMAT", FORMATS);
-  const writers = (paths.length > 0 ? [...new Set(paths)] : [STDERR]).map((path) => writerTo(path, format));
+  const writers = (paths.length > 0 ? [...new Set(paths)] : [STDERR]).map((path) =>
+    writerTo(path, format, isBrief),
+  );
   return pino(
     {
       level,

@@ -144,7 +144,7 @@ async function makeScratch(name: string): Promise<string> {
 async function dropOldBuilds(): Promise<void> {
   // The folder may be one that the user also keeps other things in.
   const ours = (await readdir(cacheFolder())).filter((name) =>
-    /^(shim|local-sdk)-([\da-f]{16}|building-\w{6})$/.test(name),
+    /^(shim|local-sdk|account-filter)-([\da-f]{16}|building-\w{6})$/.test(name),
   );
   const entries = await Promise.all(
     ours

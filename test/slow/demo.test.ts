@@ -27,7 +27,7 @@ it("sets itself up in a fresh checkout, prices the portfolio, and leaves nothing
     cwd: TMPDIR,
   });
   expect(status, stderr).toBe(0);
-  expect(stderr).toMatch(/symping found 3 nodes with 6 slots.*48\/96 tasks.*96\/96 tasks/s);
+  expect(stderr).toMatch(/MonteCarlo runs up to 6 tasks at once.*48\/96 tasks.*96\/96 tasks/s);
 
   const { prices, instances } = readDemo(stdout);
   expect(prices).toHaveLength(8);
@@ -43,13 +43,14 @@ it("sets itself up in a fresh checkout, prices the portfolio, and leaves nothing
 
 it.each([
   ["deploying", /Running a test task/],
-  ["sizing", /Running symping/],
+  ["starting the bridge", /found 3 nodes with 6 slots/],
   ["pricing", /12\/96 tasks/],
 ])("leaves nothing after Ctrl-C while %s", { timeout: 900_000 }, async (_, moment) => {
   const TMPDIR = scratch();
   // Once the demo has set itself up, pip need not look for a newer Scaler again.
   const PIP_NO_INDEX = String(existsSync(join(checkout, ".venv/scaler-newest/.ready")));
-  const demo = start(join(checkout, "scripts/demo"), [], { env: { TMPDIR, PIP_NO_INDEX }, detached: true });
+  const env = { TMPDIR, PIP_NO_INDEX, SOAM_BRIDGE_LOG_LEVEL: "info" };
+  const demo = start(join(checkout, "scripts/demo"), [], { env, detached: true });
   await demo.printed(moment);
   // As a terminal does it: to the whole process group.
   process.kill(-demo.child.pid, "SIGINT");

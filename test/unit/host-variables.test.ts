@@ -8,6 +8,8 @@ import { root } from "../support/processes.js";
 const CLIENTS = "CACHE CXXFLAGS KEEP_ABORT LIVE_ADDRESS LOG_FORMAT LOG_LEVEL NO_LIVE OPTION_NAME SEND STATE"
   .split(" ")
   .map((name) => `SOAM_BRIDGE_${name}`);
+/** `up` sets these for its command. */
+CLIENTS.push("SOAM_BRIDGE_APPLICATION", "SOAM_BRIDGE_COMMAND", "SOAM_BRIDGE_SHIPPED");
 const declared = Object.values(HOST_ENV);
 
 function namesIn(...folders) {

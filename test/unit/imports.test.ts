@@ -29,6 +29,7 @@ const MAY_IMPORT: Record<string, string[]> = {
   bridge: [...CLIENT, "dispatch", "observe", "ship", "scaler"],
   deploy: [...CLIENT, "dispatch"],
   doctor: [...CLIENT, "dispatch", "deploy"],
+  up: [...GRID, "scaler"],
   cli: [
     ...CLIENT,
     "scaler",
@@ -42,6 +43,7 @@ const MAY_IMPORT: Record<string, string[]> = {
     "bridge",
     "deploy",
     "doctor",
+    "up",
   ],
   index: [...BASE, "soam", "protocol", "host", "pool"],
 };

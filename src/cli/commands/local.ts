@@ -12,13 +12,11 @@ import { createLog } from "../../support/log-output.js";
 import { quoteForShell } from "../../support/programs.js";
 import { table } from "../../support/table.js";
 import { EDITIONS, type Edition } from "../../symphony/install.js";
+import { gpusOption, type HostCounts, withHostCounts } from "../options/local.js";
 import { buildOptions, checked, jsonOption, print, printJson, wholeNumber } from "../shared.js";
 import { watchSignals } from "../signals.js";
 
-interface Flags {
-  hosts: number;
-  slots: number;
-  gpus?: number;
+interface Flags extends HostCounts {
   gpuHosts?: number;
   latency: number;
   consumers?: string[];
@@ -36,21 +34,13 @@ const dirOption = (): Option =>
     "the grid's folder (default: this shell's local grid, or ~/.local/state/soam-bridge/local)",
   );
 
-const gpusOption = (whose: string): Option =>
-  new Option("--gpus <count>", `made-up GPUs on ${whose}, for the resource group GpuHosts`).argParser(
-    wholeNumber(0, 64),
-  );
-
 const gpuHostsOption = (): Option =>
   new Option("--gpu-hosts <count>", "only this many hosts have the GPUs, the last ones").argParser(
     wholeNumber(1, 256),
   );
 
 function withSize(command: Command): Command {
-  return command
-    .option("--hosts <count>", "compute hosts", wholeNumber(1, 256), 2)
-    .option("--slots <count>", "slots on each host", wholeNumber(1, 256), 2)
-    .addOption(gpusOption("each host"))
+  return withHostCounts(command)
     .addOption(gpuHostsOption())
     .option("--latency <ms>", "delay each task's acknowledgement", wholeNumber(0, 60_000), 0)
     .option(

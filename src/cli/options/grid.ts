@@ -23,6 +23,10 @@ export interface GridAccess {
   log: Log;
 }
 
+export interface ReachedGrid extends GridAccess {
+  commands: Commands;
+}
+
 export function withGridOptions(command: Command): Command {
   return withLogonOptions(
     command.option(
@@ -43,8 +47,11 @@ export function withLogonOptions(command: Command): Command {
     );
 }
 
-export async function accessFrom(flags: GridFlags, log = createLog()): Promise<GridAccess> {
-  const { stop: signal, stopNow } = watchSignals();
+export async function accessFrom(
+  flags: GridFlags,
+  log = createLog(),
+  { stop: signal, stopNow } = watchSignals(),
+): Promise<GridAccess> {
   const credentials = await credentialsFrom(flags.passwordFile);
   const user = process.env.SOAM_USER;
   const password = credentials.password ?? process.env.SOAM_PASSWORD;
@@ -62,8 +69,12 @@ export async function accessFrom(flags: GridFlags, log = createLog()): Promise<G
   };
 }
 
-export async function reachGrid(flags: GridFlags, log?: Log): Promise<GridAccess & { commands: Commands }> {
+export async function reachGrid(
+  flags: GridFlags,
+  log?: Log,
+  signals?: ReturnType<typeof watchSignals>,
+): Promise<ReachedGrid> {
   const install = findInstall();
-  const access = await accessFrom(flags, log);
+  const access = await accessFrom(flags, log, signals);
   return { ...access, commands: new Commands(install, access.settings) };
 }

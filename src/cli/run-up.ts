@@ -1,0 +1,197 @@
+// Runs `up`: the local grid, Scaler's servers, the bridge and the user's command, each inside the one before.
+import { hasCode, invalid, SoamError } from "../errors.js";
+import { withGrid } from "../local/exec.js";
+import { formatAddress } from "../scaler/address.js";
+import { count, type Log, printable } from "../support/log.js";
+import { createLog } from "../support/log-output.js";
+import { checkWait, deferred, ignore } from "../support/waits.js";
+import type { BuildOptions } from "../symphony/compiler.js";
+import { findInstall } from "../symphony/install.js";
+import { shimFor } from "../symphony/shim.js";
+import { buildAccountFilter } from "../up/account-filter.js";
+import { examineCommand } from "../up/command-line.js";
+import { jobEnvironment, runJob } from "../up/job.js";
+import { Leftovers } from "../up/leftovers.js";
+import { choosePorts, loopback, type Ports } from "../up/ports.js";
+import { askPython, checkScaler, type Python, pipInstall } from "../up/python.js";
+import { ScalerServers } from "../up/servers.js";
+import { deployRunner, selectLocalGrid } from "./local-application.js";
+import type { BridgeFlags } from "./options/bridge.js";
+import { type ReachedGrid, reachGrid } from "./options/grid.js";
+import type { HostCounts } from "./options/local.js";
+import { logSettingsOf } from "./options/scaler-flags.js";
+import { serve } from "./run-bridge.js";
+import { print } from "./shared.js";
+import { watchSignals } from "./signals.js";
+
+export interface UpFlags extends BridgeFlags, HostCounts {
+  local?: boolean;
+  python?: string;
+  port?: number;
+  allowOtherAccounts?: boolean;
+}
+
+function say(text: string): void {
+  if (process.env.SOAM_BRIDGE_LOG_LEVEL !== "silent")
+    process.stderr.write(`soam-bridge: ${printable(text)}\n`);
+}
+
+const fail = (error: unknown): Promise<never> => Promise.reject(error);
+
+/** One run of `up`. */
+class Up {
+  readonly #flags: UpFlags;
+  readonly #argv: string[];
+  readonly #variables: NodeJS.ProcessEnv;
+  readonly #log: Log;
+  readonly #stop = new AbortController();
+  readonly #stopNow = new AbortController();
+  readonly #build: BuildOptions = {
+    signal: this.#stop.signal,
+    onCompile: (what) => say(`Compiling ${what}, which is needed only once`),
+  };
+  /** Rejects once a part has ended that the command cannot do without. */
+  readonly #failure = deferred<never>();
+  readonly #leftovers = new Leftovers();
+  #hasJob = false;
+
+  constructor(flags: UpFlags, argv: string[], variables: NodeJS.ProcessEnv, log: Log) {
+    this.#flags = flags;
+    this.#argv = argv;
+    this.#variables = variables;
+    this.#log = log;
+    this.#failure.promise.catch(ignore);
+    // Once the command runs, signals are its to answer: an interactive Python outlives Ctrl-C.
+    const { stop, stopNow } = watchSignals();
+    stop.addEventListener("abort", () => this.#hasJob || this.#stop.abort(stop.reason));
+    stopNow.addEventListener("abort", () => this.#stopNow.abort());
+  }
+
+  async run(): Promise<number> {
+    const { local, hosts, slots, gpus, port } = this.#flags;
+    try {
+      const command = this.#argv.length > 0 ? examineCommand(this.#argv) : undefined;
+      if (!local) findInstall();
+      const python = await askPython(this.#flags.python ?? command?.python ?? "python3", this.#stop.signal);
+      this.#checkPython(python);
+      const ports = python.scaler ? await choosePorts(port) : undefined;
+      if (!local) return await this.#onGrid(python, ports);
+      const size = { hosts, slots, gpus, latencyMs: 0 };
+      return await withGrid(size, { ...this.#build, log: this.#log }, (home, stopRequested) => {
+        this.#leftovers.setFolder(home);
+        void stopRequested.then(() =>
+          this.#failure.reject(new SoamError("CLOSED", "The local grid was stopped.")),
+        );
+        selectLocalGrid(home);
+        return this.#onGrid(python, ports);
+      });
+    } finally {
+      await this.#leftovers.dismiss();
+    }
+  }
+
+  #checkPython(python: Python): void {
+    const { executable, hasCloudpickle, scaler } = python;
+    if (this.#flags.local && !hasCloudpickle)
+      throw invalid(
+        `${executable} needs cloudpickle to run tasks. Install it: ${pipInstall(python, "cloudpickle")}`,
+      );
+    const missing = `Scaler is not installed in ${executable}`;
+    if (scaler) checkScaler(python, scaler);
+    else if (this.#argv.length > 0)
+      say(`${missing}, so there is no scheduler. soam_bridge.Executor needs none.`);
+    else {
+      const next = `Name another Python with --python, or install it: ${pipInstall(python, "opengris-scaler")}`;
+      throw invalid(`${missing}, and no command is given, so there is nothing to start. ${next}`);
+    }
+  }
+
+  async #onGrid(python: Python, ports: Ports | undefined): Promise<number> {
+    const signals = { stop: this.#stop.signal, stopNow: this.#stopNow.signal };
+    const access = await reachGrid(this.#flags, this.#log, signals);
+    if (python.scaler && ports) return this.#withScaler(python.scaler, python, ports, access);
+    await this.#prepare(python, access);
+    return this.#runJob(undefined);
+  }
+
+  async #prepare({ executable }: Python, access: ReachedGrid): Promise<void> {
+    await shimFor(access.commands.install, this.#build);
+    if (this.#flags.local) await deployRunner(this.#flags, executable, access);
+  }
+
+  /** The servers load while the grid is made ready. */
+  async #withScaler(release: string, python: Python, ports: Ports, access: ReachedGrid): Promise<number> {
+    const { application, allowOtherAccounts } = this.#flags;
+    const filter = allowOtherAccounts ? undefined : await buildAccountFilter(this.#build);
+    const settings = { python: python.executable, filter, leftovers: this.#leftovers, log: this.#log };
+    const servers = new ScalerServers(release, ports, settings);
+    const listening = servers.listen(this.#stop.signal);
+    void listening
+      .then(() => servers.ended)
+      .then(fail)
+      .catch(this.#failure.reject);
+    const joined = deferred<number>();
+    const ownScheduler = { listening, onJoined: joined.resolve };
+    const bridge = this.#prepare(python, access).then(() =>
+      serve(this.#bridgeFlags(ports), access, { ownScheduler, hasStatusLine: this.#argv.length === 0 }),
+    );
+    // The bridge ends in order only after a signal.
+    const stopped = bridge.then(() => fail(new SoamError("ABORTED", "Stopped.")));
+    stopped.catch(this.#failure.reject);
+    try {
+      const limit = await Promise.race([joined.promise, this.#failure.promise]);
+      const address = formatAddress(loopback(ports.scheduler));
+      const where = this.#flags.local ? "a throwaway local grid" : "the grid";
+      say(
+        `Scaler ${release} is at ${address}. ${application} runs up to ${count(limit, "task")} at once on ${where}.`,
+      );
+      if (this.#argv.length > 0) return await this.#runJob(address);
+      print(`SCALER_ADDRESS=${address}`);
+      say("Ctrl-C stops it.");
+      return await this.#failure.promise;
+    } catch (error) {
+      // With no scheduler to take their results, running tasks are not worth waiting for.
+      if (!this.#stop.signal.aborted) this.#stopNow.abort();
+      throw error;
+    } finally {
+      this.#stop.abort("the end of up");
+      await bridge.catch(ignore);
+      await servers.kill();
+    }
+  }
+
+  #bridgeFlags(ports: Ports): BridgeFlags {
+    const { local, baseConcurrency, sizeFrom, gracePeriod } = this.#flags;
+    return {
+      ...this.#flags,
+      schedulerAddress: loopback(ports.scheduler),
+      // symping takes a second, and could find nothing else.
+      ...(local && !baseConcurrency && { sizeFrom: sizeFrom ?? "egosh" }),
+      // Once the command has ended, nobody wants its tasks.
+      gracePeriod: this.#argv.length > 0 ? 0 : gracePeriod,
+    };
+  }
+
+  #runJob(scheduler: string | undefined): Promise<number> {
+    checkWait("the start", { signal: this.#stop.signal });
+    this.#hasJob = true;
+    const { application } = this.#flags;
+    const env = jobEnvironment(process.env, {
+      application,
+      scheduler,
+      shippedPaths: [],
+      options: this.#variables,
+    });
+    return runJob(this.#argv, env, this.#failure.promise, this.#leftovers);
+  }
+}
+
+/** Returns the exit status. `variables` pass the options on to the command. */
+export async function runUp(flags: UpFlags, argv: string[], variables: NodeJS.ProcessEnv): Promise<number> {
+  const log = createLog({ ...logSettingsOf(flags), isBrief: true });
+  return new Up(flags, argv, variables, log).run().catch((error: unknown) => {
+    if (!hasCode(error, "ABORTED")) throw error;
+    // With no command, a signal is how it is meant to end.
+    return argv.length === 0 ? 0 : fail(new SoamError("ABORTED", "Stopped before the command was run."));
+  });
+}

@@ -1,0 +1,177 @@
+import { readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
+import { freePort } from "../support/gate.js";
+import { barePython, pythonOf, startGrid } from "../support/grid.js";
+import { cli, command, processesUnder, run, scratch, start } from "../support/processes.js";
+
+const PYTHON = pythonOf("newest");
+const NOBODY = 65534;
+const isRoot = process.getuid() === 0;
+
+/** `left` lists its processes, and its files in the temporary and state folders. */
+function up(args, { env = {}, ...options } = {}) {
+  const TMPDIR = scratch();
+  const own = { TMPDIR, XDG_STATE_HOME: TMPDIR, SOAM_BRIDGE_STATE: join(TMPDIR, "state") };
+  const running = start(process.execPath, [command, "up", ...args], {
+    env: { ...env, ...own },
+    cwd: scratch(),
+    ...options,
+  });
+  onTestFinished(() => running.stop("SIGKILL"));
+  return { ...running, left: () => [...processesUnder(TMPDIR), ...readdirSync(TMPDIR)] };
+}
+
+/** Connects as another account, and gives the first bytes that the server sends on each port. */
+async function greetingsFor(ports) {
+  const source = `
+import json, os, socket, encodings.idna
+os.setuid(${NOBODY})
+print(json.dumps([socket.create_connection(("127.0.0.1", port)).recv(3).decode("latin1") for port in ${JSON.stringify(ports)}]))
+`;
+  const { stdout, stderr } = await run(PYTHON, ["-c", source]);
+  return JSON.parse(stdout || JSON.stringify(stderr));
+}
+
+describe("with --local", () => {
+  it("goes from nothing to a result, with the command's input, output and status, and leaves nothing", async () => {
+    const job = join(scratch(), "job.py");
+    writeFileSync(
+      job,
+      `import os, sys
+from scaler import Client
+
+def parent(n):
+    with Client() as client:
+        return client.submit(pow, n, 2).result(), os.environ["SOAM_BRIDGE_HOST"], os.environ["OMP_NUM_THREADS"]
+
+with Client(os.environ["SCALER_ADDRESS"]) as client:
+    print(*client.submit_verbose(parent, (int(input()),), {}, capabilities={"cores": 2}).result())
+sys.exit(3)
+`,
+    );
+    const running = up(["Risk", "--local", "--hosts", "1", "--", PYTHON, job]);
+    running.child.stdin.end("7\n");
+    const { status, stdout, stderr } = await running.finished;
+    expect({ status, stdout }, stderr).toEqual({ status: 3, stdout: "49 local-01 2\n" });
+    expect(stderr.replace(/.*Compiling.*\n/g, "")).toMatch(
+      /^soam-bridge: Scaler \S+ is at tcp:.* 2 tasks .*\n$/,
+    );
+    expect(running.left()).toEqual([]);
+  });
+
+  it("leaves nothing after kill -9", async () => {
+    const running = up(["Risk", "--local", "--", PYTHON, "-c", "print('running', flush=True); input()"]);
+    await running.printed(/running/);
+    expect(running.left().join("\n")).toMatch(/scheduler.*soam-local-/s);
+    await running.stop("SIGKILL");
+    await vi.waitFor(() => expect(running.left()).toEqual([]), { timeout: 60_000 });
+  });
+});
+
+describe("on a grid that is there", () => {
+  let grid: Awaited<ReturnType<typeof startGrid>>;
+  const upOnGrid = (args, options = {}) => up(["Risk", "-n", "2", ...args], { env: grid.env, ...options });
+
+  beforeAll(async () => {
+    grid = await startGrid({ hosts: 1 });
+    await grid.deploy("Risk");
+  });
+  afterAll(() => grid.stop());
+
+  it("stays up with no command, serves only this account, and ends on Ctrl-C", async () => {
+    const port = await freePort();
+    const running = upOnGrid(["--python", PYTHON, "--port", String(port)], { detached: true });
+    await running.printed(/SCALER_ADDRESS=.*\n/);
+    expect(running.output.stdout).toBe(`SCALER_ADDRESS=tcp://127.0.0.1:${port}\n`);
+    expect(running.left().find((each) => each.includes("--monitor-address"))).toContain("--protected");
+    if (isRoot) {
+      expect(await greetingsFor([port, port + 1, port + 2])).toEqual(["", "", ""]);
+      await running.printed(/Another account \(uid 65534\) .* turned away/);
+    }
+    const second = await upOnGrid(["--python", PYTHON, "--port", String(port)]).finished;
+    expect(second).toMatchObject({ status: 1, stderr: expect.stringContaining(`Port ${port}, `) });
+
+    process.kill(-running.child.pid, "SIGINT");
+    expect((await running.finished).status).toBe(0);
+    expect(running.left()).toEqual([]);
+    expect((await grid.stateOf("Risk")).sessions).toBe(0);
+  });
+
+  it("admits other accounts when told to, and ends the command if a server dies", async () => {
+    const port = await freePort();
+    const flags = ["--python", PYTHON, "--port", String(port), "--allow-other-accounts"];
+    const running = upOnGrid([...flags, "--", "sh", "-c", "echo running; sleep 1000; :"]);
+    await running.printed(/running/);
+    if (isRoot) expect(await greetingsFor([port, port + 1])).toEqual(["YMQ", "YMQ"]);
+    const storage = running.left().find((each) => each.includes(" object_storage_server "));
+    process.kill(Number.parseInt(storage, 10), "SIGKILL");
+    const { status, stderr } = await running.finished;
+    expect(status).toBe(1);
+    expect(stderr).toMatch(/Scaler's object storage server was killed by SIGKILL/);
+    expect(running.left()).toEqual([]);
+  });
+
+  it("runs Scaler 1.9, which has no storage server, and outlasts a signal that the command survives", async () => {
+    const source = `
+import os, signal
+from scaler import Client
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("waiting", flush=True)
+signal.sigwait([signal.SIGTERM])
+with Client(os.environ["SCALER_ADDRESS"]) as client:
+    print(client.submit(abs, -5).result())
+`;
+    const running = upOnGrid(["--", pythonOf("1.9.9"), "-c", source]);
+    await running.printed(/waiting/);
+    const { status, stdout, stderr } = await running.stop("SIGTERM");
+    expect({ status, stdout }, stderr).toEqual({ status: 0, stdout: "waiting\n5\n" });
+  });
+
+  it("does not run the command, and leaves nothing, if the bridge cannot start", async () => {
+    const running = up(["Rsik", "--", PYTHON, "-c", "print('ran')"], { env: grid.env });
+    expect(await running.finished).toMatchObject({
+      status: 1,
+      stdout: "",
+      stderr: expect.stringMatching(/Rsik/),
+    });
+    expect(running.left()).toEqual([]);
+  });
+
+  it("says in one line that there is no Scaler, and gives the command what an Executor needs", async () => {
+    const python = await barePython({});
+    const flags = ["--live-address", "127.0.0.1:7400", "--gpu-group", "Gpus", "--no-live"];
+    const env = { ...grid.env, SCALER_ADDRESS: "of another run" };
+    const show = "import json, os; print(json.dumps(dict(os.environ)))";
+    const { status, stdout, stderr } = await upOnGrid([...flags, "--", python, "-c", show], { env }).finished;
+    expect(status).toBe(0);
+    expect(stderr).toMatch(/^soam-bridge: Scaler is not installed in .*Executor.*\n$/);
+    const given = JSON.parse(stdout);
+    expect(given).not.toHaveProperty("SCALER_ADDRESS");
+    expect(given).toMatchObject({
+      PYTHONPATH: `${join(command, "../../python")}:${grid.env.PYTHONPATH}`,
+      SOAM_BRIDGE_APPLICATION: "Risk",
+      SOAM_BRIDGE_COMMAND: JSON.stringify([process.execPath, command]),
+      SOAM_BRIDGE_LIVE_ADDRESS: "127.0.0.1",
+      SOAM_BRIDGE_GPU_GROUP: "Gpus",
+      SOAM_BRIDGE_NO_LIVE: "true",
+    });
+    const local = await up(["Risk", "--local", "--", python]).finished;
+    expect(local).toMatchObject({
+      status: 1,
+      stderr: expect.stringMatching(/-m pip install cloudpickle\n$/),
+    });
+  });
+});
+
+it.each([
+  [["--local", "--", pythonOf("2.6.0")], 1, /Scaler 2\.6\.0 can send a task the wrong/],
+  [["--local", "python3", "job.py"], 2, /Put -- before the command/],
+  [["--hosts", "3"], 2, /--hosts .* needs --local/],
+  [["--local", "--tls-no-verify"], 2, /leave out --tls-no-verify/],
+])("refuses %j", async (args, status, message) => {
+  expect(await cli(["up", "Risk", ...args])).toMatchObject({
+    status,
+    stderr: expect.stringMatching(message),
+  });
+});

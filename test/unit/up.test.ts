@@ -1,0 +1,105 @@
+import { once } from "node:events";
+import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
+import { dirname, join } from "node:path";
+import { describe, expect, it, onTestFinished } from "vitest";
+import { examineCommand } from "../../src/up/command-line.js";
+import { choosePorts } from "../../src/up/ports.js";
+import { askPython, checkScaler, hasStorageServer } from "../../src/up/python.js";
+import { freePort } from "../support/gate.js";
+import { pythonOf } from "../support/grid.js";
+import { root, run, scratch } from "../support/processes.js";
+
+describe("a command", () => {
+  const folder = scratch();
+  const program = (path, text = "") => {
+    mkdirSync(dirname(join(folder, path)), { recursive: true });
+    writeFileSync(join(folder, path), text, { mode: 0o755 });
+    return join(folder, path);
+  };
+  const python = program("venv/bin/python3.11");
+  const job = program("risk/job.py", "#!/usr/bin/env python3\n");
+  const risk = dirname(job);
+  symlinkSync(job, join(folder, "link.py"));
+
+  it.each([
+    [[job, "-m", "other"], risk],
+    [["-u", "-W", "ignore", "-Xdev", job], risk],
+    [["-uX", "importtime", job], risk],
+    [["-Wmodule", job], risk],
+    [[join(folder, "link.py")], risk],
+    [[risk], risk],
+    [["-m", "risk", job], undefined],
+    [["-uc", "pass", job], undefined],
+    [["-", job], undefined],
+    [[], undefined],
+  ])("python %j has its script in %s", (args, scriptFolder) => {
+    expect(examineCommand([python, ...args])).toEqual({ python, scriptFolder });
+  });
+
+  it("is told by its first line, if it is a script", () => {
+    expect(examineCommand([job])).toEqual({ python: "python3", scriptFolder: risk });
+    expect(examineCommand([program("venv/bin/pytest", `#!${python}\n`)])).toEqual({ python });
+    expect(examineCommand([program("risk/run", "#!/bin/sh\npython job.py\n")])).toEqual({});
+  });
+
+  it("is refused if it, or its script, is not there", () => {
+    expect(() => examineCommand(["job.py"])).toThrow("Write: -- python job.py");
+    expect(() => examineCommand([python, join(risk, "jbo.py")])).toThrow(/no script .*jbo\.py/);
+  });
+});
+
+describe("Scaler's release", () => {
+  const python = { executable: "/venv/bin/python", hasCloudpickle: true, scaler: undefined };
+
+  it.each(["1.9.9", "1.27.2", "2.6.0"])("is read from an install of %s", async (release) => {
+    const executable = pythonOf(release);
+    const found = await askPython(executable, new AbortController().signal);
+    expect(found).toEqual({ executable, hasCloudpickle: true, scaler: release });
+    expect(hasStorageServer(release)).toBe(release !== "1.9.9");
+  });
+
+  it.each(["1.9.0", "1.12.7", "2.4.4", "2.7.0", "2.10.1", "3.0"])("%s is used", (release) => {
+    expect(() => checkScaler(python, release)).not.toThrow();
+  });
+
+  it.each([
+    ["2.4.5", /wrong function or argument/],
+    ["2.4.10", /wrong function or argument/],
+    ["2.6.0", /wrong function or argument.*\/venv\/bin\/python -m pip install/],
+    ["1.8.14", /does not know/],
+    ["1.12.3", /does not know/],
+  ])("%s is refused", (release, why) => {
+    expect(() => checkScaler(python, release)).toThrow(why);
+  });
+});
+
+it.each([
+  ["scheduler", 0],
+  ["storage", 1],
+  ["monitor", 2],
+])("says that the port of the %s is taken", async (role, offset) => {
+  const port = await freePort();
+  expect(await choosePorts(port)).toEqual({ scheduler: port, storage: port + 1, monitor: port + 2 });
+  const other = createServer().listen(port + offset, "127.0.0.1");
+  onTestFinished(() => void other.close());
+  await once(other, "listening");
+  await expect(choosePorts(port)).rejects.toThrow(`Port ${port + offset}, for Scaler's ${role}, is taken.`);
+});
+
+it("tells a task on another machine that its client cannot reach the scheduler", async () => {
+  const source = `
+from soam_bridge_context import task_context
+from scaler import Client
+address = "tcp://127.0.0.1:${await freePort()}"
+for make in (Client, lambda: Client(address), lambda: Client(address=address)):
+    with task_context({"scheduler": address, "onlyFrom": "made-up-host"}, None):
+        try:
+            make()
+        except RuntimeError as error:
+            print(error)
+`;
+  const env = { PYTHONPATH: join(root, "service-package/python"), PYTHONDONTWRITEBYTECODE: "1" };
+  const { stdout, stderr } = await run(pythonOf("newest"), ["-c", source], { env });
+  expect(stdout.match(/only on the loopback of made-up-host.*soam-bridge cluster/g), stderr).toHaveLength(3);
+});
