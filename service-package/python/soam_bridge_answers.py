@@ -31,6 +31,8 @@ from soam_bridge_streams import Printed
 
 Answer = Tuple[Dict[str, Any], List[bytes]]
 
+# As src/protocol/envelope.ts names them.
+_ABILITIES = ["shared-inputs", "preloads", "executor"]
 _MAX_HOLD_MS = 60_000
 # Without a pause, an instance that turns tasks away would always be idle, and so be offered every task.
 _UNAVAILABLE_PAUSE_SECONDS = 1
@@ -131,21 +133,23 @@ class _Answers:
         if request["op"] == "probe":
             versions = {"node": None, "python": platform.python_version(), "cloudpickle": self._cloudpickle}
             listed = {"packages": installed_packages()} if request.get("packages") else {}
-            ready = {"status": "ready", "allow": ["scaler"], "abilities": ["shared-inputs", "preloads"]}
+            ready = {"status": "ready", "allow": ["scaler"], "abilities": _ABILITIES}
             return {**ready, "versions": {**versions, **listed}}, []
         if request["kind"] != "scaler":
             raise ValueError(f'This application runs only Scaler\'s tasks, not "{request["kind"]}" calls.')
-        scaler = request.get("scaler") or {}
+        executor = request.get("executor")
+        scaler = request.get("scaler") or executor or {}
         if self._tasks.is_outdated_for(scaler) and not is_resent:
             raise _Outdated
+        # A service is sent one of an Executor's calls at a time, since it could not tell which had died.
+        payloads = [blobs[request["calls"][0][0]["blob"]]] if executor else []
         try:
-            # By id alone, since this API tells no session's id.
-            calls = self._tasks.cache.find(request, blobs)
+            calls = self._find(request, blobs)
         except MissingInputs as missing:
             return {"status": "missing", "ids": missing.ids}, []
         self._placement.reset_pauses()
         use_threads(int((request.get("needs") or scaler).get("cores") or 1))
-        body, outputs = self._run(calls, scaler)
+        body, outputs = self._run_batch(calls[0], scaler, payloads) if executor else self._run(calls, scaler)
         return {**body, **self._placement.offers_for(request)}, outputs
 
     def _run(self, calls: List[List[Use]], scaler: Dict[str, Any]) -> Answer:
@@ -157,9 +161,24 @@ class _Answers:
             ran[0][0]["printed"] = printed.runs()
         return {"status": "ran", "results": [result for result, _ in ran]}, [output for _, output in ran]
 
+    def _run_batch(self, uses: List[Use], call: Dict[str, Any], payloads: List[bytes]) -> Answer:
+        from soam_bridge_task import Listener
+
+        printed = Printed()
+        with self._tasks.batch(uses, call, Listener(printed.add)) as batch:
+            result, output = next(batch.run(payloads))
+        return {"status": "ran", "results": [{"ok": True, **(result or {}), "printed": printed.runs()}]}, [
+            output
+        ]
+
+    def _find(self, request: Dict[str, Any], blobs: List[bytes]) -> List[List[Use]]:
+        """By id alone, since this API tells no session's id."""
+        cache = self._tasks.cache
+        return [cache.find_values(request, blobs)] if request.get("executor") else cache.find(request, blobs)
+
     def _keep_inputs(self, request: Dict[str, Any], blobs: List[bytes]) -> None:
         if request["op"] == "run" and not self._problem:
-            self._tasks.cache.keep([use for uses in self._tasks.cache.find(request, blobs) for use in uses])
+            self._tasks.cache.keep([use for uses in self._find(request, blobs) for use in uses])
 
 
 def serve(requests: IO[bytes], replies: IO[bytes], inherited: Optional[Dict[str, Any]]) -> None:

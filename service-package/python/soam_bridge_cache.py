@@ -91,19 +91,36 @@ class InputCache:
 
         It empties `blobs`, so that each payload can be freed.
         """
-        if not all(_has_content(each, blobs) for references in request["calls"] for each in references):
-            raise ValueError("The envelope is damaged: an input has no content.")
         # The serializer comes first, and is never among them.
         shared_ids = [None, *((request.get("scaler") or {}).get("sharedIds") or ())]
-        missing = []
+        return self._find(request["calls"], shared_ids, blobs, session)
+
+    def find_values(self, request: Dict[str, Any], blobs: List[bytes], session: str = "") -> List[Use]:
+        """The same for the values of an Executor's calls. One that may be loaded again keeps its bytes."""
+        call = request["executor"]
+        ids = [f"{call['client']}/{number}" for number, _ in call["values"]]
+        reloaded = {place for place, (_, is_reloaded) in enumerate(call["values"]) if is_reloaded}
+        return self._find([request["values"]], ids, blobs, session, reloaded)[0]
+
+    def _find(
+        self,
+        inputs: List[List[Dict[str, Any]]],
+        shared_ids: Sequence[Optional[str]],
+        blobs: List[bytes],
+        session: str,
+        reloaded: Collection[int] = (),
+    ) -> List[List[Use]]:
+        if not all(_has_content(each, blobs) for references in inputs for each in references):
+            raise ValueError("The envelope is damaged: an input has no content.")
+        missing: List[Any] = []
         calls: List[List[Use]] = []
-        for references in request["calls"]:
+        for references in inputs:
             calls.append([])
             for place, reference in enumerate(references):
                 shared_id = shared_ids[place] if place < len(shared_ids) else None
                 name = reference.get("id")
                 entry = self._entry(shared_id if name is None else f"{session}/{name}", name is not None)
-                is_shared = shared_id is not None
+                is_shared = shared_id is not None and place not in reloaded
                 entry.is_used_unshared = entry.is_used_unshared or not is_shared
                 if entry.payload is None and not entry.has_value(is_shared):
                     if reference.get("blob") is None:

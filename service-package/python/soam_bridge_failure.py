@@ -3,13 +3,23 @@
 import operator
 import os
 import pickle
+import platform
+import sys
 import traceback
-from typing import Any, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import cloudpickle
+from soam_bridge_memory import MEMORY_MIB
 
 # The runner sets it.
 HOST = os.environ.get("SOAM_BRIDGE_HOST") or os.uname().nodename
+
+LOADING = (
+    f"while loading the task on the compute host {HOST}, whose Python {platform.python_version()} "
+    "must have your minor version and the modules that the task imports"
+)
+
+Dumps = Optional[Callable[[Any], bytes]]
 
 # Leaves room for the envelope within the limit of 1 GiB on a message.
 MAX_RESULT_BYTES = 2**30 - 2**16
@@ -31,7 +41,7 @@ _LOAD = """def load(payload, stand_in):
         return stand_in"""
 
 
-class _Rebuilt:
+class Rebuilt:
     """Unpickles as whatever its arguments, which are those of __reduce__, describe."""
 
     def __init__(self, *recipe: Any) -> None:
@@ -46,22 +56,45 @@ def pickle_error(message: str) -> bytes:
     return pickle.dumps(RuntimeError(f"On {HOST}: {message}"), protocol=4)
 
 
-def pickle_failure(error: BaseException, doing: str) -> bytes:
-    """Scaler's client reads a failure as a plain pickle of an exception, whatever its serializer."""
+def describe_failure(error: BaseException, doing: str, dumps: Dumps = None) -> Tuple[Dict[str, Any], bytes]:
+    """Gives the CallResult of a task that raised, and its output."""
+    is_over = bool(MEMORY_MIB) and isinstance(error, MemoryError)
+    if is_over and type(error) is MemoryError and not error.args:
+        error.args = (f"The task's Python went over the limit of {MEMORY_MIB} MiB.",)
+    result = {"ok": False, "raised": "memory limit" if is_over else type(error).__name__[:200]}
+    if not is_over and _may_be_host(error, is_loading=doing is LOADING):
+        result["mayBeHost"] = True
+    return result, pickle_failure(error, doing, dumps)
+
+
+def _may_be_host(error: BaseException, is_loading: bool) -> bool:
+    """Whether another host might do better. A task that wraps such an error has made it its own."""
+    # Before Python 3.10, a socket's timeout is no TimeoutError.
+    timeouts = (TimeoutError, getattr(sys.modules.get("socket"), "timeout", TimeoutError))
+    if isinstance(error, timeouts):
+        return is_loading
+    return isinstance(error, (OSError, ImportError, MemoryError))
+
+
+def pickle_failure(error: BaseException, doing: str, dumps: Dumps = None) -> bytes:
+    """Scaler's client reads a failure as a plain pickle of an exception, whatever its serializer.
+
+    `dumps` pickles the exception itself, for a client that has a way of its own.
+    """
     frames = error.__traceback__.tb_next if error.__traceback__ else None
     trace = "".join(traceback.format_exception(type(error), error, frames))
     # Pickle drops tracebacks. An exception's __setstate__ sets any attribute, so this one goes as the cause.
     state = {"__cause__": Exception(f"{doing}:\n{trace.rstrip()}")}
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
-    stand_in = _Rebuilt(RuntimeError, (f"The task raised {summary}"[:10_000],), state)
+    stand_in = Rebuilt(RuntimeError, (f"The task raised {summary}"[:10_000],), state)
 
     # SystemExit and its like would end the client's program, so they do not keep their type.
     forms = _forms_of(error) if isinstance(error, Exception) else ()
-    payload = next(filter(None, (_pickle_if_faithful(form, error) for form in forms)), None)
+    payload = next(filter(None, (_pickle_if_faithful(form, error, dumps) for form in forms)), None)
     if payload is None:
         return pickle.dumps(stand_in, protocol=4)
-    load = _Rebuilt(eval, (f"(lambda names: exec({_LOAD!r}, names) or names['load'])({{}})", {}))
-    return pickle.dumps(_Rebuilt(operator.methodcaller("__call__", payload, stand_in), (load,)), protocol=4)
+    load = Rebuilt(eval, (f"(lambda names: exec({_LOAD!r}, names) or names['load'])({{}})", {}))
+    return pickle.dumps(Rebuilt(operator.methodcaller("__call__", payload, stand_in), (load,)), protocol=4)
 
 
 def _forms_of(error: Exception) -> Iterator[Any]:
@@ -69,26 +102,28 @@ def _forms_of(error: Exception) -> Iterator[Any]:
     if isinstance(members, tuple) and all(isinstance(member, BaseException) for member in members):
         # An exception group. The client may lack the class of one member, and have the others.
         rebuilt = [
-            _Rebuilt(pickle.loads, (pickle_failure(member, f"in a group on {HOST}"),)) for member in members
+            Rebuilt(pickle.loads, (pickle_failure(member, f"in a group on {HOST}"),)) for member in members
         ]
-        yield _Rebuilt(type(error), (getattr(error, "message", ""), rebuilt), vars(error))
-        yield _Rebuilt(type(error), (getattr(error, "message", ""), rebuilt))
+        yield Rebuilt(type(error), (getattr(error, "message", ""), rebuilt), vars(error))
+        yield Rebuilt(type(error), (getattr(error, "message", ""), rebuilt))
     yield error
     # For a class whose __init__ does not take its own args back, which pickle assumes.
-    blank = _Rebuilt(getattr, (type(error), "__new__"))
+    blank = Rebuilt(getattr, (type(error), "__new__"))
     fields = ("args", "errno", "strerror", "filename") if isinstance(error, OSError) else ("args",)
     built_in = {name: getattr(error, name) for name in fields if getattr(error, name) is not None}
     for attributes in (vars(error), {}):
-        yield _Rebuilt(operator.methodcaller("__call__", type(error)), (blank,), {**attributes, **built_in})
+        yield Rebuilt(operator.methodcaller("__call__", type(error)), (blank,), {**attributes, **built_in})
 
 
-def _pickle_if_faithful(candidate: Any, error: BaseException) -> Optional[bytes]:
+def _pickle_if_faithful(candidate: Any, error: BaseException, dumps: Dumps) -> Optional[bytes]:
     try:
         # cloudpickle, so that a class from the client's own script finds its way back to that class.
         payload = bytes(cloudpickle.dumps(candidate, protocol=4))
         copy = pickle.loads(payload)
         same = type(copy) is type(error) and _text_arguments(copy) == _text_arguments(error)
-        return payload if same and len(payload) <= MAX_RESULT_BYTES // 2 else None
+        if not same or len(payload) > MAX_RESULT_BYTES // 2:
+            return None
+        return dumps(candidate) if dumps else payload
     except Exception:
         return None
 

@@ -32,17 +32,44 @@ class _Reference(NamedTuple):
 
 
 def _module_generators() -> Dict[type, Any]:
-    found = (
+    return {type(each): each for each in _hidden_generators() if each is not None}
+
+
+def _hidden_generators() -> Tuple[Any, Any]:
+    return (
         getattr(sys.modules.get("random"), "_inst", None),
         getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None),
     )
-    return {type(each): each for each in found if each is not None}
+
+
+# For each module's generator: its own way to draw, and that of a twin which was seeded with it.
+_draws: Dict[int, Tuple[Any, Any]] = {}
 
 
 def reseed_modules() -> None:
-    """Drops any seed that a task set, or later tasks in different interpreters would draw alike."""
-    for generator in _module_generators().values():
-        _reseed(generator)
+    """Drops any seed that a task set, or later tasks in different interpreters would draw alike.
+
+    A generator that is still in step with its twin has not been touched, which is far quicker to tell.
+    """
+    for generator in _hidden_generators():
+        if generator is None:
+            continue
+        draw, twins_draw = _draws.get(id(generator), (None, None))
+        if draw and draw() == twins_draw():
+            continue
+        pair = (generator, twins_draw.__self__ if draw else type(generator)())
+        is_python = hasattr(generator, "getstate")
+        entropy = os.urandom(32 if is_python else 4 * _WORDS)
+        for each in pair:
+            if is_python:
+                each.seed(int.from_bytes(entropy, "little"))
+            else:
+                each.seed(sys.modules["numpy"].frombuffer(entropy, "uint32"))
+        _draws[id(generator)] = (
+            (generator.random, pair[1].random)
+            if is_python
+            else (generator.random_sample, pair[1].random_sample)
+        )
 
 
 def _reseed(generator: Any) -> None:

@@ -7,14 +7,20 @@ import json
 import os
 import platform
 import struct
-from typing import IO, Any, Dict, List, Optional, Tuple
+import time
+from typing import IO, TYPE_CHECKING, Any, Dict, List, Optional, Tuple
 
 from soam_bridge_cache import MissingInputs, Use
 from soam_bridge_host import add_package_to_path, installed_packages, mark_descendants
 from soam_bridge_replies import Replies
 
+if TYPE_CHECKING:
+    from soam_bridge_task import Listener, Tasks
+
 _REQUESTS = 3
 _REPLIES = 4
+# Past this much output, the rest of a batch goes back.
+_BATCH_BYTES = 16 * 2**20
 
 
 def receive(channel: IO[bytes]) -> Optional[Tuple[Dict[str, Any], List[bytes]]]:
@@ -53,7 +59,7 @@ def serve(requests: IO[bytes], replies: Replies) -> None:
     # The inputs of the calls of the latest batch that have not run yet.
     waiting: List[List[Use]] = []
     for header, blobs in iter(lambda: receive(requests), None):
-        call = header.get("scaler") or {}
+        call = header.get("scaler") or header.get("executor") or {}
         if header.get("packages"):
             replies.send({"packages": installed_packages()})
             continue
@@ -61,6 +67,9 @@ def serve(requests: IO[bytes], replies: Replies) -> None:
             replies.send({"isOutdated": True})
             continue
         try:
+            if "executor" in header:
+                run_batch(tasks, header, blobs, listener, replies)
+                continue
             if "calls" in header:
                 waiting = tasks.cache.find(header, blobs, header["sessionId"])
         except MissingInputs as missing:
@@ -71,6 +80,27 @@ def serve(requests: IO[bytes], replies: Replies) -> None:
         replies.send({**result, "isSpent": tasks.is_spent}, output)
         # An idle instance should not hold the last result.
         del output
+
+
+def run_batch(
+    tasks: "Tasks", header: Dict[str, Any], blobs: List[bytes], listener: "Listener", replies: Replies
+) -> None:
+    """src/host/python-batch.ts is its other half."""
+    payloads = [blobs[place] for place in header["inputs"]]
+    uses = tasks.cache.find_values(header, blobs, header["sessionId"])
+    if header["hasTimeout"]:
+        listener = listener._replace(on_loading=replies.on_loading)
+    room = _BATCH_BYTES
+    replies.start_task()
+    with tasks.batch(uses, header["executor"], listener) as batch:
+        for result, output in batch.run(payloads):
+            replies.send_outcome(result, output)
+            room -= len(output)
+            # The host's next calls would probably fail in the same way.
+            suspects_host = result and result.get("mayBeHost") and not header["runsOn"]
+            if suspects_host or room < 0 or time.monotonic() > header["deadline"]:
+                break
+    replies.send({"isEnded": True, "isSpent": tasks.is_spent})
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import resource
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, Optional
 
 MEMORY_MIB = int(os.environ.get("SOAM_BRIDGE_TASK_MEMORY") or 0)
 
@@ -46,11 +46,12 @@ class Memory:
         return self.read()
 
     @contextlib.contextmanager
-    def limited(self, before: Reading, preloaded: int = 0) -> Iterator[None]:
+    def limited(self, before: Optional[Reading] = None, preloaded: int = 0) -> Iterator[None]:
         """Gives a task the room that it would have in a new interpreter, after loading `preloaded` bytes."""
         if not MEMORY_MIB:
             yield
             return
+        before = before or self.read()
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         limit = MEMORY_MIB * 2**20 + max(0, before.allocated - self._allocated_at_start - preloaded)
         resource.setrlimit(

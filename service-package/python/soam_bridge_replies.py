@@ -50,6 +50,27 @@ class Replies:
                 self._channel.write(part)
             self._channel.flush()
 
+    def send_outcome(self, result: Optional[Dict[str, Any]], output: bytes) -> None:
+        """Answers one call of a batch at once, so that the answer outlasts a later call's death."""
+        if result is None:
+            header = b'{"sizes":[%d]}' % len(output)
+            head = struct.pack("<I", len(header)) + header
+        else:
+            head = _head(result, output)
+        with self._lock:
+            self._is_writing = True
+            try:
+                if self._unsent:
+                    self._write_notices()
+                self._channel.write(head)
+                self._channel.write(output)
+                self._channel.flush()
+            finally:
+                self._is_writing = False
+
+    def on_loading(self, is_loading: bool) -> None:
+        self._notify(iter([_head({"isLoading": is_loading})]))
+
     def on_print(self, stream: str, content: bytes) -> None:
         self._notify(_printed_frames(stream, content))
 

@@ -3,17 +3,16 @@
 import contextlib
 import functools
 import os
-import platform
 import signal
-import sys
 import time
 from collections import deque
 from typing import Any, Callable, Deque, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import cloudpickle
 from soam_bridge_cache import InputCache, Use
+from soam_bridge_calls import Batch, OnLoading
 from soam_bridge_context import OnSubmit, has_submitted, task_context
-from soam_bridge_failure import HOST, MAX_RESULT_BYTES, pickle_error, pickle_failure
+from soam_bridge_failure import HOST, LOADING, MAX_RESULT_BYTES, describe_failure, pickle_error
 from soam_bridge_generators import reseed_modules
 from soam_bridge_host import preload
 from soam_bridge_inputs import load_call, load_inputs, load_serializer
@@ -26,11 +25,6 @@ from soam_bridge_versions import PythonVersionMismatch
 _MAX_CLIENTS = 256
 _MAX_LABEL_LENGTH = 200
 
-_LOADING = (
-    f"while loading the task on the compute host {HOST}, whose Python {platform.python_version()} "
-    "must have your minor version and the modules that the task imports"
-)
-
 
 class Listener(NamedTuple):
     """What hears from a task as it runs. `on_print` is used only under `stream_output`."""
@@ -38,6 +32,7 @@ class Listener(NamedTuple):
     on_print: Sink
     on_label: Optional[Callable[[str], None]] = None
     on_submit: Optional[OnSubmit] = None
+    on_loading: OnLoading = None
 
 
 class Tasks:
@@ -91,7 +86,7 @@ class Tasks:
         newly_kept = sum(entry.loaded.size for entry in unloaded if entry.loaded)
         _charge_function(uses, after.resident - before.resident - newly_kept)
         # Not before now, or the room that the payloads leave would hide some of the task's own use.
-        resident = self._free_inputs(uses, after).resident
+        resident = (self._free_inputs(uses) or after).resident
         usage = {
             "runMs": (time.perf_counter() - started) * 1000,
             "cpuMs": (time.process_time() - cpu_started) * 1000,
@@ -100,6 +95,17 @@ class Tasks:
         }
         report.update(ok=raised is None, raised=raised, usage=usage)
         return report, output
+
+    @contextlib.contextmanager
+    def batch(self, uses: List[Use], call: Dict[str, Any], listener: Listener) -> Iterator[Batch]:
+        """For an Executor's calls. `uses` are their values, and `call` is an ExecutorCall."""
+        self._preload_for(call)
+        batch = Batch(call, uses, self._memory, listener.on_loading)
+        sink = listener.on_print if call.get("streamOutput") else None
+        with self._clean_start({}, sink), self._memory.limited():
+            yield batch
+        self.is_spent = self.is_spent or batch.is_spent
+        self._free_inputs(uses)
 
     def _preload_for(self, call: Dict[str, Any]) -> Optional[str]:
         if self._preloads is not None:
@@ -118,11 +124,11 @@ class Tasks:
             self.is_spent = True
         return problem
 
-    def _free_inputs(self, uses: List[Use], after: Reading) -> Reading:
+    def _free_inputs(self, uses: List[Use]) -> Optional[Reading]:
         self.cache.keep(uses)
         # Small inputs free too little to be worth another reading.
         if not MEMORY_MIB and not any(entry.is_named for entry, _ in uses):
-            return after
+            return None
         left = self._memory.read()
         if is_over_limit(left):
             self.cache.keep_only(uses)
@@ -133,7 +139,7 @@ class Tasks:
     def run_pickled_call(self, pickled: bytes) -> bytes:
         """As a PickleRunner does: a function and its arguments in, and the value out. It may raise."""
         try:
-            with self._clean_start({}), self._memory.limited(self._memory.read()):
+            with self._clean_start({}), self._memory.limited():
                 function, *arguments = load_call(pickled)
                 return bytes(cloudpickle.dumps(function(*arguments)))
         finally:
@@ -169,7 +175,7 @@ class Tasks:
         listener: Listener,
     ) -> Tuple[Optional[str], bytes]:
         """Returns the type of any exception, and the output."""
-        doing = _LOADING
+        doing = LOADING
         try:
             # An immutable input counts for each task, so that none passes only because another came first.
             kept = {entry.loaded for entry, _ in uses if entry.has_value(is_shared=False)}
@@ -193,15 +199,13 @@ class Tasks:
             report["mayBeHost"] = True
             return "Python version mismatch", pickle_error(str(mismatch))
         except BaseException as error:
-            is_over = MEMORY_MIB and isinstance(error, MemoryError)
-            if is_over and type(error) is MemoryError and not error.args:
-                error.args = (f"The task's Python went over the limit of {MEMORY_MIB} MiB.",)
             # Whatever filled the memory may still be there, and half made.
             self.is_spent = isinstance(error, MemoryError)
+            result, output = describe_failure(error, doing)
             # A parent may only be passing on a child's error, and each level would multiply the reruns.
-            if not is_over and not has_submitted() and _may_be_host(error, is_loading=doing is _LOADING):
+            if result.get("mayBeHost") and not has_submitted():
                 report["mayBeHost"] = True
-            return "memory limit" if is_over else type(error).__name__[:200], pickle_failure(error, doing)
+            return result["raised"], output
 
 
 def _label_of(function: Any) -> str:
@@ -212,15 +216,6 @@ def _label_of(function: Any) -> str:
     except Exception:
         name = None
     return (name if isinstance(name, str) else type(function).__name__)[:_MAX_LABEL_LENGTH]
-
-
-def _may_be_host(error: BaseException, is_loading: bool) -> bool:
-    """Whether another host might do better. A task that wraps such an error has made it its own."""
-    # Before Python 3.10, a socket's timeout is no TimeoutError.
-    timeouts = (TimeoutError, getattr(sys.modules.get("socket"), "timeout", TimeoutError))
-    if isinstance(error, timeouts):
-        return is_loading
-    return isinstance(error, (OSError, ImportError, MemoryError))
 
 
 def _charge_function(uses: List[Use], growth: int) -> None:

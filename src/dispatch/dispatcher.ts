@@ -1,5 +1,6 @@
 import { messageOf, SoamError } from "../errors.js";
 import { type Printed, type Reply, unseal } from "../protocol/envelope.js";
+import type { Upward } from "../protocol/live.js";
 import { pause } from "../support/back-off.js";
 import { deferred, ignore, type WaitOptions } from "../support/waits.js";
 import { findInstall } from "../symphony/install.js";
@@ -15,7 +16,7 @@ import type { Observer } from "./events.js";
 import { type ListenAt, type LiveListener, LiveServer } from "./live-server.js";
 import { PackageWatch } from "./package-watch.js";
 import { QuarantineSync, type SyncSettings } from "./quarantine-sync.js";
-import { isReply, type OpenedReply } from "./replies.js";
+import { isReply, type OpenedReply, type Overrun } from "./replies.js";
 import { type RunnerSession, type SessionSettings, Sessions } from "./sessions.js";
 
 export interface FetchOptions extends FetchLimits {
@@ -52,6 +53,8 @@ export interface DispatcherSettings<Job> extends Omit<CoreSettings, "random">, S
   /** Takes what a running task has printed. No more comes while the way in `isBehind`. */
   output(task: Task<Job>, printed: Printed, host: string): void;
   isBehind?(): boolean;
+  /** One call is holding up a batch, and none after it will start. `skip` those that are dealt with apart. */
+  overrun?(task: Task<Job>, overrun: Overrun): void;
   /** Told of something that tasks can do without. */
   warn(message: string): void;
   /** Called once for each task that is not cancelled or handed back. */
@@ -65,10 +68,10 @@ const DEPLOY_POLL_MS = 500;
 /** Effects that have one stimulus as their answer. */
 type Question<Job> = Exclude<
   Effect<Job>,
-  { type: "report" | "send" | "answer" | "close-lane" | "tell" | "drop-peer" | "output" }
+  { type: "report" | "send" | "answer" | "close-lane" | "tell" | "drop-peer" | "output" | "overrun" }
 >;
 
-/** Runs tasks on the grid, for the bridge and for Pool. It does the I/O that its `Core` asks for, and no more. */
+/** Runs tasks on the grid, for every way in. It does the I/O that its `Core` asks for, and no more. */
 export class Dispatcher<Job> {
   readonly #settings: DispatcherSettings<Job>;
   readonly #core: Core<Job>;
@@ -130,6 +133,11 @@ export class Dispatcher<Job> {
     return verdict;
   }
 
+  /** These calls of an Executor's batch are not to start. Leave at least one, or else cancel the task. */
+  skip(id: string, calls: number[]): void {
+    this.#handle({ type: "skip", id, calls });
+  }
+
   /** Gives up a task that has not been sent. Call `onGone` if it has gone elsewhere, and will not be submitted again. */
   release(id: string): { verdict: CancelVerdict; onGone(): void } {
     const verdict = this.#core.verdictOn("release", id);
@@ -184,7 +192,7 @@ export class Dispatcher<Job> {
         if (message.type === "running") this.#handle({ type: "running", peer, message });
         else if (message.type === "output")
           this.#handle({ type: "output", peer, message, isBehind: isBehind?.() ?? false });
-        else this.#onEnded(peer, message.attempt, blob);
+        else this.#onEnvelope(peer, message, blob);
       },
     };
     this.#live = await LiveServer.listen(live, listener).catch((error: unknown) => {
@@ -216,11 +224,15 @@ export class Dispatcher<Job> {
     warn(hasStore ? `Client ${owner}: ${news}` : news);
   }
 
-  #onEnded(peer: number, attempt: number, envelope: Buffer | undefined): void {
+  #onEnvelope(
+    peer: number,
+    { type, attempt }: Extract<Upward, { type: "ended" | "overrun" }>,
+    envelope: Buffer | undefined,
+  ): void {
     try {
       const { body, blobs } = unseal<Reply>(envelope ?? Buffer.alloc(0));
       if (!isReply(body, blobs.length)) throw new Error("It is not a reply.");
-      this.#handle({ type: "ended", peer, attempt, opened: { reply: body, blobs } });
+      this.#handle({ type, peer, attempt, opened: { reply: body, blobs } });
     } catch {
       this.#live?.drop(peer);
     }
@@ -255,6 +267,9 @@ export class Dispatcher<Job> {
         break;
       case "output":
         this.#settings.output(effect.task, effect.printed, effect.host);
+        break;
+      case "overrun":
+        this.#settings.overrun?.(effect.task, effect.overrun);
         break;
       case "tell":
         this.#live?.send(effect.peer, effect.message);

@@ -53,6 +53,8 @@ export interface TaskEnded {
 
 export type DispatchEvent =
   | { type: "transition"; task: Task; from: TaskState; to: TaskState }
+  /** An instance has reported it over the live link, and has been told to go on. */
+  | { type: "task-started"; task: Task }
   | TaskEnded
   | { type: "task-answered"; task: Task; ok: boolean }
   /** Its owner was told that it is cancelled. It may still be on the grid. */

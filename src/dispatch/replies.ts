@@ -22,6 +22,8 @@ export interface OpenedReply {
 export interface Ran extends Origin {
   /** In the order of the calls. It ends early if the runner left some unstarted. */
   results: [Executed, ...Executed[]];
+  /** The places of the calls that were passed over, and have no result. */
+  skipped?: number[] | undefined;
   /** That of the first call that has no result here, if it has run and is to run again. */
   nextHistory?: History;
 }
@@ -42,19 +44,28 @@ export function isReply(reply: Reply, blobCount: number): boolean {
   if (!isText(host) || !isText(instance) || !isAmount(runMs)) return false;
   if (offers && !(isAmount(offers.cores) && isAmount(offers.gpus))) return false;
   if (reply.status === "missing") return isList(reply.ids, isText);
-  return reply.status !== "ran" || (isList(reply.results, isResult) && reply.results.length === blobCount);
+  if (reply.status !== "ran") return true;
+  const { results, skipped = [] } = reply;
+  return isList(results, isResult) && results.length === blobCount && isList(skipped, isAmount);
 }
 
 function isAmount(value: unknown): boolean {
   return typeof value === "number" && value >= 0 && value <= Number.MAX_SAFE_INTEGER;
 }
 
-/** Undefined if nothing ran. */
-export function ranOf({ reply, blobs }: OpenedReply): Ran | undefined {
-  if (reply.status !== "ran" || blobs.length === 0) return undefined;
-  const { host, instance, codeVersion, runMs, offers } = reply;
+/** The calls of a batch that came before one which is holding it up. There may be none. */
+export type Overrun = Omit<Ran, "results"> & { results: Executed[] };
+
+export function overrunOf({ reply, blobs }: OpenedReply): Overrun | undefined {
+  if (reply.status !== "ran") return undefined;
+  const { host, instance, codeVersion, runMs, offers, skipped } = reply;
   const results = blobs.map((output, index) => ({ ok: false, output, ...reply.results[index] }));
-  return { host, instance, codeVersion, runMs, offers, results: results as Ran["results"] };
+  return { host, instance, codeVersion, runMs, offers, skipped, results };
+}
+
+/** Undefined if nothing ran. */
+export function ranOf(opened: OpenedReply): Ran | undefined {
+  return opened.blobs.length === 0 ? undefined : (overrunOf(opened) as Ran | undefined);
 }
 
 /** What was printed after the first `length` characters. */

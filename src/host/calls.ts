@@ -1,6 +1,6 @@
 import { messageOf } from "../errors.js";
 import { withDeathRecord } from "../protocol/death.js";
-import type { Answer, RunRequest } from "../protocol/envelope.js";
+import { type Answer, type Executed, type Origin, type RunRequest, seal } from "../protocol/envelope.js";
 import { FailureException } from "../soam/exceptions.js";
 import { type Allotment, type Engine, faulted, MissingInputs, type Sender } from "./engine.js";
 import { InterpreterExited, StartFailure } from "./interpreter.js";
@@ -24,8 +24,7 @@ export interface Order {
   session: Session;
 }
 
-export interface CallSettings {
-  host: string;
+export interface CallSettings extends Pick<Origin, "host" | "instance" | "codeVersion"> {
   /** An engine for each kind of call that may run. */
   engines: Map<string, Engine>;
   taskTimeoutMs: number | undefined;
@@ -48,13 +47,13 @@ export function engineFor({ engines }: CallSettings, { request, blobs }: Order):
 
 /** Hands an order's calls to their engine. Throws a FailureException if the grid should run them again. */
 export async function runCalls(
-  { host, taskTimeoutMs }: CallSettings,
+  { host, instance, codeVersion, taskTimeoutMs }: CallSettings,
   engine: Engine,
   { request, blobs, session }: Order,
   run: Run,
   allotment: Allotment,
 ): Promise<AnswerWithBlobs> {
-  const { kind, name, env, scaler, sessionAgeMs, calls } = request;
+  const { kind, name, env, scaler, executor, sessionAgeMs, calls, values } = request;
   const timeoutMs = taskTimeoutMs
     ? Math.min(taskTimeoutMs, request.timeoutMs ?? taskTimeoutMs)
     : request.timeoutMs;
@@ -64,6 +63,8 @@ export async function runCalls(
       name,
       env,
       scaler,
+      executor,
+      values,
       sessionAgeMs,
       timeoutMs,
       sessionId: session.id,
@@ -76,11 +77,13 @@ export async function runCalls(
       streamOutput: request.streamOutput === true,
       // The grid knows nothing of a lent run, so it cannot retry one.
       reportsDeath: request.reportsDeath === true || run.isLent,
+      onOverrun(earlier) {
+        const { answer, blobs: outputs } = ran(earlier, run.skipped);
+        const runMs = performance.now() - run.startedAt;
+        run.reportOverrun(seal({ ...answer, host, instance, codeVersion, runMs }, outputs));
+      },
     });
-    return {
-      answer: { status: "ran", results: executed.map(({ output: _, ...result }) => result) },
-      blobs: executed.map(({ output }) => output),
-    };
+    return ran(executed, run.skipped);
   } catch (cause) {
     if (cause instanceof MissingInputs) return { answer: { status: "missing", ids: cause.ids } };
     if (cause instanceof StartFailure) return { answer: { status: "unavailable", reason: cause.message } };
@@ -94,4 +97,12 @@ export async function runCalls(
       cause instanceof InterpreterExited ? withDeathRecord({ host, ...cause.exit }, words) : words;
     throw new FailureException(description, 0, { cause });
   }
+}
+
+function ran(executed: Executed[], skipped: number[] | undefined): AnswerWithBlobs {
+  const results = executed.map(({ output: _, ...result }) => result);
+  return {
+    answer: { status: "ran", results, ...(skipped && { skipped }) },
+    blobs: executed.map(({ output }) => output),
+  };
 }

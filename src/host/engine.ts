@@ -38,6 +38,8 @@ export interface Supervisor {
   /** Whether the engine must `wait` before the first call. */
   readonly mustWait: boolean;
   wait(): Promise<void>;
+  /** The places of the calls that are not to run. It no longer changes once a process is attached. */
+  readonly skipped: number[] | undefined;
   /** An engine calls this just before it starts a call, with no wait in between. */
   throwIfStopped(): void;
   /** Until `detach`, this process is killed if the job must stop. */
@@ -52,7 +54,10 @@ export interface Supervisor {
 
 /** An envelope's calls, with all that they need. */
 export interface Job
-  extends Pick<RunRequest, "kind" | "name" | "calls" | "timeoutMs" | "env" | "scaler">,
+  extends Pick<
+      RunRequest,
+      "kind" | "name" | "calls" | "timeoutMs" | "env" | "scaler" | "executor" | "values"
+    >,
     Sender {
   blobs: Buffer[];
   allotment: Allotment;
@@ -64,6 +69,8 @@ export interface Job
   reportsDeath: boolean;
   /** The session's common data. */
   context: Buffer | undefined;
+  /** Told that the call after these is holding up its batch, and is the last that will start. */
+  onOverrun(executed: Executed[]): void;
 }
 
 /** Runs the calls of one or more kinds. */

@@ -151,6 +151,11 @@ export class Interpreter<Greeting> implements TaskProcess {
     writeBatched(this.#tree.child.stdio[REQUESTS_FD] as Duplex, frameParts(header, blobs));
   }
 
+  /** The next frame, if it has come. */
+  poll(): Frame | undefined {
+    return this.#frames.shift();
+  }
+
   /** Rejects with TIMEOUT, or with InterpreterExited once the interpreter has ended. */
   async next<Header = Record<string, unknown>>(timeoutMs?: number): Promise<Frame<Header>> {
     while (this.#frames.length === 0) {

@@ -29,7 +29,7 @@ export interface LinkedRun {
   /** It has been reported, or will be once the link is up. */
   readonly isReported: boolean;
   report(): void;
-  onVerdict(verdict: Verdict): void;
+  onVerdict(verdict: Verdict, skip?: number[]): void;
   onHeard(count: number): void;
   /** The link has opened or broken, or is no longer worth waiting for. */
   onLinkChange(): void;
@@ -178,7 +178,7 @@ export class Link {
     }
     if (!this.isUp || typeof message.attempt !== "number") return;
     const run = this.#runs.find(({ attempt }) => attempt === message.attempt);
-    if (message.type === "verdict") run?.onVerdict(message.verdict);
+    if (message.type === "verdict") run?.onVerdict(message.verdict, message.skip);
     else if (message.type === "heard" && Number.isInteger(message.count)) run?.onHeard(message.count);
     else if (message.type === "lend" && blobs[0]) this.#settings.onLend(this, message.attempt, blobs[0]);
   }

@@ -1,4 +1,4 @@
-// Scaler's tasks, on service-package/python/soam_bridge_interpreter_main.py.
+// Scaler's tasks and an Executor's calls, on service-package/python/soam_bridge_interpreter_main.py.
 import { hasCode, messageOf } from "../errors.js";
 import type { CallResult, Executed, Versions } from "../protocol/envelope.js";
 import type { Frame } from "../protocol/frames.js";
@@ -16,6 +16,7 @@ import {
 } from "./engine.js";
 import { Interpreter, InterpreterExited, type SpawnContext, StartFailure } from "./interpreter.js";
 import { InterpreterPool } from "./interpreter-pool.js";
+import { type BatchSettings, runBatch } from "./python-batch.js";
 import type { SpareInputs } from "./spare-inputs.js";
 
 const MAX_SESSIONS = 1000;
@@ -110,32 +111,18 @@ export class PythonEngine implements Engine {
 
   /** Returns nothing if the interpreter's modules are outdated, in which case it has been ended. */
   async #runCalls(python: Python, job: Job, isResent: boolean): Promise<Executed[] | undefined> {
-    const { calls, scaler, timeoutMs, supervisor } = job;
+    const { timeoutMs } = job;
     const { interpreter } = python;
+    const limit = this.#settings.tasksPerInterpreter;
+    const settings = { isResent, most: limit && limit - python.tasks };
     const executed: Executed[] = [];
     try {
-      let reply = await runFirstCall(interpreter, job, isResent);
-      if (reply.header.isOutdated) {
-        await interpreter.stop();
-        return undefined;
-      }
-      if (reply.header.missing && this.spareInputs)
-        reply = await runFirstCall(interpreter, this.spareInputs.supply(job, reply.header.missing));
-      if (reply.header.missing) throw new MissingInputs(reply.header.missing);
-      for (;;) {
-        const { ok, usage, raised, generator, mayBeHost, isSpent } = reply.header;
-        const result: Executed = { ok, usage, raised, output: reply.blobs[0] as Buffer };
-        if (generator) result.generator = generator;
-        if (mayBeHost) result.mayBeHost = true;
-        executed.push(result);
-        const isLast = ++python.tasks === this.#settings.tasksPerInterpreter || isSpent;
-        if (isLast) await interpreter.stop();
-        if (isLast || executed.length === calls.length) return executed;
-        supervisor.throwIfStopped();
-        // With no calls in it, a request asks for the batch's next.
-        interpreter.send({ scaler }, []);
-        reply = await interpreter.next<TaskReply>(timeoutMs);
-      }
+      const { isOutdated, isSpent } = await (job.executor
+        ? runBatch(interpreter, job, settings, executed)
+        : this.#runTasks(interpreter, job, settings, executed));
+      python.tasks += executed.length;
+      if (isOutdated || isSpent || python.tasks === limit) await interpreter.stop();
+      return isOutdated ? undefined : executed;
     } catch (cause) {
       if (hasCode(cause, "TIMEOUT")) {
         await interpreter.stop();
@@ -145,6 +132,32 @@ export class PythonEngine implements Engine {
       const death = withHint(cause, interpreter.greeted?.python);
       if (job.reportsDeath) return [...executed, death.asResult()];
       throw death;
+    }
+  }
+
+  async #runTasks(
+    interpreter: Interpreter<Greeting>,
+    job: Job,
+    { isResent, most }: BatchSettings,
+    executed: Executed[],
+  ): Promise<TaskReply> {
+    const { calls, scaler, timeoutMs, supervisor } = job;
+    let reply = await runFirstCall(interpreter, job, isResent);
+    if (reply.header.isOutdated) return reply.header;
+    if (reply.header.missing && this.spareInputs)
+      reply = await runFirstCall(interpreter, this.spareInputs.supply(job, reply.header.missing));
+    if (reply.header.missing) throw new MissingInputs(reply.header.missing);
+    for (;;) {
+      const { ok, usage, raised, generator, mayBeHost, isSpent } = reply.header;
+      const result: Executed = { ok, usage, raised, output: reply.blobs[0] as Buffer };
+      if (generator) result.generator = generator;
+      if (mayBeHost) result.mayBeHost = true;
+      const count = executed.push(result);
+      if (isSpent || count === most || count === calls.length) return reply.header;
+      supervisor.throwIfStopped();
+      // With no calls in it, a request asks for the batch's next.
+      interpreter.send({ scaler }, []);
+      reply = await interpreter.next<TaskReply>(timeoutMs);
     }
   }
 

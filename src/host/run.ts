@@ -1,5 +1,5 @@
 import type { Origin, Printed } from "../protocol/envelope.js";
-import type { Running, Verdict } from "../protocol/live.js";
+import { MAX_OVERRUN_BYTES, type Running, type Verdict } from "../protocol/live.js";
 import { Condition } from "../support/condition.js";
 import type { StreamName } from "./backlog.js";
 import type { Supervisor, TaskProcess } from "./engine.js";
@@ -19,6 +19,7 @@ export interface RunSettings {
   link: Link | undefined;
   attempt: number;
   asks: boolean;
+  skip?: number[] | undefined;
   isLent: boolean;
   startedAt: number;
   /** Told when it starts to wait for tasks that it has submitted. */
@@ -43,6 +44,7 @@ export class Run implements Supervisor, LinkedRun {
   /** It waits for tasks that it has submitted. */
   isWaiting = false;
   stopReason: StopReason | undefined;
+  skipped: number[] | undefined;
   readonly #asks: boolean;
   readonly #onWaiting: () => void;
   readonly #stopped = unusedController ?? new AbortController();
@@ -52,12 +54,14 @@ export class Run implements Supervisor, LinkedRun {
   #process: TaskProcess | undefined;
   #cpuBeforeMs: number | undefined;
   #clients: string[] | undefined;
+  #overrun: Buffer | undefined;
   #sleepWatch: NodeJS.Timeout | undefined;
   // These are made on demand.
   #output: RunOutput | undefined;
   #changed: Condition | undefined;
 
-  constructor({ link, attempt, asks, isLent, startedAt, onWaiting }: RunSettings) {
+  constructor({ link, attempt, asks, skip, isLent, startedAt, onWaiting }: RunSettings) {
+    this.skipped = skip;
     this.#onWaiting = onWaiting;
     this.link = link;
     this.attempt = attempt;
@@ -154,7 +158,16 @@ export class Run implements Supervisor, LinkedRun {
     this.link?.send(message);
   }
 
-  onVerdict(verdict: Verdict): void {
+  /** It is sent again on each new link, since nothing says that it has arrived. */
+  reportOverrun(envelope: Buffer): void {
+    if (envelope.length > MAX_OVERRUN_BYTES) return;
+    this.#overrun = envelope;
+    if (!this.isReported) this.report();
+    this.link?.send({ type: "overrun", attempt: this.attempt }, [envelope]);
+  }
+
+  onVerdict(verdict: Verdict, skip?: number[]): void {
+    if (skip && !this.#hasStarted) this.skipped = skip;
     this.#hasVerdict = true;
     if (verdict === "kill" || (verdict === "turn-away" && !this.#hasStarted)) this.stop(verdict);
     this.#changed?.notify();
@@ -169,6 +182,7 @@ export class Run implements Supervisor, LinkedRun {
     // Its dispatcher sends it again, since its reply has no other way back.
     if (this.isLent) this.stop("link-broke");
     if (this.isReported) this.report();
+    if (this.#overrun) this.reportOverrun(this.#overrun);
     this.#output?.onLinkChange();
     this.#changed?.notify();
   }

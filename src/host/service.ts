@@ -7,6 +7,8 @@ import {
   HAS_LIVE_LINK,
   type Reply,
   type Request,
+  RUNS_BATCHES,
+  RUNS_EXECUTOR,
   RUNS_PRELOADS,
   SHARES_INPUTS,
   seal,
@@ -36,7 +38,7 @@ export interface RunnerSettings
 /** Without a pause, an instance that turns tasks away would always be idle, and so be offered every task. */
 const UNAVAILABLE_PAUSE_MS = 1000;
 const MAX_HOLD_MS = 60_000;
-const ABILITIES = [SHARES_INPUTS, RUNS_PRELOADS, HAS_LIVE_LINK, ASSIGNS_GPUS];
+const ABILITIES = [SHARES_INPUTS, RUNS_PRELOADS, HAS_LIVE_LINK, ASSIGNS_GPUS, RUNS_EXECUTOR, RUNS_BATCHES];
 const LARGE_ENVELOPE_BYTES = 16 * 2 ** 20;
 
 /** Frees its memory now. An instance makes so little garbage that it might not be collected for hours. */

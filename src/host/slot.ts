@@ -2,7 +2,6 @@ import { messageOf } from "../errors.js";
 import {
   type LiveAddress,
   type Needs,
-  type Origin,
   type Printed,
   type Reply,
   type Request,
@@ -29,7 +28,7 @@ import { Links } from "./links.js";
 import { allotmentOf, type Holding, place, placeLent } from "./placement.js";
 import { Run, type StopReason } from "./run.js";
 
-export interface SlotSettings extends CallSettings, Pick<Origin, "instance" | "codeVersion"> {
+export interface SlotSettings extends CallSettings {
   /** The instance's own. */
   env: NodeJS.ProcessEnv;
 }
@@ -92,12 +91,13 @@ export class Slot {
 
   /** Runs the grid's task, and ends only once all lent runs have too. Throws if the grid should run it again. */
   async run(order: Order, startedAt: number): Promise<ReplyWithBlobs> {
-    const { live, attempt, asks } = order.request;
+    const { live, attempt, asks, skip } = order.request;
     const link = live && attempt !== undefined ? this.#links.to(live) : undefined;
     const run = new Run({
       link,
       attempt: attempt ?? 0,
       asks: asks === true,
+      skip,
       isLent: false,
       startedAt,
       onWaiting: this.#offerCores,

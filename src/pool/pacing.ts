@@ -30,6 +30,11 @@ export class Pacing {
     this.batchSize = Math.max(1, Math.min(MAX_BATCH_ITEMS, Math.floor(fitting)));
   }
 
+  /** How many instances have run a batch. */
+  get instances(): number {
+    return this.#instances.size;
+  }
+
   /** Before any result, a stream cannot tell long tasks on a large grid from a queue on a small one. */
   onWaited(): void {
     this.#firstWindow *= 2;

@@ -1,10 +1,7 @@
 import { MAX_CORES, MAX_GPUS } from "../dispatch/core/needs-class.js";
-import { DEFAULT_BUDGET_BYTES, MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
-import { describeQuarantine, describeSuspect } from "../dispatch/events.js";
 import type { History } from "../dispatch/failures.js";
 import { parseLiveAddress } from "../dispatch/live-server.js";
-import { QuarantineStore } from "../dispatch/quarantine-store.js";
 import type { CallSettings, Ran } from "../dispatch/replies.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
 import { SessionView } from "../dispatch/session-view.js";
@@ -13,17 +10,13 @@ import { type Needs, ORDINARY, type Printed } from "../protocol/envelope.js";
 import { encodeValue } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
 import { PrivateBytes } from "../soam/message.js";
-import { MAX_HELD_TASKS } from "../soam/task-flow.js";
 import { printable, QUIET } from "../support/log.js";
 import { type Deferred, deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { Commands } from "../symphony/commands.js";
 import { findInstall } from "../symphony/install.js";
+import { directSettings, RECONNECT_TIMEOUT_MS } from "./direct-settings.js";
 import type { CallOptions, PoolOptions, TaskSettings } from "./types.js";
 
-const MAX_TASKS_ON_GRID = 10_000;
-/** Each refusal by a host that cannot start an interpreter takes a second. */
-const MAX_REFUSALS = 10;
-const RECONNECT_TIMEOUT_MS = 300_000;
 const EARLIER_RUNNER =
   "The call ran without its cores and GPUs, since the application has the runner of an earlier release. Deploy it again.";
 
@@ -83,25 +76,15 @@ export class Submitter {
     const isLive = live ?? !/^(true|1)$/i.test(process.env.SOAM_BRIDGE_NO_LIVE ?? "");
     this.#needs = needsOf(options, ORDINARY);
     this.#onOutput = options.onOutput;
-    let hasWarnedOfLink = false;
     const commonData = context === undefined ? undefined : new PrivateBytes(encodeValue(context, "context"));
     const sessionOptions = { name, type, tag, priority, compression, serviceName, commonData };
-    this.#dispatcher = new Dispatcher({
-      application,
-      limit: MAX_TASKS_ON_GRID,
-      maxTasks: MAX_HELD_TASKS,
-      steers: false,
-      nestedDepth: 0,
-      budgetBytes: DEFAULT_BUDGET_BYTES,
-      hasStore: false,
-      inputTimeoutMs: Number.POSITIVE_INFINITY,
-      // There is nobody to hand tasks back to.
-      stallTimeoutMs: Number.POSITIVE_INFINITY,
-      keepsSession: false,
-      reconnectTimeoutMs,
-      reruns: reconnectTimeoutMs > 0,
-      maxRefusals: MAX_REFUSALS,
-      maxLostSessions: reconnectTimeoutMs === 0 ? 1 : MAX_LOST_SESSIONS,
+    this.#dispatcher = new Dispatcher<Job>({
+      ...directSettings({
+        application,
+        reconnectTimeoutMs,
+        warn,
+        linkAdvice: "Give Pool.connect a liveAddress that hosts can reach, or live: false.",
+      }),
       gpuGroup,
       gpuGroupAdvice: "give Pool.connect the gpuGroup whose hosts have more",
       live:
@@ -111,21 +94,6 @@ export class Submitter {
           : parseLiveAddress(checkText("liveAddress", liveAddress, 300))),
       // The variable may name a port that another of the user's programs has.
       needsLive: options.liveAddress !== undefined,
-      quarantine: new QuarantineStore(findInstall(), application),
-      observers: [
-        (event) => {
-          if (event.type === "host-quarantined" && !event.entry.isOnTrial && event.entry.by === "dispatcher")
-            warn(describeQuarantine(event.entry, performance.now()));
-          else if (event.type === "host-suspected") warn(describeSuspect(event));
-          else if (event.type === "link-failed" && !hasWarnedOfLink) {
-            hasWarnedOfLink = true;
-            warn(
-              `${event.host} cannot open the live link. ${event.reason} Calls still run. Give Pool.connect a liveAddress that hosts can reach, or live: false.`,
-            );
-          }
-        },
-      ],
-      warn,
       // With the user's own logon, if there is one, since a password would show in the process list.
       view: new SessionView(
         async () => new Commands(findInstall(), { signal: this.#closed.signal }),
@@ -151,7 +119,6 @@ export class Submitter {
         this.#print(id, job, ran.results[0].printed ?? [], ran.host);
         job.resolve(ran);
       },
-      onCloseFailure: ignore,
       onDefect: (cause) => {
         const message = `The pool has failed, by a defect in soam-bridge: ${messageOf(cause)}`;
         this.#close(new SoamError("CLOSED", message, { cause }), {}).catch(ignore);

@@ -56,6 +56,8 @@ export interface Placement {
   reportsDeath?: boolean | undefined;
   /** A batch goes on after a call that its host may have failed. Otherwise it stops, and hands back the rest. */
   runsOn?: boolean | undefined;
+  /** The places of a batch's calls that are not to run. */
+  skip?: number[] | undefined;
 }
 
 /** One call, or a batch of one kind. */
@@ -74,6 +76,8 @@ export interface RunRequest extends Placement {
   timeoutMs?: number | undefined;
   env?: Record<string, string> | undefined;
   scaler?: ScalerCall | undefined;
+  /** In place of `scaler`. Whoever may run Scaler's tasks may run these, so their kind is the same. */
+  executor?: ExecutorCall | undefined;
   /** Collects what a call that is not Scaler's prints. */
   streamOutput?: boolean | undefined;
 }
@@ -101,6 +105,17 @@ export interface ScalerCall {
    * and its blob is the text of any problem.
    */
   preloads?: string[] | undefined;
+}
+
+/** What an Executor's calls need besides their inputs, of which each has one. */
+export interface ExecutorCall {
+  /** As in a ScalerCall. */
+  client: string;
+  streamOutput: boolean;
+  /** The client's minor version, such as "3.12". */
+  python: string;
+  /** For each of the envelope's `values`: the number by which calls name it, and whether it may be loaded again. */
+  values: [number: number, isReloaded: boolean][];
 }
 
 /** What a task printed, in order. */
@@ -185,6 +200,11 @@ export const HAS_LIVE_LINK = "live-link";
 /** The runner gives each task the GPUs that it needs. */
 export const ASSIGNS_GPUS = "gpus";
 
+/** The runner runs an Executor's calls. soam_bridge_answers.py says so too. */
+export const RUNS_EXECUTOR = "executor";
+/** It takes those in batches, and gives each its time limit. */
+export const RUNS_BATCHES = "executor-batches";
+
 /** The runner honours an envelope's `code`. */
 export const TAKES_CODE = "code";
 
@@ -199,8 +219,8 @@ export type TurnedAway =
   | "not-lending";
 
 export type Answer =
-  /** One result and one blob for each call that was started, and at least one. */
-  | { status: "ran"; results: CallResult[] }
+  /** One result and one blob for each call that was started, and at least one. Those in `skipped` have none. */
+  | { status: "ran"; results: CallResult[]; skipped?: number[] }
   /** Nothing ran, for want of these cached inputs. */
   | { status: "missing"; ids: string[] }
   /** Nothing ran, and it should go to another host. */

@@ -15,6 +15,8 @@ export const MISSED_HEARTBEATS = 5;
 
 /** The most characters in one `output` message. */
 export const MAX_OUTPUT_LENGTH = 64 * 1024;
+/** The most that an `overrun` carries. */
+export const MAX_OVERRUN_BYTES = 32 * 2 ** 20;
 /** The most interpreters that one instance runs at once, for a task and the children that it has lent its slot to. */
 export const MAX_NESTED_RUNS = 64;
 
@@ -51,7 +53,12 @@ export type Upward =
    * Its one blob is a reply's envelope. It is for a lent task, or for a task that ends while its slot is lent, whose
    * reply also goes through the grid once the slot is free.
    */
-  | { type: "ended"; attempt: number };
+  | { type: "ended"; attempt: number }
+  /**
+   * One call is holding up its batch. The one blob is a reply's envelope with the results of the calls before it, and
+   * none after it will start. The reply that goes through the grid has those results again.
+   */
+  | { type: "overrun"; attempt: number };
 
 /** `turn-away` is only for a task that asks: its host has been found sick since it was sent. */
 export type Verdict = "run" | "kill" | "turn-away";
@@ -60,8 +67,8 @@ export type Verdict = "run" | "kill" | "turn-away";
 export type Downward =
   /** Envelopes with an `attempt` up to this may be unwanted by now, so each must ask. It never falls. */
   | { type: "ask"; upTo: number }
-  /** It also comes unasked, to kill a task. */
-  | { type: "verdict"; attempt: number; verdict: Verdict }
+  /** It also comes unasked, to kill a task. `skip` takes the place of the envelope's own. */
+  | { type: "verdict"; attempt: number; verdict: Verdict; skip?: number[] }
   /** How many of the run's characters the dispatcher has in all. It takes none while its reader is behind. */
   | { type: "heard"; attempt: number; count: number }
   /** Its one blob is a request's envelope, to run in the slot of a task that waits. */

@@ -58,7 +58,9 @@ export class Attempts<Job> {
     const request: RunRequest = { op: "run", ...shapedLike(work, plan.inputs), ...work.settings };
     Object.assign(request, this.#placement.termsFor(task, lane, attempt));
     // Otherwise the grid retries a death, since only it knows how often it may.
-    if (request.kind === "scaler" && hosts.retryLimit !== undefined) request.reportsDeath = true;
+    // It would run all of a batch again, though, and then fail them all.
+    if (request.kind === "scaler" && (hosts.retryLimit !== undefined || work.calls.length > 1))
+      request.reportsDeath = true;
     const ticket = table.newTicket(task);
     step.emit({ type: "send", ticket, lane: lane.id, request, blobs: plan.blobs, peer: task.peer?.id });
   }

@@ -132,6 +132,7 @@ export class Core<Job> {
     else if (stimulus.type === "gone") results.reportGone(stimulus.task);
     else if (this.#closedWith) return;
     else if (stimulus.type === "cancel") this.#cancel(stimulus.id);
+    else if (stimulus.type === "skip") this.#skip(stimulus.id, stimulus.calls);
     else if (stimulus.type === "release") this.#release(stimulus.id);
     else if (stimulus.type === "hand-back") this.#handBack();
     else if (stimulus.type === "close") this.#close(stimulus.error);
@@ -201,6 +202,7 @@ export class Core<Job> {
     peer.silentTicks = 0;
     if (stimulus.type === "peer-closed") this.#link.onClosed(peer);
     else if (stimulus.type === "output") this.#link.onOutput(peer, stimulus.message, stimulus.isBehind);
+    else if (stimulus.type === "overrun") this.#link.onOverrun(peer, stimulus.attempt, stimulus.opened);
     else if (stimulus.type === "running") {
       const wasLending = peers.lenders.has(peer);
       this.#link.onRunning(peer, stimulus.message);
@@ -260,6 +262,11 @@ export class Core<Job> {
     if (task.state === "answering") table.move(task, "forgotten");
     else if (!isOnGrid(task.state)) results.drop(task);
     else this.#abandon(task);
+  }
+
+  #skip(id: string, calls: number[]): void {
+    const task = this.state.table.byId.get(id);
+    if (task) task.skip = [...(task.skip ?? []), ...calls];
   }
 
   #abandon(task: Task<Job>): void {

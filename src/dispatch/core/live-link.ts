@@ -1,13 +1,14 @@
 import type { Printed } from "../../protocol/envelope.js";
 import { namesHost } from "../../protocol/host-names.js";
 import {
+  type Downward,
   HEARTBEAT_MS,
   MISSED_HEARTBEATS,
   type Running,
   type Upward,
   type Verdict,
 } from "../../protocol/live.js";
-import { withoutFirst } from "../replies.js";
+import { type OpenedReply, overrunOf, withoutFirst } from "../replies.js";
 import type { Attempts } from "./attempts.js";
 import type { Placement } from "./placement.js";
 import { TICK_MS } from "./settings.js";
@@ -90,7 +91,17 @@ export class LiveLink<Job> {
     task.label ??= message.label;
     if (!task.isLent && task.peer !== peer) this.#takeSlot(peer, task);
     table.attach(task, peer);
-    this.#tell(peer, message.attempt, this.#verdictOn(task, peer, message));
+    const verdict = this.#verdictOn(task, peer, message);
+    this.#tell(peer, message.attempt, verdict, message.asks ? task.skip : undefined);
+    if (verdict === "run" && !earlier) step.report({ type: "task-started", task });
+  }
+
+  onOverrun(peer: Peer, attempt: number, opened: OpenedReply): void {
+    const { step, table } = this.#state;
+    const task = table.byAttempt.get(attempt);
+    const overrun = overrunOf(opened);
+    if (overrun && task?.state === "sent" && task.peer === peer)
+      step.emit({ type: "overrun", task, overrun });
   }
 
   /** While the reader `isBehind`, nothing is taken, and the instance keeps it. */
@@ -134,8 +145,9 @@ export class LiveLink<Job> {
     return asks && namesHost(this.#placement.avoidedBy(task), host) ? "turn-away" : "run";
   }
 
-  #tell({ id }: Peer, attempt: number, verdict: Verdict): void {
-    this.#state.step.emit({ type: "tell", peer: id, message: { type: "verdict", attempt, verdict } });
+  #tell({ id }: Peer, attempt: number, verdict: Verdict, skip?: number[]): void {
+    const message: Downward = { type: "verdict", attempt, verdict, ...(skip && { skip }) };
+    this.#state.step.emit({ type: "tell", peer: id, message });
   }
 
   #drop(peer: Peer): void {

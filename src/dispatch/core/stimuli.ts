@@ -6,7 +6,7 @@ import type { Downward, Running, Upward } from "../../protocol/live.js";
 import type { Host } from "../../symphony/inventory.js";
 import type { TaskLists } from "../../symphony/tasks.js";
 import type { DispatchEvent, Quarantine } from "../events.js";
-import type { OpenedReply } from "../replies.js";
+import type { OpenedReply, Overrun } from "../replies.js";
 import type { Sample } from "./steering.js";
 import type { Result, Submission, Task, Ticket, Work } from "./task.js";
 
@@ -58,6 +58,7 @@ export type Stimulus<Job> =
   // From the way in.
   | { type: "submit"; submission: Submission<Job> }
   | { type: "cancel"; id: string }
+  | { type: "skip"; id: string; calls: number[] }
   /** Forgets a task that has not been sent, so that it can run elsewhere. It may come back, so nothing is reported. */
   | { type: "release"; id: string }
   /** A task that was released has not come back. */
@@ -97,7 +98,7 @@ export type Stimulus<Job> =
   | { type: "running"; peer: number; message: Running }
   /** `isBehind` says that the way in can take no more output for now. */
   | { type: "output"; peer: number; message: Extract<Upward, { type: "output" }>; isBehind: boolean }
-  | { type: "ended"; peer: number; attempt: number; opened: OpenedReply }
+  | { type: "ended" | "overrun"; peer: number; attempt: number; opened: OpenedReply }
   /** Somebody else has put the host in quarantine, or with no entry has let it out. */
   | { type: "quarantine-listed"; host: string; entry: Quarantine | undefined }
   /** A deploy would like the sessions closed. It is repeated for as long as that is so. */
@@ -121,6 +122,7 @@ export type Effect<Job> =
   | { type: "drop-peer"; peer: number }
   /** What the task has printed since the last time. Its result has the rest. */
   | { type: "output"; task: Task<Job>; printed: Printed; host: string }
+  | { type: "overrun"; task: Task<Job>; overrun: Overrun }
   /** The grid refused this task. Find out whether it takes another. */
   | { type: "test-lane"; ticket: Ticket<Job>; lane: number; error: SoamError }
   | { type: "store"; ticket: Ticket<Job>; result: Result }

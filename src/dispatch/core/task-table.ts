@@ -108,6 +108,7 @@ export class TaskTable<Job> {
       verdict: undefined,
       missingSince: undefined,
       miss: undefined,
+      skip: undefined,
       heldBytes: 0,
       ticket: undefined,
       lane: undefined,

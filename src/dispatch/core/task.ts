@@ -175,6 +175,8 @@ export interface Task<Job = unknown>
   lane: Lane | undefined;
   /** The instance that has reported it, or that it is lent to. */
   peer: Peer | undefined;
+  /** The places of its calls that are not to start. */
+  skip: number[] | undefined;
   /** It has a parent's slot, or is about to, and so does not count against the limit. */
   isLent: boolean;
   result: Result | undefined;

@@ -97,6 +97,7 @@ export function readUpward(fields: Fields): Upward | undefined {
         printed: printed(fields),
       };
     case "ended":
+    case "overrun":
       return { type, attempt: wholeNumber(fields, "attempt") };
     default:
       return undefined;

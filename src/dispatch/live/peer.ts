@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import { type Frame, frameParts, parseFrames } from "../../protocol/frames.js";
-import type { Downward, Upward } from "../../protocol/live.js";
+import { type Downward, MAX_OVERRUN_BYTES, type Upward } from "../../protocol/live.js";
 import { MAX_MESSAGE_BYTES } from "../../soam/message.js";
 import { ByteReader } from "../../support/byte-reader.js";
 import { MAX_HEADER_BYTES, MAX_HELLO_BYTES, readUpward } from "./messages.js";
@@ -63,10 +63,13 @@ export class Peer {
   }
 
   #allowsBlobs(header: Frame["header"], [size, ...more]: number[]): boolean {
-    if (header.type !== "ended") return size === undefined;
+    if (header.type !== "ended" && header.type !== "overrun") return size === undefined;
     // It throws now for a malformed header, before the blob has a buffer.
     readUpward(header);
-    return this.#wasLentTo && size !== undefined && size <= MAX_MESSAGE_BYTES && more.length === 0;
+    if (size === undefined || more.length > 0) return false;
+    return header.type === "overrun"
+      ? size <= MAX_OVERRUN_BYTES
+      : this.#wasLentTo && size <= MAX_MESSAGE_BYTES;
   }
 
   #take({ header, blobs }: Frame): void {

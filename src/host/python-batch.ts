@@ -1,0 +1,80 @@
+// An Executor's calls, which Python runs one after another without being asked for each.
+import type { CallResult, Executed } from "../protocol/envelope.js";
+import type { Frame } from "../protocol/frames.js";
+import { type Job, MissingInputs } from "./engine.js";
+import type { Interpreter } from "./interpreter.js";
+
+/** A batch is sized from earlier calls. If these prove slower, no call starts after this long, and the rest go back. */
+const BUDGET_MS = 250;
+/** A call that is still running this much later would hold up the others, so the live link takes those back. */
+const OVERRUN_MS = 50;
+/** A call's time limit is not for the loading of its modules, its function and its shared values. */
+const LOADING_TIMEOUT_MS = 600_000;
+
+/** A frame with a blob answers a call, which succeeded unless it says otherwise. */
+interface BatchReply extends Partial<CallResult> {
+  isOutdated?: boolean;
+  missing?: string[];
+  isLoading?: boolean;
+  /** The last frame. */
+  isEnded?: boolean;
+  isSpent?: boolean;
+}
+
+export interface BatchSettings {
+  isResent: boolean;
+  /** The most calls that the interpreter may still run. */
+  most: number | undefined;
+}
+
+/** Adds each call's result to `executed` as it comes. It throws as `Interpreter.next` does, or MissingInputs. */
+export async function runBatch(
+  interpreter: Interpreter<unknown>,
+  job: Job,
+  { isResent, most }: BatchSettings,
+  executed: Executed[],
+): Promise<Pick<BatchReply, "isOutdated" | "isSpent">> {
+  const { executor, sessionId, values, blobs, runsOn, timeoutMs, supervisor } = job;
+  supervisor.throwIfStopped();
+  const skipped = new Set(supervisor.skipped);
+  const inputs = job.calls.flatMap(([input], index) => (skipped.has(index) ? [] : [input?.blob]));
+  // Python reads the same clock.
+  const deadline = Number(process.hrtime.bigint()) / 1e9 + BUDGET_MS / 1000;
+  interpreter.send(
+    {
+      executor,
+      sessionId,
+      values,
+      inputs: inputs.slice(0, most),
+      runsOn,
+      deadline,
+      isResent,
+      hasTimeout: Boolean(timeoutMs),
+    },
+    blobs,
+  );
+  let isOver = false;
+  // Python writes each result before it looks at the clock. So once those are read, only one call can have begun.
+  const overrun = setTimeout(
+    () => setImmediate(() => isOver || inputs.length === 1 || job.onOverrun(executed)),
+    BUDGET_MS + OVERRUN_MS,
+  );
+  try {
+    for (let waitMs = timeoutMs; ; ) {
+      const { header, blobs: outputs } =
+        (interpreter.poll() as Frame<BatchReply> | undefined) ?? (await interpreter.next<BatchReply>(waitMs));
+      const [output] = outputs;
+      if (output) executed.push(resultOf(header, output));
+      else if (header.missing) throw new MissingInputs(header.missing);
+      else if (header.isLoading === undefined) return header;
+      else waitMs = timeoutMs && header.isLoading ? Math.max(timeoutMs, LOADING_TIMEOUT_MS) : timeoutMs;
+    }
+  } finally {
+    isOver = true;
+    clearTimeout(overrun);
+  }
+}
+
+function resultOf({ ok = true, raised, mayBeHost }: BatchReply, output: Buffer): Executed {
+  return ok ? { ok, output } : { ok, raised, output, ...(mayBeHost && { mayBeHost }) };
+}
