@@ -4,6 +4,7 @@ Python 3.6 can import this module. Only the client's own version of Python gets 
 """
 
 import io
+import operator
 import os
 import pickle
 import platform
@@ -76,7 +77,7 @@ class _ResultPickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         name = _classes.names.get(value) if issubclass(type(value), type) else None
         if name is None:
             return super().reducer_override(value)
-        return getattr, (Rebuilt(__import__, ("__main__",)), name)
+        return operator.attrgetter(name), (Rebuilt(__import__, ("__main__",)),)
 
 
 class _Loaded:

@@ -24,6 +24,7 @@ const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
   quarantine: async () => (await import("./commands/quarantine.js")).addQuarantine,
   capacity: async () => (await import("./commands/capacity.js")).addCapacity,
   local: async () => (await import("./commands/local.js")).addLocal,
+  executor: async () => (await import("./commands/executor.js")).addExecutor,
   native: async () => (await import("./commands/native.js")).addNative,
 };
 

@@ -48,7 +48,8 @@ export class BatchQueue<T extends Item> {
     let bytes = 0;
     for (let taken = 0; taken < most; taken++) {
       const next = this.#waiting.head?.value;
-      if (!next || (batch[0] && (next.alone || batch[0].alone || bytes + next.bytes > MAX_BATCH_BYTES))) break;
+      if (!next || (batch[0] && (next.alone || batch[0].alone || bytes + next.bytes > MAX_BATCH_BYTES)))
+        break;
       this.#waiting.shift();
       this.#waitingBytes -= next.bytes;
       if (!mustRun(next)) continue;

@@ -1,0 +1,288 @@
+"""An executor's unfinished calls, and the thread that ends them."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import logging
+import os
+import pickle
+import queue
+import sys
+import threading
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple, Protocol
+
+from soam_bridge._child import Call, Child, Message
+from soam_bridge._errors import BrokenGrid, CallTimeout, GridError
+from soam_bridge._pickling import PickledCall
+from soam_bridge._progress import Progress
+
+# Past either, `submit` waits for earlier calls to end.
+_MAX_CALLS = 1_000_000
+_MAX_BYTES = 2**30
+
+_log = logging.getLogger("soam_bridge")
+_open: set[Calls] = set()
+
+
+class Outcome(NamedTuple):
+    """How a call ended.
+
+    `failure` is a Failure of src/executor/messages.ts, or has an `error` that was made here.
+    """
+
+    failure: Message | None
+    output: bytes = b""
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.failure is not None and self.failure["kind"] == "cancelled"
+
+    def result(self) -> Any:
+        if self.failure is None:
+            return pickle.loads(self.output)
+        kind = self.failure["kind"]
+        if kind == "raised":
+            raise pickle.loads(self.output)
+        if kind == "cancelled":
+            raise CancelledError
+        raise self.failure.get("error") or _ERRORS[kind](self.failure["message"])
+
+
+_ERRORS = {"timeout": CallTimeout, "error": GridError, "broken": BrokenGrid}
+
+
+class Receiver(Protocol):
+    """A future, or a map. The reading thread calls it."""
+
+    _is_running: bool
+
+    def _end(self, number: int, outcome: Outcome) -> None: ...
+
+
+class Feeder(Protocol):
+    """A map that may have more to submit."""
+
+    def finish(self, cancels: bool) -> None: ...
+
+
+class Calls:
+    def __init__(self, arguments: Sequence[str], progress: Progress) -> None:
+        self.progress = progress
+        self.maps: set[Feeder] = set()
+        # Ctrl-C has ended a wait, and no call has been submitted since.
+        self.was_interrupted = False
+        self._child = Child(arguments)
+        self.send = self._child.send
+        # It is reentrant, as a finalizer may take it.
+        self._changed = threading.Condition()
+        self._pending: dict[int, tuple[Receiver, int]] = {}
+        self._bytes = 0
+        self._numbers = itertools.count()
+        self._questions: dict[int, queue.SimpleQueue[int | None]] = {}
+        # What the reading thread has read while a callback waited for a reply.
+        self._backlog: deque[tuple[Message, list[bytes]]] = deque()
+        self._is_shut_down = False
+        self._is_draining = False
+        self._is_stopped = False
+        self._has_ended = False
+        self._problem: str | None = None
+        self._process = os.getpid()
+        self._reader = threading.Thread(target=self._read_all, name="soam-bridge reader", daemon=True)
+        self._done = threading.Event()
+        _open.add(self)
+        self.has_timeouts = bool(self._await_start()["hasTimeouts"])
+        self._reader.start()
+
+    def _await_start(self) -> Message:
+        try:
+            for message, blobs in iter(self._child.read, None):
+                if message["type"] == "ready":
+                    return message
+                self._receive(message, blobs)
+        except BaseException:
+            _open.discard(self)
+            self._child.close()
+            raise
+        _open.discard(self)
+        raise BrokenGrid(self._child.close())
+
+    def check(self) -> None:
+        """Raises unless new calls may be made."""
+        if self._process != os.getpid():
+            raise BrokenGrid("This executor belongs to the process that made it. Make another after a fork.")
+        if self._problem:
+            raise BrokenGrid(self._problem)
+        if self._is_shut_down:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+        self.was_interrupted = False
+
+    def add(self, receiver: Receiver, settings: Message, call: PickledCall) -> int:
+        size = len(call.payload)
+        for value in call.values:
+            # Its first call counts for it.
+            size += 0 if value.is_counted else len(value.payload)
+            value.is_counted = True
+        with self._changed:
+            while (len(self._pending) >= _MAX_CALLS or self._bytes >= _MAX_BYTES) and not self._is_reader():
+                self._changed.wait()
+            if self._is_draining or self._has_ended:
+                self.check()
+            number = next(self._numbers)
+            # In this order, so that Ctrl-C cannot leave a call that would never end.
+            self.send(Call(number, settings, call))
+            self._pending[number] = (receiver, size)
+            self._bytes += size
+        return number
+
+    def ask(self, message: Message) -> int | None:
+        """Gives None if the child has ended."""
+        reply: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        with self._changed:
+            if self._has_ended or self._process != os.getpid():
+                return None
+            question = next(self._numbers)
+            self._questions[question] = reply
+        self.send({**message, "question": question})
+        while self._is_reader() and reply.empty():
+            frame = self._child.read()
+            if frame is None:
+                return None
+            if frame[0]["type"] == "reply":
+                self._receive(*frame)
+            else:
+                self._backlog.append(frame)
+        return reply.get()
+
+    def shutdown(self, wait: bool, cancels: bool = False) -> None:
+        if self._process != os.getpid():
+            return
+        self._is_shut_down = True
+        try:
+            for each in list(self.maps):
+                each.finish(cancels)
+            with self._changed:
+                self._is_draining = True
+            if cancels:
+                self.ask({"type": "cancel", "ids": None, "kills": False})
+            self._stop_if_drained()
+            if wait:
+                self._join()
+        except KeyboardInterrupt:
+            self.kill()
+            raise
+
+    def kill(self) -> None:
+        """Ends every call, running or not, and waits for that."""
+        if self._process != os.getpid():
+            return
+        self._is_shut_down = self._is_draining = self._is_stopped = True
+        self._child.stop()
+        self._join()
+
+    def _join(self) -> None:
+        if not self._is_reader():
+            self._done.wait()
+
+    def _is_reader(self) -> bool:
+        return threading.current_thread() is self._reader
+
+    def _stop_if_drained(self) -> None:
+        with self._changed:
+            if self._is_draining and not self._pending:
+                self._is_stopped = True
+                self._child.stop()
+
+    def _read_all(self) -> None:
+        try:
+            while frame := self._backlog.popleft() if self._backlog else self._child.read():
+                self._receive(*frame)
+                del frame
+        finally:
+            self._end_all(self._child.close())
+
+    def _receive(self, message: Message, blobs: list[bytes]) -> None:
+        kind = message["type"]
+        if kind == "ended":
+            failures = {int(number): failure for number, failure in message["failures"].items()}
+            self._end(
+                message["ids"], [Outcome(failures.get(n), blob) for n, blob in zip(message["ids"], blobs)]
+            )
+            self._stop_if_drained()
+        elif kind == "running":
+            with self._changed:
+                for number in message["ids"]:
+                    if number in self._pending:
+                        self._pending[number][0]._is_running = message["isRunning"]
+        elif kind == "reply":
+            self._questions.pop(message["question"]).put(message["value"])
+        elif kind == "notice":
+            with self.progress.hidden():
+                _log.warning("soam-bridge: %s", message["message"])
+        elif kind == "output":
+            # A closed pipe is no reason to lose results.
+            with self.progress.hidden(), contextlib.suppress(Exception):
+                _print(sys.stdout if message["stream"] == "stdout" else sys.stderr, message["text"])
+
+    def _end(self, numbers: list[int], outcomes: list[Outcome]) -> None:
+        with self._changed:
+            entries = [self._pending.pop(number, None) for number in numbers]
+            self._bytes -= sum(entry[1] for entry in entries if entry)
+            self._changed.notify_all()
+        failed = sum(each.failure is not None and not each.is_cancelled for each in outcomes)
+        self.progress.advance(len(numbers), failed)
+        for number, entry, outcome in zip(numbers, entries, outcomes):
+            if entry:
+                entry[0]._end(number, outcome)
+
+    def _end_all(self, last_words: str) -> None:
+        with self._changed:
+            self._problem = None if self._is_stopped else last_words
+            self._has_ended = True
+            numbers = list(self._pending)
+            for reply in self._questions.values():
+                reply.put(None)
+        failure = {"kind": "cancelled"} if self._is_stopped else {"kind": "broken", "message": last_words}
+        try:
+            self._end(numbers, [Outcome(failure)] * len(numbers))
+            self.progress.close()
+        finally:
+            _open.discard(self)
+            self._done.set()
+
+
+def _print(stream: Any, text: str) -> None:
+    try:
+        stream.write(text)
+    except UnicodeEncodeError as error:
+        stream.write(text.encode(error.encoding, "backslashreplace").decode(error.encoding))
+    stream.flush()
+
+
+def _kill_after_interrupt() -> None:
+    is_uncaught = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
+    for calls in list(_open):
+        if calls._reader.is_alive() and (is_uncaught or calls.was_interrupted):
+            calls.kill()
+
+
+def _finish_all() -> None:
+    for calls in list(_open):
+        if calls._reader.is_alive():
+            calls.shutdown(wait=True)
+
+
+def _disown_all() -> None:
+    while _open:
+        _open.pop()._child.disown()
+
+
+# This runs before Python waits for its threads, which may be waiting for futures. The standard executors use
+# it too.
+threading._register_atexit(_kill_after_interrupt)  # type: ignore[attr-defined]
+atexit.register(_finish_all)
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,349 @@
+import { LRUCache } from "lru-cache";
+import type { Submission, Work } from "../dispatch/core/task.js";
+import type { Input } from "../dispatch/input-policy.js";
+import type { Overrun } from "../dispatch/replies.js";
+import { messageOf } from "../errors.js";
+import type { Executed, ExecutorCall, Printed } from "../protocol/envelope.js";
+import { type Batch, type Call, CallQueue, type Value } from "./call-queue.js";
+import type { Checkpoint } from "./checkpoint.js";
+import { Lines } from "./lines.js";
+import type { Failure, FromPython, QueueSettings, ToPython } from "./messages.js";
+
+const MAX_IDLE_QUEUES = 1000;
+const NOTHING = Buffer.alloc(0);
+const CANCELLED: Failure = { kind: "cancelled" };
+const DEPLOYED_AGAIN: Failure = {
+  kind: "error",
+  message:
+    "The application was deployed again during the map, whose results would be those of two versions of the code. Run it again.",
+};
+
+export interface CallsSettings extends Omit<ExecutorCall, "values"> {
+  /** The snapshot that every call runs with. */
+  code: Input | undefined;
+  checkpoint: Pick<Checkpoint, "claim" | "record" | "flush"> | undefined;
+  dispatcher: {
+    submit(submission: Submission<Batch>): void;
+    cancel(id: string): void;
+    skip(id: string, calls: number[]): void;
+    beginRun(): () => void;
+  };
+  /** What the application's service is now. */
+  service(): { codeVersion: string; takesBatches: boolean };
+  send(message: ToPython, blobs?: Buffer[]): void;
+}
+
+/** An Executor's unfinished calls. It puts them in batches, and gives each its own one outcome. It does no I/O. */
+export class Calls {
+  readonly #settings: CallsSettings;
+  readonly #calls = new Map<number, Call>();
+  readonly #values = new Map<number, Value>();
+  readonly #queues = new Map<string, CallQueue>();
+  /** These are kept for what they have learnt of their functions. */
+  readonly #idleQueues = new LRUCache<string, CallQueue>({ max: MAX_IDLE_QUEUES });
+  readonly #changed = new Set<CallQueue>();
+  #ended = { ids: [] as number[], failures: {} as Record<number, Failure>, outputs: [] as Buffer[] };
+  #lastBatch = 0;
+
+  constructor(settings: CallsSettings) {
+    this.#settings = settings;
+  }
+
+  /** Call `advance` after any number of these, and of the methods that follow. */
+  receive(message: Exclude<FromPython, { type: "slots" }>, blobs: Buffer[]): void {
+    if (message.type === "calls") this.#accept(message, blobs);
+    else if (message.type === "value") {
+      const { id, isReloaded } = message;
+      const input = { id: `${this.#settings.client}/${id}`, bytes: blobs[0] as Buffer };
+      this.#values.set(id, { id, isReloaded, input, isCounted: false });
+    } else if (message.type === "drop") this.#values.delete(message.id);
+    else if (message.type === "cancel") {
+      const { ids, kills, question } = message;
+      const value = this.#cancel(
+        ids?.flatMap((id) => this.#calls.get(id) ?? []) ?? [...this.#calls.values()],
+        kills,
+      );
+      if (question !== undefined) this.#settings.send({ type: "reply", question, value });
+    } else {
+      const queue = this.#queues.get(message.queue);
+      if (!queue?.reader) return;
+      if (message.type === "end-map") {
+        queue.reader.endRun();
+        queue.reader = undefined;
+      } else Object.assign(queue.reader, { read: message.bytes, wanted: message.wanted });
+      this.#changed.add(queue);
+    }
+  }
+
+  /** An instance has started the batch, or it has come back from one to be sent again. */
+  onStarted(batch: Batch, hasStarted: boolean): void {
+    if (batch.hasStarted === hasStarted) return;
+    batch.hasStarted = hasStarted;
+    const calls = batch.calls.filter((call) => call.batch === batch);
+    this.#sayRunning(calls, hasStarted);
+    if (!hasStarted)
+      this.#cancel(
+        calls.filter(({ isUnwanted }) => isUnwanted),
+        false,
+      );
+  }
+
+  onOutput(batch: Batch, printed: Printed): void {
+    batch.lines ??= new Lines((stream, text) => this.#settings.send({ type: "output", stream, text }));
+    batch.lines.add(printed);
+  }
+
+  /** The batch is left with the one call that is holding it up. */
+  onOverrun(batch: Batch, overrun: Overrun): void {
+    const { results, host, instance, runMs } = overrun;
+    const calls = this.#settle(batch, overrun);
+    this.#putBack(batch, calls.slice(results.length + 1));
+    batch.queue.pacing.onBatchEnded(`${host}/${instance}`, 1, runMs, 0);
+    this.#skip(
+      batch,
+      batch.calls.flatMap((call, place) => (call.batch === batch ? [] : [place])),
+    );
+  }
+
+  onRan(batch: Batch, ran: Overrun): void {
+    const { printed } = ran.results[0] ?? {};
+    if (printed?.length) this.onOutput(batch, printed);
+    batch.queue.onRan(this.#settle(batch, ran), ran);
+    this.#putBack(batch, batch.calls);
+    this.#endBatch(batch);
+  }
+
+  onFailed(batch: Batch, error: unknown): void {
+    const calls = batch.calls.filter((call) => call.batch === batch);
+    if (batch.queue.mustSplit(batch.calls, error)) this.#putBack(batch, calls);
+    else for (const call of calls) this.#end(call, { kind: "error", message: messageOf(error) });
+    this.#endBatch(batch);
+  }
+
+  onSecond(): void {
+    for (const queue of this.#queues.values()) {
+      queue.onSecond();
+      this.#changed.add(queue);
+    }
+  }
+
+  /** Sends the batches that may go, and then the outcomes that are ready. */
+  advance(): void {
+    for (const queue of this.#changed) {
+      this.#changed.delete(queue);
+      while (queue.maySend(this.#isAwaited(queue))) this.#sendBatch(queue);
+      const { key, isMap } = queue.settings;
+      if (queue.isIdle && this.#queues.delete(key) && !isMap) this.#idleQueues.set(key, queue);
+    }
+    const { ids, failures, outputs } = this.#ended;
+    if (ids.length === 0) return;
+    this.#ended = { ids: [], failures: {}, outputs: [] };
+    // First, so that no result which Python has seen is computed again.
+    this.#settings.checkpoint?.flush();
+    this.#settings.send({ type: "ended", ids, failures }, outputs);
+  }
+
+  #accept(
+    { queue: settings, ids, values: valueIds }: Extract<FromPython, { type: "calls" }>,
+    blobs: Buffer[],
+  ): void {
+    const { key } = settings;
+    const queue = this.#queues.get(key) ?? this.#idleQueues.get(key) ?? this.#newQueue(settings);
+    this.#queues.set(key, queue);
+    this.#changed.add(queue);
+    const values = valueIds.map((id) => this.#values.get(id) as Value);
+    // A value travels with the first call that needs it.
+    let valueBytes = 0;
+    for (const value of values) {
+      if (!value.isCounted) valueBytes += value.input.bytes?.length ?? 0;
+      value.isCounted = true;
+    }
+    for (const [index, id] of ids.entries()) {
+      const input = blobs[index] as Buffer;
+      const call: Call = {
+        id,
+        queue,
+        input,
+        values,
+        bytes: input.length + (index === 0 ? valueBytes : 0),
+        identity: blobs[ids.length + index],
+        claim: undefined,
+        batch: undefined,
+        place: 0,
+        isUnwanted: false,
+        isEnded: false,
+      };
+      this.#calls.set(id, call);
+      queue.push(call);
+    }
+  }
+
+  #newQueue(settings: QueueSettings): CallQueue {
+    const queue = new CallQueue(settings);
+    if (settings.isRead)
+      queue.reader = { sent: 0, read: 0, wanted: -1, endRun: this.#settings.dispatcher.beginRun() };
+    return queue;
+  }
+
+  #isAwaited({ reader }: CallQueue): boolean {
+    const call = reader && this.#calls.get(reader.wanted);
+    return call !== undefined && !call.batch;
+  }
+
+  #sendBatch(queue: CallQueue): void {
+    const { dispatcher, service } = this.#settings;
+    const { key, label, cores, gpus, isMap } = queue.settings;
+    const { takesBatches, codeVersion } = service();
+    const calls = queue.take(takesBatches ? queue.nextSize : 1, (call) => this.#mustRun(call, codeVersion));
+    if (calls.length === 0) return;
+    const id = String(++this.#lastBatch);
+    const batch: Batch = {
+      id,
+      queue,
+      calls,
+      wanted: calls.length,
+      hasStarted: false,
+      isEnded: false,
+      lines: undefined,
+    };
+    for (const [place, call] of calls.entries()) {
+      call.batch = batch;
+      call.place = place;
+    }
+    dispatcher.submit({
+      id,
+      owner: isMap ? key : "calls",
+      label,
+      priority: 0,
+      needs: { cores, gpus },
+      inputCount: 0,
+      work: this.#workOf(batch),
+      history: calls[0]?.history,
+      job: batch,
+    });
+  }
+
+  /** The checkpoint is asked no sooner, or a resumed map would read all its results into memory. */
+  #mustRun(call: Call, codeVersion: string): boolean {
+    if (call.identity && !call.isEnded) {
+      call.claim = this.#settings.checkpoint?.claim(call.identity, codeVersion);
+      call.identity = undefined;
+      const output = call.claim?.claim.output;
+      if (output) this.#end(call, undefined, output);
+    }
+    return !call.isEnded;
+  }
+
+  #workOf({ queue, calls }: Batch): Work {
+    const { client, python, streamOutput, code } = this.#settings;
+    const values = [...new Set([...new Set(calls.map((call) => call.values))].flat())];
+    return {
+      settings: {
+        kind: "scaler",
+        timeoutMs: queue.settings.timeoutMs ?? undefined,
+        executor: {
+          client,
+          python,
+          streamOutput,
+          values: values.map(({ id, isReloaded }) => [id, isReloaded]),
+        },
+      },
+      calls: calls.map(({ input }) => [{ bytes: input }]),
+      values: values.map(({ input }) => input),
+      code,
+    };
+  }
+
+  /** Ends the calls that have results here. Returns all that the runner was to run, in its order. */
+  #settle(batch: Batch, { results, skipped, host }: Overrun): Call[] {
+    const { queue } = batch;
+    const { codeVersion } = this.#settings.service();
+    const places = new Set(skipped);
+    const calls = places.size === 0 ? batch.calls : batch.calls.filter((_, place) => !places.has(place));
+    queue.codeVersion ??= codeVersion;
+    const isMixed = queue.settings.isMap && queue.codeVersion !== codeVersion;
+    for (const [index, result] of results.entries()) {
+      const call = calls[index];
+      if (call?.batch !== batch) continue;
+      if (result.ok && call.claim) this.#settings.checkpoint?.record(call.claim, codeVersion, result.output);
+      this.#end(call, isMixed ? DEPLOYED_AGAIN : failureOf(result, host), result.output);
+    }
+    return calls;
+  }
+
+  /** Returns how many it has cancelled. */
+  #cancel(calls: Call[], kills: boolean): number {
+    const skips = new Map<Batch, number[]>();
+    let count = 0;
+    for (const call of calls) {
+      const { batch } = call;
+      call.isUnwanted = true;
+      if (batch?.hasStarted && !kills) continue;
+      count++;
+      this.#end(call, CANCELLED);
+      if (!batch) continue;
+      if (!skips.has(batch)) skips.set(batch, []);
+      skips.get(batch)?.push(call.place);
+    }
+    for (const [batch, places] of skips) this.#skip(batch, places);
+    return count;
+  }
+
+  #skip(batch: Batch, places: number[]): void {
+    this.#changed.add(batch.queue);
+    if (batch.wanted > 0) this.#settings.dispatcher.skip(batch.id, places);
+    else {
+      this.#settings.dispatcher.cancel(batch.id);
+      this.#endBatch(batch);
+    }
+  }
+
+  /** Queues again those of these calls that the batch was still to answer. */
+  #putBack(batch: Batch, calls: Call[]): void {
+    const left = calls.filter((call) => call.batch === batch);
+    if (batch.hasStarted) this.#sayRunning(left, false);
+    for (const call of left) {
+      if (call.isUnwanted) this.#end(call, CANCELLED);
+      else this.#detach(call);
+    }
+    batch.queue.putBack(left);
+  }
+
+  #sayRunning(calls: Call[], isRunning: boolean): void {
+    // A map's calls have no futures to ask.
+    if (calls[0] && !calls[0].queue.settings.isMap)
+      this.#settings.send({ type: "running", ids: calls.map(({ id }) => id), isRunning });
+  }
+
+  #endBatch(batch: Batch): void {
+    const { queue, calls, lines } = batch;
+    // A cancel can cross the batch's answer.
+    if (batch.isEnded) return;
+    batch.isEnded = true;
+    lines?.flush();
+    queue.end(calls);
+    this.#changed.add(queue);
+  }
+
+  #end(call: Call, failure: Failure | undefined, output: Buffer = NOTHING): void {
+    this.#detach(call);
+    call.isEnded = true;
+    this.#calls.delete(call.id);
+    this.#changed.add(call.queue);
+    if (call.queue.reader) call.queue.reader.sent += output.length;
+    if (failure) this.#ended.failures[call.id] = failure;
+    this.#ended.ids.push(call.id);
+    this.#ended.outputs.push(output);
+  }
+
+  #detach(call: Call): void {
+    if (call.batch) call.batch.wanted--;
+    call.batch = undefined;
+  }
+}
+
+function failureOf({ ok, fault }: Executed, host: string): Failure | undefined {
+  if (fault)
+    return { kind: fault.code === "TIMEOUT" ? "timeout" : "error", message: `On ${host}: ${fault.message}` };
+  return ok ? undefined : { kind: "raised" };
+}

@@ -1,0 +1,224 @@
+// The child process of python/soam_bridge's Executor: its start, its I/O and its end.
+import { randomUUID } from "node:crypto";
+import type { Duplex } from "node:stream";
+import { lookUpApplication } from "../bridge/application.js";
+import { ServiceTest, type ServiceTestSettings } from "../bridge/service-test.js";
+import { Dispatcher } from "../dispatch/dispatcher.js";
+import type { Observer } from "../dispatch/events.js";
+import type { ListenAt } from "../dispatch/live-server.js";
+import { SessionView } from "../dispatch/session-view.js";
+import { CLOSE_TIMEOUT_MS, type RunnerSession } from "../dispatch/sessions.js";
+import { SoamError } from "../errors.js";
+import { directSettings, RECONNECT_TIMEOUT_MS } from "../pool/direct-settings.js";
+import { type Ready, RUNS_BATCHES, RUNS_EXECUTOR } from "../protocol/envelope.js";
+import { type FrameLimits, frameParts, parseFrames } from "../protocol/frames.js";
+import { takeSnapshot } from "../ship/snapshot.js";
+import type { Connection } from "../soam/connection.js";
+import { parseStream } from "../support/byte-reader.js";
+import { type Log, printable, QUIET } from "../support/log.js";
+import { quoteForShell } from "../support/programs.js";
+import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
+import { flushBatches, writeBatched } from "../support/write-batched.js";
+import type { Commands } from "../symphony/commands.js";
+import type { Credentials } from "../symphony/credentials.js";
+import type { Batch } from "./call-queue.js";
+import { Calls } from "./calls.js";
+import { Checkpoint } from "./checkpoint.js";
+import type { FromPython, ToPython } from "./messages.js";
+
+/** Past this much that Python has yet to read, calls' output waits on their hosts. */
+const MAX_UNSENT_BYTES = 4 * 2 ** 20;
+const FRAME_LIMITS: FrameLimits = { maxHeaderBytes: () => 2 ** 28, allowsBlobs: () => true };
+
+export interface ExecutorOptions
+  extends Pick<ServiceTestSettings, "application" | "session" | "testTimeoutMs"> {
+  commands: Commands;
+  credentials: Credentials;
+  /** The client's minor version of Python. */
+  python: string;
+  ship: { beside: string | undefined; paths: string[] } | undefined;
+  checkpoint: string | undefined;
+  streamOutput: boolean;
+  gpuGroup: string | undefined;
+  live: ListenAt | false | undefined;
+  /** Whether the start fails if the link cannot listen there. */
+  needsLive: boolean;
+  /** Fires when Python has gone, or has finished. */
+  stop: AbortSignal;
+}
+
+/** Serves one Executor over its channel, until `stop`. */
+export class ExecutorChild {
+  readonly #channel: Duplex;
+  readonly #options: ExecutorOptions;
+  readonly #log: Log;
+  readonly #view: SessionView;
+  readonly #dispatcher: Dispatcher<Batch>;
+  readonly #failed = deferred<never>();
+  #service = { codeVersion: "", takesBatches: false };
+  #calls: Calls | undefined;
+  #isAdvancing = false;
+
+  constructor(channel: Duplex, options: ExecutorOptions) {
+    const { application, commands, credentials, session, gpuGroup, live, needsLive } = options;
+    const warn = (message: string): void => this.#send({ type: "notice", message: printable(message) });
+    const shared = directSettings({
+      application,
+      reconnectTimeoutMs: RECONNECT_TIMEOUT_MS,
+      warn,
+      linkAdvice: "Give Executor a live_address that hosts can reach, or live=False.",
+    });
+    const observe: Observer = (event) => {
+      if (event.type === "task-started") this.#calls?.onStarted(event.task.job as Batch, true);
+      else if (event.type === "transition" && event.from === "sent" && event.to === "queued")
+        this.#change((calls) => calls.onStarted(event.task.job as Batch, false));
+    };
+    this.#channel = channel;
+    this.#options = options;
+    this.#log = { ...QUIET, warn: warn as Log["warn"] };
+    this.#view = new SessionView(
+      async () => commands,
+      { application, sessionType: session.type, gpuGroup },
+      QUIET,
+    );
+    this.#failed.promise.catch(ignore);
+    this.#dispatcher = new Dispatcher<Batch>({
+      ...shared,
+      observers: [...shared.observers, observe],
+      gpuGroup,
+      gpuGroupAdvice: "give Executor the gpu_group whose hosts have more",
+      live,
+      needsLive,
+      view: this.#view,
+      readCredentials: async () => credentials,
+      createSession: (connection, wait) => this.#createSession(connection, wait),
+      output: ({ job }, printed) => this.#calls?.onOutput(job, printed),
+      isBehind: () => channel.writableLength > MAX_UNSENT_BYTES,
+      overrun: ({ job }, overrun) => this.#change((calls) => calls.onOverrun(job, overrun)),
+      answer: ({ job }, { ran, error }) =>
+        this.#change((calls) => (ran ? calls.onRan(job, ran) : calls.onFailed(job, error))),
+      onDefect: (error) => this.#failed.reject(error),
+    });
+  }
+
+  async run(): Promise<void> {
+    const {
+      application,
+      session,
+      python,
+      ship,
+      checkpoint: file,
+      streamOutput,
+      stop: signal,
+    } = this.#options;
+    const snapshot = ship && (await takeSnapshot({ ...ship, exclude: file ? [file] : [], signal }));
+    if (snapshot?.warning) this.#log.warn(snapshot.warning);
+    const scope = [application, session.serviceName, python, snapshot?.version];
+    const say = (message: string): void => this.#log.warn(message);
+    const checkpoint = file === undefined ? undefined : await Checkpoint.open(file, scope, say, { signal });
+    const seconds = setInterval(() => this.#change((calls) => calls.onSecond()), 1000);
+    try {
+      await this.#dispatcher.start({ signal });
+      this.#calls = new Calls({
+        client: randomUUID(),
+        python,
+        streamOutput,
+        code: snapshot?.input,
+        checkpoint,
+        dispatcher: this.#dispatcher,
+        service: () => this.#service,
+        send: (message, blobs) => this.#send(message, blobs),
+      });
+      parseStream(
+        this.#channel,
+        parseFrames(({ header, blobs }) => this.#receive(header as FromPython, blobs), FRAME_LIMITS),
+      );
+      this.#send({ type: "ready", hasTimeouts: this.#service.takesBatches });
+      await waitFor(this.#failed.promise, "calls", { signal }).catch((error: unknown) => {
+        if (!signal.aborted) throw error;
+      });
+    } finally {
+      clearInterval(seconds);
+      this.#calls = undefined;
+      const closed = new SoamError("CLOSED", "The executor has ended.");
+      // Side by side, since a rerun may be waiting for the checkpoint.
+      await Promise.all([
+        checkpoint?.close(),
+        this.#dispatcher.close(closed, { timeoutMs: CLOSE_TIMEOUT_MS }).catch(ignore),
+      ]);
+      flushBatches();
+    }
+  }
+
+  #receive(message: FromPython, blobs: Buffer[]): void {
+    if (message.type !== "slots") this.#change((calls) => calls.receive(message, blobs));
+    else
+      void this.#view.survey().then(({ hosts = [] }) => {
+        const value = hosts.reduce((sum, { slots }) => sum + (slots ?? 0), 0) || null;
+        this.#send({ type: "reply", question: message.question, value });
+      });
+  }
+
+  /** All that has come in one turn of the event loop is sent on together, so that calls can share a batch. */
+  #change(change: (calls: Calls) => void): void {
+    if (!this.#calls) return;
+    change(this.#calls);
+    if (this.#isAdvancing) return;
+    this.#isAdvancing = true;
+    setImmediate(() => {
+      this.#isAdvancing = false;
+      this.#calls?.advance();
+    });
+  }
+
+  #send(message: ToPython, blobs: Buffer[] = []): void {
+    writeBatched(this.#channel, frameParts(message, blobs));
+  }
+
+  async #createSession(connection: Connection, { signal }: WaitOptions): Promise<RunnerSession> {
+    const { commands, application, session, testTimeoutMs, checkpoint } = this.#options;
+    const found = await lookUpApplication(commands, {
+      application,
+      session,
+      log: this.#calls ? QUIET : this.#log,
+    });
+    const settings = {
+      application,
+      session,
+      testTimeoutMs,
+      byteEncoding: undefined,
+      preloads: undefined,
+      log: QUIET,
+    };
+    const { testedOn, ...opened } = await new ServiceTest(settings).run(connection, found?.service, signal);
+    this.#checkService(testedOn);
+    const codeVersion = testedOn.codeVersion ?? opened.codeVersion;
+    if (checkpoint !== undefined && codeVersion === undefined)
+      throw new SoamError(
+        "REFUSED",
+        `A checkpoint must know which package ${application} runs, and its profile cannot be read. Log on with soamlogon.`,
+      );
+    this.#service = {
+      codeVersion: codeVersion ?? "",
+      takesBatches: testedOn.abilities?.includes(RUNS_BATCHES) ?? false,
+    };
+    const type = found?.profile.sessionTypes.find(({ name }) => name === session.type);
+    return { ...opened, retryLimit: type?.taskRetryLimit };
+  }
+
+  #checkService({ abilities, versions, host }: Ready): void {
+    const { application, python } = this.#options;
+    const deploy = `soam-bridge deploy ${quoteForShell(application)}`;
+    if (!abilities?.includes(RUNS_EXECUTOR))
+      throw new SoamError(
+        "REFUSED",
+        `${application} has the runner of an earlier release. Deploy it again: ${deploy}`,
+      );
+    if (!versions.python?.startsWith(`${python}.`))
+      throw new SoamError(
+        "REFUSED",
+        `This is Python ${python}, and ${application} runs ${versions.python} on ${host}. Use one minor version for both: ` +
+          `change this one, or run ${deploy} --python PATH`,
+      );
+  }
+}
