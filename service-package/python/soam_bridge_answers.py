@@ -24,22 +24,32 @@ from soam_bridge_host import (
     revive_thread_pools,
     use_threads,
 )
-from soam_bridge_interpreter import HEAD, KEEP_INPUTS, OUTDATED, PICKLED_CALL, RAISED, RESENT, SPENT
+from soam_bridge_interpreter import (
+    HEAD,
+    KEEP_INPUTS,
+    OTHER_CODE,
+    OUTDATED,
+    PICKLED_CALL,
+    RAISED,
+    RESENT,
+    SPENT,
+)
 from soam_bridge_modules import note_inherited
 from soam_bridge_placement import Placement
+from soam_bridge_snapshots import BadCode, CacheUnusable
 from soam_bridge_streams import Printed
 
 Answer = Tuple[Dict[str, Any], List[bytes]]
 
 # As src/protocol/envelope.ts names them.
-_ABILITIES = ["shared-inputs", "preloads", "executor"]
+_ABILITIES = ["shared-inputs", "preloads", "executor", "code"]
 _MAX_HOLD_MS = 60_000
 # Without a pause, an instance that turns tasks away would always be idle, and so be offered every task.
 _UNAVAILABLE_PAUSE_SECONDS = 1
 
 
-class _Outdated(Exception):
-    """A module's file has changed, so a new interpreter must run the task."""
+class _NotHere(Exception):
+    """Another interpreter must run the task. The arguments are the flag and the content of the reply."""
 
 
 class _Answers:
@@ -51,6 +61,8 @@ class _Answers:
             "instance": os.environ["SOAM_BRIDGE_INSTANCE"],
             **({"codeVersion": package} if package else {}),
         }
+        # Of its shipped code: empty for none, and None while it could still take any.
+        self._version = os.environ.get("SOAM_BRIDGE_CODE")
         self._placement = Placement(self._origin["host"])
         # Why the set-up script or a preload failed. The instance then starts only with --answer-failures.
         self.start_problem = os.environ.get("SOAM_BRIDGE_PROBLEM")
@@ -79,20 +91,21 @@ class _Answers:
             with contextlib.suppress(Exception):
                 self._keep_inputs(*unseal(read()))
             return 0, b""
-        if flags & PICKLED_CALL:
-            flags, content = self._call(read())
-        else:
-            try:
+        try:
+            if flags & PICKLED_CALL:
+                flags, content = self._call(read())
+            else:
                 content = self._open(read, bool(flags & RESENT))
                 flags = 0
-            except _Outdated:
-                return OUTDATED, b""
+        except _NotHere as elsewhere:
+            return elsewhere.args[0], elsewhere.args[1].encode()
         # After a problem too, since a new interpreter may find it mended.
         return flags | (SPENT if self._problem or self._tasks.is_spent else 0), content
 
     def _call(self, pickled: bytes) -> Tuple[int, bytes]:
         if self._problem:
             return RAISED, self._problem.encode(errors="replace")
+        self._keep_to("")
         try:
             return 0, self._tasks.run_pickled_call(pickled)
         except Exception as error:
@@ -103,7 +116,7 @@ class _Answers:
         started = time.perf_counter()
         try:
             body, blobs = self._answer(*unseal(read()), is_resent)
-        except _Outdated:
+        except _NotHere:
             raise
         except Exception as error:
             body = {"status": "refused", "reason": str(error)}
@@ -139,8 +152,11 @@ class _Answers:
             raise ValueError(f'This application runs only Scaler\'s tasks, not "{request["kind"]}" calls.')
         executor = request.get("executor")
         scaler = request.get("scaler") or executor or {}
+        refusal = self._use_code(request, blobs)
+        if refusal:
+            return refusal
         if self._tasks.is_outdated_for(scaler) and not is_resent:
-            raise _Outdated
+            raise _NotHere(OUTDATED, self._version)
         # A service is sent one of an Executor's calls at a time, since it could not tell which had died.
         payloads = [blobs[request["calls"][0][0]["blob"]]] if executor else []
         try:
@@ -151,6 +167,34 @@ class _Answers:
         use_threads(int((request.get("needs") or scaler).get("cores") or 1))
         body, outputs = self._run_batch(calls[0], scaler, payloads) if executor else self._run(calls, scaler)
         return {**body, **self._placement.offers_for(request)}, outputs
+
+    def _keep_to(self, version: str) -> None:
+        if self._version not in (None, version):
+            raise _NotHere(OTHER_CODE, f"{self._version}/{version}")
+        self._version = version
+
+    def _use_code(self, request: Dict[str, Any], blobs: List[bytes]) -> Optional[Answer]:
+        """Returns an answer if the calls cannot run. src/host/python-code.ts does the same."""
+        code = request.get("code")
+        self._keep_to(code["id"] if code else "")
+        if not code or self._tasks.code:
+            return None
+        try:
+            if self._tasks.use_code(code["id"], None if code.get("blob") is None else blobs[code["blob"]]):
+                return None
+            raise _NotHere(OUTDATED, code["id"])
+        except MissingInputs as missing:
+            try:
+                self._keep_inputs(request, blobs)
+            except MissingInputs as others:
+                missing.ids += others.ids
+            return {"status": "missing", "ids": missing.ids}, []
+        except CacheUnusable as error:
+            time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
+            return {"status": "unavailable", "reason": str(error)}, []
+        except BadCode as error:
+            result = {"ok": False, "fault": {"code": "CALL_FAILED", "message": str(error)}, "mayBeHost": True}
+            return {"status": "ran", "results": [result]}, [b""]
 
     def _run(self, calls: List[List[Use]], scaler: Dict[str, Any]) -> Answer:
         from soam_bridge_task import Listener

@@ -90,6 +90,18 @@ def _patch_processor(module: Any) -> None:
     module.Processor.get_current_processor = staticmethod(lambda: _Processor.current)
 
 
+class _MarkedIdentity:
+    """Adds the version of any shipped code to a client's identity, so that its tasks get the same.
+
+    Nothing else that a task carries to the bridge is free for that in every release of Scaler.
+    """
+
+    def __set__(self, client: Any, identity: bytes) -> None:
+        version = os.environ.get("SOAM_BRIDGE_CODE")
+        mark = f"|code={version}".encode() if version else b""
+        vars(client)["_identity"] = type(identity)(identity + mark)
+
+
 def _patch_client(module: Any) -> None:
     """A client that is given its address, or is unpickled, asks its processor nothing before it connects."""
     initialize: Any = getattr(module.Client, "__initialize__", None)
@@ -99,6 +111,7 @@ def _patch_client(module: Any) -> None:
             _Processor.current.check_reach(address)
         initialize(self, address, *args, **kwargs)
 
+    module.Client._identity = _MarkedIdentity()
     # It is private, and a later Scaler must still import without it.
     if initialize:
         module.Client.__initialize__ = check_and_initialize

@@ -10,6 +10,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import cloudpickle
 from soam_bridge_memory import MEMORY_MIB
+from soam_bridge_paths import for_client
 
 # The runner sets it.
 HOST = os.environ.get("SOAM_BRIDGE_HOST") or os.uname().nodename
@@ -82,7 +83,7 @@ def pickle_failure(error: BaseException, doing: str, dumps: Dumps = None) -> byt
     `dumps` pickles the exception itself, for a client that has a way of its own.
     """
     frames = error.__traceback__.tb_next if error.__traceback__ else None
-    trace = "".join(traceback.format_exception(type(error), error, frames))
+    trace = for_client("".join(traceback.format_exception(type(error), error, frames)), error)
     # Pickle drops tracebacks. An exception's __setstate__ sets any attribute, so this one goes as the cause.
     state = {"__cause__": Exception(f"{doing}:\n{trace.rstrip()}")}
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()

@@ -30,14 +30,19 @@ RESENT = 2
 KEEP_INPUTS = 4
 # From the child: the content is an error's text.
 RAISED = 1
-# From the child: it ran nothing, as its modules are old.
+# From the child: it ran nothing, as its modules are old. The content is the version of any shipped code.
 OUTDATED = 2
 # From the child: it must be replaced.
 SPENT = 4
+# From the child: it ran nothing. The content is its version of shipped code, a slash, and the request's.
+OTHER_CODE = 8
 
 _LARGE_REQUEST_BYTES = 16 * 2**20
 # A site's service holds a request as the API's message, as an array, and as the argument of our function.
 _COPIES_OF_REQUEST = 3
+# Of the children for other versions of shipped code.
+_MAX_SPARES = 3
+_SPARE_SECONDS = 30
 _POLL_SECONDS = 0.2
 _USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 # A Python that was started by a bare name, with no PATH, does not know its own.
@@ -106,6 +111,7 @@ class _Child:
         sources: Sequence[Tuple[str, str]],
         inherited: Optional[Dict[str, Any]],
         unwanted: Optional[mmap.mmap],
+        version: str,
     ) -> None:
         mark = str(10**17 + int.from_bytes(os.urandom(7), "little"))
         self._guard = subprocess.Popen(
@@ -124,6 +130,8 @@ class _Child:
                 stream.flush()
         self._pid = os.fork()
         if self._pid == 0:
+            if version:
+                os.environ["SOAM_BRIDGE_CODE"] = version
             self._become_child(theirs, mark, inherited is not None, unwanted)
         theirs.close()
         self._socket.settimeout(_POLL_SECONDS)
@@ -237,6 +245,8 @@ class Interpreter:
 
             self._modules = InheritedModules()
         self._child: Optional[_Child] = None
+        # By their version of shipped code, each with when it was last used. The longest idle comes first.
+        self._spares: Dict[str, Tuple[_Child, float]] = {}
         # The large request during which the child was forked. It is a mapping, which the next fork can drop.
         self._saved_request: Optional[mmap.mmap] = None
 
@@ -258,11 +268,18 @@ class Interpreter:
         if self._saved_request and len(request) < _LARGE_REQUEST_BYTES:
             self._fork_again(self._saved_request)
         reply = self._running(request).ask(flags, request)
+        if reply.flags & OTHER_CODE:
+            own, wanted = reply.content.decode().split("/", 1)
+            self._switch(own, wanted)
+            reply = self._running(request, wanted).ask(flags, request)
         if reply.flags & OUTDATED:
-            self.stop()
-            reply = self._running(request).ask(flags | RESENT, request)
+            self._stop_child()
+            reply = self._running(request, reply.content.decode()).ask(flags | RESENT, request)
         if reply.flags & SPENT:
-            self.stop()
+            self._stop_child()
+        for version, (_, used_at) in list(self._spares.items()):
+            if len(self._spares) > _MAX_SPARES or time.monotonic() - used_at > _SPARE_SECONDS:
+                self._spares.pop(version)[0].stop()
         if reply.flags & RAISED:
             raise RuntimeError(reply.content.decode())
         return reply.content
@@ -281,14 +298,28 @@ class Interpreter:
             os._exit(os.WEXITSTATUS(death.status))
 
     def stop(self) -> None:
+        self._stop_child()
+        while self._spares:
+            self._spares.popitem()[1][0].stop()
+
+    def _stop_child(self) -> None:
         if self._child:
             self._child.stop()
         self._child = None
 
-    def _running(self, request: bytes) -> _Child:
+    def _switch(self, own: str, wanted: str) -> None:
+        # A child that replaced a dead one may have taken a version that a spare has too.
+        if own in self._spares:
+            self._spares.pop(own)[0].stop()
+        if self._child:
+            self._spares[own] = self._child, time.monotonic()
+        self._child = self._spares.pop(wanted)[0] if wanted in self._spares else None
+
+    def _running(self, request: bytes, version: str = "") -> _Child:
+        """A child that is started here is for this version of shipped code, or with none for any."""
         if self._child and not self._child.has_ended():
             return self._child
-        self.stop()
+        self._stop_child()
         inherited = None
         is_large = len(request) >= _LARGE_REQUEST_BYTES
         if self._modules:
@@ -297,7 +328,7 @@ class Interpreter:
                 "signatures": self._modules.signatures,
                 "requestBytes": _COPIES_OF_REQUEST * len(request) if is_large else 0,
             }
-        self._child = _Child(self._guard_script, self._sources, inherited, self._saved_request)
+        self._child = _Child(self._guard_script, self._sources, inherited, self._saved_request, version)
         if inherited and is_large:
             self._saved_request = mmap.mmap(-1, len(request))
             self._saved_request.write(request)
@@ -308,7 +339,7 @@ class Interpreter:
 
         So it is replaced during a small one. The new child gets the inputs, which need not travel again.
         """
-        self.stop()
+        self._stop_child()
         child = self._running(b"")
         self._saved_request = None
         child.ask(KEEP_INPUTS, saved_request)

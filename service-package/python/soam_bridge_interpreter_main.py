@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, Dict, List, Optional, Tuple
 from soam_bridge_cache import MissingInputs, Use
 from soam_bridge_host import add_package_to_path, installed_packages, mark_descendants
 from soam_bridge_replies import Replies
+from soam_bridge_snapshots import BadCode, CacheUnusable
 
 if TYPE_CHECKING:
     from soam_bridge_task import Listener, Tasks
@@ -63,6 +64,9 @@ def serve(requests: IO[bytes], replies: Replies) -> None:
         if header.get("packages"):
             replies.send({"packages": installed_packages()})
             continue
+        if "code" in header:
+            replies.send(use_code(tasks, header["code"], blobs))
+            continue
         if tasks.is_outdated_for(call) and not header.get("isResent"):
             replies.send({"isOutdated": True})
             continue
@@ -80,6 +84,18 @@ def serve(requests: IO[bytes], replies: Replies) -> None:
         replies.send({**result, "isSpent": tasks.is_spent}, output)
         # An idle instance should not hold the last result.
         del output
+
+
+def use_code(tasks: "Tasks", version: str, blobs: List[bytes]) -> Dict[str, Any]:
+    """src/host/python-code.ts is its other half."""
+    try:
+        return {"isOutdated": not tasks.use_code(version, blobs.pop() if blobs else None)}
+    except MissingInputs:
+        return {"isMissing": True}
+    except CacheUnusable as error:
+        return {"unavailable": str(error)}
+    except BadCode as error:
+        return {"fault": str(error)}
 
 
 def run_batch(

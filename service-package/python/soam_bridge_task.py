@@ -4,13 +4,15 @@ import contextlib
 import functools
 import os
 import signal
+import sys
 import time
 from collections import deque
 from typing import Any, Callable, Deque, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import cloudpickle
-from soam_bridge_cache import InputCache, Use
+from soam_bridge_cache import InputCache, MissingInputs, Use
 from soam_bridge_calls import Batch, OnLoading
+from soam_bridge_code import Code
 from soam_bridge_context import OnSubmit, has_submitted, task_context
 from soam_bridge_failure import HOST, LOADING, MAX_RESULT_BYTES, describe_failure, pickle_error
 from soam_bridge_generators import reseed_modules
@@ -19,6 +21,7 @@ from soam_bridge_inputs import load_call, load_inputs, load_serializer
 from soam_bridge_memory import MEMORY_MIB, Memory, Reading, is_over_limit, peak_between
 from soam_bridge_modules import changed_file, note_modules, watch_imports
 from soam_bridge_preload import run_preloads
+from soam_bridge_snapshots import BadCode, open_copy
 from soam_bridge_streams import Sink, Streams
 from soam_bridge_versions import PythonVersionMismatch
 
@@ -44,8 +47,13 @@ class Tasks:
     def __init__(self, uncounted_bytes: int = 0) -> None:
         watch_imports()
         self._streams = Streams()
+        self.code: Optional[Code] = None
+        # If it was started for shipped code, the deploy's preloads wait for that.
+        self._awaits_code = "SOAM_BRIDGE_CODE" in os.environ
+        loaded = set(sys.modules)
         # Why no task may be run, if a preload has failed.
-        self.problem = preload()
+        self.problem = None if self._awaits_code else preload()
+        self._preloaded = {name.partition(".")[0] for name in sys.modules.keys() - loaded}
         note_modules()
         # Once it is set, the next task needs a new interpreter.
         self.is_spent = False
@@ -56,12 +64,42 @@ class Tasks:
         # The --preload of the bridge whose tasks it runs, from its first task on.
         self._preloads: Optional[List[str]] = None
 
+    def use_code(self, version: str, archive: Optional[bytes]) -> bool:
+        """Call it before any task. It may raise MissingInputs, BadCode or CacheUnusable.
+
+        It returns False if a preload has imported a module that is shipped. Others may have kept parts of
+        that, so only a new interpreter will do.
+        """
+        copy = open_copy(version, archive)
+        if copy is None:
+            raise MissingInputs([version])
+        code = Code(copy)
+        if code.shadows() & self._preloaded:
+            return False
+        before = self._memory.read()
+        code.install()
+        self.code = code
+        os.environ["SOAM_BRIDGE_CODE"] = version
+        problem = preload() if self._awaits_code else None
+        if problem:
+            self.is_spent = True
+            raise BadCode(problem)
+        self._memory.count_as_start(before)
+        note_modules()
+        if code.folder:
+            os.chdir(code.folder)
+        self._folder = _current_folder()
+        return True
+
     def is_outdated_for(self, call: Dict[str, Any]) -> bool:
-        """Whether it has another bridge's preloads, or a module's file has changed and the client is new."""
+        """Whether it has another bridge's preloads or damaged code, or a new client would get old modules."""
         if self._preloads not in (None, call.get("preloads") or []):
             return True
         client = call.get("client")
-        if client is None or client in self._clients:
+        is_new = client is not None and client not in self._clients
+        if self.code and self.code.is_damaged(is_new_run=is_new and not call.get("priority")):
+            return True
+        if client is None or not is_new:
             return False
         self._clients.appendleft(client)
         return changed_file() is not None

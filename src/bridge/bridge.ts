@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import type { Observer } from "../dispatch/events.js";
 import type { ListenAt } from "../dispatch/live-server.js";
 import { QuarantineStore } from "../dispatch/quarantine-store.js";
@@ -12,13 +13,16 @@ import type { Profile, Service } from "../profile/model.js";
 import { ASSIGNS_GPUS, NO_USAGE, type Ready } from "../protocol/envelope.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
 import { GPU } from "../scaler/capabilities.js";
-import type { Shipment, Snapshot } from "../ship/snapshot.js";
+import { type Shipment, type Snapshot, takeSnapshot } from "../ship/snapshot.js";
+import { SnapshotStore } from "../ship/store.js";
 import type { Connection } from "../soam/connection.js";
+import { stateFolder } from "../support/files.js";
 import { count, QUIET } from "../support/log.js";
 import { ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { Commands } from "../symphony/commands.js";
 import type { Credentials } from "../symphony/credentials.js";
 import { checkGpuGroup, lookUpApplication } from "./application.js";
+import { ClientCode, type CodeSource, sameForAll } from "./client-code.js";
 import { logEvents } from "./event-log.js";
 import { Health, troubleOf } from "./health.js";
 import { watchHosts } from "./host-watch.js";
@@ -86,6 +90,7 @@ export class Bridge {
   /** Resolves after an orderly stop. However it ends, the scheduler gets back every unanswered task. */
   async run(): Promise<void> {
     const { terms, stop, log } = this.#options;
+    const code = await this.#openCode();
     const found = await lookUpApplication(this.#commands, this.#options);
     this.#found = found;
     await checkGpuGroup(this.#commands, found?.profile, this.#options);
@@ -99,7 +104,7 @@ export class Bridge {
         log.warn(
           `The scheduler sends no more than the queue size of ${terms.queueSize}, so fewer than ${limits.first} tasks run at once.`,
         );
-      const worker = this.#newWorker(limits);
+      const worker = this.#newWorker(limits, code);
       await worker.start(stop);
       await this.#serve(worker, end);
     } finally {
@@ -107,7 +112,23 @@ export class Bridge {
     }
   }
 
-  #newWorker({ first: limit, steers, ceiling, reservesCores }: Limits): Worker {
+  /** It takes a first snapshot, so that a wrong path shows at once. */
+  async #openCode(): Promise<CodeSource | undefined> {
+    const { ship, stopNow, log } = this.#options;
+    if (!ship) return undefined;
+    if ("version" in ship) {
+      this.#test.code = ship.input;
+      return sameForAll(ship);
+    }
+    const folder = join(stateFolder(), "snapshots");
+    const exclude = [...(ship.exclude ?? []), stateFolder()];
+    const take = (): Promise<Snapshot> => takeSnapshot({ ...ship, exclude, signal: stopNow });
+    const code = new ClientCode({ take, store: new SnapshotStore(folder), log });
+    this.#test.code = (await code.fresh()).input;
+    return code;
+  }
+
+  #newWorker({ first: limit, steers, ceiling, reservesCores }: Limits, code: CodeSource | undefined): Worker {
     const { application, nestedDepth, coresPerTask, shareInputs, budgetBytes, log } = this.#options;
     const { objectTimeoutMs, stallTimeoutMs, readCredentials, taskLog, live, gpuGroup, session, terms } =
       this.#options;
@@ -135,6 +156,7 @@ export class Bridge {
       warn: (message) => log.warn(message),
       shareInputs,
       preloads: this.#options.preloads,
+      code,
       budgetBytes,
       inputTimeoutMs: objectTimeoutMs,
       stallTimeoutMs,

@@ -8,6 +8,7 @@ import type { Task as ScalerTask } from "../scaler/messages.js";
 import type { ObjectStore } from "../scaler/object-store.js";
 import type { WorkerGroup } from "../scaler/worker-group.js";
 import type { Log } from "../support/log.js";
+import type { CodeSource } from "./client-code.js";
 import { InputFetcher } from "./input-fetcher.js";
 import { REPEATED_STREAM, type RepeatedStreams } from "./repeated-streams.js";
 
@@ -25,6 +26,7 @@ export interface StoreSettings {
   /** The threads of a task whose needs are fewer. */
   leastThreads: number;
   preloads: string[] | undefined;
+  code: CodeSource | undefined;
   repeatedStreams: RepeatedStreams;
   log: Log;
 }
@@ -48,6 +50,7 @@ export class ScalerStore implements Store<ScalerTask> {
     const { shareInputs, preloads, repeatedStreams } = this.#settings;
     const { source, functionId, argumentIds, priority, streamOutput } = task.job;
     try {
+      const code = this.#settings.code && (await this.#settings.code.inputFor(task.owner));
       const fetched = await this.inputs.fetch(
         [objects.serializerIdOf(source), functionId, ...argumentIds],
         options,
@@ -67,7 +70,11 @@ export class ScalerStore implements Store<ScalerTask> {
         preloads,
         ...addresses,
       };
-      return { status: "fetched", bytes, work: { settings: { kind: "scaler", scaler }, calls: [inputs] } };
+      return {
+        status: "fetched",
+        bytes,
+        work: { settings: { kind: "scaler", scaler }, calls: [inputs], code },
+      };
     } catch (error) {
       if (!(error instanceof SoamError)) throw error;
       return error.code === "CONNECT_FAILED" ? undefined : { status: "failed", error };

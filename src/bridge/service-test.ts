@@ -1,10 +1,11 @@
 import { identifyService } from "../dispatch/identify.js";
+import type { Input } from "../dispatch/input-policy.js";
 import { errorOfReply, ranOf } from "../dispatch/replies.js";
 import type { RunnerClient } from "../dispatch/runner-client.js";
 import type { RunnerSession } from "../dispatch/sessions.js";
 import { hasCode, SoamError } from "../errors.js";
 import type { Service } from "../profile/model.js";
-import { HAS_LIVE_LINK, type Ready, RUNS_PRELOADS, SHARES_INPUTS } from "../protocol/envelope.js";
+import { HAS_LIVE_LINK, type Ready, RUNS_PRELOADS, SHARES_INPUTS, TAKES_CODE } from "../protocol/envelope.js";
 import { BYTE_ENCODINGS } from "../soam/arguments.js";
 import type { Connection } from "../soam/connection.js";
 import type { SessionOptions } from "../soam/session-options.js";
@@ -26,6 +27,8 @@ export interface ServiceTestSettings {
 
 /** Makes a session, and proves with a test task that its service can run Scaler's tasks. */
 export class ServiceTest {
+  /** Set if the bridge ships code, which its preloads may need. */
+  code: Input | undefined;
   readonly #settings: ServiceTestSettings;
   /** The one that last worked comes first, since each failure may cost the service an instance. */
   #encodings: readonly ByteEncoding[] = BYTE_ENCODINGS;
@@ -75,7 +78,7 @@ export class ServiceTest {
             "cores or GPUs, and takes tasks on a sick host. Deploy it again.",
         );
       }
-      await this.#tryPreloads(runner, abilities, wait).catch(async (error: unknown) => {
+      await this.#tryOptions(runner, abilities, wait).catch(async (error: unknown) => {
         await session.close().catch(ignore);
         throw error;
       });
@@ -103,13 +106,15 @@ export class ServiceTest {
     }
   }
 
-  /** Tried at the start only. Later, a preload that fails on one host must not keep the bridge off the others. */
-  async #tryPreloads(
-    runner: RunnerClient,
-    abilities: string[] | undefined,
-    wait: WaitOptions,
-  ): Promise<void> {
+  /** Preloads are tried at the start only. Later, one that fails on one host must not keep the bridge off the others. */
+  async #tryOptions(runner: RunnerClient, abilities: string[] | undefined, wait: WaitOptions): Promise<void> {
     const { application, preloads } = this.#settings;
+    const { code } = this;
+    if (code && !abilities?.includes(TAKES_CODE))
+      throw new SoamError(
+        "REFUSED",
+        `${application} has the runner of an earlier release, which would ignore shipped code. Deploy it again.`,
+      );
     if (!preloads) return;
     if (!abilities?.includes(RUNS_PRELOADS))
       throw new SoamError(
@@ -119,7 +124,17 @@ export class ServiceTest {
     if (this.#hasTriedPreloads) return;
     const scaler = { priority: 0, streamOutput: false, scheduler: "", preloads };
     const opened = await runner
-      .exchange({ op: "run", kind: "scaler", scaler, calls: [[]] }, [], wait)
+      .exchange(
+        {
+          op: "run",
+          kind: "scaler",
+          scaler,
+          calls: [[]],
+          ...(code && { code: { id: code.id as string, blob: 0 } }),
+        },
+        code ? [code.bytes as Uint8Array] : [],
+        wait,
+      )
       .catch((cause: unknown) => {
         if (!hasCode(cause, "TIMEOUT", "TASK_FAILED")) throw cause;
         throw new SoamError(

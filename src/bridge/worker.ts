@@ -9,6 +9,7 @@ import type { Cancel, CancelAnswer, Capabilities, Incoming, Load, Task } from ".
 import type { Member, WorkerGroup } from "../scaler/worker-group.js";
 import type { Log } from "../support/log.js";
 import { type Deferred, deferred, ignore, type WaitOptions } from "../support/waits.js";
+import type { CodeSource } from "./client-code.js";
 import type { Instances } from "./instances.js";
 import { RepeatedStreams } from "./repeated-streams.js";
 import { type ScalerLinks, ScalerStore, type StoreSettings } from "./scaler-store.js";
@@ -29,6 +30,7 @@ export interface WorkerSettings
   leastThreads: number;
   shareInputs: boolean;
   preloads: string[] | undefined;
+  code: CodeSource | undefined;
   /** The worker adds it to the observers. */
   tally: Tally;
   instances: Instances;
@@ -58,6 +60,7 @@ export class Worker implements Member {
     leastThreads,
     shareInputs,
     preloads,
+    code,
     tally,
     instances,
     log,
@@ -71,6 +74,7 @@ export class Worker implements Member {
       shareInputs,
       leastThreads,
       preloads,
+      code,
       repeatedStreams: new RepeatedStreams(),
       log,
     };
@@ -154,9 +158,11 @@ export class Worker implements Member {
   #submit(job: Task, receivedAt: number | undefined): void {
     const needs = this.#needsOf(job.capabilities);
     const isRefused = needs instanceof SoamError;
+    const owner = job.source.toString();
+    this.#storeSettings.code?.note(owner);
     this.#dispatcher.submit({
       id: job.id.toString("hex"),
-      owner: job.source.toString(),
+      owner,
       label: undefined,
       priority: job.priority,
       needs: isRefused ? ORDINARY : needs,

@@ -42,6 +42,9 @@ export function engineFor({ engines }: CallSettings, { request, blobs }: Order):
   for (const refs of request.calls)
     if (refs.some(({ id, blob }) => (blob === undefined ? id === undefined : !(blob in blobs))))
       throw new Error("The envelope is damaged: an input has no content.");
+  const { code } = request;
+  if (code && (code.id === undefined || (code.blob !== undefined && !(code.blob in blobs))))
+    throw new Error("The envelope is damaged: its code has no version, or no content.");
   return engine;
 }
 
@@ -53,7 +56,7 @@ export async function runCalls(
   run: Run,
   allotment: Allotment,
 ): Promise<AnswerWithBlobs> {
-  const { kind, name, env, scaler, executor, sessionAgeMs, calls, values } = request;
+  const { kind, name, env, scaler, executor, sessionAgeMs, calls, values, code } = request;
   const timeoutMs = taskTimeoutMs
     ? Math.min(taskTimeoutMs, request.timeoutMs ?? taskTimeoutMs)
     : request.timeoutMs;
@@ -65,6 +68,7 @@ export async function runCalls(
       scaler,
       executor,
       values,
+      code,
       sessionAgeMs,
       timeoutMs,
       sessionId: session.id,

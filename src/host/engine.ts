@@ -56,7 +56,7 @@ export interface Supervisor {
 export interface Job
   extends Pick<
       RunRequest,
-      "kind" | "name" | "calls" | "timeoutMs" | "env" | "scaler" | "executor" | "values"
+      "kind" | "name" | "calls" | "timeoutMs" | "env" | "scaler" | "executor" | "values" | "code"
     >,
     Sender {
   blobs: Buffer[];

@@ -1,7 +1,6 @@
 // Calls of the deployed module, and evals, on js-interpreter-main.ts.
 import { hasCode, messageOf } from "../errors.js";
 import type { CallResult, Executed } from "../protocol/envelope.js";
-import { waitFor } from "../support/waits.js";
 import { carriedInputs, type Engine, faulted, type Job, ONE_CORE, timedOut } from "./engine.js";
 import { Interpreter, InterpreterExited, type SpawnContext } from "./interpreter.js";
 import { InterpreterPool } from "./interpreter-pool.js";
@@ -59,24 +58,15 @@ export class JsEngine implements Engine {
   }
 
   async run(job: Job): Promise<Executed[]> {
-    const { allotment, supervisor } = job;
     const calls = carriedInputs(job);
     // If nothing runs, the interpreter has ended. A fresh one always answers.
     for (;;) {
-      supervisor.throwIfStopped();
-      const child = this.#pool.take(allotment);
-      const { interpreter } = child;
-      try {
-        if (!interpreter.greeted)
-          await waitFor(interpreter.greeting, "the interpreter", { signal: supervisor.signal });
-        if (supervisor.mustWait) await supervisor.wait();
-        interpreter.attach(supervisor);
-        const executed = await runCalls(child, job, calls);
-        if (executed.length > 0 || calls.length === 0) return executed;
-      } finally {
-        interpreter.detach();
-        this.#pool.giveBack(child);
-      }
+      const executed = await this.#pool.use(
+        job,
+        ({ interpreter }) => (interpreter.greeted ? undefined : interpreter.greeting),
+        (child) => runCalls(child, job, calls),
+      );
+      if (executed.length > 0 || calls.length === 0) return executed;
     }
   }
 

@@ -3,8 +3,8 @@ import { hasCode, messageOf } from "../errors.js";
 import type { CallResult, Executed, Versions } from "../protocol/envelope.js";
 import type { Frame } from "../protocol/frames.js";
 import type { HostSettings } from "../protocol/host-settings.js";
+import { HOST_ENV } from "../protocol/host-variables.js";
 import { quoteForShell } from "../support/programs.js";
-import { waitFor } from "../support/waits.js";
 import {
   type Engine,
   type Job,
@@ -17,6 +17,7 @@ import {
 import { Interpreter, InterpreterExited, type SpawnContext, StartFailure } from "./interpreter.js";
 import { InterpreterPool } from "./interpreter-pool.js";
 import { type BatchSettings, runBatch } from "./python-batch.js";
+import { giveCode, withoutArchive } from "./python-code.js";
 import type { SpareInputs } from "./spare-inputs.js";
 
 const MAX_SESSIONS = 1000;
@@ -43,6 +44,7 @@ interface Python {
   interpreter: Interpreter<Greeting>;
   startedAt: number;
   tasks: number;
+  hasCode: boolean;
 }
 
 /** Keeps the instance's Python interpreters, and replaces each when it has to. */
@@ -60,11 +62,12 @@ export class PythonEngine implements Engine {
   constructor(program: string, script: string, spawnContext: SpawnContext, settings: HostSettings) {
     this.#settings = settings;
     this.#program = program;
-    this.#pool = new InterpreterPool<Python>((allotment) => ({
-      startedAt: performance.now(),
-      tasks: 0,
-      interpreter: new Interpreter(program, [program, "-u", script], spawnContext, allotment),
-    }));
+    this.#pool = new InterpreterPool<Python>((allotment, version) => {
+      // One that knows that it will get code leaves its preloads until then.
+      const context = { ...spawnContext, env: { ...spawnContext.env, [HOST_ENV.CODE]: version } };
+      const interpreter = new Interpreter<Greeting>(program, [program, "-u", script], context, allotment);
+      return { startedAt: performance.now(), tasks: 0, hasCode: false, interpreter };
+    });
   }
 
   async probe(sender: Sender, withPackages = false): Promise<Partial<Versions>> {
@@ -77,27 +80,18 @@ export class PythonEngine implements Engine {
   }
 
   async run(job: Job): Promise<Executed[]> {
-    const { allotment, supervisor } = job;
     if (this.#isNew(job)) await this.#stopOlderThan(job);
-    this.#cores = allotment.cores;
+    this.#cores = job.allotment.cores;
     this.spareInputs?.keep(job);
     if (job.calls.length === 0) return [];
     // Each interpreter that has an edited module is ended in turn. One that is started for this job has none.
     for (let since = Number.POSITIVE_INFINITY; ; since = Math.min(since, performance.now())) {
-      supervisor.throwIfStopped();
-      const python = this.#pool.take(allotment);
-      const { interpreter } = python;
-      try {
-        if (!interpreter.greeted?.python)
-          await waitFor(this.#greetingOf(interpreter), "Python", { signal: supervisor.signal });
-        if (supervisor.mustWait) await supervisor.wait();
-        interpreter.attach(supervisor);
-        const executed = await this.#runCalls(python, job, python.startedAt >= since);
-        if (executed) return executed;
-      } finally {
-        interpreter.detach();
-        this.#pool.giveBack(python);
-      }
+      const executed = await this.#pool.use(
+        job,
+        ({ interpreter }) => (interpreter.greeted?.python ? undefined : this.#greetingOf(interpreter)),
+        (python) => this.#runCalls(python, job, python.startedAt >= since),
+      );
+      if (executed) return executed;
     }
   }
 
@@ -117,9 +111,17 @@ export class PythonEngine implements Engine {
     const settings = { isResent, most: limit && limit - python.tasks };
     const executed: Executed[] = [];
     try {
+      if (job.code && !python.hasCode) {
+        const outcome = await giveCode(interpreter, job);
+        if (outcome !== "ready") {
+          await interpreter.stop();
+          return outcome === "outdated" ? undefined : [outcome];
+        }
+        python.hasCode = true;
+      }
       const { isOutdated, isSpent } = await (job.executor
-        ? runBatch(interpreter, job, settings, executed)
-        : this.#runTasks(interpreter, job, settings, executed));
+        ? runBatch(interpreter, withoutArchive(job), settings, executed)
+        : this.#runTasks(interpreter, withoutArchive(job), settings, executed));
       python.tasks += executed.length;
       if (isOutdated || isSpent || python.tasks === limit) await interpreter.stop();
       return isOutdated ? undefined : executed;

@@ -12,6 +12,7 @@ import {
   RUNS_PRELOADS,
   SHARES_INPUTS,
   seal,
+  TAKES_CODE,
   unseal,
 } from "../protocol/envelope.js";
 import { namesHost } from "../protocol/host-names.js";
@@ -38,7 +39,15 @@ export interface RunnerSettings
 /** Without a pause, an instance that turns tasks away would always be idle, and so be offered every task. */
 const UNAVAILABLE_PAUSE_MS = 1000;
 const MAX_HOLD_MS = 60_000;
-const ABILITIES = [SHARES_INPUTS, RUNS_PRELOADS, HAS_LIVE_LINK, ASSIGNS_GPUS, RUNS_EXECUTOR, RUNS_BATCHES];
+const ABILITIES = [
+  SHARES_INPUTS,
+  RUNS_PRELOADS,
+  HAS_LIVE_LINK,
+  ASSIGNS_GPUS,
+  RUNS_EXECUTOR,
+  RUNS_BATCHES,
+  TAKES_CODE,
+];
 const LARGE_ENVELOPE_BYTES = 16 * 2 ** 20;
 
 /** Frees its memory now. An instance makes so little garbage that it might not be collected for hours. */

@@ -1,13 +1,17 @@
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { createServer, type Server } from "node:net";
+import { join } from "node:path";
 import { messageOf, SoamError } from "../errors.js";
 import type { Log } from "../support/log.js";
+import { runProgram } from "../support/programs.js";
 import { deferred } from "../support/waits.js";
 import { ClientLink } from "./client-link.js";
 import { runCommand } from "./commands/index.js";
 import type { CommandReply, CommandRequest } from "./commands/messages.js";
 import { Grid } from "./grid.js";
+import { CODE_CACHES } from "./launch.js";
 import type { LocalGridSettings } from "./settings.js";
 import { dial, Peer, socketAddress } from "./wire.js";
 
@@ -44,6 +48,7 @@ export class Broker {
   async stop(): Promise<void> {
     const closed = new Promise((resolve) => this.#server.close(resolve));
     await this.#grid.stop();
+    await removeCodeCaches(this.#grid.settings.home);
     for (const peer of this.#peers) peer.destroy();
     await closed;
     this.#address.release();
@@ -115,4 +120,12 @@ export async function refuseIfRunning(home: string): Promise<void> {
     "REFUSED",
     `A local grid is already running in ${home}. Stop it with: soam-bridge local stop`,
   );
+}
+
+/** They are read-only, so they would stand in the way of whoever removes the grid's folder. */
+async function removeCodeCaches(home: string): Promise<void> {
+  const folder = join(home, CODE_CACHES);
+  if (!existsSync(folder)) return;
+  await runProgram("/bin/chmod", ["-R", "u+w", folder], { timeoutMs: 60_000 });
+  await rm(folder, { recursive: true, force: true });
 }

@@ -8,6 +8,9 @@ import { hasQuirk } from "./quirks.js";
 import type { Launch } from "./service-process.js";
 import type { HostSize } from "./settings.js";
 
+/** The folder of a grid in which its hosts keep shipped code. */
+export const CODE_CACHES = "code";
+
 export interface Placement {
   install: Install;
   host: string;
@@ -41,6 +44,7 @@ export function launchOf(service: Service, placement: Placement, gridEnv: NodeJS
   for (const [name, value] of Object.entries(service.env)) env[name] = expand(value);
   // Two grids on one machine have hosts of the same names.
   env[HOST_ENV.ACCOUNT] ??= join(install.home, "accounts");
+  env[HOST_ENV.CODE_CACHE] ??= join(install.home, CODE_CACHES);
   if (hasQuirk("no-path")) delete env.PATH;
   if (hasQuirk("unexpanded-variables"))
     for (const [name, value] of Object.entries(service.env))

@@ -205,7 +205,7 @@ export const RUNS_EXECUTOR = "executor";
 /** It takes those in batches, and gives each its time limit. */
 export const RUNS_BATCHES = "executor-batches";
 
-/** The runner honours an envelope's `code`. */
+/** The runner honours an envelope's `code`. soam_bridge_answers.py says so too. */
 export const TAKES_CODE = "code";
 
 export type TurnedAway =

@@ -34,6 +34,7 @@ export const HOST_VARIABLES = {
     setBy: "user",
     meaning: "The folder in which a host's instances keep their account of cores and GPUs.",
   },
+  CODE_CACHE: { setBy: "user", meaning: "The folder in which a host makes its cache of shipped code." },
   SETUP_SECONDS: { setBy: "user", meaning: "How long a set-up script may run before it is reported." },
 
   HOST: {
@@ -53,6 +54,10 @@ export const HOST_VARIABLES = {
   PROBLEM: { setBy: "launcher", meaning: "Why the set-up failed." },
   SHIM: { setBy: "launcher", meaning: "The shim's library in the package." },
 
+  CODE: {
+    setBy: "runner",
+    meaning: "The version of the shipped code that a Python has, or was started for.",
+  },
   INSTANCE: { setBy: "runner", meaning: "The process id of the instance." },
   TREE: { setBy: "runner", meaning: "The mark by which a child's descendants are found and killed." },
 } as const satisfies Record<string, Declaration>;

@@ -10,7 +10,7 @@ import { opcodes, pickledBytesHead, pickledText, readPickle } from "./pickle-for
 const SERVICE_MODULES = ["envelope", "modules", "inherited", "interpreter"];
 /** Its interpreter loads these as well. */
 const INTERPRETER_MODULES =
-  "preload host placement memory streams context versions generators failure cache inputs calls task answers".split(
+  "preload host placement memory streams context versions generators snapshots paths code failure cache inputs calls task answers".split(
     " ",
   );
 

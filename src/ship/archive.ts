@@ -23,7 +23,7 @@ export interface Layout {
   named: string[];
   /** Where tasks start, if anything was named. */
   workIn: string | undefined;
-  /** Why each module or package was left out, by its path. Importing one must fail, and not find another version. */
+  /** Why each module or package was left out, by its path with no suffix. Importing one must fail, and not find another version. */
   withheld: Record<string, string>;
   /** Each comes after its parent, if that is here. */
   folders: string[];

@@ -138,7 +138,7 @@ export class Collector {
 
   async #enter(path: string, found: Stats, { top, rules }: Place): Promise<Place | undefined> {
     const real = await realpath(path);
-    if (await isEnvironment(path)) return undefined;
+    if (this.#excluded.has(identityOf(found)) || (await isEnvironment(path))) return undefined;
     if (rules.within.some((each) => `${each}/`.startsWith(join(real, "/")))) {
       this.leftOut.set(path, "it links to a folder that holds it");
       return undefined;

@@ -1,5 +1,5 @@
 // Chooses the Python modules and packages beside a script. It enters no other folder, so those may be of any size.
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { enterFolder } from "../support/private-files.js";
 import { type Collector, exists, type Place } from "./collector.js";
 import { importsOf } from "./imports.js";
@@ -18,6 +18,12 @@ interface Package {
 }
 
 export const isPackage = (folder: string): Promise<boolean> => exists(join(folder, "__init__.py"));
+
+/** If Python could import what is at this path, the path with no suffix, or that of its package. */
+export async function moduleAt(path: string): Promise<string | undefined> {
+  if (!MODULE.test(basename(path))) return (await isPackage(path)) ? path : undefined;
+  return (await exists(path)) ? path.replace(/(\/__init__)?\.[^/]*$/, "") : undefined;
+}
 
 /** Returns the dotted names that the shipped modules import. */
 export async function addModules(collector: Collector, beside: string): Promise<Set<string>> {

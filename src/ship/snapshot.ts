@@ -3,9 +3,9 @@ import { realpath } from "node:fs/promises";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import type { Input } from "../dispatch/input-policy.js";
 import { messageOf, SoamError } from "../errors.js";
-import { pack, versionOf } from "./archive.js";
+import { type Layout, pack, versionOf } from "./archive.js";
 import { Collector } from "./collector.js";
-import { addModules, isPackage } from "./modules.js";
+import { addModules, isPackage, moduleAt } from "./modules.js";
 
 /** What to take a snapshot of. Relative paths start from the current folder. */
 export interface Shipment {
@@ -13,7 +13,7 @@ export interface Shipment {
   beside?: string | undefined;
   /** Files and folders that go as well, whatever is in them. */
   paths?: string[] | undefined;
-  /** Files that must never go. */
+  /** Files and folders that must never go. */
   exclude?: string[] | undefined;
 }
 
@@ -24,6 +24,8 @@ export interface Snapshot {
   /** Tells the user what they may have expected to go, and was left out. */
   warning?: string | undefined;
 }
+
+type LeftOut = [path: string, reason: string];
 
 /** A file that is being appended to would never be still. */
 const MAX_TRIES = 3;
@@ -41,10 +43,15 @@ export async function takeSnapshot(
   try {
     for (let tries = 1; ; tries++) {
       const collector = await Collector.create(options.exclude ?? [], options.signal);
-      const finish = await collect(collector, options);
+      const { layout, missed } = await collect(collector, options);
       collector.sizes.throwIfOver();
       // Otherwise it could hold half of a save, or of a checkout.
-      if (tries === MAX_TRIES || !(await collector.hasChanged())) return finish();
+      if (tries < MAX_TRIES && (await collector.hasChanged())) continue;
+      const files = [...collector.files.values()].sort((a, b) => (a.path < b.path ? -1 : 1));
+      return {
+        ...snapshotOf(pack(layout, files)),
+        warning: missed.length > 0 ? warningOf(missed) : undefined,
+      };
     }
   } catch (cause) {
     if (cause instanceof SoamError) throw cause;
@@ -52,10 +59,11 @@ export async function takeSnapshot(
   }
 }
 
+/** Fills the collector, and gives the layout and what the user may have expected to go. */
 async function collect(
   collector: Collector,
   { beside: given, paths = [] }: Shipment,
-): Promise<() => Snapshot> {
+): Promise<{ layout: Layout; missed: LeftOut[] }> {
   const beside = given === undefined ? undefined : await realpath(given);
   // What was named through a link to the script's folder must stay beside the script.
   const rebase = (path: string): string =>
@@ -67,8 +75,8 @@ async function collect(
   for (const path of named) {
     const isFolder = await collector.addNamed(path);
     if (!isFolder && !/\.(py|so)$/.test(path)) continue;
-    const isRoot = isFolder && !(await isPackage(path));
-    if (isRoot && !imported.has(basename(path))) importFrom.add(path);
+    // With no __init__.py, it may hold top-level modules or be a package. Either works.
+    if (isFolder && !(await isPackage(path)) && !imported.has(basename(path))) importFrom.add(path);
     let top = path;
     while (top !== "/" && (await isPackage(dirname(top)))) {
       top = dirname(top);
@@ -77,39 +85,32 @@ async function collect(
     importFrom.add(dirname(top));
   }
 
-  return () => {
-    const { files, folders } = collector;
-    const leftOut = [...collector.leftOut].filter(([path]) => !files.has(path) && !folders.has(path)).sort();
-    const isExpected = (path: string): boolean =>
-      named.some((each) => isWithin(path, each)) ||
-      imported.has(
-        relative(beside as string, path)
-          .replace(/\..*/, "")
-          .replaceAll("/", "."),
-      );
-    const expected = leftOut.filter(([path]) => isExpected(path));
-    const archive = pack(
-      {
-        beside,
-        importFrom: [...importFrom].filter((path) => path !== beside),
-        named,
-        workIn: named.length > 0 ? process.cwd() : undefined,
-        withheld: Object.fromEntries(
-          leftOut.filter(([path]) => /^[^.]+(\.py|\..*so)?$/.test(basename(path))),
-        ),
-        folders: [...folders].sort(),
-      },
-      [...files.values()].sort((a, b) => (a.path < b.path ? -1 : 1)),
-    );
-    return { ...snapshotOf(archive), warning: expected.length > 0 ? warningOf(expected) : undefined };
+  const { files, folders } = collector;
+  const leftOut = [...collector.leftOut].filter(([path]) => !files.has(path) && !folders.has(path)).sort();
+  const withheld: Record<string, string> = {};
+  const missed: LeftOut[] = [];
+  for (const [path, reason] of leftOut) {
+    const module = await moduleAt(path);
+    if (module) withheld[module] = reason;
+    const isImported = module && beside && imported.has(relative(beside, module).replaceAll("/", "."));
+    if (isImported || named.some((each) => isWithin(path, each))) missed.push([path, reason]);
+  }
+  const layout = {
+    beside,
+    importFrom: [...importFrom].filter((path) => path !== beside),
+    named,
+    workIn: named.length > 0 ? process.cwd() : undefined,
+    withheld,
+    folders: [...folders].sort(),
   };
+  return { layout, missed };
 }
 
 function isWithin(path: string, folder: string): boolean {
   return `${path}/`.startsWith(join(folder, "/"));
 }
 
-function warningOf(leftOut: [path: string, reason: string][]): string {
+function warningOf(leftOut: LeftOut[]): string {
   const shown = leftOut.slice(0, MAX_SHOWN).map(([path, reason]) => `${JSON.stringify(path)} (${reason})`);
   const more = leftOut.length > shown.length ? ` and ${leftOut.length - shown.length} more` : "";
   return `Not shipped: ${shown.join(", ")}${more}. To ship a private file, name it with --ship or ship=.`;
