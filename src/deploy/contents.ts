@@ -5,30 +5,33 @@ import { dirname, join } from "node:path";
 import { SoamError } from "../errors.js";
 import { listFiles, shipped } from "../support/files.js";
 import { SHIM_FILE } from "../symphony/shim.js";
-import { bundle } from "./bundle.js";
 import type { ServiceSpec } from "./service-spec.js";
 
 /** The SDK, in the parts that it shares with the runner. scripts/build.mjs makes it. */
 export const SDK_FOLDER = "soam-bridge-sdk";
 
-/** `source` is a file to copy, or the content. */
-export type Entry = { source: string | Uint8Array; runs?: boolean } | "folder";
+/** `source` is a file to copy, the content, or what a symbolic link points to. */
+export type Entry = { source: string | Uint8Array; runs?: boolean; isLink?: true } | "folder";
 /** By path in the package. */
 export type Contents = Map<string, Entry>;
 
-/** `shim` is asked for only by a package that needs one. */
-export async function contentsOf(spec: ServiceSpec, shim: () => Promise<string>): Promise<Contents> {
+/** `bundled` is the user's module or service. `shim` is asked for only by a package that needs one. */
+export async function contentsOf(
+  spec: ServiceSpec,
+  bundled: Uint8Array | undefined,
+  shim: () => Promise<string>,
+): Promise<Contents> {
   if (spec.kind === "any") return new Map();
   if (spec.kind === "python-runner") return new Map([launcher(), ...(await pythonFiles())]);
   const own: [string, Entry][] =
     spec.kind === "node"
-      ? [["service.mjs", { source: await bundle(spec.file) }]]
+      ? []
       : [
           ...ourService("runner"),
           ["js-interpreter.mjs", { source: shipped("dist/bundle/js-interpreter.mjs") }],
           ...(await pythonFiles()),
         ];
-  if (spec.kind === "runner" && spec.module) own.push(["module.mjs", { source: await bundle(spec.module) }]);
+  if (bundled) own.push([spec.kind === "node" ? "service.mjs" : "module.mjs", { source: bundled }]);
   return new Map([
     launcher(),
     ...own,
@@ -53,7 +56,7 @@ export function pythonFiles(): Promise<[string, Entry][]> {
 }
 
 export async function sdkFiles(shim: string): Promise<[string, Entry][]> {
-  // koffi finds its binary relative to its own files, so it cannot be bundled.
+  // koffi finds its binary relative to its own files, so it cannot be bundled. The user may ship another at the top.
   const koffi = createRequire(import.meta.url).resolve("koffi");
   const binary = `@koromix/koffi-linux-${process.arch}`;
   return [
@@ -70,12 +73,12 @@ export async function sdkFiles(shim: string): Promise<[string, Entry][]> {
     ],
     ...(await filesOf(
       dirname(koffi),
-      "node_modules/koffi",
+      `${SDK_FOLDER}/node_modules/koffi`,
       /^(?!vendor|doc|node_modules).*\.js$|^package\.json$|^LICENSE/,
     )),
     ...(await filesOf(
       dirname(createRequire(koffi).resolve(binary)),
-      `node_modules/${binary}`,
+      `${SDK_FOLDER}/node_modules/${binary}`,
       // Symphony, and so the shim, needs glibc.
       /^(?!musl).*\.(js|json|node)$/,
     )),

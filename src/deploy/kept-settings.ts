@@ -11,6 +11,7 @@ import { HOST_ENV, type HostVariable } from "../protocol/host-variables.js";
 import { quoteForShell } from "../support/programs.js";
 import { isAdded } from "./added-service.js";
 import { RECORD_VARIABLE } from "./deploy-record.js";
+import { LIBRARY_PATH_KEY, withoutLinksFolder } from "./shared-libraries.js";
 
 /** A profile by key, in its own order. The deployed service is `service`. A section with no parts yet is null. */
 export type FlatProfile = Map<string, string | null>;
@@ -28,6 +29,7 @@ const SET_BY_DEPLOY = [
     [
       "ADDED",
       "ALLOW",
+      "EXTERNAL",
       "PYTHON",
       "PATH",
       "PYTHON_SERVICE",
@@ -67,6 +69,9 @@ export function flatten(xml: string, service: string | undefined, only = false):
       "service",
     ]);
   if (!only) for (const { name } of others) walk((services as ProfileView)[name], ["services", name]);
+  // Each deploy adds that folder if its package has one.
+  const libraryPath = flat.get(LIBRARY_PATH_KEY);
+  if (libraryPath) flat.set(LIBRARY_PATH_KEY, withoutLinksFolder(libraryPath));
   return flat;
 }
 

@@ -7,11 +7,20 @@ import { SDK_FOLDER } from "./contents.js";
 import { RUN_BITS_SCRIPT } from "./package.js";
 import { ENVIRONMENT_ARCHIVE, UNPACKER } from "./python-libraries.js";
 import { SETUP_READERS, SETUP_SCRIPT } from "./setup-script.js";
+import { LINKS_FOLDER } from "./shared-libraries.js";
 
 /** What soam-bridge puts at the top of any package, and what comes to lie there on a host. */
 const OWN_FILES = [
   ...["start-service", "service.mjs", "main.mjs", "js-interpreter.mjs", "python", "node_modules"],
-  ...["libsoambridge.so", "LICENSES.txt", "deployment.xml", RUN_BITS_SCRIPT, "__pycache__", SDK_FOLDER],
+  ...[
+    "libsoambridge.so",
+    "LICENSES.txt",
+    "deployment.xml",
+    RUN_BITS_SCRIPT,
+    "__pycache__",
+    SDK_FOLDER,
+    LINKS_FOLDER,
+  ],
   // What js-interpreter.mjs is called in the packages of earlier releases.
   "js-executor.mjs",
 ];

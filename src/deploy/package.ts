@@ -1,6 +1,14 @@
 // Writes a package's archive. Equal content gives equal bytes, and an equal name.
 import { createHash } from "node:crypto";
-import { chmodSync, copyFileSync, mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  copyFileSync,
+  mkdirSync,
+  readFileSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { copyFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
@@ -52,7 +60,8 @@ export async function writePackage(
       const message = `Cannot package ${path}: ${messageOf(cause)}. Check that you can read it, and that TMPDIR has room.`;
       throw new SoamError("INVALID_ARGUMENT", message, { cause });
     }
-    hash.update(`${path}\0${mode}\0${entry === "folder" ? "" : await digestOf(file)}\0`);
+    const content = entry === "folder" ? "" : entry.isLink ? `link to ${entry.source}` : await digestOf(file);
+    hash.update(`${path}\0${mode}\0${content}\0`);
     // Lets a signal in.
     await setImmediate();
   }
@@ -83,6 +92,10 @@ export async function writePackage(
 /** Most of a package's files are small, and for those the synchronous calls are several times as fast. */
 function place(entry: Entry, file: string, mode: number): void {
   mkdirSync(entry === "folder" ? file : join(file, ".."), { recursive: true });
+  if (entry !== "folder" && entry.isLink) {
+    symlinkSync(entry.source as string, file);
+    return;
+  }
   if (entry !== "folder") {
     if (typeof entry.source === "string") copyFileSync(entry.source, file);
     else writeFileSync(file, entry.source);

@@ -18,6 +18,7 @@ import { covers, differingKeys, flatKey, settingsFor, variableKey } from "./kept
 import { keepOtherElements } from "./other-elements.js";
 import { inferParts, usesLauncher } from "./package-parts.js";
 import type { Release } from "./release.js";
+import { LIBRARY_PATH_KEY, LINKS_FOLDER, withLinksFolder } from "./shared-libraries.js";
 import { contentsOfArchive } from "./start-command.js";
 import { makeProfile } from "./templates.js";
 
@@ -66,7 +67,10 @@ export async function promote(
     overrides: [...own.overrides, ...kept.record.overrides, ...keys],
   });
   const hasSettings = keys.length > 0 || kept.settings.length > 0;
-  const edits = [...kept.settings, ...kept.given, ...(packaged && hasSettings ? [record] : [])];
+  const hasLinks = packaged?.service.env.LD_LIBRARY_PATH?.includes(LINKS_FOLDER);
+  const edits = [...kept.settings, ...kept.given, ...(packaged && hasSettings ? [record] : [])].map((each) =>
+    hasLinks && flatKey(each) === LIBRARY_PATH_KEY ? withLinksFolder(each) : each,
+  );
   const edited =
     edits.length > 0 ? (await makeProfile(application, { kind: "plain", file }, edits)).xml : text;
   const { xml, names } =

@@ -3,6 +3,7 @@
 import { basename } from "node:path";
 import { RUNNER_SESSION_TYPE } from "../dispatch/runner-client.js";
 import { SoamError } from "../errors.js";
+import type { GeneratedProfile } from "../profile/generate.js";
 import type { Profile } from "../profile/model.js";
 import { readProfile } from "../profile/read.js";
 import type { Setting } from "../profile/settings.js";
@@ -10,18 +11,23 @@ import { HOST_ENV } from "../protocol/host-variables.js";
 import type { Log } from "../support/log.js";
 import { describeLeftOut, type LeftOut } from "../support/private-files.js";
 import { readProfileFile } from "../support/text-file.js";
-import { type Contents, contentsOf } from "./contents.js";
+import { findInstall } from "../symphony/install.js";
+import { bundle } from "./bundle.js";
+import { addFolders, type Contents, contentsOf } from "./contents.js";
 import { RECORD_VARIABLE, recordSetting } from "./deploy-record.js";
 import { type DeployedService, keepSettings, listKept, recordedKeys } from "./earlier-deploy.js";
 import { folderOfPython } from "./find-python.js";
 import { checkHostSettings } from "./host-settings.js";
 import { flatKey } from "./kept-settings.js";
+import { reportMissingFiles } from "./missing-files.js";
+import { addNpmPackages } from "./npm-packages.js";
 import { keepOtherElements } from "./other-elements.js";
 import { ARCHIVE_ENDING, adoptArchive, type ServicePackage, writePackage } from "./package.js";
 import { inferParts } from "./package-parts.js";
 import { addLibraries, type LibraryChoices } from "./python-libraries.js";
-import type { ServiceSpec } from "./service-spec.js";
+import { fileToBundle, type ServiceSpec } from "./service-spec.js";
 import { setupFiles } from "./setup-script.js";
+import { LIBRARY_PATH_KEY, LINKS_FOLDER, linkSharedLibraries, withLinksFolder } from "./shared-libraries.js";
 import { anchorStartCommand, contentsOfArchive } from "./start-command.js";
 import { makeProfile, runnerVariable, setting, type TemplateKind } from "./templates.js";
 import { runsRunner } from "./test-task.js";
@@ -57,6 +63,8 @@ export interface ReleaseRequest {
   /** A user's profile or template, in place of the built-in one. */
   profile: string | undefined;
   include: string[];
+  /** The npm packages that are shipped whole. */
+  external: string[];
   /** A folder that is no part of the service, even where it lies among its files. */
   output?: string;
   libraries: LibraryChoices;
@@ -98,7 +106,14 @@ export async function prepareRelease(
   const python = "python" in spec ? spec.python : undefined;
   const folder = request.keepsPython ? earlier?.service.env[HOST_ENV.PATH] : await folderOfPython(python);
   const path = spec.kind === "any" ? [] : [runnerVariable("PATH", folder, "--python")];
-  const own = [...packaging, ...settingsOfSpec(spec, contents), ...path, ...needs];
+  const external = runnerVariable("EXTERNAL", request.external.join() || undefined, "--external");
+  const own = [
+    ...packaging,
+    ...settingsOfSpec(spec, contents),
+    ...path,
+    ...needs,
+    ...(made ? [external] : []),
+  ];
   const given = [...request.hostSettings, ...request.settings];
   const usersProfile = file === undefined ? undefined : await readProfileFile(file);
   const kept = await keepSettings(earlier, given, usersProfile);
@@ -116,22 +131,27 @@ export async function prepareRelease(
     overrides: kept.record.overrides.filter((key) => !keys.includes(key) && !ownKeys.includes(key)),
   });
   const isProfileAlone = file && !made && keys.length === 0 && kept.settings.length === 0;
-  const generated = await makeProfile(
-    application,
-    { kind: TEMPLATES[spec.kind], file },
-    [
-      ...own,
-      ...kept.settings,
-      ...kept.given,
-      ...(addService ? [runnerVariable("ADDED", "1", "--add-service")] : []),
-      ...(isProfileAlone ? [] : [record]),
-    ],
-    {
-      ...(consumer && { consumer }),
-      ...(made && { packageName: made.name }),
-      ...(addService && { serviceName: addService }),
-    },
-  );
+  const generate = (...last: Setting[]): Promise<GeneratedProfile> =>
+    makeProfile(
+      application,
+      { kind: TEMPLATES[spec.kind], file },
+      [
+        ...own,
+        ...kept.settings,
+        ...kept.given,
+        ...(addService ? [runnerVariable("ADDED", "1", "--add-service")] : []),
+        ...(isProfileAlone ? [] : [record]),
+        ...last,
+      ],
+      {
+        ...(consumer && { consumer }),
+        ...(made && { packageName: made.name }),
+        ...(addService && { serviceName: addService }),
+      },
+    );
+  let generated = await generate();
+  if (spec.kind === "any" && contents?.has(LINKS_FOLDER))
+    generated = await generate(withLinksFolder(libraryPathOf(readProfile(generated.xml))));
   for (const warning of generated.warnings) log.warn(warning);
   const { xml, names } =
     earlier && !file
@@ -155,6 +175,16 @@ export async function prepareRelease(
     givenKeys: [...ownKeys, ...keys],
     leftOut: leftOut.map(({ path }) => path),
   };
+}
+
+/** Where the profile sets none, setting one must not hide the SDK's libraries. */
+function libraryPathOf({ services }: Profile): Setting {
+  let path = services.find(({ isDefault }) => isDefault)?.env.LD_LIBRARY_PATH;
+  if (!path) {
+    const { version, platform } = findInstall();
+    path = `\${SOAM_HOME}/${version}/${platform}/lib64`;
+  }
+  return setting(LIBRARY_PATH_KEY, path, "the shared libraries");
 }
 
 function partsOf({ spec, profile, include, libraries, setupScript }: ReleaseRequest): string[] {
@@ -198,7 +228,7 @@ export function requirePackageNamed({ services }: Profile, made: ServicePackage 
 }
 
 async function packageOf(
-  { application, spec, include, output, libraries, setupScript, shim, signal, log }: ReleaseRequest,
+  { application, spec, include, external, output, libraries, setupScript, shim, signal, log }: ReleaseRequest,
   scratch: string,
 ): Promise<{
   made?: ServicePackage;
@@ -217,7 +247,14 @@ async function packageOf(
     const made = await adoptArchive(application, files, scratch);
     return { made, contents: await contentsOfArchive(made.archive, files) };
   }
-  const contents = await contentsOf(spec, shim);
+  const entry = fileToBundle(spec);
+  const bundled = entry === undefined ? undefined : await bundle(entry, external);
+  const contents = await contentsOf(spec, bundled?.source, shim);
+  const ofPackages = bundled ? await addNpmPackages(contents, bundled.externals) : [];
+  if (ofPackages.length > 0)
+    log.warn(
+      `These are private, and were left out of the --external packages: ${ofPackages.map(({ path }) => path).join(", ")}. Open any that is not secret with chmod a+r.`,
+    );
   for (const [name, entry] of setupScript ? await setupFiles(setupScript) : []) contents.set(name, entry);
   const { needs, leftOut } = await addLibraries(contents, libraries, { include, scratch, signal, log });
   const ofFolders = await addFiles(
@@ -228,11 +265,14 @@ async function packageOf(
   if (ofFolders.length > 0) log.warn(describeLeftOut(ofFolders));
   if (contents.size === 0)
     throw new SoamError("INVALID_ARGUMENT", `${files} is empty. Give --package the service's files.`);
+  if (bundled) reportMissingFiles(bundled.files, contents, log);
+  for (const warning of linkSharedLibraries(contents, spec.kind !== "any")) log.warn(warning);
+  addFolders(contents);
   return {
     made: await writePackage(application, contents, scratch, signal),
     contents,
     needs,
-    leftOut: [...leftOut, ...ofFolders],
+    leftOut: [...ofPackages, ...leftOut, ...ofFolders],
   };
 }
 

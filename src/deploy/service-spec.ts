@@ -32,6 +32,7 @@ export interface ServiceChoices {
   startCmd?: string | undefined;
   profile?: string | undefined;
   include?: string[] | undefined;
+  external?: string[] | undefined;
   node?: string | undefined;
   bundleNode?: boolean | undefined;
   requirements?: string | undefined;
@@ -65,6 +66,10 @@ export function runnerChoicesOf(env: Record<string, string | undefined>): Servic
   };
 }
 
+export function fileToBundle(spec: ServiceSpec): string | undefined {
+  return spec.kind === "node" ? spec.file : spec.kind === "runner" ? spec.module : undefined;
+}
+
 export function parseKinds(text: string): CallKind[] {
   const names = text.split(",").map((name) => name.trim());
   const unknown = names.find((name) => !(CALL_KINDS as readonly string[]).includes(name));
@@ -92,6 +97,8 @@ export function specOf(given: ServiceChoices): ServiceSpec {
   if (choices.addService) refuse("--add-service keeps the application's own profile", "profile");
   if (choices.addService && choices.startCmd && !choices.package)
     throw invalid("--add-service needs a package. Give --package too.");
+  if (!choices.module && !choices.service)
+    refuse("Without --module or --service nothing is bundled", "external");
   if (choices.bundleNode) refuse("--bundle-node ships this Node", "node");
   const node = choices.bundleNode
     ? "bundled"

@@ -3,6 +3,7 @@
 
 export type Quirk =
   | "drops-run-bits"
+  | "drops-links"
   | "skips-install"
   | "no-path"
   | "unexpanded-variables"

@@ -16,7 +16,12 @@ import { hasQuirk } from "./quirks.js";
 const DEFAULT_INSTALL_SECONDS = 600;
 
 export async function unpackInto(folder: string, archive: string): Promise<void> {
-  await extract({ file: archive, cwd: folder, preserveOwner: false });
+  await extract({
+    file: archive,
+    cwd: folder,
+    preserveOwner: false,
+    filter: (_, entry) => !(hasQuirk("drops-links") && "type" in entry && entry.type === "SymbolicLink"),
+  });
   if (hasQuirk("drops-run-bits"))
     for (const file of await listFiles(folder)) await chmod(join(folder, file), 0o644);
   const file = join(folder, "deployment.xml");

@@ -14,6 +14,7 @@ export const HOST_VARIABLES = {
   ALLOW: { setBy: "deploy", meaning: "The kinds of call that may run, with commas. Only a runner has it." },
   ANSWER_FAILURES: { setBy: "deploy", meaning: "An instance whose set-up fails starts anyway, to say why." },
   DEPLOYED: { setBy: "deploy", meaning: "The record of the deploy, which the next one reads." },
+  EXTERNAL: { setBy: "deploy", meaning: "The npm packages that are shipped whole, with commas." },
   LIBRARIES: { setBy: "deploy", meaning: "The folder of the Python libraries in the package." },
   LIBRARIES_PYTHON: { setBy: "deploy", meaning: "The minor version of Python that those libraries are for." },
   NODE: { setBy: "deploy", meaning: "The Node program." },

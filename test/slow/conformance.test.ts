@@ -98,6 +98,7 @@ const BREAKAGES = {
   variables: ["unexpanded-variables", /found '\$\{SOAM_DEPLOY_DIR\}'/],
   path: ["no-path", /no PATH/],
   "run-bits": ["drops-run-bits,skips-install", /lost its run bit/],
+  "package-links": ["drops-links", /link was lost/],
   "register-disabled": ["ignores-disabled", /expected false, but found true/],
 };
 
@@ -118,7 +119,7 @@ const SHARED = [
     "slot-ratio",
     "group-filter",
   ],
-  ["water-mark-zero", "standby", "fetch-one"],
+  ["water-mark-zero", "standby", "fetch-one", "package-links"],
   ["python-text", "child-process", "enter-needs-data", "variables", "view-status", "removal"],
 ];
 const RUNS = [...SHARED, ...IDS.filter((id) => !SHARED.flat().includes(id)).map((id) => [id])];

@@ -7,6 +7,7 @@ import {
   keptChoices,
   type RegisteredProfile,
 } from "../../deploy/earlier-deploy.js";
+import { externalsOf, isExternalSetting, parseExternals } from "../../deploy/externals.js";
 import { folderOfPython } from "../../deploy/find-python.js";
 import { inferParts } from "../../deploy/package-parts.js";
 import { prepareRelease, type Release, type ReleaseRequest } from "../../deploy/release.js";
@@ -51,6 +52,7 @@ const PACKAGING_FLAGS = [
   "startCmd",
   "profile",
   "include",
+  "external",
   "bundleNode",
   "requirements",
   "wheelhouse",
@@ -119,6 +121,11 @@ export function withServiceOptions(command: Command): Command {
     .option("--start-cmd <command>", "what starts that service", present)
     .option("--profile <file>", "start from this profile or template, not the built-in one", present)
     .option("--include <path>", "add this file or folder to the package; may be repeated", repeated(absolute))
+    .option(
+      "--external <name>",
+      "ship this npm package whole, with what it needs, instead of bundling it; may be repeated",
+      (text, earlier: string[] = []) => [...earlier, ...checked(parseExternals)(present(text))],
+    )
     .option("--node <path>", "the hosts' Node (default: this one's path, or else their PATH)", hostProgram)
     .option("--bundle-node", "ship this machine's Node in the package")
     .option("--requirements <file>", "ship these Python libraries in the package, by way of pip", absolute)
@@ -207,6 +214,8 @@ export async function releaseMaker(
         runnerVariable("NODE_FALLBACK", undefined, "--node"),
       );
     const settings = await settingsFrom(flags);
+    if (settings.some(isExternalSetting))
+      command.error("--from takes the archive as it is, so leave out the setting of external.");
     return (_, scratch, registered) =>
       readRelease(
         from,
@@ -238,18 +247,31 @@ export async function releaseMaker(
     addService,
     hostSettings,
   };
-  const settings = await settingsFrom(flags);
+  const given = await settingsFrom(flags);
+  const settings = given.filter((each) => !isExternalSetting(each));
   return async (tools, scratch, registered) => {
     const earlier = flags.reset ? undefined : findDeployed(registered, addService);
     const same = earlier && !namesService(flags) ? sameRunner(application, earlier) : {};
     const choices = earlier ? { ...same, ...keptChoices({ ...flags, ...same }, earlier.service) } : {};
-    const spec = checkedSpec({ ...flags, ...choices });
+    const { names: external, kept: keptExternal } = externalsOf(
+      flags.external ?? [],
+      given,
+      earlier?.service,
+    );
+    const spec = checkedSpec({
+      ...flags,
+      ...choices,
+      ...(external.length > keptExternal.length && { external }),
+    });
     const release = await prepareRelease(
-      { ...request, ...tools, spec, settings, earlier, keepsPython: "python" in choices },
+      { ...request, ...tools, spec, external, settings, earlier, keepsPython: "python" in choices },
       scratch,
       consumerOf(registered),
     );
     const kept = Object.entries(choices).map(([option, value]) => `--${option} ${value}`);
-    return { ...release, kept: [...kept, ...release.kept] };
+    return {
+      ...release,
+      kept: [...kept, ...keptExternal.map((name) => `--external ${name}`), ...release.kept],
+    };
   };
 }

@@ -20,6 +20,7 @@ export interface Description {
   variables: { home: string; deployDirectory: string; version: string };
   deployDirectory: string;
   canRunProgram: boolean;
+  hasLink: boolean;
   /** The common data that each handler got, as text, by session. */
   commonData: string[];
   /** By the mark of the task that it came for. */
@@ -32,6 +33,8 @@ export const THROWN = { text: "Thrown on purpose.", code: 4242 };
 /** How long a task that is to `outlast` an interrupt goes on after it. */
 export const OUTLAST_MS = 1000;
 export const PROGRAM = "run-bit-test";
+/** A symbolic link to that. */
+export const LINK = "links/link-test";
 export const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
 export const SAMPLE_VALUES = [
   true,

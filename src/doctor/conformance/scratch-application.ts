@@ -6,7 +6,7 @@ import { makeProfile, setting } from "../../deploy/templates.js";
 import type { Setting } from "../../profile/settings.js";
 import { HOST_ENV } from "../../protocol/host-variables.js";
 import type { Install } from "../../symphony/install.js";
-import { PROFILE_PATH, PROGRAM } from "./requests.js";
+import { LINK, PROFILE_PATH, PROGRAM } from "./requests.js";
 
 export const PYTHON_SERVICES = { bytes: "PythonBytes", text: "PythonText", ping: "PythonPing" } as const;
 export const TIMED_SERVICE = { name: "Timed", seconds: 3 };
@@ -27,6 +27,7 @@ export async function buildScratchApplication(
   const contents: Contents = new Map([
     launcher(),
     [PROGRAM, { source: Buffer.from("#!/bin/sh\n"), runs: true }],
+    [LINK, { source: `../${PROGRAM}`, isLink: true }],
     ...ourService("conformance"),
     ...(await pythonFiles()),
     ...(shim ? await sdkFiles(shim) : []),

@@ -233,4 +233,10 @@ export const SERVICE_CHECKS: Check[] = [
     run: async (context) =>
       confirm((await describe(await context.session())).canRunProgram, "A program lost its run bit."),
   },
+  {
+    id: "package-links",
+    assumption: "A symbolic link within a package can be followed once that is unpacked.",
+    needs,
+    run: async (context) => confirm((await describe(await context.session())).hasLink, "A link was lost."),
+  },
 ];

@@ -1,6 +1,7 @@
 // The scratch application's Node service. It is bundled, and runs on compute hosts.
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -15,6 +16,7 @@ import { ignore } from "../../support/waits.js";
 import {
   type Description,
   EVERY_BYTE,
+  LINK,
   OUTLAST_MS,
   PROFILE_PATH,
   PROGRAM,
@@ -118,6 +120,7 @@ class ConformanceService extends ServiceContainer {
       variables: { home: CHECK_HOME, deployDirectory: CHECK_DEPLOY_DIR, version: CHECK_VERSION },
       deployDirectory: this.#deployDirectory,
       canRunProgram: findProgram(join(packageFolder, PROGRAM)) !== undefined,
+      hasLink: existsSync(join(packageFolder, LINK)),
       commonData: this.#commonData?.sessionId === sessionId ? this.#commonData.texts : [],
       interrupts: this.#interrupts,
     };
