@@ -40,6 +40,8 @@ export interface BridgeOptions extends ServiceTestSettings, ScalerSettings, Limi
   shareInputs: boolean;
   /** What to take a snapshot of for each new client, or one snapshot for them all. */
   ship?: Shipment | Snapshot | undefined;
+  /** Where each client's snapshot is saved. The default outlasts the bridge. */
+  snapshotFolder?: string;
   budgetBytes: number;
   live: ListenAt | false | undefined;
   gpuGroup: string | undefined;
@@ -114,14 +116,13 @@ export class Bridge {
 
   /** It takes a first snapshot, so that a wrong path shows at once. */
   async #openCode(): Promise<CodeSource | undefined> {
-    const { ship, stopNow, log } = this.#options;
+    const { ship, snapshotFolder: folder = join(stateFolder(), "snapshots"), stopNow, log } = this.#options;
     if (!ship) return undefined;
     if ("version" in ship) {
       this.#test.code = ship.input;
       return sameForAll(ship);
     }
-    const folder = join(stateFolder(), "snapshots");
-    const exclude = [...(ship.exclude ?? []), stateFolder()];
+    const exclude = [...(ship.exclude ?? []), stateFolder(), folder];
     const take = (): Promise<Snapshot> => takeSnapshot({ ...ship, exclude, signal: stopNow });
     const code = new ClientCode({ take, store: new SnapshotStore(folder), log });
     this.#test.code = (await code.fresh()).input;

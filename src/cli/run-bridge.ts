@@ -71,7 +71,7 @@ async function bridgeOptions(
 }
 
 /** What `up` adds. */
-interface Surroundings extends Pick<BridgeOptions, "ownScheduler"> {
+interface Surroundings extends Pick<BridgeOptions, "ownScheduler" | "ship" | "snapshotFolder"> {
   /** False while the terminal is a command's. */
   hasStatusLine?: boolean;
 }

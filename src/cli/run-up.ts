@@ -1,7 +1,11 @@
 // Runs `up`: the local grid, Scaler's servers, the bridge and the user's command, each inside the one before.
+import { resolve } from "node:path";
+import { formatLiveAddress } from "../dispatch/live/address.js";
 import { hasCode, invalid, SoamError } from "../errors.js";
 import { withGrid } from "../local/exec.js";
 import { formatAddress } from "../scaler/address.js";
+import { type Shipment, type Snapshot, takeSnapshot } from "../ship/snapshot.js";
+import { withScratch } from "../support/files.js";
 import { count, type Log, printable } from "../support/log.js";
 import { createLog } from "../support/log-output.js";
 import { checkWait, deferred, ignore } from "../support/waits.js";
@@ -9,7 +13,7 @@ import type { BuildOptions } from "../symphony/compiler.js";
 import { findInstall } from "../symphony/install.js";
 import { shimFor } from "../symphony/shim.js";
 import { buildAccountFilter } from "../up/account-filter.js";
-import { examineCommand } from "../up/command-line.js";
+import { examineCommand, isInteractive } from "../up/command-line.js";
 import { jobEnvironment, runJob } from "../up/job.js";
 import { Leftovers } from "../up/leftovers.js";
 import { choosePorts, loopback, type Ports } from "../up/ports.js";
@@ -29,6 +33,13 @@ export interface UpFlags extends BridgeFlags, HostCounts {
   python?: string;
   port?: number;
   allowOtherAccounts?: boolean;
+}
+
+/** What is settled about Scaler before anything starts. */
+interface ScalerPlan {
+  release: string;
+  ports: Ports;
+  ship: Shipment | Snapshot;
 }
 
 function say(text: string): void {
@@ -68,22 +79,22 @@ class Up {
   }
 
   async run(): Promise<number> {
-    const { local, hosts, slots, gpus, port } = this.#flags;
+    const { local, hosts, slots, gpus } = this.#flags;
     try {
       const command = this.#argv.length > 0 ? examineCommand(this.#argv) : undefined;
       if (!local) findInstall();
       const python = await askPython(this.#flags.python ?? command?.python ?? "python3", this.#stop.signal);
       this.#checkPython(python);
-      const ports = python.scaler ? await choosePorts(port) : undefined;
-      if (!local) return await this.#onGrid(python, ports);
+      const plan = python.scaler ? await this.#plan(python.scaler, command?.scriptFolder) : undefined;
+      if (!local) return await this.#onGrid(python, plan);
       const size = { hosts, slots, gpus, latencyMs: 0 };
       return await withGrid(size, { ...this.#build, log: this.#log }, (home, stopRequested) => {
-        this.#leftovers.setFolder(home);
+        this.#leftovers.addFolder(home);
         void stopRequested.then(() =>
           this.#failure.reject(new SoamError("CLOSED", "The local grid was stopped.")),
         );
         selectLocalGrid(home);
-        return this.#onGrid(python, ports);
+        return this.#onGrid(python, plan);
       });
     } finally {
       await this.#leftovers.dismiss();
@@ -106,10 +117,25 @@ class Up {
     }
   }
 
-  async #onGrid(python: Python, ports: Ports | undefined): Promise<number> {
+  /** A command is one run, so all its clients get the code as it is now. An Executor takes a snapshot of its own. */
+  async #plan(release: string, beside = process.cwd()): Promise<ScalerPlan> {
+    const { port, ship: paths, taskLog } = this.#flags;
+    const ports = await choosePorts(port);
+    const shipment = { beside, paths, exclude: taskLog ? [taskLog] : [] };
+    if (this.#argv.length === 0 || isInteractive(this.#argv)) return { release, ports, ship: shipment };
+    const snapshot = await takeSnapshot({ ...shipment, signal: this.#stop.signal });
+    if (snapshot.warning) this.#log.warn(snapshot.warning);
+    return { release, ports, ship: snapshot };
+  }
+
+  async #onGrid(python: Python, plan: ScalerPlan | undefined): Promise<number> {
     const signals = { stop: this.#stop.signal, stopNow: this.#stopNow.signal };
     const access = await reachGrid(this.#flags, this.#log, signals);
-    if (python.scaler && ports) return this.#withScaler(python.scaler, python, ports, access);
+    if (plan)
+      return withScratch("soam-bridge-up-", (scratch) => {
+        this.#leftovers.addFolder(scratch);
+        return this.#withScaler(plan, python, access, scratch);
+      });
     await this.#prepare(python, access);
     return this.#runJob(undefined);
   }
@@ -120,7 +146,12 @@ class Up {
   }
 
   /** The servers load while the grid is made ready. */
-  async #withScaler(release: string, python: Python, ports: Ports, access: ReachedGrid): Promise<number> {
+  async #withScaler(
+    { release, ports, ship }: ScalerPlan,
+    python: Python,
+    access: ReachedGrid,
+    snapshotFolder: string,
+  ): Promise<number> {
     const { application, allowOtherAccounts } = this.#flags;
     const filter = allowOtherAccounts ? undefined : await buildAccountFilter(this.#build);
     const settings = { python: python.executable, filter, leftovers: this.#leftovers, log: this.#log };
@@ -133,7 +164,12 @@ class Up {
     const joined = deferred<number>();
     const ownScheduler = { listening, onJoined: joined.resolve };
     const bridge = this.#prepare(python, access).then(() =>
-      serve(this.#bridgeFlags(ports), access, { ownScheduler, hasStatusLine: this.#argv.length === 0 }),
+      serve(this.#bridgeFlags(ports), access, {
+        ownScheduler,
+        ship,
+        snapshotFolder,
+        hasStatusLine: this.#argv.length === 0,
+      }),
     );
     // The bridge ends in order only after a signal.
     const stopped = bridge.then(() => fail(new SoamError("ABORTED", "Stopped.")));
@@ -175,12 +211,14 @@ class Up {
   #runJob(scheduler: string | undefined): Promise<number> {
     checkWait("the start", { signal: this.#stop.signal });
     this.#hasJob = true;
-    const { application } = this.#flags;
+    const { application, ship = [], liveAddress: { host = "", port = 0 } = {} } = this.#flags;
+    // Where there is a bridge, the port is its own.
+    const liveAddress = formatLiveAddress({ host, port: scheduler ? 0 : port }) || undefined;
     const env = jobEnvironment(process.env, {
       application,
       scheduler,
-      shippedPaths: [],
-      options: this.#variables,
+      shippedPaths: ship.map((path) => resolve(path)),
+      options: { ...this.#variables, SOAM_BRIDGE_LIVE_ADDRESS: liveAddress },
     });
     return runJob(this.#argv, env, this.#failure.promise, this.#leftovers);
   }

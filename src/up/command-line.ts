@@ -13,6 +13,14 @@ export interface PythonCommand {
 
 const isPython = (file: string): boolean => /^(python|pypy)[\d.]*[a-z]?$/.test(basename(file));
 
+/** A shell, a prompt or a notebook holds many runs, with edits between them. */
+export function isInteractive([name = "", ...args]: string[]): boolean {
+  const isPrompt = isPython(name) || /^(ipython3?|(ba|da|fi|k|z|t?c)?sh)$/.test(basename(name));
+  if (isPrompt && args.every((arg) => /^-[ilq]+$/.test(arg))) return true;
+  const words = isPython(name) && args[0] === "-m" ? args.slice(1) : [basename(name), ...args];
+  return /^(jupyter[ -]?(lab|notebook|console)|notebook|ipykernel(_launcher)?)( |$)/.test(words.join(" "));
+}
+
 /** Throws if there is no such program, so that nothing is started for it. */
 export function examineCommand([name = "", ...args]: string[]): PythonCommand {
   const program = findProgram(name);

@@ -2,23 +2,23 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { USUAL_PATH } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 
-// It acts when its input ends. Whatever uses the folder gets a moment to end before that goes.
+// It acts when its input ends. Whatever uses the folders gets a moment to end before they go.
 const SCRIPT = `
-targets= folder=
+targets=
 while IFS= read -r line; do
   case $line in
     done) exit 0 ;;
-    /*) folder=$line ;;
+    /*) set -- "$@" "$line" ;;
     *) targets=$line ;;
   esac
 done
 [ -z "$targets" ] || kill -s TERM -- $targets
 sleep 1
 [ -z "$targets" ] || kill -s KILL -- $targets
-[ -z "$folder" ] || rm -rf -- "$folder"
+rm -rf -- "$@"
 `;
 
-/** A small shell process that ends children, and removes a folder, if this process is killed before it can. */
+/** A small shell process that ends children, and removes folders, if this process is killed before it can. */
 export class Leftovers {
   readonly #shell = spawn("/bin/sh", ["-c", SCRIPT, "soam-bridge-leftovers"], {
     detached: true,
@@ -42,9 +42,10 @@ export class Leftovers {
     child.once("exit", () => this.#targets.delete(target) && send());
   }
 
-  /** The path must be absolute, and on one line. */
-  setFolder(path: string): void {
-    this.#send(path);
+  /** The path must be absolute. */
+  addFolder(path: string): void {
+    // The shell would take its first line for a whole path, and remove that.
+    if (!path.includes("\n")) this.#send(path);
   }
 
   /** Call it once nothing is left. */

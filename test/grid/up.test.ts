@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
 import { freePort } from "../support/gate.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
-import { cli, command, processesUnder, run, scratch, start } from "../support/processes.js";
+import { cli, command, processesUnder, run, scratch, start, succeed } from "../support/processes.js";
 
 const PYTHON = pythonOf("newest");
 const NOBODY = 65534;
@@ -12,7 +12,7 @@ const isRoot = process.getuid() === 0;
 /** `left` lists its processes, and its files in the temporary and state folders. */
 function up(args, { env = {}, ...options } = {}) {
   const TMPDIR = scratch();
-  const own = { TMPDIR, XDG_STATE_HOME: TMPDIR, SOAM_BRIDGE_STATE: join(TMPDIR, "state") };
+  const own = { TMPDIR, XDG_STATE_HOME: TMPDIR, SOAM_BRIDGE_STATE: TMPDIR };
   const running = start(process.execPath, [command, "up", ...args], {
     env: { ...env, ...own },
     cwd: scratch(),
@@ -36,14 +36,20 @@ print(json.dumps([socket.create_connection(("127.0.0.1", port)).recv(3).decode("
 describe("with --local", () => {
   it("goes from nothing to a result, with the command's input, output and status, and leaves nothing", async () => {
     const job = join(scratch(), "job.py");
+    writeFileSync(join(job, "../model.py"), "def square(n):\n    return n * n\n");
     writeFileSync(
       job,
       `import os, sys
 from scaler import Client
+from model import square
+
+# No client of this run may see it.
+with open(sys.modules["model"].__file__, "w") as file:
+    file.write("def square(n): return 'edited'")
 
 def parent(n):
     with Client() as client:
-        return client.submit(pow, n, 2).result(), os.environ["SOAM_BRIDGE_HOST"], os.environ["OMP_NUM_THREADS"]
+        return client.submit(square, n).result(), os.environ["SOAM_BRIDGE_HOST"], os.environ["OMP_NUM_THREADS"]
 
 with Client(os.environ["SCALER_ADDRESS"]) as client:
     print(*client.submit_verbose(parent, (int(input()),), {}, capabilities={"cores": 2}).result())
@@ -57,6 +63,21 @@ sys.exit(3)
     expect(stderr.replace(/.*Compiling.*\n/g, "")).toMatch(
       /^soam-bridge: Scaler \S+ is at tcp:.* 2 tasks .*\n$/,
     );
+    expect(running.left()).toEqual([]);
+  });
+
+  it("runs an Executor with no Scaler, and ships what is named", async () => {
+    const cwd = scratch();
+    writeFileSync(join(cwd, "rate.txt"), "0.05");
+    const source = `
+from soam_bridge import Executor
+with Executor() as grid:
+    print(grid.submit(lambda: open("rate.txt").read()).result())
+`;
+    const python = await barePython({ cloudpickle: true });
+    const running = up(["Risk", "--local", "--ship", "rate.txt", "--", python, "-Bc", source], { cwd });
+    const { status, stdout, stderr } = await running.finished;
+    expect({ status, stdout }, stderr).toEqual({ status: 0, stdout: "0.05\n" });
     expect(running.left()).toEqual([]);
   });
 
@@ -79,9 +100,10 @@ describe("on a grid that is there", () => {
   });
   afterAll(() => grid.stop());
 
-  it("stays up with no command, serves only this account, and ends on Ctrl-C", async () => {
+  it("stays up with no command, serves only this account, ships each client its code, and ends on Ctrl-C", async () => {
     const port = await freePort();
-    const running = upOnGrid(["--python", PYTHON, "--port", String(port)], { detached: true });
+    const cwd = scratch();
+    const running = upOnGrid(["--python", PYTHON, "--port", String(port)], { detached: true, cwd });
     await running.printed(/SCALER_ADDRESS=.*\n/);
     expect(running.output.stdout).toBe(`SCALER_ADDRESS=tcp://127.0.0.1:${port}\n`);
     expect(running.left().find((each) => each.includes("--monitor-address"))).toContain("--protected");
@@ -89,6 +111,15 @@ describe("on a grid that is there", () => {
       expect(await greetingsFor([port, port + 1, port + 2])).toEqual(["", "", ""]);
       await running.printed(/Another account \(uid 65534\) .* turned away/);
     }
+    const twice = `
+from scaler import Client
+for version in "old", "newer":
+    with open("model.py", "w") as file:
+        file.write(f"VERSION = {version!r}")
+    with Client("tcp://127.0.0.1:${port}") as client:
+        print(client.submit(lambda: __import__("model").VERSION).result())
+`;
+    expect(await succeed(PYTHON, ["-c", twice], { cwd })).toBe("old\nnewer\n");
     const second = await upOnGrid(["--python", PYTHON, "--port", String(port)]).finished;
     expect(second).toMatchObject({ status: 1, stderr: expect.stringContaining(`Port ${port}, `) });
 
@@ -101,8 +132,9 @@ describe("on a grid that is there", () => {
   it("admits other accounts when told to, and ends the command if a server dies", async () => {
     const port = await freePort();
     const flags = ["--python", PYTHON, "--port", String(port), "--allow-other-accounts"];
-    const running = upOnGrid([...flags, "--", "sh", "-c", "echo running; sleep 1000; :"]);
-    await running.printed(/running/);
+    const script = 'echo "live=$SOAM_BRIDGE_LIVE_ADDRESS"; sleep 1000; :';
+    const running = upOnGrid([...flags, "--live-address", `127.0.0.1:${port + 3}`, "--", "sh", "-c", script]);
+    expect((await running.printed(/live=(.*)\n/))[1]).toBe("127.0.0.1");
     if (isRoot) expect(await greetingsFor([port, port + 1])).toEqual(["YMQ", "YMQ"]);
     const storage = running.left().find((each) => each.includes(" object_storage_server "));
     process.kill(Number.parseInt(storage, 10), "SIGKILL");
@@ -140,7 +172,7 @@ with Client(os.environ["SCALER_ADDRESS"]) as client:
 
   it("says in one line that there is no Scaler, and gives the command what an Executor needs", async () => {
     const python = await barePython({});
-    const flags = ["--live-address", "127.0.0.1:7400", "--gpu-group", "Gpus", "--no-live"];
+    const flags = ["--live-address", "127.0.0.1:7400", "--gpu-group", "Gpus", "--no-live", "--ship", command];
     const env = { ...grid.env, SCALER_ADDRESS: "of another run" };
     const show = "import json, os; print(json.dumps(dict(os.environ)))";
     const { status, stdout, stderr } = await upOnGrid([...flags, "--", python, "-c", show], { env }).finished;
@@ -152,7 +184,8 @@ with Client(os.environ["SCALER_ADDRESS"]) as client:
       PYTHONPATH: `${join(command, "../../python")}:${grid.env.PYTHONPATH}`,
       SOAM_BRIDGE_APPLICATION: "Risk",
       SOAM_BRIDGE_COMMAND: JSON.stringify([process.execPath, command]),
-      SOAM_BRIDGE_LIVE_ADDRESS: "127.0.0.1",
+      SOAM_BRIDGE_LIVE_ADDRESS: "127.0.0.1:7400",
+      SOAM_BRIDGE_SHIPPED: JSON.stringify([command]),
       SOAM_BRIDGE_GPU_GROUP: "Gpus",
       SOAM_BRIDGE_NO_LIVE: "true",
     });
@@ -167,6 +200,7 @@ with Client(os.environ["SCALER_ADDRESS"]) as client:
 it.each([
   [["--local", "--", pythonOf("2.6.0")], 1, /Scaler 2\.6\.0 can send a task the wrong/],
   [["--local", "python3", "job.py"], 2, /Put -- before the command/],
+  [["--local", "--ship", "no-such-folder", "--", PYTHON, "-c", "pass"], 1, /Cannot ship .*no-such-folder/],
   [["--hosts", "3"], 2, /--hosts .* needs --local/],
   [["--local", "--tls-no-verify"], 2, /leave out --tls-no-verify/],
 ])("refuses %j", async (args, status, message) => {

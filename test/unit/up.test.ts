@@ -3,7 +3,7 @@ import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { dirname, join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { examineCommand } from "../../src/up/command-line.js";
+import { examineCommand, isInteractive } from "../../src/up/command-line.js";
 import { choosePorts } from "../../src/up/ports.js";
 import { askPython, checkScaler, hasStorageServer } from "../../src/up/python.js";
 import { freePort } from "../support/gate.js";
@@ -41,6 +41,26 @@ describe("a command", () => {
     expect(examineCommand([job])).toEqual({ python: "python3", scriptFolder: risk });
     expect(examineCommand([program("venv/bin/pytest", `#!${python}\n`)])).toEqual({ python });
     expect(examineCommand([program("risk/run", "#!/bin/sh\npython job.py\n")])).toEqual({});
+  });
+
+  it("is interactive only if it is a prompt or a notebook", () => {
+    const interactive = [
+      "bash",
+      "/bin/zsh -l",
+      "python3 -q",
+      "ipython",
+      "jupyter lab",
+      "python -m jupyterlab",
+    ];
+    const others = [
+      "sh run.sh",
+      "bash -c a",
+      "python job.py",
+      "python -m risk",
+      "jupyter execute a.ipynb",
+      "make",
+    ];
+    expect([...interactive, ...others].filter((line) => isInteractive(line.split(" ")))).toEqual(interactive);
   });
 
   it("is refused if it, or its script, is not there", () => {

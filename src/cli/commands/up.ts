@@ -1,6 +1,5 @@
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
-import { formatLiveAddress } from "../../dispatch/live/address.js";
 import { HIGHEST_PORT } from "../../up/ports.js";
 import { bridgeFlagsOf, withBridgeOptions } from "../options/bridge.js";
 import { variableOf } from "../options/layers.js";
@@ -13,7 +12,7 @@ const NOT_FOR_UP = ["object-storage-address", "monitor-address", "tls-ca", "tls-
 const ONLY_FOR_LOCAL = ["hosts", "slots", "gpus"];
 /** These mean the same to the command's Executor, and two processes can use them at once. */
 const PASSED_ON = [
-  ...["gpu-group", "no-live", "service", "session-type", "session-name", "session-tag", "session-priority"],
+  ...["gpu-group", "no-live", "service", "session-type", "test-timeout"],
   ...["command-timeout", "password-file", "password-on-command-line"],
 ];
 
@@ -26,19 +25,14 @@ const givenOptions = (command: Command, names: string[]): Option[] =>
       (command.getOptionValueSource(option.attributeName()) ?? "default") !== "default",
   );
 
-function variablesFor(command: Command, { liveAddress, passwordFile }: UpFlags): NodeJS.ProcessEnv {
+function variablesFor(command: Command, { passwordFile }: UpFlags): NodeJS.ProcessEnv {
   const variables = givenOptions(command, PASSED_ON).map((option) => {
     const value = command.getOptionValue(option.attributeName());
     // The command may change its folder.
     const text = option.name() === "password-file" ? resolve(passwordFile as string) : value;
     return [variableOf(option), String(option.negate ? !value : text)];
   });
-  const host = liveAddress?.host;
-  // The port is the bridge's.
-  return {
-    ...Object.fromEntries(variables),
-    SOAM_BRIDGE_LIVE_ADDRESS: host && formatLiveAddress({ host, port: 0 }),
-  };
+  return Object.fromEntries(variables);
 }
 
 export function addUp(program: Command): void {
