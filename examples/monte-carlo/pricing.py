@@ -15,7 +15,6 @@ import statistics
 import sys
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import as_completed
 from dataclasses import dataclass
 
 from scaler import Client
@@ -101,8 +100,9 @@ def run_batches(client: Client) -> dict[Option, list[Batch]]:
     jobs = [option for option in PORTFOLIO for _ in range(BATCHES)]
     futures = {client.submit(simulate, option, seed): option for seed, option in enumerate(jobs)}
     batches: dict[Option, list[Batch]] = {option: [] for option in PORTFOLIO}
-    for done, future in enumerate(as_completed(futures, timeout=600), start=1):
-        batches[futures[future]].append(future.result())
+    # Not as_completed: in Scaler 2.9.0 that can raise KeyError for a task that has ended before it is called.
+    for done, (future, option) in enumerate(futures.items(), start=1):
+        batches[option].append(future.result(timeout=600))
         show_progress(done, len(jobs))
     return batches
 
