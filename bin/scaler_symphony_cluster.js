@@ -1,3 +1,3 @@
 #!/usr/bin/env node
 process.argv.splice(2, 0, "cluster");
-await import("../dist/command/main.js");
+await import("./soam-bridge.js");

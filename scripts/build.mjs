@@ -46,9 +46,8 @@ run(process.execPath, "node_modules/typescript/bin/tsc", "--project", project, "
 const { build } = await import("esbuild");
 await build({ entryPoints: ["src/**/*.ts"], outdir: "dist", target: "node20.5", logLevel: "warning" });
 
-/** Writes a bundle into a folder, with the licence of each package that is in it. */
-async function bundle(outdir, options) {
-  const { metafile } = await build({
+const bundle = (outdir, options) =>
+  build({
     outdir,
     bundle: true,
     splitting: true,
@@ -58,10 +57,13 @@ async function bundle(outdir, options) {
     // The pure JavaScript build: the other one looks for an optional native addon.
     alias: { msgpackr: "./node_modules/msgpackr/index.js" },
     keepNames: true,
-    metafile: true,
     logLevel: "warning",
     ...options,
   });
+
+/** Writes a bundle into a folder, with the licence of each package that is in it. */
+async function bundleWithLicences(outdir, options) {
+  const { metafile } = await bundle(outdir, { metafile: true, ...options });
   const bundled = new Set(
     Object.keys(metafile.inputs).flatMap(
       (file) => /^(.*\/)?node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? [],
@@ -79,7 +81,7 @@ async function bundle(outdir, options) {
 }
 
 // Its chunks let a package hold the SDK once, for the runner and for users' code.
-await bundle("dist/bundle", {
+await bundleWithLicences("dist/bundle", {
   entryPoints: {
     runner: "dist/host/main.js",
     "js-interpreter": "dist/host/js-interpreter-main.js",
@@ -93,7 +95,7 @@ await bundle("dist/bundle", {
 
 // A command starts in half the time when it need not find and read hundreds of modules.
 // The folder is as deep as dist/support, since `shipped` finds the package's root from its own place.
-await bundle("dist/command", {
+const commandLine = {
   entryPoints: ["dist/cli/main.js"],
   // These look for binaries of their own.
   external: ["esbuild", "koffi", "ws", "zeromq"],
@@ -101,7 +103,22 @@ await bundle("dist/command", {
   banner: {
     js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
   },
-});
+};
+await bundleWithLicences("dist/command", commandLine);
+
+// In that bundle a command is spread over dozens of chunks, which it shares with others. Those that are run most
+// also get a bundle of their own, which starts in a quarter less time. bin/soam-bridge.js looks for it by name.
+for (const name of ["cluster", "deploy", "local"]) {
+  const leaveOthersOut = ({ onResolve }) =>
+    onResolve({ filter: /^\.\/commands\// }, ({ path, importer }) => ({
+      external: importer.endsWith("dist/cli/main.js") && path !== `./commands/${name}.js`,
+    }));
+  await bundle("dist/command", {
+    ...commandLine,
+    entryNames: `only-${name}`,
+    plugins: [{ name: "leave-others-out", setup: leaveOthersOut }],
+  });
+}
 
 mkdirSync(".cache", { recursive: true });
 writeFileSync(RECORD, `${digestOfBuild()} ${kind}`);
