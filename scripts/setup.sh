@@ -35,8 +35,9 @@ build() {
 
 # virtualenv NAME REQUIREMENT...: keeps .venv/NAME at the newest versions that the requirements allow.
 # With $pip_from, it has no pip of its own, which saves some seconds, and that Python's pip fills it.
+# It is made from $base_python, or else from python3.
 virtualenv() {
-  local folder=.venv/$1
+  local folder=.venv/$1 base=${base_python:-python3}
   shift
   local pip=("$folder/bin/python" -m pip)
   [ -z "${pip_from:-}" ] || pip=("$pip_from" -m pip --python "$folder/bin/python")
@@ -44,8 +45,8 @@ virtualenv() {
   if [ ! -e "$folder/.ready" ] || ! "$folder/bin/python" -c '' 2>/dev/null; then
     rm -rf "$folder"
     # Debian ships Python without the part that puts pip into a virtualenv; an outside pip can stand in.
-    python3 -m venv ${pip_from:+--without-pip} "$folder" >/dev/null 2>&1 ||
-      { python3 -m venv --clear --without-pip "$folder" && python3 -m pip --python "$folder/bin/python" install --quiet pip; } ||
+    "$base" -m venv ${pip_from:+--without-pip} "$folder" >/dev/null 2>&1 ||
+      { "$base" -m venv --clear --without-pip "$folder" && python3 -m pip --python "$folder/bin/python" install --quiet pip; } ||
       fail "python3 cannot make a virtualenv with pip. On Debian or Ubuntu: apt install python3-venv"
   fi
   "${pip[@]}" install --quiet --disable-pip-version-check --upgrade "$@" >&2 ||

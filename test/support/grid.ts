@@ -98,7 +98,7 @@ export function writeProfile(settings) {
 /** A virtualenv with nothing in it but the modules that are true in `modules`. */
 export async function barePython(modules) {
   const folder = join(scratch(), "bare env");
-  await succeed("python3", ["-m", "venv", "--without-pip", folder]);
+  await succeed(pythonOf("newest"), ["-m", "venv", "--without-pip", folder]);
   const python = join(folder, "bin/python");
   const ask = async (which, code) => (await succeed(which, ["-c", code])).trim();
   for (const name of Object.keys(modules).filter((each) => modules[each])) {

@@ -20,8 +20,14 @@ export const releasesWith = (feature) => Object.keys(RELEASES).filter((release) 
 export const programOf = (release, name) => join(dirname(pythonOf(release)), name);
 
 const PRELUDE = `
-import json, os, re, socket, sys
+import gc, json, os, re, socket, sys
+
+# Looking for garbage among Scaler's modules, as they load and at exit, would take a tenth of a client's time.
+gc.disable()
 import scaler
+scaler.Client
+gc.freeze()
+gc.enable()
 
 class Client(scaler.Client):
     """Keeps all that it submits alive: 2.6.0 can take a new object for a freed one with the same id()."""
