@@ -2,6 +2,7 @@ import { cpSync, readFileSync, realpathSync, rmSync, symlinkSync, writeFileSync 
 import { dirname, join } from "node:path";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import {
+  builtCheckout,
   expectTheWholeJob,
   freshCheckout,
   letNpmReachItsRegistry,
@@ -61,7 +62,8 @@ describe("installed from npm pack's tarball", () => {
   let project: string;
 
   beforeAll(async () => {
-    const checkout = await freshCheckout();
+    // The install from git has shown that a checkout can set itself up.
+    const checkout = builtCheckout();
     const folder = scratch();
     const name = await succeed("npm", ["pack", "--silent", "--pack-destination", folder], { cwd: checkout });
     tarball = join(folder, name.trim());

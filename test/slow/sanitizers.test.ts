@@ -34,7 +34,7 @@ function sanitizedGrid(sanitizers, runtime) {
   const flags = `-O0 -g1 -fno-omit-frame-pointer -fsanitize=${sanitizers} -fno-sanitize-recover=undefined`;
   const state = { flags };
   beforeAll(async () => {
-    state.grid = await startGrid({ latency: 1, env: { SOAM_BRIDGE_CXXFLAGS: flags } });
+    state.grid = await startGrid({ hosts: 1, latency: 1, env: { SOAM_BRIDGE_CXXFLAGS: flags } });
     const locate = async (name) => (await succeed(CXX, [`-print-file-name=${name}`])).trim();
     state.env = {
       SOAM_BRIDGE_SHIM: (await state.grid.json(["native", "build", "--json"])).shim,

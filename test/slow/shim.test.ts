@@ -30,8 +30,10 @@ it("builds by the same steps in a folder laid out like IBM's, and caches by SDK 
   const tools = scratch();
   const CXX = join(tools, "cxx");
   const log = join(tools, "log");
+  // The global set-up has really built the local grid's shim, so for that only the steps are noted.
   const wrap = (version) => {
-    const script = `case "$*" in *--version) echo ${version};; *) echo "$*" >> ${log}; exec ${process.env.CXX ?? "g++"} "$@";; esac`;
+    const compile = `[ "$SOAM_HOME" = '${grid.home}' ] || exec ${process.env.CXX ?? "g++"} "$@"`;
+    const script = `case "$*" in *--version) echo ${version};; *) echo "$*" >> ${log}; ${compile};; esac`;
     writeFileSync(CXX, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
   };
   const build = async (env) => {

@@ -1,4 +1,4 @@
-import { cpSync, readdirSync } from "node:fs";
+import { cpSync, readdirSync, symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { expect } from "vitest";
 import { root, scratch, succeed } from "./processes.js";
@@ -23,13 +23,27 @@ export function seedBuildCache(folder) {
   return folder;
 }
 
-/** A repository of the working tree as it is now, with nothing installed or built. */
-export async function freshCheckout() {
+function copyOfTree() {
   const folder = join(scratch(), "checkout");
   cpSync(root, folder, {
     recursive: true,
     filter: (path) => path === root || !GENERATED.includes(basename(path)),
   });
+  return folder;
+}
+
+/** The working tree as it is now, with what this run has installed and built. */
+export function builtCheckout() {
+  const folder = copyOfTree();
+  for (const path of ["dist", ".cache/built"])
+    cpSync(join(root, path), join(folder, path), { recursive: true });
+  symlinkSync(join(root, "node_modules"), join(folder, "node_modules"));
+  return folder;
+}
+
+/** A repository of the working tree as it is now, with nothing installed or built. */
+export async function freshCheckout() {
+  const folder = copyOfTree();
   const git = (...args) =>
     succeed("git", ["-c", "user.name=test", "-c", "user.email=test@example.invalid", ...args], {
       cwd: folder,
