@@ -9,12 +9,12 @@ export default defineConfig({
     pool: "forks",
     // Node can load what is built, which is faster than transforming it for each file.
     server: { deps: { external: [/\/dist\//] } },
-    // Twice as many as CI has cores, since most tests spend a third of their time waiting.
-    maxWorkers: 4,
+    // Three for each of CI's cores, since most files spend a third of their time waiting, and some nearly all.
+    maxWorkers: 6,
     sequence: { sequencer: LongestFirst },
     maxConcurrency: 3,
     // These only end a hang. No test depends on how fast anything is.
-    testTimeout: 180_000,
-    hookTimeout: 300_000,
+    testTimeout: 270_000,
+    hookTimeout: 450_000,
   },
 });

@@ -6,13 +6,18 @@ const LONGEST = [
   "grid/releases",
   "slow/install",
   "slow/cluster-faults",
+  "slow/lifecycle",
+  "grid/python-tasks",
   "slow/sanitizers",
   "slow/conformance",
   "slow/capacity",
   "slow/demo",
+  "unit/dispatcher-hosts",
+  "unit/dispatcher-simulation",
+  "unit/set-up",
 ];
 
-/** Starts the long files first and the unit tests last, so that no core is idle at the end of a run. */
+/** Starts the long files first and the other unit tests last, so that no core is idle at the end of a run. */
 export class LongestFirst extends BaseSequencer {
   async sort(files) {
     const rank = ({ moduleId }) => {
