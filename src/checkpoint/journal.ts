@@ -1,4 +1,4 @@
-import { closeSync, fdatasync, fstatSync, ftruncateSync, type Stats } from "node:fs";
+import { type BigIntStats, closeSync, fdatasync, fstatSync, ftruncateSync } from "node:fs";
 import { resolve } from "node:path";
 import { promisify } from "node:util";
 import { LRUCache } from "lru-cache";
@@ -12,6 +12,10 @@ import { openLocked, readRecord, scanRecords, writeAt } from "./journal-file.js"
 const MAX_BUFFERED_BYTES = 2 ** 20;
 const MAX_CACHED_BYTES = 8 * 2 ** 20;
 const SYNC_MS = 1000;
+
+export function journalPath(path: string): string {
+  return resolve(expandHome(path));
+}
 
 /** One call's place in a journal. */
 export interface Claim {
@@ -38,6 +42,7 @@ export class Journal {
   /** How many of those this run has claimed. */
   reused = 0;
   readonly #descriptor: number;
+  readonly #file: BigIntStats;
   readonly #list: CallList;
   readonly #earlier: EarlierCalls;
   readonly #writer = new RecordWriter();
@@ -55,7 +60,7 @@ export class Journal {
   /** `wait.timeoutMs` is how long to wait for another run to let go of it. The default is 5 seconds. */
   static async open(path: string, wait: WaitOptions = {}): Promise<Journal> {
     checkWait("the checkpoint", wait);
-    const file = resolve(expandHome(path));
+    const file = journalPath(path);
     let descriptor: number | undefined;
     try {
       descriptor = await openLocked(file, wait);
@@ -75,6 +80,7 @@ export class Journal {
     this.path = path;
     this.stored = list.results;
     this.#descriptor = descriptor;
+    this.#file = fstatSync(descriptor, { bigint: true });
     this.#list = list;
     this.#earlier = new EarlierCalls(list);
     this.#nextSerial = list.length;
@@ -124,10 +130,9 @@ export class Journal {
     if (failure) throw failure;
   }
 
-  /** Those of the open file, which `path` may no longer name. */
-  stat(): Stats {
-    this.#checkOpen();
-    return fstatSync(this.#descriptor);
+  /** Whether this is the file that it has open. Its `path` may have come to name another. */
+  isFile({ dev, ino }: BigIntStats): boolean {
+    return dev === this.#file.dev && ino === this.#file.ino;
   }
 
   /** Lets go of the file, even if it rejects because the last results could not be written. */

@@ -1,12 +1,15 @@
+import { createHash } from "node:crypto";
 import type { CallSettings, Ran } from "../dispatch/replies.js";
-import { SoamError, TimeoutError } from "../errors.js";
+import { invalid, messageOf, SoamError, TimeoutError } from "../errors.js";
 import type { CallKind, Executed } from "../protocol/envelope.js";
 import type { ProgramCall, ProgramExit } from "../protocol/programs.js";
 import { decodeValue, encodeValue, markWithHost } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
 import { checkWait, type WaitOptions } from "../support/waits.js";
-import { runInBatches } from "./batching.js";
-import { Submitter } from "./submitter.js";
+import { type BatchSettings, runInBatches } from "./batching.js";
+import { Journals } from "./journals.js";
+import { type Checkpoint, resumeInBatches } from "./resuming.js";
+import { type Calls, Submitter, warn } from "./submitter.js";
 import {
   type CallOptions,
   type CallRest,
@@ -18,6 +21,7 @@ import {
   type PoolOptions,
   type ProgramOptions,
   type ProgramResult,
+  type Progress,
   type ResultOf,
   type UntypedModule,
 } from "./types.js";
@@ -25,19 +29,28 @@ import {
 const MAX_TEXT_LENGTH = 2 ** 20;
 const DEPLOYED_AGAIN =
   "The application was deployed again during the map, whose results would be those of two versions of the code. Run it again.";
+const NO_VERSION =
+  "The application's runner does not name its package, so a checkpoint could not tell one version of the code from another. Deploy it again, with --module.";
+/** No module exports this. */
+const NO_FUNCTION = "(no function)";
 
 /** Runs functions and programs on the grid. `M` is the type of the module that was deployed. */
 export class Pool<M = UntypedModule> implements AsyncDisposable {
   readonly #submitter: Submitter;
+  /** The application and its service. */
+  readonly #target: unknown[];
+  readonly #journals = new Journals();
   #maps = 0;
 
   /** Connects to an application that `soam-bridge deploy` made. */
   static async connect<M = UntypedModule>(application: string, options: PoolOptions = {}): Promise<Pool<M>> {
-    return new Pool(await Submitter.connect(application, options));
+    refuseCheckpoint(options);
+    return new Pool(await Submitter.connect(application, options), [application, options.serviceName]);
   }
 
-  private constructor(submitter: Submitter) {
+  private constructor(submitter: Submitter, target: unknown[]) {
     this.#submitter = submitter;
+    this.#target = target;
   }
 
   /** Calls an export of the module. It rejects with whatever the function threw. */
@@ -114,9 +127,13 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     return this.#runProgram("shell", script, options.args ?? [], options);
   }
 
-  /** Ends the calls that have not finished. */
-  close(options: WaitOptions = {}): Promise<void> {
-    return this.#submitter.close(options);
+  /** Ends the calls that have not finished, and lets go of its checkpoints. */
+  async close(options: WaitOptions = {}): Promise<void> {
+    try {
+      await this.#submitter.close(options);
+    } finally {
+      await this.#journals.close((error) => warn(messageOf(error)));
+    }
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -128,6 +145,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     bytes: Buffer,
     options: CallOptions,
   ): Promise<{ value: unknown; host: string }> {
+    refuseCheckpoint(options);
     const calls = this.#submitter.callsOf(settings, options);
     const { results, host } = await this.#submitter.run("calls", calls, [bytes], options.signal);
     const outcome = settle(results[0], host);
@@ -165,10 +183,10 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     const calls = this.#submitter.callsOf(settingsOf("call", name, options), options);
     if (!(Symbol.iterator in Object(items) || Symbol.asyncIterator in Object(items)))
       throw wrongValue("an array or an iterable", items);
-    const progress = { done: 0, failed: 0, total: Array.isArray(items) ? items.length : undefined };
+    const progress: Progress = { done: 0, failed: 0, total: Array.isArray(items) ? items.length : undefined };
     const owner = `map ${++this.#maps}`;
     let first: Pick<Ran, "codeVersion"> | undefined;
-    const batches = runInBatches(items, {
+    const settings: BatchSettings = {
       encode: (item, index) => encodeValue([item], `items[${index}]`, item),
       run: async (inputs, signal, history) => {
         const ran = await this.#submitter.run(owner, calls, inputs, signal, history);
@@ -183,9 +201,17 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
       isStream,
       concurrency: checkInteger("a concurrency", options.concurrency ?? 256, 1, 10_000),
       signal: options.signal,
-    });
+    };
     const endRun = this.#submitter.beginRun();
     try {
+      const checkpoint =
+        options.checkpoint === undefined
+          ? undefined
+          : await this.#checkpointOf(owner, calls, options, progress);
+      first = checkpoint;
+      const batches = checkpoint
+        ? resumeInBatches(items, settings, checkpoint)
+        : runInBatches(items, settings);
       for await (const outcomes of batches) {
         progress.done += outcomes.length;
         progress.failed += outcomes.filter(({ status }) => status === "rejected").length;
@@ -196,6 +222,55 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
       endRun();
     }
   }
+
+  async #checkpointOf(
+    owner: string,
+    calls: Calls,
+    { checkpoint, signal }: MapOptions,
+    progress: Progress,
+  ): Promise<Checkpoint & { codeVersion: string }> {
+    const journal = await this.#journals.open(
+      checkText("checkpoint", checkpoint as string, MAX_TEXT_LENGTH),
+      { signal },
+    );
+    const codeVersion = await this.#codeVersion(owner, calls, signal);
+    let hasWarned = false;
+    progress.resumed = 0;
+    return {
+      journal,
+      codeVersion,
+      identity: this.#identityOf(calls.settings, codeVersion),
+      onResumed: (count) => {
+        progress.resumed = (progress.resumed ?? 0) + count;
+      },
+      onFailure: (error) => {
+        if (!hasWarned) warn(`${messageOf(error)} The map goes on.`);
+        hasWarned = true;
+      },
+    };
+  }
+
+  /** The refusal of a call names the package too. Unlike a probe, a call outlasts a lost session and avoids sick hosts. */
+  async #codeVersion(owner: string, calls: Calls, signal: AbortSignal | undefined): Promise<string> {
+    const asking = { ...calls, settings: { ...calls.settings, name: NO_FUNCTION } };
+    const { codeVersion } = await this.#submitter.run(owner, asking, [encodeArguments()], signal);
+    if (!codeVersion) throw new SoamError("REFUSED", NO_VERSION);
+    return codeVersion;
+  }
+
+  #identityOf({ name, env = {} }: CallSettings, codeVersion: string): Buffer {
+    const variables = Object.entries(env).sort(([a], [b]) => (a < b ? -1 : 1));
+    return createHash("sha256")
+      .update(JSON.stringify(["Pool", ...this.#target, codeVersion, name, variables]))
+      .update(this.#submitter.context ?? "")
+      .digest();
+  }
+}
+
+/** To ignore it would lose a night's work. */
+function refuseCheckpoint(options: object): void {
+  if ((options as MapOptions).checkpoint !== undefined)
+    throw invalid("Only map and stream take a checkpoint. Give it to those.");
 }
 
 function settingsOf(kind: CallKind, name: string, options: CallOptions): CallSettings {

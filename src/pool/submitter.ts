@@ -45,12 +45,14 @@ function needsOf(settings: TaskSettings, defaults: Needs): Needs {
   };
 }
 
-function warn(message: string): void {
+export function warn(message: string): void {
   process.emitWarning(printable(message), "SoamBridgeWarning");
 }
 
 /** Runs a Pool's envelopes through a dispatcher, and gives a promise for each. */
 export class Submitter {
+  /** As it was encoded on connecting. */
+  readonly context: Uint8Array | undefined;
   readonly #dispatcher: Dispatcher<Job>;
   readonly #needs: Needs;
   readonly #onOutput: TaskSettings["onOutput"];
@@ -124,6 +126,7 @@ export class Submitter {
         this.#close(new SoamError("CLOSED", message, { cause }), {}).catch(ignore);
       },
     });
+    this.context = commonData?.payload;
   }
 
   /** Checks a call's options, and fills them from the pool's. */

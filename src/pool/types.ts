@@ -56,11 +56,15 @@ export interface Progress {
   failed: number;
   /** Undefined unless the items are an array. */
   total: number | undefined;
+  /** With a checkpoint, how many of those that are done came from it. */
+  resumed?: number;
 }
 
 export interface MapOptions extends CallOptions {
   /** How many tasks may be on the grid at once. Default 256; keep it above the number of slots. */
   concurrency?: number | undefined;
+  /** A file that keeps each result, so that a rerun computes only those that are missing. */
+  checkpoint?: string | undefined;
   onProgress?: ((progress: Progress) => void) | undefined;
 }
 
