@@ -7,6 +7,7 @@ import { decodeValue, encodeValue, markWithHost } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
 import { checkWait, type WaitOptions } from "../support/waits.js";
 import { type BatchSettings, runInBatches } from "./batching.js";
+import { fingerprint } from "./fingerprint.js";
 import { Journals } from "./journals.js";
 import { type Checkpoint, resumeInBatches } from "./resuming.js";
 import { type Calls, Submitter, warn } from "./submitter.js";
@@ -40,6 +41,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
   /** The application and its service. */
   readonly #target: unknown[];
   readonly #journals = new Journals();
+  #contextPrint: Buffer | undefined;
   #maps = 0;
 
   /** Connects to an application that `soam-bridge deploy` made. */
@@ -260,9 +262,11 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
 
   #identityOf({ name, env = {} }: CallSettings, codeVersion: string): Buffer {
     const variables = Object.entries(env).sort(([a], [b]) => (a < b ? -1 : 1));
+    const { context } = this.#submitter;
+    this.#contextPrint ??= context && fingerprint(context);
     return createHash("sha256")
       .update(JSON.stringify(["Pool", ...this.#target, codeVersion, name, variables]))
-      .update(this.#submitter.context ?? "")
+      .update(this.#contextPrint ?? "")
       .digest();
   }
 }

@@ -4,6 +4,7 @@ import type { Claim, Journal } from "../checkpoint/journal.js";
 import { Condition } from "../support/condition.js";
 import { checkWait, ignore } from "../support/waits.js";
 import { type BatchSettings, runInBatches } from "./batching.js";
+import { fingerprint } from "./fingerprint.js";
 import type { Outcome } from "./types.js";
 
 /** The source is read no further while this much has come from the journal, and waits for the reader. */
@@ -110,14 +111,16 @@ class Resumption {
   #lookUp(item: unknown, index: number): Missing | undefined {
     const { journal, identity } = this.#checkpoint;
     let input: Buffer;
+    let argument: Buffer;
     try {
       input = this.#settings.encode(item, index);
+      argument = fingerprint(input);
     } catch (error) {
       return () => {
         throw error;
       };
     }
-    const claim = journal.claim([identity, input]);
+    const claim = journal.claim([identity, argument]);
     if (!claim.output) {
       this.#claims.set(input, claim);
       return () => input;

@@ -52,7 +52,7 @@ export function warn(message: string): void {
 /** Runs a Pool's envelopes through a dispatcher, and gives a promise for each. */
 export class Submitter {
   /** As it was encoded on connecting. */
-  readonly context: Uint8Array | undefined;
+  readonly context: Buffer | undefined;
   readonly #dispatcher: Dispatcher<Job>;
   readonly #needs: Needs;
   readonly #onOutput: TaskSettings["onOutput"];

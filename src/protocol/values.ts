@@ -70,6 +70,11 @@ export function encodeThrown(thrown: unknown): Buffer {
   }
 }
 
+/** Otherwise it is JSON. */
+export function isClone(bytes: Buffer): boolean {
+  return bytes[0] === CLONE_MARK;
+}
+
 export function decodeValue(bytes: Buffer): unknown {
   const [value, records = []] = deserialize(bytes);
   for (const { error, className, base, hidden, visible } of records) {
@@ -159,7 +164,7 @@ class Deserializer extends DefaultDeserializer {
 
 function deserialize(bytes: Buffer): [unknown, ErrorRecord[]?] {
   try {
-    if (bytes[0] !== CLONE_MARK) return [JSON.parse(bytes.toString())];
+    if (!isClone(bytes)) return [JSON.parse(bytes.toString())];
     const reader = new Deserializer(bytes);
     reader.readHeader();
     return reader.readValue();

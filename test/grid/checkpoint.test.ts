@@ -90,6 +90,15 @@ it("answers no call whose function, item, env or context differs, and none that 
   ]);
 });
 
+it("resumes equal items and contexts, however V8 has stored them", async () => {
+  const checkpoint = newPath();
+  const draw = (numbers) => {
+    const value = [numbers, new Date(0)];
+    return run((pool) => pool.map("draw", [value], { checkpoint }), { context: value });
+  };
+  expect(await draw([1, 1])).toEqual(await draw(new Array(2).fill(1)));
+});
+
 it("takes the maps of all open pools for one run, whatever they call the file", async () => {
   const checkpoint = newPath();
   symlinkSync(checkpoint, `${checkpoint}.link`);

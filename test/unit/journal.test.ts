@@ -160,7 +160,8 @@ describe("damage", () => {
     await run(path, ["large"], () => "SBRC".repeat(10).padEnd(3e6));
     await run(path, calls, upper);
     fs.writeFileSync(path, fs.readFileSync(path).fill(1, 2e6, 2e6 + 1));
-    expect(await run(path, ["large", ...calls])).toEqual([undefined, "A", "B", "C"]);
+    const results = await run(path, ["large", ...calls]);
+    expect(results.map((result) => result?.slice(0, 10))).toEqual([undefined, "A", "B", "C"]);
   });
 
   it("that comes after the journal was opened gives no wrong result", async () => {
