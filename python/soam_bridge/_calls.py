@@ -1,4 +1,4 @@
-"""An executor's unfinished calls, and the thread that ends them."""
+"""An executor's unfinished calls, and the threads that end them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ import pickle
 import queue
 import sys
 import threading
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple, Protocol
@@ -24,6 +23,8 @@ from soam_bridge._progress import Progress
 # Past either, `submit` waits for earlier calls to end.
 _MAX_CALLS = 1_000_000
 _MAX_BYTES = 2**30
+# Past this many pieces of output that are yet to be printed, the child is not read.
+_MAX_UNPRINTED = 64
 
 _log = logging.getLogger("soam_bridge")
 _open: set[Calls] = set()
@@ -57,11 +58,14 @@ _ERRORS = {"timeout": CallTimeout, "error": GridError, "broken": BrokenGrid}
 
 
 class Receiver(Protocol):
-    """A future, or a map. The reading thread calls it."""
+    """A future, or a map."""
 
     _is_running: bool
 
     def _end(self, number: int, outcome: Outcome) -> None: ...
+
+    def _on_cancelled(self) -> None:
+        """It comes in the thread that cancels, ahead of `_end` or after it."""
 
 
 class Feeder(Protocol):
@@ -71,6 +75,11 @@ class Feeder(Protocol):
 
 
 class Calls:
+    """One thread reads the child, and another sets results.
+
+    So a callback that blocks cannot hold up a reply.
+    """
+
     def __init__(self, arguments: Sequence[str], progress: Progress) -> None:
         self.progress = progress
         self.maps: set[Feeder] = set()
@@ -83,32 +92,32 @@ class Calls:
         self._pending: dict[int, tuple[Receiver, int]] = {}
         self._bytes = 0
         self._numbers = itertools.count()
-        self._questions: dict[int, queue.SimpleQueue[int | None]] = {}
-        # What the reading thread has read while a callback waited for a reply.
-        self._backlog: deque[tuple[Message, list[bytes]]] = deque()
+        self._questions: dict[int, queue.SimpleQueue[Any]] = {}
+        self._unsettled: queue.SimpleQueue[tuple[Message, list[bytes]] | None] = queue.SimpleQueue()
+        self._unprinted = threading.Semaphore(_MAX_UNPRINTED)
         self._is_shut_down = False
         self._is_draining = False
         self._is_stopped = False
+        self._is_child_gone = False
         self._has_ended = False
         self._problem: str | None = None
         self._process = os.getpid()
-        self._reader = threading.Thread(target=self._read_all, name="soam-bridge reader", daemon=True)
+        self._settler = threading.Thread(target=self._settle_all, name="soam-bridge results", daemon=True)
         self._done = threading.Event()
-        _open.add(self)
         self.has_timeouts = bool(self._await_start()["hasTimeouts"])
-        self._reader.start()
+        threading.Thread(target=self._read_all, name="soam-bridge reader", daemon=True).start()
+        self._settler.start()
+        _open.add(self)
 
     def _await_start(self) -> Message:
         try:
             for message, blobs in iter(self._child.read, None):
                 if message["type"] == "ready":
                     return message
-                self._receive(message, blobs)
+                self._settle(message, blobs)
         except BaseException:
-            _open.discard(self)
             self._child.close()
             raise
-        _open.discard(self)
         raise BrokenGrid(self._child.close())
 
     def check(self) -> None:
@@ -128,7 +137,9 @@ class Calls:
             size += 0 if value.is_counted else len(value.payload)
             value.is_counted = True
         with self._changed:
-            while (len(self._pending) >= _MAX_CALLS or self._bytes >= _MAX_BYTES) and not self._is_reader():
+            while (
+                len(self._pending) >= _MAX_CALLS or self._bytes >= _MAX_BYTES
+            ) and not self._is_in_callback():
                 self._changed.wait()
             if self._is_draining or self._has_ended:
                 self.check()
@@ -139,24 +150,25 @@ class Calls:
             self._bytes += size
         return number
 
-    def ask(self, message: Message) -> int | None:
+    def ask(self, message: Message) -> Any:
         """Gives None if the child has ended."""
-        reply: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        reply: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        if self._process != os.getpid():
+            return None
         with self._changed:
-            if self._has_ended or self._process != os.getpid():
+            if self._is_child_gone:
                 return None
             question = next(self._numbers)
             self._questions[question] = reply
         self.send({**message, "question": question})
-        while self._is_reader() and reply.empty():
-            frame = self._child.read()
-            if frame is None:
-                return None
-            if frame[0]["type"] == "reply":
-                self._receive(*frame)
-            else:
-                self._backlog.append(frame)
         return reply.get()
+
+    def cancel(self, numbers: list[int] | None, kills: bool) -> None:
+        """With no numbers, it is for all. Their futures are cancelled by the time that it returns."""
+        with self._changed:
+            asked = {n: self._pending[n][0] for n in numbers or self._pending if n in self._pending}
+        for number in self.ask({"type": "cancel", "ids": list(asked), "kills": kills}) or ():
+            asked[number]._on_cancelled()
 
     def shutdown(self, wait: bool, cancels: bool = False) -> None:
         if self._process != os.getpid():
@@ -168,7 +180,7 @@ class Calls:
             with self._changed:
                 self._is_draining = True
             if cancels:
-                self.ask({"type": "cancel", "ids": None, "kills": False})
+                self.cancel(None, kills=False)
             self._stop_if_drained()
             if wait:
                 self._join()
@@ -185,11 +197,11 @@ class Calls:
         self._join()
 
     def _join(self) -> None:
-        if not self._is_reader():
+        if not self._is_in_callback():
             self._done.wait()
 
-    def _is_reader(self) -> bool:
-        return threading.current_thread() is self._reader
+    def _is_in_callback(self) -> bool:
+        return threading.current_thread() is self._settler
 
     def _stop_if_drained(self) -> None:
         with self._changed:
@@ -199,27 +211,47 @@ class Calls:
 
     def _read_all(self) -> None:
         try:
-            while frame := self._backlog.popleft() if self._backlog else self._child.read():
-                self._receive(*frame)
-                del frame
+            while self._read():
+                pass
         finally:
-            self._end_all(self._child.close())
+            with self._changed:
+                self._is_child_gone = True
+                for reply in self._questions.values():
+                    reply.put(None)
+            self._unsettled.put(None)
 
-    def _receive(self, message: Message, blobs: list[bytes]) -> None:
-        kind = message["type"]
-        if kind == "ended":
-            failures = {int(number): failure for number, failure in message["failures"].items()}
-            self._end(
-                message["ids"], [Outcome(failures.get(n), blob) for n, blob in zip(message["ids"], blobs)]
-            )
-            self._stop_if_drained()
-        elif kind == "running":
+    def _read(self) -> bool:
+        frame = self._child.read()
+        if frame is None:
+            return False
+        message = frame[0]
+        if message["type"] == "reply":
+            self._questions.pop(message["question"]).put(message["value"])
+        elif message["type"] == "running":
             with self._changed:
                 for number in message["ids"]:
                     if number in self._pending:
                         self._pending[number][0]._is_running = message["isRunning"]
-        elif kind == "reply":
-            self._questions.pop(message["question"]).put(message["value"])
+        else:
+            if message["type"] == "output":
+                self._unprinted.acquire()
+            self._unsettled.put(frame)
+        return True
+
+    def _settle_all(self) -> None:
+        try:
+            while frame := self._unsettled.get():
+                self._settle(*frame)
+                del frame
+        finally:
+            self._end_all(self._child.close())
+
+    def _settle(self, message: Message, blobs: list[bytes]) -> None:
+        kind = message["type"]
+        if kind == "ended":
+            failures = {int(number): failure for number, failure in message["failures"].items()}
+            self._end(message["ids"], list(map(Outcome, map(failures.get, message["ids"]), blobs)))
+            self._stop_if_drained()
         elif kind == "notice":
             with self.progress.hidden():
                 _log.warning("soam-bridge: %s", message["message"])
@@ -227,6 +259,7 @@ class Calls:
             # A closed pipe is no reason to lose results.
             with self.progress.hidden(), contextlib.suppress(Exception):
                 _print(sys.stdout if message["stream"] == "stdout" else sys.stderr, message["text"])
+            self._unprinted.release()
 
     def _end(self, numbers: list[int], outcomes: list[Outcome]) -> None:
         with self._changed:
@@ -244,8 +277,6 @@ class Calls:
             self._problem = None if self._is_stopped else last_words
             self._has_ended = True
             numbers = list(self._pending)
-            for reply in self._questions.values():
-                reply.put(None)
         failure = {"kind": "cancelled"} if self._is_stopped else {"kind": "broken", "message": last_words}
         try:
             self._end(numbers, [Outcome(failure)] * len(numbers))
@@ -266,14 +297,13 @@ def _print(stream: Any, text: str) -> None:
 def _kill_after_interrupt() -> None:
     is_uncaught = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
     for calls in list(_open):
-        if calls._reader.is_alive() and (is_uncaught or calls.was_interrupted):
+        if is_uncaught or calls.was_interrupted:
             calls.kill()
 
 
 def _finish_all() -> None:
     for calls in list(_open):
-        if calls._reader.is_alive():
-            calls.shutdown(wait=True)
+        calls.shutdown(wait=True)
 
 
 def _disown_all() -> None:

@@ -43,9 +43,12 @@ class Future(concurrent.futures.Future[T]):
             del self
 
     def _cancel(self, kills: bool) -> bool:
-        if not self.done() and self._calls.ask({"type": "cancel", "ids": [self._number], "kills": kills}):
-            return super().cancel()
+        if not self.done():
+            self._calls.cancel([self._number], kills)
         return self.cancelled()
+
+    def _on_cancelled(self) -> None:
+        super().cancel()
 
     def _end(self, number: int, outcome: Outcome) -> None:
         # A callback may raise anything, such as SystemExit, and other futures still need this thread.

@@ -182,6 +182,9 @@ class Map:
         if number == self._wanted:
             self._arrived.set()
 
+    def _on_cancelled(self) -> None:
+        """Its reader finds that out in order."""
+
     def _close(self, kills: bool) -> None:
         with self._lock:
             self._end_source()

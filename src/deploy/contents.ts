@@ -51,8 +51,12 @@ export function ourService(name: string): [string, Entry][] {
   ];
 }
 
-export function pythonFiles(): Promise<[string, Entry][]> {
-  return filesOf(shipped("service-package"), "", /^python\/.*\.(py|sh)$/);
+export async function pythonFiles(): Promise<[string, Entry][]> {
+  return [
+    ...(await filesOf(shipped("service-package"), "", /^python\/.*\.(py|sh)$/)),
+    // A module that has both a job's functions and its Executor must import on hosts too.
+    ...(await filesOf(shipped("python/soam_bridge"), "python/soam_bridge", /\.py$/)),
+  ];
 }
 
 export async function sdkFiles(shim: string): Promise<[string, Entry][]> {

@@ -60,7 +60,7 @@ export class Calls {
     else if (message.type === "cancel") {
       const { ids, kills, question } = message;
       const value = this.#cancel(
-        ids?.flatMap((id) => this.#calls.get(id) ?? []) ?? [...this.#calls.values()],
+        ids.flatMap((id) => this.#calls.get(id) ?? []),
         kills,
       );
       if (question !== undefined) this.#settings.send({ type: "reply", question, value });
@@ -271,22 +271,22 @@ export class Calls {
     return calls;
   }
 
-  /** Returns how many it has cancelled. */
-  #cancel(calls: Call[], kills: boolean): number {
+  /** Returns the ids of those that it has cancelled. */
+  #cancel(calls: Call[], kills: boolean): number[] {
     const skips = new Map<Batch, number[]>();
-    let count = 0;
+    const cancelled: number[] = [];
     for (const call of calls) {
       const { batch } = call;
       call.isUnwanted = true;
       if (batch?.hasStarted && !kills) continue;
-      count++;
+      cancelled.push(call.id);
       this.#end(call, CANCELLED);
       if (!batch) continue;
       if (!skips.has(batch)) skips.set(batch, []);
       skips.get(batch)?.push(call.place);
     }
     for (const [batch, places] of skips) this.#skip(batch, places);
-    return count;
+    return cancelled;
   }
 
   #skip(batch: Batch, places: number[]): void {

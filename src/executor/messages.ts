@@ -25,11 +25,8 @@ export type FromPython =
   | { type: "read"; queue: string; bytes: number; wanted: number }
   /** No more of the map is read in order. */
   | { type: "end-map"; queue: string }
-  /**
-   * With no ids, it is for all calls. One that has started is left to end, unless it `kills`. The reply's value is how
-   * many were cancelled.
-   */
-  | { type: "cancel"; question?: number; ids: number[] | null; kills: boolean }
+  /** A call that has started is left to end, unless it `kills`. The reply's value is the ids of those that were cancelled. */
+  | { type: "cancel"; question?: number; ids: number[]; kills: boolean }
   /** The reply's value is how many slots the application's hosts have, or null. */
   | { type: "slots"; question: number };
 
@@ -43,4 +40,4 @@ export type ToPython =
   | { type: "running"; ids: number[]; isRunning: boolean }
   | { type: "output"; stream: "stdout" | "stderr"; text: string }
   | { type: "notice"; message: string }
-  | { type: "reply"; question: number; value: number | null };
+  | { type: "reply"; question: number; value: number[] | number | null };

@@ -162,13 +162,22 @@ export class ExecutorChild {
   /** All that has come in one turn of the event loop is sent on together, so that calls can share a batch. */
   #change(change: (calls: Calls) => void): void {
     if (!this.#calls) return;
-    change(this.#calls);
+    this.#guard(change);
     if (this.#isAdvancing) return;
     this.#isAdvancing = true;
     setImmediate(() => {
       this.#isAdvancing = false;
-      this.#calls?.advance();
+      this.#guard((calls) => calls.advance());
     });
+  }
+
+  /** After a defect, the child ends and says why, so that no future waits for ever. */
+  #guard(action: (calls: Calls) => void): void {
+    try {
+      if (this.#calls) action(this.#calls);
+    } catch (error) {
+      this.#failed.reject(error);
+    }
   }
 
   #send(message: ToPython, blobs: Buffer[] = []): void {
@@ -192,14 +201,14 @@ export class ExecutorChild {
     };
     const { testedOn, ...opened } = await new ServiceTest(settings).run(connection, found?.service, signal);
     this.#checkService(testedOn);
-    const codeVersion = testedOn.codeVersion ?? opened.codeVersion;
+    const { codeVersion } = testedOn;
     if (checkpoint !== undefined && codeVersion === undefined)
       throw new SoamError(
         "REFUSED",
-        `A checkpoint must know which package ${application} runs, and its profile cannot be read. Log on with soamlogon.`,
+        `A checkpoint must know the version of the code, which ${application}'s own service cannot tell. Use an application that soam-bridge deploy has made.`,
       );
     this.#service = {
-      codeVersion: codeVersion ?? "",
+      codeVersion: codeVersion ?? opened.codeVersion ?? "",
       takesBatches: testedOn.abilities?.includes(RUNS_BATCHES) ?? false,
     };
     const type = found?.profile.sessionTypes.find(({ name }) => name === session.type);

@@ -68,8 +68,16 @@ function launch(job, ...args) {
 describe("leaves nothing running", () => {
   const PORT = "int(sys.argv[1])";
   it.each([
-    ["Ctrl-C in a with block", "SIGINT", `with Executor("Risk") as grid: list(grid.map(hold, [${PORT}] * 9))`],
-    ["Ctrl-C at its end", "SIGINT", `with Executor("Risk") as grid: [grid.submit(hold, ${PORT}) for _ in range(9)]`],
+    [
+      "Ctrl-C in a with block",
+      "SIGINT",
+      `with Executor("Risk") as grid: list(grid.map(hold, [${PORT}] * 9))`,
+    ],
+    [
+      "Ctrl-C at its end",
+      "SIGINT",
+      `with Executor("Risk") as grid: [grid.submit(hold, ${PORT}) for _ in range(9)]`,
+    ],
     [
       "Ctrl-C while threads wait",
       "SIGINT",
@@ -97,7 +105,7 @@ list(grid.map(hold, [${PORT}] * 9))`,
     input.end();
     expect((await job.finished).signal).toBe(signal);
     await job.nothingIsLeft();
-    await eventually(async () => (await grid.stateOf("Risk")).sessions.filter(({ state }) => state === "open")).toEqual([]);
+    await eventually(() => grid.command("soamview", "session", "Risk")).not.toMatch(/\bopen\b/);
   });
 });
 
