@@ -185,7 +185,10 @@ describe("the archive", () => {
       const pinned = packages().find(({ folder }) => file.startsWith(`${folder}/`));
       if (pinned) expect(docs).toContain(`| ${pinned.name} ${pinned.version} ${needs}`);
     }
-    const onHosts = { Bridge: /^node_modules|^runtime|symphony/, Compute: /koffi|^runtime|symphony/ };
+    const onHosts = {
+      Bridge: /^node_modules|^runtime|symphony|account-filter/,
+      Compute: /koffi|^runtime|symphony/,
+    };
     for (const [kind, pattern] of Object.entries(onHosts)) {
       const needs = await needsOf(...all.filter((file) => pattern.test(file)));
       expect(read("REQUIREMENTS.md")).toContain(`| ${kind} host ${needs}`);
