@@ -21,9 +21,9 @@ const readme = nameBlocks(blocksOf("README.md"), {
   scripts: /^scripts\/demo +#.*\nscripts\/test +#.*\n$/,
   fromGit: /^npm install .* git\+/,
   fromTarball: /^npm install .*\.tgz/,
-  grid: /^soam-bridge local start/,
-  bridge: /^soam-bridge deploy Risk/,
-  scaler: /^scaler_object_storage_server/,
+  python: /^# job\.py/,
+  scaler: /^# tasks\.py/,
+  realGrid: /^soam-bridge deploy Risk/,
   module: /^\/\/ pricing\.ts/,
   program: /^\/\/ main\.mts/,
   capacity: /^soam-bridge capacity/,
@@ -93,28 +93,27 @@ describe("installed from npm pack's tarball", () => {
       const text = readFileSync(join(root, "README.md"), "utf8");
       symlinkSync(join(dirname(realpathSync(installed)), "../examples"), join(project, "examples"));
       const commandsIn = (block) => {
-        const [, file, command] = /^\/\/ (\S+), \w+ with: (.*)/.exec(block);
+        const [, file, command] = /^\S+ (\S+), \w+ with: (.*)/.exec(block);
         writeFileSync(join(project, file), block);
         return command;
       };
       const stdout = await asUser(
         [
-          readme.grid,
-          readme.scaler,
-          // As in a second terminal, since it runs until it is stopped. If it fails, so does the test.
-          `{ trap 'kill $$' ERR\n${substitute(readme.bridge, HOSTS_PYTHON)}} &`,
-          /try `(python .*?)`/.exec(text)[1],
+          commandsIn(readme.python),
+          commandsIn(readme.scaler),
           commandsIn(readme.module),
           commandsIn(readme.program),
+          // The grid that those have started stands in for a real one.
+          substitute(readme.realGrid, HOSTS_PYTHON),
           // This watches until it is stopped, so it is stopped once it has said so.
           "mkfifo said",
           `{ exec ${readme.capacity}} 2>said &`,
           'exec 3<said; grep -m 1 "Dry run" <&3; kill $!; wait $!',
-          /# until: (.*)/.exec(readme.grid)[1],
+          /stays until `(.*?)`/.exec(text)[1],
           "scaler_symphony_cluster --help",
         ].join("\n"),
       );
-      expectTheWholeJob(stdout);
+      expect(stdout).toMatch(/^\[20, 40, 60\]\n1024\n.*Risk is deployed.*^1024$/ms);
       expect(stdout).toMatch(/Bonds is deployed.*test task passed.*\n\[ 20, 40, 60 \]\n/s);
       expect(stdout).toMatch(/Dry run: watching scaler.*from slurm/);
       expect(stdout).toMatch(/^Usage: soam-bridge cluster/m);

@@ -6,7 +6,7 @@ import { listFiles } from "../../src/support/files.js";
 import { expectTheWholeJob, letNpmReachItsRegistry } from "../support/checkout.js";
 import { soleError } from "../support/checks.js";
 import { fileOf, folderOf } from "../support/files.js";
-import { startGrid } from "../support/grid.js";
+import { pythonOf, startGrid } from "../support/grid.js";
 import { root, run, scratch, succeed } from "../support/processes.js";
 import { productionHost, pythonFor } from "../support/production.js";
 import { restamped, unnamedInstall } from "../support/stamps.js";
@@ -71,6 +71,17 @@ describe.concurrent("with no root, registry or compiler, and a read-only home an
     const { status, stdout, stderr } = await inGrid('exec "$1" "$2" --soam-bridge "$0"', python, demo);
     expect(status, stderr).toBe(0);
     expectTheWholeJob(stdout);
+  });
+
+  it("has a Python package that pip installs with no index", async () => {
+    const target = join(host.folder, "site-packages");
+    const pip = ["-m", "pip", "install", "--no-index", "--no-deps", "--no-compile", "--target", target];
+    await succeed(pythonOf("newest"), [...pip, join(release, "python")]);
+    const job =
+      'from soam_bridge import Executor; print("got", Executor("Risk").submit(pow, 2, 10).result())';
+    const line = 'cd "$HOME" && "$0" deploy Risk --python "$1" && PYTHONPATH=$2 PATH=$3:$PATH "$1" -c "$4"';
+    const { stdout, stderr } = await inGrid(line, python, target, join(release, "bin"), job);
+    expect(stdout, stderr).toMatch(/^got 1024$/m);
   });
 
   it("deploys a module, is importable, and passes doctor", async () => {
