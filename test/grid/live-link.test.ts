@@ -276,7 +276,7 @@ describe("the bridge", () => {
     const program = shared.client(`
       def tree(depth):
           if depth == 0:
-              return [os.environ["SOAM_BRIDGE_HOST"]]
+              return [held(${gate.port}, os.environ["SOAM_BRIDGE_HOST"])]
           with scaler.Client() as inner:
               return sum((future.result() for future in [inner.submit(tree, depth - 1) for _ in range(3)]), [])
       hosts = client.submit(tree, 2).result()
@@ -287,6 +287,9 @@ describe("the bridge", () => {
       future = client.submit(parent)
       input()
       future.cancel()`);
+    // Otherwise one host could run every leaf while the other is starting an interpreter.
+    for (const leaf of await gate.several(2)) leaf.release();
+    for (let left = 7; left > 0; left--) (await gate.next()).release();
     const children = await gate.several(2);
     program.proceed();
     await Promise.all(children.map(({ gone }) => gone));
