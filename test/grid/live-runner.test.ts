@@ -121,6 +121,9 @@ describe("the link", () => {
       "preloads",
       "live-link",
       "gpus",
+      "executor",
+      "executor-batches",
+      "code",
     ]);
   });
 
