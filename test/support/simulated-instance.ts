@@ -155,6 +155,9 @@ export class SimulatedInstance {
       return this.#later(run, 1000, () => this.#end(run, { status: "unavailable", reason: "no mount" }));
     const wanted = { cores: hasSlots || run.isLent ? 0 : needs.cores, gpus: needs.gpus };
     if (wanted.cores > offers.cores || wanted.gpus > offers.gpus) return this.#turnAway(run, "unfit");
+    // As in placeLent, a lent run has its lenders' GPUs, and takes only those that it then lacks.
+    const held = [...this.runs.values()].reduce((sum, { takes }) => sum + (takes?.gpus ?? 0), 0);
+    if (run.isLent) wanted.gpus = Math.max(0, wanted.gpus - held);
     const others = sim.runsOn(this.host).filter((each) => each.takes);
     const used = (key) => others.reduce((sum, { takes }) => sum + takes[key], wanted[key]);
     const isWide = needs.cores > 1 || others.some(({ takes }) => takes.cores > 1);

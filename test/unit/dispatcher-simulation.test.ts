@@ -162,6 +162,7 @@ function simulate(seed, defaults, transitions) {
       faults: pick([{}, {}, { h0: "dies" }, { h1: "raises" }]),
       isLinkBlocked: random() < 0.1,
     })),
+    () => sim.handle({ type: pick(["deploy-waiting", "deploy-over"]) }),
     () => pick(sim.instances)?.cut(),
     () => hasLink && sim.reconnect(),
     () => sim.quarantine(pick(["h0", "h1"]), random() < 0.3),
@@ -190,6 +191,7 @@ function simulate(seed, defaults, transitions) {
   Object.assign(sim.grid, { sickSlots: 0, refusal: undefined, refusesSends: false, hasSoamview: true });
   Object.assign(sim.grid, { faults: {}, isLinkBlocked: false });
   for (const host of ["h0", "h1"]) sim.quarantine(host, false);
+  sim.handle({ type: "deploy-over" });
   sim.freeze(false);
   sim.suspend(false);
   sim.resize(2);

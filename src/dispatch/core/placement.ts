@@ -92,7 +92,8 @@ export class Placement<Job> {
     // A child that waited on a host might wait for the cores of its own parent.
     if (priority > 0 || this.#looksForRoom(task)) terms.triesElsewhere = true;
     // With no link, an abandoned task that it waited for could be ended only by closing the lane that they share.
-    if (lane.needsClass !== needsClass && this.#state.peers.all.size === 0) terms.triesElsewhere = true;
+    const mayWaitForOwnLane = needsClass.needs.gpus > 0 || (!needsClass.isOrdinary && !lane.hasSlots);
+    if (mayWaitForOwnLane && this.#state.peers.all.size === 0) terms.triesElsewhere = true;
     return terms;
   }
 
