@@ -229,7 +229,8 @@ export class Calls {
       call.claim = this.#settings.checkpoint?.claim(call.identity, codeVersion);
       call.identity = undefined;
       const output = call.claim?.claim.output;
-      if (output) this.#end(call, undefined, output);
+      if (output)
+        this.#end(call, mixesPackages(call.queue, codeVersion) ? DEPLOYED_AGAIN : undefined, output);
     }
     return !call.isEnded;
   }
@@ -260,8 +261,7 @@ export class Calls {
     const { codeVersion } = this.#settings.service();
     const places = new Set(skipped);
     const calls = places.size === 0 ? batch.calls : batch.calls.filter((_, place) => !places.has(place));
-    queue.codeVersion ??= codeVersion;
-    const isMixed = queue.settings.isMap && queue.codeVersion !== codeVersion;
+    const isMixed = mixesPackages(queue, codeVersion);
     for (const [index, result] of results.entries()) {
       const call = calls[index];
       if (call?.batch !== batch) continue;
@@ -340,6 +340,12 @@ export class Calls {
     if (call.batch) call.batch.wanted--;
     call.batch = undefined;
   }
+}
+
+/** Notes the package of a map's first result. */
+function mixesPackages(queue: CallQueue, codeVersion: string): boolean {
+  queue.codeVersion ??= codeVersion;
+  return queue.settings.isMap && queue.codeVersion !== codeVersion;
 }
 
 function failureOf({ ok, fault }: Executed, host: string): Failure | undefined {
