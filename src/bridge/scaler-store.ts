@@ -77,7 +77,7 @@ export class ScalerStore implements Store<ScalerTask> {
       };
     } catch (error) {
       if (!(error instanceof SoamError)) throw error;
-      return error.code === "CONNECT_FAILED" ? undefined : { status: "failed", error };
+      return hasCode(error, "CONNECT_FAILED", "ABORTED") ? undefined : { status: "failed", error };
     }
   }
 

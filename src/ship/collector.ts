@@ -1,7 +1,8 @@
 // Reads a user's files for a snapshot, and leaves out what must stay home.
-import { type Dirent, fstatSync, type Stats } from "node:fs";
-import { access, open, opendir, readFile, realpath, stat } from "node:fs/promises";
+import { type Dirent, fstatSync, readFile as readFileWithCallback, type Stats } from "node:fs";
+import { access, open, opendir, realpath, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
+import { promisify } from "node:util";
 import { errnoOf, messageOf, SoamError } from "../errors.js";
 import {
   enterFolder,
@@ -25,6 +26,9 @@ const EDITORS_FILE = /^\..*\.sw[a-p]$|^\.#|^#.*#$|~$/;
 const ENVIRONMENT_MARKS = ["pyvenv.cfg", "conda-meta", "bin/activate_this.py"];
 const JOURNAL_MAGIC = "SBJL";
 const AT_ONCE = 32;
+
+/** For small files it is much faster than the one in fs/promises. */
+const readFile = promisify(readFileWithCallback);
 
 /** A folder whose entries may be shipped. */
 export interface Place {

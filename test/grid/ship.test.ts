@@ -42,7 +42,10 @@ it("gives each client and its children one version, whatever is edited, and past
     def rates():
         import desk, model
         return [desk.RATE, model.RATE, open("rates.csv").read()]
-    def through_child():
+    def through_child(loses_copy):
+        if loses_copy:
+            os.chmod(".", 0o700)
+            os.remove("rates.csv")
         with scaler.Client() as inner:
             return inner.submit(rates).result()`;
   const program = scaler.client(
@@ -53,7 +56,8 @@ it("gives each client and its children one version, whatever is edited, and past
         show(later.submit(rates).result())
         pids = [each.submit(os.getpid).result() for each in [client, later] * 2]
         show(len(set(pids)))
-    show(client.submit(through_child).result())
+    for loses_copy in False, True:
+        show(client.submit(through_child, loses_copy).result())
     print("paused", flush=True)
     input()
     show(client.submit(rates).result())`,
@@ -67,7 +71,7 @@ it("gives each client and its children one version, whatever is edited, and past
   startBridge();
   program.proceed();
   const all = (rate) => [rate, rate, rate];
-  expect(await program.shown()).toEqual([all("first"), all("second"), 2, all("first"), all("first")]);
+  expect(await program.shown()).toEqual([all("first"), all("second"), 2, ...Array(3).fill(all("first"))]);
 });
 
 it("refuses a path that is not there before it joins", async () => {

@@ -111,7 +111,11 @@ export class Attempts<Job> {
   }
 
   #plan(task: Task<Job>, { id, policy }: Lane, inputs: Input[]): InputPlan {
-    if (task.isLent) return policy.whole(inputs);
+    if (task.isLent) {
+      // Its host almost always has its code, since that is its parent's.
+      const code = task.miss ? undefined : (task.work as Work).code;
+      return policy.whole(inputs.map((input) => (input === code ? { id: code.id as string } : input)));
+    }
     if (task.miss?.lane === id) return policy.afterMiss(inputs, task.miss);
     task.miss = undefined;
     return policy.first(inputs);
