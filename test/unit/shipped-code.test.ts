@@ -195,6 +195,22 @@ describe("a host's cache", () => {
     expect(await run(used, RATE, { carries: false })).toBe(1);
   });
 
+  it("gives up unused copies when the disk is full", async () => {
+    // A made-up disk, with room for one copy.
+    const beginning = `
+import errno, os
+def mkdir(path, mode, real=os.mkdir):
+    if "/draft/" in path and len(os.listdir(path.split("/draft/")[0])) > 1: raise OSError(errno.ENOSPC, "full")
+    real(path, mode)
+os.mkdir = mkdir`;
+    const { run, cache } = await host({ beginning });
+    mkdirSync(join(cache, `${"0".repeat(32)}-1-00000000`), { recursive: true, mode: 0o700 });
+    const [first, second] = await Promise.all([1, 2].map((n) => shipped({ "model.py": `RATE = ${n}` })));
+    expect(await run(first, RATE)).toBe(1);
+    expect(await run(second, RATE)).toMatchObject({ status: "unavailable" });
+    expect(await run(first, RATE, { carries: false })).toBe(1);
+  });
+
   it("is not used if it is a link, is open to others, or cannot be written", async () => {
     const snapshot = await shipped({ "model.py": "RATE = 1".padEnd(5000) });
     const { run, cache } = await host();
