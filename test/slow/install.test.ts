@@ -1,8 +1,7 @@
-import { cpSync, readFileSync, realpathSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, realpathSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import {
-  builtCheckout,
   expectTheWholeJob,
   freshCheckout,
   letNpmReachItsRegistry,
@@ -19,8 +18,7 @@ letNpmReachItsRegistry();
 const readme = nameBlocks(blocksOf("README.md"), {
   // demo.test.ts runs the first line. The second is what runs this file.
   scripts: /^scripts\/demo +#.*\nscripts\/test +#.*\n$/,
-  fromGit: /^npm install .* git\+/,
-  fromTarball: /^npm install .*\.tgz/,
+  install: /^npm pack git\+/,
   python: /^# job\.py/,
   scaler: /^# tasks\.py/,
   realGrid: /^soam-bridge deploy Risk/,
@@ -31,47 +29,30 @@ const readme = nameBlocks(blocksOf("README.md"), {
 const walkthrough = blocksOf("docs/guides/deploy.md", "From a bare Symphony host to a first result");
 const HOSTS_PYTHON = { "/opt/venv/bin/python": pythonOf("newest") };
 
-/** Runs an install block of the README's, with `source` for its last word, and returns the installed command. */
-async function installAsTheReadmeSays(block, source) {
-  const prefix = scratch("prefix");
-  await succeed("bash", ["-ec", substitute(block, { [block.trim().split(" ").at(-1)]: source })], {
-    cwd: scratch(),
-    env: { npm_config_prefix: prefix },
-  });
-  return join(prefix, "bin/soam-bridge");
-}
-
-async function expectTheJobToRun(installed) {
-  const demo = [pythonOf("newest"), join(root, "examples/monte-carlo/demo.py"), "--soam-bridge", installed];
-  expectTheWholeJob(await succeed(installed, ["local", "exec", "--", ...demo], { cwd: scratch() }));
-  expect(await succeed(join(dirname(installed), "scaler_symphony_cluster"), ["--help"])).toMatch(
-    /^Usage: soam-bridge cluster/,
-  );
-}
-
-it("runs the job when installed from a git URL", { timeout: 900_000 }, async () => {
-  const checkout = await freshCheckout();
-  const installed = await installAsTheReadmeSays(readme.fromGit, `git+file://${checkout}`);
-  rmSync(checkout, { recursive: true });
-  await expectTheJobToRun(installed);
-});
-
-describe("installed from npm pack's tarball", () => {
+describe("installed from a git URL", () => {
   let tarball: string;
   let installed: string;
   let project: string;
 
   beforeAll(async () => {
-    // The install from git has shown that a checkout can set itself up.
-    const checkout = builtCheckout();
+    const checkout = await freshCheckout();
     const folder = scratch();
-    const name = await succeed("npm", ["pack", "--silent", "--pack-destination", folder], { cwd: checkout });
-    tarball = join(folder, name.trim());
+    const prefix = scratch("prefix");
+    await succeed("bash", ["-ec", substitute(readme.install, { "/path/to/soam-bridge": checkout })], {
+      cwd: folder,
+      env: { npm_config_prefix: prefix },
+    });
     rmSync(checkout, { recursive: true });
-    installed = await installAsTheReadmeSays(readme.fromTarball, tarball);
+    tarball = join(folder, readdirSync(folder)[0]);
+    installed = join(prefix, "bin/soam-bridge");
     // With tsx, which npx would otherwise fetch, in a network that has no registry.
     project = folderOf({ "package.json": '{"type":"module"}' });
     await succeed("npm", ["install", tarball, "tsx@4"], { cwd: project });
+  }, 900_000);
+
+  it("runs the demo's job", async () => {
+    const demo = [pythonOf("newest"), join(root, "examples/monte-carlo/demo.py"), "--soam-bridge", installed];
+    expectTheWholeJob(await succeed(installed, ["local", "exec", "--", ...demo], { cwd: scratch() }));
   });
 
   describe("in a network of its own", () => {

@@ -1,4 +1,4 @@
-import { cpSync, readdirSync, symlinkSync } from "node:fs";
+import { cpSync, readdirSync } from "node:fs";
 import { basename, join } from "node:path";
 import { expect } from "vitest";
 import { root, scratch, succeed } from "./processes.js";
@@ -29,15 +29,6 @@ function copyOfTree() {
     recursive: true,
     filter: (path) => path === root || !GENERATED.includes(basename(path)),
   });
-  return folder;
-}
-
-/** The working tree as it is now, with what this run has installed and built. */
-export function builtCheckout() {
-  const folder = copyOfTree();
-  for (const path of ["dist", ".cache/built"])
-    cpSync(join(root, path), join(folder, path), { recursive: true });
-  symlinkSync(join(root, "node_modules"), join(folder, "node_modules"));
   return folder;
 }
 

@@ -8,6 +8,7 @@ const LONGEST = [
   "slow/cluster-faults",
   "slow/lifecycle",
   "grid/python-tasks",
+  "grid/executor",
   "slow/sanitizers",
   "slow/conformance",
   "slow/capacity",
