@@ -11,20 +11,20 @@ import pickle
 import queue
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple, Protocol
 
 from soam_bridge._child import Call, Child, Message
 from soam_bridge._errors import BrokenGrid, CallTimeout, GridError
-from soam_bridge._pickling import PickledCall
+from soam_bridge._functions import PickledCall
 from soam_bridge._progress import Progress
 
 # Past either, `submit` waits for earlier calls to end.
 _MAX_CALLS = 1_000_000
 _MAX_BYTES = 2**30
-# Past this many pieces of output that are yet to be printed, the child is not read.
-_MAX_UNPRINTED = 64
+# A script that has ended says so if its calls keep it for longer than this.
+_QUIET_EXIT_SECONDS = 10
 
 _log = logging.getLogger("soam_bridge")
 _open: set[Calls] = set()
@@ -71,7 +71,7 @@ class Receiver(Protocol):
 class Feeder(Protocol):
     """A map that may have more to submit."""
 
-    def finish(self, cancels: bool) -> None: ...
+    def finish(self, cancels: bool, has_failed: bool) -> None: ...
 
 
 class Calls:
@@ -94,7 +94,6 @@ class Calls:
         self._numbers = itertools.count()
         self._questions: dict[int, queue.SimpleQueue[Any]] = {}
         self._unsettled: queue.SimpleQueue[tuple[Message, list[bytes]] | None] = queue.SimpleQueue()
-        self._unprinted = threading.Semaphore(_MAX_UNPRINTED)
         self._is_shut_down = False
         self._is_draining = False
         self._is_stopped = False
@@ -170,13 +169,24 @@ class Calls:
         for number in self.ask({"type": "cancel", "ids": list(asked), "kills": kills}) or ():
             asked[number]._on_cancelled()
 
-    def shutdown(self, wait: bool, cancels: bool = False) -> None:
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+            raise
+        finally:
+            self.progress.hide()
+
+    def shutdown(self, wait: bool, cancels: bool = False, has_failed: bool = False) -> None:
+        """If the program `has_failed`, no map submits more."""
         if self._process != os.getpid():
             return
         self._is_shut_down = True
         try:
             for each in list(self.maps):
-                each.finish(cancels)
+                each.finish(cancels, has_failed)
             with self._changed:
                 self._is_draining = True
             if cancels:
@@ -233,8 +243,6 @@ class Calls:
                     if number in self._pending:
                         self._pending[number][0]._is_running = message["isRunning"]
         else:
-            if message["type"] == "output":
-                self._unprinted.acquire()
             self._unsettled.put(frame)
         return True
 
@@ -259,7 +267,7 @@ class Calls:
             # A closed pipe is no reason to lose results.
             with self.progress.hidden(), contextlib.suppress(Exception):
                 _print(sys.stdout if message["stream"] == "stdout" else sys.stderr, message["text"])
-            self._unprinted.release()
+            self.send({"type": "printed"})
 
     def _end(self, numbers: list[int], outcomes: list[Outcome]) -> None:
         with self._changed:
@@ -294,16 +302,33 @@ def _print(stream: Any, text: str) -> None:
     stream.flush()
 
 
+def _uncaught() -> BaseException | None:
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
 def _kill_after_interrupt() -> None:
-    is_uncaught = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
     for calls in list(_open):
-        if is_uncaught or calls.was_interrupted:
+        if calls.was_interrupted or isinstance(_uncaught(), KeyboardInterrupt):
             calls.kill()
 
 
 def _finish_all() -> None:
+    # Python has waited for these, unless Ctrl-C ended that wait.
+    is_interrupted = any(
+        not each.daemon and each is not threading.main_thread() for each in threading.enumerate()
+    )
     for calls in list(_open):
-        calls.shutdown(wait=True)
+        if is_interrupted or calls.was_interrupted:
+            calls.kill()
+            continue
+        try:
+            calls.shutdown(wait=False, has_failed=_uncaught() is not None)
+            if not calls._done.wait(_QUIET_EXIT_SECONDS):
+                with calls.progress.hidden():
+                    _log.warning("soam-bridge: Waiting for unfinished calls. Ctrl-C ends them.")
+                calls._done.wait()
+        except KeyboardInterrupt:
+            calls.kill()
 
 
 def _disown_all() -> None:

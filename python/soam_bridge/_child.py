@@ -21,7 +21,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Union
 
 from soam_bridge._errors import BrokenGrid
-from soam_bridge._pickling import PickledCall, Value
+from soam_bridge._functions import PickledCall
+from soam_bridge._pickling import Value
 
 Message = dict[str, Any]
 

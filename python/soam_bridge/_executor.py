@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import concurrent.futures
-import copy
 import functools
 import itertools
 import json
@@ -11,15 +10,16 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
-from typing import Any, NamedTuple, TypeVar, Union
+from typing import Any, NamedTuple, NoReturn, TypeVar, Union
 
 from soam_bridge._calls import Calls, Outcome
 from soam_bridge._child import Message
 from soam_bridge._errors import GridError
+from soam_bridge._functions import PickledFunction, Values
 from soam_bridge._future import Future
 from soam_bridge._identity import identify
 from soam_bridge._map import MAX_AHEAD, Map
-from soam_bridge._pickling import PickledFunction, Shared, Values
+from soam_bridge._pickling import Shared
 from soam_bridge._progress import Progress
 from soam_bridge._script import script_folder
 
@@ -89,13 +89,14 @@ class Executor(concurrent.futures.Executor):
         valued = {
             "python": "{}.{}".format(*sys.version_info),
             "beside": None if ship is False else script_folder(sys._getframe(1).f_globals),
-            "checkpoint": None if checkpoint is None else _absolute(checkpoint),
+            "checkpoint": None if checkpoint is None else _absolute("checkpoint", checkpoint),
             "service": service,
             "session-type": session_type,
             "gpu-group": gpu_group,
             "live-address": live_address,
-            "password-file": password_file and _absolute(password_file),
-            "test-timeout": test_timeout,
+            "password-file": password_file and _absolute("password_file", password_file),
+            "test-timeout": test_timeout
+            and _check_integer("test_timeout", test_timeout, 1, _MAX_TIMEOUT_SECONDS),
         }
         arguments = [
             *(f"--{name}={value}" for name, value in valued.items() if value is not None),
@@ -117,6 +118,7 @@ class Executor(concurrent.futures.Executor):
         except Exception as error:
             future._end(-1, Outcome({"kind": "error", "error": error}))
             return future
+        future._values = call.values
         future._number = calls.add(future, _queue_settings(self._options, _name_of(fn), 0), call)
         calls.progress.expect(1)
         return future
@@ -138,7 +140,7 @@ class Executor(concurrent.futures.Executor):
         _check_integer("chunksize", chunksize, 1, sys.maxsize)
         ahead = MAX_AHEAD if buffersize is None else _check_integer("buffersize", buffersize, 1, sys.maxsize)
         settings = _queue_settings(self._options, _name_of(fn), next(_maps))
-        function = PickledFunction(self._grid.values, fn)
+        function = PickledFunction(self._grid.values, fn, is_map=True)
         return Map(calls, settings, function, iterables, ahead).start(timeout, self._grid)
 
     def share(self, value: T) -> Shared[T]:
@@ -176,7 +178,8 @@ class Executor(concurrent.futures.Executor):
             if not isinstance(label, str) or not 0 < len(label) <= _MAX_LABEL_LENGTH:
                 raise ValueError(f"label must be text of 1 to {_MAX_LABEL_LENGTH} characters.")
             options = options._replace(label=label)
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        other._grid = self._grid
         other._options = options
         return other
 
@@ -199,7 +202,10 @@ class Executor(concurrent.futures.Executor):
         if self._grid.calls.was_interrupted or _is_interrupt(error):
             self._grid.calls.kill()
         else:
-            self.shutdown()
+            self._grid.calls.shutdown(wait=True, has_failed=isinstance(error, Exception))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A call cannot use an Executor. Keep it out of the function's globals and arguments.")
 
 
 def _is_interrupt(error: BaseException | None) -> bool:
@@ -217,15 +223,21 @@ def _check_integer(name: str, value: int, least: int, most: int) -> int:
     return int(value)
 
 
-def _absolute(path: Path) -> str:
+def _absolute(option: str, path: object) -> str:
+    if not isinstance(path, (str, os.PathLike)) or not os.fspath(path):
+        raise ValueError(f"{option} must be a path, not {path!r}.")
     return os.path.abspath(os.path.expanduser(os.fsdecode(path)))
 
 
 def _paths_of(ship: Path | Iterable[Path] | bool | None) -> list[str]:
     if ship is False:
         return []
-    named = [] if ship is None or ship is True else [ship] if isinstance(ship, (str, os.PathLike)) else ship
-    return [*json.loads(os.environ.get("SOAM_BRIDGE_SHIPPED") or "[]"), *map(_absolute, named)]
+    is_several = isinstance(ship, Iterable) and not isinstance(ship, str)
+    named: Any = [] if ship is None or ship is True else ship if is_several else [ship]
+    return [
+        *json.loads(os.environ.get("SOAM_BRIDGE_SHIPPED") or "[]"),
+        *(_absolute("ship", each) for each in named),
+    ]
 
 
 def _name_of(function: Any) -> str:

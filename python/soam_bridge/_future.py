@@ -8,6 +8,8 @@ from soam_bridge._calls import Calls, Outcome
 
 T = TypeVar("T")
 
+_NO_WAIT = contextlib.nullcontext()
+
 
 class Future(concurrent.futures.Future[T]):
     """The result of one call on the grid."""
@@ -15,6 +17,8 @@ class Future(concurrent.futures.Future[T]):
     # The base class stays pending until the end, since a call that a host has handed back is pending again.
     _is_running = False
     _number = -1
+    # These keep alive the classes that its result may name.
+    _values: object = None
 
     def __init__(self, calls: Calls) -> None:
         super().__init__()
@@ -33,14 +37,25 @@ class Future(concurrent.futures.Future[T]):
 
     def result(self, timeout: float | None = None) -> T:
         try:
-            return super().result(timeout)
-        except KeyboardInterrupt:
-            self._calls.was_interrupted = True
-            raise
+            with self._waiting():
+                return super().result(timeout)
         finally:
-            self._calls.progress.hide()
             # An exception's traceback would otherwise keep the future, which keeps the exception.
             del self
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        with self._waiting():
+            return super().exception(timeout)
+
+    def __repr__(self) -> str:
+        return (
+            super()
+            .__repr__()
+            .replace("state=pending", "state=running" if self.running() else "state=pending")
+        )
+
+    def _waiting(self) -> contextlib.AbstractContextManager[None]:
+        return _NO_WAIT if self._state == "FINISHED" else self._calls.waiting()
 
     def _cancel(self, kills: bool) -> bool:
         if not self.done():
@@ -65,3 +80,4 @@ class Future(concurrent.futures.Future[T]):
                 self.set_exception(error.with_traceback(None))
             else:
                 self.set_result(value)
+        self._values = None

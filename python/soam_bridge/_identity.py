@@ -14,7 +14,8 @@ import sys
 import types
 from typing import Any, TypeVar
 
-from soam_bridge._pickling import Pickler, Shared, token_of
+from soam_bridge._classes import token_of
+from soam_bridge._pickling import Pickler, Shared
 
 _RANDOM_ID = re.compile(r"[0-9a-f]{32}")
 
@@ -28,10 +29,14 @@ class _Digester(Pickler):
     def __init__(self, defines: bool) -> None:
         self.hash = hashlib.sha256()
         self.modules: set[str] = set()
+        self._script = getattr(sys.modules["__main__"], "__file__", None)
         super().__init__(types.SimpleNamespace(write=self.hash.update), defines)
 
     def persistent_id(self, item: Any) -> Any:
         kind = type(item)
+        if kind is str and item == self._script:
+            # It is spelt as it was on the command line.
+            return os.fsencode(os.path.realpath(item))
         if kind is set or kind is frozenset:
             return kind.__name__.encode() + b"".join(sorted(_digest(each, True) for each in item))
         return None
@@ -43,8 +48,9 @@ class _Digester(Pickler):
         if kind is TypeVar:
             return str, (repr(item),)
         is_class = issubclass(kind, type)
-        if is_class and not self._defines and token_of(item):
-            return str, (item.__qualname__,)
+        token = token_of(item) if is_class else None
+        if token and not self._defines:
+            return str, (token,)
         is_module = isinstance(item, types.ModuleType)
         if is_class or is_module or kind is types.FunctionType:
             self.modules.add(str(item.__name__ if is_module else item.__module__))
@@ -52,11 +58,12 @@ class _Digester(Pickler):
         if not is_class or reduced is NotImplemented:
             return reduced
         maker, parts, *rest = reduced
-        return (
-            maker,
-            tuple(each for each in parts if not (type(each) is str and _RANDOM_ID.fullmatch(each))),
-            *rest,
-        )
+        for state in rest[:1]:
+            # A dataclass writes its defaults there, a function with its address.
+            if " at 0x" in str(state[0].get("__doc__")):
+                del state[0]["__doc__"]
+        kept = (each for each in parts if not (type(each) is str and _RANDOM_ID.fullmatch(each)))
+        return maker, (token, *kept), *rest
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,13 +5,13 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterable, Sized
+from collections.abc import Generator, Iterable, MappingView, Sized
 from concurrent.futures import CancelledError, TimeoutError
 from typing import Any
 
 from soam_bridge._calls import Calls, Outcome
 from soam_bridge._child import Message
-from soam_bridge._pickling import PickledFunction
+from soam_bridge._functions import PickledFunction
 
 # How far a map reads ahead of the result that is wanted next.
 MAX_AHEAD = 32_768
@@ -27,6 +27,14 @@ _CUT_SHORT = (
     "The executor was shut down before this map had read all of its input. "
     "Read the map's results before the end of the with block."
 )
+
+
+def _as_it_is(iterable: Any) -> Any:
+    """The caller may change a collection once `map` has returned. Its items are not copied."""
+    if isinstance(iterable, (list, set, dict, deque, bytearray, MappingView)):
+        return tuple(iterable)  # type: ignore[arg-type]
+    is_vector = type(iterable).__name__ in ("ndarray", "Series") and iterable.ndim == 1
+    return iterable.copy() if is_vector else iterable
 
 
 class Map:
@@ -49,8 +57,7 @@ class Map:
         self._settings = settings
         self._function = function
         self._most_ahead = most_ahead
-        # The caller may change a list once `map` has returned.
-        self._source = zip(*(tuple(each) if type(each) in (list, set, dict) else each for each in iterables))
+        self._source = zip(*map(_as_it_is, iterables))
         lengths = [operator.length_hint(each) for each in iterables if isinstance(each, Sized)]
         # How many items are still expected, where that is known.
         self._left = min(lengths, default=None)
@@ -58,8 +65,9 @@ class Map:
         self._is_exhausted = False
         self._is_being_read = False
         self._is_abandoned = False
-        # Each call's number and size, in order. One that could not be made has a negative number.
-        self._order: deque[tuple[int, int]] = deque()
+        # Each call's number, size and values, which keep alive the classes that its result may name. One that
+        # could not be made has a negative number.
+        self._order: deque[tuple[int, int, object]] = deque()
         self._ahead_bytes = 0
         self._outcomes: dict[int, Outcome] = {}
         self._wanted = -1
@@ -79,14 +87,14 @@ class Map:
         weakref.finalize(results, self._abandon).atexit = False
         return results
 
-    def finish(self, cancels: bool) -> None:
+    def finish(self, cancels: bool, has_failed: bool) -> None:
         """At shutdown.
 
         A source of unknown length that is being read may be endless, so that one is cut short.
         """
         with self._lock:
             self._stop_ordering()
-            if not cancels and (self._left is not None or not self._is_being_read):
+            if not (cancels or has_failed) and (self._left is not None or not self._is_being_read):
                 self._submit(None, None)
             if not self._is_exhausted:
                 self._fail(CancelledError() if cancels else RuntimeError(_CUT_SHORT))
@@ -105,7 +113,7 @@ class Map:
                     self._submit(_READ_SECONDS, self._most_ahead)
                 if not order:
                     return
-                number, size = order[0]
+                number, size, _values = order[0]
                 if number not in self._outcomes or read - reported >= _REPORT_BYTES:
                     reported = read
                     self._calls.send(
@@ -159,7 +167,7 @@ class Map:
                 else:
                     self._calls.progress.expect(1)
                 if not self._is_abandoned:
-                    order.append((number, len(call.payload)))
+                    order.append((number, len(call.payload), call.values))
                     self._ahead_bytes += len(call.payload)
                 if deadline and time.monotonic() > deadline:
                     break
@@ -174,7 +182,7 @@ class Map:
         """The error is raised after the results that come before it."""
         self._end_source()
         self._outcomes[-1] = Outcome({"kind": "error", "error": error})
-        self._order.append((-1, 0))
+        self._order.append((-1, 0, None))
 
     def _end(self, number: int, outcome: Outcome) -> None:
         if not self._is_abandoned:
@@ -188,7 +196,7 @@ class Map:
     def _close(self, kills: bool) -> None:
         with self._lock:
             self._end_source()
-            numbers = [number for number, _ in self._order if number not in self._outcomes]
+            numbers = [number for number, *_ in self._order if number not in self._outcomes]
         if numbers:
             self._calls.send({"type": "cancel", "ids": numbers, "kills": kills})
         self._abandon()

@@ -36,19 +36,24 @@ _RETURNING = f"while pickling the call's result on the compute host {HOST}"
 
 
 class _ScriptClasses:
-    """The classes of clients' scripts. cloudpickle keeps one of each, which every load of it changes."""
+    """The classes that clients have sent. cloudpickle keeps one of each, which every load of it changes."""
 
     def __init__(self) -> None:
         self.by_token: Any = weakref.WeakValueDictionary()
-        self.names: Any = weakref.WeakKeyDictionary()
+        self.tokens: Any = weakref.WeakKeyDictionary()
+        self._attributes: Any = weakref.WeakKeyDictionary()
         # The values whose definitions are in force, with the classes that they keep alive.
         self.in_force: Dict[str, List[type]] = {}
 
-    def note(self, key: str, defined: Dict[str, Tuple[str, type]]) -> None:
-        for token, (name, kind) in defined.items():
+    def note(self, key: str, defined: Dict[str, Tuple[type, List[str]]]) -> None:
+        for token, (kind, attributes) in defined.items():
             self.by_token[token] = kind
-            self.names[kind] = name
-        self.in_force[key] = [kind for _, kind in defined.values()]
+            self.tokens[kind] = token
+            # A load only sets attributes.
+            for name in set(self._attributes.get(kind, ())).difference(attributes) & vars(kind).keys():
+                type.__delattr__(kind, name)
+            self._attributes[kind] = attributes
+        self.in_force[key] = [kind for kind, _ in defined.values()]
 
 
 _classes = _ScriptClasses()
@@ -64,7 +69,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _dumps(value: Any) -> bytes:
-    """A script's classes go back by name. A copy would overwrite the client's, and be new to a rerun."""
+    """A client's classes go back as tokens. A copy would overwrite the client's, and be new to a rerun."""
     if type(value) in _ATOMS:
         return pickle.dumps(value, _PROTOCOL)
     file = io.BytesIO()
@@ -74,10 +79,11 @@ def _dumps(value: Any) -> bytes:
 
 class _ResultPickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        name = _classes.names.get(value) if issubclass(type(value), type) else None
-        if name is None:
+        token = _classes.tokens.get(value) if issubclass(type(value), type) else None
+        if token is None:
             return super().reducer_override(value)
-        return operator.attrgetter(name), (Rebuilt(__import__, ("__main__",)),)
+        module = Rebuilt(__import__, (_CLIENT_MODULE, None, None, ("_",)))
+        return operator.methodcaller("script_class", token), (module,)
 
 
 class _Loaded:

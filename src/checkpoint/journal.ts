@@ -18,11 +18,14 @@ export function journalPath(path: string): string {
 }
 
 /** One call's place in a journal. */
-export interface Claim {
-  /** An earlier run's result. If there is one, the call need not run. */
-  readonly output: Buffer | undefined;
+export interface Place {
   readonly key: Key;
   readonly serial: number;
+}
+
+export interface Claim extends Place {
+  /** An earlier run's result. If there is one, the call need not run. */
+  readonly output: Buffer | undefined;
 }
 
 /**
@@ -89,21 +92,29 @@ export class Journal {
 
   /** Call it once for each call, in order. `identity` must cover all that the result depends on. */
   claim(identity: Uint8Array | Uint8Array[]): Claim {
+    const place = this.reserve(identity);
+    return { output: this.read(place), key: place.key, serial: place.serial };
+  }
+
+  /** In place of `claim`, for a caller that will `read` the earlier result only once it has room for it. */
+  reserve(identity: Uint8Array | Uint8Array[]): Place {
     this.#checkOpen();
     const key = keyOf(Array.isArray(identity) ? identity : [identity]);
     const earlier = this.#earlier.take(key);
-    if (earlier !== undefined) {
-      const output = this.#outputOf(earlier, key);
-      if (output) this.reused++;
-      return { output, key, serial: earlier };
-    }
+    if (earlier !== undefined) return { key, serial: earlier };
     const serial = this.#nextSerial++;
     if (serial < MAX_CALLS) this.#writer.add(key, serial);
-    return { output: undefined, key, serial };
+    return { key, serial };
+  }
+
+  read({ key, serial }: Place): Buffer | undefined {
+    const output = serial < this.#list.length ? this.#outputOf(serial, key) : undefined;
+    if (output) this.reused++;
+    return output;
   }
 
   /** Keeps the result of a call that succeeded. It is copied. */
-  record({ key, serial }: Claim, output: Uint8Array): void {
+  record({ key, serial }: Place, output: Uint8Array): void {
     this.#checkOpen();
     if (serial >= MAX_CALLS) {
       const message = `The checkpoint ${this.path} is full, at ${MAX_CALLS.toLocaleString("en")} calls. Spread them over several files.`;

@@ -24,14 +24,10 @@ export interface Call extends Item {
   readonly queue: CallQueue;
   readonly input: Buffer;
   readonly values: Value[];
-  /** With a checkpoint, it has the first until it is first taken, and then the second. */
-  identity: Buffer | undefined;
-  claim: VersionedClaim | undefined;
+  readonly claim: VersionedClaim | undefined;
   /** The batch that is to answer it, and its place there. */
   batch: Batch | undefined;
   place: number;
-  /** Its batch had started when it was cancelled. If that hands it back unstarted, it goes no further. */
-  isUnwanted: boolean;
   isEnded: boolean;
 }
 

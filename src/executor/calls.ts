@@ -5,6 +5,7 @@ import type { Overrun } from "../dispatch/replies.js";
 import { messageOf } from "../errors.js";
 import type { Executed, ExecutorCall, Printed } from "../protocol/envelope.js";
 import { type Batch, type Call, CallQueue, type Value } from "./call-queue.js";
+import { Cancellation } from "./cancellation.js";
 import type { Checkpoint } from "./checkpoint.js";
 import { Lines } from "./lines.js";
 import type { Failure, FromPython, QueueSettings, ToPython } from "./messages.js";
@@ -21,7 +22,7 @@ const DEPLOYED_AGAIN: Failure = {
 export interface CallsSettings extends Omit<ExecutorCall, "values"> {
   /** The snapshot that every call runs with. */
   code: Input | undefined;
-  checkpoint: Pick<Checkpoint, "claim" | "record" | "flush"> | undefined;
+  checkpoint: Pick<Checkpoint, "claim" | "read" | "record" | "flush"> | undefined;
   dispatcher: {
     submit(submission: Submission<Batch>): void;
     cancel(id: string): void;
@@ -42,6 +43,7 @@ export class Calls {
   /** These are kept for what they have learnt of their functions. */
   readonly #idleQueues = new LRUCache<string, CallQueue>({ max: MAX_IDLE_QUEUES });
   readonly #changed = new Set<CallQueue>();
+  readonly #cancellations = new Set<Cancellation>();
   #ended = { ids: [] as number[], failures: {} as Record<number, Failure>, outputs: [] as Buffer[] };
   #lastBatch = 0;
 
@@ -50,7 +52,7 @@ export class Calls {
   }
 
   /** Call `advance` after any number of these, and of the methods that follow. */
-  receive(message: Exclude<FromPython, { type: "slots" }>, blobs: Buffer[]): void {
+  receive(message: Exclude<FromPython, { type: "slots" | "printed" }>, blobs: Buffer[]): void {
     if (message.type === "calls") this.#accept(message, blobs);
     else if (message.type === "value") {
       const { id, isReloaded } = message;
@@ -58,12 +60,8 @@ export class Calls {
       this.#values.set(id, { id, isReloaded, input, isCounted: false });
     } else if (message.type === "drop") this.#values.delete(message.id);
     else if (message.type === "cancel") {
-      const { ids, kills, question } = message;
-      const value = this.#cancel(
-        ids.flatMap((id) => this.#calls.get(id) ?? []),
-        kills,
-      );
-      if (question !== undefined) this.#settings.send({ type: "reply", question, value });
+      const calls = message.ids.flatMap((id) => this.#calls.get(id) ?? []);
+      this.#cancellations.add(new Cancellation(calls, message.kills, message.question));
     } else {
       const queue = this.#queues.get(message.queue);
       if (!queue?.reader) return;
@@ -79,13 +77,10 @@ export class Calls {
   onStarted(batch: Batch, hasStarted: boolean): void {
     if (batch.hasStarted === hasStarted) return;
     batch.hasStarted = hasStarted;
-    const calls = batch.calls.filter((call) => call.batch === batch);
-    this.#sayRunning(calls, hasStarted);
-    if (!hasStarted)
-      this.#cancel(
-        calls.filter(({ isUnwanted }) => isUnwanted),
-        false,
-      );
+    this.#sayRunning(
+      batch.calls.filter((call) => call.batch === batch),
+      hasStarted,
+    );
   }
 
   onOutput(batch: Batch, printed: Printed): void {
@@ -121,6 +116,7 @@ export class Calls {
   }
 
   onSecond(): void {
+    for (const cancellation of this.#cancellations) cancellation.onSecond();
     for (const queue of this.#queues.values()) {
       queue.onSecond();
       this.#changed.add(queue);
@@ -129,6 +125,8 @@ export class Calls {
 
   /** Sends the batches that may go, and then the outcomes that are ready. */
   advance(): void {
+    // First, so that a call which has been handed back does not go out again.
+    for (const cancellation of this.#cancellations) this.#carryOut(cancellation);
     for (const queue of this.#changed) {
       this.#changed.delete(queue);
       while (queue.maySend(this.#isAwaited(queue))) this.#sendBatch(queue);
@@ -147,6 +145,7 @@ export class Calls {
     { queue: settings, ids, values: valueIds }: Extract<FromPython, { type: "calls" }>,
     blobs: Buffer[],
   ): void {
+    const { checkpoint, service } = this.#settings;
     const { key } = settings;
     const queue = this.#queues.get(key) ?? this.#idleQueues.get(key) ?? this.#newQueue(settings);
     this.#queues.set(key, queue);
@@ -166,11 +165,9 @@ export class Calls {
         input,
         values,
         bytes: input.length + (index === 0 ? valueBytes : 0),
-        identity: blobs[ids.length + index],
-        claim: undefined,
+        claim: checkpoint?.claim(blobs[ids.length + index] as Buffer, service().codeVersion),
         batch: undefined,
         place: 0,
-        isUnwanted: false,
         isEnded: false,
       };
       this.#calls.set(id, call);
@@ -223,15 +220,11 @@ export class Calls {
     });
   }
 
-  /** The checkpoint is asked no sooner, or a resumed map would read all its results into memory. */
+  /** An earlier result is read no sooner, or a resumed map would read them all into memory. */
   #mustRun(call: Call, codeVersion: string): boolean {
-    if (call.identity && !call.isEnded) {
-      call.claim = this.#settings.checkpoint?.claim(call.identity, codeVersion);
-      call.identity = undefined;
-      const output = call.claim?.claim.output;
-      if (output)
-        this.#end(call, mixesPackages(call.queue, codeVersion) ? DEPLOYED_AGAIN : undefined, output);
-    }
+    const { claim, queue } = call;
+    const output = !call.isEnded && claim && this.#settings.checkpoint?.read(claim, codeVersion);
+    if (output) this.#end(call, mixesPackages(queue, codeVersion) ? DEPLOYED_AGAIN : undefined, output);
     return !call.isEnded;
   }
 
@@ -271,22 +264,20 @@ export class Calls {
     return calls;
   }
 
-  /** Returns the ids of those that it has cancelled. */
-  #cancel(calls: Call[], kills: boolean): number[] {
+  #carryOut(cancellation: Cancellation): void {
     const skips = new Map<Batch, number[]>();
-    const cancelled: number[] = [];
-    for (const call of calls) {
+    for (const call of cancellation.take()) {
       const { batch } = call;
-      call.isUnwanted = true;
-      if (batch?.hasStarted && !kills) continue;
-      cancelled.push(call.id);
       this.#end(call, CANCELLED);
       if (!batch) continue;
       if (!skips.has(batch)) skips.set(batch, []);
       skips.get(batch)?.push(call.place);
     }
     for (const [batch, places] of skips) this.#skip(batch, places);
-    return cancelled;
+    const { isSettled, question, cancelled } = cancellation;
+    if (!isSettled) return;
+    this.#cancellations.delete(cancellation);
+    if (question !== undefined) this.#settings.send({ type: "reply", question, value: cancelled });
   }
 
   #skip(batch: Batch, places: number[]): void {
@@ -302,10 +293,7 @@ export class Calls {
   #putBack(batch: Batch, calls: Call[]): void {
     const left = calls.filter((call) => call.batch === batch);
     if (batch.hasStarted) this.#sayRunning(left, false);
-    for (const call of left) {
-      if (call.isUnwanted) this.#end(call, CANCELLED);
-      else this.#detach(call);
-    }
+    for (const call of left) this.#detach(call);
     batch.queue.putBack(left);
   }
 

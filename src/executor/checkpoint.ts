@@ -1,11 +1,11 @@
-import { type Claim, Journal } from "../checkpoint/journal.js";
+import { Journal, type Place } from "../checkpoint/journal.js";
 import { messageOf } from "../errors.js";
 import { count, oncePerMinute } from "../support/log.js";
 import type { WaitOptions } from "../support/waits.js";
 
 /** A call's place in the journal, which is only for a result of this package. */
 export interface VersionedClaim {
-  claim: Claim;
+  place: Place;
   codeVersion: string;
 }
 
@@ -35,11 +35,15 @@ export class Checkpoint {
 
   claim(identity: Buffer, codeVersion: string): VersionedClaim {
     this.#claims++;
-    return { claim: this.#journal.claim([Buffer.from(this.#scope + codeVersion), identity]), codeVersion };
+    return { place: this.#journal.reserve([Buffer.from(this.#scope + codeVersion), identity]), codeVersion };
   }
 
-  record({ claim, codeVersion: claimed }: VersionedClaim, codeVersion: string, output: Buffer): void {
-    if (claimed === codeVersion) this.#try(() => this.#journal.record(claim, output));
+  read({ place, codeVersion: claimed }: VersionedClaim, codeVersion: string): Buffer | undefined {
+    return claimed === codeVersion ? this.#journal.read(place) : undefined;
+  }
+
+  record({ place, codeVersion: claimed }: VersionedClaim, codeVersion: string, output: Buffer): void {
+    if (claimed === codeVersion) this.#try(() => this.#journal.record(place, output));
   }
 
   flush(): void {

@@ -27,6 +27,8 @@ export type FromPython =
   | { type: "end-map"; queue: string }
   /** A call that has started is left to end, unless it `kills`. The reply's value is the ids of those that were cancelled. */
   | { type: "cancel"; question?: number; ids: number[]; kills: boolean }
+  /** One `output` has been printed. */
+  | { type: "printed" }
   /** The reply's value is how many slots the application's hosts have, or null. */
   | { type: "slots"; question: number };
 

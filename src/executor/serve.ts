@@ -26,8 +26,8 @@ import { Calls } from "./calls.js";
 import { Checkpoint } from "./checkpoint.js";
 import type { FromPython, ToPython } from "./messages.js";
 
-/** Past this much that Python has yet to read, calls' output waits on their hosts. */
-const MAX_UNSENT_BYTES = 4 * 2 ** 20;
+/** Past this many pieces that Python has yet to print, calls' output waits on their hosts. */
+const MAX_UNPRINTED = 256;
 const FRAME_LIMITS: FrameLimits = { maxHeaderBytes: () => 2 ** 28, allowsBlobs: () => true };
 
 export interface ExecutorOptions
@@ -58,6 +58,7 @@ export class ExecutorChild {
   #service = { codeVersion: "", takesBatches: false };
   #calls: Calls | undefined;
   #isAdvancing = false;
+  #unprinted = 0;
 
   constructor(channel: Duplex, options: ExecutorOptions) {
     const { application, commands, credentials, session, gpuGroup, live, needsLive } = options;
@@ -93,7 +94,7 @@ export class ExecutorChild {
       readCredentials: async () => credentials,
       createSession: (connection, wait) => this.#createSession(connection, wait),
       output: ({ job }, printed) => this.#calls?.onOutput(job, printed),
-      isBehind: () => channel.writableLength > MAX_UNSENT_BYTES,
+      isBehind: () => this.#unprinted > MAX_UNPRINTED,
       overrun: ({ job }, overrun) => this.#change((calls) => calls.onOverrun(job, overrun)),
       answer: ({ job }, { ran, error }) =>
         this.#change((calls) => (ran ? calls.onRan(job, ran) : calls.onFailed(job, error))),
@@ -151,7 +152,8 @@ export class ExecutorChild {
   }
 
   #receive(message: FromPython, blobs: Buffer[]): void {
-    if (message.type !== "slots") this.#change((calls) => calls.receive(message, blobs));
+    if (message.type === "printed") this.#unprinted--;
+    else if (message.type !== "slots") this.#change((calls) => calls.receive(message, blobs));
     else
       void this.#view.survey().then(({ hosts = [] }) => {
         const value = hosts.reduce((sum, { slots }) => sum + (slots ?? 0), 0) || null;
@@ -181,6 +183,7 @@ export class ExecutorChild {
   }
 
   #send(message: ToPython, blobs: Buffer[] = []): void {
+    if (message.type === "output") this.#unprinted++;
     writeBatched(this.#channel, frameParts(message, blobs));
   }
 

@@ -87,6 +87,16 @@ for _ in range(9): threading.Thread(target=grid.submit(hold, ${PORT}).exception)
 sys.stdin.read()`,
     ],
     [
+      "Ctrl-C while only a thread is left",
+      "SIGINT",
+      `import concurrent.futures, threading
+grid = Executor("Risk")
+def work():
+    threading.main_thread().join()
+    concurrent.futures.wait([grid.submit(hold, ${PORT}) for _ in range(9)])
+threading.Thread(target=work).start()`,
+    ],
+    [
       "kill -9, though a fork lives on",
       "SIGKILL",
       `grid = Executor("Risk")
@@ -103,7 +113,8 @@ list(grid.map(hold, [${PORT}] * 9))`,
     job.child.kill(signal);
     await Promise.all(running.map(({ gone }) => gone));
     input.end();
-    expect((await job.finished).signal).toBe(signal);
+    // Python itself only prints an interrupt that comes as it waits for its threads.
+    expect((await job.finished).signal).toBe(source.includes("main_thread") ? null : signal);
     await job.nothingIsLeft();
     await eventually(() => grid.command("soamview", "session", "Risk")).not.toMatch(/\bopen\b/);
   });
@@ -135,6 +146,7 @@ port, ledger, journal, scale = int(sys.argv[1]), *sys.argv[2:]
 class Draw:
     names: set
     value: float = 0
+    check: object = hold
 def draw(asked, port_file):
     port = int(open(port_file).read())
     open(ledger, "a").write("ran\\n")
@@ -153,7 +165,8 @@ with Executor("Risk", checkpoint=journal) as grid:
     const journal = join(job, "../tonight.journal");
     const again = async (scale) => {
       writeFileSync(ledger, "");
-      const { stdout, stderr } = await launch(job, 0, ledger, journal, scale).finished;
+      const { stdout, stderr } = await launch(job.replace("/job.py", "/./job.py"), 0, ledger, journal, scale)
+        .finished;
       return { values: stdout.split("\n", 21), stderr, runs: readFileSync(ledger, "utf8").length / 4 };
     };
 

@@ -15,6 +15,7 @@ class Child {
   outcomes = new Map();
   running = new Set();
   ran: number[] = [];
+  replies = [];
   runs = 0;
   codeVersion = "first";
   #lastId = 0;
@@ -37,6 +38,7 @@ class Child {
     send: (message, blobs) => {
       if (message.type === "running")
         for (const id of message.ids) this.running[message.isRunning ? "add" : "delete"](id);
+      if (message.type === "reply") this.replies.push(message.value);
       if (message.type !== "ended") return;
       for (const [index, id] of message.ids.entries()) {
         expect(this.outcomes.has(id), "It has a second outcome.").toBe(false);
@@ -110,7 +112,6 @@ it("gives each call its own one outcome, runs none twice, and never starts one t
   let mostInBatch = 0;
   const holds = (steps) => {
     const child = new Child();
-    const killed = new Set();
     let submitted = 200;
     child.submit(submitted);
     for (const { kind, pick, share } of steps) {
@@ -121,7 +122,6 @@ it("gives each call its own one outcome, runs none twice, and never starts one t
         child.submit(40);
         submitted += 40;
       } else if (kind === "kill") {
-        killed.add(id);
         child.tell({ type: "cancel", ids: [id], kills: true });
       } else if (kind === "cancel") {
         const wasRunning = child.running.has(id);
@@ -145,8 +145,7 @@ it("gives each call its own one outcome, runs none twice, and never starts one t
     child.finishAll();
     const ran = new Set(child.ran);
     expect([child.outcomes.size, ran.size]).toEqual([submitted, child.ran.length]);
-    const isRight = ([id, outcome]) =>
-      outcome === "cancelled" ? killed.has(id) || !ran.has(id) : Number(outcome) === id;
+    const isRight = ([id, outcome]) => (outcome === "cancelled" ? !ran.has(id) : Number(outcome) === id);
     expect([...child.outcomes].filter((entry) => !isRight(entry))).toEqual([]);
   };
   fc.assert(fc.property(fc.array(step, { minLength: 30, maxLength: 80 }), holds), {
@@ -165,6 +164,28 @@ it("fills a large grid within seconds when calls are long, and sends few at firs
     child.calls.advance();
   }
   expect(child.tasks.size).toBe(10_000);
+});
+
+it("answers a cancel of a call in a started batch once it knows whether that one has begun", () => {
+  const child = new Child();
+  child.submit(1);
+  child.finishAll();
+  child.submit(3);
+  const [task] = child.tasks.values();
+  child.start(task);
+  child.tell({ type: "cancel", question: 1, ids: [1, 2, 3], kills: false });
+  expect(child.replies).toEqual([]);
+  child.calls.onOverrun(
+    task.job,
+    child.replyOf(task, () => 1),
+  );
+  task.run.isOverrun = true;
+  child.calls.advance();
+  expect(child.replies).toEqual([[3]]);
+  // A call that could not be cancelled runs again, if its session is lost.
+  child.calls.onStarted(task.job, false);
+  child.finishAll();
+  expect([1, 2, 3].map((id) => String(child.outcomes.get(id)))).toEqual(["1", "2", "cancelled"]);
 });
 
 describe("a map", () => {
