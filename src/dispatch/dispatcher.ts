@@ -1,9 +1,7 @@
 import { messageOf, SoamError } from "../errors.js";
 import { type Printed, type Reply, unseal } from "../protocol/envelope.js";
 import type { Upward } from "../protocol/live.js";
-import { pause } from "../support/back-off.js";
 import { deferred, ignore, type WaitOptions } from "../support/waits.js";
-import { findInstall } from "../symphony/install.js";
 import type { TaskLists } from "../symphony/tasks.js";
 import { type CancelVerdict, Core } from "./core/core.js";
 import { FIRST_LANE } from "./core/lanes.js";
@@ -11,7 +9,7 @@ import { type CoreSettings, TICK_MS } from "./core/settings.js";
 import type { Sample } from "./core/steering.js";
 import type { Effect, FetchLimits, FetchResult, Stimulus, Survey } from "./core/stimuli.js";
 import { isValid, type Result, type Submission, type Task, type Ticket } from "./core/task.js";
-import { DeployNotices } from "./deploy-notices.js";
+import { DeployWatch } from "./deploy-watch.js";
 import type { Observer } from "./events.js";
 import { type ListenAt, type LiveListener, LiveServer } from "./live-server.js";
 import { PackageWatch } from "./package-watch.js";
@@ -63,8 +61,6 @@ export interface DispatcherSettings<Job> extends Omit<CoreSettings, "random">, S
   onDefect(error: unknown): void;
 }
 
-const DEPLOY_POLL_MS = 500;
-
 /** Effects that have one stimulus as their answer. */
 type Question<Job> = Exclude<
   Effect<Job>,
@@ -79,22 +75,21 @@ export class Dispatcher<Job> {
   readonly #lanes = new Map<number, RunnerSession>();
   readonly #quarantine: QuarantineSync;
   /** Undefined if it must not outlive its session, and so cannot make way for a deploy. */
-  readonly #notices: DeployNotices | undefined;
-  readonly #packages = new PackageWatch();
+  readonly #deploys: DeployWatch | undefined;
+  readonly #packages: PackageWatch;
   readonly #closed = new AbortController();
   /** Effects that wait for those before them. One may cause a stimulus, whose own must not overtake the rest. */
   #backlog: Effect<Job>[][] | undefined;
   #store: Store<Job> | undefined;
   #live: LiveServer | undefined;
   #ticks: NodeJS.Timeout | undefined;
-  #runs = 0;
 
   constructor(settings: DispatcherSettings<Job>) {
     this.#settings = settings;
     this.#core = new Core({ ...settings, random: Math.random });
-    this.#notices =
-      settings.reconnectTimeoutMs > 0 ? new DeployNotices(findInstall(), settings.application) : undefined;
-    this.#sessions = new Sessions(settings, this.#notices);
+    this.#deploys = settings.reconnectTimeoutMs > 0 ? new DeployWatch(settings.application) : undefined;
+    this.#packages = new PackageWatch(settings);
+    this.#sessions = new Sessions(settings, this.#deploys?.notices);
     let hasWarned = false;
     this.#quarantine = new QuarantineSync({
       store: settings.quarantine,
@@ -114,7 +109,7 @@ export class Dispatcher<Job> {
       const first = await this.#sessions.open(wait);
       this.#ticks = setInterval(() => this.#handle({ type: "tick" }), TICK_MS);
       this.#onOpened(FIRST_LANE, first);
-      if (this.#notices) void this.#watchForDeploys(this.#notices);
+      void this.#deploys?.watch((type) => this.#handle({ type }), this.#closed.signal);
     } catch (error) {
       this.#closed.abort();
       await this.#live?.close();
@@ -148,8 +143,7 @@ export class Dispatcher<Job> {
 
   /** Until the result is called, it makes way for no deploy, even while it has no task. */
   beginRun(): () => void {
-    this.#runs++;
-    return () => void this.#runs--;
+    return this.#deploys?.beginRun() ?? ignore;
   }
 
   /** With `hasStore`, no task starts or is answered before this. */
@@ -201,29 +195,6 @@ export class Dispatcher<Job> {
     });
   }
 
-  async #watchForDeploys(notices: DeployNotices): Promise<void> {
-    const { signal } = this.#closed;
-    // Clears away what killed processes have left.
-    await Promise.all([notices.list("session"), notices.list("opening")]);
-    for (let wasUnderWay = false; !signal.aborted; await pause(DEPLOY_POLL_MS, signal)) {
-      const isUnderWay = (await notices.list("deploy")).length > 0;
-      if (isUnderWay && this.#runs === 0) this.#handle({ type: "deploy-waiting" });
-      else if (wasUnderWay && !isUnderWay) this.#handle({ type: "deploy-over" });
-      wasUnderWay = isUnderWay;
-    }
-  }
-
-  /** The bridge has many clients, who do not see its log. Any other way in is one client. */
-  #tellOfNewPackage({ owner, attempts }: Task<Job>, { ran }: Result): void {
-    if (!ran) return;
-    const { hasStore, warn } = this.#settings;
-    const news = this.#packages.note(hasStore ? owner : "", ran.codeVersion ?? attempts.at(-1)?.codeVersion);
-    if (!news) return;
-    const [call] = ran.results;
-    if (hasStore) call.printed = [...(call.printed ?? []), ["stderr", `soam-bridge: ${news}\n`]];
-    warn(hasStore ? `Client ${owner}: ${news}` : news);
-  }
-
   #onEnvelope(
     peer: number,
     { type, attempt }: Extract<Upward, { type: "ended" | "overrun" }>,
@@ -262,7 +233,7 @@ export class Dispatcher<Job> {
         this.#send(effect);
         break;
       case "answer":
-        this.#tellOfNewPackage(effect.task, effect.result);
+        this.#packages.onAnswer(effect.task, effect.result);
         this.#settings.answer(effect.task, effect.result);
         break;
       case "output":
