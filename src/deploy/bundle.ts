@@ -4,7 +4,7 @@ import { isBuiltin } from "node:module";
 import { dirname, join, relative, resolve } from "node:path";
 import type { OnResolveArgs, OnResolveResult, Plugin, PluginBuild } from "esbuild";
 import { messageOf, SoamError } from "../errors.js";
-import { findPackage, manifestOf, packageNameOf, SDK_NAME } from "./npm-packages.js";
+import { findPackage, layOut, manifestOf, packageNameOf, SDK_NAME } from "./npm-packages.js";
 
 // Bundled CommonJS code expects these. A user's own declarations of the names must not clash with them.
 const COMMONJS_GLOBALS = [
@@ -47,9 +47,22 @@ export async function bundle(file: string, external: string[]): Promise<Bundle> 
   if (!(await stat(file).catch(() => undefined))?.isFile()) {
     throw new SoamError("INVALID_ARGUMENT", `${file} is not a file. Give the path of a .ts or .js file.`);
   }
+  const first = await bundleOnce(file, external, new Map());
+  // A bundled copy of what an external package brings would have its own settings and classes, unlike here.
+  const bundled = new Map(first.files.map(({ from }) => [from?.folder, from?.name]));
+  const shipped = new Map(first.externals);
+  for (const folder of layOut(first.externals).values()) {
+    const name = bundled.get(folder);
+    if (name && !shipped.has(name)) shipped.set(name, folder);
+  }
+  return shipped.size > first.externals.size ? bundleOnce(file, external, shipped) : first;
+}
+
+/** `shipped` has the real folders of more packages to leave out, by name. */
+async function bundleOnce(file: string, external: string[], shipped: Map<string, string>): Promise<Bundle> {
   const { build } = await import("esbuild");
   const folder = realpathSync(dirname(file));
-  const imports = new Imports(folder, external);
+  const imports = new Imports(folder, external, shipped);
   const { outputFiles, metafile } = await build({
     entryPoints: [file],
     // Paths in the output are relative to the file, so that the same sources give the same package.
@@ -125,7 +138,7 @@ function isCommonJs(file: string): boolean {
 
 /** Follows a bundle's imports: it keeps the external packages out, and notes which package each file is from. */
 class Imports {
-  readonly externals = new Map<string, string>();
+  readonly externals: Map<string, string>;
   /** The packages whose native addons are imported. */
   readonly withAddons = new Set<BundledPackage>();
   /** The remedy for an import that it has refused. */
@@ -135,7 +148,8 @@ class Imports {
   /** By real folder. */
   readonly #packages = new Map<string, BundledPackage>();
 
-  constructor(folder: string, external: string[]) {
+  constructor(folder: string, external: string[], shipped: Map<string, string>) {
+    this.externals = new Map(shipped);
     this.#folder = folder;
     this.#external = external;
   }
@@ -164,7 +178,8 @@ class Imports {
     if (!name || pluginData || name === SDK_NAME || isBuiltin(path)) return undefined;
     const folder = findPackage(name, resolveDir);
     if (!folder) return undefined;
-    if (!this.#external.includes(name)) {
+    const isNamed = this.#external.includes(name);
+    if (!isNamed && this.externals.get(name) !== folder) {
       const known = this.#packages.get(folder) ?? { name, folder, importers: new Set() };
       const by = this.packageOf(importer);
       if (by !== known) known.importers.add(by);
@@ -187,7 +202,10 @@ class Imports {
       pluginData: true,
     });
     if (errors.length > 0) return { errors };
-    if (/\.[cm]?tsx?$/.test(file))
+    const isTypeScript = /\.[cm]?tsx?$/.test(file);
+    // An external package may depend on it only for its types.
+    if (isTypeScript && !isNamed) return undefined;
+    if (isTypeScript)
       return this.#refuse(
         `${path} is TypeScript, which the hosts' Node does not load from a package`,
         `Compile ${name} and point its package.json at the result, or leave it to be bundled.`,

@@ -74,7 +74,7 @@ function dependenciesOf(folder: string): Map<string, string> {
 }
 
 /** Gives each place in the package its real folder, so that every import finds what it finds here. */
-function layOut(roots: Map<string, string>): Map<string, string> {
+export function layOut(roots: Map<string, string>): Map<string, string> {
   const placeIn = (parent: string, name: string): string => join(parent, "node_modules", name);
   const placed = new Map([...roots].sort().map(([name, folder]) => [placeIn("", name), folder]));
   const seenFrom = (place: string, name: string): string | undefined =>

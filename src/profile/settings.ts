@@ -61,6 +61,9 @@ export function parseSettings(text: string, file: string): Setting[] {
 
 function flatten(key: string[], value: unknown, file: string): Setting[] {
   const source = `${file}: ${formatKey(key)}`;
+  // A deploy takes this one for itself. No part of a profile is a list.
+  if (key.join(".") === "external" && Array.isArray(value) && value.every((name) => typeof name === "string"))
+    return [{ key, value: value.join(), source }];
   if (Array.isArray(value) || value instanceof Date || key.length > 10)
     throw invalid(`${source} must be text in quotes, a number, true or false.`);
   if (typeof value === "object" && value !== null)

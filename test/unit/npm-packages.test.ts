@@ -105,6 +105,24 @@ describe("an external package", () => {
     expect(files.filter((path) => /tool|musl|mac|soam-bridge/.test(path))).toEqual([]);
   });
 
+  it("shares one copy of a dependency with the bundled code, as it does here", async () => {
+    const folder = folderOf({
+      "main.js": `import decimal from "decimal"; import digits from "rates"; import old from "old"; import unit from "units";
+        decimal.digits = 5; console.log(JSON.stringify([digits(), old.digits, unit]));`,
+      ...installed("decimal", {}, { "index.js": "exports.digits = 20;" }),
+      ...installed("units", { main: "a.ts" }, { "a.ts": 'export default "bp" as string;' }),
+      ...installed(
+        "rates",
+        { dependencies: { units: "1" }, peerDependencies: { decimal: "2" } },
+        { "index.js": 'module.exports = () => require("decimal").digits;' },
+      ),
+      ...installed("old", {}, { "index.js": 'module.exports = require("decimal");' }),
+      ...installed("old/node_modules/decimal", {}, { "index.js": "exports.digits = 10;" }),
+    });
+    const packed = await pack(join(folder, "main.js"), ["rates"]);
+    expect((await runAway(folder, packed)).printed).toEqual([5, 10, "bp"]);
+  });
+
   it("is found through pnpm's and a workspace's links, and a workspace's secrets stay home", async () => {
     const store = "node_modules/.pnpm";
     const folder = folderOf({
@@ -210,6 +228,9 @@ it("keeps the earlier deploy's names until a setting replaces them", () => {
     "@y/z",
     "x",
   ]);
+  const listed = (list) => externalsOf([], parseSettings(`external = ${list}`, "f.toml"), earlier).names;
+  expect([listed('["x", "@y/z"]'), listed("[]")]).toEqual([["@y/z", "x"], []]);
+  expect(() => listed("[1]")).toThrow(/external must be/);
   for (const name of ["a/b", "../a", "@scope", "a@1", "soam-bridge"])
     expect(() => parseExternals(name)).toThrow();
 });
