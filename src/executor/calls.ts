@@ -29,8 +29,8 @@ export interface CallsSettings extends Omit<ExecutorCall, "values"> {
     skip(id: string, calls: number[]): void;
     beginRun(): () => void;
   };
-  /** What the application's service is now. */
-  service(): { codeVersion: string; takesBatches: boolean };
+  /** What the application's service was when the last session opened. Once that is lost, a deploy may have changed it. */
+  service(): { codeVersion: string; takesBatches: boolean; isCurrent: boolean };
   send(message: ToPython, blobs?: Buffer[]): void;
 }
 
@@ -190,8 +190,8 @@ export class Calls {
   #sendBatch(queue: CallQueue): void {
     const { dispatcher, service } = this.#settings;
     const { key, label, cores, gpus, isMap } = queue.settings;
-    const { takesBatches, codeVersion } = service();
-    const calls = queue.take(takesBatches ? queue.nextSize : 1, (call) => this.#mustRun(call, codeVersion));
+    const { takesBatches } = service();
+    const calls = queue.take(takesBatches ? queue.nextSize : 1, (call) => this.#mustRun(call));
     if (calls.length === 0) return;
     const id = String(++this.#lastBatch);
     const batch: Batch = {
@@ -221,9 +221,10 @@ export class Calls {
   }
 
   /** An earlier result is read no sooner, or a resumed map would read them all into memory. */
-  #mustRun(call: Call, codeVersion: string): boolean {
+  #mustRun(call: Call): boolean {
     const { claim, queue } = call;
-    const output = !call.isEnded && claim && this.#settings.checkpoint?.read(claim, codeVersion);
+    const { codeVersion, isCurrent } = this.#settings.service();
+    const output = !call.isEnded && isCurrent && claim && this.#settings.checkpoint?.read(claim, codeVersion);
     if (output) this.#end(call, mixesPackages(queue, codeVersion) ? DEPLOYED_AGAIN : undefined, output);
     return !call.isEnded;
   }

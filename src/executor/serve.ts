@@ -55,7 +55,7 @@ export class ExecutorChild {
   readonly #view: SessionView;
   readonly #dispatcher: Dispatcher<Batch>;
   readonly #failed = deferred<never>();
-  #service = { codeVersion: "", takesBatches: false };
+  #service = { codeVersion: "", takesBatches: false, isCurrent: true };
   #calls: Calls | undefined;
   #isAdvancing = false;
   #unprinted = 0;
@@ -70,7 +70,8 @@ export class ExecutorChild {
       linkAdvice: "Give Executor a live_address that hosts can reach, or live=False.",
     });
     const observe: Observer = (event) => {
-      if (event.type === "task-started") this.#calls?.onStarted(event.task.job as Batch, true);
+      if (event.type === "health") this.#service.isCurrent = event.health.state === "ready";
+      else if (event.type === "task-started") this.#calls?.onStarted(event.task.job as Batch, true);
       else if (event.type === "transition" && event.from === "sent" && event.to === "queued")
         this.#change((calls) => calls.onStarted(event.task.job as Batch, false));
     };
@@ -120,6 +121,8 @@ export class ExecutorChild {
     const seconds = setInterval(() => this.#change((calls) => calls.onSecond()), 1000);
     try {
       await this.#dispatcher.start({ signal });
+      // A deploy would make all that it has kept worthless.
+      if (checkpoint) this.#dispatcher.beginRun();
       this.#calls = new Calls({
         client: randomUUID(),
         python,
@@ -212,6 +215,7 @@ export class ExecutorChild {
       );
     this.#service = {
       codeVersion: codeVersion ?? opened.codeVersion ?? "",
+      isCurrent: true,
       takesBatches: testedOn.abilities?.includes(RUNS_BATCHES) ?? false,
     };
     const type = found?.profile.sessionTypes.find(({ name }) => name === session.type);

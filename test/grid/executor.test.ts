@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { eventually } from "../support/checks.js";
-import { folderOf } from "../support/files.js";
+import { fileOf, folderOf } from "../support/files.js";
 import { openGate } from "../support/gate.js";
 import { pythonVersion, startGrid } from "../support/grid.js";
 import { fixture, processesUnder, root, run, scratch, start } from "../support/processes.js";
@@ -139,6 +139,22 @@ with Executor("Risk") as grid:
 });
 
 describe("a checkpoint", () => {
+  it("gives no result of the last package after a deploy", async () => {
+    const deploy = (version, ...flags) =>
+      grid.deploy("Moving", python, "--include", fileOf("model.py", `VERSION = ${version}`), ...flags);
+    const job = jobOf(`with Executor("Moving", checkpoint=__file__ + ".journal") as grid:
+    print("open", flush=True)
+    sys.stdin.read()
+    print(grid.submit(lambda: __import__("model").VERSION).result())`);
+    await deploy(1);
+    expect((await run(python, [job], { env })).stdout).toBe("open\n1\n");
+    const idle = launch(job);
+    await idle.printed(/open/);
+    await deploy(2, "--force");
+    idle.child.stdin.end();
+    expect((await idle.finished).stdout).toBe("open\n2\n");
+  });
+
   const SOURCE = `import dataclasses, random
 from random import gauss
 port, ledger, journal, scale = int(sys.argv[1]), *sys.argv[2:]
