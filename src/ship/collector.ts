@@ -10,6 +10,7 @@ import {
   GENERATED,
   REASONS,
   reasonToLeaveOut,
+  SETTINGS_AS_CODE,
   START_BYTES,
 } from "../support/private-files.js";
 import { ignore } from "../support/waits.js";
@@ -163,8 +164,7 @@ export class Collector {
     const isSmall = found.size <= START_BYTES;
     const start = isSmall ? await readFile(path) : await startOf(path);
     if (start.toString("latin1", 0, 4) === JOURNAL_MAGIC && !basename(path).endsWith(".py")) return;
-    const reason =
-      parent && (await reasonToLeaveOut(path, await realpath(path), found, parent.rules, start.toString()));
+    const reason = parent && (await reasonToWithhold(path, found, parent, start));
     if (reason) {
       this.leftOut.set(path, REASONS[reason]);
       return;
@@ -174,6 +174,18 @@ export class Collector {
     const content = isSmall ? start : await readFile(path);
     this.files.set(path, { path, content, runs: (found.mode & 0o100) !== 0, found });
   }
+}
+
+/** Modules go without being named, so a credentials.py stays home whatever its mode. In a package it is ordinary code. */
+async function reasonToWithhold(
+  path: string,
+  found: Stats,
+  parent: Place,
+  start: Buffer,
+): ReturnType<typeof reasonToLeaveOut> {
+  const isSettings = path.endsWith(".py") && SETTINGS_AS_CODE.test(basename(path));
+  if (isSettings && !(await exists(join(parent.path, "__init__.py")))) return "credentials";
+  return reasonToLeaveOut(path, await realpath(path), found, parent.rules, start.toString());
 }
 
 async function isEnvironment(folder: string): Promise<boolean> {

@@ -47,7 +47,7 @@ export const GENERATED = [".git", "__pycache__"];
 
 const SOURCE = /\.(py[ix]?|pxd|[cm]?[jt]s|sh|[rR]|jl|pl|rb|java|cs|go|rs|f90|cu|[ch](c|pp|xx)?)$/;
 const OTHER_CODE = /\.(so(\.\d+)*|node|wasm|jar|class|dll)$|^(package\.json|deployment\.xml|py\.typed)$/;
-const SETTINGS_AS_CODE = /^(secrets?|credentials|passwords?|local_settings|settings_local)\./;
+export const SETTINGS_AS_CODE = /^(secrets?|credentials|passwords?|local_settings|settings_local)\./;
 
 /** `parent` is undefined for a folder that the user gave. */
 export async function enterFolder(path: string, parent?: Folder): Promise<Folder> {

@@ -46,6 +46,15 @@ describe("beside a script", () => {
     expect(filesOf(await takeSnapshot({ beside }), beside)).toEqual(["job.py"]);
   });
 
+  it("a module of passwords stays home whatever its mode, unless it is a package's", async () => {
+    const shipped = ["job.py", "pkg/__init__.py", "pkg/credentials.py"];
+    const files = empty([...shipped, "credentials.py", "local_settings.py"]);
+    const beside = folderOf({ ...files, "job.py": "import credentials" });
+    const snapshot = await takeSnapshot({ beside });
+    expect(filesOf(snapshot, beside)).toEqual(shipped);
+    expect(snapshot.warning).toMatch(/^Not shipped: "[^"]*credentials.py" \(credentials\)\. To/);
+  });
+
   it("a private module is withheld, and named if it is imported", async () => {
     const beside = folderOf({ "job.py": "import keys", "keys.py": "", "unused.py": "" });
     for (const name of ["keys.py", "unused.py"]) chmodSync(join(beside, name), 0o600);
