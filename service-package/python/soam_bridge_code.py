@@ -1,5 +1,6 @@
 """Makes a snapshot this interpreter's code, for the rest of its life."""
 
+import errno
 import importlib
 import os
 import sys
@@ -46,6 +47,26 @@ class _Withheld:
                 )
 
 
+def _refuse_writes(root: str) -> None:
+    """No mode stops root, whose task would write into the copy and lose its output unawares."""
+
+    def on_event(event: str, args: Any) -> None:
+        if event == "open":
+            is_write = args[2] & (os.O_WRONLY | os.O_RDWR)
+        else:
+            is_write = event == "os.mkdir" and args[2] == -1 and not os.path.isdir(args[0])
+        if not is_write or isinstance(args[0], int):
+            return
+        path = os.fsdecode(args[0])
+        # The event does not say from which folder os.open takes a relative path.
+        is_known = os.path.isabs(path) or args[1] is not None
+        if is_known and is_within(os.path.abspath(path), root):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+    if sys.version_info >= (3, 8):
+        sys.addaudithook(on_event)
+
+
 class Code:
     """A copy of a snapshot, as Python's imports see it."""
 
@@ -82,6 +103,8 @@ class Code:
             sys.meta_path.insert(place, _Withheld(self._copy.root, self._copy.index["withheld"]))
         importlib.invalidate_caches()
         use_paths_of(self._copy)
+        if os.geteuid() == 0:
+            _refuse_writes(self._copy.root)
 
     def is_damaged(self, is_new_run: bool) -> bool:
         """Cheap enough to ask before every task. A run must not find what an earlier one has added."""

@@ -118,6 +118,16 @@ for each in read, fail, lambda: open(HERE / "other.csv"): print(cloudpickle.dump
   expect(await run(snapshot, unshipped)).toContain("A data file is shipped only if you name it");
 });
 
+it("refuses a write into the copy, even by root, and says what to do", async () => {
+  const { run } = await host();
+  const snapshot = await shipped({ "model.py": "", "rates.csv": "" }, "rates.csv");
+  const beside = "os.path.dirname(load('model').__file__)";
+  for (const write of [`open(${beside} + '/out.csv', 'w')`, "open('out.csv', 'a')", "os.makedirs('out')"])
+    expect(await run(snapshot, `bool(${write})`)).toContain("Shipped folders are read-only");
+  expect(await run(snapshot, `os.makedirs(${beside}, exist_ok=True)`)).toBe(null);
+  expect(await run(snapshot, "load('tempfile').TemporaryFile().write(b'x')")).toBe(1);
+});
+
 it("lets a shipped module win over one that is loaded, but not a named folder's over Python's own", async () => {
   const { run } = await host({
     beginning: "import desk",
