@@ -38,8 +38,8 @@ export interface BridgeOptions extends ServiceTestSettings, ScalerSettings, Limi
   /** Called for each connection, so that a changed password is seen. */
   readCredentials(): Promise<Credentials>;
   shareInputs: boolean;
-  /** What to take a snapshot of for each new client, or one snapshot for them all. */
-  ship?: Shipment | Snapshot | undefined;
+  /** What to take a snapshot of for each new client, how to get that, or one snapshot for them all. */
+  ship?: Shipment | (() => Promise<Snapshot>) | Snapshot | undefined;
   /** Where each client's snapshot is saved. The default outlasts the bridge. */
   snapshotFolder?: string;
   budgetBytes: number;
@@ -122,8 +122,14 @@ export class Bridge {
       this.#test.code = ship.input;
       return sameForAll(ship);
     }
-    const exclude = [...(ship.exclude ?? []), stateFolder(), folder];
-    const take = (): Promise<Snapshot> => takeSnapshot({ ...ship, exclude, signal: stopNow });
+    const take = (): Promise<Snapshot> =>
+      typeof ship === "function"
+        ? ship()
+        : takeSnapshot({
+            ...ship,
+            exclude: [...(ship.exclude ?? []), stateFolder(), folder],
+            signal: stopNow,
+          });
     const code = new ClientCode({ take, store: new SnapshotStore(folder), log });
     this.#test.code = (await code.fresh()).input;
     return code;

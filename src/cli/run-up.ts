@@ -1,10 +1,11 @@
 // Runs `up`: the local grid, Scaler's servers, the bridge and the user's command, each inside the one before.
 import { resolve } from "node:path";
+import type { BridgeOptions } from "../bridge/bridge.js";
 import { formatLiveAddress } from "../dispatch/live/address.js";
 import { hasCode, invalid, SoamError } from "../errors.js";
 import { withGrid } from "../local/exec.js";
 import { formatAddress } from "../scaler/address.js";
-import { type Shipment, type Snapshot, takeSnapshot } from "../ship/snapshot.js";
+import { type Snapshot, takeSnapshot } from "../ship/snapshot.js";
 import { withScratch } from "../support/files.js";
 import { count, type Log, printable } from "../support/log.js";
 import { createLog } from "../support/log-output.js";
@@ -13,12 +14,14 @@ import type { BuildOptions } from "../symphony/compiler.js";
 import { findInstall } from "../symphony/install.js";
 import { shimFor } from "../symphony/shim.js";
 import { buildAccountFilter } from "../up/account-filter.js";
-import { examineCommand, isInteractive } from "../up/command-line.js";
+import { examineCommand, isInteractive, type PythonCommand } from "../up/command-line.js";
 import { jobEnvironment, runJob } from "../up/job.js";
+import { codeOfClients } from "../up/job-code.js";
 import { Leftovers } from "../up/leftovers.js";
 import { choosePorts, loopback, type Ports } from "../up/ports.js";
 import { askPython, checkScaler, type Python, pipInstall } from "../up/python.js";
 import { ScalerServers } from "../up/servers.js";
+import { keepTaskFiles } from "../up/task-files.js";
 import { deployRunner, selectLocalGrid } from "./local-application.js";
 import type { BridgeFlags } from "./options/bridge.js";
 import { type ReachedGrid, reachGrid } from "./options/grid.js";
@@ -33,13 +36,14 @@ export interface UpFlags extends BridgeFlags, HostCounts {
   python?: string;
   port?: number;
   allowOtherAccounts?: boolean;
+  noShip?: boolean;
 }
 
 /** What is settled about Scaler before anything starts. */
 interface ScalerPlan {
   release: string;
   ports: Ports;
-  ship: Shipment | Snapshot;
+  ship: BridgeOptions["ship"];
 }
 
 function say(text: string): void {
@@ -85,7 +89,7 @@ class Up {
       if (!local) findInstall();
       const python = await askPython(this.#flags.python ?? command?.python ?? "python3", this.#stop.signal);
       this.#checkPython(python);
-      const plan = python.scaler ? await this.#plan(python.scaler, command?.scriptFolder) : undefined;
+      const plan = python.scaler ? await this.#plan(python.scaler, command) : undefined;
       if (!local) return await this.#onGrid(python, plan);
       const size = { hosts, slots, gpus, latencyMs: 0 };
       return await withGrid(size, { ...this.#build, log: this.#log }, (home, stopRequested) => {
@@ -94,7 +98,10 @@ class Up {
           this.#failure.reject(new SoamError("CLOSED", "The local grid was stopped.")),
         );
         selectLocalGrid(home);
-        return this.#onGrid(python, plan);
+        return this.#onGrid(python, plan).finally(async () => {
+          const kept = await keepTaskFiles(home, this.#flags.application);
+          if (kept) this.#log.warn(kept);
+        });
       });
     } finally {
       await this.#leftovers.dismiss();
@@ -118,12 +125,17 @@ class Up {
   }
 
   /** A command is one run, so all its clients get the code as it is now. An Executor takes a snapshot of its own. */
-  async #plan(release: string, beside = process.cwd()): Promise<ScalerPlan> {
-    const { port, ship: paths, taskLog } = this.#flags;
+  async #plan(release: string, command: PythonCommand | undefined): Promise<ScalerPlan> {
+    const { port, ship: paths, noShip, taskLog } = this.#flags;
     const ports = await choosePorts(port);
-    const shipment = { beside, paths, exclude: taskLog ? [taskLog] : [] };
-    if (this.#argv.length === 0 || isInteractive(this.#argv)) return { release, ports, ship: shipment };
-    const snapshot = await takeSnapshot({ ...shipment, signal: this.#stop.signal });
+    if (noShip) return { release, ports, ship: undefined };
+    const shipment = { beside: process.cwd(), paths, exclude: taskLog ? [taskLog] : [] };
+    if (!command || isInteractive(this.#argv)) return { release, ports, ship: shipment };
+    const take = (beside = shipment.beside): Promise<Snapshot> =>
+      takeSnapshot({ ...shipment, beside, signal: this.#stop.signal });
+    if (!command.python && !command.scriptFolder)
+      return { release, ports, ship: codeOfClients(ports.scheduler, take) };
+    const snapshot = await take(command.scriptFolder);
     if (snapshot.warning) this.#log.warn(snapshot.warning);
     return { release, ports, ship: snapshot };
   }

@@ -39,6 +39,8 @@ export async function unpackInto(folder: string, archive: string): Promise<void>
     cwd: folder,
     env: { PATH: USUAL_PATH },
     stdio: "ignore",
+    // Ctrl-C on a client does not reach a compute host.
+    detached: true,
     timeout,
     killSignal: "SIGKILL",
   });

@@ -8,6 +8,8 @@ import { type BuildOptions, buildCached } from "../symphony/compiler.js";
 export const ACCOUNT_FILTER_FILE = "libsoambridge-account-filter.so";
 export const PREBUILT_ACCOUNT_FILTER = "prebuilt/account-filter";
 export const OR_ALLOW_OTHERS = "If you trust every account on this host, give --allow-other-accounts.";
+const OR_USE_RELEASE =
+  "Or install the archive that scripts/release builds on another machine, which has it compiled: see docs/guides/install.md.";
 
 /** What the filter did with one connection. */
 export interface Verdict {
@@ -40,7 +42,7 @@ export async function buildAccountFilter(options: BuildOptions): Promise<string>
     },
     options,
   ).catch((error: unknown) => {
-    if (hasCode(error, "BUILD_FAILED")) error.message += `\n${OR_ALLOW_OTHERS}`;
+    if (hasCode(error, "BUILD_FAILED")) error.message += `\n${OR_USE_RELEASE}\n${OR_ALLOW_OTHERS}`;
     throw error;
   });
 }

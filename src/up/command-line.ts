@@ -1,5 +1,5 @@
 // What can be told of a command before it runs: its Python, and where its modules are.
-import { closeSync, openSync, readSync, realpathSync, statSync } from "node:fs";
+import { closeSync, existsSync, openSync, readSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, resolve } from "node:path";
 import { invalid } from "../errors.js";
 import { findProgram } from "../support/programs.js";
@@ -12,6 +12,9 @@ export interface PythonCommand {
 }
 
 const isPython = (file: string): boolean => /^(python|pypy)[\d.]*[a-z]?$/.test(basename(file));
+
+/** These modules run a script as Python would. */
+const SCRIPT_RUNNERS = /^(cProfile|profile|pdb|trace|coverage|debugpy|memray|pyinstrument|scalene)$/;
 
 /** A shell, a prompt or a notebook holds many runs, with edits between them. */
 export function isInteractive([name = "", ...args]: string[]): boolean {
@@ -35,17 +38,31 @@ export function examineCommand([name = "", ...args]: string[]): PythonCommand {
     .match(/^#!(.*)/)?.[1]
     ?.split(/\s+/)
     .find(isPython);
-  // An installed command, such as pytest, has none of the user's modules beside it.
-  const isUsers = name.endsWith(".py") || (python && basename(dirname(resolve(program))) !== "bin");
+  const isUsers = name.endsWith(".py") || (python && !isInstalled(resolve(program)));
   return { python, scriptFolder: isUsers ? folderOf(program) : undefined };
 }
 
-/** The script among Python's own arguments. There is none with -c, -m or standard input. */
+/** For a Python that is running, and was started in one of these folders. The first is its current one. */
+export function moduleFolderOf([name = "", ...args]: string[], starts: string[]): string | undefined {
+  if (!isPython(name)) return undefined;
+  const script = scriptIn(args);
+  // A child of multiprocessing has its parent's modules.
+  if (script === undefined) return args.includes("--multiprocessing-fork") ? undefined : starts[0];
+  const file = starts.map((start) => resolve(start, script)).find((each) => existsSync(each));
+  return file && isInstalled(file) ? starts[0] : folderOf(file);
+}
+
+/** An installed command, such as pytest, has none of the user's modules beside it. */
+const isInstalled = (file: string): boolean => !file.endsWith(".py") && basename(dirname(file)) === "bin";
+
+/** The script among Python's own arguments. There is none with -c, standard input or most uses of -m. */
 function scriptIn(args: string[]): string | undefined {
   for (let index = 0; index < args.length; index++) {
     const arg = args[index] as string;
     if (arg === "--") return args[index + 1];
     if (!arg.startsWith("-")) return arg;
+    if (arg === "-m" && SCRIPT_RUNNERS.test(args[index + 1] ?? "") && args.lastIndexOf("-m") === index)
+      return args.slice(index).find((each) => each.endsWith(".py") && existsSync(each));
     if (arg === "-" || /^-[^-WX]*[cm]/.test(arg)) return undefined;
     if (/^-[^-WX]*[WX]$|^--check-hash-based-pycs$/.test(arg)) index++;
   }

@@ -1,6 +1,7 @@
-import { readdirSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
+import { folderOf } from "../support/files.js";
 import { freePort } from "../support/gate.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
 import { cli, command, processesUnder, run, scratch, start, succeed } from "../support/processes.js";
@@ -81,10 +82,35 @@ with Executor() as grid:
     expect(running.left()).toEqual([]);
   });
 
+  it("ships the modules of a script that a shell starts, and keeps what its tasks write", async () => {
+    const cwd = folderOf({
+      "model.py": "def name(): return 'of another job'",
+      "jobs/model.py": "def name(): return open('out.csv', 'w').write('kept') and 'its own'",
+      "jobs/job.py": `import os, model, scaler
+client = scaler.Client(os.environ["SCALER_ADDRESS"])
+print(client.submit(model.name).result(), flush=True)
+os._exit(0)`,
+    });
+    const script = `cd jobs && ${PYTHON} job.py`;
+    const running = up(["Risk", "--local", "--python", PYTHON, "--", "sh", "-c", script], { cwd });
+    const { stdout, stderr } = await running.finished;
+    expect(stdout, stderr).toBe("its own\n");
+    const [, kept] = /Tasks wrote "out.csv" .* is now in (\S+)\. /.exec(stderr);
+    expect(readFileSync(join(kept, "out.csv"), "utf8")).toBe("kept");
+    expect(running.left()).toEqual([basename(kept)]);
+  });
+
   it("leaves nothing after kill -9", async () => {
-    const running = up(["Risk", "--local", "--", PYTHON, "-c", "print('running', flush=True); input()"]);
+    const source = `
+import os, subprocess
+from scaler import Client
+client = Client(os.environ["SCALER_ADDRESS"])
+client.submit(abs, -1).result()
+subprocess.run(["sh", "-c", "echo running; sleep 1000; :"])
+`;
+    const running = up(["Risk", "--local", "--", PYTHON, "-c", source]);
     await running.printed(/running/);
-    expect(running.left().join("\n")).toMatch(/scheduler.*soam-local-/s);
+    expect(running.left().join("\n")).toMatch(/scheduler.*scaler_client_.*soam-local-/s);
     await running.stop("SIGKILL");
     await vi.waitFor(() => expect(running.left()).toEqual([]), { timeout: 60_000 });
   });
@@ -144,7 +170,7 @@ for version in "old", "newer":
     expect(running.left()).toEqual([]);
   });
 
-  it("runs Scaler 1.9, which has no storage server, and outlasts a signal that the command survives", async () => {
+  it("runs Scaler 1.9, which has no storage server, with --no-ship, and outlasts a signal that the command survives", async () => {
     const source = `
 import os, signal
 from scaler import Client
@@ -152,9 +178,9 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 print("waiting", flush=True)
 signal.sigwait([signal.SIGTERM])
 with Client(os.environ["SCALER_ADDRESS"]) as client:
-    print(client.submit(abs, -5).result())
+    print(client.submit(lambda n: os.environ.get("SOAM_BRIDGE_CODE", abs(n)), -5).result())
 `;
-    const running = upOnGrid(["--", pythonOf("1.9.9"), "-c", source]);
+    const running = upOnGrid(["--no-ship", "--", pythonOf("1.9.9"), "-c", source]);
     await running.printed(/waiting/);
     const { status, stdout, stderr } = await running.stop("SIGTERM");
     expect({ status, stdout }, stderr).toEqual({ status: 0, stdout: "waiting\n5\n" });
@@ -201,6 +227,7 @@ it.each([
   [["--local", "--", pythonOf("2.6.0")], 1, /Scaler 2\.6\.0 can send a task the wrong/],
   [["--local", "python3", "job.py"], 2, /Put -- before the command/],
   [["--local", "--ship", "no-such-folder", "--", PYTHON, "-c", "pass"], 1, /Cannot ship .*no-such-folder/],
+  [["--no-ship", "--ship", "."], 2, /--no-ship sends nothing/],
   [["--hosts", "3"], 2, /--hosts .* needs --local/],
   [["--local", "--tls-no-verify"], 2, /leave out --tls-no-verify/],
 ])("refuses %j", async (args, status, message) => {

@@ -1,14 +1,18 @@
 import { once } from "node:events";
-import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
+import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
 import { dirname, join } from "node:path";
-import { describe, expect, it, onTestFinished } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { unpackInto } from "../../src/local/unpack.js";
+import { readProcessIds } from "../../src/support/programs.js";
 import { examineCommand, isInteractive } from "../../src/up/command-line.js";
+import { codeOfClients } from "../../src/up/job-code.js";
 import { choosePorts } from "../../src/up/ports.js";
 import { askPython, checkScaler, hasStorageServer } from "../../src/up/python.js";
+import { folderOf } from "../support/files.js";
 import { freePort } from "../support/gate.js";
 import { pythonOf } from "../support/grid.js";
-import { root, run, scratch } from "../support/processes.js";
+import { root, run, scratch, start, succeed } from "../support/processes.js";
 
 describe("a command", () => {
   const folder = scratch();
@@ -30,6 +34,8 @@ describe("a command", () => {
     [[join(folder, "link.py")], risk],
     [[risk], risk],
     [["-m", "risk", job], undefined],
+    [["-m", "cProfile", "-o", "out", job], risk],
+    [["-m", "coverage", "run", "-m", "risk", job], undefined],
     [["-uc", "pass", job], undefined],
     [["-", job], undefined],
     [[], undefined],
@@ -67,6 +73,43 @@ describe("a command", () => {
     expect(() => examineCommand(["job.py"])).toThrow("Write: -- python job.py");
     expect(() => examineCommand([python, join(risk, "jbo.py")])).toThrow(/no script .*jbo\.py/);
   });
+});
+
+it("ships the folder of the script that is connected, and refuses to guess between two", async () => {
+  const server = createServer().listen(0, "127.0.0.1");
+  onTestFinished(() => void server.close());
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  const connected = async (job) => {
+    const cwd = folderOf({ "jobs/job.py": `import os, socket\n${job}\nprint("ready", flush=True)\ninput()` });
+    const env = { SCALER_ADDRESS: `tcp://127.0.0.1:${port}`, PWD: cwd };
+    const running = start(pythonOf("newest"), ["jobs/job.py"], { cwd, env });
+    onTestFinished(() => running.stop("SIGKILL"));
+    await running.printed(/ready/);
+    return join(cwd, "jobs");
+  };
+  const connect = `link = socket.create_connection(("127.0.0.1", ${port})); os.chdir("/")`;
+  const take = vi.fn(async (beside) => beside);
+  const code = codeOfClients(port, take);
+  await connected("");
+  expect(await code()).toBe(process.cwd());
+  const first = await connected(connect);
+  expect([await code(), await code()]).toEqual([first, first]);
+  expect(take).toHaveBeenCalledTimes(2);
+  await connected(connect);
+  await expect(code()).rejects.toThrow(/connected at once/);
+});
+
+it("keeps Ctrl-C from the install step on a local host, which would be reported as failed", async () => {
+  const cwd = folderOf({
+    "deployment.xml":
+      '<Deployment><install><osTypes><osType name="all" startCmd="sh install.sh"/></osTypes></install></Deployment>',
+    "install.sh": "cut -d ' ' -f 5 /proc/$$/stat > group",
+  });
+  await succeed("tar", ["-cf", "package.tar", "deployment.xml", "install.sh"], { cwd });
+  const host = scratch();
+  await unpackInto(host, join(cwd, "package.tar"));
+  expect(Number(readFileSync(join(host, "group"), "utf8"))).not.toBe(readProcessIds("self").group);
 });
 
 describe("Scaler's release", () => {

@@ -25,6 +25,16 @@ const givenOptions = (command: Command, names: string[]): Option[] =>
       (command.getOptionValueSource(option.attributeName()) ?? "default") !== "default",
   );
 
+/** Commander would keep it in the place of --ship, so that whichever came last would hide the other. */
+function noShipOption(): Option {
+  const option = new Option(
+    "--no-ship",
+    "send no code with Scaler's tasks, so that they use what is deployed",
+  );
+  option.negate = false;
+  return option;
+}
+
 function variablesFor(command: Command, { passwordFile }: UpFlags): NodeJS.ProcessEnv {
   const variables = givenOptions(command, PASSED_ON).map((option) => {
     const value = command.getOptionValue(option.attributeName());
@@ -52,7 +62,8 @@ export function addUp(program: Command): void {
     .option(
       "--allow-other-accounts",
       "let any account on this host use the scheduler, and so run code as you",
-    );
+    )
+    .addOption(noShipOption());
   withBridgeOptions(command, {});
   withHostCounts(command.optionsGroup("With --local:"));
   for (const option of command.options) if (NOT_FOR_UP.includes(option.name())) option.hideHelp();
@@ -66,6 +77,7 @@ export function addUp(program: Command): void {
       command.error(`up starts its own Scaler, so leave out ${long}. To join another: soam-bridge cluster`);
     for (const { long } of flags.local ? [] : givenOptions(command, ONLY_FOR_LOCAL))
       command.error(`${long} sizes the local grid, so it needs --local.`);
+    if (flags.noShip && flags.ship) command.error("--no-ship sends nothing, so leave out it or --ship.");
     // Every host is this machine, whatever this shell has for its real grid.
     if (flags.local && command.getOptionValueSource("liveAddress") !== "cli")
       flags.liveAddress = { host: "127.0.0.1" };
