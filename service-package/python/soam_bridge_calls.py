@@ -112,7 +112,10 @@ class Batch:
         self.is_spent = False
 
     def run(self, payloads: List[bytes]) -> Iterator[Outcome]:
-        """Ends early after a call that has changed what the next would find."""
+        """Empties `payloads` as it goes.
+
+        It ends early after a call that has changed what the next would find.
+        """
         if "{}.{}".format(*sys.version_info) != self._call["python"]:
             words = (
                 f"The client runs Python {self._call['python']}, and this host {platform.python_version()}. "

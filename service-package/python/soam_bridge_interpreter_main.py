@@ -110,7 +110,7 @@ def run_batch(
     replies.start_task()
     with tasks.batch(uses, header["executor"], listener) as batch:
         for result, output in batch.run(payloads):
-            replies.send_outcome(result, output)
+            replies.send_outcome(result, output, is_last=not payloads)
             room -= len(output)
             # The host's next calls would probably fail in the same way.
             suspects_host = result and result.get("mayBeHost") and not header["runsOn"]

@@ -50,7 +50,7 @@ class Replies:
                 self._channel.write(part)
             self._channel.flush()
 
-    def send_outcome(self, result: Optional[Dict[str, Any]], output: bytes) -> None:
+    def send_outcome(self, result: Optional[Dict[str, Any]], output: bytes, is_last: bool) -> None:
         """Answers one call of a batch at once, so that the answer outlasts a later call's death."""
         if result is None:
             header = b'{"sizes":[%d]}' % len(output)
@@ -64,7 +64,9 @@ class Replies:
                     self._write_notices()
                 self._channel.write(head)
                 self._channel.write(output)
-                self._channel.flush()
+                # The last goes with the frame that ends the batch.
+                if not is_last:
+                    self._channel.flush()
             finally:
                 self._is_writing = False
 

@@ -184,6 +184,7 @@ export class Dispatcher<Job> {
       onClose: (peer) => this.#handle({ type: "peer-closed", peer }),
       onMessage: (peer, message, blob) => {
         if (message.type === "running") this.#handle({ type: "running", peer, message });
+        else if (message.type === "want") this.#handle({ type: "want", peer, message });
         else if (message.type === "output")
           this.#handle({ type: "output", peer, message, isBehind: isBehind?.() ?? false });
         else this.#onEnvelope(peer, message, blob);
@@ -243,7 +244,7 @@ export class Dispatcher<Job> {
         this.#settings.overrun?.(effect.task, effect.overrun);
         break;
       case "tell":
-        this.#live?.send(effect.peer, effect.message);
+        this.#live?.send(effect.peer, effect.message, effect.blob && [effect.blob]);
         break;
       case "drop-peer":
         this.#live?.drop(effect.peer);

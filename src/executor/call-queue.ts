@@ -37,6 +37,8 @@ export interface Batch {
   readonly calls: Call[];
   /** How many of those it is still to answer. */
   wanted: number;
+  /** One that does not ask before it starts counts as started from when it is sent. */
+  readonly asks: boolean;
   hasStarted: boolean;
   isEnded: boolean;
   lines: Lines | undefined;

@@ -46,6 +46,8 @@ export class Calls {
   readonly #cancellations = new Set<Cancellation>();
   #ended = { ids: [] as number[], failures: {} as Record<number, Failure>, outputs: [] as Buffer[] };
   #lastBatch = 0;
+  /** No batch has run since the last whole second. */
+  #isQuiet = true;
 
   constructor(settings: CallsSettings) {
     this.#settings = settings;
@@ -75,7 +77,7 @@ export class Calls {
 
   /** An instance has started the batch, or it has come back from one to be sent again. */
   onStarted(batch: Batch, hasStarted: boolean): void {
-    if (batch.hasStarted === hasStarted) return;
+    if (batch.hasStarted === hasStarted || (batch.hasStarted && !batch.asks)) return;
     batch.hasStarted = hasStarted;
     this.#sayRunning(
       batch.calls.filter((call) => call.batch === batch),
@@ -102,6 +104,7 @@ export class Calls {
 
   onRan(batch: Batch, ran: Overrun): void {
     const { printed } = ran.results[0] ?? {};
+    this.#isQuiet = false;
     if (printed?.length) this.onOutput(batch, printed);
     batch.queue.onRan(this.#settle(batch, ran), ran);
     this.#putBack(batch, batch.calls);
@@ -116,6 +119,7 @@ export class Calls {
   }
 
   onSecond(): void {
+    this.#isQuiet = true;
     for (const cancellation of this.#cancellations) cancellation.onSecond();
     for (const queue of this.#queues.values()) {
       queue.onSecond();
@@ -200,6 +204,8 @@ export class Calls {
       calls,
       wanted: calls.length,
       hasStarted: false,
+      // An instance is most likely idle, and the asking would be a third of the round trip.
+      asks: this.#calls.size > 1 || this.#isQuiet,
       isEnded: false,
       lines: undefined,
     };
@@ -207,6 +213,7 @@ export class Calls {
       call.batch = batch;
       call.place = place;
     }
+    if (!batch.asks) this.onStarted(batch, true);
     dispatcher.submit({
       id,
       owner: isMap ? key : "calls",
@@ -229,7 +236,7 @@ export class Calls {
     return !call.isEnded;
   }
 
-  #workOf({ queue, calls }: Batch): Work {
+  #workOf({ queue, calls, asks }: Batch): Work {
     const { client, python, streamOutput, code } = this.#settings;
     const values = [...new Set([...new Set(calls.map((call) => call.values))].flat())];
     return {
@@ -246,6 +253,7 @@ export class Calls {
       calls: calls.map(({ input }) => [{ bytes: input }]),
       values: values.map(({ input }) => input),
       code,
+      asks,
     };
   }
 

@@ -22,6 +22,12 @@ const LONGEST_RETRY_MS = 5000;
 /** An idle instance then waits for another task before it tries again, since the dispatcher has probably ended. */
 const MAX_IDLE_FAILURES = 8;
 
+/** A part of an input, and the size of the whole. */
+export interface Piece {
+  size: number;
+  bytes: Buffer;
+}
+
 /** A run, as its link sees it. */
 export interface LinkedRun {
   readonly attempt: number;
@@ -31,6 +37,7 @@ export interface LinkedRun {
   report(): void;
   onVerdict(verdict: Verdict, skip?: number[]): void;
   onHeard(count: number): void;
+  onPiece(piece: Piece | undefined): void;
   /** The link has opened or broken, or is no longer worth waiting for. */
   onLinkChange(): void;
 }
@@ -180,6 +187,7 @@ export class Link {
     const run = this.#runs.find(({ attempt }) => attempt === message.attempt);
     if (message.type === "verdict") run?.onVerdict(message.verdict, message.skip);
     else if (message.type === "heard" && Number.isInteger(message.count)) run?.onHeard(message.count);
+    else if (message.type === "piece") run?.onPiece(blobs[0] && { size: message.size, bytes: blobs[0] });
     else if (message.type === "lend" && blobs[0]) this.#settings.onLend(this, message.attempt, blobs[0]);
   }
 

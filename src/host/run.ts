@@ -3,7 +3,7 @@ import { MAX_OVERRUN_BYTES, type Running, type Verdict } from "../protocol/live.
 import { Condition } from "../support/condition.js";
 import type { StreamName } from "./backlog.js";
 import type { Supervisor, TaskProcess } from "./engine.js";
-import { ANSWER_MS, type Link, type LinkedRun } from "./link.js";
+import { ANSWER_MS, type Link, type LinkedRun, type Piece } from "./link.js";
 import { isMainThreadAsleep, usageOf } from "./process-usage.js";
 import { RunOutput } from "./run-output.js";
 
@@ -54,6 +54,7 @@ export class Run implements Supervisor, LinkedRun {
   #process: TaskProcess | undefined;
   #cpuBeforeMs: number | undefined;
   #clients: string[] | undefined;
+  #onPiece: ((piece: Piece | undefined) => void) | undefined;
   #overrun: Buffer | undefined;
   #sleepWatch: NodeJS.Timeout | undefined;
   // These are made on demand.
@@ -112,6 +113,7 @@ export class Run implements Supervisor, LinkedRun {
     if (this.stopReason && reason !== "link-broke") return;
     this.stopReason = reason;
     this.#stopped.abort();
+    this.onPiece(undefined);
     this.#process?.kill();
   }
 
@@ -166,6 +168,21 @@ export class Run implements Supervisor, LinkedRun {
     this.link?.send({ type: "overrun", attempt: this.attempt }, [envelope]);
   }
 
+  /** Undefined if the dispatcher has none to give. A link that falls silent is dropped, which ends the wait. */
+  fetchPiece(id: string, from: number): Promise<Piece | undefined> {
+    if (!this.#isHeard || this.stopReason) return Promise.resolve(undefined);
+    if (!this.isReported) this.report();
+    this.link?.send({ type: "want", attempt: this.attempt, id, from });
+    return new Promise((resolve) => {
+      this.#onPiece = resolve;
+    });
+  }
+
+  onPiece(piece: Piece | undefined): void {
+    this.#onPiece?.(piece);
+    this.#onPiece = undefined;
+  }
+
   onVerdict(verdict: Verdict, skip?: number[]): void {
     if (skip && !this.#hasStarted) this.skipped = skip;
     this.#hasVerdict = true;
@@ -179,6 +196,7 @@ export class Run implements Supervisor, LinkedRun {
 
   onLinkChange(): void {
     this.#hasVerdict = false;
+    this.onPiece(undefined);
     // Its dispatcher sends it again, since its reply has no other way back.
     if (this.isLent) this.stop("link-broke");
     if (this.isReported) this.report();

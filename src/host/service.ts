@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { MessageChannel } from "node:worker_threads";
 import { messageOf } from "../errors.js";
 import {
   type Answer,
@@ -23,6 +22,7 @@ import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
 import { pause } from "../support/back-off.js";
 import { NO_SESSION, type Sender } from "./engine.js";
+import { freeIfLarge, LARGE_BYTES } from "./free.js";
 import { ANSWER_MS } from "./link.js";
 import type { ProcessTrees } from "./process-tree.js";
 import { type ReplyWithBlobs, Slot, type SlotSettings } from "./slot.js";
@@ -48,14 +48,6 @@ const ABILITIES = [
   RUNS_BATCHES,
   TAKES_CODE,
 ];
-const LARGE_ENVELOPE_BYTES = 16 * 2 ** 20;
-
-/** Frees its memory now. An instance makes so little garbage that it might not be collected for hours. */
-function free({ buffer }: Buffer): void {
-  const { port1 } = new MessageChannel();
-  port1.close();
-  port1.postMessage(null, [buffer as ArrayBuffer]);
-}
 
 /** The service on compute hosts. It opens envelopes, answers probes and holds, and gives the rest to its slot. */
 export class Runner extends ServiceContainer {
@@ -129,7 +121,7 @@ export class Runner extends ServiceContainer {
     let answer: Answer & Pick<Reply, "linkProblem" | "offers">;
     try {
       const { payload } = task.populateTaskInput(new BytesMessage());
-      if (payload.length >= LARGE_ENVELOPE_BYTES) {
+      if (payload.length >= LARGE_BYTES) {
         large = payload;
         task.discardInputMessage();
       }
@@ -157,7 +149,7 @@ export class Runner extends ServiceContainer {
       if (error instanceof FailureException) throw error;
       answer = { status: "refused", reason: messageOf(error) };
     } finally {
-      if (large) free(large);
+      if (large) freeIfLarge(large);
     }
     return this.#slot.reply({ answer }, startedAt);
   }

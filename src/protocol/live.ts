@@ -15,6 +15,7 @@ export const MISSED_HEARTBEATS = 5;
 
 /** The most characters in one `output` message. */
 export const MAX_OUTPUT_LENGTH = 64 * 1024;
+export const MAX_PIECE_BYTES = 2 ** 20;
 /** The most that an `overrun` carries. */
 export const MAX_OVERRUN_BYTES = 32 * 2 ** 20;
 /** The most interpreters that one instance runs at once, for a task and the children that it has lent its slot to. */
@@ -54,6 +55,8 @@ export type Upward =
    * reply also goes through the grid once the slot is free.
    */
   | { type: "ended"; attempt: number }
+  /** The instance lacks one of the envelope's `values`, or its `code`. `piece` answers it. */
+  | { type: "want"; attempt: number; id: string; from: number }
   /**
    * One call is holding up its batch. The one blob is a reply's envelope with the results of the calls before it, and
    * none after it will start. The reply that goes through the grid has those results again.
@@ -71,5 +74,7 @@ export type Downward =
   | { type: "verdict"; attempt: number; verdict: Verdict; skip?: number[] }
   /** How many of the run's characters the dispatcher has in all. It takes none while its reader is behind. */
   | { type: "heard"; attempt: number; count: number }
+  /** Its one blob is the next part of an input of this size. It has none if the dispatcher cannot give that. */
+  | { type: "piece"; attempt: number; size: number }
   /** Its one blob is a request's envelope, to run in the slot of a task that waits. */
   | { type: "lend"; attempt: number };

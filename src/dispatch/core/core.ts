@@ -202,6 +202,7 @@ export class Core<Job> {
     peer.silentTicks = 0;
     if (stimulus.type === "peer-closed") this.#link.onClosed(peer);
     else if (stimulus.type === "output") this.#link.onOutput(peer, stimulus.message, stimulus.isBehind);
+    else if (stimulus.type === "want") this.#link.onWant(peer, stimulus.message);
     else if (stimulus.type === "overrun") this.#link.onOverrun(peer, stimulus.attempt, stimulus.opened);
     else if (stimulus.type === "running") {
       const wasLending = peers.lenders.has(peer);

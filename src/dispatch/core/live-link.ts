@@ -3,6 +3,7 @@ import { namesHost } from "../../protocol/host-names.js";
 import {
   type Downward,
   HEARTBEAT_MS,
+  MAX_PIECE_BYTES,
   MISSED_HEARTBEATS,
   type Running,
   type Upward,
@@ -94,6 +95,15 @@ export class LiveLink<Job> {
     const verdict = this.#verdictOn(task, peer, message);
     this.#tell(peer, message.attempt, verdict, message.asks ? task.skip : undefined);
     if (verdict === "run" && !earlier) step.report({ type: "task-started", task });
+  }
+
+  onWant(peer: Peer, { attempt, id, from }: Extract<Upward, { type: "want" }>): void {
+    const { step, table } = this.#state;
+    const task = table.byAttempt.get(attempt);
+    const { values = [], code } = (task?.peer === peer && task.work) || {};
+    const bytes = [...values, code].find((input) => input?.id === id)?.bytes;
+    const message: Downward = { type: "piece", attempt, size: bytes?.length ?? 0 };
+    step.emit({ type: "tell", peer: peer.id, message, blob: bytes?.subarray(from, from + MAX_PIECE_BYTES) });
   }
 
   onOverrun(peer: Peer, attempt: number, opened: OpenedReply): void {

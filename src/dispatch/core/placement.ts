@@ -87,8 +87,7 @@ export class Placement<Job> {
     if (task.skip) terms.skip = task.skip;
     if (isLent) return terms;
     if (lane.hasSlots) terms.hasSlots = true;
-    // An Executor must know which calls have started, since only the others can be cancelled.
-    if (priority > 0 || task.work?.settings.executor) terms.asks = true;
+    if (priority > 0 || task.work?.asks) terms.asks = true;
     // A child that waited on a host might wait for the cores of its own parent.
     if (priority > 0 || this.#looksForRoom(task)) terms.triesElsewhere = true;
     // With no link, an abandoned task that it waited for could be ended only by closing the lane that they share.

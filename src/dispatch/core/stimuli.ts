@@ -98,6 +98,7 @@ export type Stimulus<Job> =
   | { type: "running"; peer: number; message: Running }
   /** `isBehind` says that the way in can take no more output for now. */
   | { type: "output"; peer: number; message: Extract<Upward, { type: "output" }>; isBehind: boolean }
+  | { type: "want"; peer: number; message: Extract<Upward, { type: "want" }> }
   | { type: "ended" | "overrun"; peer: number; attempt: number; opened: OpenedReply }
   /** Somebody else has put the host in quarantine, or with no entry has let it out. */
   | { type: "quarantine-listed"; host: string; entry: Quarantine | undefined }
@@ -118,7 +119,7 @@ export type Effect<Job> =
       peer: number | undefined;
     }
   | { type: "hold"; lane: number; holdMs: number; hosts: string[] }
-  | { type: "tell"; peer: number; message: Downward }
+  | { type: "tell"; peer: number; message: Downward; blob?: Uint8Array | undefined }
   | { type: "drop-peer"; peer: number }
   /** What the task has printed since the last time. Its result has the rest. */
   | { type: "output"; task: Task<Job>; printed: Printed; host: string }

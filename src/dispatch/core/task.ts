@@ -56,6 +56,8 @@ export interface Work {
   /** These are as in a RunRequest. The way in holds them for all its tasks, so they count for none. */
   code?: Input | undefined;
   values?: Input[] | undefined;
+  /** It asks over the live link before it starts, so that the way in knows which calls it can still `skip`. */
+  asks?: boolean;
 }
 
 /** A task as a way in submits it. `Job` is that way in's own record of it, which the dispatcher never reads. */

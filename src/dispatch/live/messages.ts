@@ -96,6 +96,13 @@ export function readUpward(fields: Fields): Upward | undefined {
         from: wholeNumber(fields, "from"),
         printed: printed(fields),
       };
+    case "want":
+      return {
+        type,
+        attempt: wholeNumber(fields, "attempt"),
+        id: name(fields, "id"),
+        from: wholeNumber(fields, "from"),
+      };
     case "ended":
     case "overrun":
       return { type, attempt: wholeNumber(fields, "attempt") };

@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import { type Frame, frameParts, parseFrames } from "../../protocol/frames.js";
-import { type Downward, MAX_OVERRUN_BYTES, type Upward } from "../../protocol/live.js";
+import { type Downward, MAX_OVERRUN_BYTES, MAX_PIECE_BYTES, type Upward } from "../../protocol/live.js";
 import { MAX_MESSAGE_BYTES } from "../../soam/message.js";
 import { ByteReader } from "../../support/byte-reader.js";
 import { MAX_HEADER_BYTES, MAX_HELLO_BYTES, readUpward } from "./messages.js";
@@ -55,7 +55,9 @@ export class Peer {
       });
     }
     stream.uncork();
-    if (stream.writableLength - this.#queuedBlobBytes > MAX_QUEUED_BYTES) this.drop();
+    // A runner asks for a piece only once it has had the last.
+    const isGreedy = message.type === "piece" && this.#queuedBlobBytes > 4 * MAX_PIECE_BYTES;
+    if (isGreedy || stream.writableLength - this.#queuedBlobBytes > MAX_QUEUED_BYTES) this.drop();
   }
 
   drop(): void {
