@@ -7,7 +7,7 @@ import { boundsFor, ConnectionLimits } from "../../src/dispatch/live/connection-
 import { MAX_HELLO_BYTES } from "../../src/dispatch/live/messages.js";
 import { MAX_QUEUED_BYTES } from "../../src/dispatch/live/peer.js";
 import { LiveServer } from "../../src/dispatch/live-server.js";
-import { LIVE_TLS, MAX_OUTPUT_LENGTH } from "../../src/protocol/live.js";
+import { LIVE_TLS, MAX_OUTPUT_LENGTH, MAX_PIECE_BYTES } from "../../src/protocol/live.js";
 import { Condition } from "../../src/support/condition.js";
 import { eventually } from "../support/checks.js";
 import {
@@ -138,6 +138,17 @@ describe("a runner with the key", () => {
     expect(await next()).toEqual(["close", deaf.id]);
     deaf.socket.destroy();
     await expectServed();
+  });
+
+  it("is dropped if it asks for pieces of an input that it does not read", async () => {
+    const { server, join, next } = await open();
+    const deaf = await join();
+    deaf.socket.pause();
+    const piece = Buffer.alloc(MAX_PIECE_BYTES);
+    for (let sent = 0; sent < 32; sent++)
+      server.send(deaf.id, { type: "piece", attempt: 1, size: 1 }, [piece]);
+    expect(await next()).toEqual(["close", deaf.id]);
+    deaf.socket.destroy();
   });
 });
 
