@@ -71,7 +71,7 @@ class Executor(concurrent.futures.Executor):
         self,
         application: str | None = None,
         *,
-        ship: Path | Iterable[Path] | bool = True,
+        ship: Path | Iterable[Path] | bool | None = None,
         checkpoint: Path | None = None,
         output: bool = True,
         progress: bool | None = None,
@@ -86,6 +86,8 @@ class Executor(concurrent.futures.Executor):
         application = application or os.environ.get("SOAM_BRIDGE_APPLICATION")
         if not isinstance(application, str):
             raise TypeError('Give Executor the name of an application, as in Executor("Risk").')
+        if ship is None and os.environ.get("SOAM_BRIDGE_NO_SHIP", "").lower() in ("true", "1"):
+            ship = False
         valued = {
             "python": "{}.{}".format(*sys.version_info),
             "beside": None if ship is False else script_folder(sys._getframe(1).f_globals),

@@ -136,6 +136,8 @@ with Executor("Risk") as grid:
   );
   expect((await launch(job).finished).stdout).toBe("{'first'}\n");
   expect((await launch(job).finished).stdout).toBe("{'edited'}\n");
+  const unshipped = await grid.cli(["up", "Risk", "--no-ship", "--", python, job]);
+  expect(unshipped.stderr).toMatch(/No module named 'pricing'/);
 });
 
 describe("a checkpoint", () => {

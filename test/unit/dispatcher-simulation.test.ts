@@ -68,8 +68,13 @@ function simulate(seed, defaults, transitions) {
       [table.onGrid, table.started],
       "Events tell all.",
     );
-    for (const { event } of effects)
-      if (event?.type === "transition") transitions.add(`${event.from} > ${event.to}`);
+    for (const { event } of effects) {
+      if (event?.type !== "transition") continue;
+      transitions.add(`${event.from} > ${event.to}`);
+      // This state passes too quickly to be met by chance.
+      if (event.to === "awaiting-profile" && random() < 0.3)
+        sim.after(0, () => owed.has(event.task.id) && cancel(event.task.id, "cancel"));
+    }
   };
 
   const submit = (id, job) => {

@@ -12,7 +12,7 @@ const NOT_FOR_UP = ["object-storage-address", "monitor-address", "tls-ca", "tls-
 const ONLY_FOR_LOCAL = ["hosts", "slots", "gpus"];
 /** These mean the same to the command's Executor, and two processes can use them at once. */
 const PASSED_ON = [
-  ...["gpu-group", "no-live", "service", "session-type", "test-timeout"],
+  ...["gpu-group", "no-live", "no-ship", "service", "session-type", "test-timeout"],
   ...["command-timeout", "password-file", "password-on-command-line"],
 ];
 
@@ -27,10 +27,7 @@ const givenOptions = (command: Command, names: string[]): Option[] =>
 
 /** Commander would keep it in the place of --ship, so that whichever came last would hide the other. */
 function noShipOption(): Option {
-  const option = new Option(
-    "--no-ship",
-    "send no code with Scaler's tasks, so that they use what is deployed",
-  );
+  const option = new Option("--no-ship", "send no code with tasks, so that they use what is deployed");
   option.negate = false;
   return option;
 }
