@@ -42,7 +42,7 @@ virtualenv() {
   local pip=("$folder/bin/python" -m pip)
   [ -z "${pip_from:-}" ] || pip=("$pip_from" -m pip --python "$folder/bin/python")
   say "Installing $* into $folder"
-  if [ ! -e "$folder/.ready" ] || ! "$folder/bin/python" -c '' 2>/dev/null; then
+  if [ ! -e "$folder/.ready" ] || ! "${pip[@]}" --version >/dev/null 2>&1; then
     rm -rf "$folder"
     # Debian ships Python without the part that puts pip into a virtualenv; an outside pip can stand in.
     "$base" -m venv ${pip_from:+--without-pip} "$folder" >/dev/null 2>&1 ||
