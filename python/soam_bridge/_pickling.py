@@ -11,7 +11,9 @@ import io
 import itertools
 import operator
 import pickle
+import struct
 import sys
+from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import cloudpickle
@@ -22,6 +24,8 @@ T = TypeVar("T")
 
 PROTOCOL = 5
 MAX_BYTES = 2**30 - 2**20
+_LARGE_ARRAY_BYTES = 2**16
+_ALIGNMENT = 64
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
 _MODULE_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand"}
@@ -85,8 +89,10 @@ class _Module(NamedTuple):
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes what a pickle needs. Unless it `defines` the classes that have tokens, it only names them."""
 
-    def __init__(self, file: Any, defines: bool) -> None:
-        super().__init__(file, PROTOCOL)
+    def __init__(
+        self, file: Any, defines: bool, on_buffer: Callable[[pickle.PickleBuffer], bool] | None = None
+    ) -> None:
+        super().__init__(file, PROTOCOL, on_buffer)
         self._defines = defines
         self.needs: dict[Value, None] = {}
         # By their tokens: those that must be defined before it is loaded, and those that it defines.
@@ -141,12 +147,32 @@ class _Rebuilt:
 
 
 def dump(item: Any, defines: bool) -> tuple[bytes, Pickler]:
-    """The item, and then the classes that it has defined, with the names of their attributes."""
+    """Two pickles: the item, and the classes that it has defined, with the names of their attributes.
+
+    A shared value's large arrays follow. At the end is the offset and size of each, and their count.
+    """
+    arrays: list[memoryview] = []
+
+    def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
+        array = buffer.raw()
+        if array.nbytes >= _LARGE_ARRAY_BYTES:
+            arrays.append(array)
+        return array.nbytes < _LARGE_ARRAY_BYTES
+
     file = io.BytesIO()
-    pickler = Pickler(file, defines)
+    # A definition may be loaded again, and must not then see what a call has changed.
+    pickler = Pickler(file, defines, None if defines else stays_in_pickle)
     pickler.dump(item)
     pickler.dump({token: (kind, list(vars(kind))) for token, kind in pickler.defined.items()})
-    return within_limit(file.getvalue()), pickler
+    parts: list[bytes | memoryview] = [file.getbuffer()]
+    places = []
+    end = file.tell()
+    for array in arrays:
+        padding = -end % _ALIGNMENT
+        parts += [bytes(padding), array]
+        places.append(struct.pack("<QQ", end + padding, array.nbytes))
+        end += padding + array.nbytes
+    return within_limit(b"".join([*parts, *places, struct.pack("<I", len(arrays))])), pickler
 
 
 def within_limit(payload: bytes) -> bytes:

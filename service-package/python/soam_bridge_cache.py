@@ -85,6 +85,9 @@ class InputCache:
         self._on_trial = _Queue(_MAX_ENTRIES, _MAX_TRIAL_BYTES)
         self._unnamed = _Queue(_MAX_UNNAMED, _MAX_BYTES)
         self._queues = (self._on_trial, self._unnamed, self._all)
+        # The values that have come in pieces since the last batch, by their ids.
+        self._fetched: Dict[str, Any] = {}
+        self._arriving = bytearray()
 
     def find(self, request: Dict[str, Any], blobs: List[bytes], session: str = "") -> List[List[Use]]:
         """Gives the inputs of each call of a RunRequest, or raises MissingInputs.
@@ -95,8 +98,23 @@ class InputCache:
         shared_ids = [None, *((request.get("scaler") or {}).get("sharedIds") or ())]
         return self._find(request["calls"], shared_ids, blobs, session)
 
+    def add_piece(self, piece: Dict[str, Any], content: bytes) -> None:
+        start, size = piece["from"], piece["size"]
+        if start == 0:
+            self._arriving = bytearray(size)
+        self._arriving[start : start + len(content)] = content
+        if start + len(content) == size:
+            self._fetched[piece["id"]] = self._arriving
+            self._arriving = bytearray()
+
     def find_values(self, request: Dict[str, Any], blobs: List[bytes], session: str = "") -> List[Use]:
         """The same for the values of an Executor's calls. One that may be loaded again keeps its bytes."""
+        for reference in request["values"]:
+            if reference.get("id") in self._fetched:
+                reference["blob"] = len(blobs)
+                blobs.append(self._fetched[reference["id"]])
+        self._fetched = {}
+        self._arriving = bytearray()
         call = request["executor"]
         ids = [f"{call['client']}/{number}" for number, _ in call["values"]]
         reloaded = {place for place, (_, is_reloaded) in enumerate(call["values"]) if is_reloaded}

@@ -9,6 +9,7 @@ import os
 import pickle
 import platform
 import signal
+import struct
 import sys
 import weakref
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set, Tuple
@@ -60,8 +61,8 @@ _classes = _ScriptClasses()
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, payload: bytes, shared_value: Callable[[int], Any]) -> None:
-        super().__init__(io.BytesIO(payload))
+    def __init__(self, payload: bytes, shared_value: Callable[[int], Any], buffers: Any = None) -> None:
+        super().__init__(io.BytesIO(payload), buffers=buffers)
         self._lookups = {"shared_value": shared_value, "script_class": _classes.by_token.__getitem__}
 
     def find_class(self, module: str, name: str) -> Any:
@@ -191,7 +192,8 @@ class Batch:
         return entry.loaded.value
 
     def _load(self, number: int) -> Any:
-        unpickler = _Unpickler(self._entries[number].payload or b"", self._value)
+        pickled, buffers = _split(self._entries[number].payload or b"")
+        unpickler = _Unpickler(pickled, self._value, buffers)
         value = unpickler.load()
         defined = unpickler.load()
         if defined:
@@ -200,6 +202,17 @@ class Batch:
 
     def _key(self, number: int) -> str:
         return f"{self._call['client']}/{number}"
+
+
+def _split(payload: Any) -> Tuple[bytes, List[memoryview]]:
+    """A value's pickle, and its large arrays. Those stay where they lie, which saves a second copy."""
+    (count,) = struct.unpack_from("<I", payload, len(payload) - 4)
+    if count == 0:
+        return payload, []
+    places = list(struct.iter_unpack("<QQ", payload[-4 - 16 * count : -4]))
+    # An array that could be written must still be so.
+    whole = memoryview(payload if isinstance(payload, bytearray) else bytearray(payload))
+    return payload[: places[0][0]], [whole[start : start + size] for start, size in places]
 
 
 def _surroundings() -> Tuple[Any, ...]:

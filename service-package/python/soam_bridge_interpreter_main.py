@@ -64,6 +64,10 @@ def serve(requests: IO[bytes], replies: Replies) -> None:
         if header.get("packages"):
             replies.send({"packages": installed_packages()})
             continue
+        if "piece" in header:
+            tasks.cache.add_piece(header["piece"], blobs[0])
+            replies.send({})
+            continue
         if "code" in header:
             replies.send(use_code(tasks, header["code"], blobs))
             continue

@@ -2,8 +2,7 @@ import { messageOf } from "../errors.js";
 import { withDeathRecord } from "../protocol/death.js";
 import { type Answer, type Executed, type Origin, type RunRequest, seal } from "../protocol/envelope.js";
 import { FailureException } from "../soam/exceptions.js";
-import { type Allotment, type Engine, faulted, type Job, MissingInputs, type Sender } from "./engine.js";
-import { runFetching } from "./fetch-inputs.js";
+import { type Allotment, type Engine, faulted, MissingInputs, type Sender } from "./engine.js";
 import { InterpreterExited, StartFailure } from "./interpreter.js";
 import type { Run } from "./run.js";
 
@@ -62,7 +61,7 @@ export async function runCalls(
     ? Math.min(taskTimeoutMs, request.timeoutMs ?? taskTimeoutMs)
     : request.timeoutMs;
   try {
-    const job: Job = {
+    const executed = await engine.run({
       kind,
       name,
       env,
@@ -87,8 +86,8 @@ export async function runCalls(
         const runMs = performance.now() - run.startedAt;
         run.reportOverrun(seal({ ...answer, host, instance, codeVersion, runMs }, outputs));
       },
-    };
-    return ran(await (executor ? runFetching(engine, job, run) : engine.run(job)), run.skipped);
+    });
+    return ran(executed, run.skipped);
   } catch (cause) {
     if (cause instanceof MissingInputs) return { answer: { status: "missing", ids: cause.ids } };
     if (cause instanceof StartFailure) return { answer: { status: "unavailable", reason: cause.message } };

@@ -31,6 +31,12 @@ export interface TaskProcess {
   slow(isSlowed: boolean): void;
 }
 
+/** A part of an input, and the size of the whole. */
+export interface Piece {
+  size: number;
+  bytes: Buffer;
+}
+
 /** Decides whether a job may run, and hears from it while it does. */
 export interface Supervisor {
   /** Fires when the job must stop. */
@@ -45,6 +51,10 @@ export interface Supervisor {
   /** Until `detach`, this process is killed if the job must stop. */
   attach(process: TaskProcess): void;
   detach(): void;
+  /** The dispatcher has been told that no more of the batch's calls will start. */
+  readonly hasOverrun: boolean;
+  /** Undefined if the live link cannot give it. */
+  fetchPiece(id: string, from: number): Promise<Piece | undefined>;
   print(stream: StreamName, bytes: Buffer): void;
   /** The process has a new label. */
   onLabel(): void;

@@ -13,6 +13,7 @@ import {
 import { BackOff } from "../support/back-off.js";
 import { Condition } from "../support/condition.js";
 import type { WaitOptions } from "../support/waits.js";
+import type { Piece } from "./engine.js";
 import { LinkSocket } from "./link-socket.js";
 
 /** The longest that a task waits for its link to open, or for a verdict. */
@@ -21,12 +22,6 @@ const CONNECT_MS = 10_000;
 const LONGEST_RETRY_MS = 5000;
 /** An idle instance then waits for another task before it tries again, since the dispatcher has probably ended. */
 const MAX_IDLE_FAILURES = 8;
-
-/** A part of an input, and the size of the whole. */
-export interface Piece {
-  size: number;
-  bytes: Buffer;
-}
 
 /** A run, as its link sees it. */
 export interface LinkedRun {

@@ -1,7 +1,8 @@
 // An Executor's calls, which Python runs one after another without being asked for each.
 import type { CallResult, Executed } from "../protocol/envelope.js";
 import type { Frame } from "../protocol/frames.js";
-import { type Job, MissingInputs } from "./engine.js";
+import { type Job, MissingInputs, type Piece } from "./engine.js";
+import { fetchInput } from "./fetch-input.js";
 import type { Interpreter } from "./interpreter.js";
 
 /** A batch is sized from earlier calls. If these prove slower, no call starts after this long, and the rest go back. */
@@ -31,9 +32,34 @@ export interface BatchSettings {
 export async function runBatch(
   interpreter: Interpreter<unknown>,
   job: Job,
+  settings: BatchSettings,
+  executed: Executed[],
+): Promise<BatchReply> {
+  let reply = await runOnce(interpreter, job, settings, executed);
+  if (reply.missing && (await fetchValues(interpreter, job, reply.missing)))
+    reply = await runOnce(interpreter, job, settings, executed);
+  if (reply.missing) throw new MissingInputs(reply.missing);
+  return reply;
+}
+
+/** Each piece goes straight on to Python, which keeps the values for its next batch. */
+async function fetchValues(interpreter: Interpreter<unknown>, job: Job, ids: string[]): Promise<boolean> {
+  for (const id of ids) {
+    const passOn = ({ size, bytes }: Piece, from: number): Promise<unknown> => {
+      interpreter.send({ piece: { id, size, from } }, [bytes]);
+      return interpreter.next(LOADING_TIMEOUT_MS);
+    };
+    if (!(await fetchInput(job.supervisor, id, passOn))) return false;
+  }
+  return true;
+}
+
+async function runOnce(
+  interpreter: Interpreter<unknown>,
+  job: Job,
   { isResent, most }: BatchSettings,
   executed: Executed[],
-): Promise<Pick<BatchReply, "isOutdated" | "isSpent">> {
+): Promise<BatchReply> {
   const { executor, sessionId, values, blobs, runsOn, timeoutMs, supervisor } = job;
   supervisor.throwIfStopped();
   const skipped = new Set(supervisor.skipped);
@@ -45,7 +71,7 @@ export async function runBatch(
       executor,
       sessionId,
       values,
-      inputs: inputs.slice(0, most),
+      inputs: inputs.slice(0, supervisor.hasOverrun ? 1 : most),
       runsOn,
       deadline,
       isResent,
@@ -65,7 +91,6 @@ export async function runBatch(
         (interpreter.poll() as Frame<BatchReply> | undefined) ?? (await interpreter.next<BatchReply>(waitMs));
       const [output] = outputs;
       if (output) executed.push(resultOf(header, output));
-      else if (header.missing) throw new MissingInputs(header.missing);
       else if (header.isLoading === undefined) return header;
       else waitMs = timeoutMs && header.isLoading ? Math.max(timeoutMs, LOADING_TIMEOUT_MS) : timeoutMs;
     }

@@ -1,7 +1,8 @@
 // Gives a Python its version of the user's code. soam_bridge_snapshots.py keeps the host's cache.
 import { hasCode } from "../errors.js";
 import type { Executed, InputRef } from "../protocol/envelope.js";
-import { faulted, type Job, MissingInputs } from "./engine.js";
+import { faulted, type Job, MissingInputs, type Piece } from "./engine.js";
+import { fetchInput } from "./fetch-input.js";
 import { type Interpreter, StartFailure } from "./interpreter.js";
 
 /** It may have to wait for another instance to unpack, and then to run the deploy's preloads. */
@@ -32,6 +33,8 @@ export async function giveCode(
     throw new StartFailure(`Python took over ${TIMEOUT_MS / 1000} s to take up the shipped code.`, { cause });
   });
   if (header.isMissing) {
+    const fetched = blob === undefined ? await withFetchedArchive(job, id as string) : undefined;
+    if (fetched) return giveCode(interpreter, fetched);
     // It has run nothing, so it lacks all else that is only named too.
     const named = [...job.calls.flat(), ...(job.values ?? [])].filter((ref) => ref.blob === undefined);
     throw new MissingInputs([...new Set([id, ...named.map((ref) => ref.id)])] as string[]);
@@ -39,6 +42,16 @@ export async function giveCode(
   if (header.unavailable) throw new StartFailure(header.unavailable);
   if (header.fault) return { ...faulted("CALL_FAILED", header.fault), mayBeHost: true };
   return header.isOutdated ? "outdated" : "ready";
+}
+
+async function withFetchedArchive(job: Job, id: string): Promise<Job | undefined> {
+  let archive: Buffer | undefined;
+  const keep = ({ size, bytes }: Piece, from: number): void => {
+    archive ??= Buffer.allocUnsafe(size);
+    bytes.copy(archive, from);
+  };
+  if (!job.executor || !(await fetchInput(job.supervisor, id, keep))) return undefined;
+  return { ...job, code: { id, blob: 0 }, blobs: [archive as Buffer] };
 }
 
 /** Saves passing the archive on again with the calls. */

@@ -2,8 +2,8 @@ import type { Origin, Printed } from "../protocol/envelope.js";
 import { MAX_OVERRUN_BYTES, type Running, type Verdict } from "../protocol/live.js";
 import { Condition } from "../support/condition.js";
 import type { StreamName } from "./backlog.js";
-import type { Supervisor, TaskProcess } from "./engine.js";
-import { ANSWER_MS, type Link, type LinkedRun, type Piece } from "./link.js";
+import type { Piece, Supervisor, TaskProcess } from "./engine.js";
+import { ANSWER_MS, type Link, type LinkedRun } from "./link.js";
 import { isMainThreadAsleep, usageOf } from "./process-usage.js";
 import { RunOutput } from "./run-output.js";
 
@@ -76,6 +76,10 @@ export class Run implements Supervisor, LinkedRun {
 
   get signal(): AbortSignal {
     return this.#stopped.signal;
+  }
+
+  get hasOverrun(): boolean {
+    return this.#overrun !== undefined;
   }
 
   get mustWait(): boolean {
@@ -168,7 +172,7 @@ export class Run implements Supervisor, LinkedRun {
     this.link?.send({ type: "overrun", attempt: this.attempt }, [envelope]);
   }
 
-  /** Undefined if the dispatcher has none to give. A link that falls silent is dropped, which ends the wait. */
+  /** A link that falls silent is dropped, which ends the wait. */
   fetchPiece(id: string, from: number): Promise<Piece | undefined> {
     if (!this.#isHeard || this.stopReason) return Promise.resolve(undefined);
     if (!this.isReported) this.report();

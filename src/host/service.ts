@@ -22,7 +22,7 @@ import { BytesMessage } from "../soam/message.js";
 import { ServiceContainer } from "../soam/service.js";
 import { pause } from "../support/back-off.js";
 import { NO_SESSION, type Sender } from "./engine.js";
-import { freeIfLarge, LARGE_BYTES } from "./free.js";
+import { free } from "./free.js";
 import { ANSWER_MS } from "./link.js";
 import type { ProcessTrees } from "./process-tree.js";
 import { type ReplyWithBlobs, Slot, type SlotSettings } from "./slot.js";
@@ -48,6 +48,7 @@ const ABILITIES = [
   RUNS_BATCHES,
   TAKES_CODE,
 ];
+const LARGE_ENVELOPE_BYTES = 16 * 2 ** 20;
 
 /** The service on compute hosts. It opens envelopes, answers probes and holds, and gives the rest to its slot. */
 export class Runner extends ServiceContainer {
@@ -121,7 +122,7 @@ export class Runner extends ServiceContainer {
     let answer: Answer & Pick<Reply, "linkProblem" | "offers">;
     try {
       const { payload } = task.populateTaskInput(new BytesMessage());
-      if (payload.length >= LARGE_BYTES) {
+      if (payload.length >= LARGE_ENVELOPE_BYTES) {
         large = payload;
         task.discardInputMessage();
       }
@@ -149,7 +150,7 @@ export class Runner extends ServiceContainer {
       if (error instanceof FailureException) throw error;
       answer = { status: "refused", reason: messageOf(error) };
     } finally {
-      if (large) freeIfLarge(large);
+      if (large) free(large);
     }
     return this.#slot.reply({ answer }, startedAt);
   }

@@ -1,5 +1,6 @@
 import { messageOf, SoamError } from "../../errors.js";
 import type { InputRef, RunRequest } from "../../protocol/envelope.js";
+import { MAX_PIECE_BYTES } from "../../protocol/live.js";
 import type { Input, InputPlan } from "../input-policy.js";
 import type { Lane } from "./lane.js";
 import type { Placement } from "./placement.js";
@@ -118,7 +119,11 @@ export class Attempts<Job> {
     }
     if (task.miss?.lane === id) return policy.afterMiss(inputs, task.miss);
     task.miss = undefined;
-    return policy.first(inputs);
+    if (!task.work?.values || this.#state.peers.all.size === 0) return policy.first(inputs);
+    // Instances fetch these over the live link, which costs less than an envelope that must be copied along its way.
+    const isFetched = ({ id, bytes }: Input): boolean =>
+      id !== undefined && (bytes?.length ?? 0) > MAX_PIECE_BYTES;
+    return policy.first(inputs.map((input) => (isFetched(input) ? { id: input.id as string } : input)));
   }
 }
 
