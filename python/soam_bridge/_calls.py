@@ -11,6 +11,7 @@ import pickle
 import queue
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple, Protocol
@@ -23,6 +24,8 @@ from soam_bridge._progress import Progress
 # Past either, `submit` waits for earlier calls to end.
 _MAX_CALLS = 1_000_000
 _MAX_BYTES = 2**30
+# A lone call that comes this soon after another's end counts as running at once.
+_WARM_SECONDS = 0.1
 # A script that has ended says so if its calls keep it for longer than this.
 _QUIET_EXIT_SECONDS = 10
 
@@ -91,6 +94,7 @@ class Calls:
         self._changed = threading.Condition()
         self._pending: dict[int, tuple[Receiver, int]] = {}
         self._bytes = 0
+        self._warm_until = 0.0
         self._numbers = itertools.count()
         self._questions: dict[int, queue.SimpleQueue[Any]] = {}
         self._unsettled: queue.SimpleQueue[tuple[Message, list[bytes]] | None] = queue.SimpleQueue()
@@ -143,8 +147,12 @@ class Calls:
             if self._is_draining or self._has_ended:
                 self.check()
             number = next(self._numbers)
+            # An instance is most likely idle then, and to learn when it starts would be a third of the round
+            # trip.
+            is_lone = not (self._pending or settings["isMap"]) and time.monotonic() < self._warm_until
+            receiver._is_running = is_lone
             # In this order, so that Ctrl-C cannot leave a call that would never end.
-            self.send(Call(number, settings, call))
+            self.send(Call(number, settings, call, is_lone))
             self._pending[number] = (receiver, size)
             self._bytes += size
         return number
@@ -274,6 +282,7 @@ class Calls:
             entries = [self._pending.pop(number, None) for number in numbers]
             self._bytes -= sum(entry[1] for entry in entries if entry)
             self._changed.notify_all()
+            self._warm_until = time.monotonic() + _WARM_SECONDS
         failed = sum(each.failure is not None and not each.is_cancelled for each in outcomes)
         self.progress.advance(len(numbers), failed)
         for number, entry, outcome in zip(numbers, entries, outcomes):

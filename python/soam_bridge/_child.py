@@ -40,6 +40,7 @@ class Call(NamedTuple):
     # A QueueSettings.
     queue: Message
     pickled: PickledCall
+    is_lone: bool
 
 
 _Outgoing = Union[Call, Message, None]
@@ -173,6 +174,7 @@ class Child:
         message = {
             "type": "calls",
             "queue": calls[0].queue,
+            "isLone": calls[0].is_lone,
             "ids": [call.number for call in calls],
             "values": [value.number for value in values],
         }

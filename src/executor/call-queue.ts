@@ -24,6 +24,7 @@ export interface Call extends Item {
   readonly queue: CallQueue;
   readonly input: Buffer;
   readonly values: Value[];
+  readonly isLone: boolean;
   readonly claim: VersionedClaim | undefined;
   /** The batch that is to answer it, and its place there. */
   batch: Batch | undefined;

@@ -46,8 +46,6 @@ export class Calls {
   readonly #cancellations = new Set<Cancellation>();
   #ended = { ids: [] as number[], failures: {} as Record<number, Failure>, outputs: [] as Buffer[] };
   #lastBatch = 0;
-  /** No batch has run since the last whole second. */
-  #isQuiet = true;
 
   constructor(settings: CallsSettings) {
     this.#settings = settings;
@@ -77,7 +75,7 @@ export class Calls {
 
   /** An instance has started the batch, or it has come back from one to be sent again. */
   onStarted(batch: Batch, hasStarted: boolean): void {
-    if (batch.hasStarted === hasStarted || (batch.hasStarted && !batch.asks)) return;
+    if (batch.hasStarted === hasStarted || !batch.asks) return;
     batch.hasStarted = hasStarted;
     this.#sayRunning(
       batch.calls.filter((call) => call.batch === batch),
@@ -104,7 +102,6 @@ export class Calls {
 
   onRan(batch: Batch, ran: Overrun): void {
     const { printed } = ran.results[0] ?? {};
-    this.#isQuiet = false;
     if (printed?.length) this.onOutput(batch, printed);
     batch.queue.onRan(this.#settle(batch, ran), ran);
     this.#putBack(batch, batch.calls);
@@ -119,7 +116,6 @@ export class Calls {
   }
 
   onSecond(): void {
-    this.#isQuiet = true;
     for (const cancellation of this.#cancellations) cancellation.onSecond();
     for (const queue of this.#queues.values()) {
       queue.onSecond();
@@ -146,7 +142,7 @@ export class Calls {
   }
 
   #accept(
-    { queue: settings, ids, values: valueIds }: Extract<FromPython, { type: "calls" }>,
+    { queue: settings, ids, values: valueIds, isLone }: Extract<FromPython, { type: "calls" }>,
     blobs: Buffer[],
   ): void {
     const { checkpoint, service } = this.#settings;
@@ -172,6 +168,7 @@ export class Calls {
         claim: checkpoint?.claim(blobs[ids.length + index] as Buffer, service().codeVersion),
         batch: undefined,
         place: 0,
+        isLone: isLone === true && ids.length === 1,
         isEnded: false,
       };
       this.#calls.set(id, call);
@@ -198,14 +195,14 @@ export class Calls {
     const calls = queue.take(takesBatches ? queue.nextSize : 1, (call) => this.#mustRun(call));
     if (calls.length === 0) return;
     const id = String(++this.#lastBatch);
+    const isLone = calls.length === 1 && (calls[0] as Call).isLone;
     const batch: Batch = {
       id,
       queue,
       calls,
       wanted: calls.length,
-      hasStarted: false,
-      // An instance is most likely idle, and the asking would be a third of the round trip.
-      asks: this.#calls.size > 1 || this.#isQuiet,
+      hasStarted: isLone,
+      asks: !isLone,
       isEnded: false,
       lines: undefined,
     };
@@ -213,7 +210,6 @@ export class Calls {
       call.batch = batch;
       call.place = place;
     }
-    if (!batch.asks) this.onStarted(batch, true);
     dispatcher.submit({
       id,
       owner: isMap ? key : "calls",

@@ -19,8 +19,11 @@ export type FromPython =
   /** Its blob is a function or a shared value, which calls name until it is dropped. */
   | { type: "value"; id: number; isReloaded: boolean }
   | { type: "drop"; id: number }
-  /** There is a blob for each call. With a checkpoint, there is then another for each call's identity. */
-  | { type: "calls"; queue: QueueSettings; ids: number[]; values: number[] }
+  /**
+   * There is a blob for each call. With a checkpoint, there is then another for each call's identity. `isLone` says that
+   * Python counts the first as running already, so that it need not ask before it starts.
+   */
+  | { type: "calls"; queue: QueueSettings; ids: number[]; values: number[]; isLone?: boolean }
   /** The map's reader has taken this many bytes of results in all, and wants this call's next. */
   | { type: "read"; queue: string; bytes: number; wanted: number }
   /** No more of the map is read in order. */

@@ -81,10 +81,8 @@ async function runOnce(
   );
   let isOver = false;
   // Python writes each result before it looks at the clock. So once those are read, only one call can have begun.
-  const overrun = setTimeout(
-    () => setImmediate(() => isOver || inputs.length === 1 || job.onOverrun(executed)),
-    BUDGET_MS + OVERRUN_MS,
-  );
+  const tell = (): unknown => setImmediate(() => isOver || job.onOverrun(executed));
+  const overrun = inputs.length > 1 ? setTimeout(tell, BUDGET_MS + OVERRUN_MS) : undefined;
   try {
     for (let waitMs = timeoutMs; ; ) {
       const { header, blobs: outputs } =
