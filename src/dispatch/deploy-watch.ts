@@ -2,7 +2,7 @@ import { pause } from "../support/back-off.js";
 import { findInstall } from "../symphony/install.js";
 import { DeployNotices } from "./deploy-notices.js";
 
-const POLL_MS = 500;
+const POLL_MS = 1000;
 
 /** Tells a dispatcher when a deploy would like its sessions closed, and when that is over. */
 export class DeployWatch {
