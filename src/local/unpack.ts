@@ -2,9 +2,9 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { chmod } from "node:fs/promises";
+import { chmod, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { extract } from "tar";
+import { extract, type TarOptionsWithAliasesAsyncFile } from "tar";
 import { parseXml } from "../profile/parse.js";
 import { linuxOsType } from "../profile/read.js";
 import { listFiles } from "../support/files.js";
@@ -14,14 +14,19 @@ import { splitCommand } from "./launch.js";
 import { hasQuirk } from "./quirks.js";
 
 const DEFAULT_INSTALL_SECONDS = 600;
+/** Unpacking this much holds the grid up for only a moment. */
+const SMALL_ARCHIVE_BYTES = 4 * 2 ** 20;
 
 export async function unpackInto(folder: string, archive: string): Promise<void> {
-  await extract({
+  const options: TarOptionsWithAliasesAsyncFile = {
     file: archive,
     cwd: folder,
     preserveOwner: false,
     filter: (_, entry) => !(hasQuirk("drops-links") && "type" in entry && entry.type === "SymbolicLink"),
-  });
+  };
+  // On a busy machine, the hundreds of trips to Node's threads would keep a host out of a job for seconds.
+  if ((await stat(archive)).size < SMALL_ARCHIVE_BYTES) extract({ ...options, sync: true });
+  else await extract(options);
   if (hasQuirk("drops-run-bits"))
     for (const file of await listFiles(folder)) await chmod(join(folder, file), 0o644);
   const file = join(folder, "deployment.xml");
