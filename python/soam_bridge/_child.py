@@ -147,7 +147,6 @@ class Child:
         calls: list[Call] = []
         while True:
             item = self._outgoing.get()
-            is_call = isinstance(item, Call)
             if calls and not (isinstance(item, Call) and _go_together(calls[0], item)):
                 self._write_calls(calls)
                 calls = []
@@ -158,7 +157,7 @@ class Child:
             else:
                 self._write(item)
             if self._outgoing.empty() or len(calls) >= _MAX_CALLS_IN_FRAME:
-                if is_call:
+                if calls:
                     self._write_calls(calls)
                 return True
 

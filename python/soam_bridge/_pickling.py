@@ -14,7 +14,7 @@ import pickle
 import struct
 import sys
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import cloudpickle
 
@@ -79,13 +79,6 @@ class Shared(Generic[T]):
         return self
 
 
-class _Module(NamedTuple):
-    name: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return __import__, (self.name, None, None, ("_",))
-
-
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes what a pickle needs. Unless it `defines` the classes that have tokens, it only names them."""
 
@@ -124,7 +117,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             name = _MODULE_GENERATORS.get(kind.__module__)
             # As in `from random import gauss`. With a copy, every call would draw the same numbers.
             if name and getattr(sys.modules[kind.__module__], name) is item:
-                return getattr, (_Module(kind.__module__), name)
+                return getattr, (_Rebuilt(__import__, (kind.__module__, None, None, ("_",))), name)
             if kind.__name__ in ("Random", "RandomState", "Generator"):
                 self.streams.add(hash(pickle.dumps(item)))
         reduced = super().reducer_override(item)

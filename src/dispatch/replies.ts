@@ -11,6 +11,9 @@ import type {
 } from "../protocol/envelope.js";
 import type { History } from "./failures.js";
 
+export const DEPLOYED_DURING_MAP =
+  "The application was deployed again during the map, whose results would be those of two versions of the code. Run it again.";
+
 /** What all the calls of an envelope share. */
 export type CallSettings = Omit<RunRequest, "op" | "calls" | "code" | "values" | keyof Placement>;
 

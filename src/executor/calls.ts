@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Submission, Work } from "../dispatch/core/task.js";
 import type { Input } from "../dispatch/input-policy.js";
-import type { Overrun } from "../dispatch/replies.js";
+import { DEPLOYED_DURING_MAP, type Overrun } from "../dispatch/replies.js";
 import { messageOf } from "../errors.js";
 import type { Executed, ExecutorCall, Printed } from "../protocol/envelope.js";
 import { type Batch, type Call, CallQueue, type Value } from "./call-queue.js";
@@ -13,11 +13,7 @@ import type { Failure, FromPython, QueueSettings, ToPython } from "./messages.js
 const MAX_IDLE_QUEUES = 1000;
 const NOTHING = Buffer.alloc(0);
 const CANCELLED: Failure = { kind: "cancelled" };
-const DEPLOYED_AGAIN: Failure = {
-  kind: "error",
-  message:
-    "The application was deployed again during the map, whose results would be those of two versions of the code. Run it again.",
-};
+const DEPLOYED_AGAIN: Failure = { kind: "error", message: DEPLOYED_DURING_MAP };
 
 export interface CallsSettings extends Omit<ExecutorCall, "values"> {
   /** The snapshot that every call runs with. */

@@ -1,8 +1,8 @@
 // Makes sure that what the runner starts can be ended, and that its process groups do not outlive it.
 import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { HOST_ENV } from "../protocol/host-variables.js";
-import { killGroup, readProcessIds } from "../support/programs.js";
+import { killGroup, signalProcess, withDescendants } from "../support/programs.js";
 import { ignore } from "../support/waits.js";
 
 // A mark is a number in this variable. Python also makes it its limit on file locks, which a child keeps even
@@ -90,7 +90,7 @@ function killDescendants(root: number | undefined, mark: string): void {
     const found = [...descendants(root, mark)].filter((pid) => !killed.has(pid));
     if (found.length === 0) return;
     for (const pid of found) {
-      killProcess(pid);
+      signalProcess(pid, "SIGKILL");
       killed.add(pid);
     }
   }
@@ -98,27 +98,9 @@ function killDescendants(root: number | undefined, mark: string): void {
 
 /** Finds them by their parents, and by the mark, which a daemon keeps after its parent has gone. */
 function descendants(root: number | undefined, mark: string): Set<number> {
-  const found = new Set(root === undefined ? [] : [root]);
-  const children = new Map<number, number[]>();
   const limit = new RegExp(`^Max file locks +${mark} `, "m");
-  for (const pid of readdirSync("/proc").map(Number).filter(Boolean)) {
-    try {
-      const { parent } = readProcessIds(pid);
-      children.set(parent, [...(children.get(parent) ?? []), pid]);
-      const read = (file: string): string => readFileSync(`/proc/${pid}/${file}`, "latin1");
-      if (read("environ").includes(`${MARK}=${mark}`) || limit.test(read("limits"))) found.add(pid);
-    } catch {
-      // It has gone, or is another user's.
-    }
-  }
-  for (const pid of found) for (const child of children.get(pid) ?? []) found.add(child);
-  return found;
-}
-
-function killProcess(pid: number): void {
-  try {
-    process.kill(pid, "SIGKILL");
-  } catch {
-    // It has gone.
-  }
+  return withDescendants(root, (pid) => {
+    const read = (file: string): string => readFileSync(`/proc/${pid}/${file}`, "latin1");
+    return read("environ").includes(`${MARK}=${mark}`) || limit.test(read("limits"));
+  });
 }

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import type { CallSettings, Ran } from "../dispatch/replies.js";
+import { type CallSettings, DEPLOYED_DURING_MAP, type Ran } from "../dispatch/replies.js";
 import { invalid, messageOf, SoamError, TimeoutError } from "../errors.js";
 import type { CallKind, Executed } from "../protocol/envelope.js";
 import type { ProgramCall, ProgramExit } from "../protocol/programs.js";
@@ -28,8 +28,6 @@ import {
 } from "./types.js";
 
 const MAX_TEXT_LENGTH = 2 ** 20;
-const DEPLOYED_AGAIN =
-  "The application was deployed again during the map, whose results would be those of two versions of the code. Run it again.";
 const NO_VERSION =
   "The application's runner does not name its package, so a checkpoint could not tell one version of the code from another. Deploy it again, with --module.";
 /** No module exports this. */
@@ -196,7 +194,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
         // No item would fare any better.
         if (fault?.code === "REFUSED") throw errorOf(fault, ran.host);
         first ??= { codeVersion: ran.codeVersion };
-        if (ran.codeVersion !== first.codeVersion) throw new SoamError("SESSION_FAILED", DEPLOYED_AGAIN);
+        if (ran.codeVersion !== first.codeVersion) throw new SoamError("SESSION_FAILED", DEPLOYED_DURING_MAP);
         return ran;
       },
       decode: settle,

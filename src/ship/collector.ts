@@ -144,7 +144,7 @@ export class Collector {
   async #enter(path: string, found: Stats, { top, rules }: Place): Promise<Place | undefined> {
     const real = await realpath(path);
     if (this.#excluded.has(identityOf(found)) || (await isEnvironment(path))) return undefined;
-    if (rules.within.some((each) => `${each}/`.startsWith(join(real, "/")))) {
+    if (rules.within.some((each) => isWithin(each, real))) {
       this.leftOut.set(path, "it links to a folder that holds it");
       return undefined;
     }
@@ -200,4 +200,8 @@ async function startOf(path: string): Promise<Buffer> {
   } finally {
     await file.close();
   }
+}
+
+export function isWithin(path: string, folder: string): boolean {
+  return `${path}/`.startsWith(join(folder, "/"));
 }

@@ -4,7 +4,7 @@ import { basename, dirname, join, relative, resolve } from "node:path";
 import type { Input } from "../dispatch/input-policy.js";
 import { messageOf, SoamError } from "../errors.js";
 import { type Layout, pack, versionOf } from "./archive.js";
-import { Collector } from "./collector.js";
+import { Collector, isWithin } from "./collector.js";
 import { addModules, isPackage, moduleAt } from "./modules.js";
 
 /** What to take a snapshot of. Relative paths start from the current folder. */
@@ -104,10 +104,6 @@ async function collect(
     folders: [...folders].sort(),
   };
   return { layout, missed };
-}
-
-function isWithin(path: string, folder: string): boolean {
-  return `${path}/`.startsWith(join(folder, "/"));
 }
 
 function warningOf(leftOut: LeftOut[]): string {

@@ -1,5 +1,5 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { accessSync, constants, readFileSync, statSync } from "node:fs";
+import { accessSync, constants, readdirSync, readFileSync, statSync } from "node:fs";
 import { constants as system } from "node:os";
 import { delimiter, join } from "node:path";
 import { errnoOf, SoamError } from "../errors.js";
@@ -60,6 +60,38 @@ export function readProcessIds(pid: number | "self"): {
   // The name comes first, in brackets, and may itself hold blanks and brackets.
   const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
   return { parent: Number(fields[1]), group: Number(fields[2]), foregroundGroup: Number(fields[5]) };
+}
+
+export function listProcesses(): number[] {
+  return readdirSync("/proc").map(Number).filter(Boolean);
+}
+
+/** `root` and all that it has started. Any process that passes `isAlsoRoot` counts as another root. */
+export function withDescendants(
+  root: number | undefined,
+  isAlsoRoot?: (pid: number) => boolean,
+): Set<number> {
+  const found = new Set(root === undefined ? [] : [root]);
+  const children = new Map<number, number[]>();
+  for (const pid of listProcesses()) {
+    try {
+      const { parent } = readProcessIds(pid);
+      children.set(parent, [...(children.get(parent) ?? []), pid]);
+      if (isAlsoRoot?.(pid)) found.add(pid);
+    } catch {
+      // It has gone, or is another user's.
+    }
+  }
+  for (const pid of found) for (const child of children.get(pid) ?? []) found.add(child);
+  return found;
+}
+
+export function signalProcess(pid: number, signal: NodeJS.Signals): void {
+  try {
+    process.kill(pid, signal);
+  } catch {
+    // It has gone.
+  }
 }
 
 /** Runs a program to its end, with no shell and no input. An abandoned wait ends it and its children. */

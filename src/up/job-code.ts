@@ -2,6 +2,7 @@
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { SoamError } from "../errors.js";
 import { formatAddress } from "../scaler/address.js";
+import { listProcesses } from "../support/programs.js";
 import { moduleFolderOf } from "./command-line.js";
 import { loopback } from "./ports.js";
 
@@ -30,7 +31,7 @@ function foldersOfClients(port: number): string[] {
   const sockets = socketsConnectedTo(port);
   const variable = `SCALER_ADDRESS=${formatAddress(loopback(port))}`;
   const folders = new Set<string | undefined>();
-  for (const pid of readdirSync("/proc").map(Number).filter(Boolean)) {
+  for (const pid of listProcesses()) {
     const wordsOf = (file: string): string[] => orElse("", () => readFileSync(file, "utf8")).split("\0");
     const linkOf = (file: string): string => orElse("", () => readlinkSync(file));
     const environment = wordsOf(`/proc/${pid}/environ`);

@@ -1,9 +1,8 @@
 // The user's command, and what it is told.
-import { readdirSync } from "node:fs";
 import { delimiter } from "node:path";
 import { shipped } from "../support/files.js";
 import { runInForeground } from "../support/foreground.js";
-import { readProcessIds } from "../support/programs.js";
+import { signalProcess, withDescendants } from "../support/programs.js";
 import { ignore, waitFor } from "../support/waits.js";
 import type { Leftovers } from "./leftovers.js";
 
@@ -45,35 +44,11 @@ export async function runJob(
     return await Promise.race([status, failure]);
   } catch (error) {
     // It shares this process's group, and may be a shell that would pass no signal on.
-    const tree = child.pid === undefined ? [] : withDescendants(child.pid);
-    signalAll(tree, "SIGTERM");
+    const tree = withDescendants(child.pid);
+    for (const pid of tree) signalProcess(pid, "SIGTERM");
     await waitFor(status, "the command", { timeoutMs: TERMINATE_MS }).catch(ignore);
-    signalAll(tree, "SIGKILL");
+    for (const pid of tree) signalProcess(pid, "SIGKILL");
     await status.catch(ignore);
     throw error;
-  }
-}
-
-function withDescendants(root: number): number[] {
-  const parents = new Map<number, number>();
-  for (const pid of readdirSync("/proc").map(Number).filter(Boolean)) {
-    try {
-      parents.set(pid, readProcessIds(pid).parent);
-    } catch {
-      // It has gone.
-    }
-  }
-  const tree = [root];
-  for (const member of tree) for (const [pid, parent] of parents) if (parent === member) tree.push(pid);
-  return tree;
-}
-
-function signalAll(pids: number[], signal: NodeJS.Signals): void {
-  for (const pid of pids) {
-    try {
-      process.kill(pid, signal);
-    } catch {
-      // It has gone.
-    }
   }
 }
