@@ -51,7 +51,9 @@ function sanitizedGrid(sanitizers, runtime) {
     const common = `log_path=${join(folder, "report")}:exitcode=0`;
     const env = {
       ...state.env,
-      ASAN_OPTIONS: `${common}:detect_stack_use_after_return=1`,
+      // GCC 12's ASan misreads a thread's local storage that happens to start 16 bytes into a page, and its leak check
+      // then crashes. That storage comes from malloc, so it is checked without the interception.
+      ASAN_OPTIONS: `${common}:detect_stack_use_after_return=1:intercept_tls_get_addr=0`,
       UBSAN_OPTIONS: `${common}:print_stacktrace=1`,
       TSAN_OPTIONS: common,
     };

@@ -18,6 +18,7 @@ import { basename, dirname, join } from "node:path";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { HostAccount, NoAccountError, UnfitError } from "../../src/host/account/account.js";
 import { accountFolder } from "../../src/host/account/claim-files.js";
+import { isRunning, thisProcess } from "../../src/host/account/owners.js";
 import { deferred } from "../../src/support/waits.js";
 import { eventually } from "../support/checks.js";
 import { folderOf } from "../support/files.js";
@@ -311,6 +312,20 @@ describe("real processes", () => {
     expect(await next).toMatchObject({ cores: [0, 1], gpus: ["0"] });
     (await next).release();
     expect(existsSync(join(host.folder, "wide"))).toBe(false);
+  });
+
+  test("an owner runs for as long as any of its threads does", async () => {
+    const source = `import ctypes, sys, threading
+threading.Thread(target=sys.stdin.read).start()
+ctypes.CDLL(None).pthread_exit(0)`;
+    const { child, stop } = start("python3", ["-c", source]);
+    onTestFinished(() => stop("SIGKILL"));
+    const fields = () => readFileSync(`/proc/${child.pid}/stat`, "latin1").split(") ")[1].split(" ");
+    await eventually(() => fields()[0]).toBe("Z");
+    const owner = { ...thisProcess(), pid: String(child.pid), started: fields()[19] };
+    expect(isRunning(owner, thisProcess())).toBe(true);
+    await stop("SIGKILL");
+    expect(isRunning(owner, thisProcess())).toBe(false);
   });
 
   test("no two hold one GPU while they contend and are killed", async () => {

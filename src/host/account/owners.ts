@@ -10,11 +10,13 @@ export interface Owner {
   started: string;
 }
 
-function readStat(pid: string): { pid: string; state: string; started: string } {
+function readStat(pid: string): { pid: string; hasEnded: boolean; started: string } {
   const stat = readFileSync(`/proc/${pid}/stat`, "latin1");
   // The name comes second, in brackets, and may itself hold blanks and brackets.
   const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
-  return { pid: stat.slice(0, stat.indexOf(" ")), state: fields[0] ?? "", started: fields[19] ?? "" };
+  // The state is the first thread's. Until the last has gone too, the process still has its files and its memory.
+  const hasEnded = (fields[0] === "Z" || fields[0] === "X") && Number(fields[17]) <= 1;
+  return { pid: stat.slice(0, stat.indexOf(" ")), hasEnded, started: fields[19] ?? "" };
 }
 
 const digest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 12);
@@ -38,8 +40,8 @@ export function thisProcess(): Owner {
 export function isRunning(owner: Owner, observer: Owner): boolean | undefined {
   if (owner.space !== observer.space) return undefined;
   try {
-    const { state, started } = readStat(owner.pid);
-    return started === owner.started && state !== "Z" && state !== "X";
+    const { hasEnded, started } = readStat(owner.pid);
+    return started === owner.started && !hasEnded;
   } catch (error) {
     return errnoOf(error) === "ENOENT" || errnoOf(error) === "ESRCH" ? false : undefined;
   }
