@@ -9,6 +9,7 @@ export type SoamErrorCode =
   | "COMMAND_FAILED"
   | "CONNECT_FAILED"
   | "INVALID_ARGUMENT"
+  | "KILLED"
   | "LIMIT_EXCEEDED"
   | "MAP_FAILED"
   | "NO_INSTALL"

@@ -90,6 +90,7 @@ class Executor(concurrent.futures.Executor):
             ship = False
         valued = {
             "python": "{}.{}".format(*sys.version_info),
+            "program": getattr(sys.modules["__main__"], "__file__", None),
             "beside": None if ship is False else script_folder(sys._getframe(1).f_globals),
             "checkpoint": None if checkpoint is None else _absolute("checkpoint", checkpoint),
             "service": service,

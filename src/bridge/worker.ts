@@ -1,5 +1,7 @@
+import { LRUCache } from "lru-cache";
 import type { CancelVerdict } from "../dispatch/core/core.js";
 import { MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
+import type { Label } from "../dispatch/core/task.js";
 import { Dispatcher, type DispatcherSettings } from "../dispatch/dispatcher.js";
 import type { DispatchEvent } from "../dispatch/events.js";
 import { SoamError } from "../errors.js";
@@ -37,6 +39,8 @@ export interface WorkerSettings
   log: Log;
 }
 
+const MAX_FUNCTIONS = 10_000;
+
 const CANCEL_ANSWERS: Record<CancelVerdict, CancelAnswer> = {
   canceled: "canceled",
   "too-late": "failed",
@@ -53,6 +57,11 @@ export class Worker implements Member {
   readonly #stopped = deferred<unknown>();
   /** One for each reason to start no more tasks. */
   readonly #drains = new Set<Deferred<void>>();
+  /** By the id of a function's object. */
+  readonly #labels = new LRUCache<string, Label>({
+    max: MAX_FUNCTIONS,
+    memoMethod: () => ({ text: undefined }),
+  });
   #store: ScalerStore | undefined;
 
   constructor({
@@ -163,7 +172,8 @@ export class Worker implements Member {
     this.#dispatcher.submit({
       id: job.id.toString("hex"),
       owner,
-      label: undefined,
+      client: owner,
+      label: this.#labels.memo(job.functionId.toString("latin1")),
       priority: job.priority,
       needs: isRefused ? ORDINARY : needs,
       error: isRefused ? needs : undefined,

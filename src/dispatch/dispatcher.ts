@@ -128,6 +128,11 @@ export class Dispatcher<Job> {
     return verdict;
   }
 
+  /** Ends the task as `cancel` does, and answers it with `error`. */
+  kill(id: string, error: SoamError): void {
+    this.#handle({ type: "kill", id, error });
+  }
+
   /** These calls of an Executor's batch are not to start. Leave at least one, or else cancel the task. */
   skip(id: string, calls: number[]): void {
     this.#handle({ type: "skip", id, calls });

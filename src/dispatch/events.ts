@@ -1,8 +1,9 @@
-// What a dispatcher tells its observers. Metrics, the task log and the bridge's log read nothing else.
+// What a dispatcher tells its observers. Metrics, the task log, the bridge's log, `tasks` and the dashboard all read it.
 import type { SoamError } from "../errors.js";
-import type { Needs, Usage } from "../protocol/envelope.js";
+import type { Needs, Printed, Usage } from "../protocol/envelope.js";
 import type { Sample } from "./core/steering.js";
-import type { Attempt, Task, TaskState } from "./core/task.js";
+import type { Attempt, Label, Task, TaskState } from "./core/task.js";
+import type { Ran } from "./replies.js";
 
 export type StallCause =
   /** It answers, but runs none of the tasks that it was sent. */
@@ -49,10 +50,29 @@ export interface TaskEnded {
   cause?: string | undefined;
   /** Why it could not be run. */
   error?: SoamError | undefined;
+  /** The calls that ran. Those of a batch that are not here come again in another task. */
+  ran?: Ran | undefined;
+}
+
+/** Something has failed on a host. The task may yet run again elsewhere. */
+export interface HostFailed {
+  type: "host-failed";
+  host: string;
+  kind: HostFailureKind;
+  reason?: string;
+  /** An instance that could not start has had none. */
+  task?: Task;
+  /** One for each call that failed. */
+  causes?: (string | undefined)[];
 }
 
 export type DispatchEvent =
-  | { type: "transition"; task: Task; from: TaskState; to: TaskState }
+  /** `spentMs` is how long it was in the state that it has left. */
+  | { type: "transition"; task: Task; from: TaskState; to: TaskState; spentMs: number }
+  /** The label of one or more tasks had no text until now. */
+  | { type: "function-named"; label: Label }
+  /** The next of what that attempt has printed, whether or not its client asked for it. None comes after `task-ended`. */
+  | { type: "task-output"; task: Task; attempt: Attempt; printed: Printed }
   /** An instance has reported it over the live link, and has been told to go on. */
   | { type: "task-started"; task: Task }
   | TaskEnded
@@ -61,7 +81,7 @@ export type DispatchEvent =
   | { type: "task-canceled"; task: Task }
   /** It was queued again after a fault that was not its own. */
   | { type: "task-resent"; task: Task }
-  | { type: "host-failed"; host: string; kind: HostFailureKind; reason?: string }
+  | HostFailed
   /** Some owners' tasks have been keeping away from it for a while, and there is no verdict yet. */
   | { type: "host-suspected"; host: string; reason: string }
   | { type: "suspicion-ended"; host: string }

@@ -2,6 +2,7 @@ import { LRUCache } from "lru-cache";
 import type { Submission, Work } from "../dispatch/core/task.js";
 import type { Input } from "../dispatch/input-policy.js";
 import { DEPLOYED_DURING_MAP, type Overrun } from "../dispatch/replies.js";
+import { nextTaskId } from "../dispatch/task-ids.js";
 import { messageOf } from "../errors.js";
 import type { Executed, ExecutorCall, Printed } from "../protocol/envelope.js";
 import { type Batch, type Call, CallQueue, type Value } from "./call-queue.js";
@@ -16,6 +17,7 @@ const CANCELLED: Failure = { kind: "cancelled" };
 const DEPLOYED_AGAIN: Failure = { kind: "error", message: DEPLOYED_DURING_MAP };
 
 export interface CallsSettings extends Omit<ExecutorCall, "values"> {
+  clientName: string;
   /** The snapshot that every call runs with. */
   code: Input | undefined;
   checkpoint: Pick<Checkpoint, "claim" | "read" | "record" | "flush"> | undefined;
@@ -41,7 +43,6 @@ export class Calls {
   readonly #changed = new Set<CallQueue>();
   readonly #cancellations = new Set<Cancellation>();
   #ended = { ids: [] as number[], failures: {} as Record<number, Failure>, outputs: [] as Buffer[] };
-  #lastBatch = 0;
 
   constructor(settings: CallsSettings) {
     this.#settings = settings;
@@ -190,7 +191,7 @@ export class Calls {
     const { takesBatches } = service();
     const calls = queue.take(takesBatches ? queue.nextSize : 1, (call) => this.#mustRun(call));
     if (calls.length === 0) return;
-    const id = String(++this.#lastBatch);
+    const id = nextTaskId();
     const isLone = calls.length === 1 && (calls[0] as Call).isLone;
     const batch: Batch = {
       id,
@@ -209,7 +210,8 @@ export class Calls {
     dispatcher.submit({
       id,
       owner: isMap ? key : "calls",
-      label,
+      client: this.#settings.clientName,
+      label: { text: label },
       priority: 0,
       needs: { cores, gpus },
       inputCount: 0,

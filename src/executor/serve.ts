@@ -34,6 +34,7 @@ export interface ExecutorOptions
   extends Pick<ServiceTestSettings, "application" | "session" | "testTimeoutMs"> {
   commands: Commands;
   credentials: Credentials;
+  clientName: string;
   /** The client's minor version of Python. */
   python: string;
   ship: { beside: string | undefined; paths: string[] } | undefined;
@@ -125,6 +126,7 @@ export class ExecutorChild {
       if (checkpoint) this.#dispatcher.beginRun();
       this.#calls = new Calls({
         client: randomUUID(),
+        clientName: this.#options.clientName,
         python,
         streamOutput,
         code: snapshot?.input,

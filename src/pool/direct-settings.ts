@@ -1,4 +1,5 @@
 // The dispatcher's settings for a way in that holds its own tasks, as Pool and Executor do.
+import { basename } from "node:path";
 import { DEFAULT_BUDGET_BYTES, MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import type { DispatcherSettings } from "../dispatch/dispatcher.js";
 import { describeQuarantine, describeSuspect, type Observer } from "../dispatch/events.js";
@@ -34,6 +35,11 @@ type Shared = Omit<
   | "answer"
   | "onDefect"
 >;
+
+/** What people are shown as the client of a program's tasks. */
+export function clientName(program: string, pid: number): string {
+  return `${basename(program)}[${pid}]`;
+}
 
 export function directSettings({ application, reconnectTimeoutMs, warn, linkAdvice }: Direct): Shared {
   let hasWarnedOfLink = false;

@@ -1,10 +1,12 @@
 import { MAX_CORES, MAX_GPUS } from "../dispatch/core/needs-class.js";
+import type { Label } from "../dispatch/core/task.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
 import type { History } from "../dispatch/failures.js";
 import { parseLiveAddress } from "../dispatch/live-server.js";
 import type { CallSettings, Ran } from "../dispatch/replies.js";
 import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js";
 import { SessionView } from "../dispatch/session-view.js";
+import { nextTaskId } from "../dispatch/task-ids.js";
 import { invalid, messageOf, SoamError } from "../errors.js";
 import { type Needs, ORDINARY, type Printed } from "../protocol/envelope.js";
 import { encodeValue } from "../protocol/values.js";
@@ -14,7 +16,7 @@ import { printable, QUIET } from "../support/log.js";
 import { type Deferred, deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { Commands } from "../symphony/commands.js";
 import { findInstall } from "../symphony/install.js";
-import { directSettings, RECONNECT_TIMEOUT_MS } from "./direct-settings.js";
+import { clientName, directSettings, RECONNECT_TIMEOUT_MS } from "./direct-settings.js";
 import type { CallOptions, PoolOptions, TaskSettings } from "./types.js";
 
 const EARLIER_RUNNER =
@@ -23,7 +25,7 @@ const EARLIER_RUNNER =
 /** All that the calls of one `call` or `map` share. */
 export interface Calls {
   settings: CallSettings;
-  label: string | undefined;
+  label: Label;
   needs: Needs;
   onOutput: TaskSettings["onOutput"];
 }
@@ -54,10 +56,10 @@ export class Submitter {
   /** As it was encoded on connecting. */
   readonly context: Buffer | undefined;
   readonly #dispatcher: Dispatcher<Job>;
+  readonly #client = clientName(process.argv[1] ?? "node", process.pid);
   readonly #needs: Needs;
   readonly #onOutput: TaskSettings["onOutput"];
   readonly #closed = new AbortController();
-  #lastId = 0;
   #closing: Promise<void> | undefined;
 
   static async connect(application: string, options: PoolOptions): Promise<Submitter> {
@@ -135,7 +137,7 @@ export class Submitter {
     const name = settings.kind === "call" ? settings.name : settings.kind;
     return {
       settings: onOutput ? { ...settings, streamOutput: true } : settings,
-      label: label === undefined ? name : checkText("label", label, 256),
+      label: { text: label === undefined ? name : checkText("label", label, 256) },
       needs: needsOf(options, this.#needs),
       onOutput,
     };
@@ -149,12 +151,13 @@ export class Submitter {
     signal: AbortSignal | undefined,
     history?: History,
   ): Promise<Ran> {
-    const id = String(++this.#lastId);
+    const id = nextTaskId();
     const job = deferred<Ran>() as Job;
     job.onOutput = onOutput;
     this.#dispatcher.submit({
       id,
       owner,
+      client: this.#client,
       label,
       priority: 0,
       needs,

@@ -35,6 +35,8 @@ export interface Running {
   asks?: boolean;
   /** It waits for tasks that it has submitted, so a child may have its slot. */
   isWaiting?: boolean;
+  /** What it is waiting for on its host, if its first call has yet to begin. */
+  awaits?: "cores" | "gpus" | "interpreter" | "input";
   /** The identities of the Scaler clients that it has made, which own its children. */
   clients?: string[];
   /** Its function's name. */

@@ -206,7 +206,8 @@ export class Simulation {
     const submission = {
       id,
       owner,
-      label: undefined,
+      client: "made-up",
+      label: { text: undefined },
       priority,
       needs: { cores, gpus },
       inputCount: 1,

@@ -89,6 +89,7 @@ function simulate(seed, defaults, transitions) {
     sim.cancel(id, request);
     return verdict;
   };
+  const kill = (id) => sim.handle({ type: "kill", id, error: new SoamError("KILLED", "Killed.") });
   const submitNew = () => {
     const id = `t${submitted++}`;
     if (hasStore && random() < 0.05) sim.store.missing.add(id);
@@ -149,6 +150,7 @@ function simulate(seed, defaults, transitions) {
     ...Array(8).fill(() => isAway || submitNew()),
     ...Array(6).fill(() => sim.run(pick([0, 1, 20, 400, 3 * SECOND, 12 * SECOND]))),
     ...Array(2).fill(ifOwed((id) => cancel(id, "cancel"))),
+    ifOwed(kill),
     ifOwed((id) => {
       const job = owed.get(id);
       cancel(id, "cancel");
@@ -177,7 +179,8 @@ function simulate(seed, defaults, transitions) {
             // States that pass too quickly to be met by chance.
             const { byState } = sim.core.state.table;
             for (let waited = 0; waited < 3; waited++, sim.run(1))
-              for (const { id } of [...byState["awaiting-memory"]]) if (random() < 0.3) cancel(id, "cancel");
+              for (const { id } of [...byState["awaiting-memory"], ...byState["awaiting-input"]])
+                if (random() < 0.4 && owed.has(id)) pick([cancel, kill])(id, "cancel");
           },
           ifOwed((id) => {
             const job = owed.get(id);

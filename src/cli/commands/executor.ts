@@ -4,6 +4,7 @@ import type { Command } from "commander";
 import { RUNNER_SESSION_TYPE } from "../../dispatch/runner-client.js";
 import { EXECUTOR_PROTOCOL } from "../../executor/messages.js";
 import { ExecutorChild } from "../../executor/serve.js";
+import { clientName } from "../../pool/direct-settings.js";
 import { QUIET } from "../../support/log.js";
 import { shimFor } from "../../symphony/shim.js";
 import { type GridFlags, reachGrid, withGridOptions } from "../options/grid.js";
@@ -13,6 +14,7 @@ import { applicationName, serviceOption, testTimeoutOption } from "../shared.js"
 
 interface Flags extends GridFlags, LiveFlags {
   python: string;
+  program: string;
   beside?: string;
   shipped: string[];
   checkpoint?: string;
@@ -46,6 +48,7 @@ export function addExecutor(program: Command): void {
   command
     .requiredOption("--protocol <version>", "", checkProtocol)
     .requiredOption("--python <version>")
+    .option("--program <path>", "", "python")
     .option("--beside <folder>")
     .option("--shipped <path>", "", (path, earlier: string[]) => [...earlier, path], [])
     .option("--checkpoint <file>")
@@ -74,6 +77,7 @@ async function serve(application: string, flags: Flags, needsLive: boolean): Pro
       testTimeoutMs: flags.testTimeout * 1000,
       commands,
       credentials,
+      clientName: clientName(flags.program, process.ppid),
       python,
       ship: beside === undefined ? undefined : { beside, paths },
       checkpoint,

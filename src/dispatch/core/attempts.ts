@@ -43,6 +43,9 @@ export class Attempts<Job> {
       avoided: this.#placement.avoidedBy(task),
       runsOn: work.calls.length > 1 && health.ownFailures.isKnown(task.owner, step.now),
       gridTaskId: undefined,
+      acceptedAt: undefined,
+      endedAt: undefined,
+      cause: undefined,
       host: undefined,
       instance: undefined,
       report: undefined,
@@ -68,7 +71,9 @@ export class Attempts<Job> {
 
   onAccepted(task: Task<Job>, gridTaskId: string): void {
     const { step, table, watch } = this.#state;
-    (task.attempts.at(-1) as Attempt).gridTaskId = gridTaskId;
+    const attempt = task.attempts.at(-1) as Attempt;
+    attempt.gridTaskId = gridTaskId;
+    attempt.acceptedAt = step.now;
     table.hold(task, 0);
     watch.onHeard(step.now);
   }

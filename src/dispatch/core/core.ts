@@ -24,7 +24,7 @@ import type { CoreSettings } from "./settings.js";
 import { StallWatch } from "./stall-watch.js";
 import type { CoreState } from "./state.js";
 import { type Effect, Step, type Stimulus } from "./stimuli.js";
-import { isOnGrid, isValid, type Submission, type Task } from "./task.js";
+import { isKillable, isOnGrid, isValid, type Submission, type Task } from "./task.js";
 import { TaskTable } from "./task-table.js";
 
 /** `too-late`: it has been sent, so it cannot be released. */
@@ -132,6 +132,7 @@ export class Core<Job> {
     else if (stimulus.type === "gone") results.reportGone(stimulus.task);
     else if (this.#closedWith) return;
     else if (stimulus.type === "cancel") this.#cancel(stimulus.id);
+    else if (stimulus.type === "kill") this.#kill(stimulus.id, stimulus.error);
     else if (stimulus.type === "skip") this.#skip(stimulus.id, stimulus.calls);
     else if (stimulus.type === "release") this.#release(stimulus.id);
     else if (stimulus.type === "hand-back") this.#handBack();
@@ -263,6 +264,19 @@ export class Core<Job> {
     if (task.state === "answering") table.move(task, "forgotten");
     else if (!isOnGrid(task.state)) results.drop(task);
     else this.#abandon(task);
+  }
+
+  /** The answer does not wait for the task's end, since its host may have hung. */
+  #kill(id: string, error: SoamError): void {
+    const { table, results, parents } = this.state;
+    const task = table.byId.get(id);
+    if (!task || !isKillable(task)) return;
+    if (isOnGrid(task.state)) {
+      this.#link.kill(task);
+      parents.onEnded(task.attempts.at(-1));
+      if (!task.isLent) table.supersede(task, true);
+    }
+    results.fail(task, error);
   }
 
   #skip(id: string, calls: number[]): void {

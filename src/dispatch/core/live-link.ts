@@ -89,7 +89,7 @@ export class LiveLink<Job> {
     attempt.host = peer.host;
     attempt.instance = peer.instance;
     attempt.report = { ...message, since: earlier?.since ?? step.now, heard: earlier?.heard ?? 0 };
-    task.label ??= message.label;
+    table.name(task, message.label);
     if (!task.isLent && task.peer !== peer) this.#takeSlot(peer, task);
     table.attach(task, peer);
     const verdict = this.#verdictOn(task, peer, message);

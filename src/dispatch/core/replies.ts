@@ -2,6 +2,8 @@ import { hasCode, type SoamError } from "../../errors.js";
 import { deathOf } from "../../protocol/death.js";
 import type { Reply } from "../../protocol/envelope.js";
 import { describeExit } from "../../support/programs.js";
+import { causeOfCall, causeOfError } from "../causes.js";
+import type { HostFailed } from "../events.js";
 import { MAX_MISSES } from "../input-policy.js";
 import { errorOfReply, type OpenedReply, type Ran, ranOf, withoutFirst } from "../replies.js";
 import type { Attempts } from "./attempts.js";
@@ -61,7 +63,7 @@ export class Replies<Job> {
       attempts.withdraw(task);
     } else if (reply.status === "unavailable") {
       const error = errorOfReply(reply);
-      step.report({ type: "host-failed", host, kind: "start", reason: error.message });
+      this.#reportFailure(task, { host, kind: "start", reason: error.message, causes: ["could not start"] });
       if (!reply.mustRestart) this.#onCannotStart(task, host);
       this.#onRefused(task, error, true);
     } else results.fail(task, errorOfReply(reply));
@@ -81,7 +83,7 @@ export class Replies<Job> {
     if (!death) results.fail(task, error);
     else {
       attempt.host = death.host;
-      step.report({ type: "host-failed", host: death.host, kind: "died" });
+      this.#reportFailure(task, { host: death.host, kind: "died", causes: [causeOfError(error)] });
       const fault: HostFault = { host: death.host, cause: diedBy(death.how), kind: "died-again", calls: 1 };
       this.#rules.reruns.onFault(task, { ok: false, error }, fault);
     }
@@ -104,7 +106,10 @@ export class Replies<Job> {
     const ok = ran.results.every((result) => result.ok);
     const { mayBeHost, death, raised, fault } = ran.results.at(-1) as Ran["results"][0];
     if (death || fault?.code === "TIMEOUT") this.#state.parents.onEnded(attempt);
-    if (!ok) step.report({ type: "host-failed", host, kind: death ? "died" : "task" });
+    if (!ok) {
+      const causes = ran.results.filter((result) => !result.ok).map(causeOfCall);
+      this.#reportFailure(task, { host, kind: death ? "died" : "task", causes });
+    }
     if (ran.results.some((result) => result.ok && !result.mayBeHost))
       health.onSuccess(task, host, runMs, hosts.retryLimit ? undefined : attempt.avoided);
     const { length } = ran.results;
@@ -140,6 +145,11 @@ export class Replies<Job> {
       // It now waits in the queue, and its search starts afresh once a host has room.
       if (why !== "avoided" && !fitting.hasRoomIn(task.needsClass)) task.search = undefined;
     }
+  }
+
+  #reportFailure(task: Task<Job>, failure: Omit<HostFailed, "type" | "task">): void {
+    (task.attempts.at(-1) as Attempt).cause = failure.causes?.[0] ?? "error";
+    this.#state.step.report({ type: "host-failed", task, ...failure });
   }
 
   #onCannotStart(task: Task<Job>, host: string): void {

@@ -1,8 +1,8 @@
 import { LRUCache } from "lru-cache";
-import type { SoamError, SoamErrorCode } from "../../errors.js";
+import type { SoamError } from "../../errors.js";
 import { deathOf } from "../../protocol/death.js";
 import { NO_USAGE } from "../../protocol/envelope.js";
-import { describeExit } from "../../support/programs.js";
+import { causeOf } from "../causes.js";
 import type { TaskEnded } from "../events.js";
 import type { Ran } from "../replies.js";
 import { BUDGET_SHARES, type CoreSettings } from "./settings.js";
@@ -12,18 +12,6 @@ import type { TaskTable } from "./task-table.js";
 
 export const MAX_RECENT_RESULTS = 20_000;
 const NOTHING = Buffer.alloc(0);
-
-/** The task log's words for the errors that fail a task. */
-const CAUSES: Partial<Record<SoamErrorCode, string>> = {
-  ABORTED: "parent ended",
-  SEND_FAILED: "refused by the grid",
-  TASK_FAILED: "failed by the grid",
-  LIMIT_EXCEEDED: "too large",
-  REFUSED: "refused by the service",
-  BAD_MESSAGE: "unreadable message",
-  TIMEOUT: "input missing",
-  SESSION_FAILED: "sessions lost",
-};
 
 /** Ends tasks, and takes each result to its owner exactly once. */
 export class Results<Job> {
@@ -70,7 +58,7 @@ export class Results<Job> {
     if (task.state === "abandoned") this.drop(task, usage);
     else {
       const cause = result.ok ? undefined : causeOf(result);
-      this.#reportEnd(task, result.ok ? "succeeded" : "failed", { usage, cause, error });
+      this.#reportEnd(task, result.ok ? "succeeded" : "failed", { usage, cause, error, ran });
       if (task.state === "unclaimed") this.#keep(task, result);
       else this.answer(task, result);
     }
@@ -129,19 +117,21 @@ export class Results<Job> {
   #reportEnd(
     task: Task<Job>,
     status: TaskEnded["status"],
-    { usage, cause, error }: Pick<TaskEnded, "usage" | "cause" | "error">,
+    { usage, cause, error, ran }: Pick<TaskEnded, "usage" | "cause" | "error" | "ran">,
   ): void {
     const attempt = task.attempts.at(-1);
-    this.#step.report({ type: "task-ended", task, at: this.#step.now, status, attempt, usage, cause, error });
+    this.#step.report({
+      type: "task-ended",
+      task,
+      at: this.#step.now,
+      status,
+      attempt,
+      usage,
+      cause,
+      error,
+      ran,
+    });
   }
-}
-
-function causeOf({ ran, error }: Result): string | undefined {
-  const failed = ran?.results.find(({ ok }) => !ok);
-  const how = failed?.death ? describeExit(failed.death.status, failed.death.signal) : deathOf(error)?.how;
-  if (how) return `Python ${how}`;
-  if (error) return CAUSES[error.code];
-  return failed?.fault?.code === "TIMEOUT" ? "time limit" : (failed?.raised ?? undefined);
 }
 
 /** Where the words are ours, they say that other hosts did no better. */

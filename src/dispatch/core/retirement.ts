@@ -30,16 +30,15 @@ export class Retirement<Job> {
     if (lane?.state === "open" && isDue) this.#lanes.retire(lane);
   }
 
-  /** Superseded envelopes come back by themselves, unless the link has failed to stop them. */
+  /** Superseded envelopes come back by themselves, unless the link has failed to stop them. A killed one may run for ever. */
   retireSuperseded(): void {
     const { step, table } = this.#state;
-    for (const { lane, since } of table.superseded.values())
-      if (
-        lane.state === "open" &&
-        lane.wanted === 0 &&
-        step.now - Math.max(since, lane.changedAt) >= ABANDON_GRACE_MS
-      )
-        this.#lanes.retire(lane);
+    for (const { lane, since, isKilled } of table.superseded.values()) {
+      const isDue = isKilled
+        ? step.now - since >= ABANDON_GRACE_MS
+        : lane.wanted === 0 && step.now - Math.max(since, lane.changedAt) >= ABANDON_GRACE_MS;
+      if (lane.state === "open" && isDue) this.#lanes.retire(lane);
+    }
   }
 
   /**
@@ -62,7 +61,7 @@ export class Retirement<Job> {
     for (const lane of this.#lanes.all.values()) {
       if (lane.state !== "retired") continue;
       if (lane.wanted === 0 && isReplaced) this.#lanes.close(lane);
-      else if (lane.wanted > 0 && lane.counts.abandoned > 0) this.#listIfDue(lane);
+      else if (lane.wanted > 0 && this.#unwantedIn(lane) > 0) this.#listIfDue(lane);
     }
   }
 
@@ -83,6 +82,13 @@ export class Retirement<Job> {
     if (this.#state.table.inLane(lane).every(canEnd)) this.#lanes.close(lane);
   }
 
+  #unwantedIn(lane: Lane): number {
+    let count = lane.counts.abandoned;
+    for (const each of this.#state.table.superseded.values())
+      if (each.lane === lane && each.isKilled) count++;
+    return count;
+  }
+
   #listIfDue(lane: Lane): void {
     const { step } = this.#state;
     const { askedAt, isAnswered } = lane.listing;
@@ -90,7 +96,7 @@ export class Retirement<Job> {
     const everyMs = Math.min(Math.max(askedAt - lane.changedAt, FIRST_LISTING_MS), SLOWEST_LISTING_MS);
     if (!isAnswered || step.now - Math.max(askedAt, lane.changedAt) < everyMs) return;
     lane.listing = { askedAt: step.now, isAnswered: false };
-    const most = lane.wanted + lane.counts.abandoned;
+    const most = lane.wanted + this.#unwantedIn(lane);
     step.emit({ type: "list", lane: lane.id, sessionId: lane.sessionId, most });
   }
 }

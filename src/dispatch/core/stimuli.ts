@@ -58,6 +58,8 @@ export type Stimulus<Job> =
   // From the way in.
   | { type: "submit"; submission: Submission<Job> }
   | { type: "cancel"; id: string }
+  /** Ends the task as a cancel does, and answers it with this error. */
+  | { type: "kill"; id: string; error: SoamError }
   | { type: "skip"; id: string; calls: number[] }
   /** Forgets a task that has not been sent, so that it can run elsewhere. It may come back, so nothing is reported. */
   | { type: "release"; id: string }

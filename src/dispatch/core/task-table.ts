@@ -29,7 +29,7 @@ export class TaskTable<Job> {
   /** Children that have been sent to the grid, and that no instance has reported. */
   readonly unstartedChildren = new Set<Task<Job>>();
   /** Envelopes that are still on the grid, though their tasks have been answered or sent again. */
-  readonly superseded = new Map<Ticket<Job>, { lane: Lane; since: number }>();
+  readonly superseded = new Map<Ticket<Job>, { lane: Lane; since: number; isKilled: boolean }>();
   /** Each in the order of entering. Queued tasks are in their class's queue instead. */
   readonly byState = Object.fromEntries(TASK_STATES.map((state) => [state, new Set()])) as Record<
     TaskState,
@@ -72,6 +72,7 @@ export class TaskTable<Job> {
   add({
     id,
     owner,
+    client,
     label,
     priority,
     needs,
@@ -88,6 +89,7 @@ export class TaskTable<Job> {
     const task: Task<Job> = {
       id,
       owner,
+      client,
       label,
       priority,
       needs,
@@ -96,6 +98,7 @@ export class TaskTable<Job> {
       job,
       state: "new",
       needsClass,
+      callCount: work?.calls.length ?? 1,
       submittedAt: now - waitedMs,
       since: now,
       attempts: NO_ATTEMPTS,
@@ -137,6 +140,8 @@ export class TaskTable<Job> {
     else this.byState[from].delete(task);
     this.#count(task, -1);
 
+    const spentMs = this.#step.now - task.since;
+    if (isOnGrid(from) && !isOnGrid(to)) (task.attempts.at(-1) as Attempt).endedAt = this.#step.now;
     task.state = to;
     task.since = this.#step.now;
     needsClass.changedAt = task.since;
@@ -153,7 +158,7 @@ export class TaskTable<Job> {
       this.#peers.detach(task);
     } else if (task.peer) this.#peers.review(task.peer);
     this.#count(task, 1);
-    this.#step.report({ type: "transition", task, from, to });
+    this.#step.report({ type: "transition", task, from, to, spentMs });
   }
 
   /** Gives the task a slot of that instance's, in place of one of the grid's. */
@@ -177,8 +182,15 @@ export class TaskTable<Job> {
   }
 
   /** The task is about to leave the grid, and its envelope will stay. */
-  supersede({ ticket, lane }: Task<Job>): void {
-    this.superseded.set(ticket as Ticket<Job>, { lane: lane as Lane, since: this.#step.now });
+  supersede({ ticket, lane }: Task<Job>, isKilled = false): void {
+    this.superseded.set(ticket as Ticket<Job>, { lane: lane as Lane, since: this.#step.now, isKilled });
+  }
+
+  /** A host has given its function's name. The way in's own label stands. */
+  name({ label }: Task<Job>, text: string | undefined): void {
+    if (label.text !== undefined || !text) return;
+    label.text = text;
+    this.#step.report({ type: "function-named", label });
   }
 
   /** Sets what a task counts against the budget. */

@@ -17,9 +17,9 @@ export const TRANSITIONS = {
   /** Its inputs are on their way from the store. From here on it has a slot. */
   fetching: ["ready", "awaiting-input", "awaiting-memory", "answering", "forgotten"],
   /** The store lacks one of its inputs. It has given up its slot, and will look again. */
-  "awaiting-input": ["queued", "forgotten"],
+  "awaiting-input": ["queued", "answering", "forgotten"],
   /** It has a large input, and those are fetched for one task at a time. */
-  "awaiting-memory": ["fetching", "forgotten"],
+  "awaiting-memory": ["fetching", "answering", "forgotten"],
   /** Its inputs are in memory, and it waits for a lane to take it. */
   ready: ["sent", "queued", "answering", "forgotten"],
   /** It is pending or running on the grid, or runs in a slot that a parent has lent it. */
@@ -60,14 +60,20 @@ export interface Work {
   asks?: boolean;
 }
 
+/** What a task is called. Scaler's tasks of one function share it, since only a host that runs one can tell its name. */
+export interface Label {
+  text: string | undefined;
+}
+
 /** A task as a way in submits it. `Job` is that way in's own record of it, which the dispatcher never reads. */
 export interface Submission<Job = unknown> {
   /** A task that is submitted again under its id gets the one answer of its first run. */
   id: string;
   /** One client's run. Owners take turns. */
   owner: string;
-  /** Its function's name, where that is known. */
-  label: string | undefined;
+  /** Its owner, as people know it: a Scaler client's identity, or the program that has the Pool or the Executor. */
+  client: string;
+  label: Label;
   /** The higher starts first. */
   priority: number;
   needs: Needs;
@@ -103,6 +109,11 @@ export interface Attempt {
   /** Whether its batch was to go on after a failure that a host can cause. */
   readonly runsOn: boolean;
   gridTaskId: string | undefined;
+  /** When the grid took it, and when it left the grid. */
+  acceptedAt: number | undefined;
+  endedAt: number | undefined;
+  /** If a call failed there: its exception's type, or a few words. */
+  cause: string | undefined;
   host: string | undefined;
   instance: string | undefined;
   /** The latest that its instance has said of it, since when it has run, and how much of its output has come. */
@@ -125,6 +136,11 @@ export interface Ticket<Job = unknown> {
 
 export function isValid(ticket: Ticket): boolean {
   return ticket.task.ticket === ticket;
+}
+
+/** Whether somebody waits for its result, and it has none yet. */
+export function isKillable({ state }: Task): boolean {
+  return state !== "abandoned" && state !== "answering" && state !== "forgotten";
 }
 
 /** An instance that has opened the live link. */
@@ -155,6 +171,8 @@ export interface Task<Job = unknown>
     History {
   state: TaskState;
   readonly needsClass: NeedsClass<Task<Job>>;
+  /** A Pool's or an Executor's task is a batch, which may have several. */
+  readonly callCount: number;
   readonly submittedAt: number;
   /** When it entered its state. */
   since: number;

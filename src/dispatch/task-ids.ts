@@ -1,0 +1,15 @@
+import { randomInt } from "node:crypto";
+
+/** As many digits of an id as people are shown. */
+export const SHORT_ID_LENGTH = 12;
+const RANGE = 16 ** SHORT_ID_LENGTH;
+/** It is odd, so no id comes twice. It is near the golden section of the range, so recent ids differ in their first digits. */
+const STEP = 0x9e3779b97f4b;
+
+let last = randomInt(RANGE - 1);
+
+/** An id for a Pool's or an Executor's task, which people can tell from other processes' by a prefix. */
+export function nextTaskId(): string {
+  last = (last + STEP) % RANGE;
+  return last.toString(16).padStart(SHORT_ID_LENGTH, "0");
+}
