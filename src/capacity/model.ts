@@ -63,6 +63,8 @@ export function isDrained(member: ClusterMember | undefined): boolean {
 
 /** The system that borrowed hosts join: Symphony, Scaler or a batch cluster. Every call may be repeated. */
 export interface ClusterMembership {
+  /** For a system that keeps no record of a close, and so lists a closed host as open. */
+  readonly cannotClose?: boolean;
   /** Rejects if the query fails. */
   list(signal: AbortSignal): Promise<ClusterMember[]>;
   /** Stops new work from reaching the host or, if there is `reclaim`, at least new claims on it. */

@@ -97,7 +97,7 @@ describe("the state", () => {
       JSON.stringify({ ...STATE_FORMAT.empty(), requests: [{ name: "a" }] }),
       /is damaged \(requests\.0\.type/,
     ],
-    ['{"version":2}', /of version 2.*upgrade/],
+    ['{"version":3}', /of version 3.*upgrade/],
   ])("%j is refused, and left as it is", async (text, message) => {
     const file = fileOf("state.json", text);
     // Twice, since a refusal must not keep the lock.

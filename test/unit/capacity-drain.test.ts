@@ -151,6 +151,46 @@ describe.each([
     await site.until(2000);
     expect(outcomeOf(site)).toMatchObject({ reclaimed: [1120], gone: 1120, lost: 0 });
   });
+
+  test("leaves open a surplus host that an administrator reopens, until it has been idle for long enough again", async () => {
+    const site = await siteWith({ pending: 0 });
+    await site.until(1040);
+    await site.grid.membership.open(HOST);
+    await site.until(2000);
+    expect(outcomeOf(site)).toMatchObject({ closed: [1040, 1070], gone: 1080 });
+  });
+
+  test("keeps a host that an administrator closes and then reopens", async () => {
+    const site = await siteWith({ secondsOf: () => 1000 });
+    await site.until(1100);
+    await site.grid.membership.close(HOST);
+    await site.until(1200);
+    await site.grid.membership.open(HOST);
+    await site.until(4000);
+    expect(site.grid.changes).toEqual([`1100 close ${HOST}`, `1200 open ${HOST}`]);
+  });
+
+  test("closes again a host that is reopened near its walltime, and lets its new tasks finish", async () => {
+    const site = await siteWith({ secondsOf: () => 55, graceSeconds: 60 });
+    await site.until(4270);
+    await site.grid.membership.open(HOST);
+    await site.until(4610);
+    expect(outcomeOf(site)).toEqual({
+      closed: [4250, 4280],
+      reclaimed: [4260, 4310],
+      gone: 4370,
+      wasted: [],
+      lost: 0,
+    });
+  });
+
+  test("does not take a close that failed for a reopening", async () => {
+    const site = await siteWith({ pending: 0, failing: ["close"] });
+    await site.until(1050);
+    site.grid.failing = [];
+    await site.until(2000);
+    expect(outcomeOf(site)).toMatchObject({ closed: [1060], gone: 1060 });
+  });
 });
 
 test("the requestor counts a walltime from when a host with no launch time was first listed", async () => {
@@ -198,15 +238,6 @@ describe("the daemon", () => {
     };
     await site.handBack(2000);
     expect(outcomeOf(site)).toMatchObject({ gone: 1060, wasted: [], lost: 0 });
-  });
-
-  test("closes again a reclaimed host that somebody has opened, and empties it afresh", async () => {
-    const site = await daemonWith({ secondsOf: () => 55, graceSeconds: 60 });
-    await site.until(4270);
-    await site.grid.membership.open(HOST);
-    site.world.now += 50;
-    await site.until(4610);
-    expect(outcomeOf(site)).toMatchObject({ reclaimed: [4260, 4330], gone: 4370, lost: 0 });
   });
 
   test("gives a host back before its walltime while the demand is unknown", async () => {

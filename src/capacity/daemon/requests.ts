@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { messageOf } from "../../errors.js";
 import type { Log } from "../../support/log.js";
+import { enter } from "../fleet/states.js";
 import type { BatchJob, HostProvider, HostType, JobSubmission } from "../model.js";
 import { recordEvent } from "../planner/history.js";
 import type { Policy } from "../planner/policy.js";
@@ -119,8 +120,7 @@ export class Requests {
   }
 
   enter(request: TrackedRequest, state: TrackedRequest["state"]): void {
-    if (request.state === state) return;
-    Object.assign(request, { state, since: this.#settings.now(), drain: undefined });
+    enter(request, state, this.#settings.now());
   }
 
   record({ type }: TrackedRequest, outcome: TypeEvent["outcome"]): void {

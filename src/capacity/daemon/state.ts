@@ -1,8 +1,8 @@
 // What outlasts the daemon. Times are seconds since the epoch.
 import { z } from "zod";
-import { drainSchema } from "../drain.js";
-import { HOST_STATES, plannerMemorySchema, REQUEST_OUTCOMES } from "../planner/types.js";
-import type { StateFormat } from "./store.js";
+import { lifeSchema, stateFromVersion1 } from "../fleet/states.js";
+import { plannerMemorySchema, REQUEST_OUTCOMES } from "../planner/types.js";
+import { orVersion1, type StateFormat } from "./store.js";
 
 const requestSchema = z.object({
   name: z.string(),
@@ -14,9 +14,7 @@ const requestSchema = z.object({
     memoryMiB: z.number().optional(),
     walltimeSeconds: z.number().optional(),
   }),
-  /** `planned` has certainly not been sent. `lost` no longer counts, but is looked for in case its job appears. */
-  state: z.enum(["planned", ...HOST_STATES, "lost"]),
-  since: z.number(),
+  ...lifeSchema.shape,
   jobId: z.string().optional(),
   ticket: z.string().optional(),
   /** Since when the batch system has known nothing of an unconfirmed request. */
@@ -25,17 +23,12 @@ const requestSchema = z.object({
   startedAt: z.number().optional(),
   /** The member that it brought. */
   host: z.string().optional(),
-  /** Why it is to go as soon as it has no work, whatever the demand. */
-  leaving: z.string().optional(),
-  /** Only while it is `draining`. */
-  drain: drainSchema.optional(),
 });
 
 export type TrackedRequest = z.output<typeof requestSchema>;
 
 /** All that `Requests` needs. Another format may extend it. */
 export const savedRequestsSchema = z.object({
-  version: z.literal(1),
   /** Oldest first. */
   requests: z.array(requestSchema),
   history: z.array(z.object({ type: z.string(), outcome: z.enum(REQUEST_OUTCOMES), at: z.number() })),
@@ -47,6 +40,7 @@ export const holdsJobs = ({ requests }: SavedRequests): boolean =>
   requests.some(({ state }) => state !== "lost");
 
 const stateSchema = savedRequestsSchema.extend({
+  version: z.literal(2),
   /** The batch system that its job ids belong to. */
   system: z.string().optional(),
   /** Members that were there without us, and so are not ours even if a job of ours lands on one. */
@@ -59,10 +53,14 @@ const stateSchema = savedRequestsSchema.extend({
 export type DaemonState = z.output<typeof stateSchema>;
 
 export const STATE_FORMAT: StateFormat<DaemonState> = {
-  version: 1,
-  schema: stateSchema,
+  version: 2,
+  schema: orVersion1(stateSchema, "requests", (request) => {
+    const wasFoundClosed = request.leaving === "It was found closed.";
+    const state = stateFromVersion1(request.state, wasFoundClosed);
+    return { ...request, state, leaving: state === "withdrawn" ? undefined : request.leaving };
+  }),
   empty: () => ({
-    version: 1,
+    version: 2,
     requests: [],
     history: [],
     otherHosts: [],

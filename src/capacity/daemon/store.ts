@@ -2,7 +2,7 @@
 
 import { mkdirSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
-import type { z } from "zod";
+import { z } from "zod";
 import { errnoOf, messageOf, SoamError } from "../../errors.js";
 import { replaceFile } from "../../support/files.js";
 import type { LockOptions } from "../../support/flock.js";
@@ -10,6 +10,7 @@ import { lockState } from "./lock.js";
 
 export interface StateFormat<State> {
   version: number;
+  /** It also reads every earlier version. */
   schema: z.ZodType<State>;
   empty(): State;
 }
@@ -20,6 +21,21 @@ export interface StateStore<State> {
   /** The state is on the disk when this returns. */
   save(): void;
   close(): void;
+}
+
+/** Reads version 1 as version 2, by changing each item of one list. Damage is left for `schema` to name. */
+export function orVersion1<State>(
+  schema: z.ZodType<State>,
+  list: string,
+  upgrade: (item: Record<string, unknown>) => object,
+): z.ZodType<State> {
+  const items = z.array(z.looseObject({}));
+  return z.preprocess((stored) => {
+    const old = z.looseObject({ version: z.literal(1) }).safeParse(stored).data;
+    return old
+      ? { ...old, version: 2, [list]: items.safeParse(old[list]).data?.map(upgrade) ?? old[list] }
+      : stored;
+  }, schema);
 }
 
 export function readState<State>(file: string, { version, schema, empty }: StateFormat<State>): State {

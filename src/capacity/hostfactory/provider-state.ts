@@ -40,7 +40,11 @@ const orderSchema = z.object({
 
 export type MachineOrder = z.output<typeof orderSchema>;
 
-const schema = savedRequestsSchema.extend({ system: z.string().optional(), orders: z.array(orderSchema) });
+const schema = savedRequestsSchema.extend({
+  version: z.literal(1),
+  system: z.string().optional(),
+  orders: z.array(orderSchema),
+});
 
 export type ProviderState = z.output<typeof schema>;
 

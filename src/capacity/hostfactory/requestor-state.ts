@@ -1,22 +1,17 @@
 // What the requestor remembers between calls. Times are seconds since the epoch.
 import { z } from "zod";
 import { savedRequestsSchema } from "../daemon/state.js";
-import type { StateFormat } from "../daemon/store.js";
-import { drainSchema } from "../drain.js";
+import { orVersion1, type StateFormat } from "../daemon/store.js";
+import { lifeSchema, stateFromVersion1 } from "../fleet/states.js";
 import { plannerMemorySchema } from "../planner/types.js";
 
 const grantSchema = z.object({
   /** With `launchtime`, since a cloud gives a name out again. */
   hostname: z.string(),
   launchtime: z.number().optional(),
-  state: z.enum(["starting", "ready", "draining", "unavailable", "ending"]),
-  since: z.number(),
-  /** Closed by somebody else, so it is not ours to reopen. */
-  foundClosed: z.boolean().optional(),
+  ...lifeSchema.shape,
   /** When it was first listed. Its walltime counts from then if it has no `launchtime`. */
   listedAt: z.number().optional(),
-  /** Only while it is `draining`. */
-  drain: drainSchema.optional(),
 });
 
 export type Grant = z.output<typeof grantSchema>;
@@ -26,7 +21,7 @@ export function keyOf({ hostname, launchtime }: { hostname: string; launchtime?:
 }
 
 const schema = z.object({
-  version: z.literal(1),
+  version: z.literal(2),
   history: savedRequestsSchema.shape.history,
   memory: plannerMemorySchema,
   grants: z.array(grantSchema),
@@ -39,10 +34,13 @@ const schema = z.object({
 export type RequestorState = z.output<typeof schema>;
 
 export const REQUESTOR_FORMAT: StateFormat<RequestorState> = {
-  version: 1,
-  schema,
+  version: 2,
+  schema: orVersion1(schema, "grants", (grant) => ({
+    ...grant,
+    state: stateFromVersion1(grant.state, grant.foundClosed === true),
+  })),
   empty: () => ({
-    version: 1,
+    version: 2,
     history: [],
     memory: { neededAt: [] },
     grants: [],

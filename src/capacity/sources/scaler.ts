@@ -58,13 +58,13 @@ export function scalerDemand(
 
 /**
  * Lists the hosts that have joined Scaler. A host is the workers whose identities begin `Worker|NAME|`.
- * Scaler cannot keep tasks from a worker, so closing is only noted here. A worker that is ended gives the scheduler
+ * Scaler cannot keep tasks from a worker, so closing does nothing. A worker that is ended gives the scheduler
  * back any task that has reached it since.
  */
 export class ScalerMembership implements ClusterMembership {
+  readonly cannotClose = true;
   readonly #monitor: Pick<Monitor, "read">;
   readonly #coresPerTask: number;
-  readonly #closed = new Set<string>();
 
   constructor(monitor: Pick<Monitor, "read">, coresPerTask: number) {
     this.#monitor = monitor;
@@ -75,23 +75,17 @@ export class ScalerMembership implements ClusterMembership {
     const members = new Map<string, ClusterMember>();
     for (const { identity, sent } of mergeBridges((await this.#monitor.read(signal)).workers)) {
       const name = identity.split("|")[1] ?? identity;
-      const state = this.#closed.has(name) ? "closed" : "open";
-      const member = members.get(name) ?? { name, state, cores: 0, usedCores: 0 };
+      const member = members.get(name) ?? { name, state: "open", cores: 0, usedCores: 0 };
       member.cores += this.#coresPerTask;
       if (sent > 0) member.usedCores += this.#coresPerTask;
       members.set(name, member);
     }
-    for (const name of this.#closed) if (!members.has(name)) this.#closed.delete(name);
     return [...members.values()];
   }
 
-  async close(host: string): Promise<void> {
-    this.#closed.add(host);
-  }
+  async close(): Promise<void> {}
 
-  async open(host: string): Promise<void> {
-    this.#closed.delete(host);
-  }
+  async open(): Promise<void> {}
 
   /** Its workers leave by themselves, when their job is cancelled. */
   async remove(): Promise<void> {}

@@ -1,8 +1,8 @@
-// Empties closed hosts on a system where closing is not enough. Symphony goes on giving a closed host tasks for as
+// When to empty a closed host, on a system where closing is not enough. Symphony goes on giving a closed host tasks for as
 // long as an application holds its slots, so they must be reclaimed, which puts its running tasks back in the queue.
 import { z } from "zod";
-import { type ClusterMember, isBusy } from "./model.js";
-import { type Policy, retirementLead } from "./planner/policy.js";
+import { type ClusterMember, isBusy } from "../model.js";
+import { type Policy, retirementLead } from "../planner/policy.js";
 
 /** How long EGO allows for a reclaimed slot's return. */
 const SLOT_RETURN_SECONDS = 120;
@@ -49,7 +49,7 @@ export function dueBeforeWalltime(
 
 const isEmpty = (member: ClusterMember): boolean => !isBusy(member) && member.tasks !== undefined;
 
-function remember(drain: Drain, { tasks }: ClusterMember, now: number): Drain {
+export function remember(drain: Drain, { tasks }: ClusterMember, now: number): Drain {
   if (!tasks) return { ...drain, hiddenSince: drain.hiddenSince ?? now };
   const running = new Set(tasks);
   const finishing = drain.finishing?.filter((task) => running.has(task)) ?? tasks;
@@ -57,7 +57,7 @@ function remember(drain: Drain, { tasks }: ClusterMember, now: number): Drain {
 }
 
 /** `before` is what was remembered before this look. Undefined if it is to be left for now. */
-function whyReclaim(
+export function whyReclaim(
   before: Drain,
   member: ClusterMember,
   lifetime: Lifetime,
@@ -79,7 +79,7 @@ function whyReclaim(
   return undefined;
 }
 
-function mayGo(
+export function isEmptied(
   { reclaimedAt, hiddenSince }: Drain,
   member: ClusterMember,
   lifetime: Lifetime,
@@ -90,41 +90,4 @@ function mayGo(
   if (reclaimedAt === undefined) return false;
   if (dueBeforeWalltime(lifetime, timing)?.release) return true;
   return hiddenSince !== undefined && timing.now - Math.max(hiddenSince, reclaimedAt) >= SLOT_RETURN_SECONDS;
-}
-
-export interface DrainContext<Host> {
-  timing: RoundTiming;
-  /** As of the latest listing. */
-  memberOf(host: Host): ClusterMember | undefined;
-  lifetimeOf(host: Host): Lifetime;
-  /** False if it failed. */
-  reclaim(host: Host, reason: string): Promise<boolean>;
-  /** Lists the members again. False if that failed. */
-  lookAgain(): Promise<boolean>;
-}
-
-/** Takes one step with each host that is closed and is to go. Returns those that may now be removed. */
-export async function drainHosts<Host extends { drain?: Drain | undefined }>(
-  hosts: Host[],
-  context: DrainContext<Host>,
-): Promise<Host[]> {
-  const { timing } = context;
-  let hasReclaimed = false;
-  for (const host of hosts) {
-    const member = context.memberOf(host);
-    if (!member) continue;
-    // It is only now being closed, or somebody has opened it.
-    const before = (member.state === "closed" && host.drain) || {};
-    const reason = whyReclaim(before, member, context.lifetimeOf(host), timing);
-    host.drain = remember(before, member, timing.now);
-    if (reason === undefined || !(await context.reclaim(host, reason))) continue;
-    host.drain.reclaimedAt ??= timing.now;
-    hasReclaimed = true;
-  }
-  // A task may have landed since the listing, and has its grace period.
-  if (hasReclaimed && !(await context.lookAgain())) return [];
-  return hosts.filter((host) => {
-    const member = context.memberOf(host);
-    return member && mayGo(host.drain ?? {}, member, context.lifetimeOf(host), timing);
-  });
 }
