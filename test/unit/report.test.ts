@@ -9,7 +9,7 @@ import { readLog } from "../../src/observe/read-log/read-log.js";
 import { SeenRecords } from "../../src/observe/read-log/seen-records.js";
 import { renderPage } from "../../src/observe/report/page/page.js";
 import { MOST_CAUSES, MOST_HOSTS, OTHERS, Summarizer } from "../../src/observe/report/summary.js";
-import { DAY, HOUR } from "../../src/observe/report/time-buckets.js";
+import { DAY, HOUR } from "../../src/support/durations.js";
 import { logRecords, soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
 import { cli, command, run } from "../support/processes.js";

@@ -1,5 +1,6 @@
 // Lays time out in columns, and folds long idle gaps so that they do not squeeze the work into slivers.
-import { MINUTE, MOST_TICKS, type TimeBuckets, type Track } from "./time-buckets.js";
+import { MINUTE } from "../../support/durations.js";
+import { MOST_TICKS, type TimeBuckets, type Track } from "./time-buckets.js";
 
 /** `width` ticks from tick `first`, drawn from column `x`. */
 export interface Stretch {

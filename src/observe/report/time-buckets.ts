@@ -1,9 +1,6 @@
 // Sums tasks over time in fixed memory, without knowing beforehand how long the log lasts or in what order it comes.
+import { HOUR, MINUTE, SECOND } from "../../support/durations.js";
 
-export const SECOND = 1000;
-export const MINUTE = 60_000;
-export const HOUR = 3_600_000;
-export const DAY = 86_400_000;
 export const MOST_TICKS = 300;
 
 /** Each divides the next, so ticks merge exactly. After the last they double. */

@@ -1,7 +1,8 @@
 // Charts stretch with the window while their labels must not, so labels are placed by percentages, outside any viewBox.
+
+import { DAY, HOUR, MINUTE, SECOND } from "../../../support/durations.js";
+import { dateAndTime, duration, moment } from "../../look/format.js";
 import type { TimeAxis } from "../time-axis.js";
-import { DAY, HOUR, MINUTE, SECOND } from "../time-buckets.js";
-import { dateAndTime, duration, moment } from "./format.js";
 import { type Html, html } from "./html.js";
 
 /** The share of the width that a label needs. A narrow window shows every third. */

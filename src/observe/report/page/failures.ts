@@ -1,6 +1,6 @@
+import { counted, percent, whole } from "../../look/format.js";
 import { type HostSummary, MOST_CAUSES, type Name, OTHERS, type Summary, type Tally } from "../summary.js";
 import { share } from "./axes.js";
-import { counted, percent, whole } from "./format.js";
 import { type Column, type Html, html, named, table } from "./html.js";
 
 const MOST_ROWS = 200;

@@ -1,7 +1,7 @@
+import { counted, duration, rough, whole } from "../../look/format.js";
 import { type HostSummary, MOST_HOSTS, OTHERS, type Summary } from "../summary.js";
 import type { Stretch } from "../time-axis.js";
 import { folds, legend, timeLabels } from "./axes.js";
-import { counted, duration, rough, whole } from "./format.js";
 import { type Html, html, named } from "./html.js";
 
 /** A host's row has this height. Its bars have up to LEVELS, and the rest is for failure marks. */

@@ -1,4 +1,5 @@
 // Markup comes only from the `html` tag, which escapes every string put into it.
+import { visible } from "../../look/format.js";
 import { type Name, OTHERS } from "../summary.js";
 
 /** Holds markup that is safe to put into a page as it is. */
@@ -8,16 +9,11 @@ export class Html {
 
 export type Part = Html | string | number | false | Part[];
 
-/** Control, invisible and bidirectional characters are shown as escapes, or one name could pass for another. */
-const UNSEEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
-
 function markupOf(part: Part): string {
   if (part instanceof Html) return part.markup;
   if (Array.isArray(part)) return part.map(markupOf).join("");
   if (part === false) return "";
-  return String(part)
-    .replace(UNSEEN, (unseen) => `\\u{${unseen.codePointAt(0)?.toString(16)}}`)
-    .replace(/[&<>"']/g, (special) => `&#${special.charCodeAt(0)};`);
+  return visible(String(part)).replace(/[&<>"']/g, (special) => `&#${special.charCodeAt(0)};`);
 }
 
 /** A line break in the template is dropped, with the indent after it. */

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
+import { HOUR } from "../../../support/durations.js";
+import { duration, moment, percent, rough, whole } from "../../look/format.js";
 import { OTHERS, type Summary } from "../summary.js";
-import { HOUR } from "../time-buckets.js";
 import { failures } from "./failures.js";
-import { duration, moment, percent, rough, whole } from "./format.js";
 import { hostTimelines } from "./hosts.js";
 import { Html, html, named } from "./html.js";
 import { slowestTasks } from "./slowest.js";

@@ -1,7 +1,7 @@
+import { SECOND } from "../../../support/durations.js";
+import { bytes, dateAndTime, duration, whole } from "../../look/format.js";
 import type { SlowTask } from "../run-times.js";
 import type { Summary } from "../summary.js";
-import { SECOND } from "../time-buckets.js";
-import { bytes, dateAndTime, duration, whole } from "./format.js";
 import { type Column, type Html, html, named, table } from "./html.js";
 
 const NONE = "–";

@@ -1,8 +1,8 @@
+import { SECOND } from "../../../support/durations.js";
+import { compact, counted, duration, moment, rough, whole } from "../../look/format.js";
 import { LOGGED_OUTCOMES } from "../../read-log/logged-task.js";
 import type { Summary } from "../summary.js";
-import { SECOND } from "../time-buckets.js";
 import { countTicks, folds, legend, share, timeLabels } from "./axes.js";
-import { compact, counted, duration, moment, rough, whole } from "./format.js";
 import { type Html, html } from "./html.js";
 
 type Bar = Summary["throughput"][number];

@@ -1,4 +1,5 @@
-import { DAY, HOUR, MINUTE, SECOND } from "../time-buckets.js";
+// How the report and the dashboard write numbers, times and names.
+import { DAY, HOUR, MINUTE, SECOND } from "../../support/durations.js";
 
 export const whole = new Intl.NumberFormat("en-US").format;
 export const rough = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 }).format;
@@ -35,4 +36,12 @@ export function dateAndTime(time: number, stepMs: number): [date: string, time: 
 
 export function moment(time: number, stepMs = SECOND): string {
   return dateAndTime(time, stepMs).join(" ");
+}
+
+/** Shows control, invisible and bidirectional characters as escapes, or one name could pass for another. */
+export function visible(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu,
+    (unseen) => `\\u{${unseen.codePointAt(0)?.toString(16)}}`,
+  );
 }
