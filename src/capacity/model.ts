@@ -13,6 +13,7 @@ export interface HostType {
 /** Work that waits, and that more hosts could start. */
 export interface PendingJob {
   id: string;
+  /** In Kubernetes, to a thousandth. */
   cores: number;
   gpus: number;
   memoryMiB: number;
@@ -33,8 +34,11 @@ export interface Demand {
 }
 
 export interface DemandSource {
-  /** Rejects if the query fails or its answer is stale, so that neither reads as an empty queue. */
-  read(signal: AbortSignal): Promise<Demand>;
+  /**
+   * Rejects if the query fails or its answer is stale, so that neither reads as an empty queue.
+   * `idle` has the room on each host of ours that was last seen open and with no work.
+   */
+  read(signal: AbortSignal, idle?: { cores: number; gpus: number; memoryMiB: number }[]): Promise<Demand>;
   close(): Promise<void>;
 }
 
@@ -99,13 +103,27 @@ export interface RequestHandle {
   ticket?: string | undefined;
 }
 
+/** Why a job will give no host, though its system would go on trying. */
+export interface StartFailure {
+  reason: string;
+  noCapacity: boolean;
+}
+
 export type BatchJob =
   /** The system answered, and knows no such job. A submission that was under way may still make one. */
   | { state: "absent" }
   /** The provider is still working on the submission. */
   | { state: "unconfirmed" }
-  | { state: "queued"; jobId: string }
-  | { state: "running"; jobId: string; node: string | undefined; startedAt: number | undefined }
+  | { state: "queued"; jobId: string; waitsFor?: string | undefined; failure?: StartFailure | undefined }
+  | {
+      state: "running";
+      jobId: string;
+      node: string | undefined;
+      /** Only where the node's name may not be in DNS. */
+      address?: string | undefined;
+      startedAt: number | undefined;
+      failure?: StartFailure | undefined;
+    }
   | { state: "ended"; jobId: string | undefined; failed: boolean; reason: string };
 
 export interface HostProvider {
@@ -117,4 +135,6 @@ export interface HostProvider {
   inspect(requests: RequestHandle[], signal: AbortSignal): Promise<Map<string, BatchJob>>;
   /** Only `inspect` shows that a job has gone. A job that has already ended is no error. */
   cancel(jobId: string, signal: AbortSignal): Promise<void>;
+  /** For a system that can mark whose a job is. Finds this daemon's live jobs, even if its state has been lost. */
+  findOwn?(signal: AbortSignal): Promise<HostRequest[]>;
 }

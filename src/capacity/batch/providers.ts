@@ -1,8 +1,9 @@
 import { resolve } from "node:path";
+import { createJobProvider } from "../kubernetes/provider.js";
 import type { HostProvider, HostRequest, HostType } from "../model.js";
 import { CommandProvider } from "./command-provider.js";
 import { type JobContext, jobScript, logFolder, readTemplate } from "./script/job-script.js";
-import type { ProviderSettings } from "./settings.js";
+import type { AnyProviderSettings, ProviderSettings } from "./settings.js";
 import { SuperfacilityApi } from "./superfacility/api.js";
 import { readClientKey } from "./superfacility/key.js";
 import { SuperfacilityProvider } from "./superfacility/provider.js";
@@ -12,12 +13,20 @@ export { type ProviderSettings, providerSettings } from "./settings.js";
 
 /** Checks the template against each host type. It writes nothing, and contacts nothing. */
 export async function createProvider(
-  settings: ProviderSettings,
+  settings: AnyProviderSettings,
   context: JobContext & { hostTypes: HostType[] },
 ): Promise<HostProvider> {
+  const { system } = settings;
+  const provider = await (system === "kubernetes"
+    ? createJobProvider(settings, context)
+    : createScriptProvider({ ...settings, system }, context));
+  for (const type of context.hostTypes) provider.script({ name: "trial", type });
+  return provider;
+}
+
+async function createScriptProvider(settings: ProviderSettings, context: JobContext): Promise<HostProvider> {
   const template = await readTemplate(settings, context.folder);
   const script = (request: HostRequest): Buffer => jobScript(template, settings, context, request);
-  for (const type of context.hostTypes) script({ name: "trial", type });
 
   const { system, timeoutSeconds } = settings;
   if (system !== "superfacility") {

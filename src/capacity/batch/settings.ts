@@ -1,5 +1,6 @@
 // The keys that say where hosts come from, and which queue makes demand.
 import { z } from "zod";
+import { clusterKeys } from "../kubernetes/settings.js";
 import { addFault, seconds, section, text, wholeNumber } from "../planner/schema.js";
 
 const QUEUE_SYSTEMS = ["slurm", "sge", "torque", "pbs"] as const;
@@ -35,7 +36,7 @@ export const queueSettings = section(queueKeys);
 export type QueueSettings = z.output<typeof queueSettings>;
 
 export const providerSettings = section({
-  system: z.enum([...QUEUE_SYSTEMS, "superfacility"]),
+  system: z.enum([...QUEUE_SYSTEMS, "superfacility", "kubernetes"]),
   template: text,
   values: z.record(z.string(), value).default({}),
   queue: word.optional(),
@@ -57,6 +58,7 @@ export const providerSettings = section({
   machine: word.optional(),
   apiUrl: url.optional(),
   tokenUrl: url.optional(),
+  ...clusterKeys,
 }).superRefine((settings, context) => {
   const fault = (key: string, message: string): void => addFault(context, key, message);
   const onlyFor = (systems: string[], keys: readonly (keyof typeof settings)[]): void => {
@@ -67,6 +69,12 @@ export const providerSettings = section({
   onlyFor(["sge"], ["parallelEnvironment"]);
   onlyFor(["slurm", "superfacility"], ["constraint"]);
   onlyFor(["superfacility"], SUPERFACILITY_KEYS);
+  onlyFor(["kubernetes"], ["context", "namespace"]);
+  if (settings.system === "kubernetes") {
+    if (!settings.namespace) fault("namespace", "is needed for kubernetes");
+    for (const key of ["queue", "account", "logDir"] as const)
+      if (settings[key] !== undefined) fault(key, "is not for kubernetes");
+  }
   if (settings.system !== "superfacility") return;
   for (const key of ["user", "keyFile"] as const)
     if (!settings[key]) fault(key, "is needed for superfacility");
@@ -75,4 +83,8 @@ export const providerSettings = section({
     fault(settings.apiUrl ? "tokenUrl" : "apiUrl", "is needed too: change both addresses, or neither");
   }
 });
-export type ProviderSettings = z.output<typeof providerSettings>;
+export type AnyProviderSettings = z.output<typeof providerSettings>;
+/** Those of a system whose jobs are shell scripts. */
+export type ProviderSettings = AnyProviderSettings & {
+  system: Exclude<AnyProviderSettings["system"], "kubernetes">;
+};

@@ -1,5 +1,6 @@
 // Makes what a configuration describes. Nothing here contacts any system.
 
+import { createHash } from "node:crypto";
 import { resolve } from "node:path";
 import { invalid, SoamError } from "../../errors.js";
 import type { Address } from "../../scaler/address.js";
@@ -10,6 +11,9 @@ import { Commands } from "../../symphony/commands.js";
 import { PasswordLockout } from "../../symphony/credentials.js";
 import { createProvider } from "../batch/providers.js";
 import { createQueueDemand, createQueueMembership } from "../batch/queues.js";
+import { PodDemand } from "../kubernetes/demand.js";
+import { Kubectl } from "../kubernetes/kubectl.js";
+import { NodeMembership } from "../kubernetes/nodes.js";
 import type { ClusterMembership, DemandSource, HostProvider } from "../model.js";
 import type { TaskSize } from "../sources/backlog.js";
 import { ScalerMembership, scalerDemand } from "../sources/scaler.js";
@@ -76,9 +80,16 @@ export async function openWorkload(config: Config, access: Access): Promise<Work
   const settings = tableOf(config, "demand");
   const { system, application, scheduler, tlsCa, tlsNoVerify } = settings;
   const joined = joinedSystem(config);
+  const isOwnJob = (name: string): boolean => isRequestName(config.name, name);
+  if (system === "kubernetes") {
+    const kubectl = new Kubectl(settings);
+    return {
+      demand: new PodDemand(kubectl, settings, isOwnJob),
+      membership: new NodeMembership(kubectl, isOwnJob, access.log),
+    };
+  }
   if (system !== "scaler" && system !== "symphony") {
     const queue = { ...settings, system };
-    const isOwnJob = (name: string): boolean => isRequestName(config.name, name);
     return { demand: createQueueDemand(queue, isOwnJob), membership: createQueueMembership(queue) };
   }
   const size = taskSizeOf(config);
@@ -119,9 +130,19 @@ function monitorOf(scheduler: Address): Address {
   return { ...scheduler, port: scheduler.port + MONITOR_PORT_OFFSET };
 }
 
-export function openProvider(config: Config): Promise<HostProvider> {
+/** Two daemons that agree in all of this serve the same work from the same state, and so are one. */
+function daemonIdOf({ name, state, demand, provider }: Config): string {
+  const { system, application, scheduler, monitor, queue, context, namespace, selector } = demand ?? {};
+  const work = [system, application, scheduler, monitor, queue, context, namespace, selector];
+  return createHash("sha256")
+    .update(JSON.stringify([name, state, work, provider?.values]))
+    .digest("hex")
+    .slice(0, 16);
+}
+
+export function openProvider(config: Config, daemonId?: string): Promise<HostProvider> {
   const { folder, name: owner, hostTypes } = config;
-  return createProvider(tableOf(config, "provider"), { folder, owner, hostTypes });
+  return createProvider(tableOf(config, "provider"), { folder, owner, hostTypes, daemonId });
 }
 
 /** Refuses a change of batch system while there are jobs, since they would be looked for in the wrong one. */
@@ -141,7 +162,7 @@ export async function withRounds<T>(
   use: (rounds: Rounds) => Promise<T>,
 ): Promise<T> {
   const { dryRun, log } = access;
-  const provider = await openProvider(config);
+  const provider = await openProvider(config, daemonIdOf(config));
   const workload = await openWorkload(config, access);
   const store = dryRun
     ? peekAtStore(config.state, STATE_FORMAT)

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { parseAddress } from "../../scaler/address.js";
 import { providerSettings, queueKeys } from "../batch/settings.js";
 import { hostFactorySettings } from "../hostfactory/settings.js";
+import { podDemandKeys } from "../kubernetes/settings.js";
 import { hostTypeSchema, MAX_CORES, MAX_MEMORY_MIB, policySchema } from "../planner/policy.js";
 import { addFault, seconds, section, text, wholeNumber } from "../planner/schema.js";
 
@@ -29,7 +30,8 @@ const QUEUE_SYSTEMS = queueKeys.system.options;
 
 const demandSchema = section({
   ...queueKeys,
-  system: z.enum(["scaler", "symphony", ...QUEUE_SYSTEMS]),
+  ...podDemandKeys,
+  system: z.enum(["scaler", "symphony", ...QUEUE_SYSTEMS, "kubernetes"]),
   application: text.optional(),
   taskCores: wholeNumber(1, MAX_CORES).optional(),
   taskGpus: wholeNumber(0, 1024).optional(),
@@ -46,6 +48,7 @@ const demandSchema = section({
       if (demand[key] !== undefined) fault(key, `is only for ${systems.join(", ")}`);
   };
   onlyFor(QUEUE_SYSTEMS, ["queue"]);
+  onlyFor(["kubernetes"], ["context", "namespace", "selector", "nodeLabels", "nodeTaints"]);
   onlyFor(TASK_SYSTEMS, ["application", "taskCores", "taskGpus", "taskMemoryMiB"]);
   onlyFor(["scaler"], ["scheduler", "monitor", "tlsCa", "tlsNoVerify", "hostsJoin"]);
   if (demand.system === "symphony" && !demand.application) fault("application", "is needed for symphony");

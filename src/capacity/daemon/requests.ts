@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { messageOf } from "../../errors.js";
 import type { Log } from "../../support/log.js";
 import { enter } from "../fleet/states.js";
-import type { BatchJob, HostProvider, HostType, JobSubmission } from "../model.js";
+import type { BatchJob, HostProvider, HostType, JobSubmission, StartFailure } from "../model.js";
 import { recordEvent } from "../planner/history.js";
 import type { Policy } from "../planner/policy.js";
 import type { TypeEvent } from "../planner/types.js";
@@ -47,6 +47,8 @@ export class Requests {
   readonly #settings: RequestSettings;
   readonly #saved: SavedRequests;
   readonly #sending = new Map<TrackedRequest, Promise<void>>();
+  readonly #waitsFor = new WeakMap<TrackedRequest, string>();
+  #hasAdopted = false;
 
   constructor(settings: RequestSettings) {
     this.#settings = settings;
@@ -101,6 +103,7 @@ export class Requests {
 
   /** Brings every request up to date with its job. If the query fails, it rejects and changes nothing. */
   async inspect(signal: AbortSignal): Promise<void> {
+    if (!this.#hasAdopted) await this.#adopt(signal);
     // An answer that was given before a submission ended would say that its job is absent.
     const asked = this.#saved.requests.filter((each) => each.state !== "planned" && !this.#sending.has(each));
     if (asked.length === 0) return;
@@ -123,13 +126,28 @@ export class Requests {
     enter(request, state, this.#settings.now());
   }
 
-  record({ type }: TrackedRequest, outcome: TypeEvent["outcome"]): void {
+  record({ type }: TrackedRequest, outcome: TypeEvent["outcome"], reason?: string): void {
     const { policy, now } = this.#settings;
-    this.#saved.history = recordEvent(this.#saved.history, { type: type.name, outcome, at: now() }, policy);
+    const event = { type: type.name, outcome, at: now(), ...(reason && { reason }) };
+    this.#saved.history = recordEvent(this.#saved.history, event, policy);
   }
 
   say(level: keyof Log, { name, jobId, host }: TrackedRequest, text: string): void {
     this.#settings.log[level]({ request: name, job: jobId, host }, text);
+  }
+
+  /** Takes up the jobs that are marked as ours, and that the state does not list. */
+  async #adopt(signal: AbortSignal): Promise<void> {
+    const { provider, now } = this.#settings;
+    const found = (await provider.findOwn?.(signal)) ?? [];
+    const known = new Set(this.#saved.requests.map(({ name }) => name));
+    for (const { name, type } of found)
+      if (!known.has(name)) this.#saved.requests.push({ name, type, state: "unconfirmed", since: now() });
+    this.#hasAdopted = true;
+  }
+
+  #recordFailure(request: TrackedRequest, { reason, noCapacity }: StartFailure): void {
+    this.record(request, noCapacity ? "no-capacity" : "failed-start", reason);
   }
 
   async #submit(request: TrackedRequest, signal: AbortSignal): Promise<void> {
@@ -153,7 +171,7 @@ export class Requests {
       this.enter(request, "requested");
       this.say("info", request, `Submitted ${name}, of type ${type.name}, as job ${request.jobId}.`);
     } else if (submission.outcome === "refused") {
-      this.record(request, submission.noCapacity ? "no-capacity" : "failed-start");
+      this.#recordFailure(request, submission);
       this.say("warn", request, `${name}, of type ${type.name}, was refused: ${submission.reason}`);
       this.#end(request, submission.reason);
     } else {
@@ -168,8 +186,28 @@ export class Requests {
     else if (job.state === "ended") this.#onEnded(request, job.reason);
     else {
       request.absentSince = undefined;
-      if (job.state !== "unconfirmed") this.#onAlive(request, job);
+      if (job.state === "unconfirmed") return;
+      this.#onAlive(request, job);
+      if (job.failure) this.#onStuck(request, job.failure);
+      else if (job.state === "queued" && job.waitsFor) this.#onWaiting(request, job.waitsFor);
     }
+  }
+
+  #onStuck(request: TrackedRequest, failure: StartFailure): void {
+    if (request.leaving || (request.state !== "requested" && request.state !== "starting")) return;
+    this.#recordFailure(request, failure);
+    request.leaving = `It cannot start: ${failure.reason}`;
+    this.say(
+      "warn",
+      request,
+      `${request.name}, of type ${request.type.name}, cannot start: ${failure.reason}`,
+    );
+  }
+
+  #onWaiting(request: TrackedRequest, reason: string): void {
+    const gist = reason.replace(/\d+/g, "");
+    if (this.#waitsFor.get(request) !== gist) this.say("info", request, `${request.name} waits. ${reason}`);
+    this.#waitsFor.set(request, gist);
   }
 
   #onAlive(request: TrackedRequest, job: BatchJob & { state: "queued" | "running" }): void {
@@ -189,7 +227,7 @@ export class Requests {
       this.enter(request, "requested");
     } else if (isNews || request.state === "requested" || (job.node ?? request.node) !== request.node) {
       const startedAt = job.startedAt ?? this.#settings.now();
-      Object.assign(request, { node: job.node, startedAt, host: undefined });
+      Object.assign(request, { node: job.node, address: job.address, startedAt, host: undefined });
       this.enter(request, "starting");
       this.say("info", request, `${request.name} is starting${job.node ? ` on ${job.node}` : ""}.`);
     }
@@ -221,7 +259,7 @@ export class Requests {
     else if (state === "ending") this.say("info", request, `Released ${name}: its job has gone.`);
     else if (host) this.say("warn", request, `The job of ${name} has ended by itself (${reason}).`);
     else {
-      this.record(request, "failed-start");
+      this.record(request, "failed-start", reason);
       this.say(
         "warn",
         request,

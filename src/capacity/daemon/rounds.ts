@@ -2,6 +2,8 @@ import { count } from "../../support/log.js";
 import { matcherOf } from "../../support/patterns.js";
 import type { Fleet } from "../fleet/fleet.js";
 import type { ClusterMembership, DemandSource } from "../model.js";
+import type { Size } from "../planner/backlog.js";
+import { usable } from "../planner/fleet.js";
 import { plan } from "../planner/plan.js";
 import type { OfferedType } from "../planner/policy.js";
 import type { Decision, FleetHost } from "../planner/types.js";
@@ -72,7 +74,9 @@ export class Rounds {
     const { round: signal } = signals;
     return this.#round(async () => {
       // The demand comes first: work that starts meanwhile then shows as a busy host, and keeps it.
-      const demand = (await this.#roundLog.ask("read the demand", () => source.read(signal)))?.value;
+      const demand = (
+        await this.#roundLog.ask("read the demand", () => source.read(signal, this.#idleRoom()))
+      )?.value;
       if (!(await this.#look(signal))) return dryRun ? undefined : this.#reclaimUnseen(signal);
       const { hostTypes, policy, now } = this.#settings;
       const { history, memory } = store.state;
@@ -137,6 +141,13 @@ export class Rounds {
     if (!(await this.#hosts.list(signal)) || !(await this.#inspect(signal))) return false;
     this.#hosts.recognise();
     return this.#settings.dryRun || this.#fleet.finishClosing(signal);
+  }
+
+  #idleRoom(): Size[] {
+    const { reservedCores } = this.#settings.policy;
+    return this.requests.live
+      .filter((request) => request.state === "ready" && this.#fleet.memberOf(request)?.usedCores === 0)
+      .map(({ type }) => usable(type, reservedCores));
   }
 
   #hostsForPlanner(): FleetHost[] {

@@ -20,6 +20,7 @@ const requestSchema = z.object({
   /** Since when the batch system has known nothing of an unconfirmed request. */
   absentSince: z.number().optional(),
   node: z.string().optional(),
+  address: z.string().optional(),
   startedAt: z.number().optional(),
   /** The member that it brought. */
   host: z.string().optional(),
@@ -31,7 +32,14 @@ export type TrackedRequest = z.output<typeof requestSchema>;
 export const savedRequestsSchema = z.object({
   /** Oldest first. */
   requests: z.array(requestSchema),
-  history: z.array(z.object({ type: z.string(), outcome: z.enum(REQUEST_OUTCOMES), at: z.number() })),
+  history: z.array(
+    z.object({
+      type: z.string(),
+      outcome: z.enum(REQUEST_OUTCOMES),
+      at: z.number(),
+      reason: z.string().optional(),
+    }),
+  ),
 });
 
 export type SavedRequests = z.output<typeof savedRequestsSchema>;

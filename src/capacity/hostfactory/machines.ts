@@ -131,7 +131,7 @@ export class Machines {
       this.#requests.say("info", request, `Releasing ${request.name}. ${request.leaving}`);
       this.#requests.enter(request, "ending");
     } else if (machine && state === "starting" && node) {
-      const privateIpAddress = await this.#settings.addressOf(node);
+      const privateIpAddress = request.address ?? (await this.#settings.addressOf(node));
       Object.assign(machine, {
         result: "succeed",
         name: node,

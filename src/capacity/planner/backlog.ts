@@ -19,10 +19,14 @@ export interface HostLoad {
   taken: [group: number, count: number][];
 }
 
+/** Kubernetes' pods ask for thousandths of a core, which floating point would otherwise not add up. */
+const inThousandths = (cores: number): number => Math.round(cores * 1000);
+const less = (cores: number, taken: number): number => inThousandths(cores - taken) / 1000;
+
 export function howManyFit(job: Size, room: Size): number {
   return Math.floor(
     Math.min(
-      room.cores / job.cores,
+      inThousandths(room.cores) / inThousandths(job.cores),
       job.gpus > 0 ? room.gpus / job.gpus : Number.POSITIVE_INFINITY,
       job.memoryMiB > 0 ? room.memoryMiB / job.memoryMiB : Number.POSITIVE_INFINITY,
     ),
@@ -51,7 +55,7 @@ export class Backlog {
       const last = this.#groups.at(-1);
       if (last && largestFirst(last, group) === 0) last.count += count;
       else if (count > 0) this.#groups.push(group);
-      this.#cores += cores * count;
+      this.#cores = less(this.#cores, -cores * count);
     }
     this.#leaves = 2 ** Math.ceil(Math.log2(this.#groups.length + 1));
     this.#least = new Float64Array(6 * this.#leaves).fill(Number.POSITIVE_INFINITY);
@@ -77,12 +81,12 @@ export class Backlog {
     for (let index = this.#nextFit(0, room); index >= 0; index = this.#nextFit(index + 1, room)) {
       const group = this.#groups[index] as SizeGroup;
       const count = Math.min(group.count, howManyFit(group, room));
-      room.cores -= count * group.cores;
+      room.cores = less(room.cores, count * group.cores);
       room.gpus -= count * group.gpus;
       room.memoryMiB -= count * group.memoryMiB;
       taken.push([index, count]);
     }
-    return { cores: size.cores - room.cores, gpus: size.gpus - room.gpus, taken };
+    return { cores: less(size.cores, room.cores), gpus: size.gpus - room.gpus, taken };
   }
 
   fits(size: Size): boolean {
@@ -90,7 +94,7 @@ export class Backlog {
   }
 
   place({ taken, cores }: HostLoad): void {
-    this.#cores -= cores;
+    this.#cores = less(this.#cores, cores);
     for (const [index, count] of taken) {
       const group = this.#groups[index] as SizeGroup;
       group.count -= count;
@@ -112,7 +116,7 @@ export class Backlog {
 
   /** The first group from `start` on of which a job fits, or -1. */
   #nextFit(start: number, { cores, gpus, memoryMiB }: Size): number {
-    if (cores < 1) return -1;
+    if (cores <= 0) return -1;
     const least = this.#least;
     let node = this.#leaves + start;
     for (;;) {

@@ -23,7 +23,10 @@ export interface Fleet {
   ours: SizedHost[];
 }
 
-function usable({ cores = 0, gpus = 0, memoryMiB }: Pick<FleetHost, keyof Size>, reserved: number): Size {
+export function usable(
+  { cores = 0, gpus = 0, memoryMiB }: Pick<FleetHost, keyof Size>,
+  reserved: number,
+): Size {
   return { cores: Math.max(0, cores - reserved), gpus, memoryMiB: memoryMiB ?? Number.POSITIVE_INFINITY };
 }
 

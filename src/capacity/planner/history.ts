@@ -34,15 +34,16 @@ export function recordEvent(history: TypeEvent[], event: TypeEvent, policy: Poli
 export function barredTypes(history: TypeEvent[], policy: Policy, now: number): Map<string, string> {
   const failures = countedFailures(history, policy, now);
   const barred = new Map<string, string>();
-  for (const [type, latest] of new Map(failures.map(({ type, at }) => [type, at]))) {
-    const left = latest + policy.backOffSeconds - now;
+  for (const [type, latest] of new Map(failures.map((event) => [event.type, event]))) {
+    const left = latest.at + policy.backOffSeconds - now;
     const reached = (outcome: TypeEvent["outcome"]): boolean =>
       failures.filter((event) => event.type === type && event.outcome === outcome).length >=
       policy.backOffAfterFailures;
     const fault = reached("failed-start") ? "failed to start" : reached("no-capacity") && "had no capacity";
     if (!fault || left < 0) continue;
     const times = policy.backOffAfterFailures === 1 ? "" : ` ${policy.backOffAfterFailures} times`;
-    barred.set(type, `${type} ${fault}${times}, and is left alone for ${Math.ceil(left)} s more`);
+    const why = latest.reason ? ` (${latest.reason})` : "";
+    barred.set(type, `${type} ${fault}${times}, and is left alone for ${Math.ceil(left)} s more${why}`);
   }
   return barred;
 }

@@ -8,8 +8,8 @@ import type { CapacityPlan } from "./types.js";
 
 /** A job that spans hosts is packed core by core, with its memory and GPUs shared out evenly. */
 export function groupsOf({ cores, gpus, memoryMiB, count, spansHosts }: PendingJob): SizeGroup[] {
-  if (!spansHosts) return [{ cores: Math.max(1, cores), gpus, memoryMiB, count }];
-  const parts = Math.max(1, cores);
+  if (!spansHosts) return [{ cores: cores || 1, gpus, memoryMiB, count }];
+  const parts = Math.ceil(cores) || 1;
   const withExtraGpu = gpus % parts;
   const group = (extraGpus: number, many: number): SizeGroup => ({
     cores: 1,
@@ -23,7 +23,7 @@ export function groupsOf({ cores, gpus, memoryMiB, count, spansHosts }: PendingJ
 function describe({ cores, gpus, memoryMiB }: Size): string {
   const parts = [count(cores, "core")];
   if (gpus > 0) parts.push(count(gpus, "GPU"));
-  if (memoryMiB > 0 && Number.isFinite(memoryMiB)) parts.push(`${memoryMiB} MiB`);
+  if (memoryMiB > 0 && Number.isFinite(memoryMiB)) parts.push(`${Math.ceil(memoryMiB)} MiB`);
   return parts.join(", ");
 }
 

@@ -12,6 +12,14 @@ const VERSION = 1;
 const name = z.string().min(1, { error: "must be a name" });
 const time = seconds().optional();
 
+/** A Kubernetes pod may have a part of a core. */
+function someCores(lowest: number) {
+  const error = `must be a number from ${lowest} to ${MAX_CORES}, with at most 3 decimals`;
+  const fits = (cores: number): boolean =>
+    cores >= lowest && cores <= MAX_CORES && Number(cores.toFixed(3)) === cores;
+  return z.number({ error }).refine(fits, { error });
+}
+
 const hostSchema = section({
   name,
   type: name.optional(),
@@ -20,7 +28,7 @@ const hostSchema = section({
   memoryMiB: wholeNumber(1, MAX_MEMORY_MIB).optional(),
   static: z.boolean().default(false),
   state: z.enum(HOST_STATES).default("ready"),
-  usedCores: wholeNumber(0, MAX_CORES).default(0),
+  usedCores: someCores(0).default(0),
   usedGpus: wholeNumber(0, MAX_CORES).default(0),
   since: time,
   startedAt: time,
@@ -30,7 +38,7 @@ const hostSchema = section({
 const jobSchema = section({
   // Batch systems number their jobs.
   id: z.preprocess((id) => (Number.isSafeInteger(id) ? String(id) : id), name),
-  cores: wholeNumber(1, MAX_CORES).default(1),
+  cores: someCores(0.001).default(1),
   gpus: wholeNumber(0, MAX_CORES).default(0),
   memoryMiB: wholeNumber(0, MAX_MEMORY_MIB).default(0),
   count: wholeNumber(0, 10 ** 9).default(1),

@@ -50,6 +50,8 @@ export interface TypeEvent {
   type: string;
   outcome: (typeof REQUEST_OUTCOMES)[number];
   at: number;
+  /** The provider's own words for a failure. */
+  reason?: string | undefined;
 }
 
 /** What one round hands to the next, as plain JSON. Losing it only starts the waits again. */

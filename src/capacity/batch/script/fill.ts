@@ -23,7 +23,7 @@ export interface TemplateInput {
 export const DIRECTIVES = "resourceDirectives";
 const DIRECTIVES_LINE = new RegExp(`^\\s*\\{${DIRECTIVES}\\}\\s*$`);
 /** Takes in near misses too, such as {n-node} and {nNode:d}, so that they are errors and not text. */
-const BRACES = /\{\{([A-Za-z_][^\s{}]*)\}\}|(?<![$\\])\{([A-Za-z_][\w-]*(?:[.:!]\w+)?)\}/g;
+export const BRACES = /\{\{([A-Za-z_][^\s{}]*)\}\}|(?<![$\\])\{([A-Za-z_][\w-]*(?:[.:!]\w+)?)\}/g;
 
 export function fillTemplate({ text, file }: JobTemplate, input: TemplateInput): string {
   const scanner = new ShellScanner();
@@ -84,7 +84,7 @@ function fillLine(
   });
 }
 
-function whyUnknown(name: string, values: TemplateInput["values"]): string {
+export function whyUnknown(name: string, values: TemplateInput["values"]): string {
   if (name === DIRECTIVES) return `{${name}} must have a line to itself.`;
   const hint = didYouMean(name, [...values.keys(), DIRECTIVES]);
   return `{${name}} has no value.${hint} Give it one under the provider's values, or write {{${name}}} for the text itself.`;

@@ -6,7 +6,7 @@ import { findProgram } from "../../../support/programs.js";
 import { didYouMean } from "../../../support/suggest.js";
 import { decodeText, readFileAs } from "../../../support/text-file.js";
 import type { HostRequest } from "../../model.js";
-import type { ProviderSettings } from "../settings.js";
+import type { AnyProviderSettings, ProviderSettings } from "../settings.js";
 import { holdBytes, restoreBytes } from "./bytes.js";
 import { DIRECTIVE_SYNTAX } from "./directives.js";
 import { jobFigures } from "./figures.js";
@@ -17,6 +17,8 @@ export interface JobContext {
   folder: string;
   /** The name of the daemon or plug-in that asks. */
   owner: string;
+  /** Tells a daemon from others of its name. */
+  daemonId?: string | undefined;
 }
 
 export const SHIPPED = ["symphony-host", "scaler-worker"];
@@ -57,7 +59,7 @@ export async function readTemplate(
   return { text, file };
 }
 
-export function logFolder({ system, logDir }: ProviderSettings, folder: string): string {
+export function logFolder({ system, logDir }: AnyProviderSettings, folder: string): string {
   // At NERSC the path is on another machine, and Slurm starts it from the job's own folder.
   if (system === "superfacility") return logDir ?? ".";
   return logDir === undefined ? join(stateFolder(), "job-logs") : resolve(folder, logDir);
@@ -94,8 +96,8 @@ function shellOf({ text }: JobTemplate): string {
   return program.endsWith("/env") ? (findProgram(argument, "/bin:/usr/bin") ?? "/bin/sh") : program;
 }
 
-function placeholders(
-  settings: ProviderSettings,
+export function placeholders(
+  settings: AnyProviderSettings,
   context: JobContext,
   { name, type }: HostRequest,
   now: Date,
