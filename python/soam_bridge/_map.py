@@ -54,13 +54,13 @@ class Map:
         most_ahead: int,
     ) -> None:
         self._calls = calls
-        self._settings = settings
         self._function = function
         self._most_ahead = most_ahead
         self._source = zip(*map(_as_it_is, iterables))
         lengths = [operator.length_hint(each) for each in iterables if isinstance(each, Sized)]
         # How many items are still expected, where that is known.
         self._left = min(lengths, default=None)
+        self._settings: Message = {**settings, "total": self._left}
         self._lock = threading.RLock()
         self._is_exhausted = False
         self._is_being_read = False

@@ -5,6 +5,8 @@ import { QuarantineStore } from "../dispatch/quarantine-store.js";
 import { SessionView } from "../dispatch/session-view.js";
 import { CLOSE_TIMEOUT_MS, HURRIED_CLOSE_MS, type RunnerSession } from "../dispatch/sessions.js";
 import { messageOf } from "../errors.js";
+import { Activity } from "../observe/activity/activity.js";
+import { ActivityServer } from "../observe/activity/serve.js";
 import { recordOf } from "../observe/record-of.js";
 import type { BridgeStatus } from "../observe/status.js";
 import { Tally } from "../observe/tally.js";
@@ -59,6 +61,7 @@ export interface BridgeOptions extends ServiceTestSettings, ScalerSettings, Limi
 
 /** The life of `cluster` and `manager`: it checks and sizes the grid, then serves a scheduler until told to stop. */
 export class Bridge {
+  readonly monitor: Activity;
   readonly #commands: Commands;
   readonly #options: BridgeOptions;
   readonly #health = new Health();
@@ -75,6 +78,12 @@ export class Bridge {
     this.#commands = commands;
     this.#options = options;
     this.#test = new ServiceTest(options);
+    this.monitor = new Activity({
+      kind: "bridge",
+      application: options.application,
+      name: `bridge[${process.pid}]`,
+      trouble: () => troubleOf(this.#health.state),
+    });
   }
 
   get status(): BridgeStatus {
@@ -100,7 +109,9 @@ export class Bridge {
     const startLogs = (): string | undefined =>
       startLogPrefix(this.#commands.install, this.#found?.service ?? found?.service);
     void watchHosts(startLogs, this.#tally.observe, log, end.signal);
+    const activity = new ActivityServer(this.monitor, (message) => log.warn(message));
     try {
+      await activity.start();
       const limits = await findLimits(this.#commands, found?.profile.resourceGroups ?? [], this.#options);
       if (terms.queueSize < limits.first)
         log.warn(
@@ -111,6 +122,7 @@ export class Bridge {
       await this.#serve(worker, end);
     } finally {
       end.abort();
+      await activity.close();
     }
   }
 
@@ -176,6 +188,7 @@ export class Bridge {
         log,
       ),
       tally: this.#tally,
+      activity: this.monitor,
       instances: this.#instances,
       observers: [logEvents(log, nestedDepth), observe],
       log,

@@ -1,5 +1,5 @@
 import type { GridHealth } from "../dispatch/events.js";
-import type { Trouble } from "../observe/status.js";
+import { type Trouble, troubleOfGrid } from "../observe/status.js";
 import { Condition } from "../support/condition.js";
 
 /** The state of each part of the bridge. */
@@ -20,8 +20,7 @@ export function gridOutage({ grid }: HealthState): Trouble | undefined {
 /** The gravest trouble, or nothing while tasks can run. */
 export function troubleOf({ grid, scheduler, isStopping, isUnwanted }: HealthState): Trouble | undefined {
   if (isStopping) return "stopping";
-  if (grid.state !== "ready") return grid.state === "stalled" ? grid.cause : grid.state;
-  return isUnwanted || scheduler === "joined" ? undefined : scheduler;
+  return troubleOfGrid(grid) ?? (isUnwanted || scheduler === "joined" ? undefined : scheduler);
 }
 
 /** Holds the bridge's health, and lets its parts wait for one another. */

@@ -5,6 +5,7 @@ import type { Label } from "../dispatch/core/task.js";
 import { Dispatcher, type DispatcherSettings } from "../dispatch/dispatcher.js";
 import type { DispatchEvent } from "../dispatch/events.js";
 import { SoamError } from "../errors.js";
+import type { Activity } from "../observe/activity/activity.js";
 import type { Tally } from "../observe/tally.js";
 import { type Needs, ORDINARY } from "../protocol/envelope.js";
 import type { Cancel, CancelAnswer, Capabilities, Incoming, Load, Task } from "../scaler/messages.js";
@@ -33,8 +34,9 @@ export interface WorkerSettings
   shareInputs: boolean;
   preloads: string[] | undefined;
   code: CodeSource | undefined;
-  /** The worker adds it to the observers. */
+  /** The worker adds these to the observers. */
   tally: Tally;
+  activity: Activity;
   instances: Instances;
   log: Log;
 }
@@ -71,6 +73,7 @@ export class Worker implements Member {
     preloads,
     code,
     tally,
+    activity,
     instances,
     log,
     observers,
@@ -97,12 +100,13 @@ export class Worker implements Member {
       reconnectTimeoutMs: Number.POSITIVE_INFINITY,
       maxRefusals: Number.POSITIVE_INFINITY,
       maxLostSessions: MAX_LOST_SESSIONS,
-      observers: [tally.observe, this.#observe, ...observers],
+      observers: [tally.observe, activity.observe, this.#observe, ...observers],
       answer: (task, result) => this.#store?.answer(task, result),
       output: (task, printed) => this.#store?.output(task, printed),
       isBehind: () => this.#store?.isBehind ?? true,
       onDefect: (error) => this.#stop(error),
     });
+    activity.controls = this.#dispatcher;
   }
 
   /** Resolves with nothing if a client shut the cluster down, or with a defect of the bridge's own. */

@@ -3,6 +3,7 @@ import { type Printed, type Reply, unseal } from "../protocol/envelope.js";
 import type { Upward } from "../protocol/live.js";
 import { deferred, ignore, type WaitOptions } from "../support/waits.js";
 import type { TaskLists } from "../symphony/tasks.js";
+import type { Obstacle } from "./core/admission.js";
 import { type CancelVerdict, Core } from "./core/core.js";
 import { FIRST_LANE } from "./core/lanes.js";
 import { type CoreSettings, TICK_MS } from "./core/settings.js";
@@ -100,6 +101,20 @@ export class Dispatcher<Job> {
         hasWarned = true;
       },
     });
+  }
+
+  /** Whether instances are asked to report what they run. */
+  get hasLiveLink(): boolean {
+    return this.#live !== undefined && [...this.#lanes.values()].every(({ hasLiveLink }) => hasLiveLink);
+  }
+
+  whyUnsent(task: Task<Job>): Obstacle {
+    return this.#core.whyUnsent(task);
+  }
+
+  /** It runs Symphony's commands. */
+  async listHosts(): Promise<Survey["hosts"]> {
+    return (await this.#settings.view.survey()).hosts;
   }
 
   /** Opens the first session. It throws if the grid cannot be used now, since at the start that is most likely a mistake. */

@@ -1,3 +1,5 @@
+import { hasCode } from "../errors.js";
+
 /** A failure of a kind that a host can cause. */
 export interface Failure {
   readonly host: string;
@@ -17,4 +19,9 @@ export interface History {
   failures: Failure[];
   /** How often its interpreter has died. */
   deaths: number;
+}
+
+/** Whether a task's own content may have caused the error, so that the calls of a batch may do better apart. */
+export function isOwnFault(error: unknown): boolean {
+  return hasCode(error, "TASK_FAILED", "LIMIT_EXCEEDED");
 }

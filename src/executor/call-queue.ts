@@ -62,6 +62,8 @@ export class CallQueue extends BatchQueue<Call> {
   reader: Reader | undefined;
   /** The package that ran a map's first call. */
   codeVersion: string | undefined;
+  /** How many calls Python has sent. */
+  received = 0;
   #limit = FIRST_LIMIT;
   #endedLately = 0;
 
@@ -72,6 +74,11 @@ export class CallQueue extends BatchQueue<Call> {
 
   get isIdle(): boolean {
     return this.length === 0 && this.inFlight.batches === 0 && !this.reader;
+  }
+
+  /** The calls of a map that Python has yet to make. */
+  get expected(): number {
+    return this.reader ? Math.max((this.settings.total ?? 0) - this.received, 0) : 0;
   }
 
   /** `isAwaited` says that a map's reader waits for a call that is still here, so nothing may hold that back. */

@@ -4,6 +4,7 @@ import type { Input } from "../dispatch/input-policy.js";
 import { DEPLOYED_DURING_MAP, type Overrun } from "../dispatch/replies.js";
 import { nextTaskId } from "../dispatch/task-ids.js";
 import { messageOf } from "../errors.js";
+import type { Unbatched } from "../observe/activity/progress.js";
 import type { Executed, ExecutorCall, Printed } from "../protocol/envelope.js";
 import { type Batch, type Call, CallQueue, type Value } from "./call-queue.js";
 import { Cancellation } from "./cancellation.js";
@@ -112,6 +113,15 @@ export class Calls {
     this.#endBatch(batch);
   }
 
+  unbatched(): Unbatched[] {
+    const { clientName: client } = this.#settings;
+    return [...this.#queues.values()].map((queue) => ({
+      client,
+      label: queue.settings.label,
+      calls: queue.length + queue.expected,
+    }));
+  }
+
   onSecond(): void {
     for (const cancellation of this.#cancellations) cancellation.onSecond();
     for (const queue of this.#queues.values()) {
@@ -147,6 +157,7 @@ export class Calls {
     const queue = this.#queues.get(key) ?? this.#idleQueues.get(key) ?? this.#newQueue(settings);
     this.#queues.set(key, queue);
     this.#changed.add(queue);
+    queue.received += ids.length;
     const values = valueIds.map((id) => this.#values.get(id) as Value);
     // A value travels with the first call that needs it.
     let valueBytes = 0;

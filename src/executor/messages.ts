@@ -10,6 +10,8 @@ export interface QueueSettings extends Needs {
   label: string;
   timeoutMs: number | null;
   isMap: boolean;
+  /** How many items a map has, where that is known. */
+  total?: number | null;
   /** Its results are read in order, until `end-map`. */
   isRead: boolean;
 }

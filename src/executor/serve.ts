@@ -9,6 +9,8 @@ import type { ListenAt } from "../dispatch/live-server.js";
 import { SessionView } from "../dispatch/session-view.js";
 import { CLOSE_TIMEOUT_MS, type RunnerSession } from "../dispatch/sessions.js";
 import { SoamError } from "../errors.js";
+import { Activity } from "../observe/activity/activity.js";
+import { ActivityServer } from "../observe/activity/serve.js";
 import { directSettings, RECONNECT_TIMEOUT_MS } from "../pool/direct-settings.js";
 import { type Ready, RUNS_BATCHES, RUNS_EXECUTOR } from "../protocol/envelope.js";
 import { type FrameLimits, frameParts, parseFrames } from "../protocol/frames.js";
@@ -55,6 +57,7 @@ export class ExecutorChild {
   readonly #log: Log;
   readonly #view: SessionView;
   readonly #dispatcher: Dispatcher<Batch>;
+  readonly #activityServer: ActivityServer;
   readonly #failed = deferred<never>();
   #service = { codeVersion: "", takesBatches: false, isCurrent: true };
   #calls: Calls | undefined;
@@ -76,6 +79,13 @@ export class ExecutorChild {
       else if (event.type === "transition" && event.from === "sent" && event.to === "queued")
         this.#change((calls) => calls.onStarted(event.task.job as Batch, false));
     };
+    const activity = new Activity({
+      kind: "executor",
+      application,
+      name: options.clientName,
+      unbatched: () => this.#calls?.unbatched() ?? [],
+    });
+    this.#activityServer = new ActivityServer(activity, warn);
     this.#channel = channel;
     this.#options = options;
     this.#log = { ...QUIET, warn: warn as Log["warn"] };
@@ -87,7 +97,7 @@ export class ExecutorChild {
     this.#failed.promise.catch(ignore);
     this.#dispatcher = new Dispatcher<Batch>({
       ...shared,
-      observers: [...shared.observers, observe],
+      observers: [...shared.observers, observe, activity.observe],
       gpuGroup,
       gpuGroupAdvice: "give Executor the gpu_group whose hosts have more",
       live,
@@ -102,6 +112,7 @@ export class ExecutorChild {
         this.#change((calls) => (ran ? calls.onRan(job, ran) : calls.onFailed(job, error))),
       onDefect: (error) => this.#failed.reject(error),
     });
+    activity.controls = this.#dispatcher;
   }
 
   async run(): Promise<void> {
@@ -121,7 +132,7 @@ export class ExecutorChild {
     const checkpoint = file === undefined ? undefined : await Checkpoint.open(file, scope, say, { signal });
     const seconds = setInterval(() => this.#change((calls) => calls.onSecond()), 1000);
     try {
-      await this.#dispatcher.start({ signal });
+      await Promise.all([this.#dispatcher.start({ signal }), this.#activityServer.start()]);
       // A deploy would make all that it has kept worthless.
       if (checkpoint) this.#dispatcher.beginRun();
       this.#calls = new Calls({
@@ -153,6 +164,7 @@ export class ExecutorChild {
         this.#dispatcher.close(closed, { timeoutMs: CLOSE_TIMEOUT_MS }).catch(ignore),
       ]);
       flushBatches();
+      await this.#activityServer.close();
     }
   }
 

@@ -1,3 +1,4 @@
+import type { GridHealth } from "../dispatch/events.js";
 import type { Tally } from "./tally.js";
 
 /** Why a bridge cannot run tasks, in the words of `/health` and the status line. */
@@ -14,6 +15,11 @@ export const TROUBLES = {
 } as const;
 
 export type Trouble = keyof typeof TROUBLES;
+
+export function troubleOfGrid(grid: GridHealth): Trouble | undefined {
+  if (grid.state === "stalled") return grid.cause;
+  return grid.state === "ready" ? undefined : grid.state;
+}
 
 /** What the status line and the metrics show. */
 export interface BridgeStatus {

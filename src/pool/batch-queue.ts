@@ -1,7 +1,6 @@
 import { Yallist } from "yallist";
-import type { History } from "../dispatch/failures.js";
+import { type History, isOwnFault } from "../dispatch/failures.js";
 import type { Overrun } from "../dispatch/replies.js";
-import { hasCode } from "../errors.js";
 import { MAX_BATCH_BYTES, Pacing } from "./pacing.js";
 
 /** A third of a second of a client's top rate. More would only sit in memory. */
@@ -95,9 +94,4 @@ export class BatchQueue<T extends Item> {
     this.inFlight.items += sign * batch.length;
     for (const { bytes } of batch) this.inFlight.bytes += sign * bytes;
   }
-}
-
-/** Whether a task's own content may have caused the error, so that other tasks may do better. */
-export function isOwnFault(error: unknown): boolean {
-  return hasCode(error, "TASK_FAILED", "LIMIT_EXCEEDED");
 }

@@ -1,10 +1,11 @@
 // Runs a stream of calls in batches that are sized from how long earlier ones took.
-import type { History } from "../dispatch/failures.js";
+import { type History, isOwnFault } from "../dispatch/failures.js";
 import type { Ran } from "../dispatch/replies.js";
+import { hasCode } from "../errors.js";
 import type { Executed } from "../protocol/envelope.js";
 import { Condition } from "../support/condition.js";
 import { checkWait } from "../support/waits.js";
-import { BatchQueue, type Item, isOwnFault } from "./batch-queue.js";
+import { BatchQueue, type Item } from "./batch-queue.js";
 import { DOUBLING_MS, MAX_UNREAD_BYTES } from "./pacing.js";
 import type { Outcome } from "./types.js";
 import { UnreadResults } from "./unread.js";
@@ -162,7 +163,8 @@ class Pipeline {
       this.#queue.putBack(this.#queue.onRan(batch, ran));
       if (!this.#stopped.signal.aborted) this.#keepResults(batch, ran);
     } catch (reason) {
-      if (!isOwnFault(reason)) this.#failure = { error: reason, now: true };
+      if (hasCode(reason, "KILLED")) for (const { index } of batch) this.#reject(index, reason);
+      else if (!isOwnFault(reason)) this.#failure = { error: reason, now: true };
       else if (this.#queue.mustSplit(batch, reason)) this.#queue.putBack(batch);
       else this.#reject((batch[0] as Call).index, reason);
     }

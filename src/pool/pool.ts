@@ -186,10 +186,14 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     const progress: Progress = { done: 0, failed: 0, total: Array.isArray(items) ? items.length : undefined };
     const owner = `map ${++this.#maps}`;
     let first: Pick<Ran, "codeVersion"> | undefined;
+    let inTasks = 0;
     const settings: BatchSettings = {
       encode: (item, index) => encodeValue([item], `items[${index}]`, item),
       run: async (inputs, signal, history) => {
-        const ran = await this.#submitter.run(owner, calls, inputs, signal, history);
+        inTasks += inputs.length;
+        const ran = await this.#submitter.run(owner, calls, inputs, signal, history).finally(() => {
+          inTasks -= inputs.length;
+        });
         const [{ fault }] = ran.results;
         // No item would fare any better.
         if (fault?.code === "REFUSED") throw errorOf(fault, ran.host);
@@ -202,7 +206,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
       concurrency: checkInteger("a concurrency", options.concurrency ?? 256, 1, 10_000),
       signal: options.signal,
     };
-    const endRun = this.#submitter.beginRun();
+    const endRun = this.#submitter.beginRun(calls, () => (progress.total ?? 0) - progress.done - inTasks);
     try {
       const checkpoint =
         options.checkpoint === undefined

@@ -8,6 +8,8 @@ import { RUNNER_SESSION_TYPE, RunnerClient } from "../dispatch/runner-client.js"
 import { SessionView } from "../dispatch/session-view.js";
 import { nextTaskId } from "../dispatch/task-ids.js";
 import { invalid, messageOf, SoamError } from "../errors.js";
+import { Activity } from "../observe/activity/activity.js";
+import { ActivityServer } from "../observe/activity/serve.js";
 import { type Needs, ORDINARY, type Printed } from "../protocol/envelope.js";
 import { encodeValue } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
@@ -59,12 +61,16 @@ export class Submitter {
   readonly #client = clientName(process.argv[1] ?? "node", process.pid);
   readonly #needs: Needs;
   readonly #onOutput: TaskSettings["onOutput"];
+  readonly #activityServer: ActivityServer;
+  /** For each map that is running: how many of its items are in no task yet. */
+  readonly #unbatched = new Map<Calls, () => number>();
   readonly #closed = new AbortController();
   #closing: Promise<void> | undefined;
 
   static async connect(application: string, options: PoolOptions): Promise<Submitter> {
     const submitter = new Submitter(application, options);
     await submitter.#dispatcher.start({ signal: options.signal, timeoutMs: options.timeoutMs });
+    await submitter.#activityServer.start();
     return submitter;
   }
 
@@ -82,13 +88,23 @@ export class Submitter {
     this.#onOutput = options.onOutput;
     const commonData = context === undefined ? undefined : new PrivateBytes(encodeValue(context, "context"));
     const sessionOptions = { name, type, tag, priority, compression, serviceName, commonData };
+    const client = this.#client;
+    const activity = new Activity({
+      kind: "pool",
+      application,
+      name: client,
+      unbatched: () =>
+        [...this.#unbatched].map(([{ label }, count]) => ({ client, label: label.text, calls: count() })),
+    });
+    const shared = directSettings({
+      application,
+      reconnectTimeoutMs,
+      warn,
+      linkAdvice: "Give Pool.connect a liveAddress that hosts can reach, or live: false.",
+    });
     this.#dispatcher = new Dispatcher<Job>({
-      ...directSettings({
-        application,
-        reconnectTimeoutMs,
-        warn,
-        linkAdvice: "Give Pool.connect a liveAddress that hosts can reach, or live: false.",
-      }),
+      ...shared,
+      observers: [...shared.observers, activity.observe],
       gpuGroup,
       gpuGroupAdvice: "give Pool.connect the gpuGroup whose hosts have more",
       live:
@@ -128,6 +144,8 @@ export class Submitter {
         this.#close(new SoamError("CLOSED", message, { cause }), {}).catch(ignore);
       },
     });
+    activity.controls = this.#dispatcher;
+    this.#activityServer = new ActivityServer(activity, warn);
     this.context = commonData?.payload;
   }
 
@@ -172,9 +190,14 @@ export class Submitter {
     return waiting;
   }
 
-  /** Keeps deploys off until the result is called. */
-  beginRun(): () => void {
-    return this.#dispatcher.beginRun();
+  /** Until the result is called, deploys are kept off, and people are shown how many items are still to come. */
+  beginRun(calls: Calls, countUnbatched: () => number): () => void {
+    const endRun = this.#dispatcher.beginRun();
+    this.#unbatched.set(calls, countUnbatched);
+    return () => {
+      this.#unbatched.delete(calls);
+      endRun();
+    };
   }
 
   close(wait: WaitOptions): Promise<void> {
@@ -199,7 +222,7 @@ export class Submitter {
 
   #close(error: SoamError, wait: WaitOptions): Promise<void> {
     this.#closed.abort();
-    this.#closing ??= this.#dispatcher.close(error, wait);
+    this.#closing ??= this.#dispatcher.close(error, wait).finally(() => this.#activityServer.close());
     return this.#closing;
   }
 }

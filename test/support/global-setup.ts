@@ -13,6 +13,7 @@ export default async function setup() {
   const folder = mkdtempSync(join(tmpdir(), "soam-bridge-test-"));
   process.env.TMPDIR = folder;
   process.env.XDG_STATE_HOME = join(folder, "state");
+  process.env.SOAM_BRIDGE_SOCKETS = join(folder, "sockets");
   process.env.SOAM_BRIDGE_LIVE_ADDRESS = "127.0.0.1";
   process.env.SOAM_BRIDGE_CACHE = join(root, ".cache/native");
   await build({

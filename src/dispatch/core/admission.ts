@@ -28,6 +28,10 @@ interface Rules<Job> {
   nesting: Nesting<Job>;
 }
 
+/** What a task that has not been sent is waiting for. */
+export type Obstacle =
+  "scheduler" | "grid" | "drain" | "input" | "memory" | "gpus" | "cores" | "turn" | "slot";
+
 /** Takes tasks from the queue to the grid, as fast as slots and memory allow. */
 export class Admission<Job> {
   isDraining = false;
@@ -93,18 +97,33 @@ export class Admission<Job> {
     }
   }
 
+  obstacleTo({ state, needs, needsClass, owner, missingSince }: Task<Job>): Obstacle {
+    const { table, results } = this.#state;
+    if (!results.isAttached) return "scheduler";
+    if (state === "fetching" || missingSince !== undefined) return "input";
+    if (state === "awaiting-memory") return "memory";
+    if (!this.#rules.lanes.openFor(table.ordinary)) return "grid";
+    if (this.isDraining && state === "queued") return "drain";
+    if (!this.#hasMemory) return "memory";
+    if (needs.gpus > 0) return "gpus";
+    if (needs.cores > 1) return "cores";
+    return state === "queued" && needsClass.queue.next?.owner !== owner ? "turn" : "slot";
+  }
+
   get #isFetchingWhole(): boolean {
     return this.#wholeFetch !== undefined && isValid(this.#wholeFetch);
   }
 
-  #next(): Task<Job> | undefined {
+  get #hasMemory(): boolean {
     const { table, concurrency } = this.#state;
-    const hasMemory =
-      table.heldBytes < this.#maxInTransit &&
-      // Otherwise results would pile up here when the store is slower than the grid.
-      table.byState.answering.size <= concurrency.limit &&
-      table.byState["awaiting-input"].size < MAX_AWAITING_INPUT;
-    if (table.queued === 0 || !hasMemory) return undefined;
+    // Otherwise results would pile up here when the store is slower than the grid.
+    return table.heldBytes < this.#maxInTransit && table.byState.answering.size <= concurrency.limit;
+  }
+
+  #next(): Task<Job> | undefined {
+    const { table } = this.#state;
+    if (table.queued === 0 || !this.#hasMemory || table.byState["awaiting-input"].size >= MAX_AWAITING_INPUT)
+      return undefined;
     let best: Task<Job> | undefined;
     for (const { queue } of table.classes.values()) {
       const task = queue.next;

@@ -1,7 +1,7 @@
 import { messageOf, SoamError } from "../../errors.js";
 import type { GridHealth } from "../events.js";
 import type { OpenedReply } from "../replies.js";
-import { Admission } from "./admission.js";
+import { Admission, type Obstacle } from "./admission.js";
 import { Attempts } from "./attempts.js";
 import { Claims } from "./claims.js";
 import { Concurrency } from "./concurrency.js";
@@ -104,6 +104,10 @@ export class Core<Job> {
     if (!task) return results.recent.has(id) ? "canceled" : "unknown";
     const hasRun = task.state !== "abandoned" && !isReleasable(task);
     return hasRun && request === "release" ? "too-late" : "canceled";
+  }
+
+  whyUnsent(task: Task<Job>): Obstacle {
+    return this.#admission.obstacleTo(task);
   }
 
   /** `now` is in milliseconds, and never goes back. */
@@ -281,7 +285,7 @@ export class Core<Job> {
 
   #skip(id: string, calls: number[]): void {
     const task = this.state.table.byId.get(id);
-    if (task) task.skip = [...(task.skip ?? []), ...calls];
+    if (task) task.skip = [...new Set([...(task.skip ?? []), ...calls])];
   }
 
   #abandon(task: Task<Job>): void {

@@ -14,9 +14,11 @@ import type { Attempts } from "./attempts.js";
 import type { Placement } from "./placement.js";
 import { TICK_MS } from "./settings.js";
 import type { CoreState } from "./state.js";
-import { type Attempt, isOnGrid, type Peer, type Task } from "./task.js";
+import { type Attempt, isOnGrid, type Peer, type Report, type Task } from "./task.js";
 
 const MAX_SILENT_TICKS = (MISSED_HEARTBEATS * HEARTBEAT_MS) / TICK_MS;
+/** CPU time comes in steps of 10 ms, so a rate over less would be mostly noise. */
+const LEAST_CPU_INTERVAL_MS = 1000;
 
 /** Follows what instances say over the live link, and tells them what to run and what to kill. */
 export class LiveLink<Job> {
@@ -88,7 +90,7 @@ export class LiveLink<Job> {
     else parents.onEnded(attempt);
     attempt.host = peer.host;
     attempt.instance = peer.instance;
-    attempt.report = { ...message, since: earlier?.since ?? step.now, heard: earlier?.heard ?? 0 };
+    attempt.report = reportOf(message, earlier, step.now);
     table.name(task, message.label);
     if (!task.isLent && task.peer !== peer) this.#takeSlot(peer, task);
     table.attach(task, peer);
@@ -164,6 +166,15 @@ export class LiveLink<Job> {
     this.#state.step.emit({ type: "drop-peer", peer: peer.id });
     this.onClosed(peer);
   }
+}
+
+function reportOf(message: Running, earlier: Report | undefined, now: number): Report {
+  const { cpuMs: ms } = message;
+  let cpu = earlier?.cpu;
+  if (ms !== undefined && (!cpu || now - cpu.at >= LEAST_CPU_INTERVAL_MS))
+    cpu = { at: now, ms, percent: cpu && Math.max(0, (100 * (ms - cpu.ms)) / (now - cpu.at)) };
+  const begunAt = earlier && !earlier.awaits ? earlier.begunAt : now;
+  return { ...message, since: earlier?.since ?? now, begunAt, heard: earlier?.heard ?? 0, cpu };
 }
 
 function lengthOf(printed: Printed): number {

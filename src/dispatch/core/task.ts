@@ -90,6 +90,17 @@ export interface Submission<Job = unknown> {
   job: Job;
 }
 
+/** The latest that an instance has said of a run. */
+export interface Report extends Running {
+  /** When it was first reported, and when it stopped waiting on its host. */
+  since: number;
+  begunAt: number;
+  /** How much of its output has come. */
+  heard: number;
+  /** An earlier report's `cpuMs`, and the rate in the interval that ended with that. 100 is one core. */
+  cpu: { at: number; ms: number; percent: number | undefined } | undefined;
+}
+
 /** One time that a task was sent to the grid. The grid's own retries are part of it. */
 export interface Attempt {
   /** Its envelope's number, by which the live link names it. */
@@ -116,8 +127,7 @@ export interface Attempt {
   cause: string | undefined;
   host: string | undefined;
   instance: string | undefined;
-  /** The latest that its instance has said of it, since when it has run, and how much of its output has come. */
-  report: (Running & { since: number; heard: number }) | undefined;
+  report: Report | undefined;
   /** When its instance last fell out of touch. */
   cutAt: number;
 }

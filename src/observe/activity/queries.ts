@@ -43,6 +43,7 @@ export const WAITS = {
   interpreter: "its interpreter",
   children: "its children",
   scheduler: "the scheduler",
+  drain: "another worker",
 } as const;
 export type Wait = keyof typeof WAITS;
 
