@@ -81,6 +81,7 @@ export class Bridge {
     this.monitor = new Activity({
       kind: "bridge",
       application: options.application,
+      grid: commands.install.home,
       name: `bridge[${process.pid}]`,
       trouble: () => troubleOf(this.#health.state),
     });

@@ -1,7 +1,7 @@
 import { Command, CommanderError } from "commander";
 import { hasCode, messageOf } from "../errors.js";
 import { printable } from "../support/log.js";
-import { ownVersion } from "./shared.js";
+import { ownVersion, printError } from "./shared.js";
 import { interruptedStatus } from "./signals.js";
 
 const FAILURE = 1;
@@ -13,6 +13,9 @@ const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
   rollback: async () => (await import("./commands/rollback.js")).addRollback,
   undeploy: async () => (await import("./commands/undeploy.js")).addUndeploy,
   status: async () => (await import("./commands/status.js")).addStatus,
+  tasks: async () => (await import("./commands/tasks.js")).addTasks,
+  logs: async () => (await import("./commands/logs.js")).addLogs,
+  kill: async () => (await import("./commands/kill.js")).addKill,
   doctor: async () => (await import("./commands/doctor.js")).addDoctor,
   package: async () => (await import("./commands/package.js")).addPackage,
   profile: async () => (await import("./commands/profile.js")).addProfile,
@@ -52,7 +55,7 @@ try {
 } catch (error) {
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : MISUSE;
   else {
-    process.stderr.write(`soam-bridge: ${printable(messageOf(error))}\n`);
+    printError(messageOf(error));
     if (process.env.SOAM_BRIDGE_LOG_LEVEL === "debug") console.error(error);
     process.exitCode = hasCode(error, "ABORTED") ? (interruptedStatus() ?? FAILURE) : FAILURE;
   }

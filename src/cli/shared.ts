@@ -3,10 +3,11 @@
 import { readFileSync } from "node:fs";
 import { InvalidArgumentError, Option } from "commander";
 import { SIZE_SOURCES } from "../bridge/sizing.js";
+import { MAX_REASON_LENGTH } from "../dispatch/quarantine-store.js";
 import { messageOf } from "../errors.js";
 import { checkApplicationName } from "../profile/names.js";
 import { shipped } from "../support/files.js";
-import type { Log } from "../support/log.js";
+import { type Log, printable } from "../support/log.js";
 import { expandHome } from "../support/paths.js";
 import { readTextFile } from "../support/text-file.js";
 import type { BuildOptions } from "../symphony/compiler.js";
@@ -36,6 +37,11 @@ export function wholeNumber(lowest: number, highest: number): (text: string) => 
 }
 
 export const seconds = wholeNumber(1, 2_000_000);
+
+export function reasonText(text: string): string {
+  if (text.length <= MAX_REASON_LENGTH) return text;
+  throw new InvalidArgumentError(`Give at most ${MAX_REASON_LENGTH} characters.`);
+}
 
 export const jsonOption = (): Option => new Option("--json", "print the result as JSON");
 
@@ -86,6 +92,16 @@ export function print(text: string): void {
   process.stdout.write(text.endsWith("\n") ? text : `${text}\n`);
 }
 
+export function printError(text: string): void {
+  process.stderr.write(`soam-bridge: ${printable(text)}\n`);
+}
+
+/** JSON leaves some control characters as they are, and a terminal would obey them. */
+export function jsonText(value: unknown, indent?: number): string {
+  const escaped = (control: string): string => `\\u00${control.charCodeAt(0).toString(16)}`;
+  return JSON.stringify(value, null, indent).replace(/[\x7f-\x9f]/g, escaped);
+}
+
 export function printJson(value: unknown): void {
-  print(JSON.stringify(value, null, 2));
+  print(jsonText(value, 2));
 }

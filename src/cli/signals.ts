@@ -21,6 +21,14 @@ export function watchSignals(): { stop: AbortSignal; stopNow: AbortSignal } {
   return { stop: stop.signal, stopNow: stopNow.signal };
 }
 
+/** For a command that prints until it is stopped: fires on a signal, or once a reader such as `head` has left. */
+export function untilReaderLeaves(): AbortSignal {
+  const left = new AbortController();
+  watchSignals().stop.addEventListener("abort", () => left.abort());
+  process.stdout.on("error", () => left.abort());
+  return left.signal;
+}
+
 /** Node aborts on exit if it cannot restore a terminal, as when that has hung up. */
 function closeTerminal(): void {
   for (const descriptor of [0, 1, 2]) closeSync(descriptor);

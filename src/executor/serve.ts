@@ -82,6 +82,7 @@ export class ExecutorChild {
     const activity = new Activity({
       kind: "executor",
       application,
+      grid: commands.install.home,
       name: options.clientName,
       unbatched: () => this.#calls?.unbatched() ?? [],
     });

@@ -92,6 +92,7 @@ export class Submitter {
     const activity = new Activity({
       kind: "pool",
       application,
+      grid: findInstall().home,
       name: client,
       unbatched: () =>
         [...this.#unbatched].map(([{ label }, count]) => ({ client, label: label.text, calls: count() })),

@@ -4,11 +4,17 @@ import { ignore } from "./waits.js";
 
 export type Log = Pick<Logger, "debug" | "info" | "warn" | "error">;
 
-/** Stops text from users or hosts from driving a terminal or passing for a line of ours. */
+/** Stops text from users or hosts from driving a terminal. */
+export function withoutControls(text: string): string {
+  return text.replace(
+    /[^\P{Cc}\n\t]/gu,
+    (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, "0")}`,
+  );
+}
+
+/** The same, and none of its lines can pass for one of ours. */
 export function printable(text: string): string {
-  return text
-    .replace(/[^\P{Cc}\n\t]/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, "0")}`)
-    .replaceAll("\n", "\n  ");
+  return withoutControls(text).replaceAll("\n", "\n  ");
 }
 
 /** A log that says nothing. */

@@ -1,5 +1,6 @@
 export function table(rows: (string | number)[][]): string {
-  const width = (column: number): number => Math.max(...rows.map((row) => String(row[column]).length));
+  const width = (column: number): number =>
+    rows.reduce((most, row) => Math.max(most, String(row[column]).length), 0);
   const widths = (rows[0] ?? []).map((_, column) => width(column));
   return rows
     .map(

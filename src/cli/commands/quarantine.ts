@@ -1,13 +1,8 @@
 import { type Command, InvalidArgumentError } from "commander";
-import {
-  isOnTrial,
-  MAX_REASON_LENGTH,
-  type QuarantineEntry,
-  QuarantineStore,
-} from "../../dispatch/quarantine-store.js";
+import { isOnTrial, type QuarantineEntry, QuarantineStore } from "../../dispatch/quarantine-store.js";
 import { hasCode, invalid, messageOf } from "../../errors.js";
 import { isSameHost } from "../../protocol/host-names.js";
-import { type Log, printable } from "../../support/log.js";
+import { printable } from "../../support/log.js";
 import { createLog } from "../../support/log-output.js";
 import { didYouMean } from "../../support/suggest.js";
 import { table } from "../../support/table.js";
@@ -17,7 +12,8 @@ import { listResources, shortHostName } from "../../symphony/hosts.js";
 import { editionOf, findInstall } from "../../symphony/install.js";
 import { vemInventory } from "../../symphony/inventory.js";
 import { type GridFlags, reachGrid, withGridOptions } from "../options/grid.js";
-import { applicationName, jsonOption, print, printJson } from "../shared.js";
+import { entryAsJson, localTime, readEntries } from "../quarantine-entries.js";
+import { applicationName, jsonOption, print, printJson, reasonText } from "../shared.js";
 
 interface AddFlags extends GridFlags {
   reason?: string;
@@ -45,18 +41,8 @@ function hostName(text: string): string {
   throw new InvalidArgumentError("Give one host's name or address, such as node17 or node17.example.com.");
 }
 
-function reasonText(text: string): string {
-  if (text.length <= MAX_REASON_LENGTH) return text;
-  throw new InvalidArgumentError(`Give at most ${MAX_REASON_LENGTH} characters.`);
-}
-
 /** On one line, since a host chooses its own name and much of the evidence. */
 const cell = (text: string): string => printable(text.replace(/[\n\t]+/g, " "));
-
-function localTime(ms: number): string {
-  const shifted = new Date(ms - new Date(ms).getTimezoneOffset() * 60_000);
-  return shifted.toISOString().replace("T", " ").replace(/\..*/, "");
-}
 
 function describe(entries: QuarantineEntry[], now: number): string {
   const until = (entry: QuarantineEntry): string => {
@@ -72,22 +58,6 @@ function describe(entries: QuarantineEntry[], now: number): string {
     cell(entry.reason) || "-",
   ]);
   return table([["HOST", "BY", "SINCE", "UNTIL", "TIMES", "REASON"], ...rows]);
-}
-
-function asJson(entry: QuarantineEntry, now: number): object {
-  return {
-    ...entry,
-    since: new Date(entry.since).toISOString(),
-    until: entry.until === undefined ? null : new Date(entry.until).toISOString(),
-    onTrial: isOnTrial(entry, now),
-  };
-}
-
-async function readEntries(store: QuarantineStore, log: Log): Promise<QuarantineEntry[]> {
-  const { entries, unreadable } = await store.read();
-  for (const { file, problem } of unreadable)
-    log.warn(`Left out ${file}: ${problem}. Upgrade soam-bridge if a later one wrote it, or else delete it.`);
-  return entries;
 }
 
 /** Nothing if the grid has the application. It rejects if the grid cannot say. */
@@ -127,7 +97,7 @@ async function list(
   if (hint) log.warn(hint);
   const entries = all.filter((entry) => host === undefined || isSameHost(entry.host, host));
   const now = Date.now();
-  if (json) printJson({ application, hosts: entries.map((entry) => asJson(entry, now)) });
+  if (json) printJson({ application, hosts: entries.map((entry) => entryAsJson(entry, now)) });
   else if (entries.length > 0) print(describe(entries, now));
   else print(`${host === undefined ? "No host is" : `${cell(host)} is not`} quarantined for ${application}.`);
 }

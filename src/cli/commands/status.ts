@@ -3,21 +3,16 @@ import { type ApplicationStatus, statusOf } from "../../deploy/status.js";
 import { printable } from "../../support/log.js";
 import { table } from "../../support/table.js";
 import { listApplications } from "../../symphony/applications.js";
+import { describeHostStatus, hostStatusAsJson, hostStatusOf } from "../host-status.js";
 import { type GridFlags, reachGrid, withGridOptions } from "../options/grid.js";
 import { applicationName, jsonOption, print, printJson } from "../shared.js";
 
 const stateOf = (enabled: boolean): string => (enabled ? "enabled" : "disabled");
 
-function describe({
-  application,
-  enabled,
-  consumer,
-  services,
-  sessions,
-  tasks,
-  startFailures,
-  earlier,
-}: ApplicationStatus): string {
+function describe(
+  { application, enabled, consumer, services, sessions, tasks, startFailures, earlier }: ApplicationStatus,
+  hostRows: string[][],
+): string {
   const figures = Object.entries(tasks).map(([state, figure]) => `${figure ?? "unknown"} ${state}`);
   const rows = [
     ["Application", `${application}, ${stateOf(enabled)} in ${consumer}`],
@@ -30,6 +25,7 @@ function describe({
     ["Open sessions", String(sessions ?? "unknown")],
     ["Tasks", figures.join(", ")],
     ...startFailures.map(({ host, reason }) => ["Cannot start", `on ${host}: ${reason}`]),
+    ...hostRows,
     [
       "Rollback",
       earlier[0]
@@ -48,10 +44,12 @@ export function addStatus(program: Command): void {
   withGridOptions(command)
     .addOption(jsonOption())
     .action(async (application: string | undefined, flags: GridFlags & { json?: boolean }) => {
-      const { commands } = await reachGrid(flags);
+      const { commands, ...access } = await reachGrid(flags);
       if (application !== undefined) {
         const status = await statusOf(commands, application);
-        return flags.json ? printJson(status) : print(describe(status));
+        const hosts = await hostStatusOf(commands.install, application, access);
+        if (flags.json) return printJson({ ...status, ...hostStatusAsJson(hosts, Date.now()) });
+        return print(describe(status, describeHostStatus(hosts, Date.now())));
       }
       const applications = (await listApplications(commands)).map(({ row, ...listed }) => ({
         ...listed,

@@ -36,7 +36,7 @@ export interface Controls {
   listHosts(): Promise<ListedHost[] | undefined>;
 }
 
-export interface ActivitySettings extends Pick<ProcessInfo, "kind" | "application" | "name"> {
+export interface ActivitySettings extends Pick<ProcessInfo, "kind" | "application" | "grid" | "name"> {
   unbatched?(): Unbatched[];
   /** For a way in that has troubles besides the grid's. */
   trouble?(): Trouble | undefined;
@@ -67,9 +67,9 @@ export class Activity implements Monitor {
   #lastTick: { at: number; succeeded: number; failed: number };
 
   constructor(settings: ActivitySettings) {
-    const { kind, application, name, now = () => performance.now() } = settings;
+    const { kind, application, grid, name, now = () => performance.now() } = settings;
     const up = process.env.SOAM_BRIDGE_UP || null;
-    this.process = { kind, application, name, pid: process.pid, up, startedAt: Date.now() };
+    this.process = { kind, application, grid, name, pid: process.pid, up, startedAt: Date.now() };
     this.#settings = settings;
     this.#now = now;
     this.#lastTick = { at: now(), succeeded: 0, failed: 0 };

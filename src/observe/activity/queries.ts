@@ -6,6 +6,8 @@ import type { Trouble } from "../status.js";
 export interface ProcessInfo {
   kind: "bridge" | "pool" | "executor";
   application: string;
+  /** Its grid's `$SOAM_HOME`. */
+  grid: string;
   /** As people know it, such as `job.py[4711]`. */
   name: string;
   pid: number;
@@ -29,6 +31,8 @@ export const UNFINISHED_STATES = [
 ] as const;
 export const ENDED_STATES = ["succeeded", "failed", "canceled"] as const;
 export type ShownState = (typeof UNFINISHED_STATES)[number] | (typeof ENDED_STATES)[number];
+
+export const hasEnded = (state: ShownState): boolean => ENDED_STATES.some((each) => each === state);
 
 /** Each completes "waits for". */
 export const WAITS = {
