@@ -36,6 +36,9 @@ export function* madeUpLog({ tasks, hosts, batches, batchMinutes }: Shape): Gene
     yield {
       version: 1,
       task: hex() + hex() + hex() + hex(),
+      function: index % 10 === 0 ? "calibrate" : "price",
+      cores: index % 10 === 0 ? 4 : 1,
+      gpus: 0,
       client: `Client|desk-${batch % 3}|made-up`,
       application: "Risk",
       session: String(batch + 1),
@@ -52,6 +55,9 @@ export function* madeUpLog({ tasks, hosts, batches, batchMinutes }: Shape): Gene
       attempts: random() < 0.002 ? 2 : 1,
       outcome,
       cause: outcome === "failed" ? cause : null,
+      calls: 1,
+      succeededCalls: Number(outcome === "succeeded"),
+      failedCalls: outcome === "failed" ? [[cause, 1]] : [],
     };
   }
 }

@@ -63,6 +63,7 @@ class Executor(concurrent.futures.Executor):
     application: the default is the one that `soam-bridge up` was given.
     ship: files and folders to send besides the modules beside the script. With False, nothing is sent.
     checkpoint: a file in which results are kept, so that a rerun computes only what is missing.
+    task_log: a file to which a line is added for each batch of calls, for `soam-bridge report`.
     output: whether what calls print is printed here.
     progress: whether to show a progress bar. The default is to do so on a terminal.
     """
@@ -73,6 +74,7 @@ class Executor(concurrent.futures.Executor):
         *,
         ship: Path | Iterable[Path] | bool | None = None,
         checkpoint: Path | None = None,
+        task_log: Path | None = None,
         output: bool = True,
         progress: bool | None = None,
         service: str | None = None,
@@ -93,6 +95,7 @@ class Executor(concurrent.futures.Executor):
             "program": getattr(sys.modules["__main__"], "__file__", None),
             "beside": None if ship is False else script_folder(sys._getframe(1).f_globals),
             "checkpoint": None if checkpoint is None else _absolute("checkpoint", checkpoint),
+            "task-log": None if task_log is None else _absolute("task_log", task_log),
             "service": service,
             "session-type": session_type,
             "gpu-group": gpu_group,
@@ -101,6 +104,8 @@ class Executor(concurrent.futures.Executor):
             "test-timeout": test_timeout
             and _check_integer("test_timeout", test_timeout, 1, _MAX_TIMEOUT_SECONDS),
         }
+        if task_log is not None and valued["task-log"] == valued["checkpoint"]:
+            raise ValueError("task_log and checkpoint are the same file. Give each its own.")
         arguments = [
             *(f"--{name}={value}" for name, value in valued.items() if value is not None),
             *(f"--shipped={path}" for path in _paths_of(ship)),

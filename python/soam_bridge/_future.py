@@ -73,11 +73,11 @@ class Future(concurrent.futures.Future[T]):
                     super().cancel()
                 finally:
                     self.set_running_or_notify_cancel()
-                return
-            try:
-                value = outcome.result()
-            except BaseException as error:
-                self.set_exception(error.with_traceback(None))
             else:
-                self.set_result(value)
+                try:
+                    value = outcome.result()
+                except BaseException as error:
+                    self.set_exception(error.with_traceback(None))
+                else:
+                    self.set_result(value)
         self._values = None

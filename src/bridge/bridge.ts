@@ -7,11 +7,10 @@ import { CLOSE_TIMEOUT_MS, HURRIED_CLOSE_MS, type RunnerSession } from "../dispa
 import { messageOf } from "../errors.js";
 import { Activity } from "../observe/activity/activity.js";
 import { ActivityServer } from "../observe/activity/serve.js";
-import { recordOf } from "../observe/record-of.js";
 import type { BridgeStatus } from "../observe/status.js";
 import { Tally } from "../observe/tally.js";
 import type { TaskLog } from "../observe/task-log.js";
-import type { Profile, Service } from "../profile/model.js";
+import { type Profile, retryLimitOf, type Service } from "../profile/model.js";
 import { ASSIGNS_GPUS, NO_USAGE, type Ready } from "../protocol/envelope.js";
 import { startLogPrefix } from "../protocol/start-logs.js";
 import { GPU } from "../scaler/capabilities.js";
@@ -157,8 +156,7 @@ export class Bridge {
     const otherwise = terms.capabilities.some(({ name }) => name === GPU) ? "named" : "refused";
     const observe: Observer = (event) => {
       if (event.type === "health") this.#health.report({ grid: event.health });
-      else if (event.type === "task-ended")
-        taskLog?.add(recordOf(event, application, Date.now() - performance.now()));
+      else taskLog?.observe(event);
     };
     return new Worker({
       application,
@@ -203,8 +201,7 @@ export class Bridge {
     const { testedOn, ...session } = await this.#test.run(connection, this.#found?.service, signal);
     this.#tested = testedOn;
     this.#instances.note(testedOn.host, testedOn.instance, NO_USAGE);
-    const type = this.#found?.profile.sessionTypes.find(({ name }) => name === session.options.type);
-    return { ...session, retryLimit: type?.taskRetryLimit };
+    return { ...session, retryLimit: retryLimitOf(this.#found?.profile, session.options.type) };
   }
 
   get #assignsGpus(): boolean {

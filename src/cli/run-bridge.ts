@@ -47,7 +47,10 @@ async function bridgeOptions(
       priority: flags.sessionPriority,
       serviceName: flags.service,
     },
-    taskLog: flags.taskLog === undefined ? undefined : await TaskLog.open(flags.taskLog, log),
+    taskLog:
+      flags.taskLog === undefined
+        ? undefined
+        : await TaskLog.open(flags.taskLog, { application, option: "--task-log", log }),
     readCredentials: () => credentialsFrom(flags.passwordFile),
     scheduler: { address: flags.schedulerAddress, tls: await tlsSettingsOf(flags), transport, dialect },
     terms: {

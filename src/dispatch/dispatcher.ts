@@ -17,6 +17,7 @@ import { PackageWatch } from "./package-watch.js";
 import { QuarantineSync, type SyncSettings } from "./quarantine-sync.js";
 import { isReply, type OpenedReply, type Overrun } from "./replies.js";
 import { type RunnerSession, type SessionSettings, Sessions } from "./sessions.js";
+import { tagOf } from "./task-ids.js";
 
 export interface FetchOptions extends FetchLimits {
   isWanted(): boolean;
@@ -339,7 +340,8 @@ export class Dispatcher<Job> {
     // A Python service opens envelopes where tasks run, so one that is known to be such is not given the key.
     if (this.#live && hasLiveLink) request.live = this.#live.address;
     try {
-      if (peer === undefined) runner.exchange(request, blobs, { onAccepted }).then(onReply, onFailure);
+      if (peer === undefined)
+        runner.exchange(request, blobs, { onAccepted, tag: tagOf(ticket.task) }).then(onReply, onFailure);
       else
         this.#live?.send(
           peer,

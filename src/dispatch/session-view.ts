@@ -1,4 +1,5 @@
 import { hasCode, messageOf } from "../errors.js";
+import { retryLimitOf } from "../profile/model.js";
 import type { Log } from "../support/log.js";
 import { ignore, waitFor } from "../support/waits.js";
 import { findApplication, listOpenSessions, type OpenSession } from "../symphony/applications.js";
@@ -83,7 +84,7 @@ export class SessionView implements GridView {
     const found: Survey = {};
     const read = async (commands: Commands): Promise<void> => {
       const profile = (await findApplication(commands, application))?.profile;
-      found.retryLimit = profile?.sessionTypes.find(({ name }) => name === sessionType)?.taskRetryLimit;
+      found.retryLimit = retryLimitOf(profile, sessionType);
       const hostsOf = async (groups: string[]): Promise<Host[] | undefined> =>
         (await findInventory(commands, groups, () => undefined))?.hosts;
       if (profile) found.hosts = await hostsOf(groupsOf(profile.resourceGroups));

@@ -1,4 +1,6 @@
 import { randomInt } from "node:crypto";
+import { MAX_TASK_TAG_LENGTH } from "../soam/session-options.js";
+import type { Submission } from "./core/task.js";
 
 /** As many digits of an id as people are shown. */
 export const SHORT_ID_LENGTH = 12;
@@ -12,4 +14,9 @@ let last = randomInt(RANGE - 1);
 export function nextTaskId(): string {
   last = (last + STEP) % RANGE;
   return last.toString(16).padStart(SHORT_ID_LENGTH, "0");
+}
+
+/** What Symphony shows beside its own id for a task: ours, and its function if that is known, as a tag may spell them. */
+export function tagOf({ id, label: { text } }: Pick<Submission, "id" | "label">): string | undefined {
+  return (text ? `${id}_${text}` : id).replace(/\W+/g, "_").slice(0, MAX_TASK_TAG_LENGTH) || undefined;
 }

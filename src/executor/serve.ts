@@ -11,13 +11,15 @@ import { CLOSE_TIMEOUT_MS, type RunnerSession } from "../dispatch/sessions.js";
 import { SoamError } from "../errors.js";
 import { Activity } from "../observe/activity/activity.js";
 import { ActivityServer } from "../observe/activity/serve.js";
+import { TaskLog } from "../observe/task-log.js";
 import { directSettings, RECONNECT_TIMEOUT_MS } from "../pool/direct-settings.js";
+import { retryLimitOf } from "../profile/model.js";
 import { type Ready, RUNS_BATCHES, RUNS_EXECUTOR } from "../protocol/envelope.js";
 import { type FrameLimits, frameParts, parseFrames } from "../protocol/frames.js";
 import { takeSnapshot } from "../ship/snapshot.js";
 import type { Connection } from "../soam/connection.js";
 import { parseStream } from "../support/byte-reader.js";
-import { type Log, printable, QUIET } from "../support/log.js";
+import { type Log, printable, QUIET, warningsTo } from "../support/log.js";
 import { quoteForShell } from "../support/programs.js";
 import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { flushBatches, writeBatched } from "../support/write-batched.js";
@@ -41,6 +43,8 @@ export interface ExecutorOptions
   python: string;
   ship: { beside: string | undefined; paths: string[] } | undefined;
   checkpoint: string | undefined;
+  /** `option` is how the user gave it. */
+  taskLog: { file: string; option: string } | undefined;
   streamOutput: boolean;
   gpuGroup: string | undefined;
   live: ListenAt | false | undefined;
@@ -61,6 +65,7 @@ export class ExecutorChild {
   readonly #failed = deferred<never>();
   #service = { codeVersion: "", takesBatches: false, isCurrent: true };
   #calls: Calls | undefined;
+  #taskLog: TaskLog | undefined;
   #isAdvancing = false;
   #unprinted = 0;
 
@@ -74,6 +79,7 @@ export class ExecutorChild {
       linkAdvice: "Give Executor a live_address that hosts can reach, or live=False.",
     });
     const observe: Observer = (event) => {
+      this.#taskLog?.observe(event);
       if (event.type === "health") this.#service.isCurrent = event.health.state === "ready";
       else if (event.type === "task-started") this.#calls?.onStarted(event.task.job as Batch, true);
       else if (event.type === "transition" && event.from === "sent" && event.to === "queued")
@@ -89,7 +95,7 @@ export class ExecutorChild {
     this.#activityServer = new ActivityServer(activity, warn);
     this.#channel = channel;
     this.#options = options;
-    this.#log = { ...QUIET, warn: warn as Log["warn"] };
+    this.#log = warningsTo(warn);
     this.#view = new SessionView(
       async () => commands,
       { application, sessionType: session.type, gpuGroup },
@@ -123,10 +129,14 @@ export class ExecutorChild {
       python,
       ship,
       checkpoint: file,
+      taskLog,
       streamOutput,
       stop: signal,
     } = this.#options;
-    const snapshot = ship && (await takeSnapshot({ ...ship, exclude: file ? [file] : [], signal }));
+    this.#taskLog =
+      taskLog && (await TaskLog.open(taskLog.file, { ...taskLog, application, log: this.#log }));
+    const exclude = [file, taskLog?.file].flatMap((path) => path ?? []);
+    const snapshot = ship && (await takeSnapshot({ ...ship, exclude, signal }));
     if (snapshot?.warning) this.#log.warn(snapshot.warning);
     const scope = [application, session.serviceName, python, snapshot?.version];
     const say = (message: string): void => this.#log.warn(message);
@@ -164,6 +174,7 @@ export class ExecutorChild {
         checkpoint?.close(),
         this.#dispatcher.close(closed, { timeoutMs: CLOSE_TIMEOUT_MS }).catch(ignore),
       ]);
+      await this.#taskLog?.close();
       flushBatches();
       await this.#activityServer.close();
     }
@@ -233,8 +244,7 @@ export class ExecutorChild {
       isCurrent: true,
       takesBatches: testedOn.abilities?.includes(RUNS_BATCHES) ?? false,
     };
-    const type = found?.profile.sessionTypes.find(({ name }) => name === session.type);
-    return { ...opened, retryLimit: type?.taskRetryLimit };
+    return { ...opened, retryLimit: retryLimitOf(found?.profile, session.type) };
   }
 
   #checkService({ abilities, versions, host }: Ready): void {

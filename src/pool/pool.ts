@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { resolve } from "node:path";
 import { type CallSettings, DEPLOYED_DURING_MAP, type Ran } from "../dispatch/replies.js";
 import { invalid, messageOf, SoamError, TimeoutError } from "../errors.js";
 import type { CallKind, Executed } from "../protocol/envelope.js";
@@ -233,10 +234,10 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
     { checkpoint, signal }: MapOptions,
     progress: Progress,
   ): Promise<Checkpoint & { codeVersion: string }> {
-    const journal = await this.#journals.open(
-      checkText("checkpoint", checkpoint as string, MAX_TEXT_LENGTH),
-      { signal },
-    );
+    const file = checkText("checkpoint", checkpoint as string, MAX_TEXT_LENGTH);
+    if (resolve(file) === this.#submitter.taskLog?.file)
+      throw invalid("taskLog and checkpoint are the same file. Give each its own.");
+    const journal = await this.#journals.open(file, { signal });
     const codeVersion = await this.#codeVersion(owner, calls, signal);
     let hasWarned = false;
     progress.resumed = 0;
@@ -256,7 +257,7 @@ export class Pool<M = UntypedModule> implements AsyncDisposable {
 
   /** The refusal of a call names the package too. Unlike a probe, a call outlasts a lost session and avoids sick hosts. */
   async #codeVersion(owner: string, calls: Calls, signal: AbortSignal | undefined): Promise<string> {
-    const asking = { ...calls, settings: { ...calls.settings, name: NO_FUNCTION } };
+    const asking = { ...calls, settings: { ...calls.settings, name: NO_FUNCTION }, isOurs: true };
     const { codeVersion } = await this.#submitter.run(owner, asking, [encodeArguments()], signal);
     if (!codeVersion) throw new SoamError("REFUSED", NO_VERSION);
     return codeVersion;

@@ -1,6 +1,7 @@
 import { MAX_CORES, MAX_GPUS } from "../dispatch/core/needs-class.js";
 import type { Label } from "../dispatch/core/task.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
+import type { Observer } from "../dispatch/events.js";
 import type { History } from "../dispatch/failures.js";
 import { parseLiveAddress } from "../dispatch/live-server.js";
 import type { CallSettings, Ran } from "../dispatch/replies.js";
@@ -10,11 +11,12 @@ import { nextTaskId } from "../dispatch/task-ids.js";
 import { invalid, messageOf, SoamError } from "../errors.js";
 import { Activity } from "../observe/activity/activity.js";
 import { ActivityServer } from "../observe/activity/serve.js";
+import { TaskLog } from "../observe/task-log.js";
 import { type Needs, ORDINARY, type Printed } from "../protocol/envelope.js";
 import { encodeValue } from "../protocol/values.js";
 import { checkInteger, checkText, wrongValue } from "../soam/arguments.js";
 import { PrivateBytes } from "../soam/message.js";
-import { printable, QUIET } from "../support/log.js";
+import { printable, QUIET, warningsTo } from "../support/log.js";
 import { type Deferred, deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js";
 import { Commands } from "../symphony/commands.js";
 import { findInstall } from "../symphony/install.js";
@@ -30,11 +32,11 @@ export interface Calls {
   label: Label;
   needs: Needs;
   onOutput: TaskSettings["onOutput"];
+  /** The pool makes them for its own ends, so the task log leaves them out. */
+  isOurs?: boolean | undefined;
 }
 
-interface Job extends Deferred<Ran> {
-  onOutput: TaskSettings["onOutput"];
-}
+type Job = Deferred<Ran> & Pick<Calls, "onOutput" | "isOurs">;
 
 function needsOf(settings: TaskSettings, defaults: Needs): Needs {
   const { cores, gpus, onOutput } = settings;
@@ -53,10 +55,19 @@ export function warn(message: string): void {
   process.emitWarning(printable(message), "SoamBridgeWarning");
 }
 
+async function openTaskLog(application: string, { taskLog }: PoolOptions): Promise<TaskLog | undefined> {
+  const file = taskLog === undefined ? process.env.SOAM_BRIDGE_TASK_LOG || undefined : taskLog;
+  if (file === undefined) return undefined;
+  if (typeof file !== "string" || file === "") throw wrongValue("a path as taskLog", file);
+  const option = taskLog === undefined ? "SOAM_BRIDGE_TASK_LOG" : "taskLog";
+  return TaskLog.open(file, { application, option, log: warningsTo(warn) });
+}
+
 /** Runs a Pool's envelopes through a dispatcher, and gives a promise for each. */
 export class Submitter {
   /** As it was encoded on connecting. */
   readonly context: Buffer | undefined;
+  readonly taskLog: TaskLog | undefined;
   readonly #dispatcher: Dispatcher<Job>;
   readonly #client = clientName(process.argv[1] ?? "node", process.pid);
   readonly #needs: Needs;
@@ -68,13 +79,13 @@ export class Submitter {
   #closing: Promise<void> | undefined;
 
   static async connect(application: string, options: PoolOptions): Promise<Submitter> {
-    const submitter = new Submitter(application, options);
+    const submitter = new Submitter(application, options, await openTaskLog(application, options));
     await submitter.#dispatcher.start({ signal: options.signal, timeoutMs: options.timeoutMs });
     await submitter.#activityServer.start();
     return submitter;
   }
 
-  private constructor(application: string, options: PoolOptions) {
+  private constructor(application: string, options: PoolOptions, taskLog: TaskLog | undefined) {
     const { user, password, context, reconnectTimeoutMs = RECONNECT_TIMEOUT_MS } = options;
     const { name, type = RUNNER_SESSION_TYPE, tag, priority, compression, serviceName } = options;
     if (!(typeof reconnectTimeoutMs === "number" && reconnectTimeoutMs >= 0))
@@ -86,6 +97,7 @@ export class Submitter {
     const isLive = live ?? !/^(true|1)$/i.test(process.env.SOAM_BRIDGE_NO_LIVE ?? "");
     this.#needs = needsOf(options, ORDINARY);
     this.#onOutput = options.onOutput;
+    this.taskLog = taskLog;
     const commonData = context === undefined ? undefined : new PrivateBytes(encodeValue(context, "context"));
     const sessionOptions = { name, type, tag, priority, compression, serviceName, commonData };
     const client = this.#client;
@@ -105,7 +117,7 @@ export class Submitter {
     });
     this.#dispatcher = new Dispatcher<Job>({
       ...shared,
-      observers: [...shared.observers, activity.observe],
+      observers: [...shared.observers, activity.observe, this.#logTask],
       gpuGroup,
       gpuGroupAdvice: "give Pool.connect the gpuGroup whose hosts have more",
       live:
@@ -165,7 +177,7 @@ export class Submitter {
   /** One input for each call. Tasks of different owners take turns. The signal cancels the task. */
   run(
     owner: string,
-    { settings, label, needs, onOutput }: Calls,
+    { settings, label, needs, onOutput, isOurs }: Calls,
     inputs: Buffer[],
     signal: AbortSignal | undefined,
     history?: History,
@@ -173,6 +185,7 @@ export class Submitter {
     const id = nextTaskId();
     const job = deferred<Ran>() as Job;
     job.onOutput = onOutput;
+    job.isOurs = isOurs;
     this.#dispatcher.submit({
       id,
       owner,
@@ -205,6 +218,10 @@ export class Submitter {
     return this.#close(new SoamError("CLOSED", "The pool is closed. Connect again."), wait);
   }
 
+  readonly #logTask: Observer = (event) => {
+    if (event.type === "task-ended" && !(event.task.job as Job).isOurs) this.taskLog?.observe(event);
+  };
+
   /** A listener that throws fails its own call, and no other. */
   #print(id: string, job: Job, printed: Printed, host: string): void {
     const fail = (error: unknown): void => {
@@ -223,7 +240,9 @@ export class Submitter {
 
   #close(error: SoamError, wait: WaitOptions): Promise<void> {
     this.#closed.abort();
-    this.#closing ??= this.#dispatcher.close(error, wait).finally(() => this.#activityServer.close());
+    this.#closing ??= this.#dispatcher
+      .close(error, wait)
+      .finally(() => Promise.all([this.taskLog?.close(), this.#activityServer.close()]));
     return this.#closing;
   }
 }

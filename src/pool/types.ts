@@ -34,6 +34,8 @@ export interface PoolOptions
   liveAddress?: string | undefined;
   /** With false, there is no live link, and no port is opened. */
   live?: boolean | undefined;
+  /** A file to which a line is added for each task, for `soam-bridge report`. The default is $SOAM_BRIDGE_TASK_LOG. */
+  taskLog?: string | undefined;
 }
 
 /** How one item of a `map` or a `stream` ended. */

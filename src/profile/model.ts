@@ -82,3 +82,11 @@ export const BUILT_IN_SESSION_TYPE: SessionType = {
   abortSessionIfClientDisconnect: true,
   persistTaskHistory: "all",
 };
+
+/** Undefined if the profile could not be read, or lacks the type. */
+export function retryLimitOf(
+  profile: Profile | undefined,
+  sessionType: string | undefined,
+): number | undefined {
+  return profile?.sessionTypes.find(({ name }) => name === sessionType)?.taskRetryLimit;
+}

@@ -26,6 +26,7 @@ const EDITORS_FILE = /^\..*\.sw[a-p]$|^\.#|^#.*#$|~$/;
 /** A virtualenv or a conda environment has one of these, whatever its name. */
 const ENVIRONMENT_MARKS = ["pyvenv.cfg", "conda-meta", "bin/activate_this.py"];
 const JOURNAL_MAGIC = "SBJL";
+const TASK_LOG_START = /^\{"version":\d+,"task":"[\da-f]+","(function|client)":/;
 const AT_ONCE = 32;
 
 /** For small files it is much faster than the one in fs/promises. */
@@ -164,6 +165,8 @@ export class Collector {
     const isSmall = found.size <= START_BYTES;
     const start = isSmall ? await readFile(path) : await startOf(path);
     if (start.toString("latin1", 0, 4) === JOURNAL_MAGIC && !basename(path).endsWith(".py")) return;
+    // It may be another process's, or one that was rotated.
+    if (parent && TASK_LOG_START.test(start.toString("latin1", 0, 128))) return;
     const reason = parent && (await reasonToWithhold(path, found, parent, start));
     if (reason) {
       this.leftOut.set(path, REASONS[reason]);

@@ -103,8 +103,11 @@ function checkResourceGroups(groups: string[]): string[] {
   return [...new Set(groups)];
 }
 
+export const MAX_TASK_TAG_LENGTH = 128;
+const TASK_TAG = new RegExp(`^\\w[\\w-]{0,${MAX_TASK_TAG_LENGTH - 1}}$`);
+
 export function checkTaskTag(tag: string | undefined): string {
-  if (tag === undefined || (typeof tag === "string" && /^\w[\w-]{0,127}$/.test(tag))) return tag ?? "";
+  if (tag === undefined || (typeof tag === "string" && TASK_TAG.test(tag))) return tag ?? "";
   throw wrongValue(
     'a task tag of at most 128 letters, digits, "_" and "-" that does not start with "-"',
     tag,

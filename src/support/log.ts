@@ -20,6 +20,12 @@ export function printable(text: string): string {
 /** A log that says nothing. */
 export const QUIET: Log = { debug: ignore, info: ignore, warn: ignore, error: ignore };
 
+/** A log for a program that has none: its warnings and errors are told to its user. */
+export function warningsTo(warn: (message: string) => void): Log {
+  const say = (...words: unknown[]): void => warn(String(words.at(-1)));
+  return { ...QUIET, warn: say, error: say };
+}
+
 export function count(number: number, noun: string): string {
   return `${number} ${noun}${number === 1 ? "" : "s"}`;
 }

@@ -98,7 +98,9 @@ it("goes on while the disk is full, and catches up once it is not", async () => 
 
 it("keeps only so much for a disk that stays full, and says how many lines are lost", async () => {
   const said = [];
-  const log = await TaskLog.open("/dev/full", { warn() {}, error: (...words) => said.push(words.at(-1)) });
+  const log = await TaskLog.open("/dev/full", {
+    log: { warn() {}, error: (...words) => said.push(words.at(-1)) },
+  });
   for (let line = 0; line < 40; line++) log.add({ client: "x".repeat(2 ** 20) });
   await log.close();
   expect([log.dropped, said.at(-1)]).toEqual([9, "The task log /dev/full lacks 40 lines."]);

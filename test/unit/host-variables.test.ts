@@ -10,7 +10,7 @@ const CLIENTS = "CACHE CXXFLAGS KEEP_ABORT LIVE_ADDRESS LOG_FORMAT LOG_LEVEL NO_
   .map((name) => `SOAM_BRIDGE_${name}`);
 /** `up` sets these for its command. */
 CLIENTS.push("SOAM_BRIDGE_APPLICATION", "SOAM_BRIDGE_COMMAND", "SOAM_BRIDGE_SHIPPED", "SOAM_BRIDGE_UP");
-CLIENTS.push("SOAM_BRIDGE_SOCKETS");
+CLIENTS.push("SOAM_BRIDGE_SOCKETS", "SOAM_BRIDGE_TASK_LOG");
 const declared = Object.values(HOST_ENV);
 
 function namesIn(...folders) {

@@ -3,7 +3,7 @@ import { Socket } from "node:net";
 import type { Command } from "commander";
 import { RUNNER_SESSION_TYPE } from "../../dispatch/runner-client.js";
 import { EXECUTOR_PROTOCOL } from "../../executor/messages.js";
-import { ExecutorChild } from "../../executor/serve.js";
+import { ExecutorChild, type ExecutorOptions } from "../../executor/serve.js";
 import { clientName } from "../../pool/direct-settings.js";
 import { QUIET } from "../../support/log.js";
 import { shimFor } from "../../symphony/shim.js";
@@ -18,6 +18,7 @@ interface Flags extends GridFlags, LiveFlags {
   beside?: string;
   shipped: string[];
   checkpoint?: string;
+  taskLog?: string;
   output: boolean;
   service?: string;
   sessionType: string;
@@ -39,6 +40,7 @@ export function addExecutor(program: Command): void {
     .argument("<app>", "", applicationName)
     .option("--session-type <name>", "", RUNNER_SESSION_TYPE)
     .option("--gpu-group <group>")
+    .option("--task-log <file>")
     .addOption(serviceOption())
     .addOption(liveAddressOption())
     .addOption(noLiveOption())
@@ -61,6 +63,15 @@ export function addExecutor(program: Command): void {
     });
 }
 
+function taskLogOf({ taskLog }: Flags): ExecutorOptions["taskLog"] {
+  if (taskLog === undefined) return undefined;
+  const option =
+    taskLog === process.env.SOAM_BRIDGE_TASK_LOG ? "--task-log, or SOAM_BRIDGE_TASK_LOG," : "task_log";
+  // This process's own output goes to a scratch file.
+  const descriptor = ["/dev/stdout", "/dev/stderr"].indexOf(taskLog) + 1;
+  return { file: descriptor ? `/proc/${process.ppid}/fd/${descriptor}` : taskLog, option };
+}
+
 async function serve(application: string, flags: Flags, needsLive: boolean): Promise<void> {
   const channel = new Socket({ fd: 0, allowHalfOpen: true });
   const gone = new AbortController();
@@ -81,6 +92,7 @@ async function serve(application: string, flags: Flags, needsLive: boolean): Pro
       python,
       ship: beside === undefined ? undefined : { beside, paths },
       checkpoint,
+      taskLog: taskLogOf(flags),
       streamOutput: flags.output,
       gpuGroup,
       live: flags.live && flags.liveAddress,

@@ -12,7 +12,7 @@ const NOT_FOR_UP = ["object-storage-address", "monitor-address", "tls-ca", "tls-
 const ONLY_FOR_LOCAL = ["hosts", "slots", "gpus"];
 /** These mean the same to the command's Executor, and two processes can use them at once. */
 const PASSED_ON = [
-  ...["gpu-group", "no-live", "no-ship", "service", "session-type", "test-timeout"],
+  ...["gpu-group", "no-live", "no-ship", "service", "session-type", "task-log", "test-timeout"],
   ...["command-timeout", "password-file", "password-on-command-line"],
 ];
 
@@ -32,11 +32,11 @@ function noShipOption(): Option {
   return option;
 }
 
-function variablesFor(command: Command, { passwordFile }: UpFlags): NodeJS.ProcessEnv {
+function variablesFor(command: Command): NodeJS.ProcessEnv {
   const variables = givenOptions(command, PASSED_ON).map((option) => {
     const value = command.getOptionValue(option.attributeName());
     // The command may change its folder.
-    const text = option.name() === "password-file" ? resolve(passwordFile as string) : value;
+    const text = ["password-file", "task-log"].includes(option.name()) ? resolve(value) : value;
     return [variableOf(option), String(option.negate ? !value : text)];
   });
   return Object.fromEntries(variables);
@@ -78,6 +78,6 @@ export function addUp(program: Command): void {
     // Every host is this machine, whatever this shell has for its real grid.
     if (flags.local && command.getOptionValueSource("liveAddress") !== "cli")
       flags.liveAddress = { host: "127.0.0.1" };
-    process.exitCode = await runUp(flags, argv, variablesFor(command, flags));
+    process.exitCode = await runUp(flags, argv, variablesFor(command));
   });
 }

@@ -112,8 +112,10 @@ export class LiveLink<Job> {
     const { step, table } = this.#state;
     const task = table.byAttempt.get(attempt);
     const overrun = overrunOf(opened);
-    if (overrun && task?.state === "sent" && task.peer === peer)
-      step.emit({ type: "overrun", task, overrun });
+    if (!overrun || task?.state !== "sent" || task.peer !== peer) return;
+    const results = overrun.results.map(({ output: _, printed: __, ...result }) => result);
+    task.overrun ??= { run: task.attempts.at(-1)?.report?.run, results };
+    step.emit({ type: "overrun", task, overrun });
   }
 
   /** While the reader `isBehind`, nothing is taken, and the instance keeps it. */

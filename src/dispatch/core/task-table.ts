@@ -112,6 +112,7 @@ export class TaskTable<Job> {
       missingSince: undefined,
       miss: undefined,
       skip: undefined,
+      overrun: undefined,
       heldBytes: 0,
       ticket: undefined,
       lane: undefined,

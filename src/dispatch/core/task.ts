@@ -1,6 +1,6 @@
 // What the dispatcher knows of a task, and the states that it may pass through.
 import type { SoamError } from "../../errors.js";
-import type { Needs } from "../../protocol/envelope.js";
+import type { CallResult, Needs } from "../../protocol/envelope.js";
 import type { Running } from "../../protocol/live.js";
 import type { History } from "../failures.js";
 import type { Input, Miss } from "../input-policy.js";
@@ -207,6 +207,8 @@ export interface Task<Job = unknown>
   peer: Peer | undefined;
   /** The places of its calls that are not to start. */
   skip: number[] | undefined;
+  /** How the calls ended that its way in was given early, since the next held them up, and in which run. */
+  overrun: { run: number | undefined; results: CallResult[] } | undefined;
   /** It has a parent's slot, or is about to, and so does not count against the limit. */
   isLent: boolean;
   result: Result | undefined;
