@@ -40,9 +40,9 @@ export async function findTask(
     .sort((a, b) => Number(hasEnded(a.task.state)) - Number(hasEnded(b.task.state)));
   const [first] = found;
   if (!first) {
-    const why = monitors.length > 0 ? "One that has ended is kept only for a while." : NOTHING_RUNS;
+    const hint = "One that has ended is kept only for a while. To list them: soam-bridge tasks --state all";
     throw invalid(
-      `No task's id starts with ${prefix}. ${problems || `${why} To list them: soam-bridge tasks`}`,
+      `No task's id starts with ${prefix}. ${problems || (monitors.length > 0 ? hint : NOTHING_RUNS)}`,
     );
   }
   if (found.some(({ task }) => task.id !== first.task.id)) {

@@ -3,6 +3,7 @@ import { Core } from "../../src/dispatch/core/core.js";
 import { checkInvariants } from "../../src/dispatch/core/invariants.js";
 import { DEFAULT_BUDGET_BYTES, TICK_MS } from "../../src/dispatch/core/settings.js";
 import { SoamError } from "../../src/errors.js";
+import { Activity } from "../../src/observe/activity/activity.js";
 import { Tally } from "../../src/observe/tally.js";
 import { bytesOf, SimulatedInstance } from "./simulated-instance.js";
 
@@ -46,6 +47,13 @@ export class Simulation {
   latency = () => 1;
   readonly core;
   readonly tally = new Tally();
+  readonly activity = new Activity({
+    kind: "bridge",
+    application: "Risk",
+    grid: "",
+    name: "made-up",
+    now: () => this.now,
+  });
   /** All but transitions. */
   readonly events = [];
   readonly answers = [];
@@ -106,6 +114,12 @@ export class Simulation {
     this.settings = { ...defaults, ...settings };
     Object.assign(this.grid, grid, { slots });
     this.core = new Core(this.settings);
+    this.activity.controls = {
+      hasLiveLink: this.grid.hasLink,
+      whyUnsent: (task) => this.core.whyUnsent(task),
+      kill: (id, error) => this.handle({ type: "kill", id, error }),
+      listHosts: async () => undefined,
+    };
     this.handle({ type: "lane-opened", lane: 0, sessionId: "0", codeVersion: "v1", ...this.#profile() });
     if (this.settings.hasStore) this.handle({ type: "attach" });
     const tick = () => {
@@ -200,14 +214,17 @@ export class Simulation {
    * `job` may have `runMs`, `inputBytes`, `shared` (an input's id), `resultBytes`, `raises`, `error`, `isRefused`,
    * `fault` (as a host's), `prints` (lines, 100 ms apart) and `children` (jobs that it submits and waits for).
    */
-  submit(id, { owner = "client", priority = 0, cores = 1, gpus = 0, ...rest } = {}) {
+  submit(
+    id,
+    { owner = "client", priority = 0, cores = 1, gpus = 0, label = { text: undefined }, ...rest } = {},
+  ) {
     const job = { ...rest, level: priority };
     const work = this.settings.hasStore ? undefined : workOf(id, job);
     const submission = {
       id,
       owner,
-      client: "made-up",
-      label: { text: undefined },
+      client: owner,
+      label,
       priority,
       needs: { cores, gpus },
       inputCount: 1,
@@ -299,6 +316,7 @@ export class Simulation {
     if (type in this.requests) this.requests[type]++;
     if (type === "report") {
       this.tally.observe(effect.event);
+      this.activity.observe(effect.event);
       if (effect.event.type !== "transition") this.events.push(effect.event);
     } else if (type === "answer") {
       this.answers.push({ id: effect.task.id, result: effect.result });

@@ -20,7 +20,7 @@ function describe(task: TaskDetail, hasPrinted: boolean): string {
   const verb = { succeeded: "succeeded", failed: "failed", canceled: "was cancelled" }[state as string];
   const time = runMs === null ? "" : ` ${verb ? "after" : "for"} ${duration(runMs)}`;
   const earlier = attempts.slice(0, state === "queued" ? undefined : -1);
-  return [
+  const sentences = [
     `Task ${nameOf(task)} ${verb ?? `is ${state}`}${host ? ` on ${visible(host)}` : ""}${time}${cause ? `: ${visible(cause)}` : ""}.`,
     waitsFor && `It waits for ${WAITS[waitsFor]}.`,
     ...earlier.map(
@@ -31,10 +31,8 @@ function describe(task: TaskDetail, hasPrinted: boolean): string {
       (state === "sent"
         ? "With no live link, no output comes before its end."
         : "No output has come from it."),
-    error && `\n${error}`,
-  ]
-    .filter(Boolean)
-    .join(" ");
+  ];
+  return sentences.filter(Boolean).join(" ") + (error ? `\n${error}` : "");
 }
 
 async function read({ monitor, task }: FoundTask, from: number, waits: boolean): Promise<TaskOutput> {

@@ -76,7 +76,9 @@ export class Activity implements Monitor {
   }
 
   readonly observe = (event: DispatchEvent): void => {
-    if (event.type === "task-ended") this.#onEnded(event);
+    if (event.type === "transition") this.#progress.onTransition(event.task, event.from, event.to);
+    else if (event.type === "task-ended") this.#onEnded(event);
+    else if (event.type === "function-named") this.#progress.onNamed(event.label, this.#now());
     else if (event.type === "health") this.#health = event.health;
     else if (event.type === "link-failed") this.#linkFailure = `On ${event.host}: ${event.reason}`;
     else if (event.type === "host-failed") {
@@ -85,7 +87,6 @@ export class Activity implements Monitor {
     }
     this.#tally.observe(event);
     this.#index.observe(event);
-    this.#progress.observe(event, event.type === "transition" ? event.task.since : this.#now());
     addTimeSpent(this.#time, event);
   };
 
@@ -112,13 +113,13 @@ export class Activity implements Monitor {
 
   async overview({ since }: { since: number }): Promise<Overview> {
     const context = this.#context();
-    const { now, clockOffsetMs, usualMsOf } = context;
+    const { now, clockOffsetMs, usualOf } = context;
     this.#listHostsIfDue(now);
     const running = this.#index.running();
     const ranked = running
       .map((task) => ({
         task,
-        isLate: isStraggler(task, usualMsOf(task), now),
+        isLate: isStraggler(task, usualOf(task), now),
         runMs: runMsOf(task, now) ?? 0,
       }))
       .sort((a, b) => Number(b.isLate) - Number(a.isLate) || b.runMs - a.runMs);
@@ -188,7 +189,7 @@ export class Activity implements Monitor {
       now,
       clockOffsetMs: Date.now() - now,
       hasLink: this.controls?.hasLiveLink === true && this.#linkFailure === undefined,
-      usualMsOf: (task) => this.#progress.usualMsOf(task),
+      usualOf: (task) => this.#progress.usualOf(task),
       whyUnsent: (task) => this.controls?.whyUnsent(task) ?? "grid",
     };
   }

@@ -13,6 +13,12 @@ export interface Outcomes {
   canceled: number;
 }
 
+/** Of a function's recent calls. Nine in ten took no longer than `slowMs`. */
+export interface RunTimes {
+  medianMs: number;
+  slowMs: number;
+}
+
 /** What is found of a group's calls by looking at those that are running, and at the way in. */
 export interface Census {
   running: number;
@@ -34,7 +40,7 @@ export class CallGroup {
   #marks: { at: number; ended: number }[] = [];
   readonly #runTimes: number[] = [];
   #runCount = 0;
-  #median: number | undefined;
+  #usual: RunTimes | undefined;
 
   constructor(name: string | null) {
     this.name = name;
@@ -44,10 +50,13 @@ export class CallGroup {
     return this.#outcomes;
   }
 
-  get usualMs(): number | undefined {
+  get usual(): RunTimes | undefined {
     if (this.#runTimes.length < MIN_RUN_TIMES) return undefined;
-    this.#median ??= this.#runTimes.toSorted((a, b) => a - b)[this.#runTimes.length >> 1];
-    return this.#median;
+    if (this.#usual) return this.#usual;
+    const sorted = this.#runTimes.toSorted((a, b) => a - b);
+    const at = (share: number): number => sorted[Math.floor(share * (sorted.length - 1))] as number;
+    this.#usual = { medianMs: at(0.5), slowMs: at(0.9) };
+    return this.#usual;
   }
 
   changeUnfinished(calls: number, now: number): void {
@@ -74,7 +83,7 @@ export class CallGroup {
 
   addRunTime(callMs: number): void {
     this.#runTimes[this.#runCount++ % MAX_RUN_TIMES] = callMs;
-    this.#median = undefined;
+    this.#usual = undefined;
   }
 
   progress({ running, stragglers, added }: Census, now: number, clockOffsetMs: number): Progress {
@@ -91,7 +100,7 @@ export class CallGroup {
       rate,
       // Earlier calls say nothing of when a straggler will end.
       leftMs: rate && left > stragglers ? Math.round((1000 * left) / rate) : null,
-      usualMs: this.usualMs ?? null,
+      usualMs: this.usual?.medianMs ?? null,
       changedAt: Math.round((Number.isFinite(this.changedAt) ? this.changedAt : now) + clockOffsetMs),
     };
   }

@@ -1,7 +1,7 @@
 import type { Label, Task, TaskState } from "../../dispatch/core/task.js";
-import type { DispatchEvent, TaskEnded } from "../../dispatch/events.js";
+import type { TaskEnded } from "../../dispatch/events.js";
 import { isOwnFault } from "../../dispatch/failures.js";
-import { CallGroup, type Census, emptyCensus, type Outcomes } from "./call-group.js";
+import { CallGroup, type Census, emptyCensus, type Outcomes, type RunTimes } from "./call-group.js";
 import { CallGroups } from "./call-groups.js";
 import type { Overview } from "./queries.js";
 import { callsOf, isStraggler } from "./rows.js";
@@ -40,14 +40,21 @@ export class ProgressTracker {
   readonly #byLabel = new Map<Label, Share>();
   readonly #byClient = new Map<string, Share>();
 
-  observe(event: DispatchEvent, now: number): void {
-    if (event.type === "transition" && isOwed(event.from) !== isOwed(event.to)) {
-      const { label, client, callCount } = event.task;
-      const calls = isOwed(event.to) ? callCount : -callCount;
-      this.total.changeUnfinished(calls, now);
-      changeShare(this.#byLabel, label, this.#functions, label.text ?? null, calls, now);
-      changeShare(this.#byClient, client, this.#clients, client, calls, now);
-    } else if (event.type === "function-named") this.#onNamed(event.label, now);
+  onTransition(task: Task, from: TaskState, to: TaskState): void {
+    if (isOwed(from) === isOwed(to)) return;
+    const { label, client, callCount, since: now } = task;
+    const calls = isOwed(to) ? callCount : -callCount;
+    this.total.changeUnfinished(calls, now);
+    changeShare(this.#byLabel, label, this.#functions, label.text ?? null, calls, now);
+    changeShare(this.#byClient, client, this.#clients, client, calls, now);
+  }
+
+  onNamed(label: Label, now: number): void {
+    const share = this.#byLabel.get(label);
+    if (!share) return;
+    share.group.changeUnfinished(-share.calls, now);
+    share.group = this.#functions.groupOf(label.text ?? null);
+    share.group.inherit(share.calls, share.since, now);
   }
 
   onEnded({ task, ran, usage, status, at }: TaskEnded, outcomes: Outcomes): void {
@@ -59,10 +66,8 @@ export class ProgressTracker {
     own.addRunTime(results[0].usage && usage ? usage.runMs : (runMs - startUpMs) / results.length);
   }
 
-  /** How long the task's calls usually take. */
-  usualMsOf(task: Task): number | undefined {
-    const callMs = this.#byLabel.get(task.label)?.group.usualMs;
-    return callMs && callMs * callsOf(task);
+  usualOf({ label }: Task): RunTimes | undefined {
+    return this.#byLabel.get(label)?.group.usual;
   }
 
   prune(): void {
@@ -83,7 +88,7 @@ export class ProgressTracker {
         return censuses.get(group) as Census;
       });
     for (const task of running) {
-      const isLate = isStraggler(task, this.usualMsOf(task), now);
+      const isLate = isStraggler(task, this.usualOf(task), now);
       for (const census of censusesOf(this.#functionOf(task), this.#clientOf(task))) {
         // A batch runs its calls one at a time.
         census.running++;
@@ -109,14 +114,6 @@ export class ProgressTracker {
 
   #clientOf({ client }: Task): CallGroup {
     return this.#byClient.get(client)?.group ?? this.#clients.groupOf(client);
-  }
-
-  #onNamed(label: Label, now: number): void {
-    const share = this.#byLabel.get(label);
-    if (!share) return;
-    share.group.changeUnfinished(-share.calls, now);
-    share.group = this.#functions.groupOf(label.text ?? null);
-    share.group.inherit(share.calls, share.since, now);
   }
 }
 

@@ -2,11 +2,14 @@
 import type { Task } from "../../dispatch/core/task.js";
 import type { TaskEnded } from "../../dispatch/events.js";
 import { isSameHost } from "../../protocol/host-names.js";
+import type { RunTimes } from "./call-group.js";
 import type { AttemptRow, ShownState, TaskDetail, TaskFilter, TaskRow, Wait } from "./queries.js";
 
-/** A straggler has taken this many times as long as usual, and at least this much longer. */
+/** A straggler has run for this many times the median, and at least this much longer. */
 const STRAGGLER_FACTOR = 3;
 const STRAGGLER_MS = 3000;
+/** Where run times vary widely, many exceed that. So it must also be well past the slow ones. */
+const PAST_SLOW_FACTOR = 1.5;
 const MAX_ERROR_LENGTH = 4000;
 
 /** What a row needs besides its task. Times are by the dispatcher's clock. */
@@ -16,7 +19,7 @@ export interface RowContext {
   clockOffsetMs: number;
   /** Whether hosts report the tasks that they start. */
   hasLink: boolean;
-  usualMsOf(task: Task): number | undefined;
+  usualOf(task: Task): RunTimes | undefined;
   whyUnsent(task: Task): Wait;
 }
 
@@ -37,9 +40,11 @@ export function runMsOf(task: Task, now: number): number | undefined {
   return report && !report.awaits ? now - report.begunAt : undefined;
 }
 
-export function isStraggler(task: Task, usualMs: number | undefined, now: number): boolean {
-  if (usualMs === undefined || !isRunning(task) || task.attempts.at(-1)?.report?.isWaiting) return false;
-  return (runMsOf(task, now) ?? 0) > Math.max(STRAGGLER_FACTOR * usualMs, usualMs + STRAGGLER_MS);
+export function isStraggler(task: Task, usual: RunTimes | undefined, now: number): boolean {
+  if (!usual || !isRunning(task) || task.attempts.at(-1)?.report?.isWaiting) return false;
+  const { medianMs, slowMs } = usual;
+  const limitMs = callsOf(task) * Math.max(STRAGGLER_FACTOR * medianMs, PAST_SLOW_FACTOR * slowMs);
+  return (runMsOf(task, now) ?? 0) > Math.max(limitMs, callsOf(task) * medianMs + STRAGGLER_MS);
 }
 
 export function stateOf(task: Task, hasLink: boolean): ShownState {
@@ -72,11 +77,11 @@ const rounded = (figure: number | undefined): number | null =>
   figure === undefined ? null : Math.round(figure);
 
 export function rowOf(task: Task, context: RowContext): TaskRow {
-  const { application, now, hasLink, usualMsOf } = context;
+  const { application, now, hasLink, usualOf } = context;
   const state = stateOf(task, hasLink);
   const attempt = state === "queued" ? undefined : task.attempts.at(-1);
   const report = task.peer && attempt?.report;
-  const usualMs = usualMsOf(task);
+  const usual = usualOf(task);
   return {
     id: task.id,
     state,
@@ -93,8 +98,8 @@ export function rowOf(task: Task, context: RowContext): TaskRow {
     gpus: task.needs.gpus,
     cpuPercent: rounded(report?.cpu?.percent),
     memoryBytes: report?.residentBytes ?? null,
-    usualMs: usualMs === undefined ? null : Math.round(1000 * usualMs) / 1000,
-    isStraggler: isStraggler(task, usualMs, now),
+    usualMs: usual ? Math.round(1000 * usual.medianMs * callsOf(task)) / 1000 : null,
+    isStraggler: isStraggler(task, usual, now),
     cause: null,
   };
 }

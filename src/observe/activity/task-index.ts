@@ -66,10 +66,6 @@ export class TaskIndex {
     else if (event.type === "task-ended") this.#onEnded(event);
   }
 
-  hasStarted(task: Task): boolean {
-    return this.#started.has(task);
-  }
-
   unfinished(id: string): Task | undefined {
     return this.#unfinished.get(id);
   }
@@ -162,6 +158,7 @@ export class TaskIndex {
   #onEnded(ended: TaskEnded): void {
     const { task, status, at } = ended;
     const tail = this.#outputs.get(task)?.tail;
+    // Nobody can have been watching a quick task that printed nothing.
     const isSeen = tail || this.#followed.has(task.id) || at - task.submittedAt >= 1000;
     if (status !== "failed" && !isSeen) return;
     const [kept, other] = status === "failed" ? [this.#failed, this.#others] : [this.#others, this.#failed];
