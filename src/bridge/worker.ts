@@ -100,7 +100,7 @@ export class Worker implements Member {
       reconnectTimeoutMs: Number.POSITIVE_INFINITY,
       maxRefusals: Number.POSITIVE_INFINITY,
       maxLostSessions: MAX_LOST_SESSIONS,
-      observers: [tally.observe, activity.observe, this.#observe, ...observers],
+      observers: [tally.observe, activity.observe, instances.observe, this.#observe, ...observers],
       answer: (task, result) => this.#store?.answer(task, result),
       output: (task, printed) => this.#store?.output(task, printed),
       isBehind: () => this.#store?.isBehind ?? true,
@@ -157,7 +157,7 @@ export class Worker implements Member {
     return {
       queuedTasks: states.queued,
       full: onGrid + states.fetching + states["awaiting-memory"] + states.ready >= limit,
-      processors: this.#instances.processors(limit, onGrid),
+      ...this.#instances.load(limit, onGrid, performance.now()),
     };
   }
 
@@ -205,9 +205,5 @@ export class Worker implements Member {
 
   readonly #observe = (event: DispatchEvent): void => {
     if (event.type === "drained") for (const drain of this.#drains) drain.resolve();
-    else if (event.type === "task-ended" && event.usage) {
-      const { host = "", instance = "" } = event.attempt ?? {};
-      this.#instances.note(host, instance, event.usage);
-    }
   };
 }

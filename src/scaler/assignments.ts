@@ -1,5 +1,5 @@
 // Which of a bridge's workers the scheduler has given each task to. Pure: it is told the time.
-import type { Load } from "./messages.js";
+import type { Load, WorkerLoad } from "./messages.js";
 import type { Assigned } from "./worker-count.js";
 
 /** A task that was given up for a move, and is not back after this long, has gone to another worker. */
@@ -102,7 +102,7 @@ export class Assignments<Worker> implements Assigned {
   }
 
   /** One worker's part of the bridge's load. The parts add up to the whole. */
-  shareOf(worker: Worker, { queuedTasks, full, processors }: Load): Load {
+  shareOf(worker: Worker, { queuedTasks, full, processors, running }: Load): WorkerLoad {
     // Busy processors are listed first, so the busiest workers get them.
     const ranked = [...this.#counts].sort(([, a], [, b]) => b - a);
     const rank = ranked.findIndex(([each]) => each === worker);
@@ -113,7 +113,10 @@ export class Assignments<Worker> implements Assigned {
     return {
       queuedTasks: queuedOfFirst(rank + 1) - queuedOfFirst(rank),
       full,
-      processors: processors.filter((_, index) => index % ranked.length === rank),
+      processors: [
+        ...running.filter(([task]) => this.workerOf(task) === worker).map(([, processor]) => processor),
+        ...processors.filter((_, index) => index % ranked.length === rank),
+      ],
     };
   }
 

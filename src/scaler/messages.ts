@@ -22,6 +22,13 @@ export interface Processor {
   hasTask: boolean;
   cpuPercent: number;
   residentBytes: number;
+  /** Where it is known which task it has. Releases whose GUI does not show these pass over them. */
+  taskId?: Uint8Array;
+  taskAgeMs?: number;
+  /** Its task waits for tasks that it has submitted. */
+  isSuspended?: boolean | undefined;
+  /** Its task's first call has yet to begin. */
+  isStarting?: boolean;
 }
 
 export interface Cancel {
@@ -58,13 +65,19 @@ export type Incoming =
   | { type: "other" };
 
 /** How busy a worker is. */
-export interface Load {
+export interface WorkerLoad {
   queuedTasks: number;
   full: boolean;
   processors: Processor[];
 }
 
-export interface Heartbeat extends Load {
+/** That of all a bridge's workers together. Its `processors` name no task, so any worker can show them. */
+export interface Load extends WorkerLoad {
+  /** By their tasks' keys. Scaler's GUI takes a task for running only if the worker that was given it shows it. */
+  running: [task: string, processor: Processor][];
+}
+
+export interface Heartbeat extends WorkerLoad {
   queueSize: number;
   latencyMicroseconds: number;
   cpuPercent: number;

@@ -5,6 +5,7 @@ import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js
 import { type Address, formatAddress } from "./address.js";
 import { StructReader } from "./capnp.js";
 import type { Endpoint } from "./connect.js";
+import { HAS_TASK } from "./dialects/structs.js";
 import type { Subscription } from "./link.js";
 import type { TlsSettings } from "./transport.js";
 import { SpeaksZeromq, YmqLink } from "./ymq.js";
@@ -37,7 +38,6 @@ export interface MonitorSettings {
 
 const REPORT_TAGS = { "1.9": 17, "1.12": 16, "2.7": 14 };
 const State = { inactive: 0, running: 1, beingMoved: 3 } as const;
-const HAS_TASK = 2;
 const MAX_FRAME_BYTES = 256 * 2 ** 20;
 
 /** Undefined for any other message. Damage throws. */

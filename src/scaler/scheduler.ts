@@ -7,12 +7,12 @@ import { connectAgain, connectToScheduler, type Endpoint, probe, SchedulerAbsent
 import { type Dialect, decode, tagOf } from "./dialects/dialect.js";
 import type { Greeting, Link } from "./link.js";
 import { Liveness } from "./liveness.js";
-import type { Heartbeat, Incoming, Load, Printed } from "./messages.js";
+import type { Heartbeat, Incoming, Printed, WorkerLoad } from "./messages.js";
 
 /** What a worker's link reports to, and asks before each heartbeat. */
 export interface LinkListener {
   onMessage(message: Incoming): void;
-  load(): Load;
+  load(): WorkerLoad;
   /** Of a process's workers, just one reports its CPU and memory, and reads the deletions that all are sent. */
   speaksForProcess(): boolean;
 }

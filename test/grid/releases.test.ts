@@ -105,12 +105,14 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
     const program =
       client(`${isCapable ? asking : "\n      show(client.submit(sum, range(3_000_000)).result() > 0)"}
       futures = [client.submit(held, ${gate.port}, 0), client.submit(abs, 0), client.submit(abs, 0)]
-      show(watch("${scaler.monitor}", lambda worker: worker.queued == 2 and {
+      # Until its host has reported the held task, which uses no CPU, the instance has its last task's figures.
+      is_reported = lambda each: each.initialized and each.resource.rss > 0 and each.resource.cpu == 0
+      show(watch("${scaler.monitor}", lambda worker: worker.queued == 2 and any(map(is_reported, field(worker, "processorStatuses"))) and {
           "sent": worker.sent, "itl": worker.itl, "agent": worker.agent.rss > 0 and field(worker, "rssFree") > 0,
-          "processors": [[each.pid, each.resource.rss > 0, each.resource.cpu > 0] for each in field(worker, "processorStatuses")]}))
+          "processors": [each.pid for each in field(worker, "processorStatuses")]}))
       show(${isCapable ? "elsewhere" : "futures[-1]"}.done())
       os._exit(0)`);
-    const processors = [[expect.any(Number), true, true]];
+    const processors = [(await gate.next()).instance];
     expect(await program.shown()).toEqual([true, { sent: 3, itl: "111", agent: true, processors }, false]);
   });
 

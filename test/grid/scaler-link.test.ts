@@ -14,7 +14,7 @@ async function join(address, offersGpus) {
   const messages = [];
   const member = {
     slots: 1,
-    load: () => ({ queuedTasks: 0, full: false, processors: [] }),
+    load: () => ({ queuedTasks: 0, full: false, processors: [], running: [] }),
     onMessage: (message) => messages.push(message),
   };
   // No heartbeat is due within the test.

@@ -1,10 +1,12 @@
 import { readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { Pool } from "soam-bridge";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { TaskLog } from "../../src/observe/task-log.js";
 import { eventually, logRecords, soleError } from "../support/checks.js";
-import { startGrid } from "../support/grid.js";
-import { scratch } from "../support/processes.js";
+import { folderOf } from "../support/files.js";
+import { pythonOf, startGrid } from "../support/grid.js";
+import { fixture, root, run, scratch } from "../support/processes.js";
 import { metricsOf, startCluster } from "../support/scaler.js";
 
 let grid: Awaited<ReturnType<typeof startGrid>>;
@@ -12,7 +14,7 @@ let deployed: { package: string };
 
 beforeAll(async () => {
   grid = await startGrid({ hosts: 1, slots: 1 });
-  deployed = await grid.deploy("Risk");
+  deployed = await grid.deploy("Risk", undefined, "--module", fixture("module.ts"));
 });
 afterAll(() => grid.stop());
 
@@ -20,7 +22,7 @@ const recordsOf = (file) => logRecords(readFileSync(file, "utf8"));
 
 it("has a line for each task, with who, where, when and why, and no payload", async () => {
   const file = join(scratch(), "tasks.jsonl");
-  const { client, bridge, gate } = await startCluster(grid, "newest", [
+  const { client, bridge, gate, scaler } = await startCluster(grid, "newest", [
     "-n",
     "1",
     "--task-log",
@@ -34,11 +36,25 @@ it("has a line for each task, with who, where, when and why, and no payload", as
     show(failure(futures[-1])["text"])
     futures += [client.submit(held, ${gate.port}, "secret"), client.submit(abs, 0)]
     input()
+
+    # This is the state that Scaler's GUI sends to a browser.
+    from scaler.config.section.webgui import WebGUIConfig
+    from scaler.config.types.address import AddressConfig
+    from scaler.ui.app import WebUIApp
+    gui = WebUIApp(WebGUIConfig(monitor_address=AddressConfig.from_string("${scaler.monitor}")))
+    for state in states("${scaler.monitor}"):
+        gui._process_scheduler(state)
+        processors = [each for manager in gui._build_worker_details("") for worker in manager["workers"] for each in worker["processors"]]
+        if any(each["task_id"] == futures[-2].task_id.hex() and each["rss"] > 0 for each in processors):
+            break
+    show([[each["pid"], each["has_task"]] for each in processors])
     futures[-1].cancel(), futures[-2].cancel()
-    show([client.identity.decode(), [f.task_id.hex() for f in futures]])`);
+    show([client.identity.decode(), [f.task_id.hex() for f in futures]])
+    os._exit(0)`);
   const running = await gate.next();
   program.proceed();
-  const [death, [identity, ids]] = await program.shown();
+  const [death, processors, [identity, ids]] = await program.shown();
+  expect(processors).toEqual([[running.instance, true]]);
   expect(death).toMatch(/On local-01, .* was killed by SIGABRT\. Its last output:\nsecret/);
   running.release();
   await eventually(() => recordsOf(file)).toHaveLength(5);
@@ -56,6 +72,9 @@ it("has a line for each task, with who, where, when and why, and no payload", as
     package: deployed.package,
     host: "local-01",
     attempts: 1,
+    cores: 1,
+    gpus: 0,
+    calls: 1,
     session: expect.stringMatching(/^\d+$/),
     symphonyTask: expect.stringMatching(/^\d+$/),
   };
@@ -68,16 +87,84 @@ it("has a line for each task, with who, where, when and why, and no payload", as
       runMs: expect.any(Number),
       peakMemoryBytes: expect.any(Number),
     },
-    { ...sent, outcome: "failed", cause: "KeyError" },
+    { ...sent, outcome: "failed", cause: "KeyError", failedCalls: [["KeyError", 1]] },
     { ...sent, attempts: 2, outcome: "failed", cause: "Python was killed by SIGABRT" },
     { ...sent, outcome: "canceled" },
     { outcome: "canceled", attempts: 0, host: null, sent: null, symphonyTask: null },
   ]);
+  const { session, symphonyTask } = records.find(({ task }) => task === ids[1]);
+  expect(await grid.command("soamview", "task", `Risk:${session}`)).toMatch(
+    new RegExp(`^${symphonyTask} .* ${ids[1]}`, "m"),
+  );
   const times = [records[0].received, records[0].sent, records[0].ended].map(Date.parse);
   expect(times).toEqual(times.filter(Boolean).toSorted());
   expect(new Set(records.map(({ symphonyTask }) => symphonyTask)).size).toBe(5);
   expect(readFileSync(file, "utf8")).not.toContain("secret");
   expect((await grid.cli(["report", file])).stdout).toContain("Python was killed by SIGABRT");
+});
+
+/** Calls by function: in all, succeeded, and failed. */
+function callsIn(file) {
+  const counts = {};
+  for (const record of recordsOf(file)) {
+    const [calls, succeeded, failed] = counts[record.function] ?? [0, 0, 0];
+    const failures = record.failedCalls.reduce((sum, [, each]) => sum + each, 0);
+    counts[record.function] = [calls + record.calls, succeeded + record.succeededCalls, failed + failures];
+  }
+  return counts;
+}
+
+it("counts each call of a Pool once, whether it closes or its program just exits", async () => {
+  const cwd = scratch();
+  const source = `
+    const { Pool } = await import(${JSON.stringify(join(root, "dist/index.js"))});
+    const [first, second] = await Promise.all([1, 2].map(() => Pool.connect("Risk", { taskLog: "tasks.jsonl" })));
+    const items = Array.from({ length: 2000 }, (_, n) => (n % 500 ? n : "bad"));
+    await first.map("double", items, { settle: true, checkpoint: "journal" });
+    await first.close();
+    process.chdir("/");
+    await second.call("add", [1, 2], { label: "-é <b>\\n".repeat(30) });
+    process.exit();`;
+  const { status, stderr } = await run(process.execPath, ["--input-type=module", "-e", source], {
+    cwd,
+    env: grid.env,
+  });
+  expect([status, stderr]).toEqual([0, ""]);
+  const file = join(cwd, "tasks.jsonl");
+  expect(callsIn(file)).toEqual({ double: [2000, 1996, 4], ["-é <b>\n".repeat(30)]: [1, 1, 0] });
+  const { task, session, symphonyTask, client } = recordsOf(file)[0];
+  expect(client).toMatch(/^\w+\[\d+\]$/);
+  expect(await grid.command("soamview", "task", `Risk:${session}`)).toMatch(
+    new RegExp(`^${symphonyTask} .* ${task}_double$`, "m"),
+  );
+});
+
+it("counts each call of an Executor once, and ships no task log", async () => {
+  const cwd = folderOf({
+    "data/rates.csv": "",
+    "data/tasks.jsonl.1": readFileSync(fixture("task-log-0.1.0.jsonl"), "utf8"),
+    "job.py": `import os
+from soam_bridge import Executor, GridError
+for bad in ({"task_log": "no/such/log"}, {"task_log": 7}, {"task_log": "same", "checkpoint": "same"}):
+    try:
+        Executor("Risk", **bad)
+    except (GridError, ValueError) as error:
+        print(error)
+grid = Executor("Risk", ship="data", task_log="data/tasks.jsonl")
+print(grid.submit(os.listdir, "data").result())
+inverse = grid.options(label="inverse")
+calls = [inverse.submit(divmod, 1, n % 100) for n in range(1000)]`,
+  });
+  const env = { ...grid.env, PYTHONPATH: join(root, "python") };
+  const { status, stdout, stderr } = await run(pythonOf("newest"), ["job.py"], { cwd, env });
+  expect([status, ...stdout.trimEnd().split("\n")], stderr).toEqual([
+    0,
+    expect.stringMatching(/^Cannot open the task log: ENOENT.* Give task_log a file/),
+    "task_log must be a path, not 7.",
+    expect.stringContaining("are the same file"),
+    "['rates.csv']",
+  ]);
+  expect(callsIn(join(cwd, "data/tasks.jsonl"))).toEqual({ listdir: [1, 1, 0], inverse: [1000, 990, 10] });
 });
 
 it("goes on while the disk is full, and catches up once it is not", async () => {
@@ -110,4 +197,6 @@ it("refuses to start with a log that it cannot open", async () => {
   expect(
     soleError(await grid.cli(["cluster", "tcp://127.0.0.1:1", "Risk", "--task-log", "/no/such/log"])),
   ).toMatch(/Cannot open the task log: ENOENT/);
+  await expect(Pool.connect("Risk", { taskLog: scratch() })).rejects.toThrow(/EISDIR.* Give taskLog a file/);
+  await expect(Pool.connect("Risk", { taskLog: true })).rejects.toThrow(/a path as taskLog/);
 });

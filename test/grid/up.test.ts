@@ -1,6 +1,7 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
+import { logRecords } from "../support/checks.js";
 import { folderOf } from "../support/files.js";
 import { freePort } from "../support/gate.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
@@ -67,18 +68,27 @@ sys.exit(3)
     expect(running.left()).toEqual([]);
   });
 
-  it("runs an Executor with no Scaler, and ships what is named", async () => {
+  it("runs an Executor with no Scaler, ships what is named, and passes on its task log", async () => {
     const cwd = scratch();
     writeFileSync(join(cwd, "rate.txt"), "0.05");
     const source = `
+import os
 from soam_bridge import Executor
 with Executor() as grid:
     print(grid.submit(lambda: open("rate.txt").read()).result())
+os.chdir("/")
+with Executor(ship=False) as grid:
+    grid.submit(abs, 0)
 `;
     const python = await barePython({ cloudpickle: true });
-    const running = up(["Risk", "--local", "--ship", "rate.txt", "--", python, "-Bc", source], { cwd });
+    const running = up(
+      ["Risk", "--local", "--ship", "rate.txt", "--task-log", "tasks.jsonl", "--", python, "-Bc", source],
+      { cwd },
+    );
     const { status, stdout, stderr } = await running.finished;
     expect({ status, stdout }, stderr).toEqual({ status: 0, stdout: "0.05\n" });
+    const logged = logRecords(readFileSync(join(cwd, "tasks.jsonl"), "utf8"));
+    expect(logged.map((record) => record.function)).toEqual(["<lambda>", "abs"]);
     expect(running.left()).toEqual([]);
   });
 

@@ -48,6 +48,7 @@ const BREAKAGES = {
   "view-applications": ["no-consumer-column", /found \[ true, false \]/],
   "view-sessions": ["other-session-states", /closed session counts as open/],
   "view-task-states": ["renumbered-tasks", /found .*pending: \[ '92' \]/],
+  "view-task-tags": ["untagged-tasks", /tag is not shown/],
   "view-packages": ["numbered-packages", /not seen/],
   "egosh-consumers": ["no-consumer-paths", /lacks the consumer's path/],
   "egosh-groups": ["other-group-layout", /no usable host/],
@@ -119,7 +120,7 @@ const SHARED = [
     "slot-ratio",
     "group-filter",
   ],
-  ["water-mark-zero", "standby", "fetch-one", "package-links"],
+  ["water-mark-zero", "standby", "fetch-one", "package-links", "view-task-tags"],
   ["python-text", "child-process", "enter-needs-data", "variables", "view-status", "removal"],
 ];
 const RUNS = [...SHARED, ...IDS.filter((id) => !SHARED.flat().includes(id)).map((id) => [id])];

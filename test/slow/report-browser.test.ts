@@ -94,14 +94,14 @@ test("users' text stays text", async () => {
   const shown = texts.with(-1, String.raw`\u{202e}left\u{0}\u{a}\u{d800}`);
   const records = [...madeUpLog({ tasks: texts.length, hosts: 1, batches: 1, batchMinutes: 1 })];
   for (const [at, record] of records.entries()) {
-    for (const field of ["task", "client", "application", "host", "package", "cause"])
+    for (const field of ["task", "function", "client", "application", "host", "package", "cause"])
       record[field] = texts[at];
     record.outcome = "failed";
   }
   const name = "<img src=x onerror=console.log(1)>&amp;.jsonl";
   const { page, events } = await open(records, name);
   expect([await page.title(), await page.innerText("h1")]).toEqual(Array(2).fill(`Task report: ${name}`));
-  for (const place of ["#failures", "#slowest", "#hosts"]) {
+  for (const place of ["#functions .table:first-of-type", "#failures", "#slowest", "#hosts"]) {
     expect(new Set(await page.locator(`${place} bdi`).allTextContents())).toEqual(new Set(shown));
   }
   expect(await page.locator("script, img, bdi *, [onerror]").count()).toBe(0);

@@ -7,12 +7,14 @@ import { madeUpLog } from "../../bench/made-up-log.js";
 import { parseLine } from "../../src/observe/read-log/parse.js";
 import { readLog } from "../../src/observe/read-log/read-log.js";
 import { SeenRecords } from "../../src/observe/read-log/seen-records.js";
+import { MOST_GROUPS } from "../../src/observe/report/groups.js";
+import { OTHERS } from "../../src/observe/report/names.js";
 import { renderPage } from "../../src/observe/report/page/page.js";
-import { MOST_CAUSES, MOST_HOSTS, OTHERS, Summarizer } from "../../src/observe/report/summary.js";
+import { MOST_CAUSES, MOST_HOSTS, Summarizer } from "../../src/observe/report/summary.js";
 import { DAY, HOUR } from "../../src/support/durations.js";
 import { logRecords, soleError } from "../support/checks.js";
 import { fileOf } from "../support/files.js";
-import { cli, command, run } from "../support/processes.js";
+import { cli, command, fixture, run } from "../support/processes.js";
 
 const [record] = madeUpLog({ tasks: 1, hosts: 1, batches: 1, batchMinutes: 1 });
 const line = (changes = {}) => `${JSON.stringify({ ...record, ...changes })}\n`;
@@ -101,6 +103,12 @@ describe("reading", () => {
     ["attempts", null],
     ["outcome", "lost"],
     ["cause", false],
+    ["function", 7],
+    ["cores", 1.5],
+    ["gpus", -1],
+    ["calls", 0],
+    ["succeededCalls", "1"],
+    ["failedCalls", [["KeyError"]]],
   ])("names a wrong %s", (field, value) => {
     expect(parseLine(line({ [field]: value }))).toEqual({ tasks: [], isDamaged: true, wrongField: field });
   });
@@ -108,9 +116,27 @@ describe("reading", () => {
   test("needs only a few fields, and reads a time in any zone", () => {
     const least = { task: "t", client: "c", application: "a", attempts: 0, outcome: "canceled" };
     const text = JSON.stringify({ version: 1, ...least, ended: "1970-01-01T01:00:00.25+01:00", session: 7 });
-    const absent = ["host", "package", "cause", "sent", "runMs", "cpuMs", "peakMemoryBytes"];
+    const absent = [
+      "function",
+      "cores",
+      "gpus",
+      "batch",
+      "host",
+      "package",
+      "cause",
+      "sent",
+      "runMs",
+      "cpuMs",
+      "peakMemoryBytes",
+    ];
     expect(parseLine(text).tasks).toEqual([
-      { ...least, ended: 250, gridTask: "", ...Object.fromEntries(absent.map((field) => [field, null])) },
+      {
+        ...least,
+        ended: 250,
+        gridTask: "",
+        calls: 1,
+        ...Object.fromEntries(absent.map((field) => [field, null])),
+      },
     ]);
   });
 
@@ -234,13 +260,91 @@ describe("summing", () => {
   });
 
   test("loses no task beyond its limits, and keeps the page small", () => {
-    const failure = (_, n) => ({ host: `h${n}`, cause: `c${n}`, outcome: "failed", ended: task.ended + n });
+    const failure = (_, n) => ({
+      host: `h${n}`,
+      function: `f${n}`,
+      cause: `c${n}`,
+      outcome: "failed",
+      ended: task.ended + n,
+    });
     const summary = summarize(Array.from({ length: MOST_HOSTS + 7 }, failure));
-    expect(summary.hosts.at(-1)).toMatchObject({ name: OTHERS, tasks: 7, failed: 7 });
+    expect(summary.hosts.at(-1)).toMatchObject({ name: OTHERS, calls: 7, failed: 7 });
     expect(summary.causes.get(OTHERS)).toBe(MOST_HOSTS + 7 - MOST_CAUSES);
+    expect(summary.groups.functions[0]).toMatchObject({ name: OTHERS, failed: MOST_HOSTS + 7 - MOST_GROUPS });
     const page = renderPage(summary, "made-up", []);
+    expect(page).toContain("Not listed: 801 more functions, with 801 tasks.");
     expect(page).toContain("Not listed: 9,801 more hosts, with 9,801 failures.");
     expect(page.length).toBeLessThan(2.5e6);
+  });
+});
+
+describe("groups", () => {
+  const rowsOf = (page, heading) =>
+    [...page.match(new RegExp(`<h3>${heading}</h3>.*?</table>`))[0].matchAll(/<tr>(.*?)<\/tr>/g)].map(
+      ([, row]) => row.replace(/<\/t[dh]><t[dh][^>]*>/g, " | ").replace(/<[^>]+>/g, ""),
+    );
+  const pageOf = async (content) => renderPage(summarize((await read(content)).tasks), "made-up", []);
+  const released = readFileSync(fixture("task-log-0.1.0.jsonl"), "utf8");
+  const batch = (calls, succeededCalls, failedCalls, more) =>
+    line({
+      function: "price",
+      cores: 1,
+      client: "job.py[7]",
+      host: "h",
+      calls,
+      succeededCalls,
+      failedCalls,
+      ...more,
+    });
+
+  test("count the calls of batches, and what their cores and GPUs cost", async () => {
+    const page = await pageOf(
+      batch(
+        1000,
+        997,
+        [
+          ["KeyError", 2],
+          [null, 1],
+        ],
+        { runMs: 1000, outcome: "failed", cause: "KeyError" },
+      ) +
+        batch(10, 0, [], { runMs: null, outcome: "canceled" }) +
+        batch(0, 0, [], { runMs: null, outcome: "failed", cause: "failed by the grid" }) +
+        batch(1, 1, [], { function: "train", cores: 4, gpus: 2, runMs: HOUR }),
+    );
+    expect(rowsOf(page, "By function")).toEqual([
+      "Function | Calls | Failed | Median | 99th percentile | Run time | Core time | GPU time",
+      "train | 1 | 0 | 59.9 min | 59.9 min | 1 h | 4 h | 2 h",
+      "price | 1,010 | 3 (0.3%) | 1 ms | 1 ms | 1 s | 1 s | –",
+    ]);
+    expect(rowsOf(page, "By cores and GPUs").slice(1)).toEqual([
+      expect.stringMatching(/^4 cores, 2 GPUs \| 1 \|/),
+      expect.stringMatching(/^1 core \| 1,010 \|/),
+    ]);
+    expect(rowsOf(page, "By host")[1]).toBe("h | 3 | 0.3% | KeyError 2no cause recorded 1");
+    expect(page.replace(/<[^>]+>/g, " ")).toMatch(
+      /Calls +1,011 +in 4 tasks.* Succeeded +998 .* Failed +3 .* moved +10 /,
+    );
+  });
+
+  test("make a page of a log in which no call ended", async () => {
+    expect(await pageOf(batch(0, 0, [], { outcome: "failed" }))).not.toMatch(/NaN|Infinity/);
+  });
+
+  test("take a log of 0.1.0, alone or with later lines", async () => {
+    const alone = await pageOf(released);
+    expect(alone).toContain("an earlier release wrote it");
+    expect(rowsOf(alone, "By client")).toEqual([
+      "Client | Tasks | Failed | Median | 99th percentile | Run time",
+      expect.stringMatching(/ \| 3 \| 1 \(33.3%\) \|/),
+    ]);
+    const { client } = JSON.parse(released.split("\n")[0]);
+    const mixed = await pageOf(released + batch(1, 1, [], { client, cores: 2, runMs: HOUR }));
+    expect(rowsOf(mixed, "By function").slice(1)).toEqual([
+      expect.stringMatching(/^price \| 1 \| 0 \|.* 2 h$/),
+      expect.stringMatching(/^no function recorded \| 3 \| 1 .* –$/),
+    ]);
+    expect(rowsOf(mixed, "By client")[1]).toMatch(/ \| 4 \| 1 .* ≥ 2 h$/);
   });
 });
 

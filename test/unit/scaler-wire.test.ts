@@ -111,7 +111,18 @@ print(json.dumps(${body}))`;
       freeBytes: 6,
       totalBytes: 7,
       hostname: "h",
-      processors: [8, 9].map((pid) => ({ pid, hasTask: pid === 8, cpuPercent: pid, residentBytes: pid })),
+      processors: [
+        {
+          pid: 8,
+          hasTask: true,
+          cpuPercent: 8,
+          residentBytes: 8,
+          taskId,
+          taskAgeMs: 7900,
+          isSuspended: true,
+        },
+        { pid: 9, hasTask: false, cpuPercent: 9, residentBytes: 9.2, isStarting: true },
+      ],
       capabilities: [
         { name: "linux", value: -1 },
         { name: "gpu", value: 4 },
@@ -130,7 +141,8 @@ print(json.dumps(${body}))`;
         [beat.queueSize, beat.queuedTasks, beat.taskLock, beat.agent.cpu, beat.agent.rss, beat.rssFree],
         [result.taskId.hex(), result.resultType.value, [bytes(each).hex() for each in result.results], vars(ProfileResult.deserialize(result.metadata))],
         [created.objectUser.decode(), [bytes(each).hex() for each in created.objectMetadata.objectIds], len(created.objectMetadata.objectTypes), len(created.objectMetadata.objectNames)],
-        [[each.pid, each.initialized, each.hasTask, each.resource.cpu, each.resource.rss] for each in beat.processors],
+        [[each.pid, each.initialized, each.hasTask, each.suspended, each.resource.cpu, each.resource.rss] for each in beat.processors],
+        [[bytes(each.currentTaskId).hex(), each.taskAgeSeconds] for each in beat.processors if hasattr(each, "currentTaskId")],
         {each.name: each.value for each in beat.capabilities},
         (lambda log: [log.logType.value, log.content])(deserialize(given[6])),
         confirm.cancelConfirmType.value,
@@ -151,9 +163,15 @@ print(json.dumps(${body}))`;
       [hex(taskId), 1, [hex(objectId)], { duration_s: 1.5, memory_peak: 9, cpu_time_s: 0.25 }],
       ["Client|a", [hex(objectId)], 1, 1],
       [
-        [8, true, true, 80, 8],
-        [9, true, false, 90, 9],
+        [8, true, true, true, 80, 8],
+        [9, false, false, false, 90, 9],
       ],
+      release === "2.6.0"
+        ? []
+        : [
+            [hex(taskId), 7],
+            ["", 0],
+          ],
       { linux: -1, gpu: 4 },
       [1, "é\n"],
       2,

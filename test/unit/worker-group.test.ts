@@ -104,10 +104,14 @@ it("shares out the load, so that the parts add up and no worker queues more than
       queuedTasks: Math.floor(assignments.tasks * share),
       full: true,
       processors: [1, 2, 3, 4, 5],
+      running: counts.map((_, worker) => [`${worker}/0`, { worker }]),
     };
     const parts = counts.map((_, worker) => assignments.shareOf(worker, load));
     expect(parts.reduce((sum, part) => sum + part.queuedTasks, 0)).toBe(load.queuedTasks);
-    expect(parts.flatMap((part) => part.processors).sort()).toEqual(load.processors);
+    expect(parts.flatMap((part) => part.processors.filter(Number.isInteger)).sort()).toEqual(load.processors);
+    expect(parts.map((part) => part.processors.filter((each) => !Number.isInteger(each)))).toEqual(
+      counts.map((count, worker) => (count > 0 ? [{ worker }] : [])),
+    );
     expect(parts.filter((part, worker) => part.queuedTasks > counts[worker])).toEqual([]);
   };
   const share = fc.double({ min: 0, max: 1, noNaN: true }).map(Math.abs);

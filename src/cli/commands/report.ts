@@ -50,7 +50,7 @@ export function addReport(program: Command): void {
   program
     .command("report")
     .description("turn a task log into one HTML page")
-    .argument("<file>", "a log from cluster --task-log, which may be gzipped")
+    .argument("<file>", "a log from --task-log, a Pool or an Executor, which may be gzipped")
     .option(
       "--out <file>",
       "write the page here (default: stdout, or FILE.html if that is a terminal)",

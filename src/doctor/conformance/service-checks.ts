@@ -1,8 +1,10 @@
 // Assumptions about the service API, and about what a profile and a package do to an instance.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import { SHORT_ID_LENGTH } from "../../dispatch/task-ids.js";
 import { hasCode, messageOf } from "../../errors.js";
 import type { Session } from "../../soam/session.js";
+import { MAX_TASK_TAG_LENGTH } from "../../soam/session-options.js";
 import { ignore } from "../../support/waits.js";
 import { viewApplication } from "../../symphony/applications.js";
 import { listResources, locateRunningTasks, shortHostName } from "../../symphony/hosts.js";
@@ -117,6 +119,26 @@ export const SERVICE_CHECKS: Check[] = [
       await context.control("resume", session);
       await context.untilRunning(session, 1);
       confirmEqual("The lists while it runs", await listed(), { running: [id], pending: [] });
+    },
+  },
+  {
+    id: "view-task-tags",
+    assumption: "A task may have a tag of 128 characters, which its row of soamview task shows.",
+    needs,
+    async run(context) {
+      const session = await context.session({ type: SESSION_TYPES.plain });
+      const tag = "0123456789ab_tagged".padEnd(MAX_TASK_TAG_LENGTH, "_");
+      const hold = requestMessage({ op: "hold", ms: HOLD_MS, onInterrupt: "return" });
+      await (await session.sendTaskInput(hold, { tag })).waitForSubmissionComplete();
+      const listed = await context.commands.run("soamview", [
+        "task",
+        `${context.settings.application}:${session.id}`,
+      ]);
+      // A narrow column would do, if it has as much of an id as people are shown.
+      confirm(
+        listed.includes(tag.slice(0, SHORT_ID_LENGTH)),
+        `The tag is not shown. It printed:\n${listed.trim()}`,
+      );
     },
   },
   {

@@ -9,6 +9,7 @@ const OUTPUT_QUIRKS: Record<string, [command: RegExp, from: RegExp, to: string]>
   "no-consumer-column": [/^soamview app$/, / +\/.*/g, ""],
   "other-session-states": [/^soamview session/, /closed/g, "ended"],
   "hostless-tasks": [/^soamview task/, /local-\d+/g, "-"],
+  "untagged-tasks": [/^soamview task/, / +\S+$/gm, ""],
   "renumbered-tasks": [/^soamview task/, /^(?=\d)/gm, "9"],
   "numbered-packages": [/^soamdeploy view/, /\n(?=.)/g, "\n1  "],
   "no-consumer-paths": [/^egosh consumer list/, / +\/.*/g, ""],

@@ -66,8 +66,8 @@ function tooNew(file: string, line: number, version: number): SoamError {
 
 function whyNoTasks(file: string, { lines, endsEarly }: Damage, firstFault: string): string {
   if (endsEarly) return `${file} is a damaged gzip file, and no task can be read from it. Copy it again.`;
-  if (lines === 0) return `${file} is empty. A bridge adds a line as each task ends, so run a task first.`;
-  return `${file} has ${count(lines, "line")} and no task record: ${firstFault}. Give the file that cluster --task-log wrote, as it is or gzipped.`;
+  if (lines === 0) return `${file} is empty. A line is added as each task ends, so run a task first.`;
+  return `${file} has ${count(lines, "line")} and no task record: ${firstFault}. Give the file that --task-log, a Pool or an Executor wrote, as it is or gzipped.`;
 }
 
 /** A sentence for each kind of damage. */

@@ -43,11 +43,11 @@ export class TimeBuckets {
     return track;
   }
 
-  /** A mark is counted where the run ends. */
-  addRun(track: Track, start: number, end: number, isMarked: boolean): void {
+  /** Marks are counted where the run ends. */
+  addRun(track: Track, start: number, end: number, marks: number): void {
     this.#addEdge(track, start, 1);
     const offset = this.#addEdge(track, end, -1);
-    if (isMarked) add(track, offset + MARKS, 1);
+    add(track, offset + MARKS, marks);
     while (this.#offsets.size > MOST_TICKS) this.coarsen();
   }
 

@@ -7,6 +7,10 @@ import type { Capabilities, Heartbeat, Incoming, Processor, Result } from "../me
 const CREATE_OBJECTS = 0;
 const DELETE_OBJECTS = 1;
 const SHUTDOWN = 1;
+/** A processor's flags. */
+const INITIALIZED = 1;
+export const HAS_TASK = 2;
+const SUSPENDED = 4;
 const PLAIN_OBJECT = Uint16Array.of(1);
 /** Shared, since a million tasks may be queued. */
 const NO_CAPABILITIES: Capabilities = [];
@@ -86,17 +90,21 @@ export function readClientDisconnect(body: StructReader): Incoming {
 export function resource(usage: Pick<Processor, "cpuPercent" | "residentBytes">): Struct {
   const data = Buffer.alloc(16);
   data.writeUInt16LE(Math.min(Math.round(usage.cpuPercent * 10), 2 ** 16 - 1), 0);
-  data.writeBigUInt64LE(BigInt(usage.residentBytes), 8);
+  data.writeBigUInt64LE(BigInt(Math.round(usage.residentBytes)), 8);
   return { data };
 }
 
 export function processors({ processors }: Heartbeat): StructList {
   const structs = processors.map((status) => {
-    const data = Buffer.alloc(8);
-    data.writeUInt32LE(status.pid, 0);
-    // The lowest bit says that it is initialized.
-    data.writeUInt8(status.hasTask ? 3 : 1, 4);
-    return { data, pointers: [resource(status)] };
+    const { pid, isStarting, hasTask, isSuspended, taskId = null, taskAgeMs = 0 } = status;
+    const data = Buffer.alloc(16);
+    data.writeUInt32LE(pid, 0);
+    data.writeUInt8(
+      (isStarting ? 0 : INITIALIZED) | (hasTask ? HAS_TASK : 0) | (isSuspended ? SUSPENDED : 0),
+      4,
+    );
+    data.writeUInt32LE(Math.floor(taskAgeMs / 1000), 8);
+    return { data, pointers: [resource(status), taskId] };
   });
   return { structs };
 }

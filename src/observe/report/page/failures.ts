@@ -1,5 +1,6 @@
 import { counted, percent, whole } from "../../look/format.js";
-import { type HostSummary, MOST_CAUSES, type Name, OTHERS, type Summary, type Tally } from "../summary.js";
+import { type Name, OTHERS } from "../names.js";
+import { type HostSummary, MOST_CAUSES, type Summary, type Tally } from "../summary.js";
 import { share } from "./axes.js";
 import { type Column, type Html, html, named, table } from "./html.js";
 
@@ -49,21 +50,21 @@ function byCause({ causes, hosts, outcomes }: Summary): Html {
     ${causes.has(OTHERS) && html`<p>Causes after the log's first ${whole(MOST_CAUSES)} count as one.</p>`}`;
 }
 
-function byHost({ hosts }: Summary): Html {
+function byHost({ hosts, unit }: Summary): Html {
   const columns: Column<HostSummary>[] = [
     { title: "Host", cell: ({ name }) => named(name, "host") },
     { title: "Failed", isNumber: true, cell: ({ failed }) => whole(failed) },
-    { title: "Of its tasks", isNumber: true, cell: ({ failed, tasks }) => meter(failed, tasks) },
+    { title: `Of its ${unit.noun}s`, isNumber: true, cell: ({ failed, calls }) => meter(failed, calls) },
     { title: "Causes", cell: ({ causes }) => breakdown(causes, "cause") },
   ];
   const rows = hosts
     .filter(({ failed }) => failed > 0)
-    .sort((a, b) => b.failed - a.failed || a.tasks - b.tasks);
+    .sort((a, b) => b.failed - a.failed || a.calls - b.calls);
   const failures = rows.map(({ failed }) => failed);
   return html`${table("Failures by host", columns, rows.slice(0, MOST_ROWS))}${leftOut(failures, "host")}`;
 }
 
 export function failures(summary: Summary): Html {
-  if (summary.outcomes.failed === 0) return html`<p>No task failed.</p>`;
+  if (summary.outcomes.failed === 0) return html`<p>No ${summary.unit.noun} failed.</p>`;
   return html`<h3>By host</h3>${byHost(summary)}<h3>By cause</h3>${byCause(summary)}`;
 }

@@ -1,5 +1,6 @@
 import { counted, duration, rough, whole } from "../../look/format.js";
-import { type HostSummary, MOST_HOSTS, OTHERS, type Summary } from "../summary.js";
+import { OTHERS } from "../names.js";
+import { type HostSummary, MOST_HOSTS, type Summary } from "../summary.js";
 import type { Stretch } from "../time-axis.js";
 import { folds, legend, timeLabels } from "./axes.js";
 import { type Html, html, named } from "./html.js";
@@ -53,7 +54,7 @@ function hostRow(host: HostSummary, { axis, hostCells }: Summary, peak: number):
       <path d="${outline(hostCells, heights)}"/>
       ${host.failed > 0 && html`<path d="${failureMarks(hostCells, host.failures)}"/>`}
     </svg>
-    <span>${whole(host.tasks)}</span>${host.failed > 0 && html`<b>${whole(host.failed)}</b>`}
+    <span>${whole(host.calls)}</span>${host.failed > 0 && html`<b>${whole(host.failed)}</b>`}
   </li>`;
 }
 
@@ -73,7 +74,7 @@ function grouped(hosts: HostSummary[], lanes: (hosts: HostSummary[]) => Html): H
 }
 
 export function hostTimelines(summary: Summary): Html {
-  const { axis, hostCells } = summary;
+  const { axis, hostCells, unit } = summary;
   const real = summary.hosts.filter(({ name }) => typeof name === "string");
   real.sort((a, b) => inOrder(String(a.name), String(b.name)));
   const hosts = [...real, ...summary.hosts.filter(({ name }) => typeof name !== "string")];
@@ -83,7 +84,7 @@ export function hostTimelines(summary: Summary): Html {
   const labels = timeLabels(axis);
   const bands = folds(axis);
   const lanes = (group: HostSummary[]): Html => html`<div class="lanes">
-    <div class="head"><span>Host</span><span>Tasks</span><span>Failed</span></div>
+    <div class="head"><span>Host</span><span>${unit.title}</span><span>Failed</span></div>
     <div class="body"><svg class="bands">${bands}</svg><ul>${group.map((host) => hostRow(host, summary, peak))}</ul></div>
     <div class="foot">${labels}<div class="unit">Time (UTC)</div></div>
   </div>`;
@@ -97,7 +98,7 @@ export function hostTimelines(summary: Summary): Html {
       ${legend(
         [
           ["succeeded", "running"],
-          ["failed", "a task failed"],
+          ["failed", `a ${unit.noun} failed`],
         ],
         axis,
       )}

@@ -1,6 +1,7 @@
 // Markup comes only from the `html` tag, which escapes every string put into it.
-import { visible } from "../../look/format.js";
-import { type Name, OTHERS } from "../summary.js";
+import { HOUR } from "../../../support/durations.js";
+import { duration, rough, visible } from "../../look/format.js";
+import { type Name, OTHERS } from "../names.js";
 
 /** Holds markup that is safe to put into a page as it is. */
 export class Html {
@@ -27,6 +28,13 @@ export function named(name: Name, noun: string): Html {
   if (name === null) return html`<i>no ${noun} recorded</i>`;
   return name.trim() === "" ? html`<i>blank ${noun}</i>` : html`<bdi>${name}</bdi>`;
 }
+
+export const NONE = "–";
+
+export const timeOrNone = (ms: number | null): string => (ms === null ? NONE : duration(ms));
+
+/** A sum of many tasks' times is not given in days, which would read as time on the clock. */
+export const totalTime = (ms: number): string => (ms < HOUR ? duration(ms) : `${rough(ms / HOUR)} h`);
 
 export interface Column<Row> {
   title: string;

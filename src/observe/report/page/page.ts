@@ -1,10 +1,11 @@
 import { createHash } from "node:crypto";
-import { HOUR } from "../../../support/durations.js";
-import { duration, moment, percent, rough, whole } from "../../look/format.js";
-import { OTHERS, type Summary } from "../summary.js";
+import { counted, duration, moment, percent, whole } from "../../look/format.js";
+import { OTHERS } from "../names.js";
+import type { Summary } from "../summary.js";
 import { failures } from "./failures.js";
+import { groupTables } from "./groups.js";
 import { hostTimelines } from "./hosts.js";
-import { Html, html, named } from "./html.js";
+import { Html, html, NONE, named, timeOrNone, totalTime } from "./html.js";
 import { slowestTasks } from "./slowest.js";
 import { STYLE } from "./style.js";
 import { throughput } from "./throughput.js";
@@ -12,25 +13,26 @@ import { throughput } from "./throughput.js";
 /** The hosts come last, since there may be thousands. */
 const SECTIONS = [
   { id: "throughput", title: "Throughput", render: throughput },
+  { id: "functions", title: "Functions and clients", render: groupTables },
   { id: "failures", title: "Failures", render: failures },
   { id: "slowest", title: "Slowest tasks", render: slowestTasks },
   { id: "hosts", title: "Hosts", render: hostTimelines },
 ];
 
-function figures({ tasks, outcomes, resent, hosts, runMs }: Summary): Html {
+function figures({ tasks, calls, unit, outcomes, resent, hosts, runMs }: Summary): Html {
   const figure = (title: string, value: string, note: string, isBad = false): Html =>
     html`<div><dt>${title}</dt><dd${isBad && html` class="bad"`}>${value}</dd><dd>${note}</dd></div>`;
   const real = hosts.filter(({ name }) => typeof name === "string");
   const more = hosts.some(({ name }) => name === OTHERS) ? "+" : "";
-  const timeOf = (ms: number | null): string => (ms === null ? "–" : duration(ms));
-  const total = runMs.total < HOUR ? duration(runMs.total) : `${rough(runMs.total / HOUR)} h`;
+  const ofAll = (part: number): string => (calls > 0 ? percent(part, calls) : NONE);
+  const batches = unit.noun === "call" ? `in ${counted(tasks, "task")}, ` : "";
   return html`<dl>
-    ${figure("Tasks", whole(tasks), `${whole(resent)} sent more than once`)}
-    ${figure("Succeeded", whole(outcomes.succeeded), percent(outcomes.succeeded, tasks))}
-    ${figure("Failed", whole(outcomes.failed), percent(outcomes.failed, tasks), outcomes.failed > 0)}
-    ${figure("Canceled or moved", whole(outcomes.canceled), percent(outcomes.canceled, tasks))}
-    ${figure("Hosts", whole(real.length) + more, `${total} of run time`)}
-    ${figure("Median run time", timeOf(runMs.median), `99th percentile ${timeOf(runMs.p99)}`)}
+    ${figure(unit.title, whole(calls), `${batches}${whole(resent)} sent more than once`)}
+    ${figure("Succeeded", whole(outcomes.succeeded), ofAll(outcomes.succeeded))}
+    ${figure("Failed", whole(outcomes.failed), ofAll(outcomes.failed), outcomes.failed > 0)}
+    ${figure("Canceled or moved", whole(outcomes.canceled), ofAll(outcomes.canceled))}
+    ${figure("Hosts", whole(real.length) + more, `${totalTime(runMs.total)} of run time`)}
+    ${figure("Median run time", timeOrNone(runMs.median), `99th percentile ${timeOrNone(runMs.p99)}`)}
   </dl>`;
 }
 
@@ -56,6 +58,7 @@ export function renderPage(summary: Summary, logName: string, warnings: string[]
         <p>${applications} · ${moment(start)} to ${moment(end)} UTC · ${duration(end - start)}</p>
         ${warnings.map((warning) => html`<p class="warning">${warning}</p>`)}
         ${figures(summary)}
+        ${summary.unit.noun === "call" && html`<p>A task of a Pool or an Executor is a batch of calls. In medians and percentiles, each call has its batch's mean run time.</p>`}
         <nav>${SECTIONS.map(({ id, title }) => html`<a href="#${id}">${title}</a>`)}</nav>
       </header>
       <main>

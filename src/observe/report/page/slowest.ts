@@ -1,21 +1,21 @@
 import { SECOND } from "../../../support/durations.js";
-import { bytes, dateAndTime, duration, whole } from "../../look/format.js";
+import { bytes, counted, dateAndTime, duration, whole } from "../../look/format.js";
+import { outcomesOf } from "../../read-log/logged-task.js";
 import type { SlowTask } from "../run-times.js";
 import type { Summary } from "../summary.js";
-import { type Column, type Html, html, named, table } from "./html.js";
-
-const NONE = "–";
+import { type Column, type Html, html, NONE, named, table, timeOrNone } from "./html.js";
 
 const COLUMNS: Column<SlowTask>[] = [
   {
     title: "Run time",
     isNumber: true,
-    cell: ({ runMs, tookMs }) => html`<b>${runMs === null && "≤ "}${duration(tookMs)}</b>`,
+    cell: ({ runMs, tookMs, batch, calls }) =>
+      html`<b>${runMs === null && "≤ "}${duration(tookMs)}</b>${batch !== null && html`<small>${counted(calls, "call")}</small>`}`,
   },
   {
-    title: "Task and client",
-    cell: ({ task, client }) =>
-      html`<code>${named(task, "id")}</code><small>${named(client, "client")}</small>`,
+    title: "Task, function and client",
+    cell: ({ task, function: name, client }) =>
+      html`<code>${named(task, "id")}</code><small>${name !== null && html`${named(name, "function")} · `}${named(client, "client")}</small>`,
   },
   {
     title: "Host and package",
@@ -23,10 +23,14 @@ const COLUMNS: Column<SlowTask>[] = [
   },
   {
     title: "Outcome",
-    cell: ({ outcome, cause }) =>
-      outcome === "failed" ? html`<b class="bad">failed</b><small>${named(cause, "cause")}</small>` : outcome,
+    cell: (task) => {
+      if (task.outcome !== "failed") return task.outcome;
+      const { failed } = outcomesOf(task);
+      const howMany = task.batch !== null && failed > 0 && `${whole(failed)} `;
+      return html`<b class="bad">${howMany}failed</b><small>${named(task.cause, "cause")}</small>`;
+    },
   },
-  { title: "CPU", isNumber: true, cell: ({ cpuMs }) => (cpuMs === null ? NONE : duration(cpuMs)) },
+  { title: "CPU", isNumber: true, cell: ({ cpuMs }) => timeOrNone(cpuMs) },
   {
     title: "Memory",
     isNumber: true,

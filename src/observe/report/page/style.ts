@@ -22,6 +22,8 @@ line { stroke: var(--rule) }
 .times path { stroke: var(--soft) }
 .unit { text-align: center }
 
+#functions td:first-child { min-width: 160px }
+#functions .n { width: 10% }
 #failures td:first-child { width: 24% }
 #slowest tr > :not(:last-child) { padding-right: 12px }
 #slowest td:nth-child(2) { min-width: 246px }

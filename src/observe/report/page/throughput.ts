@@ -23,24 +23,24 @@ function bar(column: Bar, top: number, stepMs: number): Html {
   </g>`;
 }
 
-export function throughput({ axis, throughput: columns }: Summary): Html {
+export function throughput({ axis, throughput: columns, unit }: Summary): Html {
   const peak = columns.reduce((best, column) => (total(column) > total(best) ? column : best));
-  const ticks = countTicks(total(peak));
+  const ticks = countTicks(Math.max(total(peak), 1));
   const top = ticks.at(-1) ?? 1;
   const height = (tick: number): string => share(top - tick, top);
   const step = duration(axis.stepMs);
   const rate = (total(peak) * SECOND) / axis.stepMs;
   const perSecond = axis.stepMs > SECOND && rate >= 1 && `, or ${rough(rate)} a second`;
-  return html`<p>The busiest ${step}, from ${moment(peak.first * axis.stepMs, axis.stepMs)}, ended ${counted(total(peak), "task")}${perSecond}.</p>
+  return html`<p>The busiest ${step}, from ${moment(peak.first * axis.stepMs, axis.stepMs)}, ended ${counted(total(peak), unit.noun)}${perSecond}.</p>
     <div class="caption">
-      <b>Tasks ended per ${step}</b>
+      <b>${unit.title} ended per ${step}</b>
       ${legend(
         LOGGED_OUTCOMES.map((outcome) => [outcome, outcome]),
         axis,
       )}
     </div>
     <div class="chart">
-      <svg class="plot" role="img" aria-label="Tasks ended per ${step}, over time">
+      <svg class="plot" role="img" aria-label="${unit.title} ended per ${step}, over time">
         ${folds(axis)}
         ${ticks.map(
           (tick) => html`<line x2="100%" y1="${height(tick)}" y2="${height(tick)}"/>
