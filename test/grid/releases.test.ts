@@ -106,7 +106,7 @@ describe.each(Object.keys(RELEASES))("with Scaler %s", (release) => {
       client(`${isCapable ? asking : "\n      show(client.submit(sum, range(3_000_000)).result() > 0)"}
       futures = [client.submit(held, ${gate.port}, 0), client.submit(abs, 0), client.submit(abs, 0)]
       # Until its host has reported the held task, which uses no CPU, the instance has its last task's figures.
-      is_reported = lambda each: each.initialized and each.resource.rss > 0 and each.resource.cpu == 0
+      is_reported = lambda each: each.initialized and field(each, "hasTask") and each.resource.rss > 0 and each.resource.cpu == 0
       show(watch("${scaler.monitor}", lambda worker: worker.queued == 2 and any(map(is_reported, field(worker, "processorStatuses"))) and {
           "sent": worker.sent, "itl": worker.itl, "agent": worker.agent.rss > 0 and field(worker, "rssFree") > 0,
           "processors": [each.pid for each in field(worker, "processorStatuses")]}))

@@ -23,7 +23,7 @@ line { stroke: var(--rule) }
 .unit { text-align: center }
 
 #functions td:first-child { min-width: 160px }
-#functions .n { width: 10% }
+#functions .n { width: 9% }
 #failures td:first-child { width: 24% }
 #slowest tr > :not(:last-child) { padding-right: 12px }
 #slowest td:nth-child(2) { min-width: 246px }
