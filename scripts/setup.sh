@@ -99,3 +99,18 @@ install_batch_systems() (
     [ "$service" != exim4 ] || systemctl disable exim4-base.timer >/dev/null 2>&1 || true
   done
 )
+
+# A control plane for the tests to start, from conda-forge. Without micromamba, they say what they skipped.
+install_kubernetes() {
+  local folder=$PWD/.cache/kubernetes
+  if [ -e "$folder/.ready" ] || ! command -v micromamba >/dev/null; then return; fi
+  say "Installing conda-forge's Kubernetes and etcd into .cache/kubernetes"
+  rm -rf "$folder"
+  if micromamba create --quiet --yes --root-prefix "$PWD/.cache/micromamba" --prefix "$folder" \
+    --override-channels --channel conda-forge kubernetes-{server,client}=1.34 etcd >&2; then
+    touch "$folder/.ready"
+  else
+    say "micromamba could not install Kubernetes"
+  fi
+  rm -rf .cache/micromamba
+}

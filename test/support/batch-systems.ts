@@ -1,16 +1,17 @@
 // What the tests of real batch systems share: whether they can run here, and a network of their own.
 import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import { delimiter } from "node:path";
+import { delimiter, join } from "node:path";
 import { beforeEach } from "vitest";
 import { findProgram, quoteForShell } from "../../src/support/programs.js";
 import { folderOf } from "./files.js";
-import { start, succeed } from "./processes.js";
+import { root, start, succeed } from "./processes.js";
 
-const PATH = [process.env.PATH, "/usr/sbin", "/sbin"].join(delimiter);
+const PATH = [join(root, ".cache/kubernetes/bin"), process.env.PATH, "/usr/sbin", "/sbin"].join(delimiter);
 const PROGRAMS = {
   slurm: ["slurmctld", "slurmd", "sbatch", "munged"],
   sge: ["/usr/lib/gridengine/sge_qmaster", "/usr/lib/gridengine/sge_execd", "/usr/lib/gridengine/qsub"],
+  kubernetes: ["kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "etcd"],
 };
 const ISOLATION = ["--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"];
 
@@ -19,7 +20,9 @@ export const programPath = (name) => findProgram(name, PATH);
 function whyNot(system) {
   if (process.getuid() !== 0) return "its daemons need root";
   const missing = [...PROGRAMS[system], "unshare", "nsenter", "ip"].find((name) => !programPath(name));
-  if (missing) return `${missing} is not installed. scripts/test installs it where there is apt-get`;
+  const installer =
+    system === "kubernetes" && PROGRAMS.kubernetes.includes(missing) ? "micromamba" : "apt-get";
+  if (missing) return `${missing} is not installed. scripts/test installs it where there is ${installer}`;
   const trial = spawnSync(programPath("unshare"), [...ISOLATION, "true"], { encoding: "utf8" });
   return trial.status === 0 ? undefined : `no namespace can be made (${trial.stderr.trim()})`;
 }

@@ -1,5 +1,8 @@
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { z } from "zod";
 import { SoamError } from "../../errors.js";
+import { withScratch } from "../../support/files.js";
 import { type Finished, findProgram } from "../../support/programs.js";
 import { BatchCommands, describeFailure } from "../batch/commands.js";
 import { parseJson, shaped } from "../batch/reading.js";
@@ -60,6 +63,14 @@ export class Kubectl {
   async attempt(args: string[], signal: AbortSignal): Promise<Finished> {
     await this.chooseContext(signal);
     return this.local([...args, ...(this.#context ? [`--context=${this.#context}`] : [])], signal);
+  }
+
+  create(path: string, body: Buffer | string, signal: AbortSignal): Promise<Finished> {
+    return withScratch("soam-bridge-kubectl-", async (folder) => {
+      const file = join(folder, "object.json");
+      await writeFile(file, body);
+      return this.attempt(["create", `--raw=${path}`, "-f", file], signal);
+    });
   }
 
   /** An object that has gone is no error. */

@@ -18,6 +18,10 @@ const only = <Value extends string | number>(value: Value) =>
     .literal(value, { error: `must be ${value} or left out, since a Job is followed as one host` })
     .default(value as never);
 
+const noRetries = z
+  .never({ error: "must be left out, since a host that has failed is not started again" })
+  .optional();
+
 const jobSchema = z.looseObject({
   apiVersion: z.literal("batch/v1"),
   kind: z.literal("Job"),
@@ -26,6 +30,8 @@ const jobSchema = z.looseObject({
     parallelism: only(1),
     completions: only(1),
     backoffLimit: only(0),
+    backoffLimitPerIndex: noRetries,
+    podFailurePolicy: noRetries,
     template: z.looseObject({
       metadata,
       spec: z.looseObject({

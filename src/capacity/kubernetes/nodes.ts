@@ -1,25 +1,17 @@
 import type { z } from "zod";
 import { hasCode, messageOf } from "../../errors.js";
 import type { Log } from "../../support/log.js";
+import type { Finished } from "../../support/programs.js";
 import { operand } from "../batch/commands.js";
 import { sum } from "../batch/reading.js";
 import type { ClusterMember, ClusterMembership } from "../model.js";
-import { type Kubectl, kubectlFailure, pathOf } from "./kubectl.js";
+import { isNotFound, type Kubectl, kubectlFailure, pathOf } from "./kubectl.js";
 import { boundPodSchema, nodeSchema } from "./objects.js";
 import { sizeOfPod, thousandths } from "./quantities.js";
 
 type BoundPod = z.output<typeof boundPodSchema>;
 
-const UNFINISHED = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
-const DRAIN = [
-  "--ignore-daemonsets",
-  // The node is about to go, and takes these with it if they are not evicted.
-  "--delete-emptydir-data",
-  "--force",
-  // A round must not wait out a pod's grace period, or a disruption budget. The next listing shows what is left.
-  "--skip-wait-for-delete-timeout=1",
-  "--timeout=10s",
-];
+const UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed";
 
 /** Every node has its DaemonSets' pods and its own static ones, however idle it is. */
 function isWork({ metadata }: BoundPod): boolean {
@@ -56,14 +48,9 @@ export class NodeMembership implements ClusterMembership {
     // Nodes first, so that a node that is seen cordoned is seen with every pod that reached it before.
     const nodes = await this.#kubectl.list(pathOf("nodes"), nodeSchema, {}, signal);
     // Of every namespace, since anybody's pod may land on our node.
-    const pods = await this.#kubectl.list(
-      pathOf("pods"),
-      boundPodSchema,
-      { fieldSelector: UNFINISHED },
-      signal,
-    );
+    const pods = await this.#workOn("spec.nodeName!=", signal);
     const work = new Map(nodes.map((node): [string, BoundPod[]] => [node.metadata.name, []]));
-    for (const pod of pods.filter(isWork)) work.get(pod.spec.nodeName)?.push(pod);
+    for (const pod of pods) work.get(pod.spec.nodeName)?.push(pod);
     return nodes.map((node) => memberOf(node, work.get(node.metadata.name) ?? []));
   }
 
@@ -75,8 +62,21 @@ export class NodeMembership implements ClusterMembership {
     await this.#kubectl.change(["uncordon", operand(host)], signal);
   }
 
+  /** Evicts as `kubectl drain` does, but does not hold up the round for the pods' grace periods and disruption budgets. */
   async reclaim(host: string, signal: AbortSignal): Promise<void> {
-    await this.#kubectl.change(["drain", operand(host), ...DRAIN], signal);
+    await this.close(host, signal);
+    const refusals: Finished[] = [];
+    for (const { metadata } of await this.#workOn(`spec.nodeName=${host}`, signal)) {
+      const { name, namespace, uid, deletionTimestamp } = metadata;
+      if (deletionTimestamp) continue;
+      // By now its name may be that of a pod on another node.
+      const deleteOptions = { preconditions: { uid } };
+      const eviction = { apiVersion: "policy/v1", kind: "Eviction", metadata: { name }, deleteOptions };
+      const path = `${pathOf("pods", namespace)}/${name}/eviction`;
+      const finished = await this.#kubectl.create(path, JSON.stringify(eviction), signal);
+      if (finished.status !== 0 && !isNotFound(finished)) refusals.push(finished);
+    }
+    if (refusals[0]) throw kubectlFailure(refusals[0]);
   }
 
   /** A node that is named after its machine may hold an administrator's labels and taints, so it stays, cordoned. */
@@ -97,5 +97,10 @@ export class NodeMembership implements ClusterMembership {
       if (hasCode(error, "ABORTED")) return;
       this.#log.warn(`Cannot tell whether this logon may cordon nodes. ${messageOf(error)}`);
     }
+  }
+
+  async #workOn(nodes: string, signal: AbortSignal): Promise<BoundPod[]> {
+    const filter = { fieldSelector: `${nodes},${UNFINISHED}` };
+    return (await this.#kubectl.list(pathOf("pods"), boundPodSchema, filter, signal)).filter(isWork);
   }
 }

@@ -1,7 +1,4 @@
-import { writeFile } from "node:fs/promises";
-import { join } from "node:path";
 import { messageOf } from "../../errors.js";
-import { withScratch } from "../../support/files.js";
 import { describeFailure, operand } from "../batch/commands.js";
 import { parseJson, shaped } from "../batch/reading.js";
 import { type JobContext, placeholders } from "../batch/script/job-script.js";
@@ -46,19 +43,15 @@ class JobProvider implements HostProvider {
   async submit(request: HostRequest, signal: AbortSignal): Promise<JobSubmission> {
     let isSent = false;
     try {
-      return await withScratch("soam-bridge-job-", async (folder) => {
-        const file = join(folder, "job.json");
-        await writeFile(file, this.script(request));
-        await this.#kubectl.chooseContext(signal);
-        isSent = true;
-        // The server would otherwise drop a misspelt field with only a warning.
-        const path = `${this.#jobs}?fieldValidation=Strict`;
-        const finished = await this.#kubectl.attempt(["create", `--raw=${path}`, "-f", file], signal);
-        if (finished.status === 0) return { outcome: "accepted", jobId: request.name };
-        const reason = describeFailure("kubectl", finished);
-        if (!NOT_MADE.test(finished.stderr)) return { outcome: "unconfirmed", reason };
-        return { outcome: "refused", reason, noCapacity: isOverQuota(finished.stderr) };
-      });
+      const manifest = this.script(request);
+      await this.#kubectl.chooseContext(signal);
+      isSent = true;
+      // The server would otherwise drop a misspelt field with only a warning.
+      const finished = await this.#kubectl.create(`${this.#jobs}?fieldValidation=Strict`, manifest, signal);
+      if (finished.status === 0) return { outcome: "accepted", jobId: request.name };
+      const reason = describeFailure("kubectl", finished);
+      if (!NOT_MADE.test(finished.stderr)) return { outcome: "unconfirmed", reason };
+      return { outcome: "refused", reason, noCapacity: isOverQuota(finished.stderr) };
     } catch (error) {
       return isSent ? { outcome: "unconfirmed", reason: messageOf(error) } : notSent(messageOf(error));
     }

@@ -18,7 +18,7 @@ export interface PodResources {
 type Amounts = Map<string, bigint>;
 
 export const GPU = "nvidia.com/gpu";
-const QUANTITY = /^\+?(?=\.?\d)(\d*)(?:\.(\d*))?(?:([KMGTPE])i|([numkMGTPE])|[eE]([+-]?\d{1,3}))?$/;
+const QUANTITY = /^\+?(?=\.?\d)(\d*)(?:\.(\d*))?(?:([KMGTPE])i|([numkMGTPE])|[eE]([+-]?\d+))?$/;
 const POWERS_OF_TEN: Record<string, number> = { n: -9, u: -6, m: -3, k: 3, M: 6, G: 9, T: 12, P: 15, E: 18 };
 
 /** Reads `1500m`, `2Gi`, `2G` or `2e9`. Like Kubernetes, it rounds up. */
@@ -27,7 +27,8 @@ export function thousandths(quantity: string): bigint {
   if (whole === undefined) throw unreadable("kubectl", quantity);
   const digits = BigInt(whole + fraction) * 1024n ** BigInt(binary ? "KMGTPE".indexOf(binary) + 1 : 0);
   const power = 3 - fraction.length + (POWERS_OF_TEN[decimal] ?? Number(exponent));
-  const scale = 10n ** BigInt(Math.abs(power));
+  // Kubernetes accepts 1e999999, and one such pod must not stop the reading of all.
+  const scale = 10n ** BigInt(Math.min(Math.abs(power), 30));
   return power >= 0 ? digits * scale : (digits + scale - 1n) / scale;
 }
 
