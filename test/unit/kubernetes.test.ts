@@ -115,6 +115,17 @@ describe("a pod that the scheduler keeps off our idle node", () => {
   });
 });
 
+test("a daemon adopts only the labelled Jobs that are named as its requests are", async () => {
+  const found = ["risk-0123456789", "master"].map((name) => ({
+    name,
+    type: { name: "c2", cores: 2, gpus: 0 },
+  }));
+  const provider = { findOwn: async () => found, inspect: async () => new Map() };
+  const { turn, state } = new World().daemon({ provider });
+  await turn(2);
+  expect(state.requests.map(({ name }) => name)).toEqual(["risk-0123456789"]);
+});
+
 describe("a manifest", () => {
   const values = new Map(Object.entries({ plain: "tcp://head:2345", odd: "a b; $(X) $&", number: "010" }));
   const filled = (container) =>

@@ -138,10 +138,11 @@ export class Requests {
 
   /** Takes up the jobs that are marked as ours, and that the state does not list. */
   async #adopt(signal: AbortSignal): Promise<void> {
-    const { provider, now } = this.#settings;
+    const { provider, now, name: owner } = this.#settings;
     const found = (await provider.findOwn?.(signal)) ?? [];
     const known = new Set(this.#saved.requests.map(({ name }) => name));
-    for (const { name, type } of found)
+    // A job with any other name could pass for a host that is not ours.
+    for (const { name, type } of found.filter((each) => isRequestName(owner, each.name)))
       if (!known.has(name)) this.#saved.requests.push({ name, type, state: "unconfirmed", since: now() });
     this.#hasAdopted = true;
   }
