@@ -112,7 +112,7 @@ export interface StartFailure {
 export type BatchJob =
   /** The system answered, and knows no such job. A submission that was under way may still make one. */
   | { state: "absent" }
-  /** The provider is still working on the submission. */
+  /** The provider is still working on the submission, or cannot yet see the job where it has moved to. */
   | { state: "unconfirmed" }
   | { state: "queued"; jobId: string; waitsFor?: string | undefined; failure?: StartFailure | undefined }
   | {

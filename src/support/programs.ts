@@ -98,7 +98,12 @@ export function signalProcess(pid: number, signal: NodeJS.Signals): void {
 export async function runProgram(
   file: string,
   args: string[],
-  options: WaitOptions & { timeoutMs: number; env?: NodeJS.ProcessEnv },
+  options: WaitOptions & {
+    timeoutMs: number;
+    env?: NodeJS.ProcessEnv;
+    /** Given each piece of the standard output, returns what to keep. Only that counts toward the limit. */
+    filter?: ((text: string) => string) | undefined;
+  },
   /** Filled as the program prints, so that a caller can still show the output after a timeout. */
   output = { stdout: "", stderr: "" },
 ): Promise<Finished> {
@@ -107,7 +112,8 @@ export async function runProgram(
   const finished = new Promise<Finished>((resolve, reject) => {
     for (const name of ["stdout", "stderr"] as const) {
       child[name].setEncoding("utf8").on("data", (text: string) => {
-        if (output[name].length <= MAX_OUTPUT_BYTES) output[name] += text;
+        const kept = name === "stdout" && options.filter ? options.filter(text) : text;
+        if (output[name].length <= MAX_OUTPUT_BYTES) output[name] += kept;
         else reject(new SoamError("LIMIT_EXCEEDED", `${file} printed more than 32 MiB.`));
       });
     }

@@ -1,5 +1,5 @@
 // Against Debian's real Slurm and Grid Engine.
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import {
@@ -13,11 +13,13 @@ import {
   useEnvironment,
 } from "../support/batch.js";
 import { needs } from "../support/batch-systems.js";
-import { eventually } from "../support/checks.js";
-import { folderOf } from "../support/files.js";
+import { eventually, logRecords } from "../support/checks.js";
+import { fileOf, folderOf } from "../support/files.js";
+import { openGate } from "../support/gate.js";
 import { pythonOf, startGrid } from "../support/grid.js";
-import { scratch, start, succeed } from "../support/processes.js";
-import { programOf } from "../support/scaler.js";
+import { command, scratch, start, succeed } from "../support/processes.js";
+import { launch, programOf } from "../support/scaler.js";
+import { freshService } from "../support/services.js";
 import { startSge } from "../support/sge.js";
 import { startSlurm } from "../support/slurm.js";
 
@@ -173,9 +175,13 @@ describe("Slurm", () => {
   // No daemon runs for the far nodes. They are drained, and let jobs ask for GPUs and for two nodes.
   const settings = [
     "Licenses=lic:2",
-    "GresTypes=gpu",
-    "NodeName=far[1-2] NodeAddr=127.0.0.3,127.0.0.4 CPUs=8 RealMemory=16000 Gres=gpu:a100:2",
+    "GresTypes=gpu,shard",
+    "NodeName=far[1-2] NodeAddr=127.0.0.3,127.0.0.4 Sockets=2 CoresPerSocket=4 RealMemory=16000 Gres=gpu:a100:4,shard:8",
     "PartitionName=far Nodes=far[1-2]",
+    "MaxNodeCount=8",
+    "PrivateData=cloud",
+    "NodeSet=joining Feature=joins",
+    "PartitionName=dynamic Nodes=joining MaxNodes=2",
   ];
   const slurm = shareCluster(
     "slurm",
@@ -210,6 +216,25 @@ describe("Slurm", () => {
     expect(await slurm.run("squeue", "-h", "-j", jobId, "-o", "%k|%y")).toBe(`${value}/${value}/${value}|7`);
   });
 
+  test("SBATCH_ variables fill in only where and for whom a job runs, and never outrank the configuration", async () => {
+    const variables = {
+      SBATCH_PARTITION: "far",
+      SBATCH_ACCOUNT: "their account",
+      SBATCH_TIMELIMIT: "10",
+      SBATCH_MEM_PER_NODE: "7",
+      SBATCH_GRES: "gpu:1",
+    };
+    useEnvironment(variables);
+    onTestFinished(() => useEnvironment(Object.fromEntries(Object.keys(variables).map((name) => [name]))));
+    const submitted = async (settings, type) => {
+      const { jobId } = await (await providerOf("slurm", SLEEPER, settings)).submit(requestOf(type), never);
+      return slurm.run("squeue", "-h", "-j", jobId, "-o", "%P|%a|%l|%m|%b");
+    };
+    const type = { ...SMALL, memoryMiB: 20, walltimeSeconds: 4 * 3600 };
+    expect(await submitted({ queue: "debug", account: "ours" }, type)).toBe("debug|ours|4:00:00|20M|N/A");
+    expect(await submitted({}, SMALL)).toBe("far|their account|UNLIMITED|0|N/A");
+  });
+
   test("the Symphony template leaves alone a node where EGO already runs", async () => {
     const egoTop = folderOf({ "profile.platform": "echo sourced" });
     const lim = "#!/bin/sh\n{resourceDirectives}\nprintf lim >/proc/$$/comm\necho up\nsleep 600\n";
@@ -240,10 +265,13 @@ describe("Slurm", () => {
     const large = await submit("-c8");
     const stepped = await submit("-a 1-5:2");
     const throttled = await submit("-a 1-200:2%2");
-    const odd = await submit("-c2 --mem-per-cpu 300", "-J", "a|b\nc");
+    const odd = await submit("-c2 --mem-per-cpu 300", "-J", "a|b\nc\x1e\nd");
     const typed = await submit("-p far --gres gpu:a100:2 --mem 2G");
     const wide = await submit("-p far -N2 -n12 --gpus-per-node 1");
     const perTask = await submit("-p far -n2 --gpus-per-task 1");
+    const perSocket = await submit("-p far -N2 --sockets-per-node 2 --gpus-per-socket a100:2");
+    const perGpu = await submit("-p far -G2 --cpus-per-gpu 3 --mem-per-gpu 1G");
+    const shared = await submit("-p far --gres shard:2");
     await eventually(async () => reasons(await debug.demand())).toMatchObject({
       [held]: expect.stringContaining("JobHeld"),
       [dependent]: expect.stringContaining("Dependency"),
@@ -255,12 +283,46 @@ describe("Slurm", () => {
       near.pending.filter(({ id }) => id.startsWith(`${array}_`)).reduce((sum, job) => sum + job.count, 0);
     expect([tasksOf(stepped), tasksOf(throttled), near.pending.length]).toEqual([3, 2, 3]);
     const demand = await slurm.queue.demand();
-    expect([odd, typed, wide, perTask].map((id) => sizeOf(demand, id))).toEqual([
+    expect([odd, typed, wide, perTask, perSocket, perGpu, shared].map((id) => sizeOf(demand, id))).toEqual([
       [2, 0, 600, false],
       [1, 2, 2048, false],
       [12, 2, 0, true],
       [2, 2, 0, false],
+      [4, 8, 0, true],
+      [6, 2, 2048, false],
+      [1, 1, 0, false],
     ]);
+  });
+
+  test("a partition that awaits dynamic nodes grows, for jobs within its limits", async () => {
+    const dynamic = queueOf("slurm", { queue: "dynamic" });
+    const ids = [];
+    for (const flags of ["-c4", "-N2 -c4", "-c4 -G1", "-N3"]) ids.push(await submit(`-p dynamic ${flags}`));
+    const [whole, pair, withGpu, beyond] = ids;
+    const areJudged = () =>
+      eventually(() => slurm.run("squeue", "-h", "-o", "%r")).toMatch(/^(Partition\w+\s*){4}$/);
+    await areJudged();
+    const demand = await dynamic.demand();
+    expect([counts(demand), Object.keys(reasons(demand))]).toEqual([
+      { [whole]: 1, [pair]: 1, [withGpu]: 1 },
+      [beyond],
+    ]);
+    expect(await planFor(dynamic, 4)).toMatchObject({ launched: 3, unplaceable: [{ id: withGpu }] });
+
+    // One small node is not enough for any of them.
+    await slurm.run(
+      "scontrol",
+      "create",
+      "nodename=new1",
+      "nodeaddr=127.0.0.5",
+      "cpus=2",
+      "feature=joins",
+      "state=cloud",
+    );
+    onTestFinished(() => slurm.run("scontrol", "delete", "nodename=new1"));
+    await areJudged();
+    expect(await dynamic.members()).toMatchObject([{ name: "new1" }]);
+    expect(counts(await dynamic.demand())).toEqual(counts(demand));
   });
 
   test("four jobs of 1 core need one host, and four of 3 cores need four", async () => {
@@ -321,7 +383,7 @@ describe("SGE", () => {
       const file = join(scratch(), "complexes");
       writeFileSync(
         file,
-        `${await cluster.run("qconf", "-sc")}\nlicence lic INT <= YES JOB 0 0\ngpu gpu INT <= YES YES 0 0\n`,
+        `${await cluster.run("qconf", "-sc")}\nlicence lic INT <= YES JOB 0 0\ngpu gpu INT <= YES YES 0 0\nNVIDIA_GPUS nv INT <= YES JOB 0 0\n`,
       );
       await cluster.run("qconf", "-Mc", file);
       await cluster.run("qconf", "-mattr", "exechost", "complex_values", "licence=2", "global");
@@ -338,7 +400,118 @@ describe("SGE", () => {
     ).split(".")[0];
   const runs = (id) => eventually(() => sge.run("qstat")).toMatch(new RegExp(`^ *${id} .* r `, "m"));
 
+  /** Writes one of the cluster's files of default options. */
+  function useDefaults(name, text) {
+    const file = join(sge.env.SGE_ROOT, "default", "common", name);
+    writeFileSync(file, `# -t 1-2 -q none\n${text}\n`);
+    return () => rmSync(file, { force: true });
+  }
+
   testHosts("sge", sge, { submitter: "qsub", awkward: "a b;`c` -h é" });
+
+  test("the daemon borrows hosts for a backlog, and gives each back once its tasks have ended", async () => {
+    const grid = await startGrid({ hosts: 1, slots: 1 });
+    onTestFinished(() => grid.stop());
+    useEnvironment({ SOAM_HOME: grid.home });
+    const { name: application, open } = await freshService(grid);
+    const gate = await openGate();
+    // With no retries, a task that went down with its host would fail.
+    const { ask } = await open({ type: "NoRetries" });
+    const labels = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11];
+    const answers = Promise.all(labels.map((label) => ask("hold", { port: gate.port, label })));
+    const config = fileOf(
+      "capacity.toml",
+      `version = 1
+      name = "whole"
+      interval_seconds = 0.3
+      demand = { system = "symphony", application = "${application}" }
+      provider = { system = "sge", queue = "all.q", template = "symphony-host", log_dir = ".", values.egoTop = "${grid.home}" }
+      host_types = [{ name = "c2", cores = 2, walltime_seconds = 14400 }]
+      policy = { min_hosts = 0, max_hosts = 3, scale_up_after_seconds = 0, idle_seconds = 1 }`,
+    );
+    const env = { ...grid.env, ...sge.env, SOAM_BRIDGE_LOG_LEVEL: "info" };
+    const startDaemon = () => launch({ env }, process.execPath, command, "capacity", "run", config);
+    const jobs = async () =>
+      [...(await sge.run("qstat", "-xml")).matchAll(/<JB_name>(.*?)<.*?<state>(.*?)</gs)].map(
+        ([, name, state]) => ({ name, state }),
+      );
+    const hosts = async () => (await grid.state()).hosts.map(({ name }) => name);
+
+    // The cluster has room for two hosts, so the third job waits.
+    const first = startDaemon();
+    const [running] = await Promise.all([
+      gate.several(5),
+      first.printed(/has joined.*has joined/s),
+      first.printed(/(Submitted.*){3}/s),
+    ]);
+    await eventually(jobs).toMatchObject([{ state: "r" }, { state: "r" }, { state: "qw" }]);
+    const [busy, idle] = (await jobs()).map(({ name }) => name);
+    expect(running.map(({ host }) => host).sort()).toEqual(["local-01", busy, busy, idle, idle].sort());
+
+    await first.stop("SIGKILL");
+    const daemon = startDaemon();
+    await daemon.printed(/has 3 requests/);
+    const slow = running.find(({ host }) => host === busy);
+    for (const task of running) if (task !== slow) task.release();
+    for (let left = labels.length - running.length; left > 0; left--) (await gate.next()).release();
+    await eventually(jobs).toEqual([{ name: busy, state: "r" }]);
+    await eventually(hosts).toEqual(["local-01", busy]);
+    slow.release();
+    expect(await answers).toEqual(labels);
+
+    await daemon.printed(/(Released.*){3}/s);
+    expect([await jobs(), await hosts(), gate.arrivals()]).toEqual([[], ["local-01"], labels.length]);
+    const { status, stderr } = await daemon.stop();
+    expect(status).toBe(0);
+    expect(logRecords(stderr).filter(({ level }) => level !== "info")).toEqual([]);
+  });
+
+  test("a job in error is a failure to start, with its cause", async () => {
+    const provider = await providerOf(
+      "sge",
+      "#!/bin/sh\n{resourceDirectives}\n#$ -wd /no/such/folder\ntrue\n",
+    );
+    const request = requestOf();
+    await provider.submit(request, never);
+    await eventually(() => provider.look(request)).toMatchObject({
+      state: "queued",
+      failure: { reason: expect.stringMatching(/^Grid Engine has it in error: .*\/no\/such\/folder/) },
+    });
+  });
+
+  test("default requests never outrank the configuration", async () => {
+    await sge.queue.close("localhost", never);
+    onTestFinished(useDefaults("sge_request", "-l h_rt=600,s_rt=590 -A theirs -now y -m n"));
+    const provider = await providerOf("sge", SLEEPER, { account: "ours" });
+    const { jobId } = await provider.submit(requestOf({ ...SMALL, walltimeSeconds: 4 * 3600 }), never);
+    const details = await sge.run("qstat", "-j", jobId);
+    expect(details.match(/\w_rt=\d+/g).sort()).toEqual(["h_rt=14400", "s_rt=14400"]);
+    expect(details).toMatch(/^account: +ours$/m);
+    for (const option of ["-t 1-3", "-sync y"]) {
+      useDefaults("sge_request", option);
+      await expect(providerOf("sge")).rejects.toThrow(/sge_request has the default option -(t|sync y),/);
+    }
+  });
+
+  test("default options of qstat never make a job seem to have gone, nor lift an array's limit", async () => {
+    await sge.queue.close("localhost", never);
+    const provider = await providerOf("sge");
+    const request = requestOf();
+    await provider.submit(request, never);
+    await submit("-t 1-10 -tc 2");
+    const remove = useDefaults("sge_qstat", "-s r -u nobody -g d");
+    try {
+      expect(await provider.look(request)).toMatchObject({ state: "queued" });
+      expect(Object.values(counts(await sge.queue.demand()))).toEqual([1, 1]);
+      for (const option of ["-q other.q", "-l arch=none", "-g c"]) {
+        useDefaults("sge_qstat", option);
+        for (const ask of [() => provider.look(request), sge.queue.members, () => providerOf("sge")])
+          await expect(ask()).rejects.toThrow("sge_qstat has the default option");
+      }
+    } finally {
+      remove();
+    }
+  });
 
   test("only jobs that a host would start are demand, each with its size", async () => {
     await sge.queue.close("localhost", never);
@@ -349,12 +522,19 @@ describe("SGE", () => {
     const throttled = await submit("-t 1-10 -tc 2");
     const whole = await submit("-pe sm* 2 -l gpu=1,h_vmem=1G");
     const wide = await submit("-pe mpi 6-8 -q all.q -l mf=512M");
+    const odd = [];
+    for (const memory of [".5G", "1e9", "0x200000", "1000m"])
+      odd.push(await submit(`-N a<b&c -l h_vmem=${memory},NVIDIA_GPUS=2`));
     const demand = await queueOf("sge", { queue: "all.q" }).demand();
+    expect(odd.map((id) => sizeOf(demand, id))).toEqual(
+      [512, 954, 2, 954].map((memoryMiB) => [1, 2, memoryMiB, false]),
+    );
     expect(counts(demand)).toEqual({
       [`${stepped}.1-5:2`]: 3,
       [`${throttled}.1-10:1`]: 2,
       [whole]: 1,
       [wide]: 1,
+      ...Object.fromEntries(odd.map((id) => [id, 1])),
     });
     expect(reasons(demand)).toMatchObject({
       [held]: expect.stringContaining("held"),

@@ -155,8 +155,21 @@ test("a token is renewed 30 s early or when refused, from the key file as it the
   expect(await provider.look({ name: "ours-x" })).toEqual({ state: "absent" });
 });
 
+test.each([
+  ["a JWK", (key) => key.export({ format: "jwk" })],
+  ["a JWK as text", (key) => JSON.stringify(key.export({ format: "jwk" }))],
+  ["PEM", (key) => key.export({ format: "pem", type: "pkcs1" })],
+])("sfapi_client's JSON gives the client and its key, where the secret is %s", async (_, secretOf) => {
+  const nersc = await startSuperfacility();
+  const { id, privateKey } = nersc.client;
+  const saved = { client_id: `${id} `, secret: secretOf(privateKey) };
+  writeFileSync(nersc.settings.key_file, JSON.stringify(saved, null, 2));
+  const provider = await providerOf("superfacility", SLEEPER, { ...nersc.settings, client_id: undefined });
+  expect(await provider.submit(requestOf(), never)).toMatchObject({ outcome: "accepted" });
+});
+
 test("a bad key file or address is refused at the start", async () => {
-  const { settings, calls } = await startSuperfacility();
+  const { settings, calls, client } = await startSuperfacility();
   const create = (more) => providerOf("superfacility", SLEEPER, { ...settings, ...more });
   await expect(create({ client_id: undefined })).rejects.toThrow("names no client");
   await expect(create({ user: undefined })).rejects.toThrow("user is needed");
@@ -167,7 +180,15 @@ test("a bad key file or address is refused at the start", async () => {
   chmodSync(settings.key_file, 0o640);
   await expect(create()).rejects.toThrow(/mode 640.*chmod 600/);
   chmodSync(settings.key_file, 0o600);
-  writeFileSync(settings.key_file, '{"d": secret}');
-  await expect(create()).rejects.toThrow(/^(?!.*secret).*holds no RSA private key/);
+  const secret = client.privateKey.export({ format: "jwk" });
+  for (const [text, cause] of [
+    ['{"d": hidden}', "is not valid JSON"],
+    ['{"client_id": "a", "secret": "hidden"}', "holds no RSA private key"],
+    ['{"secret": null}', "holds no RSA private key"],
+    [JSON.stringify({ client_id: "hidden.", secret }), "more than letters and digits"],
+  ]) {
+    writeFileSync(settings.key_file, text);
+    await expect(create()).rejects.toThrow(new RegExp(`^(?!.*hidden).*${cause}`));
+  }
   expect(calls).toEqual([]);
 });

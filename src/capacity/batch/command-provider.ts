@@ -2,6 +2,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { messageOf } from "../../errors.js";
 import { withScratch } from "../../support/files.js";
+import { checkWait } from "../../support/waits.js";
 import type { BatchJob, HostProvider, HostRequest, JobSubmission, RequestHandle } from "../model.js";
 import { BatchCommands, describeFailure, operand } from "./commands.js";
 import { pruneJobLogs } from "./job-logs.js";
@@ -10,6 +11,7 @@ import type { BatchSystem } from "./system.js";
 
 interface Options {
   script: HostProvider["script"];
+  queue: string | undefined;
   logFolder: string;
   /** A folder that the user named is theirs to tidy. */
   prunesLogs: boolean;
@@ -60,11 +62,11 @@ export class CommandProvider implements HostProvider {
   async inspect(requests: RequestHandle[], signal: AbortSignal): Promise<Map<string, BatchJob>> {
     if (requests.length === 0) return new Map();
     const commands = this.#commands(signal);
-    const listed = matchJobs(requests, await this.#system.jobs(commands));
+    const listed = matchJobs(requests, await this.#system.jobs(commands, requests, this.#options.queue));
     const missing = requests.filter(({ name }) => !listed.has(name));
     // A failure is ignored: many sites have no accounting, and these jobs are known to hold no host.
     const history = missing.length > 0 ? await this.#system.history?.(commands, missing).catch(() => []) : [];
-    signal.throwIfAborted();
+    checkWait("the records of ended jobs", { signal });
     const past = matchJobs(missing, history ?? []);
     return new Map(
       requests.map(({ name }) => [name, listed.get(name) ?? past.get(name) ?? { state: "absent" }]),

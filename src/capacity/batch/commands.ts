@@ -3,10 +3,13 @@ import { printable } from "../../support/log.js";
 import { type Finished, findProgram, runProgram } from "../../support/programs.js";
 import { checkWait } from "../../support/waits.js";
 
-/** Slurm takes default filters from these, which would hide jobs or spare them. */
-const FILTERS = /^(SQUEUE_|SINFO_|SCANCEL_|SACCT_|SCONTROL_)/;
-/** A job inherits the environment, and these would also change what is submitted. */
-const NOT_FOR_JOBS = /^(SOAM_PASSWORD|SBATCH_(WAIT|ARRAY_INX|CLUSTERS))$/;
+/** Slurm and Torque take default filters from these, which would hide jobs or spare them. */
+const FILTERS = /^(SQUEUE_|SINFO_|SCANCEL_|SACCT_|SCONTROL_|PBS_QSTAT_)/;
+/** A job inherits the environment, so the password goes. The others would outrank the script's directives, or hide them. */
+const NOT_FOR_JOBS = /^(SOAM_PASSWORD|SBATCH_.*|SLURM_HINT|PBS_DPREFIX)$/;
+/** SLURM_CLUSTERS may choose one cluster. With several, a job's id or a node's name would not say which is meant. */
+const SEVERAL_CLUSTERS = /,|^all$/i;
+const MAX_LINE_LENGTH = 65_536;
 /** These make the commands print times in UTC, and lists of array tasks in full. */
 const READABLE = { TZ: "UTC", LC_ALL: "C", SLURM_TIME_FORMAT: "%s", SLURM_BITSTR_LEN: "0" };
 
@@ -33,27 +36,55 @@ export class BatchCommands {
   }
 
   attempt(program: string, args: string[]): Promise<Finished> {
-    return this.#run(program, args, { ...environmentWithout(FILTERS), ...READABLE });
+    return this.#run(program, args, queryEnvironment());
+  }
+
+  /** Like `attempt`, for a listing that other users' jobs can make huge. Only the lines that pass `isWanted` are kept. */
+  async sift(program: string, args: string[], isWanted: (line: string) => boolean): Promise<Finished> {
+    let rest = "";
+    const filter = (text: string): string => {
+      const lines = (rest + text).split("\n");
+      rest = (lines.pop() ?? "").slice(0, MAX_LINE_LENGTH);
+      // Joined, so that no slice keeps the whole of `text` in memory.
+      return [...lines.filter(isWanted), ""].join("\n");
+    };
+    const finished = await this.#run(program, args, queryEnvironment(), filter);
+    return { ...finished, stdout: finished.stdout + rest };
   }
 
   /** Returns a command's output. A failure throws, unless what the command printed matches `harmless`. */
   async output(program: string, args: string[], harmless?: RegExp): Promise<string> {
-    const finished = await this.attempt(program, args);
-    // Some report an error, print nothing and yet exit with 0.
-    const isSilentFailure = finished.stdout.trim() === "" && /error|cannot|unable/i.test(finished.stderr);
-    if (finished.status === 0 && !isSilentFailure) return finished.stdout;
-    if (harmless?.test(finished.stderr + finished.stdout)) return "";
-    throw new SoamError("COMMAND_FAILED", describeFailure(program, finished));
+    return outputOf(program, await this.attempt(program, args), harmless);
   }
 
-  #run(program: string, args: string[], env: NodeJS.ProcessEnv): Promise<Finished> {
+  #run(
+    program: string,
+    args: string[],
+    env: NodeJS.ProcessEnv,
+    filter?: (text: string) => string,
+  ): Promise<Finished> {
     this.check(program);
-    return runProgram(program, args, { signal: this.#signal, timeoutMs: this.#timeoutMs, env });
+    return runProgram(program, args, { signal: this.#signal, timeoutMs: this.#timeoutMs, env, filter });
   }
 }
 
+export function outputOf(program: string, finished: Finished, harmless?: RegExp): string {
+  // Some report an error, print nothing and yet exit with 0.
+  const isSilentFailure = finished.stdout.trim() === "" && /error|cannot|unable/i.test(finished.stderr);
+  if (finished.status === 0 && !isSilentFailure) return finished.stdout;
+  if (harmless?.test(finished.stderr + finished.stdout)) return "";
+  throw new SoamError("COMMAND_FAILED", describeFailure(program, finished));
+}
+
+function queryEnvironment(): NodeJS.ProcessEnv {
+  return { ...environmentWithout(FILTERS), ...READABLE };
+}
+
 function environmentWithout(names: RegExp): NodeJS.ProcessEnv {
-  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !names.test(name)));
+  const kept = Object.entries(process.env).filter(
+    ([name, value = ""]) => !names.test(name) && !(name === "SLURM_CLUSTERS" && SEVERAL_CLUSTERS.test(value)),
+  );
+  return Object.fromEntries(kept);
 }
 
 export function excerpt(text: string): string {
@@ -70,9 +101,19 @@ export function describeFailure(program: string, { status, stdout, stderr }: Fin
   return `${program} ${ending}: ${excerpt(stderr.trim() || stdout) || "it printed nothing"}`;
 }
 
+/** Thrown when a command's output, or a part of it, is in no form that we know. */
+export class UnreadableOutput extends SoamError {
+  readonly excerpt: string;
+
+  constructor(message: string, excerpt: string) {
+    super("COMMAND_FAILED", message);
+    this.excerpt = excerpt;
+  }
+}
+
 export function unreadable(program: string, text: string): SoamError {
   const message = `Cannot read what ${program} printed: "${excerpt(text)}". Check that "system" names the batch system on PATH.`;
-  return new SoamError("COMMAND_FAILED", message);
+  return new UnreadableOutput(message, excerpt(text));
 }
 
 /** Keeps a host's name or a job's id from passing for an option, a list or a pattern. */

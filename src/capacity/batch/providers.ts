@@ -33,6 +33,7 @@ async function createScriptProvider(settings: ProviderSettings, context: JobCont
     return new CommandProvider(SYSTEMS[system], {
       script,
       timeoutSeconds,
+      queue: settings.queue,
       logFolder: logFolder(settings, context.folder),
       prunesLogs: settings.logDir === undefined,
     });

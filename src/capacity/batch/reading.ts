@@ -1,12 +1,33 @@
 // Reads the notations that batch systems share. What cannot be read is an error, never a zero.
 import { XMLParser, XMLValidator } from "fast-xml-parser";
 import { z } from "zod";
-import { unreadable } from "./commands.js";
+import { UnreadableOutput, unreadable } from "./commands.js";
+import type { WaitingJob } from "./system.js";
 
 export const wholeText = z.union([z.int().min(0), z.string().regex(/^\d+$/).transform(Number)]);
 
 export function sum(numbers: number[]): number {
   return numbers.reduce((total, number) => total + number, 0);
+}
+
+export function inGroups<Item>(items: Item[], size: number): Item[][] {
+  const count = Math.ceil(items.length / size);
+  return Array.from({ length: count }, (_, index) => items.slice(index * size, (index + 1) * size));
+}
+
+/** Any user can write a request that we cannot read. That job then adds no demand, and the others still count. */
+export function waitingOrUnread(
+  id: string,
+  name: string,
+  read: () => Omit<WaitingJob, "id" | "name">,
+): WaitingJob {
+  try {
+    return { id, name, ...read() };
+  } catch (error) {
+    if (!(error instanceof UnreadableOutput)) throw error;
+    const obstacle = `Its request cannot be read: "${error.excerpt}".`;
+    return { id, name, cores: 0, gpus: 0, memoryMiB: 0, count: 1, spansHosts: false, obstacle };
+  }
 }
 
 /** The size of a set such as `1-5:2,9`, which has 4 members. */
@@ -39,12 +60,18 @@ export function shaped<Schema extends z.ZodType>(
   throw unreadable(program, `${issue?.path.join(".")}: ${issue?.message}`);
 }
 
-export function parseJson(text: string, program: string): unknown {
+export function jsonOrNothing(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch {
-    throw unreadable(program, text);
+    return undefined;
   }
+}
+
+export function parseJson(text: string, program: string): unknown {
+  const value = jsonOrNothing(text);
+  if (value === undefined) throw unreadable(program, text);
+  return value;
 }
 
 /** `lists` names the elements that may repeat. Attributes get the prefix `@_`. */

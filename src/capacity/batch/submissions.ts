@@ -18,12 +18,20 @@ export function notSent(reason: string): JobSubmission {
   return { outcome: "refused", reason, noCapacity: false };
 }
 
+/** Of several records of one job, as each cluster of a federation keeps, the one that knows most. */
+const PRECEDENCE: BatchJob["state"][] = ["absent", "unconfirmed", "ended", "queued", "running"];
+
 /** Matches jobs to requests by name. Ids are reused, and someone else's job must never be taken for ours. */
 export function matchJobs(requests: RequestHandle[], jobs: NamedJob[]): Map<string, BatchJob> {
   const wanted = new Map(requests.map(({ name, jobId }) => [name, jobId]));
+  const records = new Map<string, NamedJob>();
+  for (const each of jobs.filter(({ name }) => wanted.has(name))) {
+    const key = `${each.job.jobId} ${each.name}`;
+    const earlier = records.get(key)?.job.state ?? "absent";
+    if (PRECEDENCE.indexOf(each.job.state) > PRECEDENCE.indexOf(earlier)) records.set(key, each);
+  }
   const found = new Map<string, BatchJob>();
-  for (const { name, job } of jobs) {
-    if (!wanted.has(name)) continue;
+  for (const { name, job } of records.values()) {
     const earlier = found.get(name);
     const isLive = job.state !== "ended";
     if (!earlier || (isLive && (earlier.state === "ended" || job.jobId === wanted.get(name))))

@@ -14,10 +14,10 @@ export interface WaitingJob extends PendingJob {
   obstacle?: string | undefined;
   /** It asked not to start before this time. */
   notBefore?: number | undefined;
-  /** How many more tasks of its array may run at once. */
-  mayStart?: number | undefined;
-  /** What each task takes of resources that belong to the whole cluster. */
-  licences?: Map<string, number>;
+  /** Its array, if that has a limit, and how many more of its tasks may run. Several entries may be of one array. */
+  throttle?: { array: string; room: number } | undefined;
+  /** What each task takes of resources that belong to the whole cluster. Any one of these sets will do. */
+  licences?: Map<string, number>[];
 }
 
 export interface QueueView {
@@ -33,8 +33,8 @@ export interface BatchSystem {
   jobId: RegExp;
   /** Matches that command's own report of why it failed. */
   errorPattern: RegExp;
-  /** At least this user's jobs that have not ended. */
-  jobs(commands: BatchCommands): Promise<NamedJob[]>;
+  /** At least the jobs of these requests that have not ended. They were submitted to `queue`. */
+  jobs(commands: BatchCommands, requests: RequestHandle[], queue: string | undefined): Promise<NamedJob[]>;
   /** What the accounting records say of requests that have left the queue. */
   history?(commands: BatchCommands, requests: RequestHandle[]): Promise<NamedJob[]>;
   cancel(commands: BatchCommands, jobId: string): Promise<unknown>;

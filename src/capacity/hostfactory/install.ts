@@ -33,7 +33,7 @@ export interface Installed {
 const LOCK_WAIT_SECONDS = 30;
 /** What finds Symphony and the batch systems. No secret is among them. */
 const COPIED =
-  /^(SOAM_(HOME|VERSION|USER)|BINARY_TYPE|EGO_(TOP|CONFDIR)|KUBECONFIG|SLURM_CONF|SGE_(ROOT|CELL|QMASTER_PORT)|PBS_(CONF_FILE|DEFAULT))$/;
+  /^(SOAM_(HOME|VERSION|USER)|BINARY_TYPE|EGO_(TOP|CONFDIR)|KUBECONFIG|SLURM_(CONF|CLUSTERS)|SGE_(ROOT|CELL|QMASTER_PORT)|PBS_(CONF_FILE|DEFAULT|SERVER))$/;
 
 export function findConfDir(given: string | undefined, { HF_CONFDIR, EGO_CONFDIR } = process.env): string {
   const folder = given ?? (HF_CONFDIR || (EGO_CONFDIR && join(EGO_CONFDIR, "../../hostfactory/conf")));

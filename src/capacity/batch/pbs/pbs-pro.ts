@@ -1,69 +1,83 @@
+import { userInfo } from "node:os";
 import { z } from "zod";
 import type { ClusterMember, RequestHandle } from "../../model.js";
 import type { BatchCommands } from "../commands.js";
-import { mebibytes, parseJson, shaped, wholeText } from "../reading.js";
-import type { BatchSystem, NamedJob } from "../system.js";
-import { jobKeys, memberOf, NO_NODES, namedJob, type PbsJob, queueView, submitting, time } from "./common.js";
+import { countRange, mebibytes, parseJson, shaped, sum, wholeText } from "../reading.js";
+import type { BatchSystem, NamedJob, WaitingJob } from "../system.js";
+import {
+  type Dialect,
+  memberOf,
+  NO_NODES,
+  namedJob,
+  ownJobs,
+  type PbsJobSize,
+  queueView,
+  submitting,
+  WAITING,
+  wholeNumber,
+} from "./common.js";
+import { type Attributes, jobsById, selectJobs } from "./qstat.js";
 
 const MAX_LOOKUPS = 20;
 /** The scheduler's comments on a job that waits for something other than a host. */
 const NOT_FOR_HOSTS = /(server|queue) resource|licen[cs]e|limit|queue not started|dedicated time|prime/i;
 
-/** The server adds up the chunks of `select` into these. */
 const resources = z
-  .object({
-    ncpus: wholeText.optional(),
-    ngpus: wholeText.optional(),
-    mem: z.coerce.string().optional(),
-    nodect: wholeText.optional(),
-    place: z.string().optional(),
-  })
+  .object({ ncpus: wholeText.optional(), ngpus: wholeText.optional(), mem: z.coerce.string().optional() })
   .default({});
-const job = z.object({
-  ...jobKeys,
-  stime: time,
-  Exit_status: z.coerce.number().optional(),
-  comment: z.coerce.string().default(""),
-  Resource_List: resources,
-});
 const node = z.object({
   state: z.string(),
   resv: z.unknown().optional(),
   resources_available: resources,
   resources_assigned: resources,
 });
-// With no jobs there is no Jobs, so the version is what shows this to be an answer.
-const jobListing = z.object({ pbs_version: z.string(), Jobs: z.record(z.string(), job).default({}) });
 const nodeListing = z.object({ nodes: z.record(z.string(), node) });
 
-function jobsIn(text: string): PbsJob[] {
-  return Object.entries(shaped(jobListing, parseJson(text, "qstat"), "qstat").Jobs).map(([id, each]) => {
-    const { ncpus = 1, ngpus = 0, mem = "0", nodect = 1, place = "" } = each.Resource_List;
-    const spansHosts = nodect > 1 && !place.split(":").includes("pack");
-    return {
-      ...each,
-      id,
-      startedAt: each.stime,
-      exitStatus: each.Exit_status,
-      size: () => ({ cores: ncpus, gpus: ngpus, memoryMiB: mebibytes(mem, "qstat"), spansHosts }),
-      obstacle: NOT_FOR_HOSTS.test(each.comment) ? `PBS says: ${each.comment}` : undefined,
-    };
-  });
+/** The server adds up the chunks of `select`, such as `2:ncpus=4:ngpus=1+ncpus=1`, but GPUs only if the site has it do so. */
+function sizeOf(job: Attributes): PbsJobSize {
+  const asked = (name: string): string | undefined => job[`Resource_List.${name}`];
+  const gpus = (asked("select") ?? "")
+    .split("+")
+    .map(
+      (chunk) => Number(/^\d+/.exec(chunk)?.[0] ?? 1) * Number(/(?:^|:)ngpus=(\d+)/.exec(chunk)?.[1] ?? 0),
+    );
+  return {
+    cores: wholeNumber(asked("ncpus"), 1),
+    gpus: Math.max(wholeNumber(asked("ngpus"), 0), sum(gpus)),
+    memoryMiB: mebibytes(asked("mem") ?? "0", "qstat"),
+    spansHosts: wholeNumber(asked("nodect"), 1) > 1 && !asked("place")?.split(":").includes("pack"),
+  };
 }
 
-async function readJobs(commands: BatchCommands): Promise<PbsJob[]> {
-  return jobsIn(await commands.output("qstat", ["-t", "-f", "-F", "json"]));
+/** An array is read from its own entry, since a listing of its tasks would repeat its environment for each. */
+function tasksOf(job: Attributes): Pick<WaitingJob, "count" | "throttle"> {
+  const { id, array_indices_remaining: remaining, max_run_subjobs: limit } = job;
+  const count = remaining === undefined ? 1 : countRange(remaining, "qstat");
+  if (limit === undefined) return { count };
+  const running = Number(/Running:(\d+)/.exec(job.array_state_count ?? "")?.[1] ?? 0);
+  return { count, throttle: { array: id, room: wholeNumber(limit, 0) - running } };
 }
+
+const dialect: Dialect = {
+  fullListing: ["-f", "-w"],
+  // B is an array that has begun.
+  isWaiting: ({ job_state = "", array_indices_remaining: remaining }) =>
+    remaining !== "-" && (WAITING.includes(job_state) || (job_state === "B" && remaining !== undefined)),
+  requestOf: (job) => ({
+    ...sizeOf(job),
+    ...tasksOf(job),
+    obstacle: NOT_FOR_HOSTS.test(job.comment ?? "") ? `PBS says: ${job.comment}` : undefined,
+  }),
+};
 
 /** Asks only for these jobs, since the history of a whole server can be huge. */
 async function history(commands: BatchCommands, requests: RequestHandle[]): Promise<NamedJob[]> {
   const ids: string[] = [];
-  for (const { name, jobId } of requests.slice(0, MAX_LOOKUPS)) {
-    ids.push(...((jobId ?? (await commands.output("qselect", ["-x", "-N", name]))).match(/^\d\S*/gm) ?? []));
-  }
-  if (ids.length === 0) return [];
-  // One unknown id makes it fail, though it prints the others.
-  return jobsIn((await commands.attempt("qstat", ["-x", "-f", "-F", "json", ...ids])).stdout).map(namedJob);
+  for (const { name, jobId } of requests.slice(0, MAX_LOOKUPS))
+    ids.push(
+      ...(jobId ? [jobId] : await selectJobs(commands, ["-x", "-u", userInfo().username, "-N", name])),
+    );
+  return (await jobsById(commands, ["-x", ...dialect.fullListing], ids)).map(namedJob);
 }
 
 async function members(commands: BatchCommands): Promise<ClusterMember[]> {
@@ -83,9 +97,9 @@ async function members(commands: BatchCommands): Promise<ClusterMember[]> {
 
 export const pbsPro: BatchSystem = {
   ...submitting,
-  jobs: async (commands) => (await readJobs(commands)).map(namedJob),
+  jobs: (...query) => ownJobs(dialect, ...query),
   history,
-  queue: (commands, queue) => queueView(commands, queue, readJobs),
+  queue: (...query) => queueView(dialect, ...query),
   members,
   setOpen: (commands, host, isOpen) => commands.output("pbsnodes", [isOpen ? "-r" : "-o", host]),
 };

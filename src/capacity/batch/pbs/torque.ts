@@ -4,33 +4,18 @@ import type { BatchCommands } from "../commands.js";
 import { countRange, element, mebibytes, parseXml, shaped, sum, wholeText } from "../reading.js";
 import type { BatchSystem } from "../system.js";
 import {
-  jobKeys,
+  type Dialect,
   memberOf,
   NO_NODES,
-  namedJob,
-  type PbsJob,
+  ownJobs,
   type PbsJobSize,
   queueView,
   submitting,
-  time,
+  WAITING,
+  wholeNumber,
 } from "./common.js";
+import type { Attributes } from "./qstat.js";
 
-const resources = element({
-  nodes: z.string().optional(),
-  procs: wholeText.optional(),
-  ncpus: wholeText.optional(),
-  mem: z.string().optional(),
-  pmem: z.string().optional(),
-  software: z.string().optional(),
-  gres: z.string().optional(),
-});
-const job = z.object({
-  ...jobKeys,
-  Job_Id: z.string(),
-  start_time: time,
-  exit_status: z.coerce.number().optional(),
-  Resource_List: resources.default({}),
-});
 const node = z.object({ name: z.string(), state: z.string(), np: wholeText, jobs: z.string().default("") });
 
 /** Torque prints nothing for an empty list, and some releases print a `Data` element for each item. */
@@ -49,36 +34,56 @@ function itemsIn<Item extends z.ZodType>(
 }
 
 /** `nodes` is such as `2:ppn=4:gpus=1+node7:ppn=2`. */
-function sizeOf({ nodes, procs, ncpus, mem, pmem }: z.output<typeof resources>): PbsJobSize {
-  const parts = (nodes?.split("+") ?? []).map((part) => {
+function sizeOf(job: Attributes): PbsJobSize {
+  const asked = (name: string): string | undefined => job[`Resource_List.${name}`];
+  const parts = (asked("nodes")?.split("+") ?? []).map((part) => {
     const hosts = Number(/^(\d+)(:|#|$)/.exec(part)?.[1] ?? 1);
     const each = (key: string, otherwise: number): number =>
       Number(new RegExp(`:${key}=(\\d+)`).exec(part)?.[1] ?? otherwise);
     return { hosts, cores: hosts * each("ppn", 1), gpus: hosts * each("gpus", 0) };
   });
-  const cores = Math.max(sum(parts.map((part) => part.cores)), procs ?? 0, ncpus ?? 0, 1);
+  const procs = wholeNumber(asked("procs"), 0);
+  const cores = Math.max(sum(parts.map((part) => part.cores)), procs, wholeNumber(asked("ncpus"), 0), 1);
   return {
     cores,
-    gpus: sum(parts.map((part) => part.gpus)),
-    memoryMiB: Math.max(mebibytes(mem ?? "0", "qstat"), mebibytes(pmem ?? "0", "qstat") * cores),
-    spansHosts: sum(parts.map((part) => part.hosts)) > 1 || (procs ?? 0) > 1,
+    gpus: Math.max(sum(parts.map((part) => part.gpus)), wholeNumber(asked("gpus"), 0)),
+    memoryMiB: Math.max(
+      mebibytes(asked("mem") ?? "0", "qstat"),
+      mebibytes(asked("pmem") ?? "0", "qstat") * cores,
+    ),
+    spansHosts: sum(parts.map((part) => part.hosts)) > 1 || procs > 1,
   };
 }
 
-async function readJobs(commands: BatchCommands): Promise<PbsJob[]> {
-  return itemsIn(await commands.output("qstat", ["-t", "-x"]), "qstat", "Job", job).map((each) => {
+/** Of a job that asks as `-L tasks=2:lprocs=4:gpus=1`, which it may do several times. */
+function sizeByTasks(job: Attributes): PbsJobSize | undefined {
+  const size = { cores: 0, gpus: 0, memoryMiB: 0 };
+  let allTasks = 0;
+  for (let index = 0; job[`req_information.task_count.${index}`] !== undefined; index++) {
+    const asked = (name: string): string | undefined => job[`req_information.${name}.${index}`];
+    const tasks = wholeNumber(asked("task_count"), 1);
+    allTasks += tasks;
+    size.cores += tasks * (asked("lprocs") === "all" ? 1 : wholeNumber(asked("lprocs"), 1));
+    size.gpus += tasks * wholeNumber(asked("gpus"), 0);
+    size.memoryMiB += tasks * mebibytes(asked("memory") ?? "0", "qstat");
+  }
+  return allTasks > 0 ? { ...size, spansHosts: allTasks > 1 } : undefined;
+}
+
+const dialect: Dialect = {
+  // Each task of an array is listed, since the server keeps to an array's limit by holding the others.
+  fullListing: ["-t", "-f", "-1"],
+  isWaiting: ({ id, job_state = "" }) => !id.includes("[]") && WAITING.includes(job_state),
+  requestOf(job) {
     // Only the scheduler, which is another product, knows how many are free.
-    const licence = each.Resource_List.software ?? each.Resource_List.gres;
+    const licence = job["Resource_List.software"] ?? job["Resource_List.gres"];
     return {
-      ...each,
-      id: each.Job_Id,
-      startedAt: each.start_time,
-      exitStatus: each.exit_status,
-      size: () => sizeOf(each.Resource_List),
+      ...(sizeByTasks(job) ?? sizeOf(job)),
+      count: 1,
       obstacle: licence && `It asks for the licence ${licence}, and Torque does not say whether one is free.`,
     };
-  });
-}
+  },
+};
 
 async function members(commands: BatchCommands): Promise<ClusterMember[]> {
   const nodes = itemsIn(await commands.output("pbsnodes", ["-x"], NO_NODES), "pbsnodes", "Node", node);
@@ -91,8 +96,8 @@ async function members(commands: BatchCommands): Promise<ClusterMember[]> {
 
 export const torque: BatchSystem = {
   ...submitting,
-  jobs: async (commands) => (await readJobs(commands)).map(namedJob),
-  queue: (commands, queue) => queueView(commands, queue, readJobs),
+  jobs: (...query) => ownJobs(dialect, ...query),
+  queue: (...query) => queueView(dialect, ...query),
   members,
   setOpen: (commands, host, isOpen) => commands.output("pbsnodes", [isOpen ? "-c" : "-o", host]),
 };

@@ -1,6 +1,8 @@
 // What {resourceDirectives} stands for in each system: one node of the host type. The lines are themselves template.
 import type { HostType } from "../../model.js";
 import type { ProviderSettings } from "../settings.js";
+import { againstDefaultRequests } from "../sge/default-files.js";
+import { optionsFromVariables } from "../slurm/variables.js";
 import type { DirectivePrefix } from "./fill.js";
 
 interface JobSpec {
@@ -13,6 +15,8 @@ interface JobSpec {
 export interface DirectiveSyntax {
   prefix: DirectivePrefix;
   options(spec: JobSpec): (string | 0 | false | undefined)[];
+  /** Options that deal with the user's or the site's defaults. They go first, so that any directive of the template wins. */
+  defaults?(type: HostType): string[];
   /** Options that would make several jobs of one, hide the job from queries, or make the submission wait for its end. */
   forbidden: RegExp;
 }
@@ -62,6 +66,7 @@ const sge: DirectiveSyntax = {
     "-j y",
     ...qsubOptions(settings),
   ],
+  defaults: ({ walltimeSeconds }) => againstDefaultRequests(walltimeSeconds),
   forbidden: /\s(-t|-sync)\s/,
 };
 
@@ -92,7 +97,7 @@ const pbs: DirectiveSyntax = {
 };
 
 export const DIRECTIVE_SYNTAX: Record<ProviderSettings["system"], DirectiveSyntax> = {
-  slurm,
+  slurm: { ...slurm, defaults: optionsFromVariables },
   sge,
   torque,
   pbs,

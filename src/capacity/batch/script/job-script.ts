@@ -77,15 +77,17 @@ export function jobScript(
       `${JSON.stringify(request.name)} cannot name a job. Use up to 63 letters, digits, - and _, from a letter.`,
     );
   }
-  const { prefix, options } = DIRECTIVE_SYNTAX[settings.system];
+  const { prefix, options, defaults } = DIRECTIVE_SYNTAX[settings.system];
   const directives = options({ type: request.type, settings, shell: shellOf(template) })
     .filter(Boolean)
     .map((option) => `${prefix} ${option}`);
-  const script = fillTemplate(template, {
+  const filled = fillTemplate(template, {
     values: placeholders(settings, context, request, now),
     prefix,
     directives,
   });
+  const first = (defaults?.(request.type) ?? []).map((option) => `${prefix} ${option}\n`).join("");
+  const script = filled.replace("\n", () => `\n${first}`);
   if (settings.system !== "superfacility") return restoreBytes(script);
   // The API takes no options. The last directive wins, so the job has our name whatever the template says.
   return restoreBytes(script.replace(HEADER, (header) => `${header}#SBATCH --job-name=${request.name}\n`));

@@ -1,9 +1,13 @@
 // Grid Engine's listing of queues and jobs.
 import { z } from "zod";
-import type { BatchCommands } from "../commands.js";
+import { type BatchCommands, outputOf } from "../commands.js";
 import { element, parseXml, shaped, wholeText } from "../reading.js";
+import { checkQstatDefaults } from "./default-files.js";
 
 const LISTS = ["Queue-List", "job_list", "hard_request", "hard_req_queue"];
+/** Lines that are most of a listing. A job has a `predecessor_jobs` for each job that it waits for. */
+const UNUSED =
+  /^\s*<(\w*predecessor_jobs\w*|JAT_prio|JB_owner|full_job_name|binding|soft_\w+|def_hard_request)\b.*<\/\1>$/;
 
 const namedValue = z.object({ "@_name": z.string(), "#text": z.string().default("") });
 /** The commands run with TZ=UTC. */
@@ -51,7 +55,11 @@ export interface Listing {
 }
 
 export async function qstat(commands: BatchCommands, args: string[]): Promise<Listing> {
-  const text = await commands.output("qstat", ["-xml", ...args]);
+  checkQstatDefaults();
+  const text = outputOf(
+    "qstat",
+    await commands.sift("qstat", ["-xml", ...args], (line) => !UNUSED.test(line)),
+  );
   const { queue_info, job_info } = shaped(listing, parseXml(text, "qstat", LISTS), "qstat").job_info;
   const instances = queue_info["Queue-List"];
   const started = [...queue_info.job_list, ...instances.flatMap((instance) => instance.job_list)];

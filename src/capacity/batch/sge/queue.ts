@@ -1,15 +1,18 @@
 // What waits in a Grid Engine queue.
 import { z } from "zod";
-import type { BatchCommands } from "../commands.js";
-import { countRange, mebibytes, parseXml, shaped } from "../reading.js";
+import { type BatchCommands, outputOf, unreadable } from "../commands.js";
+import { countRange, inGroups, parseXml, shaped, waitingOrUnread } from "../reading.js";
 import type { QueueView, WaitingJob } from "../system.js";
 import { qstat, type SgeJob } from "./qstat.js";
 
-const GPUS = ["gpu", "gpus", "ngpus"];
+/** Each site names its own resource. */
+const GPUS = /^(n|num_|nvidia_)?gpus?(_cards?)?$/i;
 /** Limits, which apply to each slot whether or not they are consumable. */
 const MEMORY_LIMITS = ["h_vmem", "s_vmem"];
 const MEMORY = [...MEMORY_LIMITS, "mem_free", "m_mem_free", "virtual_free"];
-const MAX_ARRAYS_ASKED = 200;
+const ARRAYS_PER_QUERY = 1000;
+/** The limit of `-tc` has one name in Grid Engine 8, and another in Open Cluster Scheduler 9. */
+const ARRAY_DETAILS = /^(job_number|maximum concurrency|task_concurrency):\s+(\d+)\s*$/;
 
 /** What the listing of jobs does not say. */
 interface Rules {
@@ -56,29 +59,46 @@ export async function readQueue(commands: BatchCommands, queue: string | undefin
     arrayRoom: await readArrayRoom(commands, jobs, listing.started),
   };
   const freeLicences = hasRequests ? await readFreeLicences(commands, requested) : undefined;
-  return { waiting: jobs.map((job) => waitingJob(job, rules)), startTimes, freeLicences };
+  const waiting = jobs.map((job) => {
+    const id = job.tasks ? `${job.JB_job_number}.${job.tasks}` : job.JB_job_number;
+    return waitingOrUnread(id, job.JB_name, () => requestOf(job, rules));
+  });
+  return { waiting, startTimes, freeLicences };
 }
 
-function waitingJob(job: SgeJob, rules: Rules): WaitingJob {
+/** Reads a number as Grid Engine does, such as `.5G`, `1e9` or `0x400`. `k` is 1000, and `K` is 1024. */
+function quantity(text: string): number | undefined {
+  const [, digits, unit = ""] = /^(.+?)([kmgt]?)$/i.exec(text) ?? [];
+  const power = unit ? "kmgt".indexOf(unit.toLowerCase()) + 1 : 0;
+  const amount = Number(digits) * (unit === unit.toLowerCase() ? 1000 : 1024) ** power;
+  return Number.isFinite(amount) ? amount : undefined;
+}
+
+function memoryMiB(text: string): number {
+  const bytes = /^infinity$/i.test(text) ? 0 : quantity(text);
+  if (bytes === undefined) throw unreadable("qstat", text);
+  return Math.ceil(bytes / 2 ** 20);
+}
+
+function requestOf(job: SgeJob, rules: Rules): Omit<WaitingJob, "id" | "name"> {
   const { JB_job_number: number, slots, tasks, requested_pe: environment } = job;
   const amounts = job.hard_request.map(({ "@_name": name, "#text": text }) => {
     const isPerSlot = rules.perSlotResources.has(name) || MEMORY_LIMITS.includes(name);
-    const amount = MEMORY.includes(name) && /^\d/.test(text) ? mebibytes(text, "qstat") : Number(text) || 0;
+    const amount = MEMORY.includes(name) ? memoryMiB(text) : (quantity(text) ?? 0);
     return [name, isPerSlot ? amount * slots : amount] as const;
   });
-  const most = (names: string[]): number =>
-    Math.max(0, ...amounts.map(([name, amount]) => (names.includes(name) ? amount : 0)));
+  const most = (isMeant: (name: string) => boolean): number =>
+    Math.max(0, ...amounts.map(([name, amount]) => (isMeant(name) ? amount : 0)));
+  const room = rules.arrayRoom.get(number);
   return {
-    id: tasks ? `${number}.${tasks}` : number,
-    name: job.JB_name,
     cores: slots,
-    gpus: Math.ceil(most(GPUS)),
-    memoryMiB: most(MEMORY),
+    gpus: Math.ceil(most((name) => GPUS.test(name))),
+    memoryMiB: most((name) => MEMORY.includes(name)),
     count: tasks ? countRange(tasks, "qstat") : 1,
     spansHosts: rules.spanningEnvironments.some((name) => matches(environment?.["@_name"] ?? "", name)),
     queuedAt: job.JB_submission_time,
-    mayStart: rules.arrayRoom.get(number),
-    licences: new Map(amounts),
+    throttle: room === undefined ? undefined : { array: number, room },
+    licences: [new Map(amounts)],
     obstacle: rules.deferredJobs.has(number) ? "It waits for its start time." : obstacleOf(job.state),
   };
 }
@@ -111,20 +131,24 @@ async function readArrayRoom(
   jobs: SgeJob[],
   started: SgeJob[],
 ): Promise<Map<string, number>> {
-  const room = new Map<string, number>();
   const arrays = [...new Set(jobs.filter((job) => job.tasks).map((job) => job.JB_job_number))];
-  if (arrays.length === 0) return room;
-  const text = await commands.output(
-    "qstat",
-    ["-j", arrays.slice(0, MAX_ARRAYS_ASKED).join(",")],
-    /do not exist/,
-  );
-  for (const details of text.split(/^=+$/m)) {
-    const [number, limit] = [/^job_number:\s+(\d+)/m, /^maximum concurrency:\s+([1-9]\d*)/m].map(
-      (line) => line.exec(details)?.[1],
-    );
-    if (number && limit)
-      room.set(number, Number(limit) - started.filter((job) => job.JB_job_number === number).length);
+  if (arrays.length === 0) return new Map();
+  const configuration = await commands.output("qconf", ["-sconf"]);
+  const clusterLimit = Number(/^max_aj_instances\s+([1-9]\d*)/m.exec(configuration)?.[1] ?? Infinity);
+  const room = new Map(arrays.map((number) => [number, clusterLimit]));
+  for (const group of inGroups(arrays, ARRAYS_PER_QUERY)) {
+    // The rest of the details holds each job's environment.
+    const details = await commands.sift("qstat", ["-j", group.join(",")], (line) => ARRAY_DETAILS.test(line));
+    let number = "";
+    for (const line of outputOf("qstat", details, /do not exist/).split("\n")) {
+      const [, key, value = ""] = ARRAY_DETAILS.exec(line) ?? [];
+      if (key === "job_number") number = value;
+      else if (Number(value) > 0) room.set(number, Math.min(Number(value), clusterLimit));
+    }
+  }
+  for (const { JB_job_number: number } of started) {
+    const before = room.get(number);
+    if (before !== undefined) room.set(number, before - 1);
   }
   return room;
 }

@@ -1,6 +1,6 @@
 import { userInfo } from "node:os";
 import type { ClusterMember, RequestHandle } from "../../model.js";
-import type { BatchCommands } from "../commands.js";
+import { type BatchCommands, excerpt } from "../commands.js";
 import type { BatchSystem, NamedJob } from "../system.js";
 import { hostOf, qstat } from "./qstat.js";
 import { isInQueue, readQueue } from "./queue.js";
@@ -12,19 +12,26 @@ const ORDERLY_CODES = ["0", "37", "100"];
 /** The shell's status after SIGKILL, SIGUSR2 and SIGTERM. */
 const STOPPED = ["137", "140", "143"];
 
-async function jobs(commands: BatchCommands): Promise<NamedJob[]> {
+async function jobs(commands: BatchCommands, requests: RequestHandle[]): Promise<NamedJob[]> {
   const { started, waiting } = await qstat(commands, ["-u", userInfo().username, "-s", "prs"]);
-  return [
-    ...started.map(
-      ({ JB_name: name, JB_job_number: jobId, queue_name, JAT_start_time: startedAt }): NamedJob => {
-        return { name, job: { state: "running", jobId, node: queue_name && hostOf(queue_name), startedAt } };
-      },
-    ),
-    // One in error (Eqw) is still there to be cancelled, so it has not ended.
-    ...waiting.map(
-      ({ JB_name: name, JB_job_number: jobId }): NamedJob => ({ name, job: { state: "queued", jobId } }),
-    ),
-  ];
+  const found = started.map(
+    ({ JB_name: name, JB_job_number: jobId, queue_name, JAT_start_time: startedAt }): NamedJob => {
+      return { name, job: { state: "running", jobId, node: queue_name && hostOf(queue_name), startedAt } };
+    },
+  );
+  for (const { JB_name: name, JB_job_number: jobId, state } of waiting) {
+    // One in error (Eqw) will never start, but it is still there to be cancelled, so it has not ended.
+    const isStuck = state.includes("E") && requests.some((request) => request.name === name);
+    const failure = isStuck ? { reason: await errorOf(commands, jobId), noCapacity: false } : undefined;
+    found.push({ name, job: { state: "queued", jobId, failure } });
+  }
+  return found;
+}
+
+async function errorOf(commands: BatchCommands, jobId: string): Promise<string> {
+  const { stdout } = await commands.attempt("qstat", ["-j", jobId]);
+  const reason = /^error[ _]reason\s+\d+:\s+(?:.*?\]: )?(.*)/m.exec(stdout)?.[1];
+  return `Grid Engine has it in error${reason ? `: ${excerpt(reason)}` : "."}`;
 }
 
 async function history(commands: BatchCommands, requests: RequestHandle[]): Promise<NamedJob[]> {
@@ -66,7 +73,7 @@ async function members(commands: BatchCommands, queue: string | undefined): Prom
 }
 
 export const sge: BatchSystem = {
-  submitCommand: (name, file) => ["qsub", ["-terse", "-b", "n", "-N", name, file]],
+  submitCommand: (name, file) => ["qsub", ["-terse", "-b", "n", "-now", "n", "-N", name, file]],
   jobId: /^(\d+)$/m,
   errorPattern: /^(Unable to run job|qsub: |Unable to read script)/m,
   jobs,

@@ -1,24 +1,29 @@
 // What waits in a Slurm queue.
 import { type BatchCommands, unreadable } from "../commands.js";
-import { countRange, mebibytes, parseRows, sum } from "../reading.js";
+import { countRange, mebibytes, waitingOrUnread } from "../reading.js";
 import type { QueueView, WaitingJob } from "../system.js";
+import { type GrowingPartition, lacksNodes, readGrowingPartitions } from "./dynamic-nodes.js";
+import { gpusIn, listing, partitionOption, timeOf } from "./listing.js";
 
-/** A job's name may hold bars and line breaks, so it comes last, before this. */
-const ROW_END = "\x1e";
 const FIELDS = {
   id: "JobArrayID",
   array: "ArrayJobID",
   tasks: "ArrayTaskID",
   state: "State",
   reason: "Reason",
+  partitions: "Partition",
   nodes: "NumNodes",
+  sockets: "Sockets",
   cores: "NumCPUs",
   processes: "NumTasks",
   leastMemory: "MinMemory",
   total: "tres-alloc",
   perJob: "tres-per-job",
   perNode: "tres-per-node",
+  perSocket: "tres-per-socket",
   perTask: "tres-per-task",
+  coresPerGpu: "cpus-per-tres",
+  memoryPerGpu: "mem-per-tres",
   eligible: "EligibleTime",
   start: "StartTime",
   name: "Name",
@@ -28,58 +33,59 @@ type Row = Record<keyof typeof FIELDS, string>;
 /** `None` is a job that the scheduler has yet to look at. */
 const WANTS_HOSTS =
   /^(None|Resources|Priority|BeginTime|NodeDown|Nodes required|ReqNodeNotAvail(?!, Reserved))/;
+const UNFIT_FOR_PARTITION = /^Partition(Config|NodeLimit)$/;
+const PART_OF_A_GPU = /(^|,)gres[:/](shard|mps)\b/;
 
-export async function listing<Key extends string>(
-  commands: BatchCommands,
-  program: "squeue" | "sinfo",
-  args: string[],
-  fields: Record<Key, string>,
-): Promise<Record<Key, string>[]> {
-  const format = `${Object.values(fields).join(":|,")}:${ROW_END}`;
-  const text = await commands.output(program, ["--noheader", ...args, `--Format=${format}`]);
-  return parseRows(text, program, Object.keys(fields) as Key[], `${ROW_END}\n`);
-}
-
-/** Hidden partitions are listed only when asked for. */
-export function partitionOption(queue: string | undefined): string {
-  return queue ? `--partition=${queue}` : "--all";
-}
-
-export function timeOf(text: string): number | undefined {
-  return /^\d+$/.test(text) ? Number(text) : undefined;
-}
-
-/** Of a list such as `gres:gpu:a100:2`, `gres/gpu=2` or `gpu:2(IDX:0-1)`. */
-export function gpusIn(list: string): number {
-  const entries = list.replace(/\([^)]*\)/g, "").split(",");
-  const gpus = entries.filter((entry) => /^(gres[:/])?gpu([:=]|$)/.test(entry));
-  return sum(gpus.map((entry) => Number(/[:=](\d+)$/.exec(entry)?.[1] ?? 1)));
+/** What a job's own row does not say. */
+interface Surroundings {
+  /** By array, how many more of its tasks may run. */
+  arrayRoom: Map<string, number>;
+  /** By job or array, as the user wrote them. */
+  licences: Map<string, string>;
+  growing: Map<string, GrowingPartition>;
 }
 
 export async function readQueue(commands: BatchCommands, queue: string | undefined): Promise<QueueView> {
   // squeue shows a misspelt partition as an empty one.
   for (const name of queue?.split(",") ?? [])
     await commands.output("scontrol", ["--all", "show", "partition", name]);
-  const where = partitionOption(queue);
-  const rows = await listing(commands, "squeue", ["--states=PENDING,RUNNING", "--sort=-p,i", where], FIELDS);
-  const running = rows.filter(({ state }) => state !== "PENDING");
-  const runningTasks = new Map<string, number>();
-  for (const { array } of running) runningTasks.set(array, (runningTasks.get(array) ?? 0) + 1);
+  // A site may have squeue show its whole federation, but a host joins only this cluster.
+  const where = ["--local", partitionOption(queue)];
+  const rows = await listing(
+    commands,
+    "squeue",
+    ["--states=PENDING,RUNNING", "--sort=-p,i", ...where],
+    FIELDS,
+  );
   const pending = rows.filter(({ state }) => state === "PENDING");
-  const waiting = pending.map((row) => waitingJob(row, runningTasks.get(row.array) ?? 0));
-  const startTimes = running.flatMap(({ start }) => timeOf(start) ?? []);
-  const freeLicences = waiting.length > 0 ? await readFreeLicences(commands) : new Map<string, number>();
-  // While no node is free, Slurm gives that as the reason, even for a job that also lacks a licence.
-  if (freeLicences.size > 0) {
-    const asked = await listing(commands, "squeue", ["--states=PENDING", where], {
-      id: "ArrayJobID",
-      licences: "Licenses",
-    });
-    const byJob = new Map(asked.map(({ id, licences }) => [id, licences]));
-    for (const [index, job] of waiting.entries())
-      job.licences = licencesIn(byJob.get(pending[index]?.array ?? "") ?? "");
+  const running = rows.filter(({ state }) => state !== "PENDING" && state !== "REVOKED");
+  const freeLicences = pending.length > 0 ? await readFreeLicences(commands) : new Map<string, number>();
+  const hasUnfit = pending.some(({ reason }) => UNFIT_FOR_PARTITION.test(reason));
+  const surroundings: Surroundings = {
+    arrayRoom: arrayRoom(pending, running),
+    // While no node is free, Slurm gives that as the reason, even for a job that also lacks a licence.
+    licences: freeLicences.size > 0 ? await readAskedLicences(commands, where) : new Map(),
+    growing: hasUnfit ? await readGrowingPartitions(commands) : new Map(),
+  };
+  return {
+    waiting: pending.map((row) => waitingOrUnread(row.id, row.name, () => requestOf(row, surroundings))),
+    startTimes: running.flatMap(({ start }) => timeOf(start) ?? []),
+    freeLicences,
+  };
+}
+
+/** A task that was put back in the queue has a row of its own, which does not show its array's limit. */
+function arrayRoom(pending: Row[], running: Row[]): Map<string, number> {
+  const room = new Map<string, number>();
+  for (const { array, tasks } of pending) {
+    const limit = Number(tasks.split("%")[1]);
+    if (limit > 0) room.set(array, limit);
   }
-  return { waiting, startTimes, freeLicences };
+  for (const { array } of running) {
+    const before = room.get(array);
+    if (before !== undefined) room.set(array, before - 1);
+  }
+  return room;
 }
 
 async function readFreeLicences(commands: BatchCommands): Promise<Map<string, number>> {
@@ -92,34 +98,65 @@ async function readFreeLicences(commands: BatchCommands): Promise<Map<string, nu
   );
 }
 
-function licencesIn(list: string): Map<string, number> {
-  const entries = list.split(/[,;]/).map((entry) => entry.split(/[:*]/));
-  return new Map(entries.map(([name = "", count = "1"]) => [name, Number(count)]));
+/** A listing of their own, since they may hold bars. */
+async function readAskedLicences(commands: BatchCommands, where: string[]): Promise<Map<string, string>> {
+  const fields = { id: "ArrayJobID", licences: "Licenses" };
+  const rows = await listing(commands, "squeue", ["--states=PENDING", ...where], fields);
+  return new Map(rows.map(({ id, licences }) => [id, licences]));
 }
 
-function waitingJob(row: Row, runningTasks: number): WaitingJob {
+/** `aa:2,bb` asks for both, and `aa:2|bb` for either. */
+function licencesIn(written: string): Map<string, number>[] {
+  return written.split("|").map((list) => {
+    const entries = list.split(/[,;]/).map((entry) => entry.split(/[:*=]/));
+    return new Map(entries.map(([name = "", count = "1"]) => [name, Number(count)]));
+  });
+}
+
+function gpusOf(row: Row, nodes: number): number {
+  return Math.max(
+    gpusIn(row.perJob),
+    gpusIn(row.perNode) * nodes,
+    gpusIn(row.perSocket) * (Number(row.sockets) || 1) * nodes,
+    gpusIn(row.perTask) * (Number(row.processes) || 1),
+    // Only where the site's accounting counts GPUs.
+    Number(/(?:^|,)gres\/gpu=(\d+)/.exec(row.total)?.[1] ?? 0),
+    PART_OF_A_GPU.test(row.perNode) ? nodes : 0,
+  );
+}
+
+function requestOf(
+  row: Row,
+  { arrayRoom, licences, growing }: Surroundings,
+): Omit<WaitingJob, "id" | "name"> {
   const nodes = Number.parseInt(row.nodes, 10);
-  const cores = Number(row.cores);
-  if (!(nodes >= 0 && cores >= 0)) throw unreadable("squeue", Object.values(row).join("|"));
-  const [tasks = "", throttle] = row.tasks.split("%");
+  if (!(nodes >= 0 && Number(row.cores) >= 0)) throw unreadable("squeue", `${row.nodes}|${row.cores}`);
+  const gpus = gpusOf(row, nodes);
   // A job that names no memory is listed with all of a node's.
   const memory = row.leastMemory === "0" ? undefined : /(?:^|,)mem=([^,]+)/.exec(row.total)?.[1];
+  const size = {
+    cores: Math.max(Number(row.cores), gpusIn(row.coresPerGpu) * gpus),
+    gpus,
+    memoryMiB: Math.max(memory ? mebibytes(memory, "squeue") : 0, gpusIn(row.memoryPerGpu) * gpus),
+  };
+  const awaitsNodes =
+    UNFIT_FOR_PARTITION.test(row.reason) &&
+    row.partitions.split(",").some((name) => {
+      const partition = growing.get(name);
+      return partition !== undefined && lacksNodes(size, nodes, partition);
+    });
+  const [tasks = ""] = row.tasks.split("%");
+  const room = arrayRoom.get(row.array);
   const eligibleAt = timeOf(row.eligible);
   return {
-    id: row.id,
-    name: row.name,
-    cores,
-    gpus: Math.max(
-      gpusIn(row.perJob),
-      gpusIn(row.perNode) * nodes,
-      gpusIn(row.perTask) * (Number(row.processes) || 1),
-    ),
-    memoryMiB: memory ? mebibytes(memory, "squeue") : 0,
+    ...size,
     count: tasks === "N/A" ? 1 : countRange(tasks, "squeue"),
     spansHosts: nodes > 1,
     queuedAt: eligibleAt,
     notBefore: eligibleAt,
-    mayStart: Number(throttle) > 0 ? Number(throttle) - runningTasks : undefined,
-    obstacle: WANTS_HOSTS.test(row.reason) ? undefined : `Slurm gives the reason ${row.reason}.`,
+    throttle: room === undefined ? undefined : { array: row.array, room },
+    licences: licencesIn(licences.get(row.array) ?? ""),
+    obstacle:
+      awaitsNodes || WANTS_HOSTS.test(row.reason) ? undefined : `Slurm gives the reason ${row.reason}.`,
   };
 }

@@ -2,10 +2,18 @@ import type { ClusterMember } from "../../model.js";
 import { type BatchCommands, unreadable } from "../commands.js";
 import { parseRows } from "../reading.js";
 import type { BatchSystem, NamedJob } from "../system.js";
-import { gpusIn, listing, partitionOption, readQueue, timeOf } from "./queue.js";
+import { gpusIn, listing, partitionOption, timeOf } from "./listing.js";
+import { readQueue } from "./queue.js";
 import { slurmJob } from "./states.js";
 
-const JOB_FIELDS = { jobId: "JobID", state: "State", node: "BatchHost", start: "StartTime", name: "Name" };
+const JOB_FIELDS = {
+  jobId: "JobID",
+  state: "State",
+  node: "BatchHost",
+  start: "StartTime",
+  reason: "Reason",
+  name: "Name",
+};
 const NODE_FIELDS = {
   name: "NodeList",
   state: "StateComplete",
@@ -15,7 +23,10 @@ const NODE_FIELDS = {
 };
 const ABSENT = /^(down|not_responding|future|unknown|inval|power(ed|ing)_(down|up))/;
 
-function named(rows: Record<keyof typeof JOB_FIELDS, string>[], program: string): NamedJob[] {
+/** sacct gives no reason. */
+type JobRow = Record<Exclude<keyof typeof JOB_FIELDS, "reason">, string> & { reason?: string };
+
+function named(rows: JobRow[], program: string): NamedJob[] {
   return rows.map(({ name, start, ...row }) => {
     if (!/^\d/.test(row.jobId)) throw unreadable(program, row.jobId);
     return { name, job: slurmJob({ ...row, startedAt: timeOf(start) }) };
@@ -48,7 +59,7 @@ function memberOf({
 }
 
 async function members(commands: BatchCommands, queue: string | undefined): Promise<ClusterMember[]> {
-  const rows = await listing(commands, "sinfo", ["--Node", partitionOption(queue)], NODE_FIELDS);
+  const rows = await listing(commands, "sinfo", ["--local", "--Node", partitionOption(queue)], NODE_FIELDS);
   // A node has a row for each of its partitions.
   return [...new Map(rows.map((row) => [row.name, memberOf(row)])).values()];
 }
@@ -58,12 +69,14 @@ export const slurm: BatchSystem = {
   jobId: /^(\d+)(?:;\S+)?$/m,
   errorPattern: /^sbatch: /m,
   async jobs(commands) {
-    const args = ["--all", "--states=all", `--user=${process.getuid?.()}`];
+    // With --federation in place of --sibling, the origin's REVOKED record would hide that of the cluster that runs the job.
+    const args = ["--all", "--sibling", "--states=all", `--user=${process.getuid?.()}`];
     return named(await listing(commands, "squeue", args, JOB_FIELDS), "squeue");
   },
   async history(commands, requests) {
     const names = requests.map(({ name }) => name).join(",");
     const args = [
+      "--federation",
       "-n",
       "-P",
       "-X",

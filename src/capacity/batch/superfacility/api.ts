@@ -5,6 +5,7 @@ import { z } from "zod";
 import { messageOf, SoamError } from "../../../errors.js";
 import { checkWait, waitFor } from "../../../support/waits.js";
 import { excerpt } from "../commands.js";
+import { jsonOrNothing } from "../reading.js";
 import type { ClientKey } from "./key.js";
 
 const RENEW_EARLY_MS = 30_000;
@@ -119,14 +120,6 @@ export class SuperfacilityApi {
     if (parsed.success) return parsed.data;
     // Not quoted, since it may hold a token.
     throw new SoamError("BAD_MESSAGE", `${what} gave a reply that is not the Superfacility API's.`);
-  }
-}
-
-export function jsonOrNothing(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
   }
 }
 

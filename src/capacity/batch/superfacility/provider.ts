@@ -3,10 +3,11 @@ import { messageOf, SoamError } from "../../../errors.js";
 import { pause } from "../../../support/back-off.js";
 import type { BatchJob, HostProvider, HostRequest, JobSubmission, RequestHandle } from "../../model.js";
 import { excerpt, operand } from "../commands.js";
+import { jsonOrNothing } from "../reading.js";
 import { slurmJob } from "../slurm/states.js";
 import { failedSubmission, matchJobs, notSent } from "../submissions.js";
 import type { NamedJob } from "../system.js";
-import { HttpError, hasStatus, jsonOrNothing, type SuperfacilityApi } from "./api.js";
+import { HttpError, hasStatus, type SuperfacilityApi } from "./api.js";
 
 /** Brief, since the caller waits. `inspect` goes on from where these leave off. */
 const POLL_DELAYS_MS = [0, 100, 200, 400, 800];
