@@ -1,7 +1,11 @@
-import { chmodSync, existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { appendFileSync, chmodSync, existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { findConfDir, install } from "../../src/capacity/hostfactory/install.js";
+import { PROVIDER_FORMAT } from "../../src/capacity/hostfactory/provider-state.js";
+import { REQUESTOR_FORMAT } from "../../src/capacity/hostfactory/requestor-state.js";
+import { stateFileOf } from "../../src/capacity/hostfactory/serve.js";
+import { uninstall } from "../../src/capacity/hostfactory/uninstall.js";
 import { listFiles } from "../../src/support/files.js";
 import { folderOf } from "../support/files.js";
 import { configOf, installPlugIn, QUIET, readJson } from "../support/hostfactory.js";
@@ -153,4 +157,73 @@ it("an installed script answers on stdout, and fails there with status 1", async
   expect(readFileSync(join(logs, "../providers/risk/environment.sh"), "utf8")).not.toContain("made-up");
   writeFileSync(config, "version = ");
   expect(await call("getAvailableTemplates", {})).toEqual(failure(/risk.toml:1/));
+});
+
+describe("uninstalling", () => {
+  async function installed(role, more) {
+    const confDir = siteConf(more);
+    const place = {
+      role,
+      name: "risk",
+      confDir,
+      config: await configOf(role === "provider" ? PROVIDER : REQUESTOR),
+    };
+    const before = [INSTANCES, PLUGINS].map((file) => readJson(confDir, file));
+    return { place, confDir, before, ...(await install({ ...place, flags: [], log: QUIET })) };
+  }
+  const contentOf = async (folder) =>
+    (await listFiles(folder)).map((file) => [
+      file,
+      file.endsWith(".lock") || readFileSync(join(folder, file), "utf8"),
+    ]);
+  async function expectRefusal(place, message) {
+    const before = await contentOf(place.confDir);
+    await expect(uninstall(place)).rejects.toThrow(message);
+    expect(await contentOf(place.confDir)).toEqual(before);
+  }
+
+  it("leaves the site as it was, and then finds nothing to remove", async () => {
+    const { place, confDir, before } = await installed("provider");
+    expect(await uninstall(place)).toMatchObject({ kept: [], borrowed: [] });
+    expect([INSTANCES, PLUGINS].map((file) => readJson(confDir, file))).toEqual(before);
+    expect(
+      ["providers/risk", "providerplugins/risk"].filter((each) => existsSync(join(confDir, each))),
+    ).toEqual([]);
+    await expectRefusal(place, /has no provider risk/);
+  });
+
+  it("keeps what the site has edited or added", async () => {
+    const { place, environment, scripts } = await installed("requestor");
+    appendFileSync(environment, "export MORE=1\n");
+    writeFileSync(join(scripts, "notes.txt"), "");
+    expect(await uninstall(place)).toMatchObject({ kept: [environment] });
+    expect(await listFiles(scripts)).toEqual(["notes.txt"]);
+    expect(readJson(place.confDir, "requestors/hostRequestors.json").requestors).toEqual([]);
+  });
+
+  const type = { name: "c4", cores: 4, gpus: 0 };
+  it.each([
+    [
+      "provider",
+      { requests: [{ name: "risk-1", type, state: "ready", since: 1, jobId: "7" }] },
+      "risk-1 (job 7)",
+    ],
+    ["requestor", { grants: [{ hostname: "a", state: "draining", since: 1 }] }, "a"],
+    ["requestor", { ordered: [{ type: "c4", at: 1 }] }, "a c4 on order"],
+  ])("refuses a %s that has %j, unless it is forced", async (role, held, host) => {
+    const { place } = await installed(role);
+    const state = stateFileOf(place.config, role);
+    const format = role === "provider" ? PROVIDER_FORMAT : REQUESTOR_FORMAT;
+    writeFileSync(state, JSON.stringify({ ...format.empty(), ...held }));
+    await expectRefusal(place, `still has 1 host: ${host}.`);
+    await expectRefusal({ ...place, config: await configOf(PROVIDER) }, /was not installed with/);
+    expect(await uninstall({ ...place, force: true })).toMatchObject({ borrowed: [host], kept: [state] });
+  });
+
+  it("refuses the site's own plug-in, and one that the site's entries still name", async () => {
+    const requestors = JSON.stringify({ requestors: [{ name: "symA", providers: ["cloud", "risk"] }] });
+    const { place } = await installed("provider", { "requestors/hostRequestors.json": requestors });
+    await expectRefusal({ ...place, name: "vendor", force: true }, /not soam-bridge's/);
+    await expectRefusal({ ...place, force: true }, /symA .* has risk among its providers/);
+  });
 });

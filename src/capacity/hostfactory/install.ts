@@ -2,22 +2,19 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: HostFactory and the shell expand these.
 import { existsSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { errnoOf, invalid, messageOf, SoamError } from "../../errors.js";
+import { invalid } from "../../errors.js";
 import { shipped } from "../../support/files.js";
 import { quoteForShell } from "../../support/programs.js";
 import { didYouMean } from "../../support/suggest.js";
 import { type Access, openProvider, openWorkload } from "../daemon/assemble.js";
 import type { Config } from "../daemon/config.js";
-import { lockState } from "../daemon/lock.js";
-import { OPERATIONS, type Role } from "./contract.js";
-import { Registry, writeSiteFile } from "./registry.js";
+import { OPERATIONS } from "./contract.js";
+import { writeSiteFile } from "./registry.js";
+import { changeSite, type Place, type PlugInFiles, readInstances, withChecksum } from "./site.js";
 import { checkOffered, templatesToOrder } from "./templates.js";
 
-export interface Installation extends Access {
-  role: Role;
-  name: string;
+export interface Installation extends Access, Place {
   config: Config;
-  confDir: string;
   /** Further options for `serve`. */
   flags: string[];
   signal: AbortSignal;
@@ -30,7 +27,6 @@ export interface Installed {
   registrations: string[];
 }
 
-const LOCK_WAIT_SECONDS = 30;
 /** What finds Symphony and the batch systems. No secret is among them. */
 const COPIED =
   /^(SOAM_(HOME|VERSION|USER)|BINARY_TYPE|EGO_(TOP|CONFDIR)|KUBECONFIG|SLURM_(CONF|CLUSTERS)|SGE_(ROOT|CELL|QMASTER_PORT)|PBS_(CONF_FILE|DEFAULT|SERVER))$/;
@@ -84,9 +80,6 @@ exec ${node} ${program} ${args.map(quoteForShell).join(" ")} "$@"
 `;
 }
 
-const providerRegistry = (confDir: string): Promise<Registry> =>
-  Registry.read(join(confDir, "providers/hostProviders.json"), "providers");
-
 /** Checks all that a call would, and changes nothing. Returns what only a requestor's entry has. */
 async function checkPlugIn(installation: Installation): Promise<Record<string, unknown>> {
   const { role, config, confDir } = installation;
@@ -104,7 +97,7 @@ async function checkPlugIn(installation: Installation): Promise<Record<string, u
       "That is this shell's logon. The requestor's calls use HostFactory's, and its log says if they are refused.",
     );
   }
-  const { names, file } = await providerRegistry(confDir);
+  const { names, file } = await readInstances(confDir, "provider");
   for (const name of providers.filter((each) => !names.includes(each)))
     installation.log.warn(
       `${file} has no provider ${name}, so it will grant nothing until it has.${didYouMean(name, names)}`,
@@ -112,29 +105,14 @@ async function checkPlugIn(installation: Installation): Promise<Record<string, u
   return { providers, requestMode: "POLL" };
 }
 
-async function register(installation: Installation, required: Record<string, unknown>): Promise<Installed> {
-  const { role, name, confDir } = installation;
-  const title = role === "requestor" ? "Requestor" : "Provider";
-  // Published descriptions differ on whether this file has a folder of its own.
-  const inFolder = join(confDir, `${role}plugins`, `host${title}Plugins.json`);
-  const atTop = join(confDir, `host${title}Plugins.json`);
-  const plugins = await Registry.read(
-    !existsSync(inFolder) && existsSync(atTop) ? atTop : inFolder,
-    `${role}plugins`,
-  );
-  const instances = await Registry.read(join(confDir, `${role}s`, `host${title}s.json`), `${role}s`);
-  // A later install recognises our plug-in by this folder's name.
-  const scripts = join(confDir, `${role}plugins`, name, "soam-bridge-scripts/");
-  const plugin = plugins.find(name);
-  const instance = instances.find(name);
-  const isTaken = plugin && !/\/soam-bridge-scripts\/?$/.test(String(plugin.scriptPath));
-  if (isTaken || (instance && instance.plugin !== name)) {
-    const message = `${(isTaken ? plugins : instances).file} already has a ${name} that is not soam-bridge's. Nothing was changed. Choose another --name.`;
-    throw new SoamError("REFUSED", message);
-  }
-
-  const environment = join(confDir, `${role}s`, name, "environment.sh");
-  if (!existsSync(environment)) writeSiteFile(environment, environmentScript(), 0o644);
+function register(
+  installation: Installation,
+  files: PlugInFiles,
+  required: Record<string, unknown>,
+): Installed {
+  const { role, name } = installation;
+  const { plugins, instances, scripts, environment } = files;
+  if (!existsSync(environment)) writeSiteFile(environment, withChecksum(environmentScript()), 0o644);
   for (const operation of OPERATIONS[role])
     writeSiteFile(
       join(scripts, `${operation}.sh`),
@@ -164,16 +142,6 @@ async function register(installation: Installation, required: Record<string, unk
 }
 
 export async function install(installation: Installation): Promise<Installed> {
-  const { confDir } = installation;
   const required = await checkPlugIn(installation);
-  const unlock = await lockState(join(confDir, ".soam-bridge"), { waitSeconds: LOCK_WAIT_SECONDS });
-  try {
-    return await register(installation, required);
-  } catch (cause) {
-    if (!errnoOf(cause)) throw cause;
-    const message = `Cannot install in ${confDir}: ${messageOf(cause)}. Run this again as the cluster's administrator.`;
-    throw new SoamError("COMMAND_FAILED", message, { cause });
-  } finally {
-    unlock();
-  }
+  return changeSite(installation, "install in", (files) => register(installation, files, required));
 }

@@ -36,6 +36,10 @@ export class Registry {
     return new Registry(file, parseJson(await readTextFile(file, "registration file"), file), list);
   }
 
+  get entries(): readonly RegistryEntry[] {
+    return this.#entries;
+  }
+
   get names(): string[] {
     return this.#entries.map(({ name }) => name);
   }
@@ -50,6 +54,12 @@ export class Registry {
     this.#isChanged ||= !isDeepStrictEqual(entry, { ...entry, ...required });
     if (entry) Object.assign(entry, required);
     else this.#entries.push({ ...initial, ...required });
+  }
+
+  remove(name: string): void {
+    const index = this.names.indexOf(name);
+    this.#isChanged ||= index >= 0;
+    if (index >= 0) this.#entries.splice(index, 1);
   }
 
   save(): void {

@@ -6,6 +6,7 @@ import { OPERATIONS, type Role } from "../../capacity/hostfactory/contract.js";
 import { findConfDir, install } from "../../capacity/hostfactory/install.js";
 import { serve } from "../../capacity/hostfactory/serve.js";
 import { REGISTERED_NAME } from "../../capacity/hostfactory/settings.js";
+import { uninstall } from "../../capacity/hostfactory/uninstall.js";
 import { invalid, messageOf } from "../../errors.js";
 import type { Log } from "../../support/log.js";
 import { createLog } from "../../support/log-output.js";
@@ -15,6 +16,12 @@ import { accessFrom, type GridFlags, withLogonOptions } from "../options/grid.js
 import { filePath, jsonOption, print, printJson } from "../shared.js";
 
 type LogonFlags = Omit<GridFlags, "commandTimeout">;
+
+interface PlaceFlags {
+  confDir?: string;
+  name?: string;
+  json?: boolean;
+}
 
 const roleArgument = (): Argument =>
   new Argument("<role>", "a requestor asks for hosts, and a provider lends them").choices(
@@ -69,55 +76,83 @@ function addServe(hostfactory: Command): void {
     });
 }
 
-function addInstall(hostfactory: Command): void {
-  withLogonOptions(hostfactory.command("install"))
-    .description("write a plug-in's scripts and register it, beside the site's others")
-    .addArgument(roleArgument())
-    .argument("<config>", "a TOML file, which the scripts read at every call")
+function withPlaceOptions(command: Command): Command {
+  return command
     .option(
       "--conf-dir <folder>",
       "HostFactory's conf folder (default: from $HF_CONFDIR or $EGO_CONFDIR)",
       filePath,
     )
     .option("--name <name>", "what HostFactory calls it (default: the configuration's name)", registeredName)
-    .addOption(jsonOption())
-    .action(
-      async (
-        role: Role,
-        file: string,
-        flags: LogonFlags & { confDir?: string; name?: string; json?: boolean },
-      ) => {
-        const config = await readConfig(file);
-        const { passwordFile, passwordOnCommandLine, name = config.name } = flags;
-        const installed = await install({
-          ...(await reach(flags, createLog())),
-          role,
-          name,
-          config,
-          confDir: findConfDir(flags.confDir),
-          flags: [
-            ...(passwordFile ? ["--password-file", resolve(passwordFile)] : []),
-            ...(passwordOnCommandLine ? ["--password-on-command-line"] : []),
-          ],
-        });
-        if (flags.json) return printJson(installed);
-        const use =
-          role === "provider" ? `Add ${name} to the providers of a requestor, and restart` : "Restart";
-        print(
-          [
-            `Installed the ${role} ${name}.`,
-            `Scripts:      ${installed.scripts}`,
-            `Environment:  ${installed.environment}`,
-            `Registered:   ${installed.registrations.join(", ")}`,
-            `${use} the HostFactory service.`,
-          ].join("\n"),
-        );
-      },
-    );
+    .addOption(jsonOption());
+}
+
+function addInstall(hostfactory: Command): void {
+  withPlaceOptions(withLogonOptions(hostfactory.command("install")))
+    .description("write a plug-in's scripts and register it, beside the site's others")
+    .addArgument(roleArgument())
+    .argument("<config>", "a TOML file, which the scripts read at every call")
+    .action(async (role: Role, file: string, flags: LogonFlags & PlaceFlags) => {
+      const config = await readConfig(file);
+      const { passwordFile, passwordOnCommandLine, name = config.name } = flags;
+      const installed = await install({
+        ...(await reach(flags, createLog())),
+        role,
+        name,
+        config,
+        confDir: findConfDir(flags.confDir),
+        flags: [
+          ...(passwordFile ? ["--password-file", resolve(passwordFile)] : []),
+          ...(passwordOnCommandLine ? ["--password-on-command-line"] : []),
+        ],
+      });
+      if (flags.json) return printJson(installed);
+      const use =
+        role === "provider" ? `Add ${name} to the providers of a requestor, and restart` : "Restart";
+      print(
+        [
+          `Installed the ${role} ${name}.`,
+          `Scripts:      ${installed.scripts}`,
+          `Environment:  ${installed.environment}`,
+          `Registered:   ${installed.registrations.join(", ")}`,
+          `${use} the HostFactory service.`,
+        ].join("\n"),
+      );
+    });
+}
+
+function addUninstall(hostfactory: Command): void {
+  withPlaceOptions(hostfactory.command("uninstall"))
+    .description("remove a plug-in's scripts and entries, and leave the site's others")
+    .addArgument(roleArgument())
+    .argument("<config>", "the TOML file that it was installed with")
+    .option("--force", "even if it still has hosts, which you must then give back yourself")
+    .action(async (role: Role, file: string, flags: PlaceFlags & { force?: boolean }) => {
+      const config = await readConfig(file);
+      const { name = config.name, force = false } = flags;
+      const done = await uninstall({ role, name, config, force, confDir: findConfDir(flags.confDir) });
+      if (flags.json) return printJson(done);
+      const rows = {
+        "Removed:": done.removed,
+        "Entries from:": done.registrations,
+        "Kept:": done.kept,
+        "To give back:": done.borrowed,
+      };
+      print(
+        [
+          `Uninstalled the ${role} ${name}.`,
+          ...Object.entries(rows).flatMap(([label, items]) =>
+            items.map((item, index) => `${(index === 0 ? label : "").padEnd(15)}${item}`),
+          ),
+          "Restart the HostFactory service.",
+        ].join("\n"),
+      );
+    });
 }
 
 export function addCapacityHostFactory(capacity: Command): void {
   const hostfactory = capacity.command("hostfactory").description("plug-ins for Symphony's HostFactory");
   addInstall(hostfactory);
+  addUninstall(hostfactory);
   addServe(hostfactory);
 }
