@@ -5,8 +5,13 @@
 
 # Grid Engine warns of a kill with USR2, and of a suspension with USR1. The workers inherit this, and ignore both.
 trap '' USR1 USR2
-{scalerBin}/scaler_worker_manager baremetal_native {schedulerAddress} --mode fixed \
-  --max-task-concurrency {nCorePerNode} --worker-manager-id {workerID} --worker-type {workerID} &
+# A virtualenv's Python is beside its programs. Elsewhere their first line names it.
+python=({scalerBin}/python)
+[ -x "$python" ] || read -ra python < <(sed -n '1s/^#!//p' {scalerBin}/scaler_worker_manager)
+# The program is Scaler's own worker manager, with workers that finish their tasks before the host is given back.
+"${python[@]}" -c {scalerWorkerProgram} baremetal_native {schedulerAddress} --mode fixed \
+  --max-task-concurrency {nCorePerNode} --worker-manager-id {workerID} --worker-type {workerID} \
+  --per-worker-capabilities {scalerCapabilities} &
 manager=$!
 
 # On TERM the workers leave the scheduler, which hands their tasks to others at once.

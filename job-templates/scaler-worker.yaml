@@ -1,5 +1,5 @@
 # Runs a Scaler worker for each core until the Job is deleted. Each worker's id holds the Job's name.
-# Needs the values schedulerAddress, and image: one with scaler_worker_manager on its PATH, and the clients' Python.
+# Needs the values schedulerAddress, and image: one whose python3 has Scaler, and is of the clients' version.
 # soam-bridge adds the Job's name and labels, and the host type's size and walltime.
 apiVersion: batch/v1
 kind: Job
@@ -11,8 +11,15 @@ spec:
         - name: worker
           image: "{image}"
           # On TERM the workers leave the scheduler, which hands their tasks to others at once.
-          command: [scaler_worker_manager, baremetal_native, "{schedulerAddress}"]
+          command: [python3, -c, "import os; exec(os.environ.pop('WORKER_PROGRAM'))"]
+          env:
+            # Scaler's own worker manager, with workers that finish their tasks before the host is given back.
+            - name: WORKER_PROGRAM
+              value: "{scalerWorkerProgram}"
           args:
+            - baremetal_native
+            - "{schedulerAddress}"
+            - --per-worker-capabilities={scalerCapabilities}
             - --mode=fixed
             - --max-task-concurrency={nCorePerNode}
             - --worker-manager-id={workerID}

@@ -215,7 +215,12 @@ export class Bridge {
     const terms = { ...this.#options.terms, offersGpus };
     const { managerId: id } = terms;
     const manager = id ? new Manager({ ...terms, id, cooldownMs, log }, worker, this.#health) : undefined;
-    const membership = new Membership({ ...this.#options, terms }, worker, this.#health, manager);
+    const membership = new Membership(
+      { ...this.#options, terms, assignsGpus: this.#assignsGpus },
+      worker,
+      this.#health,
+      manager,
+    );
     this.#membership = membership;
     const left = membership.keep(end.signal);
     try {

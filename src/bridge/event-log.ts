@@ -57,6 +57,12 @@ export function logEvents(log: Log, nestedDepth: number): Observer {
             `${event.host} cannot open the live link. ${event.reason} Tasks still run, but a cancel is slower, output comes with the result, and parents keep their slots. Give a --live-address that hosts can reach, or --no-live.`,
           );
         break;
+      case "host-awaited":
+        if (isNews(describeNeeds(event.needs)))
+          log.info(
+            `No host can run a task that needs ${describeNeeds(event.needs)}, so those wait while elastic capacity borrows one. Its log says how that goes.`,
+          );
+        break;
       case "lane-shared":
         if (isNews("shared"))
           log.warn(

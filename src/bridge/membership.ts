@@ -6,6 +6,7 @@ import { FAULTY_CLIENT_WARNING, mayHaveFaultyClient } from "../scaler/client-fau
 import { type Endpoint, SchedulerAbsent } from "../scaler/connect.js";
 import { newWorkerIdentity } from "../scaler/identity.js";
 import { TRANSPORTS } from "../scaler/link.js";
+import { Notes } from "../scaler/notes.js";
 import { storedInScheduler, storedInServer } from "../scaler/object-store.js";
 import { QUEUE_SIZE, SchedulerLink, type Terms } from "../scaler/scheduler.js";
 import { Storage } from "../scaler/storage.js";
@@ -14,6 +15,7 @@ import { WorkerGroup } from "../scaler/worker-group.js";
 import { pause } from "../support/back-off.js";
 import { count, type Log, oncePerMinute } from "../support/log.js";
 import { ignore, type WaitOptions, waitFor } from "../support/waits.js";
+import { CapacityLink, type CapacitySettings } from "./capacity-link.js";
 import { gridOutage, type Health, type HealthState } from "./health.js";
 import type { Manager } from "./manager.js";
 import { RejoinPolicy, type RejoinSettings } from "./rejoin-policy.js";
@@ -53,7 +55,7 @@ const mustStayOut = (state: HealthState): boolean => state.isUnwanted || gridOut
 
 /** Keeps the bridge a member of the Scaler cluster for as long as the grid can run its tasks. */
 export class Membership {
-  readonly #settings: ScalerSettings;
+  readonly #settings: ScalerSettings & CapacitySettings;
   readonly #worker: Worker;
   readonly #health: Health;
   readonly #manager: Manager | undefined;
@@ -62,7 +64,12 @@ export class Membership {
   /** The storage that a scheduler announced, which holds until it restarts. */
   #announced: { scheduler: string; storage: Address | undefined } | undefined;
 
-  constructor(settings: ScalerSettings, worker: Worker, health: Health, manager: Manager | undefined) {
+  constructor(
+    settings: ScalerSettings & CapacitySettings,
+    worker: Worker,
+    health: Health,
+    manager: Manager | undefined,
+  ) {
     this.#settings = settings;
     this.#worker = worker;
     this.#health = health;
@@ -136,6 +143,16 @@ export class Membership {
       if (!this.#hasWarnedOfClient && !ownScheduler && mayHaveFaultyClient(scheduler, storage)) {
         this.#hasWarnedOfClient = true;
         log.warn(FAULTY_CLIENT_WARNING);
+      }
+      if (storage) {
+        const capacity = new CapacityLink(
+          new Notes(storage),
+          scheduler.identity,
+          workers,
+          this.#worker,
+          this.#settings,
+        );
+        await waitFor(capacity.start(over.signal), "the storage", { signal });
       }
       this.#worker.join(this.#linksOf(workers, objects, announced));
       // Where objects go through the scheduler, their link is the first worker's.

@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { CancelVerdict } from "../dispatch/core/core.js";
+import type { ClassCount } from "../dispatch/core/needs-class.js";
 import { MAX_LOST_SESSIONS } from "../dispatch/core/settings.js";
 import type { Label } from "../dispatch/core/task.js";
 import { Dispatcher, type DispatcherSettings } from "../dispatch/dispatcher.js";
@@ -150,6 +151,14 @@ export class Worker implements Member {
   /** Call it after leaving. It ends whatever is still on the grid. */
   close(wait: WaitOptions): Promise<void> {
     return this.#dispatcher.close(new SoamError("CLOSED", "The bridge has stopped."), wait);
+  }
+
+  setObtainable(hosts: Needs[]): void {
+    this.#dispatcher.setObtainable(hosts);
+  }
+
+  countByNeeds(): ClassCount[] {
+    return this.#dispatcher.countByNeeds();
   }
 
   load(): Load {

@@ -75,6 +75,8 @@ export interface ClusterMembership {
   close(host: string, signal: AbortSignal): Promise<void>;
   /** For a system whose closed hosts go on taking work. Closes the host, and has its tasks run again elsewhere. */
   reclaim?(host: string, signal: AbortSignal): Promise<void>;
+  /** For a system that cannot close a host: has it finish what it runs, and start no more. This cannot be undone. */
+  dismiss?(host: string, signal: AbortSignal): Promise<void>;
   /** Logs whether this user may close hosts, as far as that can be told without touching one. */
   checkPermission?(signal: AbortSignal): Promise<void>;
   open(host: string, signal: AbortSignal): Promise<void>;

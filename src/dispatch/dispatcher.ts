@@ -1,4 +1,5 @@
 import { messageOf, SoamError } from "../errors.js";
+import type { Needs } from "../protocol/envelope.js";
 import { type Printed, type Reply, unseal } from "../protocol/envelope.js";
 import type { Upward } from "../protocol/live.js";
 import { deferred, ignore, type WaitOptions } from "../support/waits.js";
@@ -6,6 +7,7 @@ import type { TaskLists } from "../symphony/tasks.js";
 import type { Obstacle } from "./core/admission.js";
 import { type CancelVerdict, Core } from "./core/core.js";
 import { FIRST_LANE } from "./core/lanes.js";
+import type { ClassCount } from "./core/needs-class.js";
 import { type CoreSettings, TICK_MS } from "./core/settings.js";
 import type { Sample } from "./core/steering.js";
 import type { Effect, FetchLimits, FetchResult, Stimulus, Survey } from "./core/stimuli.js";
@@ -182,6 +184,15 @@ export class Dispatcher<Job> {
   /** Observers get `drained` once all that had started has been answered. */
   setDraining(isDraining: boolean): void {
     this.#handle({ type: "drain", isDraining });
+  }
+
+  /** Tasks that only hosts of these sizes could run wait for one to be borrowed, where they would fail. */
+  setObtainable(hosts: Needs[]): void {
+    this.#handle({ type: "obtainable", hosts });
+  }
+
+  countByNeeds(): ClassCount[] {
+    return this.#core.state.table.countByNeeds();
   }
 
   /** Fails every task that is still wanted with `error`, and ends all that are on the grid. */

@@ -100,6 +100,8 @@ export type DispatchEvent =
   | { type: "lane-refused"; error: unknown }
   /** The grid gives these tasks no session of their own, so they go with ordinary ones. */
   | { type: "lane-shared"; needs: Needs; error: unknown }
+  /** No host can run these tasks, so they wait for one to be borrowed. */
+  | { type: "host-awaited"; needs: Needs }
   | { type: "lane-retired"; sessionId: string; abandoned: number }
   | { type: "lane-lost"; sessionId: string; reason: unknown }
   /** It is idle, and has closed its sessions until a deploy is over. */

@@ -47,6 +47,27 @@ export async function connectToScheduler(
   }
 }
 
+/** Where the scheduler tells its clients that the storage is. Undefined if it keeps objects itself. */
+export async function askForStorage(
+  endpoint: Endpoint,
+  identity: string,
+  wait: WaitOptions,
+): Promise<Address | undefined> {
+  const { link, dialect } = await connectToScheduler(endpoint, identity, wait);
+  try {
+    if (!dialect.visit) return undefined;
+    const told = deferred<Address>();
+    link.onFrame = (frame) => {
+      const message = decode(frame, dialect);
+      if (message.type === "probed" && message.storage) told.resolve(message.storage);
+    };
+    link.send(...dialect.visit);
+    return await waitFor(told.promise, "the address of the storage", wait);
+  } finally {
+    link.destroy();
+  }
+}
+
 /** Opens another link to a scheduler that has been met, so its dialect needs no probe. */
 export async function connectAgain(
   endpoint: Endpoint,

@@ -55,8 +55,15 @@ export type Incoming =
   /** Without an address, objects go through the scheduler. */
   | { type: "echo"; storage?: Address; hasScheme?: boolean }
   /** From the monitor port. */
-  | { type: "taskState"; taskId: Buffer; hasEnded: boolean; capabilities: Capabilities }
-  | { type: "probed" }
+  | {
+      type: "taskState";
+      taskId: Buffer;
+      hasEnded: boolean;
+      isUnassigned: boolean;
+      capabilities: Capabilities;
+    }
+  /** Where the answer is to a client, it has the address of the storage. */
+  | { type: "probed"; storage?: Address }
   | { type: "shutdown" }
   | { type: "managerEcho" }
   | { type: "targets"; targets: Target[] }

@@ -5,9 +5,13 @@ import { deferred, ignore, type WaitOptions, waitFor } from "../support/waits.js
 import { type Address, formatAddress } from "./address.js";
 import { StructReader } from "./capnp.js";
 import type { Endpoint } from "./connect.js";
+import { type Dialect, decode, tagOf } from "./dialects/dialect.js";
+import { SCALER_1_12 } from "./dialects/scaler-1.12.js";
+import { SCALER_2_7 } from "./dialects/scaler-2.7.js";
 import { HAS_TASK } from "./dialects/structs.js";
 import type { Subscription } from "./link.js";
 import type { TlsSettings } from "./transport.js";
+import { type UnassignedGroup, UnassignedTasks } from "./unassigned.js";
 import { SpeaksZeromq, YmqLink } from "./ymq.js";
 import { subscribe } from "./zmq.js";
 
@@ -27,6 +31,8 @@ export interface SchedulerReport {
   /** Tasks that workers have been given, started or not. */
   running: number;
   workers: WorkerReport[];
+  /** Those of the inactive tasks that are known to ask for cores or GPUs. */
+  unassigned?: UnassignedGroup[];
 }
 
 export interface MonitorSettings {
@@ -37,6 +43,11 @@ export interface MonitorSettings {
 }
 
 const REPORT_TAGS = { "1.9": 17, "1.12": 16, "2.7": 14 };
+/** By the tag of their reports. 1.9 has no capabilities. */
+const DIALECT_OF = new Map([
+  [REPORT_TAGS["1.12"], SCALER_1_12],
+  [REPORT_TAGS["2.7"], SCALER_2_7],
+]);
 const State = { inactive: 0, running: 1, beingMoved: 3 } as const;
 const MAX_FRAME_BYTES = 256 * 2 ** 20;
 
@@ -88,6 +99,7 @@ export class Monitor {
   readonly #closed = new AbortController();
   #link: Subscription | undefined;
   #next: Promise<SchedulerReport> | undefined;
+  #onReport: ((report: SchedulerReport) => void) | undefined;
   /** Told why the link ended, while a report is awaited. */
   #onEnd: (reason: string) => void = ignore;
 
@@ -111,15 +123,10 @@ export class Monitor {
   async #receive(): Promise<SchedulerReport> {
     const wait = { signal: this.#closed.signal, timeoutMs: this.#settings.staleMs };
     try {
-      const link = this.#link ?? (await this.#connect(wait));
+      if (!this.#link) await this.#connect(wait);
       const report = deferred<SchedulerReport>();
       this.#onEnd = (reason) => report.reject(new Error(reason));
-      link.onFrame = (frame) => {
-        const read = readReport(frame);
-        if (!read) return;
-        link.onFrame = ignore;
-        report.resolve(read);
-      };
+      this.#onReport = report.resolve;
       return await waitFor(report.promise, "a report", wait);
     } catch (cause) {
       this.#link?.destroy();
@@ -134,14 +141,24 @@ export class Monitor {
     }
   }
 
-  async #connect(wait: WaitOptions): Promise<Subscription> {
+  async #connect(wait: WaitOptions): Promise<void> {
     const link = await openMonitor(this.#settings, wait);
+    const unassigned = new UnassignedTasks();
+    let dialect: Dialect | undefined;
+    link.onFrame = (frame) => {
+      const news = dialect && decode(frame, dialect);
+      if (news?.type === "taskState") return unassigned.note(news);
+      const report = this.#onReport && readReport(frame);
+      if (!report) return;
+      dialect = DIALECT_OF.get(tagOf(frame));
+      this.#onReport?.({ ...report, unassigned: unassigned.groups(report.inactive) });
+      this.#onReport = undefined;
+    };
     this.#link = link;
     void link.ended.then((reason) => {
       if (this.#link !== link) return;
       this.#link = undefined;
       this.#onEnd(reason);
     });
-    return link;
   }
 }

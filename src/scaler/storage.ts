@@ -129,6 +129,7 @@ export class Storage {
     objectId: Buffer,
     maxBytes: number,
     onSize?: (bytes: number) => void,
+    doubtMs = DOUBT_MS,
   ): Promise<Buffer | undefined> {
     if (this.#failure) throw this.#failure;
     if (this.#missing.size > 0 && this.#missing.has(objectId.toString("hex"))) return undefined;
@@ -143,7 +144,7 @@ export class Storage {
       this.#missing.set(key, request.id);
       request.onSize = () => this.#missing.delete(key);
       if (!this.#failure) found.resolve(undefined);
-    }, DOUBT_MS).unref();
+    }, doubtMs).unref();
     request.onSize = (bytes) => {
       isFound = true;
       clearTimeout(doubt);
@@ -151,6 +152,15 @@ export class Storage {
       onSize?.(bytes);
     };
     return found.promise;
+  }
+
+  /** A `get` of an object that may well be missing. */
+  peek(objectId: Buffer, maxBytes: number): Promise<Buffer | undefined> {
+    return this.get(objectId, maxBytes, undefined, 0);
+  }
+
+  async delete(objectId: Buffer): Promise<void> {
+    await this.#owing(0, this.#request(DELETE, objectId, 0, []).promise);
   }
 
   /** Rejects only if the link ends, as it does when storage falls silent. */
@@ -163,8 +173,8 @@ export class Storage {
   }
 
   /** No object has this id. Every release answers a delete. */
-  async #ping(): Promise<void> {
-    await this.#owing(0, this.#request(DELETE, Buffer.alloc(OBJECT_ID_BYTES), 0, []).promise);
+  #ping(): Promise<void> {
+    return this.delete(Buffer.alloc(OBJECT_ID_BYTES));
   }
 
   async #owing(bytes: number, response: Promise<Buffer>): Promise<void> {

@@ -47,7 +47,7 @@ export class WorkerGroup {
   readonly #first: SchedulerLink;
   readonly #member: Member;
   readonly #settings: GroupSettings;
-  readonly #workerTerms: Terms;
+  #workerTerms: Terms;
   readonly #maxWorkers: number;
   readonly #count: WorkerCount;
   readonly #capabilities: TaskCapabilities;
@@ -56,6 +56,9 @@ export class WorkerGroup {
   readonly #left = new AbortController();
   /** Idle workers whose leaving the scheduler has not confirmed. */
   readonly #leaving = new Set<SchedulerLink>();
+  readonly #joined = new WeakSet<SchedulerLink>();
+  /** Workers that joined with other capabilities than the bridge has now. */
+  readonly #outdated = new WeakSet<SchedulerLink>();
   /** The worker that each cancel came to, which must be the one to answer. */
   readonly #askedWorkers = new WeakMap<Cancel, SchedulerLink>();
   #connecting = 0;
@@ -97,6 +100,13 @@ export class WorkerGroup {
   async followSlots(): Promise<void> {
     this.#timer = setInterval(() => void this.#tick(), TICK_MS).unref();
     await this.#tick();
+  }
+
+  /** Scaler fixes a worker's capabilities as it joins, so each is replaced once it is idle. */
+  setOffersGpus(offersGpus: boolean): void {
+    if (offersGpus === Boolean(this.#workerTerms.offersGpus)) return;
+    this.#workerTerms = { ...this.#workerTerms, offersGpus };
+    for (const worker of this.#assignments.workers) this.#outdated.add(worker);
   }
 
   /** For messages that concern no task. */
@@ -151,7 +161,7 @@ export class WorkerGroup {
     return unconfirmed.map(({ identity }) => identity);
   }
 
-  #join(worker: SchedulerLink, signal: AbortSignal): Promise<Address | undefined> {
+  async #join(worker: SchedulerLink, signal: AbortSignal): Promise<Address | undefined> {
     const assignments = this.#assignments;
     assignments.addWorker(worker);
     void worker.ended.then((error) => {
@@ -163,7 +173,9 @@ export class WorkerGroup {
       load: () => assignments.shareOf(worker, this.#member.load()),
       speaksForProcess: () => worker === assignments.oldestWorker,
     };
-    return worker.join(listener, this.#workerTerms, signal);
+    const storage = await worker.join(listener, this.#workerTerms, signal);
+    this.#joined.add(worker);
+    return storage;
   }
 
   #onMessage(message: Incoming, worker: SchedulerLink): void {
@@ -187,7 +199,8 @@ export class WorkerGroup {
     for (const onGone of assignments.takeGone(now)) onGone();
     this.#capabilities.onTick(now);
     this.#count.onTick(this.#member.slots, assignments, now);
-    const surplus = assignments.workerCount - this.#wanted();
+    this.#removeOutdated();
+    const surplus = assignments.workerCount - this.#wanted() - this.#extra();
     if (surplus > 0) {
       // Where objects go through the scheduler, they take the first link.
       const free = assignments.idleWorkers.filter(
@@ -202,9 +215,23 @@ export class WorkerGroup {
     return this.#count.wanted(this.#assignments, this.#settings.isStopping(), performance.now());
   }
 
+  /** Where there may be several, a new one joins first, so that the bridge is never absent. */
+  #removeOutdated(): void {
+    const { workers, idleWorkers } = this.#assignments;
+    const isReplaced = workers.some((worker) => this.#joined.has(worker) && !this.#outdated.has(worker));
+    if (isReplaced || !this.dialect.allowsSeveralWorkers)
+      for (const worker of idleWorkers) if (this.#outdated.has(worker)) void this.#removeWorker(worker);
+  }
+
+  /** Under a backlog no outdated worker becomes idle, so there is one more until they have gone. */
+  #extra(): number {
+    const { workers } = this.#assignments;
+    return Number(this.dialect.allowsSeveralWorkers && workers.some((worker) => this.#outdated.has(worker)));
+  }
+
   #grow(): Promise<unknown> | undefined {
     // A worker that is leaving still has its share of the queue size.
-    const wanted = Math.min(this.#wanted(), this.#maxWorkers - this.#leaving.size);
+    const wanted = Math.min(this.#wanted(), this.#maxWorkers - this.#leaving.size) + this.#extra();
     const missing = wanted - this.#assignments.workerCount - this.#connecting;
     if (missing <= 0 || performance.now() < this.#retryAt) return undefined;
     return Promise.all(Array.from({ length: missing }, () => this.#addWorker()));

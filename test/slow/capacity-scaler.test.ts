@@ -36,7 +36,12 @@ describe("Scaler", () => {
         expect(members).toEqual([{ name: "risk-1", state: "open", cores: 1, usedCores: 1 }]);
         // As when its job is cancelled: even the task that it had started goes back.
         killGroup(worker.child, "SIGTERM");
-        await eventually(() => monitor.read(NEVER)).toEqual({ inactive: 5, running: 0, workers: [] });
+        await eventually(() => monitor.read(NEVER)).toEqual({
+          inactive: 5,
+          running: 0,
+          workers: [],
+          unassigned: [],
+        });
       }
       scaler.scheduler.kill();
       await scaler.scheduler.finished;

@@ -102,7 +102,8 @@ export class World {
       dryRun: false,
       demand: guarded({ read: () => backlogOf("tasks", this.waiting, ONE_CORE) }),
       provider: guarded(this.#provider()),
-      membership: guarded(membership),
+      // A real one has no plain calls to wrap.
+      membership: membership.constructor === Object ? guarded(membership) : membership,
       store: { state, save: settings.dryRun ? () => {} : save },
       now: () => this.now,
       log,

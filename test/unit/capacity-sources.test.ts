@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { ScalerMembership, waitingTasks } from "../../src/capacity/sources/scaler.js";
+import { ScalerMembership } from "../../src/capacity/sources/scaler.js";
+import { demandOf, waitingTasks } from "../../src/capacity/sources/scaler-backlog.js";
 import { SymphonyMembership } from "../../src/capacity/sources/symphony.js";
 import { writeMessage } from "../../src/scaler/capnp.js";
 import { newSiblingIdentity, newWorkerIdentity } from "../../src/scaler/identity.js";
@@ -31,6 +32,33 @@ test.each([
 ])("Scaler's demand with %s", (_, inactive, workers, grid, waiting) => {
   const running = workers.reduce((sum, { sent }) => sum + sent, 0);
   expect(waitingTasks({ inactive, running, workers }, grid)).toBe(waiting);
+});
+
+const tasks = (gpus, waiting, sent, running) => ({ cores: 1, gpus, waiting, sent, running });
+
+test.each([
+  [
+    "GPU tasks that are pending behind running ones",
+    [tasks(0, 0, 100, 100), tasks(1, 392, 8, 0)],
+    0,
+    true,
+    [[1, 400]],
+  ],
+  ["tasks that are not known to run", [tasks(0, 50, 108, 0)], 0, true, [[0, 58]]],
+  ["tasks that the scheduler keeps from it", [tasks(0, 0, 100, 100)], 400, true, []],
+  ["a full queue", [tasks(0, 0, 100, 100)], 400, false, [[0, 400]]],
+])("Scaler's demand by the note of a bridge with %s", (_, classes, inactive, hasRoom, pending) => {
+  const sent = classes.reduce((sum, each) => sum + each.waiting + each.sent, 0);
+  const demand = demandOf(
+    { inactive, running: sent, workers: [bridge(sent, 0)] },
+    {
+      size: { cores: 1, gpus: 0, memoryMiB: 0 },
+      grid: { running: 100, pending: classes.reduce((sum, each) => sum + each.sent, -100) },
+      bridges: [{ classes, hasRoom, capabilities: ["cores"] }],
+    },
+  );
+  expect(demand.pending.map(({ gpus, count }) => [gpus, count])).toEqual(pending);
+  expect(demand.ignored).toHaveLength(Number(inactive > 0 && hasRoom));
 });
 
 test("a bridge's workers count as one", async () => {

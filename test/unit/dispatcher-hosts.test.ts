@@ -177,6 +177,33 @@ describe.each(SETUPS)("%s", (_, defaults, base) => {
     expect(sim.answers.find(({ result }) => result.error).result.error.message).toMatch(message);
   });
 
+  describe("while a host with GPUs can be borrowed", () => {
+    const waitingFor = (needs) => {
+      const sim = gridOf(2, 4);
+      sim.handle({ type: "obtainable", hosts: [{ cores: 8, gpus: 1 }] });
+      for (let index = 0; index < 50; index++) sim.submit(`wide${index}`, needs);
+      sim.run(200 * SECOND);
+      expect([sim.answers.length, sim.eventsOf("host-awaited").length > 0]).toEqual([0, true]);
+      return sim;
+    };
+
+    it("keeps the tasks that need it, runs others meanwhile, and runs them once it has come", () => {
+      const sim = waitingFor({ gpus: 1 });
+      expect(runJob(sim, 40, ofASecond, 15 * SECOND)).toBe(0);
+      sim.grid.gpus = { h2: 1 };
+      sim.resize(12);
+      sim.runUntil(() => sim.answers.length === 90, (base.hasEgosh === false ? 80 : 20) * SECOND);
+      expect(sim.answers.filter(({ result }) => !result.ok)).toEqual([]);
+    });
+
+    it.each([{ gpus: 1 }, { cores: 8 }])("fails those that need %o once it no longer can", (needs) => {
+      const sim = waitingFor(needs);
+      sim.handle({ type: "obtainable", hosts: [] });
+      sim.runUntil(() => sim.answers.length === 50, 20 * SECOND);
+      expect(sim.answers.filter(({ result }) => !/^No host can run/.test(result.error?.message))).toEqual([]);
+    });
+  });
+
   it("runs wide tasks on the ordinary lane if the grid gives no other", () => {
     const sim = gridOf(2, 4, { maxSessions: 1 });
     expect([runJob(sim, 4, () => ({ cores: 4 })), sim.eventsOf("lane-shared").length]).toEqual([0, 1]);

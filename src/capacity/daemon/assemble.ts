@@ -14,9 +14,10 @@ import { createQueueDemand, createQueueMembership } from "../batch/queues.js";
 import { PodDemand } from "../kubernetes/demand.js";
 import { Kubectl } from "../kubernetes/kubectl.js";
 import { NodeMembership } from "../kubernetes/nodes.js";
-import type { ClusterMembership, DemandSource, HostProvider } from "../model.js";
+import type { ClusterMembership, DemandSource, HostProvider, HostType } from "../model.js";
 import type { TaskSize } from "../sources/backlog.js";
-import { ScalerMembership, scalerDemand } from "../sources/scaler.js";
+import { type HostOffer, ScalerMembership, scalerDemand } from "../sources/scaler.js";
+import { ScalerNotes } from "../sources/scaler-notes.js";
 import { countTasks, SymphonyMembership, symphonyDemand } from "../sources/symphony.js";
 import { type Config, tableOf } from "./config.js";
 import { isRequestName } from "./requests.js";
@@ -28,6 +29,7 @@ export interface Access {
   /** Called only if the configuration needs Symphony. */
   commands(timeoutMs: number): Commands;
   log: Log;
+  dryRun?: boolean;
 }
 
 export interface Workload {
@@ -36,6 +38,8 @@ export interface Workload {
 }
 
 const MONITOR_PORT_OFFSET = 2;
+/** Tasks that wait for a host outlast a restart of the daemon that takes less than this. */
+const OFFER_SECONDS = 300;
 /** Where the hosts of the shipped templates go. */
 const JOINED_BY: Record<string, string> = { "symphony-host": "symphony", "scaler-worker": "scaler" };
 
@@ -45,13 +49,8 @@ function taskSizeOf(config: Config): TaskSize {
     taskGpus: gpus = 0,
     taskMemoryMiB: memoryMiB = 0,
   } = tableOf(config, "demand");
-  const fits = config.hostTypes.some(
-    (type) =>
-      type.cores - config.policy.reservedCores >= cores &&
-      type.gpus >= gpus &&
-      (type.memoryMiB ?? memoryMiB) >= memoryMiB,
-  );
-  if (fits) return { cores, gpus, memoryMiB };
+  const size = { cores, gpus, memoryMiB };
+  if (config.hostTypes.some((type) => hasRoomFor(size, type, config))) return size;
   throw invalid(
     `${config.file}: no host type has room for one task of ${count(cores, "core")}, ${count(gpus, "GPU")} and ${memoryMiB} MiB. ` +
       "Lower the task_ keys of [demand] or reserved_cores, or add a larger type.",
@@ -78,7 +77,7 @@ function joinedSystem(config: Config): string {
 
 export async function openWorkload(config: Config, access: Access): Promise<Workload> {
   const settings = tableOf(config, "demand");
-  const { system, application, scheduler, tlsCa, tlsNoVerify } = settings;
+  const { system, application } = settings;
   const joined = joinedSystem(config);
   const isOwnJob = (name: string): boolean => isRequestName(config.name, name);
   if (system === "kubernetes") {
@@ -102,18 +101,69 @@ export async function openWorkload(config: Config, access: Access): Promise<Work
       : undefined;
   if (grid && onGrid && system === "symphony")
     return { demand: symphonyDemand(grid.commands, grid.application, size), membership: onGrid };
+  return openScaler(config, access, size, grid, onGrid);
+}
+
+/** Whether a host of this type could run a task of this size. */
+function hasRoomFor({ cores, gpus, memoryMiB }: TaskSize, type: HostType, { policy }: Config): boolean {
+  return (
+    type.cores - policy.reservedCores >= cores &&
+    type.gpus >= gpus &&
+    (type.memoryMiB ?? memoryMiB) >= memoryMiB
+  );
+}
+
+function offerOf(config: Config, application: string, size: TaskSize): HostOffer {
+  const { hostTypes, policy, intervalSeconds } = config;
+  const types = hostTypes.filter(
+    (type) => hasRoomFor(size, type, config) && Math.min(type.maxHosts ?? 1, policy.maxHosts) > 0,
+  );
+  return {
+    application,
+    hosts: types.map(({ cores, gpus }) => ({ cores: cores - policy.reservedCores, gpus })),
+    seconds: Math.max(OFFER_SECONDS, 3 * intervalSeconds),
+  };
+}
+
+/** `onGrid` is given if borrowed hosts join Symphony, and so serve the bridges. */
+async function openScaler(
+  config: Config,
+  { log, dryRun }: Access,
+  size: TaskSize,
+  grid: { application: string; commands: Commands } | undefined,
+  onGrid: ClusterMembership | undefined,
+): Promise<Workload> {
+  const {
+    scheduler,
+    monitor: address,
+    objectStorage,
+    tlsCa,
+    tlsNoVerify,
+    timeoutSeconds,
+  } = tableOf(config, "demand");
+  const timeoutMs = timeoutSeconds * 1000;
+  const tls = await readTlsSettings(tlsCa && resolve(config.folder, tlsCa), !tlsNoVerify);
   const monitor = new Monitor({
-    address: settings.monitor ?? monitorOf(scheduler as Address),
-    tls: await readTlsSettings(tlsCa && resolve(config.folder, tlsCa), !tlsNoVerify),
+    address: address ?? monitorOf(scheduler as Address),
+    tls,
     staleMs: timeoutMs,
   });
+  const loss = onGrid
+    ? "The bridge cannot be asked what its tasks need, or be told which hosts can be borrowed."
+    : "Workers cannot be told to leave, so a host goes only when it is found idle.";
+  const notes = new ScalerNotes({ scheduler, storage: objectStorage, tls, timeoutMs, loss, log });
+  const demand = scalerDemand(monitor, size, {
+    countOnGrid: grid && ((signal) => countTasks(grid.commands.until(signal), grid.application)),
+    notes: onGrid && notes,
+    offer: grid && !dryRun ? offerOf(config, grid.application, size) : undefined,
+  });
+  const close = (): Promise<void> => {
+    notes.close();
+    return demand.close();
+  };
   return {
-    demand: scalerDemand(
-      monitor,
-      size,
-      grid && ((signal) => countTasks(grid.commands.until(signal), grid.application)),
-    ),
-    membership: onGrid ?? new ScalerMembership(monitor, size.cores),
+    demand: { ...demand, close },
+    membership: onGrid ?? new ScalerMembership(monitor, size.cores, notes),
   };
 }
 

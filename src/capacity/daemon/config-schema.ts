@@ -38,6 +38,7 @@ const demandSchema = section({
   taskMemoryMiB: wholeNumber(0, MAX_MEMORY_MIB).optional(),
   scheduler: address.optional(),
   monitor: address.optional(),
+  objectStorage: address.optional(),
   tlsCa: text.optional(),
   tlsNoVerify: z.boolean().optional(),
   hostsJoin: z.enum(["scaler", "symphony"]).optional(),
@@ -50,7 +51,7 @@ const demandSchema = section({
   onlyFor(QUEUE_SYSTEMS, ["queue"]);
   onlyFor(["kubernetes"], ["context", "namespace", "selector", "nodeLabels", "nodeTaints"]);
   onlyFor(TASK_SYSTEMS, ["application", "taskCores", "taskGpus", "taskMemoryMiB"]);
-  onlyFor(["scaler"], ["scheduler", "monitor", "tlsCa", "tlsNoVerify", "hostsJoin"]);
+  onlyFor(["scaler"], ["scheduler", "monitor", "objectStorage", "tlsCa", "tlsNoVerify", "hostsJoin"]);
   if (demand.system === "symphony" && !demand.application) fault("application", "is needed for symphony");
   if (demand.system === "scaler" && !demand.scheduler && !demand.monitor)
     fault("scheduler", "is needed for scaler, unless monitor is given");

@@ -258,6 +258,8 @@ export class Requests {
     const { name, state, host } = request;
     if (state === "lost") this.say("debug", request, `The job of ${name} has ended (${reason}).`);
     else if (state === "ending") this.say("info", request, `Released ${name}: its job has gone.`);
+    else if (host && request.leaving)
+      this.say("info", request, `Released ${name}: its job has ended (${reason}).`);
     else if (host) this.say("warn", request, `The job of ${name} has ended by itself (${reason}).`);
     else {
       this.record(request, "failed-start", reason);

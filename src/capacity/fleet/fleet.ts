@@ -28,7 +28,7 @@ export interface FleetOwner<Host extends Life> {
   attempt(what: string, work: () => Promise<unknown>): Promise<boolean>;
 }
 
-type Action = "close" | "reclaim" | "open" | "remove";
+type Action = "close" | "reclaim" | "dismiss" | "open" | "remove";
 
 /** Follows borrowed hosts in the cluster that they join, and closes, empties and reopens them. */
 export class Fleet<Host extends Life> {
@@ -106,6 +106,8 @@ export class Fleet<Host extends Life> {
         this.#say("info", "close", host, (name) => `Closing ${name}. ${reason}`);
         await this.#close(host, signal);
       } else going.set(host, reason);
+      // It cannot be undone, so it waits for the round in which the host might have been reopened.
+      if (!wasOpen && (await this.#dismiss(host, reason, signal))) hasEmptied = true;
       if (isClosed(host) && (await this.#empty(host, signal))) {
         hasEmptied = true;
         going.set(host, reason);
@@ -182,6 +184,17 @@ export class Fleet<Host extends Life> {
   async #reopen(host: Host, reason: string, signal: AbortSignal): Promise<void> {
     this.#say("info", "reopen", host, (name) => `Reopening ${name}. ${reason}`);
     if (await this.change("open", this.memberOf(host)?.name, signal)) this.#enter(host, "ready");
+  }
+
+  /** Returns whether it did. It is repeated each round, for any worker that has joined since. */
+  async #dismiss(host: Host, reason: string, signal: AbortSignal): Promise<boolean> {
+    const { membership, store } = this.#owner;
+    const member = this.memberOf(host);
+    if (!membership.dismiss || !member || !isClosed(host)) return false;
+    host.leaving ??= reason;
+    store.save();
+    this.#say("info", "dismiss", host, (name) => `Telling ${name} to start no more tasks. ${reason}`);
+    return this.change("dismiss", member.name, signal);
   }
 
   /** Takes a step toward emptying a closed host that would otherwise go on taking work. Returns whether it did. */

@@ -1,6 +1,6 @@
 import type { Demand, PendingJob } from "../model.js";
 
-/** What one task needs. The user gives it, since neither Scaler nor Symphony reports it. */
+/** What one task needs, unless it is known to ask for more. The user gives it. */
 export type TaskSize = Pick<PendingJob, "cores" | "gpus" | "memoryMiB">;
 
 export function backlogOf(id: string, count: number, size: TaskSize): Demand {

@@ -3,6 +3,7 @@ import type { GridHealth } from "../events.js";
 import type { OpenedReply } from "../replies.js";
 import { Admission, type Obstacle } from "./admission.js";
 import { Attempts } from "./attempts.js";
+import { AwaitedHosts } from "./awaited-hosts.js";
 import { Claims } from "./claims.js";
 import { Concurrency } from "./concurrency.js";
 import { Fitting } from "./fitting.js";
@@ -42,6 +43,7 @@ export class Core<Job> {
   readonly #attempts: Attempts<Job>;
   readonly #placement: Placement<Job>;
   readonly #fitting: Fitting<Job>;
+  readonly #awaited: AwaitedHosts<Job>;
   readonly #link: LiveLink<Job>;
   readonly #nesting: Nesting<Job>;
   readonly #reruns: Reruns<Job>;
@@ -73,7 +75,8 @@ export class Core<Job> {
     const placement = new Placement(state);
     const attempts = new Attempts(state, placement);
     const lanes = new Lanes(state, attempts);
-    const fitting = new Fitting(state, lanes, placement);
+    this.#awaited = new AwaitedHosts(state);
+    const fitting = new Fitting(state, lanes, placement, this.#awaited);
     const link = new LiveLink(state, attempts, placement);
     const nesting = new Nesting(state, attempts, placement, link);
     const reruns = new Reruns(state, attempts, placement);
@@ -149,7 +152,9 @@ export class Core<Job> {
       this.#isDrained = false;
     } else if (stimulus.type === "held") this.#placement.holds--;
     else if (stimulus.type === "quarantine-listed") health.onListed(stimulus.host, stimulus.entry);
+    else if (stimulus.type === "obtainable") this.#awaited.onObtainable(stimulus.hosts);
     else if (stimulus.type === "surveyed") {
+      this.#awaited.onSurvey(stimulus.survey);
       hosts.onSurvey(stimulus.survey);
       this.#reruns.onSurvey();
     } else if ("peer" in stimulus) this.#applyToPeer(stimulus);
@@ -325,6 +330,7 @@ export class Core<Job> {
     health.onTick();
     this.#placement.onTick();
     this.#fitting.onTick();
+    this.#awaited.onTick();
     this.#link.onTick();
     this.#nesting.onTick();
     this.#nesting.recall();

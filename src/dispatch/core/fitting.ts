@@ -1,6 +1,7 @@
 import { SoamError } from "../../errors.js";
 import type { Needs } from "../../protocol/envelope.js";
 import { count } from "../../support/log.js";
+import type { AwaitedHosts } from "./awaited-hosts.js";
 import type { Lanes } from "./lanes.js";
 import { meets, type NeedsClass } from "./needs-class.js";
 import { BUSY_MS, type Placement } from "./placement.js";
@@ -24,8 +25,15 @@ export class Fitting<Job> {
   readonly #state: CoreState<Job>;
   readonly #lanes: Lanes<Job>;
   readonly #placement: Placement<Job>;
+  readonly #awaited: AwaitedHosts<Job>;
 
-  constructor(state: CoreState<Job>, lanes: Lanes<Job>, placement: Placement<Job>) {
+  constructor(
+    state: CoreState<Job>,
+    lanes: Lanes<Job>,
+    placement: Placement<Job>,
+    awaited: AwaitedHosts<Job>,
+  ) {
+    this.#awaited = awaited;
     this.#state = state;
     this.#lanes = lanes;
     this.#placement = placement;
@@ -33,12 +41,13 @@ export class Fitting<Job> {
 
   /** Gets a lane for each class that has tasks waiting, or fails them. */
   advance(): void {
-    const { step, table, hosts } = this.#state;
-    if (table.classes.size === 1) return;
+    const { step, table, hosts, results } = this.#state;
+    // Which hosts can be borrowed is known only once the store is.
+    if (table.classes.size === 1 || !results.isAttached) return;
     for (const each of table.classes.values()) {
       if (each.isOrdinary || (each.queue.size === 0 && this.#readyOf(each).length === 0)) continue;
       if (each.failure && step.now < each.failure.until) this.#failWaiting(each, each.failure.error);
-      else if (!this.#lanes.laneOf(each)) {
+      else if (!this.#lanes.laneOf(each) && !this.#awaited.isHeld(each)) {
         hosts.wantSurvey();
         if (hosts.survey) this.#open(each);
       }
@@ -46,7 +55,9 @@ export class Fitting<Job> {
   }
 
   /** Tasks beyond what the hosts can run would only hold slots that other tasks could use. */
-  hasRoomIn({ isOrdinary, needs, lane, withSlots, capacity, window }: NeedsClass<Task<Job>>): boolean {
+  hasRoomIn(needsClass: NeedsClass<Task<Job>>): boolean {
+    const { isOrdinary, needs, lane, withSlots, capacity, window } = needsClass;
+    if (this.#awaited.isHeld(needsClass)) return false;
     return isOrdinary || (lane?.hasSlots && needs.gpus === 0) || withSlots < Math.max(capacity, window.size);
   }
 
@@ -55,7 +66,13 @@ export class Fitting<Job> {
     const { step, table } = this.#state;
     for (const each of table.classes.values()) {
       const { window } = each;
-      if (each.queue.size === 0 || step.now < window.growAt || this.hasRoomIn(each)) continue;
+      if (
+        each.queue.size === 0 ||
+        step.now < window.growAt ||
+        this.hasRoomIn(each) ||
+        this.#awaited.isHeld(each)
+      )
+        continue;
       window.size = each.withSlots + window.step;
       window.step = Math.min(2 * window.step, window.size);
       window.growAt = step.now + GROW_MS;
@@ -91,7 +108,7 @@ export class Fitting<Job> {
     needsClass.window = { size: least, step: 1, growAt: step.now + pauseMs, pauseMs };
   }
 
-  /** A host has too little in all. Returns an error if no host is likely to have more. */
+  /** A host has too little in all. Returns an error if no host is likely to have more, and none can be borrowed. */
   onUnfit(task: Task<Job>): SoamError | undefined {
     const { settings, step, hosts, health } = this.#state;
     const { needs, needsClass, search, lane } = task;
@@ -103,9 +120,12 @@ export class Fitting<Job> {
       return undefined;
     }
     needsClass.window.growAt = step.now + BUSY_MS;
-    const isEveryHost = hosts.candidatesFor(needs)?.length === 0 || known.size >= hosts.countFor(needs);
+    // Where hosts are borrowed, some that have answered may have gone, so their number says nothing.
+    const haveAllAnswered = known.size >= hosts.countFor(needs) && !this.#awaited.canObtain(needs);
+    const isEveryHost = hosts.candidatesFor(needs)?.length === 0 || haveAllAnswered;
     const since = Math.max(search?.since ?? step.now, hosts.offeredAt);
     if (!isEveryHost && !this.#placement.hasGivenUp(task, since)) return undefined;
+    if (this.#awaited.hold(needsClass)) return undefined;
     const most = (key: keyof Needs): number => Math.max(0, ...offers.map((each) => each[key]));
     const lacksGpus = most("gpus") < needs.gpus;
     const best = lacksGpus ? count(most("gpus"), "GPU") : count(most("cores"), "core");
@@ -125,7 +145,7 @@ export class Fitting<Job> {
     const mayReserve = cores > 1 && (gpus === 0 || this.#state.settings.gpuGroup !== undefined);
     if (cores === 1 || isMet || !slots?.every((each) => each !== null))
       this.#lanes.ensureFor(needsClass, isMet && mayReserve);
-    else {
+    else if (!this.#awaited.hold(needsClass)) {
       const most = count(Math.max(...slots), "slot");
       const error = this.#refuse(needsClass, `The most that any host has is ${most}. Ask for less.`);
       this.#failWaiting(needsClass, error);

@@ -29,7 +29,8 @@ export class Hosts<Job> {
   readonly #step: Step<Job>;
   readonly #reruns: boolean;
   #retryLimit: number | undefined;
-  #surveyDueAt = 0;
+  /** When the latest came. It is infinite while one is on its way. */
+  #surveyedAt = Number.NEGATIVE_INFINITY;
 
   constructor(step: Step<Job>, reruns: boolean) {
     this.#reruns = reruns;
@@ -45,20 +46,20 @@ export class Hosts<Job> {
   onConnected(retryLimit: number | undefined): void {
     this.#retryLimit = retryLimit;
     this.survey = undefined;
-    if (this.#surveyDueAt !== Number.POSITIVE_INFINITY) this.#surveyDueAt = 0;
+    if (this.#surveyedAt !== Number.POSITIVE_INFINITY) this.#surveyedAt = Number.NEGATIVE_INFINITY;
   }
 
   /** Asks for a survey, unless there is a recent one or one is on its way. */
-  wantSurvey(): void {
-    if (this.#step.now < this.#surveyDueAt) return;
-    this.#surveyDueAt = Number.POSITIVE_INFINITY;
+  wantSurvey(maxAgeMs = SURVEY_MS): void {
+    if (this.#step.now < this.#surveyedAt + maxAgeMs) return;
+    this.#surveyedAt = Number.POSITIVE_INFINITY;
     this.#step.emit({ type: "survey" });
   }
 
   onSurvey(survey: Survey): void {
     this.survey = survey;
     this.#retryLimit = survey.retryLimit ?? this.#retryLimit;
-    this.#surveyDueAt = this.#step.now + SURVEY_MS;
+    this.#surveyedAt = this.#step.now;
   }
 
   onHeard(host: string, offers?: Needs): void {

@@ -11,6 +11,13 @@ export function keyOfNeeds({ cores, gpus }: Needs): number {
   return cores * (MAX_GPUS + 1) + gpus;
 }
 
+/** The unanswered tasks of one class. Of those that have been sent, `running` are known to have started. */
+export interface ClassCount extends Needs {
+  waiting: number;
+  sent: number;
+  running: number;
+}
+
 export function meets(offers: Needs, needs: Needs): boolean {
   return offers.cores >= needs.cores && offers.gpus >= needs.gpus;
 }
@@ -34,6 +41,8 @@ export class NeedsClass<T extends Queued> implements LaneOwner {
   capacity = 0;
   /** How many may have a place, to find hosts that have not answered. From `growAt` on, it grows by `step`. */
   window = { size: FIRST_WINDOW, step: FIRST_WINDOW, growAt: 0, pauseMs: 0 };
+  /** Until then its tasks stay in the queue, since they wait for a host to be borrowed. */
+  heldUntil = 0;
   failure: { error: SoamError; until: number } | undefined;
 
   constructor({ cores, gpus }: Needs) {

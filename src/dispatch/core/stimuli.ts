@@ -1,7 +1,7 @@
 // The core's two vocabularies: what happens to it, and what it asks its driver to do.
 
 import type { SoamError } from "../../errors.js";
-import type { Printed, RunRequest } from "../../protocol/envelope.js";
+import type { Needs, Printed, RunRequest } from "../../protocol/envelope.js";
 import type { Downward, Running, Upward } from "../../protocol/live.js";
 import type { Host } from "../../symphony/inventory.js";
 import type { TaskLists } from "../../symphony/tasks.js";
@@ -71,6 +71,8 @@ export type Stimulus<Job> =
   | { type: "hand-back" }
   /** While it drains, only tasks that a running task may be waiting for start. */
   | { type: "drain"; isDraining: boolean }
+  /** The sizes of the hosts that can be borrowed. Tasks that only those could run wait for one. */
+  | { type: "obtainable"; hosts: Needs[] }
   /** Every task that is still wanted fails with this error, as do later ones. */
   | { type: "close"; error: SoamError }
   // From the store.

@@ -1,6 +1,6 @@
 import { ORDINARY } from "../../protocol/envelope.js";
 import type { Lane } from "./lane.js";
-import { keyOfNeeds, NeedsClass } from "./needs-class.js";
+import { type ClassCount, keyOfNeeds, NeedsClass } from "./needs-class.js";
 import type { Peers } from "./peers.js";
 import type { Step } from "./stimuli.js";
 import {
@@ -211,6 +211,23 @@ export class TaskTable<Job> {
   tasksOnGrid(): Task<Job>[] {
     const { sent, unclaimed, abandoned } = this.byState;
     return [...sent, ...unclaimed, ...abandoned];
+  }
+
+  countByNeeds(): ClassCount[] {
+    const counts = new Map(
+      [...this.classes.values()].map((each) => [
+        each,
+        { ...each.needs, waiting: each.queue.size, sent: 0, running: 0 },
+      ]),
+    );
+    const countOf = ({ needsClass }: Task<Job>): ClassCount => counts.get(needsClass) as ClassCount;
+    for (const state of ["fetching", "awaiting-memory", "ready"] as const)
+      for (const task of this.byState[state]) countOf(task).waiting++;
+    for (const task of this.byState.sent) {
+      countOf(task).sent++;
+      if (task.peer) countOf(task).running++;
+    }
+    return [...counts.values()].filter(({ waiting, sent }) => waiting + sent > 0);
   }
 
   inLane(lane: Lane): Task<Job>[] {

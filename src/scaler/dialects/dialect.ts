@@ -19,6 +19,8 @@ export interface Dialect {
   greetings: number[];
   /** Only a scheduler of this dialect answers these with "probed". They draw no task, and harm no other. */
   probe: Buffer[];
+  /** A client that comes and goes, and is told where the storage is. Absent where Scaler has none. */
+  visit?: Buffer[];
   /** Whether any connection can have a worker leave, as opposed to the worker's own. */
   leavesByName: boolean;
   /** Whether a heartbeat carries the worker's capabilities and queue size. */

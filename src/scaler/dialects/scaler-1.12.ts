@@ -1,5 +1,6 @@
 // opengris-scaler until it renumbered its messages. Fields were only ever appended in that time, and a reader
 // skips those that it does not know, so one layout of each message suits all of its releases.
+import type { Address } from "../address.js";
 import type { StructList, StructReader } from "../capnp.js";
 import type { CancelAnswer, Capabilities, Incoming, ManagerHeartbeat, Printed } from "../messages.js";
 import type { Dialect } from "./dialect.js";
@@ -42,6 +43,7 @@ export const Tag = {
   managerCommand: 27,
 } as const;
 
+const INACTIVE = 0;
 /** Success, the kinds of failure, and the kinds of cancellation. */
 const ENDED_STATES = [4, 5, 6, 7, 8];
 
@@ -54,6 +56,11 @@ function capabilityList(capabilities: Capabilities): StructList {
     return { data, pointers: [name] };
   });
   return { structs };
+}
+
+function storageIn(echo: StructReader): Address {
+  const address = echo.struct(0);
+  return { scheme: address.text(1) || "tcp", host: address.text(0), port: address.uint16(0) };
 }
 
 function readManagerCommand(body: StructReader): Incoming {
@@ -93,6 +100,7 @@ export const SCALER_1_12: Dialect = {
   releases: "1.12 to 2.6",
   greetings: [0, 1],
   probe: [leave()],
+  visit: [encode(Tag.clientHeartbeat, {}), encode(Tag.clientDisconnect, {})],
   leavesByName: true,
   statesTerms: true,
   // 1.27 and 2.2 forget a task's worker when they ask to move it, so the task is lost if that worker leaves.
@@ -109,11 +117,10 @@ export const SCALER_1_12: Dialect = {
         return { type: "cancel", taskId: body.bytes(0), force: isForced(body) };
       case Tag.objectInstruction:
         return readObjectInstruction(body);
-      case Tag.echo: {
-        const address = body.struct(0);
-        const storage = { scheme: address.text(1) || "tcp", host: address.text(0), port: address.uint16(0) };
-        return { type: "echo", storage, hasScheme: address.text(1) !== "" };
-      }
+      case Tag.echo:
+        return { type: "echo", storage: storageIn(body), hasScheme: body.struct(0).text(1) !== "" };
+      case Tag.clientEcho:
+        return { type: "probed", storage: storageIn(body) };
       case Tag.disconnectResponse:
         return { type: "probed" };
       case Tag.taskState: {
@@ -122,6 +129,7 @@ export const SCALER_1_12: Dialect = {
           type: "taskState",
           taskId: body.bytes(0),
           hasEnded,
+          isUnassigned: body.uint16(0) === INACTIVE,
           capabilities: readCapabilities(body, 3),
         };
       }

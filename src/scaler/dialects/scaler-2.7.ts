@@ -5,6 +5,7 @@ import { encode } from "./structs.js";
 
 const DROPPED = 2;
 const DISCONNECT_NOTIFICATION = 26;
+const VISIT = [encode(Tag.clientHeartbeat, {}), encode(Tag.clientDisconnect - DROPPED, {})];
 
 export const SCALER_2_7: Dialect = {
   ...SCALER_1_12,
@@ -12,13 +13,11 @@ export const SCALER_2_7: Dialect = {
   releases: "2.7 and later",
   greetings: [2],
   // Nothing that a worker can say without joining is answered, so this is a client that comes and goes.
-  probe: [encode(Tag.clientHeartbeat, {}), encode(Tag.clientDisconnect - DROPPED, {})],
+  probe: VISIT,
+  visit: VISIT,
   leavesByName: false,
   allowsSeveralWorkers: true,
   leave: () => encode(DISCONNECT_NOTIFICATION, {}),
-  read: (tag, body) =>
-    tag === Tag.clientEcho
-      ? { type: "probed" }
-      : SCALER_1_12.read(tag < Tag.disconnectRequest ? tag : tag + DROPPED, body),
+  read: (tag, body) => SCALER_1_12.read(tag < Tag.disconnectRequest ? tag : tag + DROPPED, body),
   managerHeartbeat: (beat) => managerHeartbeat(Tag.managerHeartbeat - DROPPED, beat),
 };

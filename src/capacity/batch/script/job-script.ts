@@ -1,6 +1,8 @@
 // Turns a request for a host into a batch script.
+import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { invalid } from "../../../errors.js";
+import { CORES, GPU } from "../../../scaler/capabilities.js";
 import { shipped, stateFolder } from "../../../support/files.js";
 import { findProgram } from "../../../support/programs.js";
 import { didYouMean } from "../../../support/suggest.js";
@@ -118,6 +120,9 @@ export function placeholders(
   const computed = {
     ...jobFigures({ ...type, coresPerNode: settings.coresPerNode, diskMiB: settings.diskMiB, factor }),
     nGpu: type.gpus,
+    scalerCapabilities: type.gpus > 0 ? `${CORES},${GPU}` : CORES,
+    // As one line, since no value may have more.
+    scalerWorkerProgram: `exec(${JSON.stringify(readFileSync(shipped("job-templates/scaler-worker.py"), "utf8"))})`,
     hostType: type.name,
     workerID: name,
     logDir: logFolder(settings, context.folder),
