@@ -217,6 +217,7 @@ export class Dispatcher<Job> {
       onMessage: (peer, message, blob) => {
         if (message.type === "running") this.#handle({ type: "running", peer, message });
         else if (message.type === "want") this.#handle({ type: "want", peer, message });
+        else if (message.type === "tail") this.#handle({ type: "tail", peer, message });
         else if (message.type === "output")
           this.#handle({ type: "output", peer, message, isBehind: isBehind?.() ?? false });
         else this.#onEnvelope(peer, message, blob);

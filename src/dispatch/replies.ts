@@ -52,7 +52,7 @@ export function isReply(reply: Reply, blobCount: number): boolean {
   return isList(results, isResult) && results.length === blobCount && isList(skipped, isAmount);
 }
 
-function isAmount(value: unknown): boolean {
+function isAmount(value: unknown): value is number {
   return typeof value === "number" && value >= 0 && value <= Number.MAX_SAFE_INTEGER;
 }
 
@@ -63,12 +63,17 @@ export function overrunOf({ reply, blobs }: OpenedReply): Overrun | undefined {
   if (reply.status !== "ran") return undefined;
   const { host, instance, codeVersion, runMs, offers, skipped } = reply;
   const results = blobs.map((output, index) => ({ ok: false, output, ...reply.results[index] }));
-  return { host, instance, codeVersion, runMs, offers, skipped, results };
+  const startUpMs = isAmount(reply.startUpMs) ? Math.min(reply.startUpMs, runMs) : undefined;
+  return { host, instance, codeVersion, runMs, startUpMs, offers, skipped, results };
 }
 
 /** Undefined if nothing ran. */
 export function ranOf(opened: OpenedReply): Ran | undefined {
   return opened.blobs.length === 0 ? undefined : (overrunOf(opened) as Ran | undefined);
+}
+
+export function lengthOf(printed: Printed): number {
+  return printed.reduce((sum, [, text]) => sum + text.length, 0);
 }
 
 /** What was printed after the first `length` characters. */

@@ -41,6 +41,10 @@ export interface LiveAddress {
 export interface Placement {
   /** The dispatcher's number for this envelope. Later ones have higher numbers. */
   attempt?: number | undefined;
+  /** The task's id, for the instance's log. */
+  task?: string | undefined;
+  /** The dispatcher knows its function's name, so the host need not give a `label`. */
+  isNamed?: boolean | undefined;
   live?: LiveAddress | undefined;
   /** It must ask over the live link before it starts, since it may have been lent meanwhile. */
   asks?: boolean | undefined;
@@ -121,6 +125,17 @@ export interface ExecutorCall {
 /** What a task printed, in order. */
 export type Printed = [stream: "stdout" | "stderr", text: string][];
 
+// service-package/python/soam_bridge_log.py has the same limits.
+export const MAX_TAIL_LENGTH = 32 * 1024;
+export const MAX_TAIL_PIECES = 1000;
+export const MAX_TRACE_LENGTH = 16 * 1024;
+
+/** The newest of what a run has printed and its client has not asked for. It starts after the first `from` characters. */
+export interface Tail {
+  from: number;
+  printed: Printed;
+}
+
 /**
  * A probe with `holdMs` keeps its slot for that long, so that other probes spread over the hosts. `packages` asks for
  * Python's packages, and `offers` for the host's cores and GPUs. With `restart`, an instance that has said `mustRestart` ends, so that no real task loses a retry.
@@ -167,7 +182,7 @@ export interface CallResult {
   mayBeHost?: boolean;
   /** How its interpreter ended under it. `fault` has the words. */
   death?: { status: number | null; signal: NodeJS.Signals | null };
-  /** The type of a Python exception, the code of a system error, or a few words in its place. */
+  /** The type of an exception, the code of a system error, or a few words in its place. */
   raised?: string | null;
   /** Identifies the state in which a shared input's random generator was loaded, if it has one of its own. */
   generator?: string;
@@ -246,6 +261,12 @@ export interface Origin {
   /** The live link's number for this run, and how many characters of its output went that way and are left out here. */
   run?: number | undefined;
   printedFrom?: number | undefined;
+  /** What the live link has not carried. A short run that succeeds has none. */
+  tail?: Tail | undefined;
+  /** The tracebacks or stacks of the calls that failed, for people. */
+  trace?: string | undefined;
+  /** The name of a Scaler task's function, unless the envelope `isNamed`. */
+  label?: string | undefined;
   /** All that the host has, if the envelope had `needs`. */
   offers?: Needs | undefined;
   /** Why the live link could not be opened. An instance says so once for each dispatcher. */

@@ -1,6 +1,6 @@
 // The live link: a connection that a runner opens to a dispatcher, since SOAM carries nothing between a task's input
 // and its result. It carries the frames of frames.ts over TLS with a pre-shared key. No answer depends on it.
-import type { Printed } from "./envelope.js";
+import type { Printed, Tail } from "./envelope.js";
 
 export const LIVE_VERSION = 1;
 
@@ -12,6 +12,12 @@ export const FIRST_REPORT_MS = 100;
 export const HEARTBEAT_MS = 2000;
 /** While an instance has reported a task, either end drops a link that it has not heard from for this many heartbeats. */
 export const MISSED_HEARTBEATS = 5;
+
+/** The least time between two of an instance's `tail` messages. */
+export const TAIL_MS = 500;
+
+export const HOST_WAITS = ["cores", "gpus", "interpreter", "input"] as const;
+export type HostWait = (typeof HOST_WAITS)[number];
 
 /** The most characters in one `output` message. */
 export const MAX_OUTPUT_LENGTH = 64 * 1024;
@@ -36,7 +42,7 @@ export interface Running {
   /** It waits for tasks that it has submitted, so a child may have its slot. */
   isWaiting?: boolean;
   /** What it is waiting for on its host, if its first call has yet to begin. */
-  awaits?: "cores" | "gpus" | "interpreter" | "input";
+  awaits?: HostWait;
   /** The identities of the Scaler clients that it has made, which own its children. */
   clients?: string[];
   /** Its function's name. */
@@ -52,6 +58,8 @@ export type Upward =
   | Running
   /** What the run printed after its first `from` characters. The next for this run waits for `heard`. */
   | { type: "output"; attempt: number; run: number; from: number; printed: Printed }
+  /** Output that is not for the client. The next for this run waits for `tail-heard`. */
+  | ({ type: "tail"; attempt: number; run: number } & Tail)
   /**
    * Its one blob is a reply's envelope. It is for a lent task, or for a task that ends while its slot is lent, whose
    * reply also goes through the grid once the slot is free.
@@ -76,6 +84,8 @@ export type Downward =
   | { type: "verdict"; attempt: number; verdict: Verdict; skip?: number[] }
   /** How many of the run's characters the dispatcher has in all. It takes none while its reader is behind. */
   | { type: "heard"; attempt: number; count: number }
+  /** The same for a `tail`. The instance is to send no other, for any run, for `waitMs`. */
+  | { type: "tail-heard"; attempt: number; count: number; waitMs: number }
   /** Its one blob is the next part of an input of this size. It has none if the dispatcher cannot give that. */
   | { type: "piece"; attempt: number; size: number }
   /** Its one blob is a request's envelope, to run in the slot of a task that waits. */

@@ -59,8 +59,14 @@ export class Attempts<Job> {
     for (const blob of plan.blobs) bytes += blob.length;
     table.hold(task, bytes);
 
-    const request: RunRequest = { op: "run", ...shapedLike(work, plan.inputs), ...work.settings };
+    const request: RunRequest = {
+      op: "run",
+      task: task.id,
+      ...shapedLike(work, plan.inputs),
+      ...work.settings,
+    };
     Object.assign(request, this.#placement.termsFor(task, lane, attempt));
+    if (request.scaler && task.label.text !== undefined) request.isNamed = true;
     // Otherwise the grid retries a death, since only it knows how often it may.
     // It would run all of a batch again, though, and then fail them all.
     if (request.kind === "scaler" && (hosts.retryLimit !== undefined || work.calls.length > 1))

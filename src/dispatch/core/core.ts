@@ -26,6 +26,7 @@ import { StallWatch } from "./stall-watch.js";
 import type { CoreState } from "./state.js";
 import { type Effect, Step, type Stimulus } from "./stimuli.js";
 import { isKillable, isOnGrid, isValid, type Submission, type Task } from "./task.js";
+import { TaskOutput } from "./task-output.js";
 import { TaskTable } from "./task-table.js";
 
 /** `too-late`: it has been sent, so it cannot be released. */
@@ -45,6 +46,7 @@ export class Core<Job> {
   readonly #fitting: Fitting<Job>;
   readonly #awaited: AwaitedHosts<Job>;
   readonly #link: LiveLink<Job>;
+  readonly #output: TaskOutput<Job>;
   readonly #nesting: Nesting<Job>;
   readonly #reruns: Reruns<Job>;
   readonly #replies: Replies<Job>;
@@ -77,7 +79,8 @@ export class Core<Job> {
     const lanes = new Lanes(state, attempts);
     this.#awaited = new AwaitedHosts(state);
     const fitting = new Fitting(state, lanes, placement, this.#awaited);
-    const link = new LiveLink(state, attempts, placement);
+    const output = new TaskOutput(state);
+    const link = new LiveLink(state, attempts, placement, output);
     const nesting = new Nesting(state, attempts, placement, link);
     const reruns = new Reruns(state, attempts, placement);
     const retirement = new Retirement(state, lanes);
@@ -87,10 +90,11 @@ export class Core<Job> {
     this.#placement = placement;
     this.#fitting = fitting;
     this.#link = link;
+    this.#output = output;
     this.#nesting = nesting;
     this.#reruns = reruns;
     this.#retirement = retirement;
-    this.#replies = new Replies(state, { attempts, placement, fitting, reruns });
+    this.#replies = new Replies(state, { attempts, placement, fitting, reruns, output });
     this.#admission = new Admission(state, { lanes, attempts, retirement, placement, fitting, nesting });
     this.#monitor = new GridMonitor(state, lanes, nesting);
   }
@@ -212,6 +216,7 @@ export class Core<Job> {
     peer.silentTicks = 0;
     if (stimulus.type === "peer-closed") this.#link.onClosed(peer);
     else if (stimulus.type === "output") this.#link.onOutput(peer, stimulus.message, stimulus.isBehind);
+    else if (stimulus.type === "tail") this.#output.onTail(peer, stimulus.message);
     else if (stimulus.type === "want") this.#link.onWant(peer, stimulus.message);
     else if (stimulus.type === "overrun") this.#link.onOverrun(peer, stimulus.attempt, stimulus.opened);
     else if (stimulus.type === "running") {

@@ -1,4 +1,3 @@
-import type { Printed } from "../../protocol/envelope.js";
 import { namesHost } from "../../protocol/host-names.js";
 import {
   type Downward,
@@ -9,12 +8,13 @@ import {
   type Upward,
   type Verdict,
 } from "../../protocol/live.js";
-import { type OpenedReply, overrunOf, withoutFirst } from "../replies.js";
+import { lengthOf, type OpenedReply, overrunOf, withoutFirst } from "../replies.js";
 import type { Attempts } from "./attempts.js";
 import type { Placement } from "./placement.js";
 import { TICK_MS } from "./settings.js";
 import type { CoreState } from "./state.js";
 import { type Attempt, isOnGrid, type Peer, type Report, type Task } from "./task.js";
+import type { TaskOutput } from "./task-output.js";
 
 const MAX_SILENT_TICKS = (MISSED_HEARTBEATS * HEARTBEAT_MS) / TICK_MS;
 /** CPU time comes in steps of 10 ms, so a rate over less would be mostly noise. */
@@ -25,12 +25,19 @@ export class LiveLink<Job> {
   readonly #state: CoreState<Job>;
   readonly #attempts: Attempts<Job>;
   readonly #placement: Placement<Job>;
+  readonly #output: TaskOutput<Job>;
   #askUpTo = 0;
 
-  constructor(state: CoreState<Job>, attempts: Attempts<Job>, placement: Placement<Job>) {
+  constructor(
+    state: CoreState<Job>,
+    attempts: Attempts<Job>,
+    placement: Placement<Job>,
+    output: TaskOutput<Job>,
+  ) {
     this.#state = state;
     this.#attempts = attempts;
     this.#placement = placement;
+    this.#output = output;
   }
 
   onOpened(id: number, host: string, instance: string): void {
@@ -125,10 +132,12 @@ export class LiveLink<Job> {
     const task = table.byAttempt.get(attempt);
     const report = task?.attempts.at(-1)?.report;
     let count = from + lengthOf(message.printed);
-    if (task && task.state !== "abandoned" && report?.run === run) {
-      if (!isBehind && results.isAttached && task.state === "sent" && count > report.heard) {
+    if (task && report?.run === run) {
+      const isForClient = !isBehind && results.isAttached && task.state === "sent";
+      if ((isForClient || task.state === "abandoned") && count > report.heard) {
         const printed = withoutFirst(message.printed, report.heard - from);
-        step.emit({ type: "output", task, printed, host: peer.host });
+        if (isForClient) step.emit({ type: "output", task, printed, host: peer.host });
+        this.#output.onAsked(task, report, printed);
         report.heard = count;
       }
       count = Math.max(report.heard, from);
@@ -176,9 +185,6 @@ function reportOf(message: Running, earlier: Report | undefined, now: number): R
   if (ms !== undefined && (!cpu || now - cpu.at >= LEAST_CPU_INTERVAL_MS))
     cpu = { at: now, ms, percent: cpu && Math.max(0, (100 * (ms - cpu.ms)) / (now - cpu.at)) };
   const begunAt = earlier && !earlier.awaits ? earlier.begunAt : now;
-  return { ...message, since: earlier?.since ?? now, begunAt, heard: earlier?.heard ?? 0, cpu };
-}
-
-function lengthOf(printed: Printed): number {
-  return printed.reduce((sum, [, text]) => sum + text.length, 0);
+  const { since = now, heard = 0, tailHeard = 0, isMidLine = false } = earlier ?? {};
+  return { ...message, since, begunAt, heard, tailHeard, isMidLine, cpu };
 }

@@ -5,6 +5,7 @@ import { describeExit } from "../../support/programs.js";
 import { causeOfCall, causeOfError } from "../causes.js";
 import type { HostFailed } from "../events.js";
 import { MAX_MISSES } from "../input-policy.js";
+import { cleanLabel } from "../live/messages.js";
 import { errorOfReply, type OpenedReply, type Ran, ranOf, withoutFirst } from "../replies.js";
 import type { Attempts } from "./attempts.js";
 import type { Fitting } from "./fitting.js";
@@ -14,6 +15,7 @@ import type { Placement } from "./placement.js";
 import type { HostFault, Reruns } from "./reruns.js";
 import type { CoreState } from "./state.js";
 import type { Attempt, Task } from "./task.js";
+import type { TaskOutput } from "./task-output.js";
 
 /** A Pool's call that crashes runs again at once only after these. Other crashes are treated as its errors are. */
 const HOST_SIGNALS: unknown[] = ["SIGILL", "SIGBUS"];
@@ -23,6 +25,7 @@ interface Rules<Job> {
   placement: Placement<Job>;
   fitting: Fitting<Job>;
   reruns: Reruns<Job>;
+  output: TaskOutput<Job>;
 }
 
 /** Decides what each reply from a host means. Only a fault of a task's own fails it. */
@@ -36,10 +39,10 @@ export class Replies<Job> {
   }
 
   onReply(task: Task<Job>, opened: OpenedReply): void {
-    const { step, results, hosts, watch } = this.#state;
-    const { attempts, placement, fitting } = this.#rules;
+    const { step, table, results, hosts, watch } = this.#state;
+    const { attempts, placement, fitting, output } = this.#rules;
     const { reply } = opened;
-    const { host, instance, offers, linkProblem } = reply;
+    const { host, instance, offers, linkProblem, label } = reply;
     const attempt = task.attempts.at(-1) as Attempt;
     attempt.host = host;
     attempt.instance = instance;
@@ -48,6 +51,8 @@ export class Replies<Job> {
     placement.onAnswerFrom(host);
     if (offers) fitting.count(task.needsClass);
     if (linkProblem) step.report({ type: "link-failed", host, reason: linkProblem });
+    if (typeof label === "string") table.name(task, cleanLabel(label));
+    output.onReply(task, reply);
 
     const ran = ranOf(opened);
     if (ran) this.#onRan(task, ran, reply);

@@ -102,6 +102,7 @@ export type Stimulus<Job> =
   | { type: "running"; peer: number; message: Running }
   /** `isBehind` says that the way in can take no more output for now. */
   | { type: "output"; peer: number; message: Extract<Upward, { type: "output" }>; isBehind: boolean }
+  | { type: "tail"; peer: number; message: Extract<Upward, { type: "tail" }> }
   | { type: "want"; peer: number; message: Extract<Upward, { type: "want" }> }
   | { type: "ended" | "overrun"; peer: number; attempt: number; opened: OpenedReply }
   /** Somebody else has put the host in quarantine, or with no entry has let it out. */

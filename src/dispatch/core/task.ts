@@ -95,8 +95,11 @@ export interface Report extends Running {
   /** When it was first reported, and when it stopped waiting on its host. */
   since: number;
   begunAt: number;
-  /** How much of its output has come. */
+  /** How much has come of the output that its client asked for, and of the rest. */
   heard: number;
+  tailHeard: number;
+  /** The latest of its output did not end a line. */
+  isMidLine: boolean;
   /** An earlier report's `cpuMs`, and the rate in the interval that ended with that. 100 is one core. */
   cpu: { at: number; ms: number; percent: number | undefined } | undefined;
 }

@@ -1,6 +1,12 @@
 // Checks what a host sends over the live link, and rebuilds it from the fields that we know.
-import type { Printed } from "../../protocol/envelope.js";
-import { LIVE_VERSION, MAX_OUTPUT_LENGTH, type Running, type Upward } from "../../protocol/live.js";
+import type { Printed, Tail } from "../../protocol/envelope.js";
+import {
+  HOST_WAITS,
+  LIVE_VERSION,
+  MAX_OUTPUT_LENGTH,
+  type Running,
+  type Upward,
+} from "../../protocol/live.js";
 
 export const MAX_NAME_LENGTH = 256;
 export const MAX_CLIENTS = 256;
@@ -14,14 +20,22 @@ function check(holds: boolean, field: string): asserts holds {
   if (!holds) throw new Error(`A message of the live link has a bad ${field}.`);
 }
 
+const isWholeNumber = (value: unknown): value is number =>
+  Number.isSafeInteger(value) && (value as number) >= 0;
+
 function wholeNumber(fields: Fields, field: string): number {
   const value = fields[field];
-  check(typeof value === "number" && Number.isSafeInteger(value) && value >= 0, field);
+  check(isWholeNumber(value), field);
   return value;
 }
 
 /** Format characters go too, since they can reverse or hide the text around them. */
 const withoutControls = (text: string): string => text.replace(/[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu, "");
+
+export function cleanLabel(label: string): string {
+  // A slice would keep the whole of a long text in memory.
+  return withoutControls(Buffer.from(label.slice(0, MAX_NAME_LENGTH), "utf16le").toString("utf16le"));
+}
 
 function name(fields: Fields, field: string): string {
   const value = fields[field];
@@ -53,11 +67,11 @@ function running(fields: Fields): Running {
   const { label, clients } = fields;
   if (label !== undefined) {
     check(typeof label === "string", "label");
-    // A slice would keep the whole of a long text in memory.
-    message.label = withoutControls(
-      Buffer.from(label.slice(0, MAX_NAME_LENGTH), "utf16le").toString("utf16le"),
-    );
+    message.label = cleanLabel(label);
   }
+  // A later runner may know of other waits.
+  const awaits = HOST_WAITS.find((each) => each === fields.awaits);
+  if (awaits) message.awaits = awaits;
   if (clients !== undefined) {
     check(Array.isArray(clients) && clients.every((client) => typeof client === "string"), "clients");
     message.clients = clients.filter((client) => client.length <= MAX_NAME_LENGTH).slice(-MAX_CLIENTS);
@@ -65,17 +79,24 @@ function running(fields: Fields): Running {
   return message;
 }
 
-function printed({ printed: runs }: Fields): Printed {
-  check(Array.isArray(runs) && runs.length <= MAX_OUTPUT_LENGTH, "printed");
+export function isPrinted(runs: unknown, maxLength = MAX_OUTPUT_LENGTH): runs is Printed {
+  if (!Array.isArray(runs) || runs.length > maxLength) return false;
   let length = 0;
-  return runs.map((run: unknown) => {
-    check(Array.isArray(run), "printed");
-    const [stream, text]: unknown[] = run;
-    check((stream === "stdout" || stream === "stderr") && typeof text === "string", "printed");
+  return runs.every((run: unknown) => {
+    const [stream, text]: unknown[] = Array.isArray(run) ? run : [];
+    if ((stream !== "stdout" && stream !== "stderr") || typeof text !== "string") return false;
     length += text.length;
-    check(length <= MAX_OUTPUT_LENGTH, "printed");
-    return [stream, text];
+    return length <= maxLength;
   });
+}
+
+export function isTail(tail: Partial<Tail> | undefined): tail is Tail {
+  return isWholeNumber(tail?.from) && isPrinted(tail.printed);
+}
+
+function printed({ printed: runs }: Fields): Printed {
+  check(isPrinted(runs), "printed");
+  return runs.map(([stream, text]) => [stream, text]);
 }
 
 /** Throws if the message is malformed. It gives nothing for a type that only a later runner knows. */
@@ -89,6 +110,7 @@ export function readUpward(fields: Fields): Upward | undefined {
     case "running":
       return running(fields);
     case "output":
+    case "tail":
       return {
         type,
         attempt: wholeNumber(fields, "attempt"),
