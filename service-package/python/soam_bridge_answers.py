@@ -25,8 +25,10 @@ from soam_bridge_host import (
     use_threads,
 )
 from soam_bridge_interpreter import (
+    FAILED,
     HEAD,
     KEEP_INPUTS,
+    LABEL,
     OTHER_CODE,
     OUTDATED,
     PICKLED_CALL,
@@ -53,7 +55,11 @@ class _NotHere(Exception):
 
 
 class _Answers:
-    def __init__(self, inherited: Dict[str, Any], package: Optional[str]) -> None:
+    def __init__(
+        self, inherited: Dict[str, Any], package: Optional[str], send: Callable[[int, bytes], None]
+    ) -> None:
+        self._send = send
+        self._started = 0.0
         # The file of a module which a site's service loaded, and which has since changed.
         self._outdated_file = inherited.get("outdatedFile")
         self._origin = {
@@ -95,8 +101,7 @@ class _Answers:
             if flags & PICKLED_CALL:
                 flags, content = self._call(read())
             else:
-                content = self._open(read, bool(flags & RESENT))
-                flags = 0
+                flags, content = self._open(read, bool(flags & RESENT))
         except _NotHere as elsewhere:
             return elsewhere.args[0], elsewhere.args[1].encode()
         # After a problem too, since a new interpreter may find it mended.
@@ -112,8 +117,8 @@ class _Answers:
             traceback.print_exc()
             return RAISED, f"{type(error).__name__}: {error}".encode(errors="replace")
 
-    def _open(self, read: Callable[[], bytes], is_resent: bool) -> bytes:
-        started = time.perf_counter()
+    def _open(self, read: Callable[[], bytes], is_resent: bool) -> Tuple[int, bytes]:
+        self._started = time.perf_counter()
         try:
             body, blobs = self._answer(*unseal(read()), is_resent)
         except _NotHere:
@@ -121,7 +126,15 @@ class _Answers:
         except Exception as error:
             body = {"status": "refused", "reason": str(error)}
             blobs = []
-        return seal({**body, **self._origin, "runMs": (time.perf_counter() - started) * 1000}, blobs)
+        flags = 0 if body["status"] == "ran" else FAILED
+        for result in body.get("results", ()):
+            if not result["ok"]:
+                flags = FAILED
+                body["trace"] = result.pop("trace", None)
+        return flags, seal({**body, **self._origin, "runMs": self._elapsed_ms()}, blobs)
+
+    def _elapsed_ms(self) -> float:
+        return (time.perf_counter() - self._started) * 1000
 
     def _answer(self, request: Dict[str, Any], blobs: List[bytes], is_resent: bool) -> Answer:
         is_hold = request["op"] == "hold"
@@ -152,9 +165,11 @@ class _Answers:
             raise ValueError(f'This application runs only Scaler\'s tasks, not "{request["kind"]}" calls.')
         executor = request.get("executor")
         scaler = request.get("scaler") or executor or {}
+        had_code = self._tasks.code
         refusal = self._use_code(request, blobs)
         if refusal:
             return refusal
+        unpacking = {} if self._tasks.code is had_code else {"startUpMs": self._elapsed_ms()}
         if self._tasks.is_outdated_for(scaler) and not is_resent:
             raise _NotHere(OUTDATED, self._version)
         # A service is sent one of an Executor's calls at a time, since it could not tell which had died.
@@ -165,8 +180,11 @@ class _Answers:
             return {"status": "missing", "ids": missing.ids}, []
         self._placement.reset_pauses()
         use_threads(int((request.get("needs") or scaler).get("cores") or 1))
-        body, outputs = self._run_batch(calls[0], scaler, payloads) if executor else self._run(calls, scaler)
-        return {**body, **self._placement.offers_for(request)}, outputs
+        if executor:
+            body, outputs = self._run_batch(calls[0], scaler, payloads)
+        else:
+            body, outputs = self._run(calls, scaler, bool(request.get("isNamed")))
+        return {**body, **unpacking, **self._placement.offers_for(request)}, outputs
 
     def _keep_to(self, version: str) -> None:
         if self._version not in (None, version):
@@ -196,14 +214,21 @@ class _Answers:
             result = {"ok": False, "fault": {"code": "CALL_FAILED", "message": str(error)}, "mayBeHost": True}
             return {"status": "ran", "results": [result]}, [b""]
 
-    def _run(self, calls: List[List[Use]], scaler: Dict[str, Any]) -> Answer:
+    def _run(self, calls: List[List[Use]], scaler: Dict[str, Any], is_named: bool) -> Answer:
         from soam_bridge_task import Listener
 
         printed = Printed()
-        ran = [self._tasks.run(uses, scaler, Listener(printed.add)) for uses in calls]
+        body: Dict[str, Any] = {"status": "ran"}
+
+        def on_label(label: str) -> None:
+            body["label"] = label
+            self._send(LABEL, label.encode(errors="replace"))
+
+        listener = Listener(printed.add, None if is_named else on_label)
+        ran = [self._tasks.run(uses, scaler, listener) for uses in calls]
         if ran:
             ran[0][0]["printed"] = printed.runs()
-        return {"status": "ran", "results": [result for result, _ in ran]}, [output for _, output in ran]
+        return {**body, "results": [result for result, _ in ran]}, [output for _, output in ran]
 
     def _run_batch(self, uses: List[Use], call: Dict[str, Any], payloads: List[bytes]) -> Answer:
         from soam_bridge_task import Listener
@@ -241,7 +266,7 @@ def serve(requests: IO[bytes], replies: IO[bytes], inherited: Optional[Dict[str,
     else:
         revive_thread_pools()
         note_inherited(inherited["signatures"])
-    answers = _Answers(inherited or {}, package_name() if inherited is None else None)
+    answers = _Answers(inherited or {}, package_name() if inherited is None else None, send)
     send(0, (answers.start_problem or "").encode(errors="replace"))
     for head in iter(lambda: requests.read(HEAD.size), b""):
         length, flags = HEAD.unpack(head)

@@ -16,7 +16,14 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set,
 
 import cloudpickle
 from soam_bridge_cache import Use
-from soam_bridge_failure import HOST, LOADING, MAX_RESULT_BYTES, Rebuilt, describe_failure, pickle_error
+from soam_bridge_failure import (
+    HOST,
+    LOADING,
+    MAX_RESULT_BYTES,
+    Rebuilt,
+    describe_failure,
+    describe_host_fault,
+)
 from soam_bridge_generators import reseed_modules
 from soam_bridge_memory import Memory
 
@@ -122,7 +129,7 @@ class Batch:
                 f"The client runs Python {self._call['python']}, and this host {platform.python_version()}. "
                 "Use one minor version for both: deploy with another --python, or change the client's."
             )
-            yield {"ok": False, "raised": "Python version mismatch", "mayBeHost": True}, pickle_error(words)
+            yield describe_host_fault("Python version mismatch", words)
             return
         start = _surroundings()
         payloads.reverse()

@@ -32,6 +32,22 @@ def seal(body: Dict[str, Any], blobs: List[bytes]) -> bytes:
 
 
 def unseal(envelope: bytes) -> Tuple[Dict[str, Any], List[bytes]]:
+    body, stream = _open(envelope)
+    return body, [stream.read(size) for size in body.pop("sizes")]
+
+
+def header_of(envelope: bytes) -> Dict[str, Any]:
+    return _open(envelope)[0]
+
+
+def with_header(envelope: bytes, body: Dict[str, Any]) -> bytes:
+    """`body` is what `header_of` gave, with changes."""
+    header = _pack(body)
+    blobs = memoryview(envelope)[_PREFIX.size + _PREFIX.unpack_from(envelope)[2] :]
+    return b"".join([_PREFIX.pack(_MAGIC, _VERSION, len(header)), header, blobs])
+
+
+def _open(envelope: bytes) -> Tuple[Dict[str, Any], io.BytesIO]:
     if len(envelope) < _PREFIX.size or not envelope.startswith(_MAGIC):
         raise ValueError("The message is not a soam-bridge envelope.")
     version = _PREFIX.unpack_from(envelope)[1]
@@ -47,7 +63,7 @@ def unseal(envelope: bytes) -> Tuple[Dict[str, Any], List[bytes]]:
     body = _unpack(stream)
     if stream.tell() + sum(body["sizes"]) != len(envelope):
         raise ValueError("The envelope is damaged: its sizes do not add up.")
-    return body, [stream.read(size) for size in body.pop("sizes")]
+    return body, stream
 
 
 def _pack(value: Any) -> bytes:

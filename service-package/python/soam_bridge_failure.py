@@ -24,6 +24,7 @@ Dumps = Optional[Callable[[Any], bytes]]
 
 # Leaves room for the envelope within the limit of 1 GiB on a message.
 MAX_RESULT_BYTES = 2**30 - 2**16
+_MAX_TRACE_LENGTH = 16 * 1024
 
 # Runs in the client, which may lack the class. It goes as text, since the client's Python may be another.
 # A future takes an exception that is false, such as an empty collection of errors, for a result of None.
@@ -52,20 +53,35 @@ class Rebuilt:
         return self._recipe
 
 
-def pickle_error(message: str) -> bytes:
-    """For a task that the runner fails itself."""
-    return pickle.dumps(RuntimeError(f"On {HOST}: {message}"), protocol=4)
+def describe_host_fault(raised: str, message: str) -> Tuple[Dict[str, Any], bytes]:
+    """As describe_failure, for a task that the runner fails itself. Another host may do better."""
+    result = {"ok": False, "raised": raised, "mayBeHost": True, "trace": _shortened(message)}
+    return result, pickle.dumps(RuntimeError(f"On {HOST}: {message}"), protocol=4)
 
 
 def describe_failure(error: BaseException, doing: str, dumps: Dumps = None) -> Tuple[Dict[str, Any], bytes]:
-    """Gives the CallResult of a task that raised, and its output."""
+    """Gives the CallResult of a task that raised, with its `trace`, and its output."""
     is_over = bool(MEMORY_MIB) and isinstance(error, MemoryError)
     if is_over and type(error) is MemoryError and not error.args:
         error.args = (f"The task's Python went over the limit of {MEMORY_MIB} MiB.",)
     result = {"ok": False, "raised": "memory limit" if is_over else type(error).__name__[:200]}
     if not is_over and _may_be_host(error, is_loading=doing is LOADING):
         result["mayBeHost"] = True
-    return result, pickle_failure(error, doing, dumps)
+    trace = _trace_of(error)
+    return {**result, "trace": _shortened(trace)}, pickle_failure(error, doing, dumps, trace)
+
+
+def _trace_of(error: BaseException) -> str:
+    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    return for_client("".join(traceback.format_exception(type(error), error, frames)), error).rstrip()
+
+
+def _shortened(trace: str) -> str:
+    """Keeps both ends, since either the frames or the message may be what is long."""
+    if len(trace) <= _MAX_TRACE_LENGTH:
+        return trace
+    kept = _MAX_TRACE_LENGTH // 2 - 50
+    return f"{trace[:kept]}\n[soam-bridge dropped {len(trace) - 2 * kept} characters]\n{trace[-kept:]}"
 
 
 def _may_be_host(error: BaseException, is_loading: bool) -> bool:
@@ -77,15 +93,13 @@ def _may_be_host(error: BaseException, is_loading: bool) -> bool:
     return isinstance(error, (OSError, ImportError, MemoryError))
 
 
-def pickle_failure(error: BaseException, doing: str, dumps: Dumps = None) -> bytes:
+def pickle_failure(error: BaseException, doing: str, dumps: Dumps = None, trace: str = "") -> bytes:
     """Scaler's client reads a failure as a plain pickle of an exception, whatever its serializer.
 
     `dumps` pickles the exception itself, for a client that has a way of its own.
     """
-    frames = error.__traceback__.tb_next if error.__traceback__ else None
-    trace = for_client("".join(traceback.format_exception(type(error), error, frames)), error)
     # Pickle drops tracebacks. An exception's __setstate__ sets any attribute, so this one goes as the cause.
-    state = {"__cause__": Exception(f"{doing}:\n{trace.rstrip()}")}
+    state = {"__cause__": Exception(f"{doing}:\n{trace or _trace_of(error)}")}
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
     stand_in = Rebuilt(RuntimeError, (f"The task raised {summary}"[:10_000],), state)
 

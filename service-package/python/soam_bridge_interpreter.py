@@ -18,7 +18,8 @@ import time
 import traceback
 from typing import Any, Dict, List, NamedTuple, NoReturn, Optional, Sequence, Tuple, Union
 
-from soam_bridge_envelope import seal, unseal
+from soam_bridge_envelope import header_of, seal, with_header
+from soam_bridge_log import OutputPipes, TaskOutput, open_standard_descriptors
 
 # A frame is this head and then its content. The head has the content's length and a sum of these flags.
 HEAD = struct.Struct("<QB")
@@ -36,6 +37,10 @@ OUTDATED = 2
 SPENT = 4
 # From the child: it ran nothing. The content is its version of shipped code, a slash, and the request's.
 OTHER_CODE = 8
+# From the child: the task did not succeed.
+FAILED = 16
+# From the child: the content is the name of the task's function, in case it dies. The reply is still to come.
+LABEL = 32
 
 _LARGE_REQUEST_BYTES = 16 * 2**20
 # A site's service holds a request as the API's message, as an array, and as the argument of our function.
@@ -83,11 +88,12 @@ class InterpreterDied(Exception):
         self._words = f"{_PYTHON} {how}."
         super().__init__(f"On {host}, {self._words}")
         self.status = status
+        self.label: Optional[str] = None
 
-    def reply_to(self, envelope: bytes, run_ms: float) -> Optional[bytes]:
+    def reply_to(self, envelope: bytes, run_ms: float, output: TaskOutput) -> Optional[bytes]:
         """The death as a result, if the envelope asks for that. Of a batch, the call is not known."""
         try:
-            request, _ = unseal(envelope)
+            request = header_of(envelope)
         except Exception:
             return None
         if not request.get("reportsDeath") or len(request.get("calls") or ()) != 1:
@@ -99,7 +105,8 @@ class InterpreterDied(Exception):
             "mayBeHost": True,
         }
         origin = {"host": self.record["host"], "instance": os.environ["SOAM_BRIDGE_INSTANCE"]}
-        return seal({"status": "ran", "results": [result], **origin, "runMs": run_ms}, [b""])
+        known = {"runMs": run_ms, "label": self.label, "tail": output.tail(True, run_ms)}
+        return seal({"status": "ran", "results": [result], **origin, **known}, [b""])
 
 
 class _Child:
@@ -123,6 +130,7 @@ class _Child:
             start_new_session=True,
         )
         self._socket, theirs = socket.socketpair()
+        self._pipes = OutputPipes()
         self._status: Optional[int] = None
         # Flush first, or both processes would write what is buffered.
         for stream in (sys.stdout, sys.stderr):
@@ -134,6 +142,7 @@ class _Child:
                 os.environ["SOAM_BRIDGE_CODE"] = version
             self._become_child(theirs, mark, inherited is not None, unwanted)
         theirs.close()
+        self._pipes.read_in_parent()
         self._socket.settimeout(_POLL_SECONDS)
         self._send(json.dumps([list(map(str, sys.path)), sources, inherited]).encode() + b"\n")
         self.greeting = self._receive()
@@ -142,6 +151,7 @@ class _Child:
         self, channel: socket.socket, mark: str, inherits: bool, unwanted: Optional[mmap.mmap]
     ) -> NoReturn:
         try:
+            self._pipes.use_in_child()
             if unwanted:
                 unwanted.close()
             self._socket.close()
@@ -174,10 +184,22 @@ class _Child:
                 self._status = signal.SIGKILL
         return self._status is not None
 
-    def ask(self, flags: int, content: Union[bytes, mmap.mmap]) -> Reply:
-        self._send(HEAD.pack(len(content), flags))
-        self._send(content)
-        return self._receive()
+    def ask(self, flags: int, content: Union[bytes, mmap.mmap], output: Optional[TaskOutput] = None) -> Reply:
+        label = None
+        self._pipes.hand_to(output)
+        try:
+            self._send(HEAD.pack(len(content), flags))
+            self._send(content)
+            reply = self._receive()
+            while reply.flags & LABEL:
+                label = reply.content.decode()
+                reply = self._receive()
+            return reply
+        except InterpreterDied as death:
+            death.label = label
+            raise
+        finally:
+            self._pipes.hand_to(None)
 
     def stop(self) -> None:
         """Also kills all that it started."""
@@ -189,6 +211,7 @@ class _Child:
         self._socket.close()
         if self._guard.returncode is None:
             self._guard.communicate(b"end\n")
+        self._pipes.drain()
 
     def _send(self, content: Union[bytes, mmap.mmap]) -> None:
         rest = memoryview(content)
@@ -237,6 +260,7 @@ class Interpreter:
     def __init__(self, guard_script: str, sources: Sequence[Tuple[str, str]] = ()) -> None:
         os.environ.setdefault("SOAM_BRIDGE_HOST", socket.gethostname())
         os.environ.setdefault("SOAM_BRIDGE_INSTANCE", str(os.getpid()))
+        open_standard_descriptors()
         self._guard_script = guard_script
         self._sources = sources
         self._modules = None
@@ -245,6 +269,8 @@ class Interpreter:
 
             self._modules = InheritedModules()
         self._child: Optional[_Child] = None
+        # How long the latest request has waited for children to start.
+        self._start_up_ms = 0.0
         # By their version of shipped code, each with when it was last used. The longest idle comes first.
         self._spares: Dict[str, Tuple[_Child, float]] = {}
         # The large request during which the child was forked. It is a mapping, which the next fork can drop.
@@ -256,25 +282,35 @@ class Interpreter:
 
     def ask(self, request: bytes, flags: int = 0) -> bytes:
         started = time.perf_counter()
+        output = TaskOutput(request)
+        self._start_up_ms = 0
         try:
-            return self._ask(request, flags)
+            reply = self._ask(request, flags, output)
         except InterpreterDied as death:
-            reply = death.reply_to(request, (time.perf_counter() - started) * 1000)
-            if reply is None:
+            result = death.reply_to(request, (time.perf_counter() - started) * 1000, output)
+            if result is None:
+                output.log(2, f"soam-bridge: {death}\n".encode())
                 raise
-            return reply
+            return result
+        tail = output.tail(bool(reply.flags & FAILED), (time.perf_counter() - started) * 1000)
+        if flags & PICKLED_CALL or not (tail or self._start_up_ms):
+            return reply.content
+        header = header_of(reply.content)
+        for name in ("runMs", "startUpMs"):
+            header[name] = header.get(name, 0) + self._start_up_ms
+        return with_header(reply.content, {**header, "tail": tail})
 
-    def _ask(self, request: bytes, flags: int) -> bytes:
+    def _ask(self, request: bytes, flags: int, output: TaskOutput) -> Reply:
         if self._saved_request and len(request) < _LARGE_REQUEST_BYTES:
             self._fork_again(self._saved_request)
-        reply = self._running(request).ask(flags, request)
+        reply = self._running(request).ask(flags, request, output)
         if reply.flags & OTHER_CODE:
             own, wanted = reply.content.decode().split("/", 1)
             self._switch(own, wanted)
-            reply = self._running(request, wanted).ask(flags, request)
+            reply = self._running(request, wanted).ask(flags, request, output)
         if reply.flags & OUTDATED:
             self._stop_child()
-            reply = self._running(request, reply.content.decode()).ask(flags | RESENT, request)
+            reply = self._running(request, reply.content.decode()).ask(flags | RESENT, request, output)
         if reply.flags & SPENT:
             self._stop_child()
         for version, (_, used_at) in list(self._spares.items()):
@@ -282,14 +318,13 @@ class Interpreter:
                 self._spares.pop(version)[0].stop()
         if reply.flags & RAISED:
             raise RuntimeError(reply.content.decode())
-        return reply.content
+        return reply
 
     def ask_or_exit(self, request: bytes) -> bytes:
         """Ends as its child did, so that the grid retries the task. A ScalerService would catch an error."""
         try:
             return self.ask(request)
         except InterpreterDied as death:
-            os.write(2, f"soam-bridge: {death}\n".encode())
             if os.WIFSIGNALED(death.status):
                 # Python lets only its main thread reset a signal, and the service may handle this one.
                 os.execv(
@@ -319,6 +354,7 @@ class Interpreter:
         """A child that is started here is for this version of shipped code, or with none for any."""
         if self._child and not self._child.has_ended():
             return self._child
+        started = time.perf_counter()
         self._stop_child()
         inherited = None
         is_large = len(request) >= _LARGE_REQUEST_BYTES
@@ -332,6 +368,7 @@ class Interpreter:
         if inherited and is_large:
             self._saved_request = mmap.mmap(-1, len(request))
             self._saved_request.write(request)
+        self._start_up_ms += (time.perf_counter() - started) * 1000
         return self._child
 
     def _fork_again(self, saved_request: mmap.mmap) -> None:

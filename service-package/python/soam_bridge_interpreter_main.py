@@ -56,7 +56,8 @@ def serve(requests: IO[bytes], replies: Replies) -> None:
         return
 
     replies.send({"python": platform.python_version(), "cloudpickle": cloudpickle.__version__})
-    listener = Listener(replies.on_print, replies.on_label, replies.on_submit)
+    listener = Listener(replies.on_print, None, replies.on_submit)
+    naming = listener._replace(on_label=replies.on_label)
     # The inputs of the calls of the latest batch that have not run yet.
     waiting: List[List[Use]] = []
     for header, blobs in iter(lambda: receive(requests), None):
@@ -84,7 +85,7 @@ def serve(requests: IO[bytes], replies: Replies) -> None:
             replies.send({"missing": missing.ids})
             continue
         replies.start_task()
-        result, output = tasks.run(waiting.pop(0), call, listener)
+        result, output = tasks.run(waiting.pop(0), call, listener if header.get("isNamed") else naming)
         replies.send({**result, "isSpent": tasks.is_spent}, output)
         # An idle instance should not hold the last result.
         del output

@@ -35,7 +35,6 @@ class Replies:
         self._unsent: Deque[Iterator[bytes]] = deque()
         self._is_writing = False
         self._has_task = False
-        self._label: Optional[str] = None
 
     def start_task(self) -> None:
         """Notices are sent from now until the next reply."""
@@ -77,9 +76,7 @@ class Replies:
         self._notify(_printed_frames(stream, content))
 
     def on_label(self, label: str) -> None:
-        if label != self._label:
-            self._label = label
-            self._notify(iter([_head({"notice": "label", "label": label})]))
+        self._notify(iter([_head({"notice": "label", "label": label})]))
 
     def on_submit(self, client: Optional[str]) -> None:
         self._notify(iter([_head({"notice": "submitted", "client": client})]))

@@ -124,8 +124,6 @@ class Streams:
     """The interpreter's standard streams."""
 
     def __init__(self) -> None:
-        for number in range(len(_NAMES)):
-            _open_if_closed(number)
         self._standard = [_Standard(number) for number in range(len(_NAMES))]
         for each in self._standard:
             each.restore(False)
@@ -150,11 +148,3 @@ class Streams:
                     stream.flush()
             for each in self._standard:
                 each.descriptor.sink = None
-
-
-def _open_if_closed(number: int) -> None:
-    try:
-        os.fstat(number)
-    except OSError:
-        # The lowest free descriptor is this one.
-        os.open(os.devnull, os.O_RDWR)

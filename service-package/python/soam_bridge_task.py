@@ -14,7 +14,7 @@ from soam_bridge_cache import InputCache, MissingInputs, Use
 from soam_bridge_calls import Batch, OnLoading
 from soam_bridge_code import Code
 from soam_bridge_context import OnSubmit, has_submitted, task_context
-from soam_bridge_failure import HOST, LOADING, MAX_RESULT_BYTES, describe_failure, pickle_error
+from soam_bridge_failure import HOST, LOADING, MAX_RESULT_BYTES, describe_failure, describe_host_fault
 from soam_bridge_generators import reseed_modules
 from soam_bridge_host import preload
 from soam_bridge_inputs import load_call, load_inputs, load_serializer
@@ -111,7 +111,7 @@ class Tasks:
             # A bridge is trying its preloads out.
             return {"ok": not problem}, (problem or "").encode(errors="replace")
         if problem:
-            return {"ok": False, "raised": "preload", "mayBeHost": True}, pickle_error(problem)
+            return describe_host_fault("preload", problem)
         report: Dict[str, Any] = {}
         started = time.perf_counter()
         cpu_started = time.process_time()
@@ -234,12 +234,14 @@ class Tasks:
                 raise ValueError(message)
             return None, output
         except PythonVersionMismatch as mismatch:
-            report["mayBeHost"] = True
-            return "Python version mismatch", pickle_error(str(mismatch))
+            result, output = describe_host_fault("Python version mismatch", str(mismatch))
+            report.update(result)
+            return result["raised"], output
         except BaseException as error:
             # Whatever filled the memory may still be there, and half made.
             self.is_spent = isinstance(error, MemoryError)
             result, output = describe_failure(error, doing)
+            report["trace"] = result["trace"]
             # A parent may only be passing on a child's error, and each level would multiply the reruns.
             if result.get("mayBeHost") and not has_submitted():
                 report["mayBeHost"] = True

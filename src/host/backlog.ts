@@ -17,6 +17,21 @@ function startOf(text: string, length: number): string {
   return text.slice(0, Math.max(0, last >= 0xd800 && last < 0xdc00 ? length - 1 : length));
 }
 
+/** Takes `length` characters from the start. */
+export function dropFirst(pieces: Printed, length: number): void {
+  let left = length;
+  let whole = 0;
+  for (const piece of pieces) {
+    if (piece[1].length > left) {
+      piece[1] = piece[1].slice(left);
+      break;
+    }
+    left -= piece[1].length;
+    whole++;
+  }
+  pieces.splice(0, whole);
+}
+
 /** What a run has printed and its dispatcher has not heard. What does not fit is dropped, and a note says how much. */
 export class Backlog {
   #pieces: Printed = [];
@@ -60,20 +75,11 @@ export class Backlog {
 
   /** Forgets the run's first `count` characters. Returns whether it still had any of them. */
   forget(count: number): boolean {
-    let left = Math.min(count - this.#from, this.#length);
+    const left = Math.min(count - this.#from, this.#length);
     if (left <= 0) return false;
     this.#from += left;
     this.#length -= left;
-    let whole = 0;
-    for (const piece of this.#pieces) {
-      if (piece[1].length > left) {
-        piece[1] = piece[1].slice(left);
-        break;
-      }
-      left -= piece[1].length;
-      whole++;
-    }
-    this.#pieces.splice(0, whole);
+    dropFirst(this.#pieces, left);
     // Not as soon as there is any room, or the output would be mostly notes.
     if (this.#length <= MAX_LENGTH / 2 && this.#pieces.length <= MAX_PIECES / 2) this.#endGap();
     return true;

@@ -1,13 +1,20 @@
 import { messageOf } from "../errors.js";
 import { withDeathRecord } from "../protocol/death.js";
-import { type Answer, type Executed, type Origin, type RunRequest, seal } from "../protocol/envelope.js";
+import {
+  type Answer,
+  type Executed,
+  MAX_TRACE_LENGTH,
+  type Origin,
+  type RunRequest,
+  seal,
+} from "../protocol/envelope.js";
 import { FailureException } from "../soam/exceptions.js";
 import { type Allotment, type Engine, faulted, MissingInputs, type Sender } from "./engine.js";
 import { InterpreterExited, StartFailure } from "./interpreter.js";
 import type { Run } from "./run.js";
 
 export interface AnswerWithBlobs {
-  answer: Answer;
+  answer: Answer & Pick<Origin, "trace">;
   blobs?: Buffer[];
 }
 
@@ -78,6 +85,7 @@ export async function runCalls(
       allotment,
       supervisor: run,
       runsOn: request.runsOn === true,
+      isNamed: request.isNamed === true,
       streamOutput: request.streamOutput === true,
       // The grid knows nothing of a lent run, so it cannot retry one.
       reportsDeath: request.reportsDeath === true || run.isLent,
@@ -104,9 +112,13 @@ export async function runCalls(
 }
 
 function ran(executed: Executed[], skipped: number[] | undefined): AnswerWithBlobs {
-  const results = executed.map(({ output: _, ...result }) => result);
+  let trace = "";
+  const results = executed.map(({ output: _, trace: own, ...result }) => {
+    if (own) trace = (trace ? `${trace}\n${own}` : own).slice(-MAX_TRACE_LENGTH);
+    return result;
+  });
   return {
-    answer: { status: "ran", results, ...(skipped && { skipped }) },
+    answer: { status: "ran", results, ...(skipped && { skipped }), ...(trace && { trace }) },
     blobs: executed.map(({ output }) => output),
   };
 }

@@ -1,4 +1,5 @@
 import type { CallResult, Executed, RunRequest, Versions } from "../protocol/envelope.js";
+import type { HostWait } from "../protocol/live.js";
 import type { StreamName } from "./backlog.js";
 
 /** The session that an envelope came by. */
@@ -23,8 +24,6 @@ export const ONE_CORE: Allotment = { cores: 1, gpus: [] };
 /** The interpreter or program in which a job's calls are running. */
 export interface TaskProcess {
   readonly pid: number | undefined;
-  /** The name of the function that it is running. */
-  readonly label?: string | undefined;
   /** Also ends all that it has started. */
   kill(): void;
   /** Stops reading what it prints, or starts again. */
@@ -39,11 +38,15 @@ export interface Piece {
 
 /** Decides whether a job may run, and hears from it while it does. */
 export interface Supervisor {
+  /** What starts each of the job's lines in the instance's log. */
+  readonly logPrefix: string;
   /** Fires when the job must stop. */
   readonly signal: AbortSignal;
   /** Whether the engine must `wait` before the first call. */
   readonly mustWait: boolean;
   wait(): Promise<void>;
+  /** Says what keeps the first call from starting, until `waiting` has settled. */
+  awaiting<T>(what: HostWait, waiting: Promise<T>): Promise<T>;
   /** The places of the calls that are not to run. It no longer changes once a process is attached. */
   readonly skipped: number[] | undefined;
   /** An engine calls this just before it starts a call, with no wait in between. */
@@ -55,9 +58,12 @@ export interface Supervisor {
   readonly hasOverrun: boolean;
   /** Undefined if the live link cannot give it. */
   fetchPiece(id: string, from: number): Promise<Piece | undefined>;
+  /** Takes output that the client has asked for. */
   print(stream: StreamName, bytes: Buffer): void;
-  /** The process has a new label. */
-  onLabel(): void;
+  /** Takes any other. */
+  addToTail(stream: StreamName, bytes: Buffer): void;
+  /** Takes the name of the function that is running. */
+  onLabel(label: string): void;
   /** The task is submitting tasks of its own, through the Scaler client with this identity. */
   onSubmitted(client: string | undefined): void;
 }
@@ -75,6 +81,8 @@ export interface Job
   /** What the calls print goes to the supervisor. For a Scaler task, `scaler` says so instead. */
   streamOutput: boolean;
   runsOn: boolean;
+  /** The dispatcher knows the function's name. */
+  isNamed: boolean;
   /** The death of its Python is a result. */
   reportsDeath: boolean;
   /** The session's common data. */

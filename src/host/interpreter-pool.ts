@@ -61,7 +61,11 @@ export class InterpreterPool<Item extends Pooled> {
     const item = this.take(allotment, code?.id);
     try {
       const started = starting(item);
-      if (started) await waitFor(started, "the interpreter", { signal: supervisor.signal });
+      if (started)
+        await supervisor.awaiting(
+          "interpreter",
+          waitFor(started, "the interpreter", { signal: supervisor.signal }),
+        );
       if (supervisor.mustWait) await supervisor.wait();
       item.interpreter.attach(supervisor);
       return await work(item);

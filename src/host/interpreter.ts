@@ -10,6 +10,8 @@ import { deferred, ignore, waitFor } from "../support/waits.js";
 import { writeBatched } from "../support/write-batched.js";
 import type { StreamName } from "./backlog.js";
 import { type Allotment, faulted, type Supervisor, type TaskProcess } from "./engine.js";
+import { InstanceLog, NO_TASK } from "./instance-log.js";
+import { OutputPipe } from "./output-pipe.js";
 import type { ProcessTree, ProcessTrees } from "./process-tree.js";
 
 /** What every kind of call needs from its instance. */
@@ -28,7 +30,9 @@ export function environmentFor(context: SpawnContext, { cores, gpus }: Allotment
 export type Notice =
   /** The blob is what the call has written. */
   | { notice: "printed"; stream: StreamName }
-  /** The function's name, if the last call's had another. */
+  /** The blob was written by work that an ended call left behind. */
+  | { notice: "stray"; stream: StreamName }
+  /** The function's name, unless the job `isNamed`. */
   | { notice: "label"; label: string }
   | { notice: "submitted"; client: string | null };
 
@@ -56,14 +60,16 @@ const START_TIMEOUT_MS = 120_000;
 const LAST_OUTPUT_TIMEOUT_MS = 500;
 const LAST_OUTPUT_LENGTH = 2000;
 
+const log = new InstanceLog();
+
 /** A long-lived child that runs users' code, since only a kill reliably ends a busy loop or native code. */
 export class Interpreter<Greeting> implements TaskProcess {
   /** Rejects with a StartFailure. */
   readonly greeting: Promise<Greeting>;
   /** What `greeting` has given, once it has. */
   greeted: Greeting | undefined;
-  label: string | undefined;
   readonly #tree: ProcessTree;
+  readonly #pipes: OutputPipe[] = [];
   readonly #frames: Frame[] = [];
   readonly #gone = deferred();
   readonly #changed = new Condition("the call");
@@ -80,10 +86,16 @@ export class Interpreter<Greeting> implements TaskProcess {
     allotment: Allotment,
   ) {
     const env = environmentFor(context, allotment);
-    this.#tree = context.processes.spawn(file, args, {
-      env,
-      stdio: ["ignore", "inherit", "pipe", "pipe", "pipe"],
-    });
+    try {
+      for (const stream of ["stdout", "stderr"] as const)
+        this.#pipes.push(new OutputPipe((bytes) => this.#onOutput(stream, bytes)));
+      this.#tree = context.processes.spawn(file, args, {
+        env,
+        stdio: ["ignore", ...this.#pipes.map(({ writeEnd }) => writeEnd), "pipe", "pipe"],
+      });
+    } finally {
+      for (const pipe of this.#pipes) pipe.closeWriteEnd();
+    }
     const { child } = this.#tree;
     for (const stream of child.stdio) stream?.on("error", () => this.#tree.kill());
     parseStream(
@@ -94,10 +106,6 @@ export class Interpreter<Greeting> implements TaskProcess {
         this.#changed.notify();
       }),
     );
-    child.stderr?.on("data", (chunk: Buffer) => {
-      process.stderr.write(chunk);
-      this.#lastOutput = (this.#lastOutput + chunk.subarray(-LAST_OUTPUT_LENGTH)).slice(-LAST_OUTPUT_LENGTH);
-    });
     const closed = new Promise((resolve) => child.on("close", resolve));
     child.on("error", (error) => this.#end(`${name} could not be started (${error.message})`));
     child.on("exit", (status, signal) => {
@@ -127,14 +135,17 @@ export class Interpreter<Greeting> implements TaskProcess {
     return this.#tree.child.pid;
   }
 
-  /** Until `detach`, its notices go to the supervisor, which may kill it. Throws if the job has been stopped. */
+  /** Until `detach`, its notices and its output go to the supervisor, which may kill it. Throws if the job has been stopped. */
   attach(supervisor: Supervisor): void {
     supervisor.throwIfStopped();
+    for (const pipe of this.#pipes) pipe.drain();
     supervisor.attach(this);
     this.#supervisor = supervisor;
   }
 
   detach(): void {
+    // The reply has a channel of its own, and may have overtaken the last of the output.
+    for (const pipe of this.#pipes) pipe.drain();
     this.#supervisor?.detach();
     this.#supervisor = undefined;
   }
@@ -181,15 +192,21 @@ export class Interpreter<Greeting> implements TaskProcess {
   #onNotice({ header, blobs }: Frame<Notice>): void {
     if (header.notice === "printed") this.#supervisor?.print(header.stream, blobs[0] as Buffer);
     else if (header.notice === "submitted") this.#supervisor?.onSubmitted(header.client ?? undefined);
-    else {
-      this.label = header.label;
-      this.#supervisor?.onLabel();
-    }
+    else if (header.notice === "stray") log.add(NO_TASK, header.stream, blobs[0] as Buffer);
+    else this.#supervisor?.onLabel(header.label);
+  }
+
+  #onOutput(stream: StreamName, bytes: Buffer): void {
+    log.add(this.#supervisor?.logPrefix ?? NO_TASK, stream, bytes);
+    this.#supervisor?.addToTail(stream, bytes);
+    if (stream === "stderr")
+      this.#lastOutput = (this.#lastOutput + bytes.subarray(-LAST_OUTPUT_LENGTH)).slice(-LAST_OUTPUT_LENGTH);
   }
 
   #end(how: string, exit?: Exit): void {
     this.#alive = false;
     for (const stream of this.#tree.child.stdio) stream?.destroy();
+    for (const pipe of this.#pipes) pipe.close();
     const said = this.#lastOutput.trim();
     // The output starts a new line, where it cannot be taken for a death record.
     const message = `${how}.${said && ` Its last output:\n${said}`}`;

@@ -1,6 +1,6 @@
 // Calls of the deployed module, and evals, on js-interpreter-main.ts.
 import { hasCode, messageOf } from "../errors.js";
-import type { CallResult, Executed } from "../protocol/envelope.js";
+import type { Executed } from "../protocol/envelope.js";
 import { carriedInputs, type Engine, faulted, type Job, ONE_CORE, timedOut } from "./engine.js";
 import { Interpreter, InterpreterExited, type SpawnContext } from "./interpreter.js";
 import { InterpreterPool } from "./interpreter-pool.js";
@@ -16,7 +16,7 @@ export interface JsRequest {
 }
 
 /** There is one reply for each call. A reply with `started` or `rest` is extra, and answers no call. */
-export type JsReply = CallResult & {
+export type JsReply = Omit<Executed, "output"> & {
   /** The first call is about to run. It is left out for an interpreter's first request. */
   started?: true;
   /** The remaining calls were not started. */
@@ -85,7 +85,6 @@ async function runCalls(child: Child, job: Job, calls: Buffer[][]): Promise<Exec
   const contextChange = context === child.context ? "same" : context ? "new" : "none";
   child.context = context;
   const request: JsRequest = { kind, name, env, context: contextChange, streamOutput, runsOn };
-  interpreter.label = kind === "call" ? name : undefined;
   interpreter.send(request, [...(contextChange === "new" ? [context as Buffer] : []), ...calls.flat()]);
 
   // What an earlier call left behind can end or block an interpreter before it starts this one.
@@ -104,7 +103,8 @@ async function runCalls(child: Child, job: Job, calls: Buffer[][]): Promise<Exec
         executed.push({
           ok: header.ok,
           ...(header.fault && { fault: header.fault }),
-          ...(header.mayBeHost && { mayBeHost: true, raised: header.raised ?? null }),
+          ...(header.mayBeHost && { mayBeHost: true }),
+          ...(header.raised && { raised: header.raised, trace: header.trace }),
           output: blobs[0] as Buffer,
         });
       }

@@ -4,15 +4,16 @@ import { createRequire } from "node:module";
 import { Socket } from "node:net";
 import { pathToFileURL } from "node:url";
 import { inspect } from "node:util";
-import { errnoOf, hasCode, messageOf } from "../errors.js";
+import { hasCode, messageOf } from "../errors.js";
 import type { Executed } from "../protocol/envelope.js";
 import { type Frame, frameParts, parseFrames, REPLIES_FD, REQUESTS_FD } from "../protocol/frames.js";
-import { decodeValue, encodeThrown, encodeValue } from "../protocol/values.js";
+import { decodeValue, encodeValue } from "../protocol/values.js";
 import { parseStream } from "../support/byte-reader.js";
 import { StrayErrors } from "../support/stray-errors.js";
 import { faulted } from "./engine.js";
 import type { Notice } from "./interpreter.js";
 import type { JsReply, JsRequest } from "./js-engine.js";
+import { failureOf } from "./js-failure.js";
 import { mayBeHost } from "./js-host-errors.js";
 import { divertOutput } from "./js-output.js";
 import { setSharedContext } from "./shared-context.js";
@@ -24,11 +25,13 @@ const MAX_RESULT_BYTES = 2 ** 30 - 2 * BATCH_BUDGET_BYTES;
 
 const MAX_ERROR_LENGTH = 16_000;
 
+let hasRun = false;
 let isCollecting = false;
 // Before the module loads, since that may keep a stream's `write`.
 divertOutput(
-  () => isCollecting && !strays.isInEndedCall,
-  (stream, bytes) => reply({ notice: "printed", stream } satisfies Notice, bytes),
+  () => isCollecting || (hasRun && strays.isInEndedCall),
+  (stream, bytes) =>
+    reply({ notice: strays.isInEndedCall ? "stray" : "printed", stream } satisfies Notice, bytes),
 );
 
 const moduleFile = process.argv[2];
@@ -45,7 +48,6 @@ let context: { value: unknown } | undefined;
 
 /** A token that identifies the call that is running. */
 let running: object | undefined;
-let hasRun = false;
 /** Something threw or asked to exit outside a call, so the module's state cannot be trusted with another. */
 let isSpent = false;
 
@@ -99,9 +101,7 @@ async function execute({ kind, name = "" }: JsRequest, input: Buffer): Promise<E
       kind === "call" ? exported[name] : evaluate(require, context?.value, asExpression(name));
     result = await (typeof target === "function" ? target(...args) : target);
   } catch (thrown) {
-    const output = encodeThrown(thrown);
-    if (!mayBeHost(thrown)) return { ok: false, output };
-    return { ok: false, mayBeHost: true, raised: String(errnoOf(thrown)).slice(0, 200), output };
+    return failureOf(thrown, mayBeHost(thrown));
   }
   try {
     const output = encodeValue(result, "result");
@@ -113,7 +113,7 @@ async function execute({ kind, name = "" }: JsRequest, input: Buffer): Promise<E
   } catch (error) {
     return hasCode(error, "INVALID_ARGUMENT")
       ? faulted("INVALID_ARGUMENT", error.message)
-      : { ok: false, output: encodeThrown(error) };
+      : failureOf(error, false);
   }
 }
 

@@ -10,6 +10,8 @@ export function divertOutput(
 ): void {
   for (const name of ["stdout", "stderr"] as const) {
     const stream = process[name];
+    // Otherwise Node queues what a pipe has no room for, which an exit would lose or the next call would be given.
+    (stream as { _handle?: { setBlocking?(isBlocking: boolean): void } })._handle?.setBlocking?.(true);
     const { write } = stream;
     stream.write = (chunk: unknown, ...rest: unknown[]): boolean => {
       if (!isDiverted() || !(typeof chunk === "string" || chunk instanceof Uint8Array))

@@ -20,6 +20,7 @@ import { LinkSocket } from "./link-socket.js";
 export const ANSWER_MS = 2000;
 const CONNECT_MS = 10_000;
 const LONGEST_RETRY_MS = 5000;
+const LONGEST_TAIL_WAIT_MS = 300_000;
 /** An idle instance then waits for another task before it tries again, since the dispatcher has probably ended. */
 const MAX_IDLE_FAILURES = 8;
 
@@ -32,6 +33,7 @@ export interface LinkedRun {
   report(): void;
   onVerdict(verdict: Verdict, skip?: number[]): void;
   onHeard(count: number): void;
+  onTailHeard(count: number): void;
   onPiece(piece: Piece | undefined): void;
   /** The link has opened or broken, or is no longer worth waiting for. */
   onLinkChange(): void;
@@ -58,6 +60,8 @@ export class Link {
   /** Runs with an attempt up to this must ask before they start. */
   upTo = Number.NEGATIVE_INFINITY;
   usedAt = 0;
+  /** The dispatcher wants no tail before this time. */
+  nextTailAt = 0;
   readonly #settings: LinkSettings;
   readonly #runs: LinkedRun[] = [];
   readonly #backOff = new BackOff(LONGEST_RETRY_MS);
@@ -182,7 +186,10 @@ export class Link {
     const run = this.#runs.find(({ attempt }) => attempt === message.attempt);
     if (message.type === "verdict") run?.onVerdict(message.verdict, message.skip);
     else if (message.type === "heard" && Number.isInteger(message.count)) run?.onHeard(message.count);
-    else if (message.type === "piece") run?.onPiece(blobs[0] && { size: message.size, bytes: blobs[0] });
+    else if (message.type === "tail-heard" && Number.isInteger(message.count)) {
+      this.nextTailAt = performance.now() + Math.min(Number(message.waitMs) || 0, LONGEST_TAIL_WAIT_MS);
+      run?.onTailHeard(message.count);
+    } else if (message.type === "piece") run?.onPiece(blobs[0] && { size: message.size, bytes: blobs[0] });
     else if (message.type === "lend" && blobs[0]) this.#settings.onLend(this, message.attempt, blobs[0]);
   }
 

@@ -28,8 +28,8 @@ const spawnContext = {
 
 const allowed = process.env[HOST_ENV.ALLOW]?.split(",") ?? [];
 
-// Python starts before all else is loaded, which shortens a cold start. So import no library above this.
-// If it fails, it does so again when it is needed.
+// Python starts before all else is loaded, which shortens a cold start. So import no library above this
+// but koffi, for its pipes. If it fails, it does so again when it is needed.
 const python = new PythonEngine(
   process.env[HOST_ENV.PYTHON] || "python3",
   beside("python/soam_bridge_interpreter_main.py"),

@@ -91,6 +91,7 @@ async function collect(
     const chunks: Buffer[] = [];
     child[name]?.on("data", (chunk: Buffer) => {
       if (streamOutput) supervisor.print(name, chunk);
+      else supervisor.addToTail(name, chunk);
       size += chunk.length;
       if (size <= MAX_OUTPUT_BYTES) chunks.push(chunk);
       else

@@ -1,5 +1,5 @@
 // An Executor's calls, which Python runs one after another without being asked for each.
-import type { CallResult, Executed } from "../protocol/envelope.js";
+import type { Executed } from "../protocol/envelope.js";
 import type { Frame } from "../protocol/frames.js";
 import { type Job, MissingInputs, type Piece } from "./engine.js";
 import { fetchInput } from "./fetch-input.js";
@@ -13,7 +13,7 @@ const OVERRUN_MS = 50;
 const LOADING_TIMEOUT_MS = 600_000;
 
 /** A frame with a blob answers a call, which succeeded unless it says otherwise. */
-interface BatchReply extends Partial<CallResult> {
+interface BatchReply extends Partial<Omit<Executed, "output">> {
   isOutdated?: boolean;
   missing?: string[];
   isLoading?: boolean;
@@ -36,7 +36,7 @@ export async function runBatch(
   executed: Executed[],
 ): Promise<BatchReply> {
   let reply = await runOnce(interpreter, job, settings, executed);
-  if (reply.missing && (await fetchValues(interpreter, job, reply.missing)))
+  if (reply.missing && (await job.supervisor.awaiting("input", fetchValues(interpreter, job, reply.missing))))
     reply = await runOnce(interpreter, job, settings, executed);
   if (reply.missing) throw new MissingInputs(reply.missing);
   return reply;
@@ -98,6 +98,6 @@ async function runOnce(
   }
 }
 
-function resultOf({ ok = true, raised, mayBeHost }: BatchReply, output: Buffer): Executed {
-  return ok ? { ok, output } : { ok, raised, output, ...(mayBeHost && { mayBeHost }) };
+function resultOf({ ok = true, raised, mayBeHost, trace }: BatchReply, output: Buffer): Executed {
+  return ok ? { ok, output } : { ok, raised, trace, output, ...(mayBeHost && { mayBeHost }) };
 }

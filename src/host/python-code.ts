@@ -50,7 +50,8 @@ async function withFetchedArchive(job: Job, id: string): Promise<Job | undefined
     archive ??= Buffer.allocUnsafe(size);
     bytes.copy(archive, from);
   };
-  if (!job.executor || !(await fetchInput(job.supervisor, id, keep))) return undefined;
+  if (!job.executor || !(await job.supervisor.awaiting("input", fetchInput(job.supervisor, id, keep))))
+    return undefined;
   return { ...job, code: { id, blob: 0 }, blobs: [archive as Buffer] };
 }
 

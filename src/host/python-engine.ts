@@ -1,6 +1,6 @@
 // Scaler's tasks and an Executor's calls, on service-package/python/soam_bridge_interpreter_main.py.
 import { hasCode, messageOf } from "../errors.js";
-import type { CallResult, Executed, Versions } from "../protocol/envelope.js";
+import type { Executed, Versions } from "../protocol/envelope.js";
 import type { Frame } from "../protocol/frames.js";
 import type { HostSettings } from "../protocol/host-settings.js";
 import { HOST_ENV } from "../protocol/host-variables.js";
@@ -31,7 +31,7 @@ interface Greeting {
   problem?: string;
 }
 
-interface TaskReply extends CallResult {
+interface TaskReply extends Omit<Executed, "output"> {
   /** Nothing ran, because a module's file has changed since this interpreter loaded it. */
   isOutdated?: boolean;
   /** Nothing ran, for want of the inputs with these ids. */
@@ -112,7 +112,7 @@ export class PythonEngine implements Engine {
     const executed: Executed[] = [];
     try {
       if (job.code && !python.hasCode) {
-        const outcome = await giveCode(interpreter, job);
+        const outcome = await job.supervisor.awaiting("interpreter", giveCode(interpreter, job));
         if (outcome !== "ready") {
           await interpreter.stop();
           return outcome === "outdated" ? undefined : [outcome];
@@ -150,10 +150,11 @@ export class PythonEngine implements Engine {
       reply = await runFirstCall(interpreter, this.spareInputs.supply(job, reply.header.missing));
     if (reply.header.missing) throw new MissingInputs(reply.header.missing);
     for (;;) {
-      const { ok, usage, raised, generator, mayBeHost, isSpent } = reply.header;
+      const { ok, usage, raised, generator, mayBeHost, trace, isSpent } = reply.header;
       const result: Executed = { ok, usage, raised, output: reply.blobs[0] as Buffer };
       if (generator) result.generator = generator;
       if (mayBeHost) result.mayBeHost = true;
+      if (trace) result.trace = trace;
       const count = executed.push(result);
       if (isSpent || count === most || count === calls.length) return reply.header;
       supervisor.throwIfStopped();
@@ -205,11 +206,11 @@ export class PythonEngine implements Engine {
 
 function runFirstCall(
   interpreter: Interpreter<Greeting>,
-  { scaler, sessionId, calls, blobs, timeoutMs, supervisor }: Job,
+  { scaler, sessionId, calls, blobs, timeoutMs, isNamed, supervisor }: Job,
   isResent = false,
 ): Promise<Frame<TaskReply>> {
   supervisor.throwIfStopped();
-  interpreter.send({ scaler, sessionId, calls, isResent }, blobs);
+  interpreter.send({ scaler, sessionId, calls, isResent, isNamed }, blobs);
   return interpreter.next<TaskReply>(timeoutMs);
 }
 

@@ -1,11 +1,20 @@
 import type { Origin, Printed } from "../protocol/envelope.js";
-import { MAX_OVERRUN_BYTES, type Running, type Verdict } from "../protocol/live.js";
+import {
+  FIRST_REPORT_MS,
+  type HostWait,
+  MAX_OVERRUN_BYTES,
+  type Running,
+  TAIL_MS,
+  type Verdict,
+} from "../protocol/live.js";
 import { Condition } from "../support/condition.js";
 import type { StreamName } from "./backlog.js";
 import type { Piece, Supervisor, TaskProcess } from "./engine.js";
+import { prefixOf } from "./instance-log.js";
 import { ANSWER_MS, type Link, type LinkedRun } from "./link.js";
 import { isMainThreadAsleep, usageOf } from "./process-usage.js";
 import { RunOutput } from "./run-output.js";
+import { RunTail } from "./run-tail.js";
 
 const SLEEP_POLL_MS = 10;
 /** A parent that polls for its children never sleeps, and they must run all the same. */
@@ -18,6 +27,7 @@ export type StopReason = Exclude<Verdict, "run"> | "interrupt" | "link-broke";
 export interface RunSettings {
   link: Link | undefined;
   attempt: number;
+  task: string | undefined;
   asks: boolean;
   skip?: number[] | undefined;
   isLent: boolean;
@@ -27,7 +37,7 @@ export interface RunSettings {
 }
 
 /** What a run adds to its reply. */
-export interface RunRemains extends Pick<Origin, "run" | "printedFrom"> {
+export interface RunRemains extends Pick<Origin, "run" | "printedFrom" | "tail" | "label"> {
   printed: Printed;
 }
 
@@ -45,6 +55,9 @@ export class Run implements Supervisor, LinkedRun {
   isWaiting = false;
   stopReason: StopReason | undefined;
   skipped: number[] | undefined;
+  /** Undefined if no process was attached. */
+  startUpMs: number | undefined;
+  readonly #task: string | undefined;
   readonly #asks: boolean;
   readonly #onWaiting: () => void;
   readonly #stopped = unusedController ?? new AbortController();
@@ -54,19 +67,25 @@ export class Run implements Supervisor, LinkedRun {
   #process: TaskProcess | undefined;
   #cpuBeforeMs: number | undefined;
   #clients: string[] | undefined;
+  #label: string | undefined;
+  #awaits: HostWait | undefined;
+  #reportedWait: HostWait | undefined;
   #onPiece: ((piece: Piece | undefined) => void) | undefined;
   #overrun: Buffer | undefined;
   #sleepWatch: NodeJS.Timeout | undefined;
   // These are made on demand.
   #output: RunOutput | undefined;
+  #tail: RunTail | undefined;
+  #logPrefix: string | undefined;
   #changed: Condition | undefined;
 
-  constructor({ link, attempt, asks, skip, isLent, startedAt, onWaiting }: RunSettings) {
+  constructor({ link, attempt, task, asks, skip, isLent, startedAt, onWaiting }: RunSettings) {
     this.skipped = skip;
     this.#onWaiting = onWaiting;
     this.link = link;
     this.attempt = attempt;
     this.startedAt = startedAt;
+    this.#task = task;
     this.#asks = asks;
     this.isLent = isLent;
     unusedController = undefined;
@@ -76,6 +95,11 @@ export class Run implements Supervisor, LinkedRun {
 
   get signal(): AbortSignal {
     return this.#stopped.signal;
+  }
+
+  get logPrefix(): string {
+    this.#logPrefix ??= prefixOf(this.#task);
+    return this.#logPrefix;
   }
 
   get hasOverrun(): boolean {
@@ -98,12 +122,28 @@ export class Run implements Supervisor, LinkedRun {
       });
   }
 
+  async awaiting<T>(what: HostWait, waiting: Promise<T>): Promise<T> {
+    const outer = this.#awaits;
+    this.#awaits = what;
+    // Most waits are too short to be worth a message.
+    const lasting = this.isReported ? setTimeout(() => this.report(), FIRST_REPORT_MS) : undefined;
+    try {
+      return await waiting;
+    } finally {
+      clearTimeout(lasting);
+      this.#awaits = outer;
+      this.startUpMs = performance.now() - this.startedAt;
+      if (this.#reportedWait === what && !this.stopReason) this.report();
+    }
+  }
+
   throwIfStopped(): void {
     if (this.stopReason) throw new Error("The run has been stopped.");
   }
 
   attach(process: TaskProcess): void {
     this.#hasStarted = true;
+    this.startUpMs = performance.now() - this.startedAt;
     this.#process = process;
     this.#cpuBeforeMs = this.isReported ? usageOf(process.pid)?.cpuMs : undefined;
   }
@@ -133,7 +173,20 @@ export class Run implements Supervisor, LinkedRun {
     this.#output.write(stream, bytes);
   }
 
-  onLabel(): void {
+  addToTail(stream: StreamName, bytes: Buffer): void {
+    this.#tail ??= new RunTail({
+      isUp: () => this.#isHeard,
+      notBefore: () => Math.max(this.startedAt + TAIL_MS, this.link?.nextTailAt ?? 0),
+      send: (tail) => {
+        if (!this.isReported) this.report();
+        this.link?.send({ type: "tail", attempt: this.attempt, run: this.#id, ...tail });
+      },
+    });
+    this.#tail.write(stream, bytes);
+  }
+
+  onLabel(label: string): void {
+    this.#label = label;
     if (this.isReported) this.report();
   }
 
@@ -153,7 +206,9 @@ export class Run implements Supervisor, LinkedRun {
     if (this.#mustAsk) message.asks = true;
     if (this.isWaiting) message.isWaiting = true;
     if (this.#clients) message.clients = this.#clients;
-    if (this.#process?.label) message.label = this.#process.label;
+    if (this.#label) message.label = this.#label;
+    if (this.#awaits) message.awaits = this.#awaits;
+    this.#reportedWait = this.#awaits;
     const usage = this.#process && usageOf(this.#process.pid);
     if (usage) {
       // The interpreter's earlier tasks do not count. Nor does this one's first moment, which is not measured.
@@ -198,6 +253,10 @@ export class Run implements Supervisor, LinkedRun {
     this.#output?.onHeard(count);
   }
 
+  onTailHeard(count: number): void {
+    this.#tail?.onHeard(count);
+  }
+
   onLinkChange(): void {
     this.#hasVerdict = false;
     this.onPiece(undefined);
@@ -206,21 +265,30 @@ export class Run implements Supervisor, LinkedRun {
     if (this.isReported) this.report();
     if (this.#overrun) this.reportOverrun(this.#overrun);
     this.#output?.onLinkChange();
+    this.#tail?.onLinkChange();
     this.#changed?.notify();
   }
 
   async flush(): Promise<void> {
     await this.#output?.flush();
+    await this.#tail?.flush();
   }
 
-  /** The link hears no more of it. Returns nothing for a run that was never reported and printed nothing. */
-  end(): RunRemains | undefined {
+  /** The link hears no more of it. Returns nothing for a run that has nothing to add. */
+  end(hasFailed: boolean): RunRemains | undefined {
     this.link?.remove(this);
     clearInterval(this.#sleepWatch);
     if (!this.stopReason) unusedController = this.#stopped;
-    if (!this.#output && !this.isReported) return undefined;
+    const tail = this.#tail?.close(hasFailed, performance.now() - this.startedAt);
+    const label = this.#label;
+    if (!this.#output && !this.isReported && !tail && !label) return undefined;
     const { from = 0, printed = [] } = this.#output?.close() ?? {};
-    return this.link ? { run: this.#id, printedFrom: from, printed } : { printed };
+    return {
+      ...(this.link && { run: this.#id, printedFrom: from }),
+      ...(tail && { tail }),
+      ...(label && { label }),
+      printed,
+    };
   }
 
   get #isHeard(): boolean {

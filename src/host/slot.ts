@@ -56,6 +56,10 @@ function answerOfStopped(reason: StopReason): AnswerWithBlobs {
   return turnedAway(reason === "turn-away" ? "avoided" : "not-lending");
 }
 
+function hasFailed({ answer }: AnswerWithBlobs): boolean {
+  return answer.status !== "ran" || answer.results.some(({ ok }) => !ok);
+}
+
 function addPrinted(reply: Reply, printed: Printed): void {
   if (reply.status === "killed") reply.printed = printed;
   else if (reply.status === "ran" && reply.results[0]) reply.results[0].printed = printed;
@@ -91,11 +95,12 @@ export class Slot {
 
   /** Runs the grid's task, and ends only once all lent runs have too. Throws if the grid should run it again. */
   async run(order: Order, startedAt: number): Promise<ReplyWithBlobs> {
-    const { live, attempt, asks, skip } = order.request;
+    const { live, attempt, task, asks, skip } = order.request;
     const link = live && attempt !== undefined ? this.#links.to(live) : undefined;
     const run = new Run({
       link,
       attempt: attempt ?? 0,
+      task,
       asks: asks === true,
       skip,
       isLent: false,
@@ -154,7 +159,10 @@ export class Slot {
       const placing = run.isLent
         ? placeLent(this.#account, request, run, this.#holdings())
         : place(this.#account, request, run);
-      const placed = placing instanceof Promise ? await placing : placing;
+      const placed =
+        placing instanceof Promise
+          ? await run.awaiting(request.needs?.gpus ? "gpus" : "cores", placing)
+          : placing;
       if (typeof placed === "string") answered = turnedAway(placed);
       else {
         occupant.holding = placed;
@@ -168,12 +176,13 @@ export class Slot {
     const offers = offering && (await waitFor(offering, "the host's GPUs", run).catch(() => undefined));
     if (run.stopReason) answered = answerOfStopped(run.stopReason);
 
-    const remains = run.end();
+    const remains = run.end(answered instanceof FailureException || hasFailed(answered));
     this.#occupants.splice(this.#occupants.indexOf(occupant), 1);
     this.#emptied.notify();
     if (this.#occupants.length > 0) this.#offerCores();
     if (answered instanceof FailureException) throw answered;
     const replied = this.reply(answered, run.startedAt);
+    if (run.startUpMs !== undefined) replied.reply.startUpMs = run.startUpMs;
     if (offers) replied.reply.offers = offers;
     const linkProblem = run.link?.takeProblem();
     if (linkProblem) replied.reply.linkProblem = linkProblem;
@@ -210,6 +219,7 @@ export class Slot {
       const run = new Run({
         link,
         attempt,
+        task: body.task,
         asks: body.asks === true,
         isLent: true,
         startedAt,

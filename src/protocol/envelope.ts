@@ -125,7 +125,7 @@ export interface ExecutorCall {
 /** What a task printed, in order. */
 export type Printed = [stream: "stdout" | "stderr", text: string][];
 
-// service-package/python/soam_bridge_log.py has the same limits.
+// soam_bridge_log.py and soam_bridge_failure.py, in service-package/python, have the same limits.
 export const MAX_TAIL_LENGTH = 32 * 1024;
 export const MAX_TAIL_PIECES = 1000;
 export const MAX_TRACE_LENGTH = 16 * 1024;
@@ -192,8 +192,8 @@ export interface CallResult {
   };
 }
 
-/** A call's result together with its blob. */
-export type Executed = CallResult & { output: Buffer };
+/** A call's result together with its blob. On its host, one that raised also has its part of the reply's `trace`. */
+export type Executed = CallResult & { output: Buffer; trace?: string | undefined };
 
 /** `node` is null for the Python runner, and the others where Scaler's tasks are not allowed. */
 export interface Versions {

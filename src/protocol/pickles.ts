@@ -7,7 +7,7 @@ import { shipped } from "../support/files.js";
 import { opcodes, pickledBytesHead, pickledText, readPickle } from "./pickle-format.js";
 
 /** Python modules, each of which imports only those before it. The service's own process loads just these. */
-const SERVICE_MODULES = ["envelope", "modules", "inherited", "interpreter"];
+const SERVICE_MODULES = ["envelope", "modules", "inherited", "log", "interpreter"];
 /** Its interpreter loads these as well. */
 const INTERPRETER_MODULES =
   "preload host placement memory streams context versions generators snapshots paths code failure cache inputs calls task answers".split(

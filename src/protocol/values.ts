@@ -105,6 +105,11 @@ export function markWithHost<Thrown>(thrown: Thrown, host: string): Thrown {
   return thrown;
 }
 
+/** A class that sets no name of its own is better known by the class's. */
+export function nameOfError(error: Error): string {
+  return error.name === baseOf(error) ? classNameOf(error) : String(error.name);
+}
+
 function classNameOf(error: Error): string {
   return String(error.constructor?.name || "Error");
 }

@@ -1,4 +1,4 @@
-// The one file that imports koffi. It mirrors native/shim/soam_bridge.h.
+// The one file of the SDK that imports koffi. It mirrors native/shim/soam_bridge.h.
 import { isMainThread } from "node:worker_threads";
 import koffi, { type LibraryHandle } from "koffi";
 import { messageOf, SoamError } from "../errors.js";

@@ -1,5 +1,5 @@
 // The Node runner on one slot, against a made-up dispatcher.
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { RUNNER_SESSION_TYPE } from "../../src/dispatch/runner-client.js";
@@ -10,7 +10,7 @@ import { decodeValue, encodeValue } from "../../src/protocol/values.js";
 import { eventually } from "../support/checks.js";
 import { freePort, openGate } from "../support/gate.js";
 import { pythonOf, startGrid } from "../support/grid.js";
-import { startDispatcher } from "../support/made-up-dispatcher.js";
+import { startDispatcher, textOf } from "../support/made-up-dispatcher.js";
 import { JSON_RESULTS, pickles } from "../support/made-up-service.js";
 import { scratch } from "../support/processes.js";
 
@@ -278,6 +278,92 @@ result = 1`;
   });
 });
 
+const UNASKED = { scaler: { priority: 0, streamOutput: false }, streamOutput: false };
+
+/** The lines of the instances' logs that have this text. */
+function logged(text) {
+  const folder = join(grid.home, "logs");
+  return readdirSync(folder)
+    .filter((file) => file.startsWith("Live."))
+    .flatMap((file) => readFileSync(join(folder, file), "utf8").split("\n"))
+    .filter((line) => line.includes(text));
+}
+
+describe("output that the client did not ask for", () => {
+  it.each(Object.keys(HELD))("is heard while the task runs, and is not for the client: %s", async (kind) => {
+    const { dispatcher, run } = await linked();
+    const gate = await openGate();
+    const { request, blobs } = HELD[kind](gate);
+    const replied = run(1, { request: { ...request, ...UNASKED, task: kind }, blobs });
+    const { release } = await gate.next();
+    await dispatcher.until(() => dispatcher.tail(1) === "é😀\n");
+    if (kind === "program") dispatcher.kill(1);
+    else release();
+    const { body } = await replied;
+    expect([dispatcher.tail(1, body), dispatcher.printed(1, body)]).toEqual(["é😀\n", ""]);
+    // A program's is its result.
+    expect(logged(`[task ${kind}]`)).toEqual(kind === "program" ? [] : [`[task ${kind}] é😀`]);
+  });
+
+  it("comes with a failure, from any descriptor, and its traceback goes to neither the client nor the log", async () => {
+    const source = `print("asked")
+os.write(1, b"seen: C\\n"), os.system("echo seen: child >/dev/stdout")
+raise KeyError("un" + "logged")`;
+    const { body } = await send(python(source, { task: "a1" }));
+    expect([textOf(body.results[0].printed), textOf(body.tail.printed)]).toEqual([
+      "asked\n",
+      "seen: C\nseen: child\n",
+    ]);
+    expect(body.trace).toMatch(/^Traceback .*\nKeyError: 'unlogged'$/s);
+    expect([logged("seen: "), logged("unlogged")]).toEqual([
+      ["[task a1] seen: C", "[task a1] seen: child"],
+      [],
+    ]);
+  });
+
+  it("keeps the newest of a flood for a dispatcher that hears nothing, and logs it all", async () => {
+    const { dispatcher, run } = await linked();
+    dispatcher.isDeaf = true;
+    const source = `for (let line = 0; line < 30000; line++) console.log("flood", String(line).padStart(93));
+      throw new (class Margin extends Error {})("short")`;
+    const { body } = await run(1, javascript(source, { ...UNASKED, task: "b2" }));
+    expect([body.tail.from, textOf(body.tail.printed).slice(-7)]).toEqual([3_000_000 - 32_768, " 29999\n"]);
+    expect([body.results[0].raised, body.trace]).toEqual(["Margin", expect.stringMatching(/short\n +at /)]);
+    expect(logged("[task b2] flood")).toHaveLength(30_000);
+  });
+
+  it("has a dying interpreter's last words, whether that is a result or a failure for the grid", async () => {
+    const { dispatcher, run } = await linked();
+    await send({ request: { op: "probe", live: dispatcher.live, linkWaitMs: 60_000 } });
+    const source = 'os.write(2, b"last words")\nos._exit(3)';
+    const { body } = await send(python(source, { reportsDeath: true }));
+    await expect(run(2, python(source))).rejects.toThrow(/exited with status 3/);
+    await dispatcher.until(() => dispatcher.tail(2).startsWith("last words"));
+    expect(body.tail).toEqual({ from: 0, printed: [["stderr", "last words"]] });
+  });
+
+  it("is logged under the right task, however short", async () => {
+    const ids = Array.from({ length: 100 }, (_, index) => `short${index}`);
+    await Promise.all(ids.map((task) => send(python(`os.write(1, b"I am ${task}")`, { task }))));
+    expect(logged("I am short").sort()).toEqual(ids.map((id) => `[task ${id}] I am ${id}`).sort());
+  });
+
+  it("is logged under no task if an ended call left it behind", async () => {
+    const leave = 'new Promise((go) => (globalThis.go = go)).then(() => console.log("left behind")); 0';
+    await send(javascript(leave, { task: "first" }));
+    await send(javascript("go(); new Promise(setImmediate)", { ...UNASKED, task: "second" }));
+    expect(logged("left behind")).toEqual(["[no task] left behind"]);
+  });
+});
+
+it("names a function in its reply, unless that is known or it did not load", async () => {
+  const labelOf = async (task) => (await send(task)).body.label;
+  const damaged = python("");
+  damaged.blobs[1] = Buffer.from("no pickle");
+  const tasks = [python(""), python(""), damaged, python("", { isNamed: true })];
+  expect(await Promise.all(tasks.map(labelOf))).toEqual(["<lambda>", "<lambda>", undefined, undefined]);
+});
+
 describe("a host that may be sick", () => {
   it("turns away what avoids it, and is held only if it is named", async () => {
     expect((await send(python("1 / 0", { avoid: ["other", HOST] }))).body).toMatchObject({ why: "avoided" });
@@ -320,7 +406,7 @@ describe("a host that may be sick", () => {
     const { body } = await send(javascript(source, {}, ["", "MINE", "ESTALE", "", ""]));
     expect(body.results).toEqual([
       { ok: true },
-      { ok: false },
+      { ok: false, raised: "Error" },
       { ok: false, mayBeHost: true, raised: "ESTALE" },
     ]);
   });
@@ -357,6 +443,16 @@ Client.__del__ = lambda self: None`;
     release();
     expect(jsonOf(await replied)).toBe(pid);
     expect((await dispatcher.lend(6, child)).body.why).toBe("not-lending");
+  });
+
+  it("and its child each have their own lines in the log", async () => {
+    const { dispatcher, run } = await linked();
+    const submit = 'os.write(1, b"family: parent")\nsubmit()';
+    const { release, replied } = await parent(dispatcher, run, 1, { task: "parent" }, submit);
+    await dispatcher.lend(2, python('os.write(1, b"family: child\\n")', { task: "child" }));
+    release();
+    await replied;
+    expect(logged("family: ").sort()).toEqual(["[task child] family: child", "[task parent] family: parent"]);
   });
 
   it("is killed alone, and its slot is kept until its children have ended", async () => {
@@ -463,7 +559,12 @@ describe("cores and GPUs", () => {
     const replied = run(2, program("true", { needs, timeoutMs: 1500 }));
     // The second is a heartbeat.
     await dispatcher.until(() => dispatcher.messagesOf(2).length === 2);
+    expect(dispatcher.messagesOf(2)[1].awaits).toBe("gpus");
     grant.release();
-    expect((await replied).body).toMatchObject({ results: [{ ok: true }], offers });
+    const { body } = await replied;
+    expect(body).toMatchObject({ results: [{ ok: true }], offers });
+    // It had waited for at least as long as a first report takes.
+    expect([body.startUpMs >= 100, body.startUpMs <= body.runMs]).toEqual([true, true]);
+    await dispatcher.next("running", 2, ({ awaits }) => !awaits);
   });
 });

@@ -4,6 +4,8 @@ import { LiveServer } from "../../src/dispatch/live-server.js";
 import { sealInParts, unseal } from "../../src/protocol/envelope.js";
 import { Condition } from "../../src/support/condition.js";
 
+export const textOf = (printed) => printed.map(([, text]) => text).join("");
+
 /** By default it lets everything run and hears all output. A test may replace `verdictFor`, or set `isDeaf`. */
 export async function startDispatcher({ upTo = 0 } = {}) {
   const changed = new Condition();
@@ -14,7 +16,7 @@ export async function startDispatcher({ upTo = 0 } = {}) {
   const next = (type, attempt, matches = () => true) =>
     until(() => dispatcher.messagesOf(attempt).find((each) => each.type === type && matches(each)));
   const hear = ({ attempt, from, printed }) => {
-    const text = printed.map(([, part]) => part).join("");
+    const text = textOf(printed);
     if (!dispatcher.isDeaf) texts.set(attempt, dispatcher.heard(attempt).slice(0, from) + text);
     send({ type: "heard", attempt, count: dispatcher.heard(attempt).length });
   };
@@ -33,6 +35,10 @@ export async function startDispatcher({ upTo = 0 } = {}) {
         const verdict = type === "running" && dispatcher.verdictFor(message);
         if (verdict) send({ type: "verdict", attempt, verdict });
         if (type === "output") hear(message);
+        if (type === "tail" && !dispatcher.isDeaf) {
+          const count = message.from + textOf(message.printed).length;
+          send({ type: "tail-heard", attempt, count, waitMs: 0 });
+        }
         changed.notify();
       },
       onClose() {},
@@ -52,7 +58,13 @@ export async function startDispatcher({ upTo = 0 } = {}) {
     heard: (attempt) => texts.get(attempt) ?? "",
     /** All that a run printed, from the link and from its reply. */
     printed: (attempt, { printedFrom = 0, results, printed = results?.[0].printed ?? [] }) =>
-      dispatcher.heard(attempt).slice(0, printedFrom) + printed.map(([, text]) => text).join(""),
+      dispatcher.heard(attempt).slice(0, printedFrom) + textOf(printed),
+    /** The output that no client asked for, from the link and from any reply. */
+    tail: (attempt, { tail } = {}) =>
+      [
+        ...dispatcher.messagesOf(attempt).filter(({ type }) => type === "tail"),
+        ...(tail ? [tail] : []),
+      ].reduce((text, { from, printed }) => text.padEnd(from).slice(0, from) + textOf(printed), ""),
     kill: (attempt) => send({ type: "verdict", attempt, verdict: "kill" }),
     /** Resolves with the `ended` message, and the reply in it. */
     lend(attempt, { request, blobs }) {
