@@ -72,6 +72,8 @@ async function open() {
     dispatcher.submit({
       id: randomUUID(),
       owner: "test",
+      client: "test",
+      label: { text: undefined },
       priority: 0,
       needs: { cores: 1, gpus: 0 },
       work,
