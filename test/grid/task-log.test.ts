@@ -92,6 +92,9 @@ it("has a line for each task, with who, where, when and why, and no payload", as
     { ...sent, outcome: "canceled" },
     { outcome: "canceled", attempts: 0, host: null, sent: null, symphonyTask: null },
   ]);
+  const nameOf = (id) => records.find(({ task }) => task === id).function;
+  // No host has run the last one's function.
+  expect([ids[0], ids[1], ids[4]].map(nameOf)).toEqual(["<lambda>", "<lambda>", null]);
   const { session, symphonyTask } = records.find(({ task }) => task === ids[1]);
   expect(await grid.command("soamview", "task", `Risk:${session}`)).toMatch(
     new RegExp(`^${symphonyTask} .* ${ids[1]}`, "m"),
@@ -132,6 +135,7 @@ it("counts each call of a Pool once, whether it closes or its program just exits
   expect([status, stderr]).toEqual([0, ""]);
   const file = join(cwd, "tasks.jsonl");
   expect(callsIn(file)).toEqual({ double: [2000, 1996, 4], ["-é <b>\n".repeat(30)]: [1, 1, 0] });
+  expect(recordsOf(file).find(({ cause }) => cause).failedCalls[0][0]).toBe("TypeError");
   const { task, session, symphonyTask, client } = recordsOf(file)[0];
   expect(client).toMatch(/^\w+\[\d+\]$/);
   expect(await grid.command("soamview", "task", `Risk:${session}`)).toMatch(
