@@ -68,7 +68,7 @@ describe("capacity run", () => {
     const bridge = await startBridge(grid, scaler.address, "Risk", "--metrics", "0");
     expect((await metricsOf(bridge)).concurrency).toBe(1);
     const config = configOf("whole", {
-      demand: `system = "scaler"\nmonitor = "${scaler.monitor}"`,
+      demand: `system = "scaler"\nscheduler = "${scaler.address}"`,
       policy: "max_hosts = 2\nscale_up_after_seconds = 0\nidle_seconds = 1",
     });
     const daemon = startDaemon(config);
