@@ -1,7 +1,7 @@
 // A few words for why something failed, by which failures are grouped. They never hold a message or a value.
 import type { SoamError, SoamErrorCode } from "../errors.js";
 import { deathOf } from "../protocol/death.js";
-import type { CallResult } from "../protocol/envelope.js";
+import type { CallKind, CallResult } from "../protocol/envelope.js";
 import { describeExit } from "../support/programs.js";
 import type { Result } from "./core/task.js";
 
@@ -17,8 +17,8 @@ const CAUSES: Partial<Record<SoamErrorCode, string>> = {
   SESSION_FAILED: "sessions lost",
 };
 
-export function causeOfCall({ death, fault, raised }: CallResult): string | undefined {
-  if (death) return `Python ${describeExit(death.status, death.signal)}`;
+export function causeOfCall({ death, fault, raised }: CallResult, kind: CallKind): string | undefined {
+  if (death) return `${kind === "scaler" ? "Python" : "Node"} ${describeExit(death.status, death.signal)}`;
   return fault?.code === "TIMEOUT" ? "time limit" : (raised ?? undefined);
 }
 
@@ -28,8 +28,8 @@ export function causeOfError(error: SoamError): string | undefined {
 }
 
 /** For a batch, that of its first call to fail. */
-export function causeOf({ ran, error }: Result): string | undefined {
+export function causeOf({ ran, error }: Result, kind: CallKind): string | undefined {
   if (error) return causeOfError(error);
   const failed = ran.results.find(({ ok }) => !ok);
-  return failed && causeOfCall(failed);
+  return failed && causeOfCall(failed, kind);
 }

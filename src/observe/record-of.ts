@@ -1,7 +1,5 @@
-import { causeOfCall } from "../dispatch/causes.js";
 import type { TaskEnded } from "../dispatch/events.js";
-import { isOwnFault } from "../dispatch/failures.js";
-import { hasCode } from "../errors.js";
+import { outcomesOf } from "./call-outcomes.js";
 import type { TaskRecord } from "./record.js";
 
 const rounded = (figure: number | undefined): number | null =>
@@ -13,10 +11,9 @@ export function recordOf(
   application: string,
   clockOffsetMs: number,
 ): Omit<TaskRecord, "version"> {
-  const { task, at, attempt, error } = ended;
+  const { task, at, attempt } = ended;
   const iso = (time: number): string => new Date(time + clockOffsetMs).toISOString();
-  // Its own program gave it up, by closing its Pool or its Executor.
-  const outcome = hasCode(error, "CLOSED") ? "canceled" : ended.status;
+  const { status: outcome, succeeded, failed, canceled, causes } = outcomesOf(ended);
   return {
     task: task.id,
     function: task.label.text ?? null,
@@ -36,7 +33,9 @@ export function recordOf(
     attempts: task.attemptCount,
     outcome,
     cause: outcome === "failed" ? (ended.cause ?? null) : null,
-    ...callsOf(ended, outcome),
+    calls: succeeded + failed + canceled,
+    succeededCalls: succeeded,
+    failedCalls: causes,
   };
 }
 
@@ -51,28 +50,4 @@ function usageOf({ usage, ran }: TaskEnded): Pick<TaskRecord, "runMs" | "cpuMs" 
     };
   const runMs = ran ? Math.max(ran.runMs - (ran.startUpMs ?? 0), 0) : usage?.runMs;
   return { runMs: rounded(runMs), cpuMs: null, peakMemoryBytes: null };
-}
-
-function callsOf(
-  { task, attempt, ran, error, cause }: TaskEnded,
-  outcome: TaskRecord["outcome"],
-): Pick<TaskRecord, "calls" | "succeededCalls" | "failedCalls"> {
-  const { overrun, callCount, skip } = task;
-  // The reply of the run that was held up has its early results again.
-  const isRepeated = ran && overrun?.run === attempt?.report?.run;
-  const results = [...(overrun && !isRepeated ? overrun.results : []), ...(ran?.results ?? [])];
-  const failed = new Map<string | null, number>();
-  const fail = (why: string | undefined, calls: number): unknown =>
-    failed.set(why ?? null, (failed.get(why ?? null) ?? 0) + calls);
-  for (const result of results) if (!result.ok) fail(causeOfCall(result), 1);
-
-  // Any call of such a batch may have been the cause, so each goes again alone.
-  const isSplit = callCount > 1 && isOwnFault(error);
-  const withoutResult = ran || isSplit ? 0 : callCount - new Set(skip).size;
-  if (outcome === "failed" && withoutResult > 0) fail(cause, withoutResult);
-  return {
-    calls: results.length + withoutResult,
-    succeededCalls: results.filter(({ ok }) => ok).length,
-    failedCalls: [...failed],
-  };
 }

@@ -115,9 +115,15 @@ export class Submitter {
       warn,
       linkAdvice: "Give Pool.connect a liveAddress that hosts can reach, or live: false.",
     });
+    const observe: Observer = (event) => {
+      const isOutcome = event.type === "task-ended" || event.type === "host-failed";
+      if (isOutcome && (event.task?.job as Job | undefined)?.isOurs) return;
+      activity.observe(event);
+      this.taskLog?.observe(event);
+    };
     this.#dispatcher = new Dispatcher<Job>({
       ...shared,
-      observers: [...shared.observers, activity.observe, this.#logTask],
+      observers: [...shared.observers, observe],
       gpuGroup,
       gpuGroupAdvice: "give Pool.connect the gpuGroup whose hosts have more",
       live:
@@ -217,10 +223,6 @@ export class Submitter {
   close(wait: WaitOptions): Promise<void> {
     return this.#close(new SoamError("CLOSED", "The pool is closed. Connect again."), wait);
   }
-
-  readonly #logTask: Observer = (event) => {
-    if (event.type === "task-ended" && !(event.task.job as Job).isOurs) this.taskLog?.observe(event);
-  };
 
   /** A listener that throws fails its own call, and no other. */
   #print(id: string, job: Job, printed: Printed, host: string): void {

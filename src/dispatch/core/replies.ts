@@ -112,7 +112,9 @@ export class Replies<Job> {
     const { mayBeHost, death, raised, fault } = ran.results.at(-1) as Ran["results"][0];
     if (death || fault?.code === "TIMEOUT") this.#state.parents.onEnded(attempt);
     if (!ok) {
-      const causes = ran.results.filter((result) => !result.ok).map(causeOfCall);
+      const causes = ran.results
+        .filter((result) => !result.ok)
+        .map((result) => causeOfCall(result, task.kind));
       this.#reportFailure(task, { host, kind: death ? "died" : "task", causes });
     }
     if (ran.results.some((result) => result.ok && !result.mayBeHost))
@@ -125,8 +127,7 @@ export class Replies<Job> {
     else {
       const how = death && describeExit(death.status, death.signal);
       const cause = how ? diedBy(how) : `failed with ${raised ?? "an error of the system"}`;
-      const isPython = (task.work?.settings.kind ?? "scaler") === "scaler";
-      const isDeath = death && (isPython || HOST_SIGNALS.includes(death.signal));
+      const isDeath = death && (task.kind === "scaler" || HOST_SIGNALS.includes(death.signal));
       this.#rules.reruns.onFault(
         task,
         { ok, ran },

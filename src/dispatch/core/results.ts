@@ -57,7 +57,7 @@ export class Results<Job> {
     const usage = ran && (ran.results[0].usage ?? { ...NO_USAGE, runMs: ran.runMs });
     if (task.state === "abandoned") this.drop(task, usage);
     else {
-      const cause = result.ok ? undefined : causeOf(result);
+      const cause = result.ok ? undefined : causeOf(result, task.kind);
       this.#reportEnd(task, result.ok ? "succeeded" : "failed", { usage, cause, error, ran });
       if (task.state === "unclaimed") this.#keep(task, result);
       else this.answer(task, result);

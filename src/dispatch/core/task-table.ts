@@ -98,6 +98,7 @@ export class TaskTable<Job> {
       job,
       state: "new",
       needsClass,
+      kind: work?.settings.kind ?? "scaler",
       callCount: work?.calls.length ?? 1,
       submittedAt: now - waitedMs,
       since: now,

@@ -1,6 +1,6 @@
 // What the dispatcher knows of a task, and the states that it may pass through.
 import type { SoamError } from "../../errors.js";
-import type { CallResult, Needs } from "../../protocol/envelope.js";
+import type { CallKind, CallResult, Needs } from "../../protocol/envelope.js";
 import type { Running } from "../../protocol/live.js";
 import type { History } from "../failures.js";
 import type { Input, Miss } from "../input-policy.js";
@@ -184,6 +184,7 @@ export interface Task<Job = unknown>
     History {
   state: TaskState;
   readonly needsClass: NeedsClass<Task<Job>>;
+  readonly kind: CallKind;
   /** A Pool's or an Executor's task is a batch, which may have several. */
   readonly callCount: number;
   readonly submittedAt: number;

@@ -3,11 +3,12 @@ import { isKillable, type Task } from "../../dispatch/core/task.js";
 import type { DispatchEvent, GridHealth, TaskEnded } from "../../dispatch/events.js";
 import { SoamError } from "../../errors.js";
 import { ignore } from "../../support/waits.js";
+import { callsOf, outcomesOf } from "../call-outcomes.js";
 import { type Trouble, troubleOfGrid } from "../status.js";
 import { Tally } from "../tally.js";
 import { FailureGroups } from "./failures.js";
 import { coresInUse, HostLoads, type ListedHost } from "./host-loads.js";
-import { outcomesOf, ProgressTracker, type Unbatched } from "./progress.js";
+import { ProgressTracker, type Unbatched } from "./progress.js";
 import type {
   FailureGroup,
   Monitor,
@@ -20,7 +21,7 @@ import type {
   TimeSpent,
   Wait,
 } from "./queries.js";
-import { callsOf, isStraggler, type RowContext, rowOf, runMsOf } from "./rows.js";
+import { isStraggler, type RowContext, rowOf, runMsOf } from "./rows.js";
 import { Samples } from "./samples.js";
 import { TaskIndex } from "./task-index.js";
 import { addTimeSpent } from "./time-spent.js";
@@ -208,7 +209,7 @@ export class Activity implements Monitor {
     const now = Date.now();
     this.#lastEndedAt = now;
     this.#progress.onEnded(ended, outcomes);
-    this.#failures.onEnded(ended, outcomes.failed, now);
+    this.#failures.onEnded(ended, outcomes, now);
     // One that was reported has been counted while it ran.
     if (ran)
       this.#hosts.onRan(ran.host, outcomes.succeeded, attempt?.report ? 0 : ran.runMs * task.needs.cores);

@@ -1,8 +1,8 @@
 import { LRUCache } from "lru-cache";
-import { causeOfCall } from "../../dispatch/causes.js";
 import type { Task } from "../../dispatch/core/task.js";
 import type { HostFailed, TaskEnded } from "../../dispatch/events.js";
 import { upTo } from "../../support/lru.js";
+import type { CallOutcomes } from "../call-outcomes.js";
 import type { FailureGroup } from "./queries.js";
 
 const MAX_GROUPS = 5000;
@@ -20,17 +20,15 @@ export class FailureGroups {
     }
   }
 
-  /** `failed` is how many of its calls did. */
-  onEnded({ task, attempt, cause, ran, error }: TaskEnded, failed: number, at: number): void {
-    if (failed === 0) return;
-    // The host is not to blame for a kill, and may be that of an earlier attempt.
+  onEnded({ task, attempt, cause, ran, error }: TaskEnded, { causes }: CallOutcomes, at: number): void {
+    // The host is not to blame for a kill.
     const host = error?.code === "KILLED" ? null : (attempt?.host ?? null);
-    const causes = ran ? ran.results.filter(({ ok }) => !ok).map(causeOfCall) : [cause];
-    const isCounted = ran !== undefined || (attempt?.cause !== undefined && attempt.cause === cause);
-    for (const each of causes) {
-      const group = this.#note(each, host, task, at);
-      if (isCounted && group.retried > 0) group.retried--;
-      else group.count += ran ? 1 : failed;
+    const isCounted = ran !== undefined || (cause !== undefined && attempt?.cause === cause);
+    for (const [each, calls] of causes) {
+      const group = this.#note(each ?? undefined, host, task, at);
+      const counted = isCounted ? Math.min(calls, group.retried) : 0;
+      group.retried -= counted;
+      group.count += calls - counted;
     }
   }
 

@@ -1,10 +1,10 @@
 import type { Label, Task, TaskState } from "../../dispatch/core/task.js";
 import type { TaskEnded } from "../../dispatch/events.js";
-import { isOwnFault } from "../../dispatch/failures.js";
+import { callsOf } from "../call-outcomes.js";
 import { CallGroup, type Census, emptyCensus, type Outcomes, type RunTimes } from "./call-group.js";
 import { CallGroups } from "./call-groups.js";
 import type { Overview } from "./queries.js";
-import { callsOf, isStraggler } from "./rows.js";
+import { isStraggler } from "./rows.js";
 
 /** Calls that a Pool or an Executor holds, or expects, and has yet to put in a task. */
 export interface Unbatched {
@@ -22,15 +22,6 @@ interface Share {
 
 const isOwed = (state: TaskState): boolean =>
   state !== "new" && state !== "abandoned" && state !== "answering" && state !== "forgotten";
-
-export function outcomesOf({ task, status, ran, error }: TaskEnded): Outcomes {
-  const outcomes = { succeeded: 0, failed: 0, canceled: 0 };
-  if (ran) for (const { ok } of ran.results) outcomes[ok ? "succeeded" : "failed"]++;
-  else if (status === "canceled") outcomes.canceled = callsOf(task);
-  // Otherwise each call goes again, alone.
-  else if (task.callCount === 1 || !isOwnFault(error)) outcomes.failed = callsOf(task);
-  return outcomes;
-}
 
 /** Follows how far each client and each function has got. */
 export class ProgressTracker {

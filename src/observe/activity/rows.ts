@@ -2,6 +2,7 @@
 import type { Task } from "../../dispatch/core/task.js";
 import type { TaskEnded } from "../../dispatch/events.js";
 import { isSameHost } from "../../protocol/host-names.js";
+import { callsOf } from "../call-outcomes.js";
 import type { RunTimes } from "./call-group.js";
 import type { AttemptRow, ShownState, TaskDetail, TaskFilter, TaskRow, Wait } from "./queries.js";
 
@@ -21,11 +22,6 @@ export interface RowContext {
   hasLink: boolean;
   usualOf(task: Task): RunTimes | undefined;
   whyUnsent(task: Task): Wait;
-}
-
-/** Those that it is still to answer. */
-export function callsOf({ callCount, skip }: Task): number {
-  return callCount - (skip?.length ?? 0);
 }
 
 /** Whether its host has reported it, and is still in touch. */
