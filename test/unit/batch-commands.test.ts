@@ -165,7 +165,7 @@ test("Torque's completed, held and licensed jobs add no demand", async () => {
       "7.s": jobOf("Q", { nodes: "2:ppn=4:gpus=1+n9:ppn=2", pmem: "1gb" }),
       "8[1].s": jobOf("T", { nodes: "1:ppn=3:fast", mem: "2097152kb" }),
       "9.s": jobOf("Q", { procs: 6 }),
-      "12.s": jobOf("Q", { ncpus: 2, gpus: 1 }),
+      "12.s": jobOf("Q", { ncpus: 2, gres: "gpus:1" }),
       "13.s": jobOf(
         "Q",
         {},

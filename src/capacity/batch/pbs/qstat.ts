@@ -12,7 +12,7 @@ const ATTRIBUTE = new RegExp(
   `^ {4}(${[
     "Job_Name|job_state|substate|queue|qtime|Execution_Time|stime|start_time|exec_host|[Ee]xit_status|comment",
     "array_indices_remaining|array_state_count|max_run_subjobs",
-    "Resource_List\\.(?:ncpus|ngpus|gpus|mem|pmem|nodect|nodes|procs|place|select|software|gres)",
+    "Resource_List\\.(?:ncpus|ngpus|mem|pmem|nodect|nodes|procs|place|select|software|gres)",
     "req_information\\.(?:task_count|lprocs|gpus|memory)\\.\\d+",
   ].join("|")}) = (.*)$`,
 );

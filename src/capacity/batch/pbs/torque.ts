@@ -16,6 +16,9 @@ import {
 } from "./common.js";
 import type { Attributes } from "./qstat.js";
 
+/** qsub turns `-l gpus=2` into this generic resource. Any other is taken for a licence. */
+const GPUS = /^gpus:(\d+)$/;
+
 const node = z.object({ name: z.string(), state: z.string(), np: wholeText, jobs: z.string().default("") });
 
 /** Torque prints nothing for an empty list, and some releases print a `Data` element for each item. */
@@ -46,7 +49,7 @@ function sizeOf(job: Attributes): PbsJobSize {
   const cores = Math.max(sum(parts.map((part) => part.cores)), procs, wholeNumber(asked("ncpus"), 0), 1);
   return {
     cores,
-    gpus: Math.max(sum(parts.map((part) => part.gpus)), wholeNumber(asked("gpus"), 0)),
+    gpus: Math.max(sum(parts.map((part) => part.gpus)), Number(GPUS.exec(asked("gres") ?? "")?.[1] ?? 0)),
     memoryMiB: Math.max(
       mebibytes(asked("mem") ?? "0", "qstat"),
       mebibytes(asked("pmem") ?? "0", "qstat") * cores,
@@ -76,11 +79,13 @@ const dialect: Dialect = {
   isWaiting: ({ id, job_state = "" }) => !id.includes("[]") && WAITING.includes(job_state),
   requestOf(job) {
     // Only the scheduler, which is another product, knows how many are free.
-    const licence = job["Resource_List.software"] ?? job["Resource_List.gres"];
+    const licence = job["Resource_List.software"] ?? job["Resource_List.gres"]?.replace(GPUS, "");
     return {
       ...(sizeByTasks(job) ?? sizeOf(job)),
       count: 1,
-      obstacle: licence && `It asks for the licence ${licence}, and Torque does not say whether one is free.`,
+      obstacle: licence
+        ? `It asks for the licence ${licence}, and Torque does not say whether one is free.`
+        : undefined,
     };
   },
 };
