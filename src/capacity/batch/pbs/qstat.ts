@@ -1,5 +1,5 @@
-// Reads `qstat -f` as plain text. Its other forms will not do, since any user's job can spoil them: PBS's JSON leaves
-// a value such as .5 bare, and Torque's XML an ampersand.
+// Reads `qstat -f` as plain text. Any user's job can spoil PBS's JSON, which leaves a value such as .5 bare, and
+// Torque's XML is one line, from which the jobs' environments could not be dropped as it arrives.
 import { type BatchCommands, outputOf, unreadable } from "../commands.js";
 import { inGroups } from "../reading.js";
 
