@@ -11,7 +11,7 @@ import { writeBatched } from "../support/write-batched.js";
 import type { StreamName } from "./backlog.js";
 import { type Allotment, faulted, type Supervisor, type TaskProcess } from "./engine.js";
 import { InstanceLog, NO_TASK } from "./instance-log.js";
-import { OutputPipe } from "./output-pipe.js";
+import { OutputPipes } from "./output-pipes.js";
 import type { ProcessTree, ProcessTrees } from "./process-tree.js";
 
 /** What every kind of call needs from its instance. */
@@ -69,7 +69,7 @@ export class Interpreter<Greeting> implements TaskProcess {
   /** What `greeting` has given, once it has. */
   greeted: Greeting | undefined;
   readonly #tree: ProcessTree;
-  readonly #pipes: OutputPipe[] = [];
+  readonly #pipes = new OutputPipes((stream, bytes) => this.#onOutput(stream, bytes));
   readonly #frames: Frame[] = [];
   readonly #gone = deferred();
   readonly #changed = new Condition("the call");
@@ -86,16 +86,9 @@ export class Interpreter<Greeting> implements TaskProcess {
     allotment: Allotment,
   ) {
     const env = environmentFor(context, allotment);
-    try {
-      for (const stream of ["stdout", "stderr"] as const)
-        this.#pipes.push(new OutputPipe((bytes) => this.#onOutput(stream, bytes)));
-      this.#tree = context.processes.spawn(file, args, {
-        env,
-        stdio: ["ignore", ...this.#pipes.map(({ writeEnd }) => writeEnd), "pipe", "pipe"],
-      });
-    } finally {
-      for (const pipe of this.#pipes) pipe.closeWriteEnd();
-    }
+    this.#tree = this.#pipes.open((writeEnds) =>
+      context.processes.spawn(file, args, { env, stdio: ["ignore", ...writeEnds, "pipe", "pipe"] }),
+    );
     const { child } = this.#tree;
     for (const stream of child.stdio) stream?.on("error", () => this.#tree.kill());
     parseStream(
@@ -117,6 +110,8 @@ export class Interpreter<Greeting> implements TaskProcess {
     });
     this.greeting = waitFor(this.next(), `${name} to start`, { timeoutMs: START_TIMEOUT_MS })
       .then(({ header }) => {
+        // What it printed as it started is not its first task's.
+        this.#pipes.drain();
         this.greeted = header as Greeting;
         return this.greeted;
       })
@@ -138,14 +133,13 @@ export class Interpreter<Greeting> implements TaskProcess {
   /** Until `detach`, its notices and its output go to the supervisor, which may kill it. Throws if the job has been stopped. */
   attach(supervisor: Supervisor): void {
     supervisor.throwIfStopped();
-    for (const pipe of this.#pipes) pipe.drain();
     supervisor.attach(this);
     this.#supervisor = supervisor;
   }
 
   detach(): void {
     // The reply has a channel of its own, and may have overtaken the last of the output.
-    for (const pipe of this.#pipes) pipe.drain();
+    this.#pipes.drain();
     this.#supervisor?.detach();
     this.#supervisor = undefined;
   }
@@ -206,7 +200,7 @@ export class Interpreter<Greeting> implements TaskProcess {
   #end(how: string, exit?: Exit): void {
     this.#alive = false;
     for (const stream of this.#tree.child.stdio) stream?.destroy();
-    for (const pipe of this.#pipes) pipe.close();
+    this.#pipes.close();
     const said = this.#lastOutput.trim();
     // The output starts a new line, where it cannot be taken for a death record.
     const message = `${how}.${said && ` Its last output:\n${said}`}`;

@@ -55,7 +55,7 @@ export class Run implements Supervisor, LinkedRun {
   isWaiting = false;
   stopReason: StopReason | undefined;
   skipped: number[] | undefined;
-  /** Undefined if no process was attached. */
+  /** Undefined if it has waited for nothing. */
   startUpMs: number | undefined;
   readonly #task: string | undefined;
   readonly #asks: boolean;
@@ -143,7 +143,6 @@ export class Run implements Supervisor, LinkedRun {
 
   attach(process: TaskProcess): void {
     this.#hasStarted = true;
-    this.startUpMs = performance.now() - this.startedAt;
     this.#process = process;
     this.#cpuBeforeMs = this.isReported ? usageOf(process.pid)?.cpuMs : undefined;
   }

@@ -256,7 +256,7 @@ export interface Origin {
   /** The name of the runner's package, which ends in a hash of the content. A site's own service has none. */
   codeVersion?: string | undefined;
   runMs: number;
-  /** The part of `runMs` before the first call began: waiting for cores or GPUs, starting an interpreter, unpacking code. */
+  /** The part of `runMs`, if any, that went on waiting for cores or GPUs, starting an interpreter and unpacking code. */
   startUpMs?: number | undefined;
   /** The live link's number for this run, and how many characters of its output went that way and are left out here. */
   run?: number | undefined;
