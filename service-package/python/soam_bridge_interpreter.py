@@ -146,6 +146,8 @@ class _Child:
         self._socket.settimeout(_POLL_SECONDS)
         self._send(json.dumps([list(map(str, sys.path)), sources, inherited]).encode() + b"\n")
         self.greeting = self._receive()
+        # The service may now exit, if a preload has failed.
+        self._pipes.drain()
 
     def _become_child(
         self, channel: socket.socket, mark: str, inherits: bool, unwanted: Optional[mmap.mmap]
