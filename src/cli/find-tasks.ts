@@ -1,10 +1,10 @@
 // Finds the user's tasks, in whichever of their processes, for `logs` and `kill`.
 import { InvalidArgumentError } from "commander";
-import { SHORT_ID_LENGTH } from "../dispatch/task-ids.js";
 import { invalid } from "../errors.js";
 import { type findMonitors, gather } from "../observe/activity/directory.js";
 import { hasEnded, type Monitor, type TaskDetail } from "../observe/activity/queries.js";
 import { visible } from "../observe/look/format.js";
+import { SHORT_ID_LENGTH, shortId } from "../protocol/short-id.js";
 
 export const NOTHING_RUNS = "No bridge, Pool or Executor of yours is running on this machine.";
 
@@ -12,8 +12,6 @@ export interface FoundTask {
   monitor: Monitor;
   task: TaskDetail;
 }
-
-export const shortId = (id: string): string => id.slice(0, SHORT_ID_LENGTH);
 
 export function taskId(text: string): string {
   if (/^[0-9a-f]{1,256}$/i.test(text)) return text.toLowerCase();

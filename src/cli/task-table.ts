@@ -1,8 +1,9 @@
 // The text that `tasks` prints.
+
 import { type TaskList, type TaskRow, WAITS } from "../observe/activity/queries.js";
 import { bytes, counted, duration, visible, whole } from "../observe/look/format.js";
+import { shortId } from "../protocol/short-id.js";
 import { table } from "../support/table.js";
-import { shortId } from "./find-tasks.js";
 
 const MAX_FUNCTION_LENGTH = 40;
 const MAX_CLIENT_LENGTH = 28;

@@ -1,9 +1,8 @@
 import { randomInt } from "node:crypto";
+import { SHORT_ID_LENGTH } from "../protocol/short-id.js";
 import { MAX_TASK_TAG_LENGTH } from "../soam/session-options.js";
 import type { Submission } from "./core/task.js";
 
-/** As many digits of an id as people are shown. */
-export const SHORT_ID_LENGTH = 12;
 const RANGE = 16 ** SHORT_ID_LENGTH;
 /** It is odd, so no id comes twice. It is near the golden section of the range, so recent ids differ in their first digits. */
 const STEP = 0x9e3779b97f4b;

@@ -188,7 +188,9 @@ describe.each(WAYS_IN)("a kill in %s", (_, defaults) => {
       /victim, which was running on sound, .* by the operator/,
     );
     expect([await kill(sim, "victim"), await kill(sim, "nobody")]).toEqual([false, false]);
-    expect((await overviewOf(sim)).failures).toMatchObject([{ cause: "killed", host: null, count: 2 }]);
+    expect((await overviewOf(sim)).failures).toMatchObject([
+      { cause: "killed", count: 2, hosts: [{ host: null, count: 2 }] },
+    ]);
   });
 
   it("with no link, answers at once and frees the slot for the task behind it", async () => {
@@ -205,6 +207,16 @@ describe.each(WAYS_IN)("a kill in %s", (_, defaults) => {
 });
 
 describe("the overview", () => {
+  it("stops saying that a host has no link once it reports a task", async () => {
+    const sim = linked({ slots: 1 });
+    sim.run(SECOND);
+    sim.activity.observe({ type: "link-failed", host: "sound", reason: "It timed out." });
+    expect((await overviewOf(sim)).linkProblem).toBe("On sound: It timed out.");
+    sim.submit("long", LONG);
+    sim.run(SECOND);
+    expect(await overviewOf(sim)).toMatchObject({ linkProblem: null, running: [{ host: "sound" }] });
+  });
+
   it("shows progress by client and function, and the time left", async () => {
     const sim = linked({ slots: 4, limit: 4 });
     const label = { text: undefined };
@@ -234,8 +246,8 @@ describe("the overview", () => {
     const deaths = sim.startHosts.filter((host) => host === "h0").length;
     expect(total).toMatchObject({ waiting: 0, running: 0, succeeded: 20, failed: 1 });
     expect(failures).toMatchObject([
-      { cause: "ValueError", host: "h1", count: 1, retried: 0, task: "own" },
-      { cause: expect.stringContaining("SIGILL"), host: "h0", count: deaths, retried: deaths },
+      { cause: "ValueError", hosts: [{ host: "h1" }], count: 1, retried: 0, task: "own" },
+      { cause: expect.stringContaining("SIGILL"), hosts: [{ host: "h0" }], count: deaths, retried: deaths },
     ]);
     expect(hosts).toMatchObject([
       { host: "h0", standing: "quarantined", by: "dispatcher", failed: deaths, succeeded: 0 },

@@ -1,8 +1,8 @@
 // Assumptions about the service API, and about what a profile and a package do to an instance.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { SHORT_ID_LENGTH } from "../../dispatch/task-ids.js";
 import { hasCode, messageOf } from "../../errors.js";
+import { SHORT_ID_LENGTH } from "../../protocol/short-id.js";
 import type { Session } from "../../soam/session.js";
 import { MAX_TASK_TAG_LENGTH } from "../../soam/session-options.js";
 import { ignore } from "../../support/waits.js";

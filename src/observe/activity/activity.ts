@@ -1,8 +1,10 @@
 import { randomBytes } from "node:crypto";
+import { LRUCache } from "lru-cache";
 import { isKillable, type Task } from "../../dispatch/core/task.js";
 import type { DispatchEvent, GridHealth, TaskEnded } from "../../dispatch/events.js";
 import { SoamError } from "../../errors.js";
-import { ignore } from "../../support/waits.js";
+import { upTo } from "../../support/lru.js";
+import { deferred, ignore } from "../../support/waits.js";
 import { callsOf, outcomesOf } from "../call-outcomes.js";
 import { type Trouble, troubleOfGrid } from "../status.js";
 import { Tally } from "../tally.js";
@@ -61,8 +63,10 @@ export class Activity implements Monitor {
   readonly #seconds = new Samples(1000, 900);
   readonly #minutes = new Samples(60_000, 1440);
   readonly #time: TimeSpent = { queuedMs: 0, pendingMs: 0, transferMs: 0, startUpMs: 0, runningMs: 0 };
+  readonly #ended = deferred();
   #health: GridHealth = { state: "starting" };
-  #linkFailure: string | undefined;
+  /** Why each host could not open the link, until it reports a task. */
+  readonly #linkFailures = new LRUCache<string, string>(upTo(MAX_ROWS));
   #lastEndedAt: number | null = null;
   #listedAt = Number.NEGATIVE_INFINITY;
   #lastTick: { at: number; succeeded: number; failed: number };
@@ -81,7 +85,9 @@ export class Activity implements Monitor {
     else if (event.type === "task-ended") this.#onEnded(event);
     else if (event.type === "function-named") this.#progress.onNamed(event.label, this.#now());
     else if (event.type === "health") this.#health = event.health;
-    else if (event.type === "link-failed") this.#linkFailure = `On ${event.host}: ${event.reason}`;
+    else if (event.type === "link-failed")
+      this.#linkFailures.set(event.host, `On ${event.host}: ${event.reason}`);
+    else if (event.type === "task-started") this.#linkFailures.delete(event.task.peer?.host ?? "");
     else if (event.type === "host-failed") {
       this.#hosts.onFailed(event.host, event.causes?.length ?? 1, Date.now());
       this.#failures.onHostFailed(event, Date.now());
@@ -136,11 +142,22 @@ export class Activity implements Monitor {
       running: ranked.slice(0, MAX_ROWS).map(({ task }) => rowOf(task, context)),
       runningTasks: running.length,
       stragglers: ranked.filter(({ isLate }) => isLate).length,
-      failures: this.#failures.list().slice(0, MAX_ROWS),
+      failures: this.#failures.causes(),
       time: { ...this.#time },
       seconds: this.#seconds.after(since),
       minutes: this.#minutes.after(since),
     };
+  }
+
+  async last(): Promise<Overview> {
+    await this.#ended.promise;
+    return this.overview({ since: 0 });
+  }
+
+  /** Its dispatcher has closed, or is about to. */
+  end(): void {
+    this.#listedAt = Number.POSITIVE_INFINITY;
+    this.#ended.resolve();
   }
 
   async tasks(filter: TaskFilter): Promise<TaskList> {
@@ -173,7 +190,8 @@ export class Activity implements Monitor {
   }
 
   get #linkProblem(): string | undefined {
-    if (this.controls?.hasLiveLink !== false || this.#health.state !== "ready") return this.#linkFailure;
+    if (this.controls?.hasLiveLink !== false || this.#health.state !== "ready")
+      return [...this.#linkFailures.values()][0];
     return "There is no live link: it is off, or the application's service is a Python one.";
   }
 
@@ -189,7 +207,7 @@ export class Activity implements Monitor {
       application: this.process.application,
       now,
       clockOffsetMs: Date.now() - now,
-      hasLink: this.controls?.hasLiveLink === true && this.#linkFailure === undefined,
+      hasLink: this.controls?.hasLiveLink === true && this.#linkFailures.size === 0,
       usualOf: (task) => this.#progress.usualOf(task),
       whyUnsent: (task) => this.controls?.whyUnsent(task) ?? "grid",
     };

@@ -24,7 +24,10 @@ async function ask<T>(
   request: Omit<Request, "version">,
   { signal, timeoutMs = TIMEOUT_MS }: WaitOptions,
 ): Promise<T> {
-  const socket = connectTo(path).end(JSON.stringify({ version: SOCKET_VERSION, ...request }));
+  const socket = connectTo(path);
+  const json = JSON.stringify({ version: SOCKET_VERSION, ...request });
+  if (request.method === "last") socket.write(`${json}\n`);
+  else socket.end(json);
   try {
     const answer = JSON.parse(await waitFor(text(socket), "it", { signal, timeoutMs })) as Answer;
     if ("error" in answer) throw new Error(answer.error);
@@ -42,7 +45,10 @@ async function ask<T>(
   }
 }
 
-function monitorOf(file: SocketFile, process: ProcessInfo, signal: AbortSignal | undefined): Monitor {
+/** `timeoutMs` is for this first request, and `signal` for all. */
+export async function reachMonitor(file: SocketFile, wait: WaitOptions): Promise<Monitor> {
+  const { signal } = wait;
+  const process = await ask<ProcessInfo>(file, { method: "describe" }, wait);
   const asking =
     <T>(method: Method) =>
     (query?: unknown): Promise<T> =>
@@ -51,6 +57,7 @@ function monitorOf(file: SocketFile, process: ProcessInfo, signal: AbortSignal |
     id: file.id,
     process,
     overview: asking("overview"),
+    last: () => ask(file, { method: "last" }, { signal, timeoutMs: Number.POSITIVE_INFINITY }),
     tasks: asking("tasks"),
     find: asking("find"),
     output: asking("output"),
@@ -85,8 +92,6 @@ export async function findMonitors(
     () => listSockets(folder),
     (error: unknown) => (errnoOf(error) === "ENOENT" ? [] : Promise.reject(error)),
   );
-  const { answers, problems } = await gather(
-    files.map(async (file) => monitorOf(file, await ask(file, { method: "describe" }, wait), wait.signal)),
-  );
+  const { answers, problems } = await gather(files.map((file) => reachMonitor(file, wait)));
   return { monitors: answers.sort((a, b) => a.process.startedAt - b.process.startedAt), problems };
 }

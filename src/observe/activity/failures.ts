@@ -3,10 +3,16 @@ import type { Task } from "../../dispatch/core/task.js";
 import type { HostFailed, TaskEnded } from "../../dispatch/events.js";
 import { upTo } from "../../support/lru.js";
 import type { CallOutcomes } from "../call-outcomes.js";
-import type { FailureGroup } from "./queries.js";
+import { byCause } from "./causes.js";
+import type { CauseRow, FailureGroup } from "./queries.js";
 
 const MAX_GROUPS = 5000;
 const MAX_CAUSE_LENGTH = 200;
+
+function exemplify(group: FailureGroup, { id, label }: Task): void {
+  group.task = id;
+  group.function = label.text ?? null;
+}
 
 /** Groups failures by their cause and host. A call counts as retried unless its client gets that failure. */
 export class FailureGroups {
@@ -14,7 +20,8 @@ export class FailureGroups {
 
   onHostFailed({ host, task, causes = ["could not start"] }: HostFailed, at: number): void {
     for (const cause of causes) {
-      const group = this.#note(cause, host, task, at);
+      const group = this.#note(cause, host, at);
+      if (task && group.count === group.retried) exemplify(group, task);
       group.count++;
       if (task) group.retried++;
     }
@@ -25,7 +32,8 @@ export class FailureGroups {
     const host = error?.code === "KILLED" ? null : (attempt?.host ?? null);
     const isCounted = ran !== undefined || (cause !== undefined && attempt?.cause === cause);
     for (const [each, calls] of causes) {
-      const group = this.#note(each ?? undefined, host, task, at);
+      const group = this.#note(each ?? undefined, host, at);
+      exemplify(group, task);
       const counted = isCounted ? Math.min(calls, group.retried) : 0;
       group.retried -= counted;
       group.count += calls - counted;
@@ -37,12 +45,21 @@ export class FailureGroups {
     return [...this.#groups.values()].map((group) => ({ ...group }));
   }
 
-  #note(
-    given: string | undefined,
-    host: string | null,
-    task: Task | undefined,
-    lastAt: number,
-  ): FailureGroup {
+  causes(): CauseRow[] {
+    return byCause(
+      [...this.#groups.values()].map(({ cause, host, count, retried, lastAt, task, function: name }) => ({
+        cause,
+        count,
+        retried,
+        lastAt,
+        task,
+        function: name,
+        hosts: [{ host, count }],
+      })),
+    );
+  }
+
+  #note(given: string | undefined, host: string | null, lastAt: number): FailureGroup {
     const cause = given?.slice(0, MAX_CAUSE_LENGTH) ?? "error";
     const key = `${host}\n${cause}`;
     const group = this.#groups.get(key) ?? {
@@ -55,6 +72,6 @@ export class FailureGroups {
       function: null,
     };
     this.#groups.set(key, group);
-    return Object.assign(group, { lastAt }, task && { task: task.id, function: task.label.text ?? null });
+    return Object.assign(group, { lastAt });
   }
 }

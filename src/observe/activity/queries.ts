@@ -177,9 +177,15 @@ export interface FailureGroup {
   count: number;
   retried: number;
   lastAt: number;
-  /** The latest of them. */
+  /** The latest whose client got this failure, or else the latest of all. */
   task: string | null;
   function: string | null;
+}
+
+/** The failures of one cause, on all hosts. */
+export interface CauseRow extends Omit<FailureGroup, "host"> {
+  /** The few that have most of them, the most first. */
+  hosts: Pick<FailureGroup, "host" | "count">[];
 }
 
 /** Sums over all tasks so far. */
@@ -224,7 +230,7 @@ export interface Overview {
   runningTasks: number;
   stragglers: number;
   /** At most 100, the most recent first. */
-  failures: FailureGroup[];
+  failures: CauseRow[];
   time: TimeSpent;
   /** Those after `since`. There is one for each second of the last 15 minutes, and each minute of the last 24 hours. */
   seconds: Sample[];
@@ -237,6 +243,8 @@ export interface Monitor {
   readonly id: string;
   readonly process: ProcessInfo;
   overview(query: { since: number }): Promise<Overview>;
+  /** Waits for its end, and gives its whole overview as it was then. It rejects if that end was not in order. */
+  last(): Promise<Overview>;
   tasks(filter: TaskFilter): Promise<TaskList>;
   /** The tasks whose ids start so, up to 10 of them. */
   find(query: { prefix: string }): Promise<TaskDetail[]>;

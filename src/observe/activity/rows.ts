@@ -141,8 +141,20 @@ export function endedDetailOf(ended: TaskEnded, context: RowContext): TaskDetail
   };
 }
 
+type Filtered = Pick<TaskRow, "function" | "client" | "host" | "isStraggler">;
+
+/** As much of its row as a filter reads, which is far cheaper to make. */
+export function filteredOf(task: Task, state: ShownState, { usualOf, now }: RowContext): Filtered {
+  return {
+    function: task.label.text ?? null,
+    client: task.client,
+    host: state === "queued" ? null : (task.attempts.at(-1)?.host ?? null),
+    isStraggler: state === "running" && isStraggler(task, usualOf(task), now),
+  };
+}
+
 /** For all of a filter but its states. */
-export function matcherOf(filter: TaskFilter): (row: TaskRow) => boolean {
+export function matcherOf(filter: TaskFilter): (row: Filtered) => boolean {
   const has = (text: string | null, part: string | undefined): boolean =>
     part === undefined || (text?.toLowerCase().includes(part.toLowerCase()) ?? false);
   return (row) =>

@@ -1,27 +1,29 @@
 import { once } from "node:events";
 import { existsSync, rmSync } from "node:fs";
-import { mkdir, rename } from "node:fs/promises";
+import { rename } from "node:fs/promises";
 import { createServer, type Server, type Socket } from "node:net";
 import { join } from "node:path";
+import { finished } from "node:stream/promises";
 import { invalid, messageOf } from "../../errors.js";
-import { ignore } from "../../support/waits.js";
+import { ignore, waitFor } from "../../support/waits.js";
 import type { Activity } from "./activity.js";
 import type { Monitor } from "./queries.js";
 import {
   type Answer,
-  checkFolder,
   connectTo,
   listSockets,
   type Method,
+  makeFolder,
   type Request,
   SOCKET_VERSION,
   socketFolder,
 } from "./sockets.js";
 
-const METHODS: Method[] = ["overview", "tasks", "find", "output", "failuresByHost", "kill"];
+const METHODS: Method[] = ["overview", "last", "tasks", "find", "output", "failuresByHost", "kill"];
 const MAX_CONNECTIONS = 64;
 const MAX_REQUEST_LENGTH = 2 ** 16;
 const CONNECTION_TIMEOUT_MS = 30_000;
+const LAST_REPLY_MS = 1000;
 /** Linux's limit. Node would cut a longer path short. */
 const MAX_PATH_BYTES = 107;
 /** How often it checks that no cleaner of /tmp has removed its socket. */
@@ -42,22 +44,29 @@ async function answer(monitor: Monitor, text: string): Promise<unknown> {
   return monitor[method](query as never);
 }
 
-function onConnection(monitor: Monitor, socket: Socket): void {
+/** The reply to `last` is left in `waiting`. */
+function onConnection(monitor: Monitor, socket: Socket, waiting: Set<() => Promise<void>>): void {
   let text = "";
+  const reply = async (): Promise<void> => {
+    const answered: Answer = await answer(monitor, text).then(
+      (value) => ({ value }),
+      (error: unknown) => ({ error: messageOf(error) }),
+    );
+    await finished(socket.end(JSON.stringify(answered)), { readable: false }).catch(ignore);
+  };
   // A reader that has stalled must not keep a program from ending.
   socket.unref().setEncoding("utf8").on("error", ignore);
   socket.setTimeout(CONNECTION_TIMEOUT_MS, () => socket.destroy());
   socket.on("data", (chunk: string) => {
     text += chunk;
     if (text.length > MAX_REQUEST_LENGTH) socket.destroy();
+    else if (text.endsWith("\n")) {
+      socket.setTimeout(0);
+      waiting.add(reply);
+    }
   });
-  socket.on("end", async () => {
-    const answered: Answer = await answer(monitor, text).then(
-      (value) => ({ value }),
-      (error: unknown) => ({ error: messageOf(error) }),
-    );
-    socket.end(JSON.stringify(answered));
-  });
+  socket.on("end", () => (waiting.has(reply) ? socket.destroy() : reply()));
+  socket.on("close", () => waiting.delete(reply));
 }
 
 /** Only those whose process seems to have gone are tried, so that many starts at once stay cheap. */
@@ -75,6 +84,7 @@ export class ActivityServer {
   readonly #warn: (message: string) => void;
   readonly #folder = socketFolder();
   readonly #path: string;
+  readonly #waiting = new Set<() => Promise<void>>();
   #server: Server | undefined;
   #listening: Promise<void> = Promise.resolve();
   #timer: NodeJS.Timeout | undefined;
@@ -98,7 +108,11 @@ export class ActivityServer {
   /** Requests that have come are still answered. */
   async close(): Promise<void> {
     clearTimeout(this.#timer);
+    this.#activity.end();
     await this.#listening;
+    const replies = Promise.all([...this.#waiting].map((reply) => reply()));
+    this.#waiting.clear();
+    await waitFor(replies, "dashboards", { timeoutMs: LAST_REPLY_MS }).catch(ignore);
     this.#server?.close();
     this.#server = undefined;
     if (!paths.delete(this.#path)) return;
@@ -124,13 +138,12 @@ export class ActivityServer {
       throw invalid(
         `${this.#folder} is too long a path for sockets. Set SOAM_BRIDGE_SOCKETS to a shorter one.`,
       );
-    await mkdir(this.#folder, { recursive: true, mode: 0o700 }).catch((cause: unknown) => {
-      throw invalid(`${messageOf(cause)}. Set SOAM_BRIDGE_SOCKETS to a folder that you can make.`);
-    });
-    await checkFolder(this.#folder);
+    await makeFolder(this.#folder);
     await removeStale(this.#folder);
     this.#server?.close();
-    const server = createServer({ allowHalfOpen: true }, (socket) => onConnection(this.#activity, socket));
+    const server = createServer({ allowHalfOpen: true }, (socket) =>
+      onConnection(this.#activity, socket, this.#waiting),
+    );
     server.maxConnections = MAX_CONNECTIONS;
     this.#server = server.on("error", ignore).unref();
     // Under its own name it would refuse for a moment, and be taken for stale.

@@ -1,8 +1,9 @@
 // Where a user's bridges, Pools and Executors listen. A connection carries one request and its answer, each as JSON.
-import { lstat, readdir, rm } from "node:fs/promises";
+// A request ends as its side closes. Only `last` ends with a line feed, so that the process can tell when its asker has gone.
+import { lstat, mkdir, readdir, rm } from "node:fs/promises";
 import { connect, type Socket } from "node:net";
 import { join, resolve } from "node:path";
-import { errnoOf, invalid } from "../../errors.js";
+import { errnoOf, invalid, messageOf } from "../../errors.js";
 import { expandHome } from "../../support/paths.js";
 import { ignore } from "../../support/waits.js";
 import type { Monitor } from "./queries.js";
@@ -33,6 +34,13 @@ export async function checkFolder(folder: string): Promise<void> {
   if (stats.uid !== process.geteuid?.()) throw invalid(`${folder} belongs to another user. ${advice}`);
   if (stats.mode & 0o077)
     throw invalid(`${folder} is open to other users. Close it with chmod 700. Or: ${advice}`);
+}
+
+export async function makeFolder(folder: string): Promise<void> {
+  await mkdir(folder, { recursive: true, mode: 0o700 }).catch((cause: unknown) => {
+    throw invalid(`${messageOf(cause)}. Set SOAM_BRIDGE_SOCKETS to a folder that you can make.`);
+  });
+  await checkFolder(folder);
 }
 
 export async function listSockets(folder: string): Promise<SocketFile[]> {

@@ -14,7 +14,16 @@ import {
   type TaskRow,
   UNFINISHED_STATES,
 } from "./queries.js";
-import { detailOf, endedDetailOf, isRunning, matcherOf, type RowContext, rowOf, stateOf } from "./rows.js";
+import {
+  detailOf,
+  endedDetailOf,
+  filteredOf,
+  isRunning,
+  matcherOf,
+  type RowContext,
+  rowOf,
+  stateOf,
+} from "./rows.js";
 
 export const KEEP_FAILED_MS = 3_600_000;
 /** Others are kept so that whoever was watching one sees its end. */
@@ -91,8 +100,9 @@ export class TaskIndex {
     let total = 0;
     // These come nearly in order, so rows past the limit need not be kept.
     for (const task of this.#unfinished.values()) {
-      const row = states.has(stateOf(task, context.hasLink)) && rowOf(task, context);
-      if (row && matches(row) && total++ < filter.limit) found.push({ row, submittedAt: task.submittedAt });
+      const state = stateOf(task, context.hasLink);
+      if (states.has(state) && matches(filteredOf(task, state, context)) && total++ < filter.limit)
+        found.push({ row: rowOf(task, context), submittedAt: task.submittedAt });
     }
     for (const { detail, submittedAt } of this.#ended()) {
       const { attempts: _, error: __, ...row } = detail;
