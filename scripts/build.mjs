@@ -1,4 +1,4 @@
-// Compiles src/ into dist/, and bundles the command line and what runs on compute hosts.
+// Compiles src/ into dist/, and bundles the command line, the dashboard's page and what runs on compute hosts.
 // It also checks the types, which takes most of its time. --unchecked, which is for installs, leaves that out.
 import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
@@ -16,7 +16,7 @@ function run(file, ...args) {
 }
 
 // npm runs this for an install from a git URL, and for a global one it leaves the build tools out.
-if (!existsSync("node_modules/typescript") || !existsSync("node_modules/esbuild")) {
+if (["typescript", "esbuild", "preact", "uplot"].some((name) => !existsSync(`node_modules/${name}`))) {
   run("npm", "ci", "--ignore-scripts", "--include=dev", "--global=false", "--location=project", "--prefix=.");
 }
 
@@ -41,10 +41,16 @@ if (builtDigest === digestOfBuild() && [kind, "checked"].includes(builtKind)) pr
 
 rmSync("dist", { recursive: true, force: true });
 const project = kind === "checked" ? "tsconfig.json" : "tsconfig.public.json";
-run(process.execPath, "node_modules/typescript/bin/tsc", "--project", project, "--emitDeclarationOnly");
+const tsc = (...args) => run(process.execPath, "node_modules/typescript/bin/tsc", "--project", ...args);
+tsc(project, "--emitDeclarationOnly");
+const BROWSER = "src/observe/dashboard/browser";
+if (kind === "checked") tsc(BROWSER);
 
 const { build } = await import("esbuild");
-await build({ entryPoints: ["src/**/*.ts"], outdir: "dist", target: "node20.5", logLevel: "warning" });
+const modules = readdirSync("src", { recursive: true })
+  .map((file) => join("src", file))
+  .filter((file) => file.endsWith(".ts") && !file.startsWith(BROWSER));
+await build({ entryPoints: modules, outdir: "dist", target: "node20.5", logLevel: "warning" });
 
 const bundle = (outdir, options) =>
   build({
@@ -91,6 +97,16 @@ await bundleWithLicences("dist/bundle", {
   chunkNames: "soam-bridge-sdk/[name]-[hash]",
   outExtension: { ".js": ".mjs" },
   external: ["koffi"],
+});
+
+// The server puts these three files into one page.
+await bundleWithLicences("dist/dashboard", {
+  entryPoints: [`${BROWSER}/main.tsx`, `${BROWSER}/main.css`],
+  platform: "browser",
+  target: ["chrome111", "firefox115", "safari16.4"],
+  splitting: false,
+  keepNames: false,
+  minify: true,
 });
 
 // A command starts in half the time when it need not find and read hundreds of modules.

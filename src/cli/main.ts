@@ -21,6 +21,7 @@ const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
   profile: async () => (await import("./commands/profile.js")).addProfile,
   cluster: async () => (await import("./commands/cluster.js")).addCluster,
   manager: async () => (await import("./commands/manager.js")).addManager,
+  dashboard: async () => (await import("./commands/dashboard.js")).addDashboard,
   report: async () => (await import("./commands/report.js")).addReport,
   run: async () => (await import("./commands/run.js")).addRun,
   nodes: async () => (await import("./commands/nodes.js")).addNodes,

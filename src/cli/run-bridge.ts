@@ -4,11 +4,13 @@ import { Bridge, type BridgeOptions } from "../bridge/bridge.js";
 import { hasCode, messageOf } from "../errors.js";
 import { TaskLog } from "../observe/task-log.js";
 import { QUEUE_SIZE } from "../scaler/scheduler.js";
+import type { Log } from "../support/log.js";
 import { createLog } from "../support/log-output.js";
 import { shimFor } from "../symphony/shim.js";
 import { type BridgeFlags, tlsSettingsOf } from "./options/bridge.js";
 import { type GridAccess, type ReachedGrid, reachGrid } from "./options/grid.js";
 import { logSettingsOf } from "./options/scaler-flags.js";
+import type { OpenDashboard } from "./run-dashboard.js";
 import { buildOptions, credentialsFrom } from "./shared.js";
 import { showStatusLine } from "./status-line.js";
 
@@ -73,20 +75,22 @@ async function bridgeOptions(
   };
 }
 
-/** What `up` adds. */
+/** What the command adds. */
 interface Surroundings extends Pick<BridgeOptions, "ownScheduler" | "ship" | "snapshotFolder"> {
   /** False while the terminal is a command's. */
   hasStatusLine?: boolean;
+  dashboard?: OpenDashboard | undefined;
 }
 
 export async function serve(
   flags: BridgeFlags,
   access: ReachedGrid,
-  { hasStatusLine = true, ...added }: Surroundings = {},
+  { hasStatusLine = true, dashboard, ...added }: Surroundings = {},
 ): Promise<void> {
   const { commands, signal, log } = access;
   const options = await bridgeOptions(flags, access);
   const bridge = new Bridge(commands, { ...options, ...added });
+  dashboard?.add(bridge.monitor);
   if (flags.tlsNoVerify)
     log.warn("Certificates are not verified, so whoever can intercept the link can run code on the grid");
   const metrics =
@@ -104,13 +108,38 @@ export async function serve(
   }
 }
 
+/** A log may be shipped elsewhere, so the token is printed only on a terminal, or on a stream that has no log. */
+async function dashboardFor(
+  { dashboard: listen }: BridgeFlags,
+  log: Log,
+  logPaths: string[],
+): Promise<OpenDashboard | undefined> {
+  if (typeof listen !== "object") return undefined;
+  const { isJournal, openDashboard } = await import("./run-dashboard.js");
+  const dashboard = await openDashboard(listen, log);
+  const { stdout, stderr } = process;
+  const isFree = (stream: typeof stdout | typeof stderr, path: string): boolean =>
+    stream.isTTY || !(logPaths.includes(path) || isJournal(stream));
+  const stream = isFree(stdout, "/dev/stdout") ? stdout : isFree(stderr, "/dev/stderr") && stderr;
+  if (stream) stream.write(`The dashboard is at ${dashboard.url}\n`);
+  else log.info(dashboard.notice);
+  return dashboard;
+}
+
 /** `withoutEffect` names the flags and keys that were given, and mean nothing here. */
 export async function runBridge(flags: BridgeFlags, withoutEffect: string[]): Promise<void> {
   const logSettings = logSettingsOf(flags);
   const log = createLog(logSettings);
   if (withoutEffect.length > 0)
     log.warn({ withoutEffect }, `Accepted, but without effect in soam-bridge: ${withoutEffect.join(", ")}`);
-  const served = reachGrid(flags, log).then((access) => serve(flags, access));
+  const served = reachGrid(flags, log).then(async (access) => {
+    const dashboard = await dashboardFor(
+      flags,
+      log,
+      logSettings.paths?.length ? logSettings.paths : ["/dev/stderr"],
+    );
+    await serve(flags, access, { dashboard }).finally(() => dashboard?.close());
+  });
   await served.catch((error: unknown) => {
     // A signal is how the bridge is meant to end, also while it is still starting.
     if (hasCode(error, "ABORTED")) return;

@@ -1,8 +1,9 @@
 // Runs `up`: the local grid, Scaler's servers, the bridge and the user's command, each inside the one before.
+import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import type { BridgeOptions } from "../bridge/bridge.js";
 import { formatLiveAddress } from "../dispatch/live/address.js";
-import { hasCode, invalid, SoamError } from "../errors.js";
+import { hasCode, invalid, messageOf, SoamError } from "../errors.js";
 import { withGrid } from "../local/exec.js";
 import { formatAddress } from "../scaler/address.js";
 import { type Snapshot, takeSnapshot } from "../ship/snapshot.js";
@@ -28,6 +29,7 @@ import { type ReachedGrid, reachGrid } from "./options/grid.js";
 import type { HostCounts } from "./options/local.js";
 import { logSettingsOf } from "./options/scaler-flags.js";
 import { serve } from "./run-bridge.js";
+import { FREE_PORT, isJournal, type OpenDashboard, openDashboard } from "./run-dashboard.js";
 import { print } from "./shared.js";
 import { watchSignals } from "./signals.js";
 
@@ -68,6 +70,9 @@ class Up {
   /** Rejects once a part has ended that the command cannot do without. */
   readonly #failure = deferred<never>();
   readonly #leftovers = new Leftovers();
+  /** Marks the Executors and Pools that its command starts. */
+  readonly #id = randomUUID();
+  #dashboard: OpenDashboard | undefined;
   #hasJob = false;
 
   constructor(flags: UpFlags, argv: string[], variables: NodeJS.ProcessEnv, log: Log) {
@@ -90,6 +95,7 @@ class Up {
       const python = await askPython(this.#flags.python ?? command?.python ?? "python3", this.#stop.signal);
       this.#checkPython(python);
       const plan = python.scaler ? await this.#plan(python.scaler, command) : undefined;
+      this.#dashboard = await this.#openDashboard();
       if (!local) return await this.#onGrid(python, plan);
       const size = { hosts, slots, gpus, latencyMs: 0 };
       return await withGrid(size, { ...this.#build, log: this.#log }, (home, stopRequested) => {
@@ -104,8 +110,24 @@ class Up {
         });
       });
     } finally {
+      await this.#dashboard?.close();
       await this.#leftovers.dismiss();
     }
+  }
+
+  async #openDashboard(): Promise<OpenDashboard | undefined> {
+    const { dashboard = true } = this.#flags;
+    if (!dashboard) return undefined;
+    return openDashboard(dashboard === true ? FREE_PORT : dashboard, this.#log, {
+      shows: ({ process }) => process.up === this.#id,
+      onFailure: (error) =>
+        this.#log.warn(`The dashboard will show no Executor or Pool. ${messageOf(error)}`),
+    });
+  }
+
+  #sayDashboard(): void {
+    const dashboard = this.#dashboard;
+    if (dashboard) say(isJournal(process.stderr) ? dashboard.notice : `The dashboard is at ${dashboard.url}`);
   }
 
   #checkPython(python: Python): void {
@@ -149,6 +171,7 @@ class Up {
         return this.#withScaler(plan, python, access, scratch);
       });
     await this.#prepare(python, access);
+    this.#sayDashboard();
     return this.#runJob(undefined);
   }
 
@@ -180,6 +203,7 @@ class Up {
         ownScheduler,
         ship,
         snapshotFolder,
+        dashboard: this.#dashboard,
         hasStatusLine: this.#argv.length === 0,
       }),
     );
@@ -193,6 +217,7 @@ class Up {
       say(
         `Scaler ${release} is at ${address}. ${application} runs up to ${count(limit, "task")} at once on ${where}.`,
       );
+      this.#sayDashboard();
       if (this.#argv.length > 0) return await this.#runJob(address);
       print(`SCALER_ADDRESS=${address}`);
       say("Ctrl-C stops it.");
@@ -230,7 +255,7 @@ class Up {
       application,
       scheduler,
       shippedPaths: ship.map((path) => resolve(path)),
-      options: { ...this.#variables, SOAM_BRIDGE_LIVE_ADDRESS: liveAddress },
+      options: { ...this.#variables, SOAM_BRIDGE_LIVE_ADDRESS: liveAddress, SOAM_BRIDGE_UP: this.#id },
     });
     return runJob(this.#argv, env, this.#failure.promise, this.#leftovers);
   }

@@ -68,8 +68,15 @@ it("ships a configuration that it accepts, and a unit that gives it time to drai
   expect(seconds(unit, /^TimeoutStopSec=(\d+)/m)).toBeGreaterThan(seconds(config, /^grace_period = (\d+)/m));
 });
 
-it("serves metrics and a health check on loopback", async () => {
-  const { client, bridge, gate, scaler } = await startCluster(grid, "newest", ["-n", "1", "--metrics", "0"]);
+it("serves metrics, a health check and the dashboard on loopback", async () => {
+  const { client, bridge, gate, scaler } = await startCluster(grid, "newest", [
+    "-n",
+    "1",
+    "--metrics",
+    "0",
+    "--dashboard",
+    "0",
+  ]);
   const program = client(`
     client.submit(abs, 0).result()
     client.submit(abs, "").exception()
@@ -83,6 +90,11 @@ it("serves metrics and a health check on loopback", async () => {
     ...{ healthy: 1, concurrency: 1, tasks_in_flight: 1, tasks_queued: 2 },
     ...{ 'tasks_total{outcome="succeeded"}': 1, 'tasks_total{outcome="failed"}': 1 },
   });
+  const [, page, token] = await bridge.printed(
+    /^The dashboard is at (http:\/\/127\.0\.0\.1:\d+\/)\?token=(\w+)\n/,
+  );
+  const shown = async () => (await (await fetch(`${page}update?token=${token}`)).json()).changed;
+  await eventually(shown).toMatchObject({ totals: { succeeded: 1, failed: 1, running: 1, waiting: 2 } });
   const { url, ...health } = await metricsOf(bridge, "/health");
   expect([health, (await metricsOf(bridge, "/other")).status]).toEqual([{ status: 200, text: "ok\n" }, 404]);
   expect(soleError(await grid.cli(["cluster", scaler.address, "Risk", "--metrics", url]))).toMatch(
@@ -96,7 +108,9 @@ it("serves metrics and a health check on loopback", async () => {
     scheduler_connected: 0,
     grid_connected: 1,
   });
-  expect((await bridge.stop("SIGKILL")).stderr).not.toContain("\x1b");
+  await eventually(shown).toMatchObject({ answer: { headline: "Tasks cannot run" } });
+  const { stderr } = await bridge.stop("SIGKILL");
+  for (const text of ["\x1b", token]) expect(stderr).not.toContain(text);
 });
 
 it("keeps a status line below the log on a terminal", async () => {

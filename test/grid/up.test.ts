@@ -63,7 +63,7 @@ sys.exit(3)
     const { status, stdout, stderr } = await running.finished;
     expect({ status, stdout }, stderr).toEqual({ status: 3, stdout: "49 local-01 2\n" });
     expect(stderr.replace(/.*Compiling.*\n/g, "")).toMatch(
-      /^soam-bridge: Scaler \S+ is at tcp:.* 2 tasks .*\n$/,
+      /^soam-bridge: Scaler \S+ is at tcp:.* 2 tasks .*\nsoam-bridge: The dashboard is at http:\/\/127\.0\.0\.1:\d+\/\?token=\w+\n$/,
     );
     expect(running.left()).toEqual([]);
   });
@@ -211,7 +211,10 @@ with Client(os.environ["SCALER_ADDRESS"]) as client:
     const flags = ["--live-address", "127.0.0.1:7400", "--gpu-group", "Gpus", "--no-live", "--ship", command];
     const env = { ...grid.env, SCALER_ADDRESS: "of another run" };
     const show = "import json, os; print(json.dumps(dict(os.environ)))";
-    const { status, stdout, stderr } = await upOnGrid([...flags, "--", python, "-c", show], { env }).finished;
+    const { status, stdout, stderr } = await upOnGrid(
+      [...flags, "--no-dashboard", "--", python, "-c", show],
+      { env },
+    ).finished;
     expect(status).toBe(0);
     expect(stderr).toMatch(/^soam-bridge: Scaler is not installed in .*Executor.*\n$/);
     const given = JSON.parse(stdout);

@@ -1,22 +1,13 @@
 // Opens reports of made-up logs in Chromium.
 import { pathToFileURL } from "node:url";
-import { chromium } from "playwright-core";
-import { afterAll, beforeEach, expect, test } from "vitest";
+
+import { expect, test } from "vitest";
 import { madeUpLog } from "../../bench/made-up-log.js";
-import { findProgram } from "../../src/support/programs.js";
+import { useChromium } from "../support/chromium.js";
 import { fileOf } from "../support/files.js";
 import { command, succeed } from "../support/processes.js";
 
-const executablePath = findProgram("chromium");
-const MISSING = "There is no chromium on PATH. Install it: apt install chromium";
-let browser = null;
-
-beforeEach(async ({ skip }) => {
-  if (!executablePath && (process.env.CI || process.getuid() === 0)) throw new Error(MISSING);
-  skip(!executablePath, MISSING);
-  browser ??= await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-});
-afterAll(() => browser?.close());
+const browser = useChromium();
 
 /** `events` gets whatever the page does but load itself. */
 async function open(records, name = "made-up.jsonl") {

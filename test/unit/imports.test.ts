@@ -68,7 +68,7 @@ function wrongImports(file: string, source: string): string[] {
 test("each folder imports only what its row allows", () => {
   const src = join(root, "src");
   const files = readdirSync(src, { recursive: true, encoding: "utf8" }).filter((file) =>
-    file.endsWith(".ts"),
+    /\.tsx?$/.test(file),
   );
   expect(new Set(files.map(folderOf))).toEqual(new Set(Object.keys(MAY_IMPORT)));
   expect(files.flatMap((file) => wrongImports(file, readFileSync(join(src, file), "utf8")))).toEqual([]);

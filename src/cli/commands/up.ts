@@ -62,6 +62,9 @@ export function addUp(program: Command): void {
     )
     .addOption(noShipOption());
   withBridgeOptions(command, {});
+  command
+    .optionsGroup("Options:")
+    .option("--no-dashboard", "serve no live page (default: one on a free port of loopback)");
   withHostCounts(command.optionsGroup("With --local:"));
   for (const option of command.options) if (NOT_FOR_UP.includes(option.name())) option.hideHelp();
 

@@ -1,5 +1,4 @@
 // The options that `cluster` and `manager` share.
-import { isIPv6 } from "node:net";
 import { Argument, type Command, InvalidArgumentError, Option } from "commander";
 import type { SizeSource } from "../../bridge/sizing.js";
 import { DEFAULT_BUDGET_BYTES } from "../../dispatch/core/settings.js";
@@ -27,6 +26,7 @@ import { type GridFlags, withGridOptions } from "./grid.js";
 import { mebibytes, preloads } from "./host.js";
 import { ofKind } from "./kinds.js";
 import { type Layers, layerOptions } from "./layers.js";
+import { type ListenAddress, listenAddress } from "./listen.js";
 import { type LiveFlags, liveAddressOption, noLiveOption } from "./live.js";
 import { filePaths, type LoggingFlags, withLoggingOptions } from "./scaler-flags.js";
 
@@ -60,7 +60,9 @@ export interface BridgeFlags extends GridFlags, LiveFlags, LoggingFlags {
   stallTimeout: number;
   testTimeout: number;
   gracePeriod: number;
-  metrics?: { host: string; port: number };
+  metrics?: ListenAddress;
+  /** Only `up` can make it true or false. */
+  dashboard?: ListenAddress | boolean;
   service?: string;
   taskLog?: string;
   transport?: TransportName;
@@ -111,14 +113,6 @@ function capabilities(list: string): Capabilities {
     });
 }
 
-function listenAddress(value: string): { host: string; port: number } {
-  const [, bracketed, name, port] =
-    /^(?:http:\/\/)?(?:(?:\[([^\]]+)\]|([\w.-]*)):)?(\d{1,5})\/?$/.exec(value) ?? [];
-  if (!port || Number(port) > 65535 || (bracketed && !isIPv6(bracketed)))
-    throw new InvalidArgumentError("Write PORT, or HOST:PORT.");
-  return { host: bracketed || name || "127.0.0.1", port: Number(port) };
-}
-
 /** `aliases` has Scaler's own name for an option, by ours. */
 export function withBridgeOptions(command: Command, aliases: Record<string, string>): void {
   const named = (name: string, value: string): string =>
@@ -132,6 +126,11 @@ export function withBridgeOptions(command: Command, aliases: Record<string, stri
     .option(
       "--metrics <address>",
       "serve /metrics and /health on this port of loopback, or on HOST:PORT",
+      listenAddress,
+    )
+    .option(
+      "--dashboard <address>",
+      "serve a live page on this port of loopback, or on HOST:PORT",
       listenAddress,
     )
     .option(
