@@ -49,6 +49,7 @@ async function withHost(name, use) {
   const host = launch(grid, process.execPath, command, "local", "join", ...flags);
   await use();
   await host.stop();
+  await eventually(async () => (await grid.state()).hosts).toHaveLength(1);
 }
 
 const submitting = (count, needs) => `
