@@ -108,7 +108,11 @@ export class Bridge {
     const end = new AbortController();
     const startLogs = (): string | undefined =>
       startLogPrefix(this.#commands.install, this.#found?.service ?? found?.service);
-    void watchHosts(startLogs, this.#tally.observe, log, end.signal);
+    const onStartFailure: Observer = (event) => {
+      this.#tally.observe(event);
+      this.monitor.observe(event);
+    };
+    void watchHosts(startLogs, onStartFailure, log, end.signal);
     const activity = new ActivityServer(this.monitor, (message) => log.warn(message));
     try {
       await activity.start();

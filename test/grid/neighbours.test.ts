@@ -137,6 +137,9 @@ describe.each(["node", "python"])("with --runner %s", (runner) => {
       });
       const failures = async () => (await grid.json(["status", name, "--json"])).startFailures;
       await eventually(failures).toEqual([{ host: "local-02", reason: expect.stringMatching(reason) }]);
+      expect((await grid.json(["status", name, "--json"])).hostFailures).toMatchObject([
+        { host: "local-02", causes: [{ cause: "could not start" }] },
+      ]);
       writeFileSync(mount, "");
       program.proceed();
       await program.shown();
