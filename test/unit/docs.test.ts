@@ -2,6 +2,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import { TRANSITIONS as HOST_TRANSITIONS } from "../../src/capacity/fleet/states.js";
 import { TASK_STATES, TRANSITIONS } from "../../src/dispatch/core/task.js";
 import { root } from "../support/processes.js";
 
@@ -56,13 +57,39 @@ test("the index lists every page", () => {
   expect(unlisted).toEqual(["docs/README.md"]);
 });
 
+function arrowsOf(transitions) {
+  return Object.entries(transitions)
+    .flatMap(([from, next]) => next.map((to) => `${from} --> ${to}`))
+    .sort();
+}
+
 test("the diagram and the table of a task's states are those of the dispatcher", () => {
   const section = read("docs/concepts.md").split("## The life of a task")[1];
   // Mermaid's names cannot have a hyphen.
   const drawn = captures(section, /^ +(\w+ --> \w+)/gm).map((arrow) => arrow.replaceAll("_", "-"));
-  const legal = Object.entries(TRANSITIONS).flatMap(([from, next]) => next.map((to) => `${from} --> ${to}`));
-  expect(drawn.sort()).toEqual(legal.sort());
+  expect(drawn.sort()).toEqual(arrowsOf(TRANSITIONS));
   expect(captures(section, /^\| `([\w-]+)` \|/gm).sort()).toEqual([...TASK_STATES].sort());
+});
+
+/** An arrow from a box stands for one from each state inside it. */
+function hostArrowsIn(page) {
+  const [diagram] = captures(read(page), /```mermaid([^`]*)/g);
+  const [, box, inside] = /state (\w+) \{([^}]*)/.exec(diagram) ?? [];
+  return [...diagram.matchAll(/^ +(\w+) --> (\w+)/gm)]
+    .flatMap(([, from, to]) => (from === box ? inside.match(/\w+/g) : [from]).map((each) => `${each} --> ${to}`))
+    .sort();
+}
+
+test("the diagram and the table of a host's states are those of the drain machine", () => {
+  expect(hostArrowsIn("docs/reference/capacity.md")).toEqual(arrowsOf(HOST_TRANSITIONS));
+  const section = read("docs/reference/capacity.md").split("## Host states")[1].split("\n#")[0];
+  expect(captures(section, /^\| `(\w+)` \|/gm)).toEqual(Object.keys(HOST_TRANSITIONS));
+});
+
+test("the guide's diagram of a host's usual life has only moves that the drain machine makes", () => {
+  const drawn = hostArrowsIn("docs/guides/capacity.md");
+  expect(drawn).toContain("draining --> ending");
+  expect(arrowsOf(HOST_TRANSITIONS)).toEqual(expect.arrayContaining(drawn));
 });
 
 test("each row of the table of faults has its tests", () => {
