@@ -131,6 +131,8 @@ export type BatchJob =
 export interface HostProvider {
   /** The batch script that `submit` would send. It changes nothing, and throws if the template is wrong. */
   script(request: HostRequest): Buffer;
+  /** Throws if the command that submits is not installed. It contacts nothing. */
+  checkCommand?(signal: AbortSignal): void;
   /** Sends it once. Never rejects: doubt is the outcome `unconfirmed`. */
   submit(request: HostRequest, signal: AbortSignal): Promise<JobSubmission>;
   /** Has an entry for each request, by name. Rejects if the query fails. */

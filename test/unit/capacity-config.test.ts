@@ -1,7 +1,7 @@
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { chmodSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { withRounds } from "../../src/capacity/daemon/assemble.js";
 import { readConfig } from "../../src/capacity/daemon/config.js";
 import { STATE_FORMAT } from "../../src/capacity/daemon/state.js";
@@ -26,6 +26,24 @@ describe("the configuration", () => {
     const file = fileOf("risk.toml", EXAMPLE);
     expect(await load(file)).toMatchObject({ name: "risk", policy: { maxHosts: 20 }, onStop: "release" });
     expect(readdirSync(dirname(file))).toEqual(["risk.state.json", "risk.state.json.lock", "risk.toml"]);
+  });
+
+  test("gets a warning at start-up where its provider's command is missing", async () => {
+    const config = await readConfig(fileOf("risk.toml", EXAMPLE));
+    const bin = folderOf({ sbatch: "#!/bin/sh\n" });
+    const warn = vi.fn();
+    const check = () =>
+      withRounds(config, { commands: () => ({}), dryRun: true, log: { warn } }, async (rounds) =>
+        rounds.checkProvider(new AbortController().signal),
+      );
+    onTestFinished(() => vi.unstubAllEnvs());
+    chmodSync(join(bin, "sbatch"), 0o755);
+    vi.stubEnv("PATH", bin);
+    await check();
+    expect(warn).not.toHaveBeenCalled();
+    vi.stubEnv("PATH", scratch());
+    await check();
+    expect(warn.mock.calls).toEqual([[expect.stringContaining("There is no sbatch on PATH")]]);
   });
 
   test("has paths that start from its own folder", async () => {

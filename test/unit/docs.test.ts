@@ -76,7 +76,9 @@ function hostArrowsIn(page) {
   const [diagram] = captures(read(page), /```mermaid([^`]*)/g);
   const [, box, inside] = /state (\w+) \{([^}]*)/.exec(diagram) ?? [];
   return [...diagram.matchAll(/^ +(\w+) --> (\w+)/gm)]
-    .flatMap(([, from, to]) => (from === box ? inside.match(/\w+/g) : [from]).map((each) => `${each} --> ${to}`))
+    .flatMap(([, from, to]) =>
+      (from === box ? inside.match(/\w+/g) : [from]).map((each) => `${each} --> ${to}`),
+    )
     .sort();
 }
 

@@ -33,6 +33,11 @@ export class CommandProvider implements HostProvider {
     this.#options = options;
   }
 
+  checkCommand(signal: AbortSignal): void {
+    const [program] = this.#system.submitCommand("trial", "job.sh");
+    this.#commands(signal).check(program);
+  }
+
   async submit(request: HostRequest, signal: AbortSignal): Promise<JobSubmission> {
     const commands = this.#commands(signal);
     let isSent = false;

@@ -1,3 +1,4 @@
+import { hasCode, messageOf } from "../../errors.js";
 import { count } from "../../support/log.js";
 import { matcherOf } from "../../support/patterns.js";
 import type { Fleet } from "../fleet/fleet.js";
@@ -61,6 +62,17 @@ export class Rounds {
     this.#fleet = this.#hosts.fleet;
     // What an earlier daemon planned and never sent may no longer be wanted.
     this.requests.dropPlanned();
+  }
+
+  /** Warns at once of what would otherwise show only at the first backlog. */
+  checkProvider(signal: AbortSignal): void {
+    const { provider, log } = this.#settings;
+    try {
+      provider.checkCommand?.(signal);
+    } catch (error) {
+      if (hasCode(error, "COMMAND_FAILED")) log.warn(`No host can be borrowed. ${messageOf(error)}`);
+      else if (!signal.aborted) throw error;
+    }
   }
 
   /** Logs whether this user may close hosts. */

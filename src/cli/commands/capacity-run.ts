@@ -52,6 +52,7 @@ export function addCapacityRun(capacity: Command): void {
           `${flags.dryRun ? "Dry run: watching" : "Watching"} ${config.demand?.system}, to borrow up to ` +
             `${count(config.policy.maxHosts, "host")} from ${config.provider?.system}. ${config.state} has ${held()}.`,
         );
+        rounds.checkProvider(stop);
         await rounds.checkPermission(stop);
         const succeeded = await runRounds(rounds, pace, Boolean(flags.once));
         if (flags.once) process.exitCode = succeeded ? 0 : 1;
