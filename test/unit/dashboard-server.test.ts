@@ -177,7 +177,7 @@ describe("processes", () => {
       end.resolve(overview({ total: progress({ succeeded: 2, waiting: 1 }) }));
     monitors[1].end.reject(new Error("It was killed."));
     const { all, watched } = await processes.read();
-    expect(all.total).toMatchObject({ succeeded: 98, running: 1, waiting: 0 });
+    expect(all.total).toMatchObject({ succeeded: 98, running: 1, waiting: 0, canceled: 48 });
     expect(watched.map(({ presence }) => presence)).toEqual([
       "live",
       "gone",

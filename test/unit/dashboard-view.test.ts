@@ -46,6 +46,7 @@ describe("the plain answer", () => {
   it.each([
     ["idle", "Ready, and waiting for tasks", {}],
     ["well", "All is well", BUSY],
+    ["idle", "No task is left", { total: progress({ succeeded: 3, canceled: 1 }) }],
     ["well", "All is done", { total: progress({ succeeded: 3 }) }],
     ["well", "All is well", { ...BUSY, failures: [causeRow("OSError", "node1", 2, { retried: 2 })] }],
   ])("is %s: %s", (level, headline, state) => {
@@ -142,6 +143,10 @@ describe("the plain answer", () => {
     expect(waiting(stuck)).toEqual([expect.stringMatching(/^5 tasks are waiting.*soam-bridge tasks Risk$/)]);
     expect(waiting(stuck.with(50, [stuck[50][0], 0, 0, 0, 0, 4]))).toEqual([]);
     expect(waiting(stuck, { linkProblem: "It is off." })).toEqual([expect.stringMatching(/cannot hear/)]);
+  });
+
+  it("does not say that all is done when a process has been killed", () => {
+    expect(answerTo({ total: progress({ succeeded: 3 }) }, "gone").headline).toBe("No task is left");
   });
 
   it("does not take a silent process to be well", () => {

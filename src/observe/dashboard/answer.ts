@@ -197,7 +197,7 @@ function ofFailures({ total, failures, seconds, now }: Overview): Finding[] {
   const lastMinute = samplesAfter(seconds, now - MINUTE);
   const succeeded = lastMinute.reduce((sum, sample) => sum + sample[1], 0);
   const failed = lastMinute.reduce((sum, sample) => sum + sample[2], 0);
-  const isMost = failed >= FEWEST_FAILURES && failed > succeeded;
+  const isMost = unfinished(total) > 0 && failed >= FEWEST_FAILURES && failed > succeeded;
   const title = isMost
     ? `Most tasks are failing: ${percent(failed, failed + succeeded)} in the last minute`
     : `${counted(total.failed, "task")} ${total.failed === 1 ? "has" : "have"} failed`;
@@ -264,14 +264,10 @@ export function answerOf(watched: Watched[], all: Overview): Answer {
   if (troubles.length > 0 && !troubles.includes(null))
     return { level: "idle", headline: troubles.includes("starting") ? "Starting" : "Stopping", findings };
   if (unfinished(all.total) > 0) return { level: "well", headline: "All is well", findings };
-  if (all.total.succeeded + all.total.failed + all.total.canceled > 0) {
-    const isClean = all.total.failed === 0;
-    return {
-      level: isClean ? "well" : "idle",
-      headline: isClean ? "All is done" : "Done, with failures",
-      findings,
-    };
-  }
+  const { succeeded, failed, canceled } = all.total;
+  const hasGone = watched.some(({ presence }) => presence === "gone");
+  if (failed + canceled > 0 || hasGone) return { level: "idle", headline: "No task is left", findings };
+  if (succeeded > 0) return { level: "well", headline: "All is done", findings };
   if (present.length === 0) {
     const advice = ["A bridge, a Pool or an Executor shows here as soon as it starts."];
     return {

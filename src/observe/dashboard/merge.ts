@@ -108,10 +108,11 @@ export function merged(overviews: Overview[], now: number): Overview {
   };
 }
 
-/** What stays true of a process once it has ended: its totals, and nothing that it had in hand. */
-export function afterEnd(overview: Overview): Overview {
+/** What stays true of a process once it has ended. What its last overview left unfinished was given up, but an earlier one cannot tell. */
+export function afterEnd(overview: Overview, isLast: boolean): Overview {
   const still = (progress: Progress): Progress => ({
     ...progress,
+    canceled: progress.canceled + (isLast ? unfinished(progress) : 0),
     waiting: 0,
     running: 0,
     rate: null,
@@ -124,6 +125,8 @@ export function afterEnd(overview: Overview): Overview {
     clients: overview.clients.map(still),
     functions: overview.functions.map(still),
     hosts: overview.hosts.map((host) => ({ ...host, busy: 0, standing: "ok", reason: null, by: null })),
+    // Their output has gone with it.
+    failures: overview.failures.map((row) => ({ ...row, task: null })),
     running: [],
     runningTasks: 0,
     stragglers: 0,

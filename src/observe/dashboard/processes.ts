@@ -131,7 +131,10 @@ export class Processes {
       MOST_ENDED_NAMED,
     );
     if (!last) return;
-    const past = merged([afterEnd(last), ...(this.#past ? [this.#past] : [])], Date.now());
+    const past = merged(
+      [afterEnd(last, presence === "ended"), ...(this.#past ? [this.#past] : [])],
+      Date.now(),
+    );
     this.#past = { ...past, ...extended(NO_HISTORY, past, past.now) };
     this.#revision++;
   }

@@ -7,6 +7,7 @@ import { type Actions, Bar, Legend, Link, Name, Panel } from "./parts.js";
 
 const MOST_CARDS = 12;
 const MOST_NAMED = 6;
+const RINGED_SHARE = 0.02;
 const LOADS = 4;
 /** The side of a square, for up to so many hosts. */
 const SIDES = [
@@ -107,6 +108,8 @@ export function HostsPanel({ view, actions }: { view: View; actions: Actions }):
   const full = hosts.reduce((most, { busy }) => Math.max(most, busy), 1);
   const shown = hosts.find(({ name }) => name === pointed);
   const troubled = hosts.filter(isTroubled).sort((a, b) => rankOf(b) - rankOf(a) || b.failed - a.failed);
+  // A few bad hosts among many would be easy to miss.
+  const isRinged = troubled.length <= hosts.length * RINGED_SHARE;
   const side = SIDES.find(([most]) => hosts.length <= most)?.[1];
   const hostAt = ({ target }: Event): string | undefined =>
     hosts[Number((target as Element).closest("button")?.value ?? -1)]?.name;
@@ -136,7 +139,7 @@ export function HostsPanel({ view, actions }: { view: View; actions: Actions }):
       <div
         role="toolbar"
         aria-label="Hosts"
-        class={hasCards ? "map cards" : "map squares"}
+        class={`map ${hasCards ? "cards" : "squares"}${isRinged ? " ringed" : ""}`}
         style={{ "--side": `${side}px` }}
         onKeyDown={moveFocus}
         onPointerOver={point}

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import type { Counts, Progress } from "../../activity/queries.js";
-import { duration, whole } from "../../look/format.js";
+import { duration, visible, whole } from "../../look/format.js";
 import type { View } from "../view.js";
 import { type Actions, Bar, type Column, estimate, Legend, Link, Name, NONE, Panel, Table } from "./parts.js";
 
@@ -36,7 +36,9 @@ function Rows({
           <Name name={null} missing="not named yet" />
         ) : (
           <Link onClick={() => actions.filterBy({ by, name })}>
-            <Name name={name} />
+            <span title={visible(name)}>
+              <Name name={name} />
+            </span>
           </Link>
         ),
     },
