@@ -15,8 +15,9 @@ import { findProgram } from "../dist/support/programs.js";
 import { table } from "../dist/support/table.js";
 import { MadeUpJob } from "./made-up-activity.js";
 
-const UPDATES = 30;
-const TURNS = 20;
+const UPDATES = 15;
+const PAGE_SECONDS = 20;
+const TURNS = 10;
 const TURN_MS = 3000;
 const JOB = `
 import itertools
@@ -52,8 +53,10 @@ async function measureServer(job: MadeUpJob, processes: Processes): Promise<stri
   const feed = new Feed(processes);
   const updates: { plain: number; sent: number; cpuMs: number }[] = [];
   for (let after = 0; updates.length <= UPDATES; ) {
+    // At this size there is an update every other second.
     job.step();
-    await sleep(1000);
+    job.step();
+    await sleep(2000);
     const before = process.cpuUsage();
     const json = await feed.next(after);
     const sent = gzipSync(json, { level: 1 }).length / 1000;
@@ -85,11 +88,11 @@ async function measurePage(job: MadeUpJob, processes: Processes, browser: Browse
     ((await devTools.send("Performance.getMetrics")).metrics.find(({ name }) => name === "TaskDuration")
       ?.value ?? Number.NaN);
   const before = await busyMs();
-  await sleep(1000 * UPDATES);
+  for (let update = 0; update < UPDATES; update++) await page.waitForResponse(/update/);
   const eachMs = ((await busyMs()) - before) / UPDATES;
   const frames = await page.evaluate<number[]>(`(async () => {
     const times = [];
-    while (times.length < ${60 * UPDATES}) times.push(await new Promise(requestAnimationFrame));
+    while (times.length < ${60 * PAGE_SECONDS}) times.push(await new Promise(requestAnimationFrame));
     return times.slice(1).map((time, at) => time - times[at]);
   })()`);
   await page.screenshot({ path: ".cache/bench-dashboard.png" });

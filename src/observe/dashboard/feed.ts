@@ -9,8 +9,15 @@ import { type History, UPDATE_MS } from "./view.js";
 
 /** A slow process may still add to a sample for this long, so a page gets it again. */
 const SETTLING_MS = 3 * SECOND;
+const TASKS_A_SECOND = 6000;
+const SLOWEST_UPDATES = 3;
 
-/** Serves all pages from one reading a second, and gives each only the parts that have changed since its last. */
+/** A reading walks the running tasks, so with many of them it is made less often. */
+function intervalFor(runningTasks: number): number {
+  return UPDATE_MS * Math.min(1 + Math.floor(runningTasks / TASKS_A_SECOND), SLOWEST_UPDATES);
+}
+
+/** Serves all pages from one reading, and gives each only the parts that have changed since its last. */
 export class Feed {
   readonly #processes: Processes;
   readonly #closed = new AbortController();
@@ -20,7 +27,7 @@ export class Feed {
   /** When samples last came for times that pages may have already. */
   #revisedAt = 0;
   #at = 0;
-  #readAt = Number.NEGATIVE_INFINITY;
+  #dueAt = 0;
   #reading: Promise<void> | undefined;
   #isLast = false;
 
@@ -30,7 +37,7 @@ export class Feed {
 
   /** An `Update` as JSON, for a page that has the one of that time. */
   async next(after: number): Promise<string> {
-    const isFresh = this.#at > after && performance.now() - this.#readAt < UPDATE_MS;
+    const isFresh = this.#at > after && performance.now() < this.#dueAt;
     if (!isFresh && !this.#isLast) {
       this.#reading ??= this.#read().finally(() => {
         this.#reading = undefined;
@@ -55,11 +62,12 @@ export class Feed {
 
   async #read(): Promise<void> {
     const { signal } = this.#closed;
-    const waitMs = this.#readAt + UPDATE_MS - performance.now();
+    const waitMs = this.#dueAt - performance.now();
     if (waitMs > 0) await sleep(waitMs, undefined, { signal }).catch(ignore);
     const isLast = signal.aborted;
-    this.#readAt = performance.now();
+    const readAt = performance.now();
     const { watched, all, revision } = await this.#processes.read();
+    this.#dueAt = readAt + intervalFor(all.runningTasks);
     // Each update needs a time of its own, even if the clock is set back.
     this.#at = Math.max(all.now, this.#at + 1);
     for (const [key, part] of Object.entries(viewOf(watched, all))) {
