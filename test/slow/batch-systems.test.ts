@@ -272,6 +272,7 @@ describe("Slurm", () => {
     const perSocket = await submit("-p far -N2 --sockets-per-node 2 --gpus-per-socket a100:2");
     const perGpu = await submit("-p far -G2 --cpus-per-gpu 3 --mem-per-gpu 1G");
     const shared = await submit("-p far --gres shard:2");
+    const byTasks = await submit("-p far -N1 -n6 --ntasks-per-gpu 2");
     await eventually(async () => reasons(await debug.demand())).toMatchObject({
       [held]: expect.stringContaining("JobHeld"),
       [dependent]: expect.stringContaining("Dependency"),
@@ -283,7 +284,9 @@ describe("Slurm", () => {
       near.pending.filter(({ id }) => id.startsWith(`${array}_`)).reduce((sum, job) => sum + job.count, 0);
     expect([tasksOf(stepped), tasksOf(throttled), near.pending.length]).toEqual([3, 2, 3]);
     const demand = await slurm.queue.demand();
-    expect([odd, typed, wide, perTask, perSocket, perGpu, shared].map((id) => sizeOf(demand, id))).toEqual([
+    expect(
+      [odd, typed, wide, perTask, perSocket, perGpu, shared, byTasks].map((id) => sizeOf(demand, id)),
+    ).toEqual([
       [2, 0, 600, false],
       [1, 2, 2048, false],
       [12, 2, 0, true],
@@ -291,6 +294,7 @@ describe("Slurm", () => {
       [4, 8, 0, true],
       [6, 2, 2048, false],
       [1, 1, 0, false],
+      [6, 3, 0, false],
     ]);
   });
 

@@ -1,5 +1,5 @@
 // What waits in a Slurm queue.
-import { type BatchCommands, unreadable } from "../commands.js";
+import { type BatchCommands, outputOf, unreadable } from "../commands.js";
 import { countRange, mebibytes, waitingOrUnread } from "../reading.js";
 import type { QueueView, WaitingJob } from "../system.js";
 import { type GrowingPartition, lacksNodes, readGrowingPartitions } from "./dynamic-nodes.js";
@@ -35,6 +35,7 @@ const WANTS_HOSTS =
   /^(None|Resources|Priority|BeginTime|NodeDown|Nodes required|ReqNodeNotAvail(?!, Reserved))/;
 const UNFIT_FOR_PARTITION = /^Partition(Config|NodeLimit)$/;
 const PART_OF_A_GPU = /(^|,)gres[:/](shard|mps)\b/;
+const JOB_DETAILS = /^JobId=(?:\d+ ArrayJobId=)?(\d+) |^ +NtasksPerTRES=(\d+)\s*$/;
 
 /** What a job's own row does not say. */
 interface Surroundings {
@@ -42,6 +43,8 @@ interface Surroundings {
   arrayRoom: Map<string, number>;
   /** By job or array, as the user wrote them. */
   licences: Map<string, string>;
+  /** By job or array. */
+  tasksPerGpu: Map<string, number>;
   growing: Map<string, GrowingPartition>;
 }
 
@@ -65,6 +68,7 @@ export async function readQueue(commands: BatchCommands, queue: string | undefin
     arrayRoom: arrayRoom(pending, running),
     // While no node is free, Slurm gives that as the reason, even for a job that also lacks a licence.
     licences: freeLicences.size > 0 ? await readAskedLicences(commands, where) : new Map(),
+    tasksPerGpu: pending.length > 0 ? await readTasksPerGpu(commands) : new Map(),
     growing: hasUnfit ? await readGrowingPartitions(commands) : new Map(),
   };
   return {
@@ -105,6 +109,27 @@ async function readAskedLicences(commands: BatchCommands, where: string[]): Prom
   return new Map(rows.map(({ id, licences }) => [id, licences]));
 }
 
+/** squeue shows the GPUs of `--ntasks-per-gpu` only where accounting counts GPUs. Elsewhere it takes every job's details. */
+async function readTasksPerGpu(commands: BatchCommands): Promise<Map<string, number>> {
+  const found = new Map<string, number>();
+  const configuration = await commands.output("scontrol", ["show", "config"]);
+  if (
+    !/^GresTypes .*\bgpu\b/m.test(configuration) ||
+    /^AccountingStorageTRES .*gres\/gpu\b/m.test(configuration)
+  )
+    return found;
+  const details = await commands.sift("scontrol", ["--all", "--local", "show", "job"], (line) =>
+    JOB_DETAILS.test(line),
+  );
+  let job = "";
+  for (const line of outputOf("scontrol", details).split("\n")) {
+    const [, id, tasks] = JOB_DETAILS.exec(line) ?? [];
+    job = id ?? job;
+    if (Number(tasks) > 0) found.set(job, Number(tasks));
+  }
+  return found;
+}
+
 /** `aa:2,bb` asks for both, and `aa:2|bb` for either. */
 function licencesIn(written: string): Map<string, number>[] {
   return written.split("|").map((list) => {
@@ -127,11 +152,12 @@ function gpusOf(row: Row, nodes: number): number {
 
 function requestOf(
   row: Row,
-  { arrayRoom, licences, growing }: Surroundings,
+  { arrayRoom, licences, tasksPerGpu, growing }: Surroundings,
 ): Omit<WaitingJob, "id" | "name"> {
   const nodes = Number.parseInt(row.nodes, 10);
   if (!(nodes >= 0 && Number(row.cores) >= 0)) throw unreadable("squeue", `${row.nodes}|${row.cores}`);
-  const gpus = gpusOf(row, nodes);
+  const gpus =
+    gpusOf(row, nodes) || Math.ceil((Number(row.processes) || 1) / (tasksPerGpu.get(row.array) ?? Infinity));
   // A job that names no memory is listed with all of a node's.
   const memory = row.leastMemory === "0" ? undefined : /(?:^|,)mem=([^,]+)/.exec(row.total)?.[1];
   const size = {
