@@ -5,9 +5,8 @@
 
 # Grid Engine warns of a kill with USR2, and of a suspension with USR1. The workers inherit this, and ignore both.
 trap '' USR1 USR2
-# A virtualenv's Python is beside its programs. Elsewhere their first line names it.
-python=({scalerBin}/python)
-[ -x "$python" ] || read -ra python < <(sed -n '1s/^#!//p' {scalerBin}/scaler_worker_manager)
+# A program's first line names its Python. Where that is a shell, as with a long path or a shim, Python is beside it.
+read -ra python < <(sed -n '1{ /python[^/]*$/s/^#!//p; }' {scalerBin}/scaler_worker_manager) || python=({scalerBin}/python)
 # The program is Scaler's own worker manager, with workers that finish their tasks before the host is given back.
 "${python[@]}" -c {scalerWorkerProgram} baremetal_native {schedulerAddress} --mode fixed \
   --max-task-concurrency {nCorePerNode} --worker-manager-id {workerID} --worker-type {workerID} \

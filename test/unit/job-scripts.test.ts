@@ -168,6 +168,23 @@ test.each([
   }
 });
 
+test.each([
+  ["that its manager names, and not another beside it", (folder) => `${folder}/python3.12`, "named"],
+  ["beside a manager that starts as a shell script", () => "/bin/sh", "beside"],
+])("the Scaler template runs the Python %s", async (_, interpreter, expected) => {
+  // Made up: each Python only says which it is.
+  const elsewhere = folderOf({ "python3.12": "#!/bin/sh\necho named\n" });
+  const scalerBin = folderOf({
+    python: "#!/bin/sh\necho beside\n",
+    scaler_worker_manager: `#!${interpreter(elsewhere)}\n`,
+  });
+  const values = { scalerBin, schedulerAddress: "tcp://127.0.0.1:2345" };
+  const provider = await providerOf("slurm", "", { template: "scaler-worker", values });
+  expect(execFileSync("bash", { input: provider.script(requestOf()), encoding: "utf8" })).toBe(
+    `${expected}\n`,
+  );
+});
+
 describe("the Symphony template", () => {
   const LEAVES = ["resource close -reclaim node", "resource remove node"];
   test.each([
