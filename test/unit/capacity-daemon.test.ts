@@ -174,6 +174,22 @@ describe("releasing", () => {
     expect(world.changes).toEqual(["close node-1", "open node-1"]);
   });
 
+  test.each([
+    ["is put to work by somebody else is theirs", 1, []],
+    ["is only reopened is closed again when it is down", 0, ["remove node-1"]],
+  ])("a node that stays defined and %s", async (_, usedCores, changes) => {
+    const { world, turn } = await grown(1);
+    world.instead.remove = (_, name) => world.changes.push(`remove ${name}`);
+    await turn(10);
+    expect(world.liveJobs).toEqual([]);
+    const node = Object.assign(world.members.get("node-1"), { state: "open", usedCores });
+    await world.daemon().turn();
+    world.changes = [];
+    node.state = "unavailable";
+    await world.daemon().turn();
+    expect(world.changes).toEqual(changes);
+  });
+
   test("closes nothing that it could not record", async () => {
     const { world, turn } = await grown(1);
     world.instead.save = fail;

@@ -49,12 +49,14 @@ export const holdsJobs = ({ requests }: SavedRequests): boolean =>
 
 const stateSchema = savedRequestsSchema.extend({
   version: z.literal(2),
-  /** The batch system that its job ids belong to. */
+  /** The batch system that its job ids belong to. For Kubernetes, it also names the context and the namespace. */
   system: z.string().optional(),
   /** Members that were there without us, and so are not ours even if a job of ours lands on one. */
   otherHosts: z.array(z.string()),
   /** Members that our jobs brought, for as long as they are listed. That may be longer than the jobs live. */
   ownHosts: z.array(z.string()),
+  /** Those of them that have been seen closed or down since their jobs ended. */
+  spentHosts: z.array(z.string()).default([]),
   memory: plannerMemorySchema,
 });
 
@@ -73,6 +75,7 @@ export const STATE_FORMAT: StateFormat<DaemonState> = {
     history: [],
     otherHosts: [],
     ownHosts: [],
+    spentHosts: [],
     memory: { neededAt: [] },
   }),
 };
