@@ -10,12 +10,9 @@ spec:
       containers:
         - name: worker
           image: "{image}"
+          # The program is Scaler's own worker manager, with workers that finish their tasks before the host is given back.
           # On TERM the workers leave the scheduler, which hands their tasks to others at once.
-          command: [python3, -c, "import os; exec(os.environ.pop('WORKER_PROGRAM'))"]
-          env:
-            # Scaler's own worker manager, with workers that finish their tasks before the host is given back.
-            - name: WORKER_PROGRAM
-              value: "{scalerWorkerProgram}"
+          command: [python3, -c, "{scalerWorkerProgram}"]
           args:
             - baremetal_native
             - "{schedulerAddress}"

@@ -69,6 +69,8 @@ export function isDrained(member: ClusterMember | undefined): boolean {
 export interface ClusterMembership {
   /** For a system that keeps no record of a close, and so lists a closed host as open. */
   readonly cannotClose?: boolean;
+  /** For a system whose closed hosts empty by themselves, and whose reclaimed work may never run again. */
+  readonly reclaimsOnlyAtWalltime?: boolean;
   /** Rejects if the query fails. */
   list(signal: AbortSignal): Promise<ClusterMember[]>;
   /** Stops new work from reaching the host or, if there is `reclaim`, at least new claims on it. */
@@ -129,6 +131,8 @@ export type BatchJob =
   | { state: "ended"; jobId: string | undefined; failed: boolean; reason: string };
 
 export interface HostProvider {
+  /** Where its jobs are, if the name of its system does not say. */
+  readonly place?: string;
   /** The batch script that `submit` would send. It changes nothing, and throws if the template is wrong. */
   script(request: HostRequest): Buffer;
   /** Throws if the command that submits is not installed. It contacts nothing. */

@@ -2,11 +2,11 @@
 // report pods' states, and run their commands as plain processes.
 import { readFileSync, rmSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { openProvider, openWorkload, withRounds } from "../../src/capacity/daemon/assemble.js";
 import { readConfig } from "../../src/capacity/daemon/config.js";
 import { findProgram } from "../../src/support/programs.js";
-import { never, requestOf, useEnvironment } from "../support/batch.js";
+import { never, requestOf, SLEEPER, useEnvironment } from "../support/batch.js";
 import { needs } from "../support/batch-systems.js";
 import { folderOf } from "../support/files.js";
 import { startGrid } from "../support/grid.js";
@@ -14,6 +14,7 @@ import { installPlugIn } from "../support/hostfactory.js";
 import { runContainer, startKubernetes, until } from "../support/kubernetes.js";
 import { cli, command } from "../support/processes.js";
 import { launch, programOf, startScaler } from "../support/scaler.js";
+import { startSlurm } from "../support/slurm.js";
 
 const JOB = `apiVersion: batch/v1
 kind: Job
@@ -43,7 +44,15 @@ describe("Kubernetes", () => {
   beforeAll(async () => {
     if (!hasKubernetes) return;
     cluster = await startKubernetes();
-    useEnvironment(cluster.env);
+    // With this preference, `kubectl delete` asks first.
+    const home = folderOf({
+      ".kube/kuberc": JSON.stringify({
+        apiVersion: "kubectl.config.k8s.io/v1beta1",
+        kind: "Preference",
+        defaults: [{ command: "delete", options: [{ name: "interactive", default: "true" }] }],
+      }),
+    });
+    useEnvironment({ ...cluster.env, HOME: home });
   });
   afterAll(() => cluster?.stop());
 
@@ -64,7 +73,7 @@ describe("Kubernetes", () => {
       [policy]
       scale_up_after_seconds = 0
       ${policy}`;
-    return join(folderOf({ "capacity.toml": toml, "job.yaml": job }), "capacity.toml");
+    return join(folderOf({ "capacity.toml": toml, "job.yaml": job, "job.sh": SLEEPER }), "capacity.toml");
   }
 
   function logOf() {
@@ -85,11 +94,15 @@ describe("Kubernetes", () => {
   async function withDaemon(file, use) {
     const log = logOf();
     await withRounds(await readConfig(file), { log, dryRun: false }, (rounds) =>
-      use(async () => {
-        const succeeded = await rounds.next({ round: never, submissions: never });
-        await rounds.requests.sent();
-        expect(succeeded, log.text()).toBe(true);
-      }, log),
+      use(
+        async () => {
+          const succeeded = await rounds.next({ round: never, submissions: never });
+          await rounds.requests.sent();
+          expect(succeeded, log.text()).toBe(true);
+        },
+        log,
+        rounds,
+      ),
     );
   }
 
@@ -351,24 +364,42 @@ describe("Kubernetes", () => {
     ]);
   });
 
-  test("an idle node of ours is cordoned, and goes only when a later round finds it still empty", async () => {
-    const space = await cluster.namespace("idle");
-    await cluster.addNode("lender", ROOMY, { labels: { pool: "lender" } });
-    await space.create("pods", "work", podOf({ nodeSelector: { pool: "burst" } }));
-    await judged(space, 1);
-    const tables = [podsIn("idle", 'node_labels.pool = "burst"'), providerIn("idle")];
-    await withDaemon(fileWith(tables, { policy: "max_hosts = 1\nidle_seconds = 0" }), async (round) => {
-      await round();
-      await space.delete("pods", "work");
-      const [pod] = await bound(space, 1);
-      await report(space, pod, running());
-      await cluster.addNode(pod.spec.hostname, { cpu: "2" });
-      await round();
-      expect((await cluster.get("nodes", pod.spec.hostname)).spec.unschedulable).toBe(true);
-      expect(await space.list("jobs")).toHaveLength(1);
-      await round();
+  describe("with Slurm as the provider", () => {
+    needs("slurm");
+
+    test("an idle node is cordoned, a pod that reached it first is left to finish, and then its job goes", async () => {
+      const slurm = await startSlurm();
+      const [commands] = slurm.env.PATH.split(delimiter);
+      useEnvironment({ ...slurm.env, PATH: [commands, cluster.env.PATH].join(delimiter) });
+      onTestFinished(() => {
+        useEnvironment(cluster.env);
+        return slurm.stop();
+      });
+      const jobs = () => slurm.run("squeue", "-h", "-o", "%T %j");
+      const space = await cluster.namespace("idle");
+      await space.create("pods", "work", podOf());
+      await judged(space, 1);
+      const provider = '[provider]\nsystem = "slurm"\ntemplate = "job.sh"\nlog_dir = "."';
+      const policy = "max_hosts = 1\nidle_seconds = 0";
+      await withDaemon(fileWith([podsIn("idle"), provider], { policy }), async (round, _, rounds) => {
+        await round();
+        const [, name] = await until(async () => /^RUNNING (\S+)$/.exec(await jobs()));
+        await space.delete("pods", "work");
+        await cluster.addNode(name, { cpu: "2" });
+        await round();
+        expect((await cluster.get("nodes", name)).spec.unschedulable).toBe(true);
+
+        // As if the scheduler had bound it just before the cordon. With no controller, it would never run again.
+        await report(space, await space.create("pods", "late", podOf({ nodeName: name })), running());
+        await rounds.handBack(never, false);
+        expect((await space.get("pods", "late")).metadata.deletionTimestamp).toBeUndefined();
+        expect(await jobs()).toBe(`RUNNING ${name}`);
+        await space.delete("pods", "late");
+        await round();
+      });
+      expect(await cluster.list("nodes")).toEqual([]);
+      await until(async () => (await jobs()) === "");
     });
-    expect([namesOf(await cluster.list("nodes")), await space.list("jobs")]).toEqual([["lender"], []]);
   });
 
   test("a drain keeps to disruption budgets, and a node that is named after its machine is left defined", async () => {

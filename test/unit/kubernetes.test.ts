@@ -3,6 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
+import { withRounds } from "../../src/capacity/daemon/assemble.js";
 import { readConfig } from "../../src/capacity/daemon/config.js";
 import { PodDemand } from "../../src/capacity/kubernetes/demand.js";
 import { stateOfJob } from "../../src/capacity/kubernetes/job-states.js";
@@ -16,6 +17,7 @@ import { parseSnapshot } from "../../src/capacity/planner/snapshot.js";
 import { never, providerOf, requestOf } from "../support/batch.js";
 import { World } from "../support/capacity-world.js";
 import { fileOf, folderOf } from "../support/files.js";
+import { QUIET } from "../support/hostfactory.js";
 import { root } from "../support/processes.js";
 
 const metadata = { name: "one", namespace: "risk", uid: "1" };
@@ -152,6 +154,8 @@ describe("a manifest", () => {
 
   test.each([
     [{ command: ["bash", "-ec"], args: ["echo {odd}"] }, /containers\[0\]\.args\[0\]: \{odd\} .* under env/],
+    [{ command: ["bash", "-Eeuc", "echo {odd}"] }, /would not stay text/],
+    [{ command: ["bash", "-ceuo", "pipefail", "echo {odd}"] }, /would not stay text/],
     [{ lifecycle: { preStop: { exec: { command: ["sh", "-c", "--", "{odd}"] } } } }, /would not stay text/],
     [{ image: "{plian}" }, /job\.yaml: spec.*image: \{plian\} has no value\. Did you mean plain/],
     [{ image: { plain: null } }, /Put "\{plain\}" in quotes/],
@@ -176,6 +180,14 @@ describe("a manifest", () => {
     [jobWith({}, { parallelism: 4 }), /spec\.parallelism must be 1/],
     [jobWith({}, { podFailurePolicy: {} }), /spec\.podFailurePolicy must be left out/],
     [jobWith({}, { backoffLimit: 6 }), /spec\.backoffLimit must be 0/],
+    [
+      jobWith({}, { activeDeadlineSeconds: 60 }),
+      /: spec\.activeDeadlineSeconds must be left out.*walltime_seconds/,
+    ],
+    [
+      jobWith({}, { template: { spec: { containers: [{}], activeDeadlineSeconds: 60 } } }),
+      /template\.spec\.activeDeadlineSeconds must be left out/,
+    ],
     [{ ...jobWith({}), kind: "Deployment" }, /kind must be .*"Job"/],
   ])("must be a Job that gives one host: %#", (job, message) => expect(() => made(job)).toThrow(message));
 });
@@ -274,7 +286,7 @@ describe("kubectl", () => {
   test("reads every page, and keeps to the context that it began with", async () => {
     const folder = fakeKubectl(`*continue=*) echo '{"metadata": {}, "items": [2]}';;
       *) echo '{"metadata": {"continue": "a+b"}, "items": [1]}';;`);
-    const kubectl = new Kubectl({ timeoutSeconds: 600 });
+    const kubectl = await Kubectl.open({ timeoutSeconds: 600 });
     const list = () => kubectl.list("/things", z.number(), { labelSelector: "a in (b)" }, never);
     await list();
     writeFileSync(join(folder, "current"), "production");
@@ -282,6 +294,40 @@ describe("kubectl", () => {
     expect(readFileSync(join(folder, "calls"), "utf8").split("\n").at(-2)).toBe(
       "get --raw=/things?labelSelector=a%20in%20(b)&limit=500&continue=a%2Bb --context=test",
     );
+  });
+
+  test.each([
+    ["the namespace", "test", 'namespace = "risk"', 'namespace = "rates"', /now namespace rates/],
+    ["the current context", "production", "", "", /context "test".* now .*context "production"/],
+    [
+      "the demand's context",
+      "test",
+      "[demand]",
+      '[demand]\ncontext = "other"',
+      /for pods in kubernetes context "other"/,
+    ],
+  ])("a change of %s is refused while there are Jobs", async (_, current, from, to, message) => {
+    const folder = fakeKubectl(`patch*) echo '${JSON.stringify(jobWith({}))}';;
+      *) echo '{"metadata": {}, "items": []}';;`);
+    const toml = `version = 1
+      host_types = [{ name = "c1", cores = 1 }]
+      policy = { min_hosts = 1, max_hosts = 1 }
+      provider = { system = "kubernetes", namespace = "risk", template = "job.yaml", timeout_seconds = 600 }
+      [demand]
+      system = "kubernetes"
+      timeout_seconds = 600`;
+    const file = join(folderOf({ "job.yaml": "{}" }), "risk.toml");
+    const run = async (text) => {
+      writeFileSync(file, text);
+      return withRounds(await readConfig(file), { log: QUIET, dryRun: false }, async (rounds) => {
+        await rounds.next({ round: never, submissions: never });
+        await rounds.requests.sent();
+        return rounds.requests.live.length;
+      });
+    };
+    expect(await run(toml)).toBe(1);
+    writeFileSync(join(folder, "current"), current);
+    await expect(run(toml.replace(from, to))).rejects.toThrow(message);
   });
 
   test.each([

@@ -12,6 +12,8 @@ const SEVERAL_CLUSTERS = /,|^all$/i;
 const MAX_LINE_LENGTH = 65_536;
 /** These make the commands print times in UTC, and lists of array tasks in full. */
 const READABLE = { TZ: "UTC", LC_ALL: "C", SLURM_TIME_FORMAT: "%s", SLURM_BITSTR_LEN: "0" };
+/** kubectl takes default options from ~/.kube/kuberc. With one of them, `delete` asks first, and so deletes nothing. */
+const NO_PREFERENCES = { KUBERC: "off" };
 
 /** Runs a batch system's commands with a time limit, and tells their failures apart. */
 export class BatchCommands {
@@ -77,7 +79,7 @@ export function outputOf(program: string, finished: Finished, harmless?: RegExp)
 }
 
 function queryEnvironment(): NodeJS.ProcessEnv {
-  return { ...environmentWithout(FILTERS), ...READABLE };
+  return { ...environmentWithout(FILTERS), ...READABLE, ...NO_PREFERENCES };
 }
 
 function environmentWithout(names: RegExp): NodeJS.ProcessEnv {

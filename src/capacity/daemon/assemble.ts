@@ -23,7 +23,7 @@ import { type Config, tableOf } from "./config.js";
 import { isRequestName } from "./requests.js";
 import { Rounds } from "./rounds.js";
 import { type DaemonState, holdsJobs, STATE_FORMAT } from "./state.js";
-import { openStore, peekAtStore, type StateStore } from "./store.js";
+import { openStore, peekAtStore } from "./store.js";
 
 export interface Access {
   /** Called only if the configuration needs Symphony. */
@@ -35,6 +35,8 @@ export interface Access {
 export interface Workload {
   demand: DemandSource;
   membership: ClusterMembership;
+  /** Which cluster that is, where it can change with no change to the configuration. */
+  place?: string;
 }
 
 const MONITOR_PORT_OFFSET = 2;
@@ -81,8 +83,9 @@ export async function openWorkload(config: Config, access: Access): Promise<Work
   const joined = joinedSystem(config);
   const isOwnJob = (name: string): boolean => isRequestName(config.name, name);
   if (system === "kubernetes") {
-    const kubectl = new Kubectl(settings);
+    const kubectl = await Kubectl.open(settings);
     return {
+      place: kubectl.place,
       demand: new PodDemand(kubectl, settings, isOwnJob),
       membership: new NodeMembership(kubectl, isOwnJob, access.log),
     };
@@ -195,9 +198,10 @@ export function openProvider(config: Config, daemonId?: string): Promise<HostPro
   return createProvider(tableOf(config, "provider"), { folder, owner, hostTypes, daemonId });
 }
 
-/** Refuses a change of batch system while there are jobs, since they would be looked for in the wrong one. */
-function bindToSystem({ state }: StateStore<DaemonState>, config: Config): void {
-  const { system } = tableOf(config, "provider");
+/** Refuses a change of system while there are jobs, since they or their hosts would be looked for in the wrong one. */
+function bindToSystem(state: DaemonState, config: Config, provider: HostProvider, { place }: Workload): void {
+  const system =
+    (provider.place ?? tableOf(config, "provider").system) + (place ? ` (for pods in ${place})` : "");
   if (holdsJobs(state) && state.system !== system) {
     const message = `The state ${config.state} has jobs in ${state.system}, and the provider is now ${system}. Name another state file, or change it back and run: soam-bridge capacity release`;
     throw new SoamError("REFUSED", message);
@@ -218,7 +222,7 @@ export async function withRounds<T>(
     ? peekAtStore(config.state, STATE_FORMAT)
     : await openStore(config.state, STATE_FORMAT);
   try {
-    bindToSystem(store, config);
+    bindToSystem(store.state, config, provider, workload);
     store.save();
     return await use(
       new Rounds({ ...config, ...workload, provider, store, dryRun, log, now: () => Date.now() / 1000 }),

@@ -201,6 +201,8 @@ export class Fleet<Host extends Life> {
   async #empty(host: Host, signal: AbortSignal): Promise<boolean> {
     const { member, lifetime, timing, needsReclaim } = this.#factsOf(host);
     if (!member || !needsReclaim) return false;
+    if (this.#owner.membership.reclaimsOnlyAtWalltime && !dueBeforeWalltime(lifetime, timing)?.reclaim)
+      return false;
     // Unless it was listed as closed, it is only now being closed.
     const before = (member.state === "closed" && host.drain) || {};
     const reason = whyReclaim(before, member, lifetime, timing);

@@ -40,9 +40,9 @@ export class Machines {
         this.obtained.find(({ machineId }) => machineId === request.name),
         `${request.name} gave no host: ${reason}`,
       );
-    const system = config.provider?.system;
+    const system = settings.provider.place ?? config.provider?.system;
     if (holdsJobs(this.#state) && this.#state.system !== system) {
-      const message = `The provider has jobs in ${this.#state.system}, but ${config.file} now names ${system}. Change it back until they have been returned.`;
+      const message = `The provider has jobs in ${this.#state.system}, but with ${config.file} it would now look in ${system}. Change it back until they have been returned.`;
       throw new SoamError("REFUSED", message);
     }
     this.#state.system = system;

@@ -36,15 +36,15 @@ export function pathOf(kind: string, namespace?: string, api = "/api/v1"): strin
 /** Reaches one cluster through kubectl, so that whatever logon a site has set up for that works. */
 export class Kubectl {
   readonly #timeoutSeconds: number;
-  #context: string | undefined;
+  readonly #context: string;
 
-  constructor({ context, timeoutSeconds }: KubectlSettings) {
+  private constructor(context: string, timeoutSeconds: number) {
     this.#timeoutSeconds = timeoutSeconds;
     this.#context = context;
   }
 
   /** For a command that reads only files. */
-  async local(args: string[], signal: AbortSignal): Promise<Finished> {
+  async local(args: string[], signal: AbortSignal = new AbortController().signal): Promise<Finished> {
     if (!findProgram("kubectl")) {
       const message = "There is no kubectl on PATH. Install it, and check that it reaches the cluster.";
       throw new SoamError("COMMAND_FAILED", message);
@@ -53,15 +53,18 @@ export class Kubectl {
   }
 
   /** Keeps to the context that is current now. Otherwise `use-context` in some shell would turn us on another cluster. */
-  async chooseContext(signal: AbortSignal): Promise<void> {
-    if (this.#context !== undefined) return;
+  static async open({ context, timeoutSeconds }: KubectlSettings): Promise<Kubectl> {
     // In a pod there is none, and kubectl uses the pod's service account.
-    const { stdout } = await this.local(["config", "current-context"], signal);
-    this.#context ??= stdout.trim();
+    const current = () => new Kubectl("", timeoutSeconds).local(["config", "current-context"]);
+    return new Kubectl(context ?? (await current()).stdout.trim(), timeoutSeconds);
   }
 
-  async attempt(args: string[], signal: AbortSignal): Promise<Finished> {
-    await this.chooseContext(signal);
+  /** Tells one cluster from another, as far as that can be done without contacting them. */
+  get place(): string {
+    return `kubernetes context "${this.#context}"`;
+  }
+
+  attempt(args: string[], signal: AbortSignal): Promise<Finished> {
     return this.local([...args, ...(this.#context ? [`--context=${this.#context}`] : [])], signal);
   }
 

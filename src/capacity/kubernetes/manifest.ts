@@ -18,9 +18,9 @@ const only = <Value extends string | number>(value: Value) =>
     .literal(value, { error: `must be ${value} or left out, since a Job is followed as one host` })
     .default(value as never);
 
-const noRetries = z
-  .never({ error: "must be left out, since a host that has failed is not started again" })
-  .optional();
+const leftOut = (why: string) => z.never({ error: `must be left out, since ${why}` }).optional();
+const noRetries = leftOut("a host that has failed is not started again");
+const noDeadline = leftOut("a host is drained only before its type's walltime_seconds");
 
 const jobSchema = z.looseObject({
   apiVersion: z.literal("batch/v1"),
@@ -32,10 +32,12 @@ const jobSchema = z.looseObject({
     backoffLimit: only(0),
     backoffLimitPerIndex: noRetries,
     podFailurePolicy: noRetries,
+    activeDeadlineSeconds: noDeadline,
     template: z.looseObject({
       metadata,
       spec: z.looseObject({
         restartPolicy: only("Never"),
+        activeDeadlineSeconds: noDeadline,
         containers: z.array(container).min(1, { error: "must have a container" }),
       }),
     }),

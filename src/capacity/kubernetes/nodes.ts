@@ -34,6 +34,7 @@ function memberOf({ metadata, spec, status }: z.output<typeof nodeSchema>, pods:
 
 /** A Kubernetes cluster as the system that borrowed hosts join. Closing is a cordon, and reclaiming a drain. */
 export class NodeMembership implements ClusterMembership {
+  readonly reclaimsOnlyAtWalltime = true;
   readonly #kubectl: Kubectl;
   readonly #isOwnJob: (name: string) => boolean;
   readonly #log: Log;

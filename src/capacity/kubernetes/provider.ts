@@ -27,6 +27,7 @@ const NOT_MADE =
 /** Borrows each host as a Kubernetes Job with one pod. */
 class JobProvider implements HostProvider {
   readonly script: HostProvider["script"];
+  readonly place: string;
   readonly #kubectl: Kubectl;
   readonly #namespace: string;
   readonly #labels: Record<string, string>;
@@ -34,6 +35,7 @@ class JobProvider implements HostProvider {
 
   constructor(kubectl: Kubectl, { script, namespace, labels }: Options) {
     this.script = script;
+    this.place = `namespace ${namespace} of ${kubectl.place}`;
     this.#kubectl = kubectl;
     this.#namespace = namespace;
     this.#labels = labels;
@@ -44,7 +46,6 @@ class JobProvider implements HostProvider {
     let isSent = false;
     try {
       const manifest = this.script(request);
-      await this.#kubectl.chooseContext(signal);
       isSent = true;
       // The server would otherwise drop a misspelt field with only a warning.
       const finished = await this.#kubectl.create(`${this.#jobs}?fieldValidation=Strict`, manifest, signal);
@@ -118,7 +119,7 @@ export async function createJobProvider(
   settings: AnyProviderSettings,
   context: JobContext,
 ): Promise<HostProvider> {
-  const kubectl = new Kubectl(settings);
+  const kubectl = await Kubectl.open(settings);
   const template = await readManifestTemplate(settings.template, context.folder, kubectl);
   const namespace = settings.namespace as string;
   const labels = {

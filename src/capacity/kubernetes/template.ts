@@ -20,8 +20,10 @@ type Values = ReadonlyMap<string, string>;
 
 /** Where Kubernetes replaces $(NAME) with a variable, and $$ with $. */
 const EXPANDED = /[cC]ontainers\[\d+\]\.(((\w+Probe\.exec\.)?command|args)\[\d+\]|env\[\d+\]\.value)$/;
-/** As in `sh -c`, `bash -ec` and `python -c`. */
-const SCRIPT_OPTION = /^-[a-z]*c[a-z]?$/;
+/** As in `sh -c`, `bash -Eeuc`, `bash -ceux` and `python -Ic`, but not `-config`. */
+const SCRIPT_OPTION = /^-[A-Za-z]*c([a-z]|[Eeiloumvx]*)$/;
+/** The one value that is code, and is ours. */
+const WORKER_PROGRAM = "{scalerWorkerProgram}";
 
 /** kubectl reads the file, so that it means just what it would to `kubectl create`. */
 export async function readManifestTemplate(
@@ -39,18 +41,10 @@ export async function readManifestTemplate(
     throw invalid(
       `${file} is a script. For Kubernetes, a template is the manifest of a Job, in YAML or JSON.`,
     );
-  const { status, stdout, stderr } = await kubectl.local(
-    // kubectl takes a list of files, as comma-separated values.
-    [
-      "patch",
-      "--local",
-      `--filename="${file.replaceAll('"', '""')}"`,
-      "--type=merge",
-      "--patch={}",
-      "-o=json",
-    ],
-    new AbortController().signal,
-  );
+  // kubectl takes a list of files, as comma-separated values.
+  const filename = `--filename="${file.replaceAll('"', '""')}"`;
+  const unchanged = ["patch", "--local", filename, "--type=merge", "--patch={}", "-o=json"];
+  const { status, stdout, stderr } = await kubectl.local(unchanged);
   if (status !== 0) {
     const advice =
       'It must be the manifest of a Job, with each placeholder in quotes, as in image: "{image}".';
@@ -67,7 +61,7 @@ export async function readManifestTemplate(
 function scriptIn({ command, args }: Record<string, unknown>): unknown {
   const line = [command, args].flat().filter((word) => typeof word === "string");
   const option = line.findIndex((word) => SCRIPT_OPTION.test(word));
-  return option < 0 ? undefined : line.slice(option).find((word) => !word.startsWith("-"));
+  return option < 0 ? undefined : line.slice(option).find((word) => !/^(-|pipefail$)/.test(word));
 }
 
 export function fillManifest({ manifest, file }: ManifestTemplate, values: Values): unknown {
@@ -87,14 +81,14 @@ export function fillManifest({ manifest, file }: ManifestTemplate, values: Value
         const next = "Give it to the script as a variable, under env.";
         return fault(
           path,
-          `${whole} is ${JSON.stringify(value)}, which would not stay text in a script. ${next}`,
+          `${whole} is ${JSON.stringify(excerpt(value))}, which would not stay text in a script. ${next}`,
         );
       }
       return EXPANDED.test(path) ? value.split("$").join("$$") : value;
     });
 
   const fill = (part: unknown, path: string, script?: unknown): unknown => {
-    if (typeof part === "string") return fillText(part, path, part === script);
+    if (typeof part === "string") return fillText(part, path, part === script && part !== WORKER_PROGRAM);
     if (Array.isArray(part)) return part.map((item, index) => fill(item, `${path}[${index}]`, script));
     if (typeof part !== "object" || part === null) return part;
     const entries = Object.entries(part);
