@@ -98,9 +98,13 @@ class InterpreterDied(Exception):
             return None
         if not request.get("reportsDeath") or len(request.get("calls") or ()) != 1:
             return None
+        said = output.last_words()
         result = {
             "ok": False,
-            "fault": {"code": "CALL_FAILED", "message": self._words},
+            "fault": {
+                "code": "CALL_FAILED",
+                "message": self._words + (said and f" Its last output:\n{said}"),
+            },
             "death": {"status": self.record["status"], "signal": self.record["signal"]},
             "mayBeHost": True,
         }

@@ -19,12 +19,18 @@ _MAX_TAIL_PIECES = 1000
 # A task that succeeds sends a tail only if it has run this long, and then only so much.
 _TAIL_MS = 500
 _CHARACTERS_A_MS = 8
+_LAST_WORDS = 2000
 _PIPE_BYTES = 2**20
 _STREAMS = {1: "stdout", 2: "stderr"}
 
 _NO_TASK = b"[no task] "
 # All that could move a terminal's cursor or end a line, but for tabs, returns and newlines.
-_CONTROLS = re.compile(rb"[^\t\n\r -~\x80-\xff]|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+_CONTROLS = [
+    chr(code).encode() for code in (*range(32), *range(127, 160), 0x2028, 0x2029) if chr(code) not in "\t\n\r"
+]
+_ESCAPES = {control: b"".join(b"\\x%02x" % byte for byte in control) for control in _CONTROLS}
+# The bytes with which no control starts.
+_PLAIN = bytes(set(range(256)) - {control[0] for control in _CONTROLS})
 _RETURNS = re.compile(rb"\r(?!\n|\Z)")
 
 
@@ -52,12 +58,23 @@ class _Log:
         continues = self._open == (prefix, number)
         if self._open and not continues:
             _write(self._open[1], b"\n")
-        text = _CONTROLS.sub(lambda found: b"".join(b"\\x%02x" % byte for byte in found.group()), content)
-        text = _RETURNS.sub(b"\r" + prefix, text[:-1].replace(b"\n", b"\n" + prefix) + text[-1:])
+        text = _escaped(content)
+        text = text[:-1].replace(b"\n", b"\n" + prefix) + text[-1:]
+        if b"\r" in text:
+            text = _RETURNS.sub(b"\r" + prefix, text)
         is_started = continues and (not self._is_returned or text.startswith(b"\n"))
         _write(number, text if is_started else prefix + text)
         self._open = None if text.endswith(b"\n") else (prefix, number)
         self._is_returned = text.endswith(b"\r")
+
+
+def _escaped(content: bytes) -> bytes:
+    """A regular expression would take ten times as long for plain text, and far longer for binary."""
+    starts = content.translate(None, _PLAIN)
+    for control in _CONTROLS if starts else ():
+        if control[0] in starts:
+            content = content.replace(control, _ESCAPES[control])
+    return content
 
 
 def _write(number: int, content: bytes) -> None:
@@ -104,6 +121,9 @@ class TaskOutput:
         if not has_failed:
             self._keep(int(run_ms * _CHARACTERS_A_MS))
         return {"from": self._from, "printed": list(self._pieces)}
+
+    def last_words(self) -> str:
+        return "".join(text for stream, text in self._pieces if stream == "stderr")[-_LAST_WORDS:].strip()
 
     def _keep(self, length: int) -> None:
         while self._length > length or len(self._pieces) > _MAX_TAIL_PIECES:

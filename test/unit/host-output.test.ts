@@ -3,7 +3,7 @@ import { afterEach, describe, expect, it, vi } from "vitest";
 import { InstanceLog, prefixOf } from "../../src/host/instance-log.js";
 import { RunTail } from "../../src/host/run-tail.js";
 import { MAX_TAIL_LENGTH, MAX_TAIL_PIECES } from "../../src/protocol/envelope.js";
-import { folderOf } from "../support/files.js";
+import { fileOf, folderOf } from "../support/files.js";
 import { pythonOf } from "../support/grid.js";
 import { textOf } from "../support/made-up-dispatcher.js";
 import { JSON_RESULTS, pickles, SERVE, startService } from "../support/made-up-service.js";
@@ -48,12 +48,23 @@ const LOGS = [
   ],
 ];
 
+/** Every character up to U+20FF, but for the ends of lines. */
+const EVERY = Array.from({ length: 0x2100 }, (_, code) =>
+  String.fromCharCode(code).replace(/[\n\r]/, ""),
+).join("");
+const bytesOf = (text) => Buffer.from(text).toString("latin1");
+const SHOWN = EVERY.replace(/(?!\t)[\p{Cc}\p{Zl}\p{Zp}]/gu, (control) =>
+  Buffer.from(control).toString("hex").replace(/../g, "\\x$&"),
+);
+// So long that it is written in several parts.
+LOGS.push([[["a", 1, bytesOf(`${EVERY}\n`).repeat(12)]], bytesOf(`[task a] ${SHOWN}\n`).repeat(12)]);
+
 describe("each line of an instance's log says whose it is", () => {
   it("in the Node runner", () => {
     for (const [writes, expected] of LOGS) {
       let text = "";
       const log = new InstanceLog((_, bytes) => {
-        text += bytes;
+        text += bytes.toString("latin1");
       });
       for (const [task, number, bytes] of writes)
         log.add(prefixOf(task), number === 1 ? "stdout" : "stderr", Buffer.from(bytes, "latin1"));
@@ -68,11 +79,17 @@ import soam_bridge_log as log
 from soam_bridge_envelope import seal
 texts = []
 log._write = lambda number, content: texts.append(texts.pop() + content.decode("latin1"))
-for writes, _ in json.loads(sys.argv[2]):
+for writes, _ in json.load(open(sys.argv[2], encoding="utf-8")):
     texts.append("")
     for task, number, text in writes: log.TaskOutput(seal({"task": task}, [])).add(number, text.encode("latin1"))
 print(json.dumps(texts))`;
-    const args = ["-B", "-c", source, `${root}/service-package/python`, JSON.stringify(LOGS)];
+    const args = [
+      "-B",
+      "-c",
+      source,
+      `${root}/service-package/python`,
+      fileOf("logs.json", JSON.stringify(LOGS)),
+    ];
     expect(JSON.parse(await succeed(pythonOf("newest"), args))).toEqual(LOGS.map(([, expected]) => expected));
   });
 });
@@ -154,6 +171,7 @@ it("gives a Python service's failures their tail, traceback and name, and logs t
   expect(await ask("b2", dying)).toMatchObject({
     label: "<lambda>",
     tail: { from: 0, printed: [["stderr", "last words"]] },
+    results: [{ fault: { message: expect.stringMatching(/status 3\. Its last output:\nlast words$/) } }],
   });
   expect((await service.stop()).stderr).toBe(`[task a1] ${"x".repeat(100_000)}child\n[task b2] last words`);
 });
