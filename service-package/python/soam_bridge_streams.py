@@ -56,12 +56,17 @@ class _Descriptor(io.FileIO):
 
     def write(self, data: Any) -> int:
         sink = self.sink
+        content = data if type(data) is bytes else bytes(memoryview(data))
         # What a forked child collected would never be read.
-        if sink is None or os.getpid() != self._process:
-            return super().write(data)
-        content = bytes(memoryview(data))
-        sink(_NAMES[self.fileno()], content)
-        return len(content)
+        if sink is not None and os.getpid() == self._process:
+            sink(_NAMES[self.fileno()], content)
+            return len(content)
+        # A pipe takes only a part if a signal comes, or if it does not block. No caller would send the rest.
+        written = super().write(content) or 0
+        while written < len(content):
+            os.set_blocking(self.fileno(), True)
+            written += super().write(memoryview(content)[written:]) or 0
+        return written
 
     def close(self) -> None:
         """Logging handlers and later tasks still need it."""
@@ -99,6 +104,9 @@ class _Standard:
 
     def reopen(self) -> None:
         os.dup2(self._saved, self._number)
+        # A program that shared the pipe, such as Node, may have left it failing writes when it is full.
+        if self._number:
+            os.set_blocking(self._number, True)
 
     def restore(self, is_collected: bool) -> None:
         if not _is_open(self._stream) or self._stream.encoding != "utf-8" or not self._is_unbuffered():

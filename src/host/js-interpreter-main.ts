@@ -15,7 +15,7 @@ import type { Notice } from "./interpreter.js";
 import type { JsReply, JsRequest } from "./js-engine.js";
 import { failureOf } from "./js-failure.js";
 import { mayBeHost } from "./js-host-errors.js";
-import { divertOutput } from "./js-output.js";
+import { divertOutput, makeOutputBlock } from "./js-output.js";
 import { setSharedContext } from "./shared-context.js";
 
 // A batch is sized from earlier calls. If these prove slower or larger, the rest goes back to be shared out.
@@ -27,6 +27,7 @@ const MAX_ERROR_LENGTH = 16_000;
 
 let hasRun = false;
 let isCollecting = false;
+makeOutputBlock();
 // Before the module loads, since that may keep a stream's `write`.
 divertOutput(
   () => isCollecting || (hasRun && strays.isInEndedCall),
@@ -130,7 +131,7 @@ async function withEnvironment(env: Record<string, string> = {}, action: () => P
 async function serve({ header, blobs }: Frame): Promise<void> {
   const request = header as unknown as JsRequest;
   if (hasRun) {
-    if (isSpent) return reply({ ok: false, rest: true, spent: true });
+    if (isSpent || !makeOutputBlock()) return reply({ ok: false, rest: true, spent: true });
     reply({ ok: false, started: true });
   }
   hasRun = true;

@@ -3,6 +3,15 @@ import type { StreamName } from "./backlog.js";
 /** The runner can slow a call only between frames. */
 const MAX_FRAME_BYTES = 32 * 1024;
 
+/**
+ * Otherwise Node queues what a pipe has no room for, which an exit would lose or the next call would be given.
+ * Any program that shares the pipe can undo it. Returns false if a descriptor has been closed.
+ */
+export function makeOutputBlock(): boolean {
+  type Piped = { _handle?: { setBlocking?(isBlocking: boolean): number } };
+  return [process.stdout, process.stderr].every((stream) => !(stream as Piped)._handle?.setBlocking?.(true));
+}
+
 /** While `isDiverted`, what is written to process.stdout and process.stderr goes to `send`, before the write returns. */
 export function divertOutput(
   isDiverted: () => boolean,
@@ -10,8 +19,6 @@ export function divertOutput(
 ): void {
   for (const name of ["stdout", "stderr"] as const) {
     const stream = process[name];
-    // Otherwise Node queues what a pipe has no room for, which an exit would lose or the next call would be given.
-    (stream as { _handle?: { setBlocking?(isBlocking: boolean): void } })._handle?.setBlocking?.(true);
     const { write } = stream;
     stream.write = (chunk: unknown, ...rest: unknown[]): boolean => {
       if (!isDiverted() || !(typeof chunk === "string" || chunk instanceof Uint8Array))

@@ -1,5 +1,5 @@
 // The Node runner on one slot, against a made-up dispatcher.
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { constants, existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { RUNNER_SESSION_TYPE } from "../../src/dispatch/runner-client.js";
@@ -341,6 +341,26 @@ raise KeyError("un" + "logged")`;
     await dispatcher.until(() => dispatcher.tail(2).startsWith("last words"));
     expect(body.tail).toEqual({ from: 0, printed: [["stderr", "last words"]] });
   });
+
+  it("is whole though a program has stopped the pipe from blocking, and the next task finds that mended", async () => {
+    const source = `os.set_blocking(1, False)
+print("whole " * 500000)
+os.set_blocking(1, False)`;
+    await send(python(source, { ...UNASKED, task: "c3" }));
+    expect(logged("[task c3]").map((line) => line.length)).toEqual(["[task c3] ".length + 3_000_000]);
+    expect((await send(python("assert os.get_blocking(1)"))).body.results).toMatchObject([{ ok: true }]);
+  });
+
+  it.each(["process.stdout._handle.setBlocking(false)", 'require("fs").closeSync(1)'])(
+    "can be written by the call that follows %s",
+    async (source) => {
+      await send(javascript(source));
+      const check = `require("fs").readFileSync("/proc/self/fdinfo/1", "utf8").match(/flags:\\s*(\\d+)/)[1]`;
+      const { body, blobs } = await send(javascript(check));
+      expect(body.results).toEqual([{ ok: true }]);
+      expect(Number.parseInt(decodeValue(blobs[0]), 8) & constants.O_NONBLOCK).toBe(0);
+    },
+  );
 
   it("is logged under the right task, however short", async () => {
     const ids = Array.from({ length: 100 }, (_, index) => `short${index}`);
