@@ -25,7 +25,7 @@ export function recordOf(
     symphonyTask: attempt?.gridTaskId ?? null,
     host: attempt?.host ?? null,
     instance: attempt?.instance ?? null,
-    package: attempt?.codeVersion ?? null,
+    package: attempt?.codeVersion ?? ended.ran?.codeVersion ?? null,
     received: iso(task.submittedAt),
     sent: attempt ? iso(attempt.sentAt) : null,
     ended: iso(at),

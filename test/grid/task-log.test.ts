@@ -138,6 +138,7 @@ it("counts each call of a Pool once, whether it closes or its program just exits
   expect(recordsOf(file).find(({ cause }) => cause).failedCalls[0][0]).toBe("TypeError");
   const { task, session, symphonyTask, client } = recordsOf(file)[0];
   expect(client).toMatch(/^\w+\[\d+\]$/);
+  expect(recordsOf(file)[0].package).toBe(deployed.package);
   expect(await grid.command("soamview", "task", `Risk:${session}`)).toMatch(
     new RegExp(`^${symphonyTask} .* ${task}_double$`, "m"),
   );
