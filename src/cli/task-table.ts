@@ -37,10 +37,30 @@ const COLUMNS: Record<string, (task: TaskRow) => string | number | null> = {
   NOTE: noteOn,
 };
 
-export function describeTasks({ tasks, total, unbatched }: TaskList, isFiltered: boolean): string {
-  const hasSeveralApps = tasks.some(({ application }) => application !== tasks[0]?.application);
-  const columns = Object.entries(COLUMNS).filter(([name]) => name !== "APP" || hasSeveralApps);
-  const rows = tasks.map((task) => columns.map(([, cell]) => cell(task) ?? "-"));
+/** On a narrow screen these go, in this order, so that there is room for the note. */
+const SPARE_COLUMNS = ["CORES", "ATTEMPT", "CLIENT", "MEMORY", "CPU"];
+
+function tableOf(tasks: TaskRow[], width: number): string {
+  const columns = new Map(Object.entries(COLUMNS));
+  if (tasks.every(({ application }) => application === tasks[0]?.application)) columns.delete("APP");
+  const tabulate = (): string =>
+    table([
+      [...columns.keys()],
+      ...tasks.map((task) => [...columns.values()].map((cell) => cell(task) ?? "-")),
+    ]);
+  for (const spare of SPARE_COLUMNS) {
+    const text = tabulate();
+    if (text.split("\n").every((line) => line.length <= width)) return text;
+    columns.delete(spare);
+  }
+  return tabulate();
+}
+
+export function describeTasks(
+  { tasks, total, unbatched }: TaskList,
+  isFiltered: boolean,
+  width = Number.POSITIVE_INFINITY,
+): string {
   const lines = [
     total === 0 && (isFiltered ? "No task matches." : "No task is unfinished."),
     total > tasks.length &&
@@ -49,6 +69,6 @@ export function describeTasks({ tasks, total, unbatched }: TaskList, isFiltered:
     tasks.some(({ state }) => state === "sent") &&
       "A task that is sent may be running: its host has no live link to say so.",
   ];
-  const text = rows.length > 0 ? table([columns.map(([name]) => name), ...rows]) : "";
+  const text = tasks.length > 0 ? tableOf(tasks, width) : "";
   return text + lines.flatMap((line) => (line ? `${line}\n` : [])).join("");
 }

@@ -134,6 +134,18 @@ it("kills one item of a Pool's map, and the others go on", async () => {
   ]);
 });
 
+it("says that a killed task may run on if there is no live link", async () => {
+  const pool = await Pool.connect("Risk", { live: false });
+  onTestFinished(() => pool.close());
+  const gate = await openGate();
+  const failure = pool.call("held", [{ port: gate.port, label: 0 }]).catch((error) => error);
+  const first = await gate.next();
+  const [{ id }] = await untilListed({ states: ["sent"] });
+  expect((await grid.cli(["kill", id])).stdout).toMatch(/^Killed .* no live link .* may start or run on/);
+  expect(await failure).toMatchObject({ code: "KILLED" });
+  await first.gone;
+});
+
 it("shows an Executor's script, label and whole map, and kills one of its calls", async () => {
   const gate = await openGate();
   const script = fileOf(

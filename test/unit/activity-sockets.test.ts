@@ -148,3 +148,12 @@ it("shows users' names as text, on one line", async () => {
   expect(row.split(/ {2,}/).slice(2, 4)).toEqual(["one\\u{a}two\\u{202e}", "desk\\u{1b}[2J"]);
   expect(rest).toEqual([""]);
 });
+
+it("leaves columns out on a narrow screen, and keeps what a task waits for", async () => {
+  const sim = new Simulation();
+  sim.submit("a1", { owner: "a client with a long name" });
+  const listed = await sim.activity.tasks({ limit: 1 });
+  const [heading, row] = describeTasks(listed, false, 80).split("\n");
+  expect(heading.split(/ +/).join(" ")).toBe("ID STATE FUNCTION HOST AGE CPU MEMORY NOTE");
+  expect(row).toMatch(/waits for/);
+});

@@ -193,6 +193,18 @@ describe.each(WAYS_IN)("a kill in %s", (_, defaults) => {
     ]);
   });
 
+  it("blames no host for the children of a parent that is killed", async () => {
+    const sim = linked({ slots: 1 }, defaults);
+    sim.submit("parent", { children: [LONG] });
+    sim.run(5 * SECOND);
+    await kill(sim, "parent");
+    sim.run(5 * SECOND);
+    expect(await sim.activity.failuresByHost()).toMatchObject([
+      { cause: "parent ended", host: null, count: 1 },
+      { cause: "killed", host: null, count: 1 },
+    ]);
+  });
+
   it("with no link, answers at once and frees the slot for the task behind it", async () => {
     const sim = new Simulation({ slots: 1 }, defaults);
     sim.submit("victim", LONG);

@@ -6,6 +6,9 @@ import { counted, visible } from "../../observe/look/format.js";
 import { findTask, nameOf, taskId } from "../find-tasks.js";
 import { print, printError, reasonText } from "../shared.js";
 
+const MAY_RUN_ON =
+  " Its client has been told, but there is no live link to stop it. It may start or run on, until no task of its session is wanted.";
+
 /** A container's user may have no name. */
 function userName(): string {
   try {
@@ -41,7 +44,9 @@ export function addKill(program: Command): void {
           if (!(await monitor.kill({ id: task.id, by })))
             throw invalid(`Task ${nameOf(task)} has ended or been cancelled already.`);
           const calls = task.calls > 1 ? `, a batch of ${counted(task.calls, "call")}` : "";
-          print(`Killed ${nameOf(task)}${calls}${task.host ? `, on ${visible(task.host)}` : ""}.`);
+          print(
+            `Killed ${nameOf(task)}${calls}${task.host ? `, on ${visible(task.host)}` : ""}.${task.state === "sent" ? MAY_RUN_ON : ""}`,
+          );
         } catch (error) {
           if (!hasCode(error, "INVALID_ARGUMENT", "CLOSED", "CONNECT_FAILED")) throw error;
           printError(error.message);

@@ -47,6 +47,8 @@ const OTHER_LINES = 6;
 const TO_TOP = "\x1b[H";
 const CLEAR_LINE = "\x1b[K";
 const CLEAR_BELOW = "\x1b[J";
+const NO_WRAP = "\x1b[?7l";
+const WRAP = "\x1b[?7h";
 
 function states(text: string, earlier: ShownState[] = []): ShownState[] {
   const given = text.split(",").flatMap((word) => {
@@ -94,11 +96,15 @@ function filterOf(
   return { states: state, function: name, client, host, stragglers, limit: limit ?? byDefault };
 }
 
-function describe(listing: Listing, { limit: _, watch: __, json: ___, ...filters }: Flags): string {
+function describe(
+  listing: Listing,
+  { limit: _, watch: __, json: ___, ...filters }: Flags,
+  width?: number,
+): string {
   if (listing.absence) return `${listing.absence}\n`;
   // With nobody's answer, it is not known that there are none.
   if (listing.problems.length > 0 && listing.total === 0) return "";
-  return describeTasks(listing, Object.keys(filters).length > 0);
+  return describeTasks(listing, Object.keys(filters).length > 0, width);
 }
 
 const asJson = ({ tasks, total, unbatched }: Listing): TaskList => ({ tasks, total, unbatched });
@@ -107,7 +113,8 @@ function redraw(text: string): void {
   const { columns, rows } = process.stdout;
   const lines = text.split("\n").slice(0, rows || undefined);
   const fitted = lines.map((line) => CLEAR_LINE + [...line].slice(0, columns || undefined).join(""));
-  process.stdout.write(TO_TOP + fitted.join("\n") + CLEAR_BELOW);
+  // Some characters take two columns, and a line that wrapped would push the heading off the screen.
+  process.stdout.write(TO_TOP + NO_WRAP + fitted.join("\n") + WRAP + CLEAR_BELOW);
 }
 
 async function watch(application: string | undefined, flags: Flags): Promise<void> {
@@ -120,7 +127,8 @@ async function watch(application: string | undefined, flags: Flags): Promise<voi
       signal.aborted ? undefined : Promise.reject(error),
     );
     if (!listing) return;
-    const text = `${[new Date().toTimeString().slice(0, 8), ...listing.problems].join("\n")}\n${describe(listing, flags)}`;
+    const heading = [new Date().toTimeString().slice(0, 8), ...listing.problems].join("\n");
+    const text = `${heading}\n${describe(listing, flags, (isScreen && process.stdout.columns) || undefined)}`;
     if (isScreen) redraw(text);
     else if (!flags.json) print(`${text}\n`);
     else {

@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Task } from "../../dispatch/core/task.js";
 import type { HostFailed, TaskEnded } from "../../dispatch/events.js";
+import { hasCode } from "../../errors.js";
 import { upTo } from "../../support/lru.js";
 import type { CallOutcomes } from "../call-outcomes.js";
 import { byCause } from "./causes.js";
@@ -28,8 +29,8 @@ export class FailureGroups {
   }
 
   onEnded({ task, attempt, cause, ran, error }: TaskEnded, { causes }: CallOutcomes, at: number): void {
-    // The host is not to blame for a kill.
-    const host = error?.code === "KILLED" ? null : (attempt?.host ?? null);
+    // The host is not to blame for a kill, a parent's end or a lost session.
+    const host = hasCode(error, "KILLED", "ABORTED", "SESSION_FAILED") ? null : (attempt?.host ?? null);
     const isCounted = ran !== undefined || (cause !== undefined && attempt?.cause === cause);
     for (const [each, calls] of causes) {
       const group = this.#note(each ?? undefined, host, at);
