@@ -32,7 +32,7 @@ it("turns away what avoids its host, with pauses that a hold or a task resets", 
   await avoid(1);
   expect((await run({ avoid: ["one.other"] })).body.status).toBe("ran");
   await avoid(1);
-  expect((await stop()).stderr).toMatch(/^<0><(10|0)><777><0><0>$/);
+  expect((await stop()).stderr).toMatch(/^\[task unknown\] <0><(10|0)><777><0><0>$/);
 });
 
 it("runs only what its host has the cores for, and no task that needs a GPU", async () => {
