@@ -19,6 +19,8 @@ const UPDATES = 15;
 const PAGE_SECONDS = 20;
 const TURNS = 10;
 const TURN_MS = 3000;
+/** A page that has just opened is still loading and compiling, and one that has closed is still ending. */
+const SETTLING_MS = 4000;
 const JOB = `
 import itertools
 from soam_bridge import Executor
@@ -167,7 +169,7 @@ async function measureThroughput(browser: Browser): Promise<string[][]> {
     for (let turn = 0; turn < TURNS; turn++) {
       for (const { open, rates } of turn % 2 ? turns.toReversed() : turns) {
         const close = await open();
-        await sleep(1000);
+        await sleep(SETTLING_MS);
         const from = { done, at: performance.now() };
         await sleep(TURN_MS);
         rates.push((done - from.done) / (performance.now() - from.at));

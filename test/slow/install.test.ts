@@ -10,7 +10,7 @@ import {
 import { fileOf, folderOf } from "../support/files.js";
 import { barePython, pythonOf, startGrid } from "../support/grid.js";
 import { blocksOf, nameBlocks, needsNetworkNamespace, runIsolated, substitute } from "../support/printed.js";
-import { root, run, scratch, succeed } from "../support/processes.js";
+import { root, run, scratch, start, succeed } from "../support/processes.js";
 import { startBridge, startScaler } from "../support/scaler.js";
 
 letNpmReachItsRegistry();
@@ -53,6 +53,16 @@ describe("installed from a git URL", () => {
   it("runs the demo's job", async () => {
     const demo = [pythonOf("newest"), join(root, "examples/monte-carlo/demo.py"), "--soam-bridge", installed];
     expectTheWholeJob(await succeed(installed, ["local", "exec", "--", ...demo], { cwd: scratch() }));
+  });
+
+  it("serves the dashboard's page, with its chart library in it", async () => {
+    const dashboard = start(installed, ["dashboard"], {
+      cwd: scratch(),
+      env: { SOAM_BRIDGE_SOCKETS: scratch("s") },
+    });
+    onTestFinished(() => dashboard.stop());
+    const [url] = await dashboard.printed(/http:\S+(?=\n)/);
+    expect(await (await fetch(url)).text()).toContain("== uplot ==");
   });
 
   describe("in a network of its own", () => {

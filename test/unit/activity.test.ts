@@ -301,6 +301,24 @@ describe("the overview", () => {
     expect(hosts).toMatchObject([{ busy: near(2, 0.5) }]);
   });
 
+  it.each([
+    ["tasks that are reported for half of their time", true, 200, 3.6, 4.4],
+    ["long tasks with no link, which make no spike as they end", false, 29.5 * SECOND, 0, 4],
+  ])("measures the load of %s", async (_, hasLink, runMs, least, most) => {
+    vi.useFakeTimers({ toFake: ["Date"], now: 1_000_000 });
+    const sim = new Simulation({ slots: 4, limit: 8, grid: { hasLink } });
+    for (const id of names("a", 700)) sim.submit(id, { runMs });
+    sim.afterStimulus = () => vi.setSystemTime(1_000_000 + sim.now);
+    for (let second = 0; second < 31; second++) {
+      sim.run(SECOND);
+      sim.activity.tick();
+    }
+    const busy = (await overviewOf(sim)).seconds.map((sample) => sample[4]);
+    const mean = busy.reduce((sum, each) => sum + each) / busy.length;
+    expect(mean).toBeGreaterThan(least);
+    expect(hasLink ? mean : Math.max(...busy)).toBeLessThanOrEqual(most);
+  });
+
   it("averages a minute's readings, and keeps only the latest samples", () => {
     const samples = new Samples(60_000, 2);
     for (let second = 1; second <= 180; second++) {

@@ -228,9 +228,10 @@ export class Activity implements Monitor {
     this.#lastEndedAt = now;
     this.#progress.onEnded(ended, outcomes);
     this.#failures.onEnded(ended, outcomes, now);
-    // One that was reported has been counted while it ran.
-    if (ran)
-      this.#hosts.onRan(ran.host, outcomes.succeeded, attempt?.report ? 0 : ran.runMs * task.needs.cores);
+    if (!ran) return;
+    // Since its host reported it, it has been counted as running. With no link, it cannot add to seconds that are past.
+    const unseenMs = ran.runMs - (ended.at - (attempt?.report?.since ?? ended.at));
+    this.#hosts.onRan(ran.host, outcomes.succeeded, Math.min(Math.max(unseenMs, 0), 1000) * task.needs.cores);
   }
 
   /** Symphony's commands are run only while somebody is looking. */

@@ -13,7 +13,7 @@ export interface ListedHost {
 }
 
 interface HostLoad extends Pick<HostRow, "succeeded" | "failed" | "lastFailedAt"> {
-  /** Core-milliseconds of tasks that were too short to be reported: in this interval so far. */
+  /** Core-milliseconds that tasks ran before they were reported, if they ever were: in this interval so far. */
   shortMs: number;
   /** The same in the last interval, as cores. */
   shortBusy: number;
