@@ -302,7 +302,7 @@ describe("the overview", () => {
   });
 
   it.each([
-    ["tasks that are reported for half of their time", true, 200, 3.6, 4.4],
+    ["tasks that are reported for half of their time", true, 211, 3.6, 4.4],
     ["long tasks with no link, which make no spike as they end", false, 29.5 * SECOND, 0, 4],
   ])("measures the load of %s", async (_, hasLink, runMs, least, most) => {
     vi.useFakeTimers({ toFake: ["Date"], now: 1_000_000 });
