@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, it } from "vitest";
 import { command, root, run, scratch, succeed } from "../support/processes.js";
 
-// The Monte Carlo example runs in test/slow, and cluster-operation.test.ts reads the one for systemd.
+// The Monte Carlo example runs in test/slow, tasks.test.ts runs the dashboard's, and cluster-operation.test.ts reads the one for systemd.
 const EXPECTED = {
   "collect-later": /The sum of the squares: 338350\n$/,
   echo: /\nhello\n$/,
@@ -15,7 +15,7 @@ it("has a test for each example", () => {
     entry.isDirectory(),
   );
   expect(folders.map(({ name }) => name).sort()).toEqual(
-    [...Object.keys(EXPECTED), "capacity", "monte-carlo", "systemd"].sort(),
+    [...Object.keys(EXPECTED), "capacity", "dashboard", "monte-carlo", "systemd"].sort(),
   );
 });
 

@@ -172,3 +172,11 @@ with Executor("Risk", ship=False) as grid:
   expect(await job.finished).toMatchObject({ status: 1, stderr: expect.stringMatching(KILLED) });
   expect(await grid.json(["tasks", "--json"])).toMatchObject({ tasks: [] });
 });
+
+it("finds the stuck trade of the guide's example", async () => {
+  const env = { ...grid.env, PYTHONPATH: join(root, "python"), SOAM_BRIDGE_APPLICATION: "Risk" };
+  const job = start(pythonOf("newest"), [join(root, "examples/dashboard/overnight.py")], { env });
+  onTestFinished(() => job.stop("SIGKILL"));
+  const [{ id }] = await untilListed({ states: ["running"], function: "price" });
+  await launch("logs", id, "--follow").printed(/trade 0: the solver has not converged/);
+});

@@ -399,6 +399,8 @@ it("status shows an application, and lists them all", async () => {
       consumer: "/End of day",
       sessions: 1,
       startFailures: [],
+      hostFailures: null,
+      quarantine: [],
       earlier: [],
     },
     services: [{ name: "SoamBridgeRunner", package: deployed.package, allow: ["exec"], python: null }],

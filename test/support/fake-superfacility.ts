@@ -1,5 +1,5 @@
 // A made-up Superfacility API on loopback, written from NERSC's documentation and client.
-import { generateKeyPairSync } from "node:crypto";
+import { createPrivateKey, createPublicKey, generateKeyPairSync } from "node:crypto";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
@@ -9,7 +9,15 @@ import { jwtVerify } from "jose";
 import { onTestFinished } from "vitest";
 import { scratch } from "./processes.js";
 
-export const newKeys = () => generateKeyPairSync("rsa", { modulusLength: 2048 });
+/** They go through PEM, since Node 20 can deadlock in exporting a key object that it has just generated. */
+export function newKeys() {
+  const { privateKey, publicKey } = generateKeyPairSync("rsa", {
+    modulusLength: 2048,
+    privateKeyEncoding: { type: "pkcs8", format: "pem" },
+    publicKeyEncoding: { type: "spki", format: "pem" },
+  });
+  return { privateKey: createPrivateKey(privateKey), publicKey: createPublicKey(publicKey) };
+}
 const firstKeys = newKeys();
 
 /**

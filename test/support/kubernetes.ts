@@ -58,9 +58,12 @@ const SCRIPT = `
 
 /** The user `bridge`, who is current in `env`, has only the rights that our example gives. */
 export async function startKubernetes() {
-  const { privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
+  const { privateKey } = generateKeyPairSync("ec", {
+    namedCurve: "P-256",
+    privateKeyEncoding: { type: "sec1", format: "pem" },
+  });
   const folder = folderOf({
-    "key.pem": privateKey.export({ type: "sec1", format: "pem" }),
+    "key.pem": privateKey,
     "tokens.csv": "admin,admin,1,system:masters\nbridge,bridge,2\nnobody,nobody,3\n",
     "admin.json": kubeconfig("admin"),
     "bridge.json": kubeconfig("bridge"),

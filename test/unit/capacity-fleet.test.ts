@@ -31,9 +31,9 @@ test("no listing leads to a move that the table lacks", () => {
 
 // That release's own code wrote these files, against a made-up grid.
 describe.each([
-  ["daemon", STATE_FORMAT, "requests"],
-  ["requestor", REQUESTOR_FORMAT, "grants"],
-])("the state of the %s of 0.1.0", (role, format, list) => {
+  ["daemon", STATE_FORMAT, "requests", { spentHosts: [] }],
+  ["requestor", REQUESTOR_FORMAT, "grants", {}],
+])("the state of the %s of 0.1.0", (role, format, list, added) => {
   const file = fixture(`capacity-${role}-0.1.0.json`);
   const old = JSON.parse(readFileSync(file, "utf8"));
 
@@ -42,7 +42,7 @@ describe.each([
     hosts[1].state = "withdrawn";
     hosts[2].state = "closing";
     const state = readState(file, format);
-    expect(state).toEqual({ ...old, version: 2, [list]: hosts });
+    expect(state).toEqual({ ...old, ...added, version: 2, [list]: hosts });
     expect(readState(fileOf("again.json", JSON.stringify(state)), format)).toEqual(state);
   });
 

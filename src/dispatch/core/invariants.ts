@@ -8,40 +8,36 @@ import { hasPlace, isOnGrid, TASK_STATES, type Task } from "./task.js";
 
 const sumOf = (tasks: Task[]): number => tasks.reduce((sum, { heldBytes }) => sum + heldBytes, 0);
 
+/** The message is made only on a failure, since tests check every task after every stimulus. */
+function check({ id, state }: Task, holds: unknown, rule: string): void {
+  if (!holds) assert.fail(`Task ${id}, which is ${state}, ${rule}.`);
+}
+
 /** Throws if the core's state is not one that its rules allow. It reads every task, so it is for tests. */
 export function checkInvariants({ state: { settings, table, results, peers }, lanes }: Core<unknown>): void {
   const tasks = [...table.byId.values()];
   const indexed = TASK_STATES.reduce((sum, state) => sum + table.byState[state].size, table.queued);
   assert.equal(indexed, tasks.length, "Each task is in one state.");
+  const { alive } = lanes;
   for (const task of tasks) {
-    const { id, state, lane, ticket } = task;
-    const about = `Task ${id}, which is ${state},`;
-    assert(
-      state === "queued" ? task.needsClass.queue.has(task) : table.byState[state].has(task),
-      `${about} is misfiled.`,
-    );
-    assert(state !== "new" && state !== "forgotten", `${about} is still held.`);
-    assert.equal(lane !== undefined, isOnGrid(state), `${about} has a lane only while on the grid.`);
-    assert(!lane || lanes.alive.includes(lane), `${about} is in a lane that has no session.`);
+    const { state, lane, ticket, peer, isLent } = task;
+    const isFiled = state === "queued" ? task.needsClass.queue.has(task) : table.byState[state].has(task);
     const awaitsWord =
       isOnGrid(state) || state === "fetching" || (state === "answering" && results.isAttached);
-    assert.equal(ticket !== undefined, awaitsWord, `${about} has a ticket only while it awaits word.`);
-    assert.equal(
-      task.result !== undefined,
-      state === "answering",
-      `${about} has a result only to answer with.`,
-    );
     const hasInputs = settings.hasStore ? state === "ready" : state !== "answering";
-    assert.equal(task.work !== undefined, hasInputs, `${about} holds inputs only while it needs them.`);
-    assert(task.attempts.length <= MAX_KEPT_ATTEMPTS, `${about} keeps too many attempts.`);
-    assert(!task.isLent || hasPlace(state), `${about} is lent only while it has a place.`);
-    assert(!task.isLent || task.peer || !isOnGrid(state), `${about} is lent to nobody.`);
-    assert(!task.peer || task.isLent || isOnGrid(state), `${about} is on an instance.`);
-    assert(
-      !task.peer || peers.all.get(task.peer.id)?.tasks.has(task),
-      `${about} is unknown to its instance.`,
-    );
-    assert.equal(task.verdict !== undefined, state === "awaiting-profile", `${about} has a verdict to come.`);
+    check(task, isFiled, "is misfiled");
+    check(task, state !== "new" && state !== "forgotten", "is still held");
+    check(task, (lane !== undefined) === isOnGrid(state), "has a lane only while on the grid");
+    check(task, !lane || alive.includes(lane), "is in a lane that has no session");
+    check(task, (ticket !== undefined) === awaitsWord, "has a ticket only while it awaits word");
+    check(task, (task.result !== undefined) === (state === "answering"), "has a result only to answer with");
+    check(task, (task.work !== undefined) === hasInputs, "holds inputs only while it needs them");
+    check(task, task.attempts.length <= MAX_KEPT_ATTEMPTS, "keeps too many attempts");
+    check(task, !isLent || hasPlace(state), "is lent only while it has a place");
+    check(task, !isLent || peer || !isOnGrid(state), "is lent to nobody");
+    check(task, !peer || isLent || isOnGrid(state), "is on an instance");
+    check(task, !peer || peers.all.get(peer.id)?.tasks.has(task), "is unknown to its instance");
+    check(task, (task.verdict !== undefined) === (state === "awaiting-profile"), "has a verdict to come");
   }
 
   for (const lane of lanes.all.values()) {
