@@ -8,7 +8,7 @@ import { withGrid } from "../local/exec.js";
 import { formatAddress } from "../scaler/address.js";
 import { type Snapshot, takeSnapshot } from "../ship/snapshot.js";
 import { withScratch } from "../support/files.js";
-import { count, type Log, printable } from "../support/log.js";
+import { count, type Log } from "../support/log.js";
 import { createLog } from "../support/log-output.js";
 import { checkWait, deferred, ignore } from "../support/waits.js";
 import type { BuildOptions } from "../symphony/compiler.js";
@@ -30,7 +30,7 @@ import type { HostCounts } from "./options/local.js";
 import { logSettingsOf } from "./options/scaler-flags.js";
 import { serve } from "./run-bridge.js";
 import { FREE_PORT, isJournal, type OpenDashboard, openDashboard } from "./run-dashboard.js";
-import { print } from "./shared.js";
+import { print, printError } from "./shared.js";
 import { watchSignals } from "./signals.js";
 
 export interface UpFlags extends BridgeFlags, HostCounts {
@@ -49,8 +49,7 @@ interface ScalerPlan {
 }
 
 function say(text: string): void {
-  if (process.env.SOAM_BRIDGE_LOG_LEVEL !== "silent")
-    process.stderr.write(`soam-bridge: ${printable(text)}\n`);
+  if (process.env.SOAM_BRIDGE_LOG_LEVEL !== "silent") printError(text);
 }
 
 const fail = (error: unknown): Promise<never> => Promise.reject(error);

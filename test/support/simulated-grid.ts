@@ -497,3 +497,12 @@ export class Simulation {
 function workOf(id, { inputBytes = 1, shared = `input of ${id}` }) {
   return { settings: { kind: "scaler" }, calls: [[{ id: shared, bytes: bytesOf(inputBytes) }]] };
 }
+
+export const WAYS_IN = [
+  ["the bridge", AS_BRIDGE],
+  ["a Pool", AS_POOL],
+];
+
+/** A simulation whose hosts have the live link. */
+export const linked = (settings = {}, defaults = AS_BRIDGE) =>
+  new Simulation({ ...settings, grid: { hasLink: true, ...settings.grid } }, defaults);

@@ -9,15 +9,9 @@ import {
 } from "../../src/observe/activity/output-tails.js";
 import { Samples } from "../../src/observe/activity/samples.js";
 import { KEEP_FAILED_MS, KEEP_OTHERS_MS } from "../../src/observe/activity/task-index.js";
-import { AS_BRIDGE, AS_POOL, HOUR, MIB, SECOND, Simulation } from "../support/simulated-grid.js";
+import { AS_POOL, HOUR, linked, MIB, SECOND, Simulation, WAYS_IN } from "../support/simulated-grid.js";
 
 const LONG = { runMs: HOUR };
-const WAYS_IN = [
-  ["the bridge", AS_BRIDGE],
-  ["a Pool", AS_POOL],
-];
-const linked = (settings = {}, defaults = AS_BRIDGE) =>
-  new Simulation({ ...settings, grid: { hasLink: true, ...settings.grid } }, defaults);
 const names = (prefix, length) => Array.from({ length }, (_, index) => `${prefix}${index}`);
 const overviewOf = (sim) => sim.activity.overview({ since: 0 });
 const tasksOf = async (sim, filter = {}) => (await sim.activity.tasks({ limit: 1000, ...filter })).tasks;

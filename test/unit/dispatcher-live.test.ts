@@ -1,15 +1,9 @@
 // What the dispatcher does over the live link, on a made-up grid with a fake clock.
 import { describe, expect, it } from "vitest";
 import { nestingAdvice } from "../../src/bridge/event-log.js";
-import { AS_BRIDGE, AS_POOL, HOUR, SECOND, Simulation } from "../support/simulated-grid.js";
+import { HOUR, linked, SECOND, Simulation, WAYS_IN } from "../support/simulated-grid.js";
 
 const LONG = { runMs: HOUR };
-const WAYS_IN = [
-  ["the bridge", AS_BRIDGE],
-  ["a Pool", AS_POOL],
-];
-const linked = (settings = {}, defaults = AS_BRIDGE) =>
-  new Simulation({ ...settings, grid: { hasLink: true, ...settings.grid } }, defaults);
 const names = (prefix, length) => Array.from({ length }, (_, index) => `${prefix}${index}`);
 const chain = (depth) => (depth === 0 ? {} : { children: [chain(depth - 1)] });
 const tree = (depth, leaf) =>

@@ -8,6 +8,7 @@ import {
   type TaskList,
   UNFINISHED_STATES,
 } from "../../observe/activity/queries.js";
+import { mergedLists } from "../../observe/activity/task-lists.js";
 import { visible } from "../../observe/look/format.js";
 import { didYouMean } from "../../support/suggest.js";
 import { ignore } from "../../support/waits.js";
@@ -79,11 +80,8 @@ async function list(
     others.length === 0
       ? NOTHING_RUNS
       : `Nothing of yours on this machine runs ${application}, only ${others.join(", ")}.`;
-  const oldestFirst = answers.flatMap(({ tasks }) => tasks).sort((a, b) => b.ageMs - a.ageMs);
   return {
-    tasks: oldestFirst.slice(0, filter.limit),
-    total: answers.reduce((sum, { total }) => sum + total, 0),
-    unbatched: answers.reduce((sum, { unbatched }) => sum + unbatched, 0),
+    ...mergedLists(answers, filter.limit),
     absence: monitors.length + found.problems.length === 0 ? absence : undefined,
     problems: [...found.problems, ...problems],
   };

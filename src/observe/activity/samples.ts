@@ -12,6 +12,9 @@ export interface Reading {
 
 const rounded = (figure: number): number => Math.round(1000 * figure) / 1000;
 
+export const samplesAfter = (samples: Sample[], time: number): Sample[] =>
+  samples.slice(samples.findLastIndex(([at]) => at <= time) + 1);
+
 /** Averages readings over steps of the clock, and keeps the latest steps. */
 export class Samples {
   readonly #stepMs: number;
@@ -54,6 +57,6 @@ export class Samples {
   }
 
   after(since: number): Sample[] {
-    return this.#samples.slice(this.#samples.findLastIndex(([at]) => at <= since) + 1);
+    return samplesAfter(this.#samples, since);
   }
 }

@@ -3,9 +3,9 @@ import { shortId } from "../../protocol/short-id.js";
 import { MINUTE } from "../../support/durations.js";
 import { quoteForShell } from "../../support/programs.js";
 import type { CauseRow, HostRow, Overview, ProcessInfo } from "../activity/queries.js";
+import { samplesAfter } from "../activity/samples.js";
 import { counted, duration, percent, whole } from "../look/format.js";
 import { TROUBLES, type Trouble } from "../status.js";
-import { samplesAfter } from "./history.js";
 import { unfinished } from "./merge.js";
 import type { Answer, Finding, Presence, Words } from "./view.js";
 

@@ -2,7 +2,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { SECOND } from "../../support/durations.js";
 import { ignore } from "../../support/waits.js";
-import { NO_HISTORY, samplesAfter } from "./history.js";
+import { samplesAfter } from "../activity/samples.js";
+import { NO_HISTORY } from "./history.js";
 import { viewOf } from "./make-view.js";
 import type { Processes } from "./processes.js";
 import { type History, UPDATE_MS } from "./view.js";

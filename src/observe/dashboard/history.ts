@@ -1,13 +1,11 @@
 // The samples behind the charts. The server and the page keep theirs in the same way.
 import { DAY, MINUTE } from "../../support/durations.js";
 import type { Sample } from "../activity/queries.js";
+import { samplesAfter } from "../activity/samples.js";
 import type { History } from "./view.js";
 
 export const NO_HISTORY: History = { seconds: [], minutes: [] };
 export const SECONDS_KEPT_MS = 15 * MINUTE;
-
-export const samplesAfter = (samples: Sample[], time: number): Sample[] =>
-  samples.slice(samples.findLastIndex(([at]) => at <= time) + 1);
 
 /** `news` replaces what `old` has from its first sample on. */
 export function extended(old: History, news: History, now: number): History {

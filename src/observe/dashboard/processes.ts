@@ -2,6 +2,7 @@
 import { hasCode } from "../../errors.js";
 import { ignore, waitFor } from "../../support/waits.js";
 import type { Monitor, Overview, TaskFilter, TaskList } from "../activity/queries.js";
+import { mergedLists } from "../activity/task-lists.js";
 import type { Watched } from "./answer.js";
 import { extended, NO_HISTORY } from "./history.js";
 import { afterEnd, merged } from "./merge.js";
@@ -72,15 +73,7 @@ export class Processes {
   }
 
   async tasks(filter: TaskFilter): Promise<TaskList> {
-    const lists = await this.#fromEach((monitor) => monitor.tasks(filter));
-    return {
-      tasks: lists
-        .flatMap(({ tasks }) => tasks)
-        .sort((a, b) => b.ageMs - a.ageMs)
-        .slice(0, filter.limit),
-      total: lists.reduce((sum, { total }) => sum + total, 0),
-      unbatched: lists.reduce((sum, { unbatched }) => sum + unbatched, 0),
-    };
+    return mergedLists(await this.#fromEach((monitor) => monitor.tasks(filter)), filter.limit);
   }
 
   async task(id: string, from: number): Promise<TaskNews> {

@@ -4,8 +4,9 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
 import { DAY, HOUR, MINUTE, SECOND } from "../../../support/durations.js";
 import type { Sample } from "../../activity/queries.js";
+import { samplesAfter } from "../../activity/samples.js";
 import { compact, rough } from "../../look/format.js";
-import { averaged, SECONDS_KEPT_MS, samplesAfter } from "../history.js";
+import { averaged, SECONDS_KEPT_MS } from "../history.js";
 import type { History } from "../view.js";
 import { Choice, clock, Legend, Panel } from "./parts.js";
 
